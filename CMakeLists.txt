@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(Bulkhead VERSION 0.1.0 LANGUAGES CXX)
+
+option(BULKHEAD_TESTS "Build the tests" ON)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(base)
+add_subdirectory(topologies)
+add_subdirectory(agentlink)
+add_subdirectory(storage)
+add_subdirectory(broker)
+add_subdirectory(topologies/examples)
+add_subdirectory(bench)
+if(BULKHEAD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

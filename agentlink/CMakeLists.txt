@@ -1,0 +1,5 @@
+add_subdirectory(wire)
+add_subdirectory(artifact)
+add_subdirectory(client)
+add_subdirectory(supervisor)
+add_subdirectory(cli)

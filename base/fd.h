@@ -1,0 +1,53 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/result.h"
+
+namespace bulkhead {
+
+// Owns a descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(other.Release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    Reset(other.Release());
+    return *this;
+  }
+  ~Fd() { Reset(); }
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+  int Release() { return std::exchange(fd_, -1); }
+  void Reset(int fd = -1);
+
+ private:
+  int fd_ = -1;
+};
+
+// Adds O_CLOEXEC.
+Result<Fd> Open(const std::filesystem::path& path, int flags, mode_t mode = 0600);
+
+// These wait when the descriptor is non-blocking.
+Result<void> WriteAll(int fd, std::string_view bytes);
+// Reads to the end, and fails with kTooLarge past `limit` bytes.
+Result<std::string> ReadAll(int fd, size_t limit);
+
+Result<std::string> ReadFile(const std::filesystem::path& path, size_t limit);
+// Readers see the old content or the new. With `sync` it is on disk on return.
+Result<void> ReplaceFile(const std::filesystem::path& path, std::string_view bytes, bool sync);
+Result<void> SyncFolder(const std::filesystem::path& folder);
+
+// Both take a path of any length, though a socket address holds 107 bytes. The listener is
+// non-blocking and replaces a stale socket; the connection blocks.
+Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode);
+Result<Fd> ConnectUnix(const std::filesystem::path& path);
+
+}  // namespace bulkhead

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bulkhead {
+
+bool IsUtf8(std::string_view bytes);
+
+// Valid UTF-8 that cannot drive a terminal: control characters (but for tab), direction overrides
+// and stray bytes are spelt out, as in \x1b.
+std::string Printable(std::string_view bytes);
+
+// Printable, and cut to about `limit` bytes with "...". For naming someone's input in an error.
+std::string Excerpt(std::string_view bytes, size_t limit = 80);
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// The candidate that `word` is most likely a misspelling of, if any is close.
+std::optional<std::string> Nearest(std::string_view word,
+                                   const std::vector<std::string>& candidates);
+
+// " (did you mean X?)", or nothing.
+std::string DidYouMean(std::string_view word, const std::vector<std::string>& candidates);
+
+std::string Hex(std::string_view bytes);
+std::string RandomHex(size_t bytes);
+
+}  // namespace bulkhead

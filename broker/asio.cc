@@ -1,0 +1,3 @@
+#include "broker/asio.h"
+
+#include <boost/asio/impl/src.hpp>

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+namespace boost::asio {
+class io_context;
+}  // namespace boost::asio
+
+namespace bulkhead {
+
+namespace asio = boost::asio;
+
+// The broker's one event loop, and the threads that do its blocking work. Every callback runs on
+// the loop.
+class Loop {
+ public:
+  Loop();
+  ~Loop();
+
+  asio::io_context& context();
+
+  // Runs until Stop, then waits for blocking work that has begun.
+  void Run();
+  void Stop();
+
+  // Runs `task` soon. The one member that any thread may call.
+  void Post(std::function<void()> task);
+
+  // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
+  void Offload(std::function<void()> work, std::function<void()> done);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// A one-shot timer. Its callback never runs after Cancel, another Set or destruction.
+class Timer {
+ public:
+  explicit Timer(Loop& loop);
+  ~Timer();
+
+  void Set(std::chrono::milliseconds delay, std::function<void()> callback);
+  void Cancel();
+  bool armed() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// Waits for a descriptor that it does not own, and must be destroyed before that is closed. A
+// callback runs once, and never after destruction.
+class Watch {
+ public:
+  Watch(Loop& loop, int fd);
+  ~Watch();
+
+  void WhenReadable(std::function<void()> callback);
+  void WhenWritable(std::function<void()> callback);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace bulkhead

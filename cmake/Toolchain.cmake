@@ -1,0 +1,24 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# Off for users, whose newer compilers may warn about more.
+option(BULKHEAD_WERROR "Treat warnings as errors" OFF)
+add_compile_options(
+  -Wall -Wextra -Wshadow=local -Wno-missing-field-initializers
+  -Wno-restrict  # g++ 12 reports overlaps that do not exist in std::string concatenation
+  -fstack-protector-strong -ffunction-sections -fdata-sections
+  $<$<BOOL:${BULKHEAD_WERROR}>:-Werror>)
+add_link_options(-Wl,--gc-sections -Wl,--as-needed)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "storage/view.h"
+
+namespace rocksdb {
+class Env;
+}  // namespace rocksdb
+
+namespace bulkhead::storage {
+
+// The format of all that Bulkhead stores.
+inline constexpr uint32_t kFormatVersion = 1;
+
+// Counts the batches written since the database was opened.
+using Position = uint64_t;
+
+// The one RocksDB that all sessions share. One thread uses it; syncs run on a thread of its own.
+// After any failed write or sync it refuses every write, and must be destroyed and opened again.
+class Database : public View {
+ public:
+  struct Options {
+    std::filesystem::path folder;
+    // Called on the sync thread after each sync, with the position that is now on disk.
+    std::function<void(Result<Position>)> on_synced;
+    rocksdb::Env* env = nullptr;  // For tests of power loss and failing disks.
+  };
+
+  // Creates the store if there is none. A newer format or a damaged log is refused untouched; a
+  // log that was torn after its last sync is not damaged.
+  static Result<std::unique_ptr<Database>> Open(Options options);
+
+  // Higher than at every earlier opening, and already on disk.
+  virtual uint32_t epoch() const = 0;
+
+  // On return the batch survives a crash of this process. It is synced within a second.
+  virtual Result<Position> Write(const Batch& batch) = 0;
+  virtual Position written() const = 0;
+
+  // Starts a sync of everything written, unless one that covers it is under way.
+  virtual void RequestSync() = 0;
+};
+
+}  // namespace bulkhead::storage
