@@ -53,9 +53,13 @@ Result<Duration> ParseDuration(std::string_view text) {
   std::string_view rest = text;
   do {
     const bool first = rest.size() == text.size();
-    const std::optional<double> part = TakeQuantity(
-        rest, {{"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}, {"d", 864e5},
-               {first ? "" : "s", 1e3}});
+    const std::optional<double> part = TakeQuantity(rest, {{"ms", 1},
+                                                           {"s", 1e3},
+                                                           {"m", 6e4},
+                                                           {"min", 6e4},
+                                                           {"h", 36e5},
+                                                           {"d", 864e5},
+                                                           {first ? "" : "s", 1e3}});
     if (!part || (total += *part) > static_cast<double>(kLongest.count())) {
       return Fail(Code::kInvalid, "\"{}\" is not a duration; write it like 500ms, 30s, 5m or 1h30m",
                   Excerpt(text));
@@ -66,10 +70,20 @@ Result<Duration> ParseDuration(std::string_view text) {
 
 Result<uint64_t> ParseSize(std::string_view text) {
   std::string_view rest = text;
-  const std::optional<double> bytes = TakeQuantity(
-      rest, {{"", 1},      {"b", 1},      {"k", 0x1p10}, {"kib", 0x1p10}, {"kb", 1e3},
-             {"m", 0x1p20}, {"mib", 0x1p20}, {"mb", 1e6}, {"g", 0x1p30},   {"gib", 0x1p30},
-             {"gb", 1e9},  {"t", 0x1p40}, {"tib", 0x1p40}, {"tb", 1e12}});
+  const std::optional<double> bytes = TakeQuantity(rest, {{"", 1},
+                                                          {"b", 1},
+                                                          {"k", 0x1p10},
+                                                          {"kib", 0x1p10},
+                                                          {"kb", 1e3},
+                                                          {"m", 0x1p20},
+                                                          {"mib", 0x1p20},
+                                                          {"mb", 1e6},
+                                                          {"g", 0x1p30},
+                                                          {"gib", 0x1p30},
+                                                          {"gb", 1e9},
+                                                          {"t", 0x1p40},
+                                                          {"tib", 0x1p40},
+                                                          {"tb", 1e12}});
   if (!bytes || !rest.empty() || *bytes > 0x1p60) {
     return Fail(Code::kInvalid, "\"{}\" is not a size; write it like 4096, 64KiB, 512MiB or 2GiB",
                 Excerpt(text));

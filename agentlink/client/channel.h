@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "agentlink/client/transport.h"
+#include "agentlink/wire/codec.h"
+#include "agentlink/wire/envelope.h"
+
+namespace bulkhead::agentlink {
+
+enum class CallId : uint64_t {};
+
+// One answer, still packed.
+struct Answered {
+  CallId call{};
+  std::optional<wire::Failure> failure;
+  std::string frame;
+
+  template <class Answer>
+  Result<Answer> As() const {
+    if (failure) return failure->ToError();
+    return wire::Decode<Answer>(frame);
+  }
+};
+
+// Calls in flight over one connection to the broker, for one thread. It is one `client` on the
+// wire: when the connection breaks it reconnects and resends every unanswered call, in order and
+// with what is left of its `timeout_ms`, and the broker does none of them twice.
+class Channel {
+ public:
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+  struct Options {
+    // On the control socket: the session in which calls act as the operator.
+    std::optional<std::string> session;
+    // Called now and then while the broker is away. An error gives up, and fails the wait.
+    std::function<Result<void>(Duration away)> while_away;
+  };
+
+  Channel(std::unique_ptr<Transport> transport, Options options);
+  ~Channel();  // Says `bye`.
+
+  // Queues a call, which is written by the next Flush or wait.
+  template <class Op>
+  CallId Start(const Op& op) {
+    return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/false);
+  }
+
+  // The same for a call that never waits, such as a reply: it is answered only if it fails, and
+  // has succeeded once a later call is answered.
+  template <class Op>
+  CallId StartQuiet(const Op& op) {
+    return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/true);
+  }
+
+  Result<void> Flush();
+
+  // The next answer to any call. Nothing when the deadline passes or one of `wake` is readable.
+  Result<std::optional<Answered>> Next(Deadline deadline = {}, std::span<const int> wake = {});
+
+  // The answer to one call; others that come meanwhile are kept for later.
+  Result<Answered> Finish(CallId call);
+
+  // Drops a call's answer, and does not resend it. Not for a `recv` or `lock`.
+  void Abandon(CallId call);
+
+  template <class Op>
+  Result<typename Op::Answer> Call(const Op& op) {
+    BH_ASSIGN(const Answered answered, Finish(Start(op)));
+    return answered.template As<typename Op::Answer>();
+  }
+
+ private:
+  CallId Enqueue(std::string_view op, std::string fields, bool quiet);
+
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace bulkhead::agentlink

@@ -1,0 +1,316 @@
+#pragma once
+
+// The control API. The control socket also takes every operation of an agent's, done as the
+// operator of the session that the frame's `session` names. Calls here that act on one session
+// take it from there too.
+
+#include <map>
+#include <variant>
+
+#include "agentlink/wire/calls.h"
+
+namespace bulkhead::control {
+
+using wire::Empty;
+using wire::MessageId;
+
+// A topology as its author wrote it, and what it needs to be read again anywhere.
+struct TopologySource {
+  wire::Bytes text;
+  wire::Bytes path;                    // Absolute; `files` and `mounts` are relative to it.
+  wire::Bytes home;                    // What ~ means.
+  std::optional<std::string> sandbox;  // Replaces every agent's kind.
+
+  BH_FIELDS(text, path, home, sandbox)
+};
+
+enum class SessionState { kRunning, kStopping, kStopped };
+BH_ENUM_NAMES(SessionState, "running", "stopping", "stopped")
+
+// idle: a replica of a range, or a fresh agent, that has no sandbox until there is work.
+enum class AgentState { kStarting, kRunning, kRestarting, kIdle, kExited, kStopped };
+BH_ENUM_NAMES(AgentState, "starting", "running", "restarting", "idle", "exited", "stopped")
+
+struct AgentInfo {
+  std::string name;  // Of the instance.
+  AgentState state = AgentState::kStopped;
+  std::string sandbox;
+  std::optional<int32_t> pid;  // Of the sandbox's first process, on the host.
+  uint64_t lives = 0;
+  uint64_t mail = 0;  // Queued in its own mailbox.
+  uint64_t held = 0;
+  bool receiving = false;            // It waits for mail.
+  std::optional<std::string> ended;  // How its last life did: "exited with code 3".
+  std::optional<int32_t> exit_code;
+
+  BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code)
+};
+
+// A mailbox that is not one instance's: a queue's, a replicated agent's or the operator's.
+struct MailboxInfo {
+  std::string name;
+  std::string kind;
+  uint64_t mail = 0;
+  uint64_t held = 0;
+
+  BH_FIELDS(name, kind, mail, held)
+};
+
+struct SessionInfo {
+  std::string name;
+  SessionState state = SessionState::kStopped;
+  std::optional<std::string> lead;
+  Instant created_at;
+  std::optional<std::string> ended;  // Why it stopped: "the lead, planner, exited with code 1".
+  std::optional<bool> ok;            // Whether that was a success; missing after `down`.
+  uint64_t dead_letters = 0;
+  uint64_t kept_volumes = 0;
+  std::vector<AgentInfo> agents;
+  std::vector<MailboxInfo> mailboxes;
+
+  BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes)
+};
+
+// With a topology: starts a new session, or applies the difference to the one named and resumes
+// it. Without: resumes the one named. Answers once the agents have started or failed to. A new
+// session whose sandboxes cannot be made at all is removed again, and the call fails.
+struct Up {
+  static constexpr std::string_view kOp = "up";
+  struct Answer {
+    SessionInfo session;
+    bool created = false;
+    std::vector<std::string> changes;   // "added agent tester"
+    std::vector<std::string> warnings;  // "coder runs without a sandbox"
+
+    BH_FIELDS(session, created, changes, warnings)
+  };
+
+  std::optional<std::string> name;  // By default the topology's, with a number if that is taken.
+  std::optional<TopologySource> topology;
+  std::optional<bool> only_new;  // Fails with kConflict if `name` is taken.
+  // Without a lead, the session also ends when all that is left of it is idle.
+  std::optional<bool> end_when_idle;
+  // Starts no agent until `start`, so that an opening message can be queued first.
+  std::optional<bool> hold;
+
+  BH_FIELDS(name, topology, only_new, end_when_idle, hold)
+};
+
+// Starts the agents of a session that `up` held, and answers as `up` does.
+struct Start {
+  static constexpr std::string_view kOp = "start";
+  using Answer = Up::Answer;
+
+  BH_FIELDS()
+};
+
+// Answers once nothing of the session runs. Its output and mail can still be read.
+struct Down {
+  static constexpr std::string_view kOp = "down";
+  using Answer = Empty;
+
+  BH_FIELDS()
+};
+
+struct Remove {
+  static constexpr std::string_view kOp = "rm";
+  using Answer = Empty;
+
+  BH_FIELDS()
+};
+
+struct Prune {
+  static constexpr std::string_view kOp = "prune";
+  struct Answer {
+    std::vector<std::string> removed;
+
+    BH_FIELDS(removed)
+  };
+
+  BH_FIELDS()
+};
+
+// The frame's session, or without one all of them.
+struct Ps {
+  static constexpr std::string_view kOp = "ps";
+  struct Answer {
+    std::vector<SessionInfo> sessions;
+
+    BH_FIELDS(sessions)
+  };
+
+  BH_FIELDS()
+};
+
+struct Output {
+  std::string agent;
+  std::string stream;  // stdout or stderr.
+  Instant at;
+  wire::Bytes data;  // Not whole lines, and not safe for a terminal.
+
+  BH_FIELDS(agent, stream, at, data)
+};
+
+// A page of the agents' output, oldest first. It is empty when there is no more, unless `follow`
+// makes the call wait for some or for the session to stop.
+struct Logs {
+  static constexpr std::string_view kOp = "logs";
+  struct Answer {
+    std::vector<Output> output;
+    std::string cursor;
+    bool stopped = false;  // The session is stopped, and this was the last of its output.
+
+    BH_FIELDS(output, cursor, stopped)
+  };
+
+  std::optional<std::string> agent;   // An instance, or all those of an agent.
+  std::optional<MessageId> message;   // The life that last held it.
+  std::optional<std::string> cursor;  // From the last answer; or "end", to pass all there is.
+  std::optional<bool> follow;
+
+  BH_FIELDS(agent, message, cursor, follow)
+};
+
+// A page of the session's journal, likewise. Each event is a map with `event` and `at`;
+// broker/core/events.h has the rest.
+struct Events {
+  static constexpr std::string_view kOp = "events";
+  struct Answer {
+    std::vector<wire::Body> events;
+    uint64_t cursor = 0;
+    bool trimmed = false;  // Events after the cursor given are no longer kept.
+    bool stopped = false;
+
+    BH_FIELDS(events, cursor, trimmed, stopped)
+  };
+
+  std::optional<uint64_t> cursor;
+  std::optional<bool> from_end;
+  std::optional<bool> lives;  // Only the events of lives and of the session itself.
+  std::optional<bool> follow;
+
+  BH_FIELDS(cursor, from_end, lives, follow)
+};
+
+// Starts a command in an agent's sandbox, or in a new one over its volume if it is not running.
+// The command is killed when the connection closes.
+struct Exec {
+  static constexpr std::string_view kOp = "exec";
+  struct Answer {
+    std::string exec;
+
+    BH_FIELDS(exec)
+  };
+
+  std::optional<std::string> agent;
+  std::optional<MessageId> message;  // The volume of the life that last held it.
+  std::vector<wire::Bytes> argv;
+
+  BH_FIELDS(agent, message, argv)
+};
+
+// Answers once the input has been taken. One at a time.
+struct ExecWrite {
+  static constexpr std::string_view kOp = "exec_write";
+  using Answer = Empty;
+
+  std::string exec;
+  wire::Bytes data;
+  bool end = false;
+
+  BH_FIELDS(exec, data, end)
+};
+
+// Waits for output, or for the command to end. One at a time.
+struct ExecRead {
+  static constexpr std::string_view kOp = "exec_read";
+  struct Answer {
+    wire::Bytes out;
+    wire::Bytes err;
+    std::optional<int32_t> exit_code;  // With the last output; 128 + N for signal N.
+
+    BH_FIELDS(out, err, exit_code)
+  };
+
+  std::string exec;
+
+  BH_FIELDS(exec)
+};
+
+struct DeadLetter {
+  MessageId id;
+  std::string from;
+  std::string to;
+  wire::Body body;
+  std::vector<wire::Attachment> artifacts;
+  uint32_t attempt = 0;
+  wire::Ended ended = wire::Ended::kLost;
+  std::string error;
+
+  BH_FIELDS(id, from, to, body, artifacts, attempt, ended, error)
+};
+
+// A page of dead letters, oldest first; empty when there are no more.
+struct DeadList {
+  static constexpr std::string_view kOp = "dead_list";
+  struct Answer {
+    std::vector<DeadLetter> letters;
+
+    BH_FIELDS(letters)
+  };
+
+  std::optional<MessageId> after;
+
+  BH_FIELDS(after)
+};
+
+// Puts a dead letter back in its mailbox, with the same id and all its attempts.
+struct DeadRetry {
+  static constexpr std::string_view kOp = "dead_retry";
+  using Answer = Empty;
+
+  MessageId message;
+
+  BH_FIELDS(message)
+};
+
+struct DeadDrop {
+  static constexpr std::string_view kOp = "dead_drop";
+  using Answer = Empty;
+
+  MessageId message;
+
+  BH_FIELDS(message)
+};
+
+struct BrokerStatus {
+  static constexpr std::string_view kOp = "broker_status";
+  struct Answer {
+    int32_t pid = 0;
+    std::string version;
+    Instant started_at;
+    uint64_t sessions = 0;
+    uint64_t running = 0;
+    std::optional<std::string> storage_error;  // Why writes are refused, while they are.
+
+    BH_FIELDS(pid, version, started_at, sessions, running, storage_error)
+  };
+
+  BH_FIELDS()
+};
+
+// The broker answers and exits. Sessions are stopped first, unless they are left running for the
+// next broker to adopt.
+struct Shutdown {
+  static constexpr std::string_view kOp = "shutdown";
+  using Answer = Empty;
+
+  std::optional<bool> leave_running;
+
+  BH_FIELDS(leave_running)
+};
+
+using Command = std::variant<Up, Start, Down, Remove, Prune, Ps, Logs, Events, Exec, ExecWrite,
+                             ExecRead, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
+
+}  // namespace bulkhead::control

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/result.h"
+
+namespace bulkhead {
+
+// $BULKHEAD_HOME, and where things are in it.
+class Home {
+ public:
+  // Finds the folder from the environment, and creates it with mode 0700.
+  static Result<Home> Open();
+
+  explicit Home(std::filesystem::path root) : root_(std::move(root)) {}
+
+  const std::filesystem::path& root() const { return root_; }
+  std::filesystem::path control_socket() const { return root_ / "control.sock"; }
+  std::filesystem::path broker_lock() const { return root_ / "broker.lock"; }
+  std::filesystem::path broker_log() const { return root_ / "broker.log"; }
+  std::filesystem::path store() const { return root_ / "store"; }
+  std::filesystem::path artifacts() const { return root_ / "artifacts"; }
+  std::filesystem::path sessions() const { return root_ / "sessions"; }
+
+ private:
+  std::filesystem::path root_;
+};
+
+}  // namespace bulkhead
