@@ -115,15 +115,15 @@ struct Cancel {
 struct Status {
   static constexpr std::string_view kOp = "status";
   struct Answer {
-    MessageId id;
+    MessageId message;
     MessageState state = MessageState::kQueued;
     std::string to;
     uint32_t attempt = 0;
     std::optional<std::string> holder;  // The last one.
     std::optional<Ended> ended;
-    std::optional<std::string> error;
+    std::optional<std::string> reason;  // Why it failed, or why its last attempt did.
 
-    BH_FIELDS(id, state, to, attempt, holder, ended, error)
+    BH_FIELDS(message, state, to, attempt, holder, ended, reason)
   };
 
   MessageId message;
