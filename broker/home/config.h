@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include "base/limits.h"
+#include "base/result.h"
+#include "base/time.h"
+
+namespace bulkhead {
+
+// Each member is the key of the same name in the config file.
+struct Config {
+  Limits limits;
+  Duration idle_exit = std::chrono::seconds(30);    // Of a broker that a command started.
+  Duration idle_replica = std::chrono::seconds(5);  // In `recv`, before a range stops it.
+  // What sandboxes run as when the broker is root. Debian and systemd both leave it unassigned.
+  uint32_t sandbox_uid = 65'533;
+};
+
+// Reads bulkhead/config.yaml in the XDG config folder. Without that file, the defaults.
+Result<Config> LoadConfig();
+
+// The error has every problem, one a line, as "path:line:column: message".
+Result<Config> ParseConfig(std::string_view text, const std::filesystem::path& path);
+
+}  // namespace bulkhead

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+#include "topologies/model.h"
+
+namespace bulkhead::topologies {
+
+// Names become parts of paths.
+inline constexpr size_t kLongestName = 64;
+
+// [A-Za-z][A-Za-z0-9_-]*, of at most kLongestName characters.
+bool IsName(std::string_view text);
+
+// The name that is most like `text`: "my team.v2" gives "my-team-v2".
+std::string MakeName(std::string_view text);
+
+// How each choice is spelt, in the order of its enum.
+inline constexpr std::array<std::string_view, 2> kDurabilityNames = {"disk", "process"};
+inline constexpr std::array<std::string_view, 2> kSandboxNames = {"bubblewrap", "local"};
+inline constexpr std::array<std::string_view, 3> kRestartNames = {"never", "on-failure", "always"};
+inline constexpr std::array<std::string_view, 3> kKeepNames = {"never", "failed", "always"};
+
+std::string_view NameOf(Durability durability);
+std::string_view NameOf(SandboxKind kind);
+std::string_view NameOf(Restart restart);
+std::string_view NameOf(Keep keep);
+
+Result<SandboxKind> ParseSandboxKind(std::string_view text);
+
+}  // namespace bulkhead::topologies

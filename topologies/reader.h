@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/limits.h"
+#include "base/result.h"
+#include "topologies/model.h"
+#include "topologies/names.h"
+
+namespace bulkhead::topologies {
+
+// A topology file, with all that its meaning depends on.
+struct Source {
+  std::string text;            // YAML or JSON, in UTF-8 or UTF-16.
+  std::filesystem::path path;  // Absolute. Paths in the text are relative to its folder.
+  std::filesystem::path home;  // What ~ stands for.
+};
+
+// Reads the file, and takes `home` from $HOME.
+Result<Source> LoadSource(const std::filesystem::path& path, const Limits& limits);
+
+// Touches no file, so a stored source always reads the same. The error (kInvalid) has every
+// problem, one a line, as "file:line:column: message".
+Result<Topology> Read(const Source& source, const Limits& limits);
+
+// Read, where it is also a problem that something in `files` or `mounts` is not on this host.
+Result<Topology> ReadAndCheckHost(const Source& source, const Limits& limits);
+
+}  // namespace bulkhead::topologies
