@@ -33,17 +33,21 @@ struct Answered {
 // with what is left of its `timeout_ms`, and the broker does none of them twice.
 class Channel {
  public:
-  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+  using Deadline = agentlink::Deadline;
 
   struct Options {
     // On the control socket: the session in which calls act as the operator.
     std::optional<std::string> session;
     // Called now and then while the broker is away. An error gives up, and fails the wait.
+    // Without it, the channel waits until the broker is back or a call's timeout passes.
     std::function<Result<void>(Duration away)> while_away;
   };
 
   Channel(std::unique_ptr<Transport> transport, Options options);
   ~Channel();  // Says `bye`.
+
+  // For the calls started from now on.
+  void SetSession(std::optional<std::string> session);
 
   // Queues a call, which is written by the next Flush or wait.
   template <class Op>
@@ -58,6 +62,7 @@ class Channel {
     return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/true);
   }
 
+  // Writes the queued calls. While the broker is away, they are left for the next wait.
   Result<void> Flush();
 
   // The next answer to any call. Nothing when the deadline passes or one of `wake` is readable.
@@ -65,6 +70,10 @@ class Channel {
 
   // The answer to one call; others that come meanwhile are kept for later.
   Result<Answered> Finish(CallId call);
+
+  // A call's answer if it has come, without waiting. For a quiet call, once a later one has been
+  // answered: nothing means that it succeeded.
+  std::optional<Answered> Take(CallId call);
 
   // Drops a call's answer, and does not resend it. Not for a `recv` or `lock`.
   void Abandon(CallId call);

@@ -1,11 +1,54 @@
 #pragma once
 
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
 namespace bulkhead::agentlink {
 
-// Carries frames to and from the broker.
+// Nothing means never.
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+// What is left until `deadline`, rounded up, as poll(2) takes it.
+int MillisecondsUntil(Deadline deadline);
+
+// Carries frames over one connection at a time, for one thread. It never reconnects or resends by
+// itself: that takes knowing which calls were answered, which is Channel's job.
 class Transport {
  public:
+  enum class Event {
+    kFrame,
+    kWoken,   // The deadline passed, or one of `wake` is readable.
+    kClosed,  // Every frame that came before the end has been returned.
+  };
+
   virtual ~Transport() = default;
+
+  // Drops the last connection, with all that was queued for it, and makes a new one. Fails with
+  // kUnavailable when nobody listens.
+  virtual Result<void> Connect() = 0;
+
+  // These three need a connection. Send queues a frame and never waits.
+  virtual void Send(std::string_view frame) = 0;
+  // Waits until what is queued no longer needs this thread, or the connection ends.
+  virtual void Flush(Deadline deadline) = 0;
+  // Writes what is queued while it waits for the next frame.
+  virtual Event Receive(std::string& frame, Deadline deadline, std::span<const int> wake) = 0;
 };
+
+// ZMTP straight on the socket: no thread, and it links statically. Target: agentlink_channel.
+std::unique_ptr<Transport> DirectTransport(std::filesystem::path socket);
+
+// A cppzmq DEALER. Target: agentlink_zmq.
+std::unique_ptr<Transport> ZmqTransport(std::filesystem::path socket);
+
+// The socket that $AGENTLINK_ENDPOINT names. Outside a sandbox, the error says so.
+Result<std::filesystem::path> AgentSocket();
 
 }  // namespace bulkhead::agentlink

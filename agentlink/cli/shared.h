@@ -1,0 +1,47 @@
+#pragma once
+
+// The commands that an agent and the operator both have.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/cli/command.h"
+#include "agentlink/client/channel.h"
+
+namespace bulkhead::cli {
+
+// Whose commands they are.
+struct Caller {
+  std::string_view program;
+  std::string_view state_command = "status";  // The one that tells where a message is.
+  // The operator's commands take this first: Parameter::Positional("SESSION", ...).
+  std::optional<Parameter> session;
+  std::function<Result<std::unique_ptr<agentlink::Channel>>(const Arguments&)> connect;
+
+  using Action = Result<int> (*)(const Caller& caller, const Arguments& arguments);
+
+  // Completes a command: puts `session` first, starts each line of the example, which has only the
+  // arguments, with the program, the command and a session, and makes it run `action`.
+  Command Define(Command command, Action action) const;
+  // How this caller would type a command, for a hint: "bulkhead wait review".
+  std::string Spell(std::string_view command, const Arguments& arguments) const;
+};
+
+// send, ask, wait, cancel and the state command.
+std::vector<Command> SendingCommands(const Caller& caller);
+// recv, reply, ack and nack.
+std::vector<Command> ReceivingCommands(const Caller& caller);
+// put and get.
+std::vector<Command> ArtifactCommands(const Caller& caller);
+// board get, set, delete, list and watch.
+std::vector<Command> BoardCommands(const Caller& caller);
+Command LockCommand(const Caller& caller);
+Command StepCommand(const Caller& caller);
+
+// All of the above.
+std::vector<Command> SharedCommands(const Caller& caller);
+
+}  // namespace bulkhead::cli

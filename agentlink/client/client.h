@@ -1,0 +1,127 @@
+#pragma once
+
+// The C++ library for agents. Link the target agentlink_client.
+//
+//   BH_ASSIGN(Client client, Client::Connect());
+//   BH_ASSIGN(const Reply reply, client.Ask({.to = "coder", .body = Body::Of("fix the parser")}));
+//
+// agentlink/wire/calls.h has the fields of each call.
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/calls.h"
+#include "agentlink/wire/envelope.h"
+#include "base/result.h"
+
+namespace bulkhead::agentlink {
+
+using wire::Attachment;
+using wire::BoardEntry;
+using wire::Body;
+using wire::Message;
+using wire::MessageId;
+using wire::Reply;
+
+class Channel;
+enum class CallId : uint64_t;
+
+enum class TransportKind {
+  kZmq,     // cppzmq.
+  kDirect,  // The same protocol without libzmq's I/O thread, and so faster.
+};
+
+struct ClientOptions {
+  TransportKind transport = TransportKind::kZmq;
+  std::filesystem::path socket;  // By default, the one that $AGENTLINK_ENDPOINT names.
+};
+
+// One client of the broker, for one thread at a time. Every call waits for its answer, through
+// broker restarts, and is never done twice. The messages that it holds and its locks are released
+// when it is destroyed or its process ends.
+class Client {
+ public:
+  static Result<Client> Connect(const ClientOptions& options = {});
+
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+  ~Client();
+
+  Result<wire::Whoami::Answer> Whoami();
+
+  // Sending. A request that ended without an answer gives a Reply too, so check Reply::ok.
+  Result<MessageId> Send(const wire::Send& send);
+  Result<Reply> Ask(const wire::Ask& ask);
+  Result<MessageId> AskDetached(wire::Ask ask);
+  // The replies to all the requests, in their order.
+  Result<std::vector<Reply>> Wait(const std::vector<MessageId>& requests,
+                                  std::optional<Duration> timeout = {});
+  // The replies that there are, once there is one.
+  Result<wire::Wait::Answer> WaitAny(std::vector<MessageId> requests,
+                                     std::optional<Duration> timeout = {});
+  Result<wire::Follow::Answer> Follow(const wire::Follow& follow);
+  Result<wire::Status::Answer> Status(MessageId message);
+  Result<void> Cancel(MessageId message);
+
+  // Receiving. Each message is held until it is settled. There are none when the timeout passes.
+  Result<std::vector<Message>> Recv(const wire::Recv& recv = {});
+  Result<void> Respond(const wire::Respond& reply);
+  Result<void> Ack(std::vector<MessageId> messages);
+  Result<void> Nack(const wire::Nack& nack);
+  // A worker's whole turn in one write and one wake-up. If settling is refused, that is the error,
+  // at once; the `recv` stays begun, and is the one that the next Recv or turn finishes.
+  Result<std::vector<Message>> RespondAndRecv(const wire::Respond& reply,
+                                              const wire::Recv& recv = {});
+  Result<std::vector<Message>> AckAndRecv(std::vector<MessageId> messages,
+                                          const wire::Recv& recv = {});
+
+  // While working on a held message.
+  Result<void> Hold(MessageId message);  // Keeps it held after this client ends.
+  Result<void> Renew(MessageId message);
+  Result<void> Stream(MessageId request, std::string piece);
+  Result<wire::Ended> WatchHold(MessageId message, std::optional<Duration> timeout = {});
+
+  // Boards.
+  Result<uint64_t> BoardSet(const wire::BoardSet& set);  // The key's new version.
+  Result<wire::BoardGet::Answer> BoardGet(std::string board, std::string key);
+  Result<wire::BoardList::Answer> BoardList(const wire::BoardList& list);
+  Result<wire::BoardWatch::Answer> BoardWatch(const wire::BoardWatch& watch);
+  Result<void> Lock(std::string board, std::string key, std::optional<Duration> timeout = {});
+  Result<void> Unlock(std::string board, std::string key);
+
+  // Settles, sends and writes boards together, or not at all.
+  Result<wire::Step::Answer> Step(const wire::Step& step);
+
+  Result<void> Stop(std::string instance);
+
+  // Stores a file or folder, and gives what to put in a message's `artifacts`.
+  Result<Attachment> Put(const std::filesystem::path& path);
+  // Makes `destination` a copy of the file or folder.
+  Result<void> Get(const Attachment& attachment, const std::filesystem::path& destination);
+
+  // What came with the last refusal: the request of an Ask that timed out, the requests still
+  // pending after a Wait, or the current entry after a conflict.
+  const wire::Failure& last_failure() const { return last_failure_; }
+
+  // For many calls in flight, or waiting on descriptors too: see agentlink/client/channel.h.
+  Channel& channel() { return *channel_; }
+
+ private:
+  explicit Client(std::unique_ptr<Channel> channel);
+
+  template <class Op>
+  Result<typename Op::Answer> Call(const Op& op);
+  template <class Op>
+  Result<void> Do(const Op& op);
+  template <class Op>
+  Result<std::vector<Message>> SettleAndRecv(const Op& settle, const wire::Recv& recv);
+
+  std::unique_ptr<Channel> channel_;
+  std::optional<CallId> begun_recv_;
+  wire::Failure last_failure_;
+};
+
+}  // namespace bulkhead::agentlink
