@@ -18,6 +18,9 @@ class Home {
   std::filesystem::path control_socket() const { return root_ / "control.sock"; }
   std::filesystem::path broker_lock() const { return root_ / "broker.lock"; }
   std::filesystem::path broker_log() const { return root_ / "broker.log"; }
+  std::filesystem::path keeper_lock() const { return root_ / "keeper.lock"; }
+  // Exists while any session is running, whether or not a broker is.
+  std::filesystem::path sessions_live() const { return root_ / "sessions.live"; }
   std::filesystem::path store() const { return root_ / "store"; }
   std::filesystem::path artifacts() const { return root_ / "artifacts"; }
   std::filesystem::path sessions() const { return root_ / "sessions"; }
