@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "agentlink/wire/fields.h"
+
+namespace bulkhead::sandbox {
+
+enum class Cause {
+  kExited,
+  kSignalled,
+  kNoProgram,  // The sandbox was made, but the agent's program could not start in it.
+  kNoSandbox,  // The sandbox could not be made, and nothing ran.
+  kKilled,     // By Life::Kill.
+  kLost,       // The sandbox vanished, or its supervisor broke the protocol.
+};
+BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost")
+
+// How a life ended.
+struct Ending {
+  // Follows the agent's name: "exited with code 3", "could not start: python9: no such program".
+  std::string Describe() const;
+
+  Cause cause = Cause::kLost;
+  int32_t number = 0;  // The exit code, or the signal.
+  std::string detail;  // The reason and its fix, where there is one. Safe for a terminal.
+
+  BH_FIELDS(cause, number, detail)
+};
+
+}  // namespace bulkhead::sandbox

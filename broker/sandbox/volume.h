@@ -1,0 +1,43 @@
+#pragma once
+
+// Everything here blocks, and may run on any thread.
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "topologies/model.h"
+
+namespace bulkhead::sandbox {
+
+// The parts of a volume's folder.
+struct Volume {
+  std::filesystem::path workspace() const { return folder / "workspace"; }
+  std::filesystem::path home() const { return folder / "home"; }
+  std::filesystem::path stamp() const { return folder / "stamp"; }  // Of the last seed it had.
+
+  std::filesystem::path folder;
+};
+
+// Creates what is missing of a volume, and makes it usable by that user.
+Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid);
+
+// Removes a volume, or a folder with volumes in it, whatever an agent left there. It follows no
+// symlink. A folder that does not exist is not an error.
+Result<void> RemoveTree(const std::filesystem::path& folder);
+
+// An agent's `files`, as they were at one moment.
+struct Seed {
+  std::filesystem::path folder;  // Named after the stamp.
+  std::string stamp;             // A digest of the content.
+};
+
+// Copies `files` to `seeds`/STAMP, unless that is there already. An error names the file that is
+// missing or cannot be copied. `home` is $BULKHEAD_HOME, which is left out of any folder.
+Result<Seed> SnapshotFiles(const std::vector<topologies::File>& files,
+                           const std::filesystem::path& seeds, const std::filesystem::path& home);
+
+}  // namespace bulkhead::sandbox
