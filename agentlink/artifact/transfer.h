@@ -1,0 +1,48 @@
+#pragma once
+
+// Moves files and folders to and from the broker, in memory that does not grow with file sizes.
+// Every function rides out a restart of the broker.
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agentlink/artifact/ref.h"
+#include "agentlink/wire/messages.h"
+#include "base/result.h"
+
+namespace bulkhead::agentlink {
+class Channel;
+}  // namespace bulkhead::agentlink
+
+namespace bulkhead::artifact {
+
+// What to leave out of a folder.
+struct PutOptions {
+  std::vector<std::string> exclude;  // Each is read like a line of a .gitignore in the folder.
+  bool gitignore = false;            // What git's ignore files name. `.git` itself is kept.
+};
+
+// Stores a file or a folder under its base name. `path` may be a symlink; those inside a folder
+// are stored as symlinks.
+Result<wire::Attachment> Put(agentlink::Channel& channel, const std::filesystem::path& path,
+                             const PutOptions& options = {});
+Result<wire::Attachment> PutBytes(agentlink::Channel& channel, std::string name,
+                                  std::string_view bytes);
+// Stores a regular file from its start, wherever the descriptor's position is.
+Result<wire::Attachment> PutFile(agentlink::Channel& channel, std::string name, int fd);
+
+// Makes the file or folder `dest`, and the folders above it. A file replaces a file, and a tree is
+// merged into a folder; a symlink at `dest` is refused, and one below it is never followed.
+// Nothing appears until all of the artifact has arrived and matches its ref.
+Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment,
+                 const std::filesystem::path& dest);
+Result<void> Get(agentlink::Channel& channel, std::string_view ref,
+                 const std::filesystem::path& dest);
+
+// The same for `folder`/name, where the name is checked and a symlink of that name is replaced.
+Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
+                     const std::filesystem::path& folder);
+
+}  // namespace bulkhead::artifact

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "agentlink/wire/messages.h"
+#include "base/result.h"
+
+namespace bulkhead::artifacts {
+
+struct Artifact {
+  std::string ref;
+  wire::ArtifactKind kind = wire::ArtifactKind::kFile;
+  uint64_t size = 0;  // What an attachment shows: for a tree, the sum of its files.
+  uint64_t cost = 0;  // What it counts toward limits.artifacts, once in each session.
+};
+
+// What one caller may read and store in one session. Used on the loop only, and possibly after the
+// caller's connection has closed or the session has gone.
+class Grants {
+ public:
+  virtual ~Grants() = default;
+
+  // Nothing unless the caller is granted it. `cost` need not be set.
+  virtual std::optional<Artifact> Find(const std::string& ref) = 0;
+
+  // Makes the session refer to a stored artifact, and grants it to the caller. Calls `done`, at
+  // once or later, when that is as durable as the session promises.
+  virtual void Record(const Artifact& artifact, std::function<void(Result<void>)> done) = 0;
+
+  // limits.artifacts less the cost of what the session has recorded. The service takes off the
+  // unfinished uploads of all callers with the same session().
+  virtual uint64_t Room() = 0;
+  virtual std::string session() const = 0;
+
+  // Whether the session's durability is `disk`.
+  virtual bool durable() const = 0;
+};
+
+}  // namespace bulkhead::artifacts

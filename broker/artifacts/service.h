@@ -1,0 +1,73 @@
+#pragma once
+
+// Serves the operations of agentlink/artifact/calls.h. Everything here is used on the loop, and
+// does its hashing and disk work off it.
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/limits.h"
+#include "base/result.h"
+#include "broker/artifacts/grants.h"
+#include "broker/loop.h"
+
+namespace bulkhead::artifacts {
+
+class Depot;
+class Calls;
+
+bool IsArtifactOp(std::string_view op);
+
+class Service {
+ public:
+  // Opens or creates the blob store in `folder`.
+  static Result<std::unique_ptr<Service>> Open(Loop& loop, const std::filesystem::path& folder,
+                                               const Limits& limits);
+  explicit Service(std::shared_ptr<Depot> depot) : depot_(std::move(depot)) {}
+  ~Service();  // Syncs what has been acknowledged.
+
+  // Every ref that a session refers to, those just passed to Grants::Record included.
+  using LiveRefs = std::function<Result<std::vector<std::string>>()>;
+
+  // Deletes every other artifact, but for those being put. One collection runs at a time, and
+  // `live` is called when this one's turn comes. Call it once the removal of references is on
+  // disk. Neither function is called after destruction.
+  void Collect(LiveRefs live, std::function<void(Result<void>)> done);
+
+ private:
+  friend class Connection;
+
+  std::shared_ptr<Depot> depot_;
+};
+
+// One connection's artifact calls, which are answered in order. Destroying it drops its unfinished
+// uploads. No callback runs after that, or inside Handle, and any callback may destroy it.
+class Connection {
+ public:
+  // Takes the whole answer. `ok` is for leaving out the answer to a quiet call.
+  using Respond = std::function<void(std::string frame, bool ok)>;
+
+  // `on_ready` is called when busy() stops being true.
+  Connection(Service& service, std::function<void()> on_ready);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  // `op` and `id` are the frame's, and IsArtifactOp(op). The frame need not outlast the call.
+  void Handle(std::string_view op, std::optional<uint64_t> id, std::string_view frame,
+              std::shared_ptr<Grants> grants, Respond respond);
+
+  // While this is true, read nothing more from the connection. An answer holds up to 1 MiB, so
+  // stop as well while the peer is not reading its answers.
+  bool busy() const;
+
+ private:
+  std::shared_ptr<Calls> calls_;
+};
+
+}  // namespace bulkhead::artifacts
