@@ -1,0 +1,225 @@
+#include "storage/ledger.h"
+
+#include <algorithm>
+
+#include "agentlink/wire/codec.h"
+#include "base/format.h"
+#include "base/units.h"
+#include "storage/keys.h"
+
+namespace bulkhead::storage {
+namespace {
+
+constexpr char kJournal = 'J';
+constexpr char kHead = 'M';
+constexpr char kExpiring = 'X';
+constexpr size_t kGenerations = 4;
+// Bounds the memory of the changed rows, and the time to replay them.
+constexpr uint64_t kCheckpointBytes = 4 * kMiB;
+
+std::string SessionPrefix(uint64_t session) { return NumberedKey("s", session); }
+
+std::string ExpiringKey(uint32_t generation, std::string_view key) {
+  std::string full(1, kExpiring);
+  AppendNumber(full, generation, 4);
+  return full.append(key);
+}
+
+template <class T>
+Result<T> OrThrow(Result<T> result) {
+  if (!result) throw Fault{result.error()};
+  return result;
+}
+
+}  // namespace
+
+void ThrowDamaged(std::string_view what) {
+  throw Fault{Fail(Code::kStorage, "the store is damaged: {}; nothing was deleted", what)};
+}
+
+template <class Visit>
+void Ledger::ReadRecord(std::string_view record, const Visit& visit) {
+  for (wire::Reader reader(record); !reader.rest().empty();) {
+    const std::optional<wire::Token> kind = reader.Next();
+    const std::optional<wire::Token> key = reader.Next();
+    const std::optional<wire::Token> value = reader.Next();
+    if (!kind || !key || !value || kind->number > static_cast<uint64_t>(Kind::kEventRow)) {
+      ThrowDamaged("a journal record cannot be read");
+    }
+    visit(static_cast<Kind>(kind->number), key->bytes, value->bytes);
+  }
+}
+
+Ledger::Ledger(const View& view, uint64_t session, Options options)
+    : view_(view), prefix_(SessionPrefix(session)), options_(options) {
+  if (const std::optional<std::string> stored = *OrThrow(view_.Get(prefix_ + kHead))) {
+    Result<Head> head = wire::Decode<Head>(*stored);
+    if (!head) ThrowDamaged("a checkpoint cannot be read");
+    head_ = std::move(*head);
+  }
+  if (head_.generations.empty()) head_.generations = {1};
+  last_record_ = head_.checkpoint;
+  const auto replay = [&](std::string_view key, std::string_view record) {
+    if (LastNumber(key) != ++last_record_) ThrowDamaged("a journal record is missing");
+    bytes_since_checkpoint_ += record.size();
+    ReadRecord(record, [&](Kind kind, std::string_view row, std::string_view value) {
+      if (kind != Kind::kEvent) Change(kind, std::string(row), std::string(value));
+    });
+    return true;
+  };
+  (void)OrThrow(view_.Scan(RecordKey(last_record_ + 1), EndOf(prefix_ + kJournal), replay));
+}
+
+void Ledger::EraseSession(uint64_t session, Batch& batch) {
+  const std::string prefix = SessionPrefix(session);
+  batch.changes.push_back({Batch::Kind::kEraseRange, prefix, EndOf(prefix)});
+}
+
+std::string Ledger::RecordKey(uint64_t record) const {
+  return NumberedKey(prefix_ + kJournal, record);
+}
+
+std::optional<std::string> Ledger::Get(std::string_view key) const {
+  if (const auto found = changed_.find(key); found != changed_.end()) return found->second.value;
+  return *OrThrow(view_.Get(std::string(prefix_).append(key)));
+}
+
+void Ledger::Scan(const std::string& prefix, const std::string& from,
+                  const View::Visitor& visit) const {
+  const std::string until = EndOf(prefix);
+  auto next = changed_.lower_bound(from);
+  bool going = true;
+  const auto visit_changed_before = [&](std::string_view key) {
+    for (; going && next != changed_.end() && next->first < key; ++next) {
+      if (next->second.value) going = visit(next->first, *next->second.value);
+    }
+  };
+  const auto merge = [&](std::string_view key, std::string_view value) {
+    key.remove_prefix(prefix_.size());
+    visit_changed_before(key);
+    if (going && (next == changed_.end() || next->first != key)) going = visit(key, value);
+    return going;
+  };
+  (void)OrThrow(view_.Scan(prefix_ + from, prefix_ + until, merge));
+  visit_changed_before(until);
+}
+
+std::vector<Ledger::Row> Ledger::Rows(const std::string& prefix) const {
+  std::vector<Row> rows;
+  Scan(prefix, prefix, [&](std::string_view key, std::string_view value) {
+    rows.push_back({std::string(key), std::string(value)});
+    return true;
+  });
+  return rows;
+}
+
+void Ledger::Log(Kind kind, std::string_view key, std::string_view value) {
+  wire::Writer writer(record_);
+  writer.Uint(static_cast<uint64_t>(kind));
+  writer.Bin(key);
+  writer.Bin(value);
+}
+
+void Ledger::Change(Kind kind, std::string key, std::string value) {
+  ++changes_since_checkpoint_;
+  const auto [entry, is_new] = changed_.try_emplace(std::move(key));
+  Changed& changed = entry->second;
+  if (is_new) changed.may_be_stored = kind == Kind::kPut || kind == Kind::kErase;
+  if (kind != Kind::kErase) {
+    changed.value = std::move(value);
+  } else if (changed.may_be_stored) {
+    changed.value.reset();
+  } else {
+    changed_.erase(entry);
+  }
+}
+
+void Ledger::Put(std::string key, std::string value) {
+  Log(Kind::kPut, key, value);
+  Change(Kind::kPut, std::move(key), std::move(value));
+}
+
+void Ledger::Insert(std::string key, std::string value) {
+  Log(Kind::kInsert, key, value);
+  Change(Kind::kInsert, std::move(key), std::move(value));
+}
+
+void Ledger::Erase(std::string key) {
+  Log(Kind::kErase, key, {});
+  Change(Kind::kErase, std::move(key), {});
+}
+
+void Ledger::EraseAll(const std::string& prefix) {
+  for (Row& row : Rows(prefix)) Erase(std::move(row.key));
+}
+
+std::string Ledger::Expiring(std::string_view key) const { return ExpiringKey(generation(), key); }
+
+std::optional<std::string> Ledger::GetExpiring(std::string_view key) const {
+  for (uint32_t age = 0; age < head_.generations.size(); ++age) {
+    if (auto value = Get(ExpiringKey(generation() - age, key))) return value;
+  }
+  return std::nullopt;
+}
+
+void Ledger::Record(std::string_view event) { Log(Kind::kEvent, {}, event); }
+
+void Ledger::RecordAs(std::string key, std::string event) {
+  Log(Kind::kEventRow, key, event);
+  Change(Kind::kEventRow, std::move(key), std::move(event));
+}
+
+Batch Ledger::Take(bool checkpoint) {
+  Batch batch;
+  if (record_.empty()) return batch;
+  bytes_since_checkpoint_ += record_.size();
+  batch.changes.push_back({Batch::Kind::kPut, RecordKey(++last_record_), std::move(record_)});
+  record_.clear();
+  record_.reserve(2 * kKiB);
+  if (checkpoint || changes_since_checkpoint_ >= options_.checkpoint_changes ||
+      bytes_since_checkpoint_ >= std::min(kCheckpointBytes, options_.journal_limit / 16)) {
+    Checkpoint(batch);
+  }
+  return batch;
+}
+
+void Ledger::Checkpoint(Batch& batch) {
+  for (auto& [key, changed] : changed_) {
+    batch.changes.push_back({changed.value ? Batch::Kind::kPut : Batch::Kind::kErase, prefix_ + key,
+                             std::move(changed.value).value_or("")});
+  }
+  changed_.clear();
+  changes_since_checkpoint_ = 0;
+  head_.checkpoint = last_record_;
+  head_.generation_bytes += std::exchange(bytes_since_checkpoint_, 0);
+  if (head_.generation_bytes >= options_.journal_limit / kGenerations) {
+    head_.generations.push_back(last_record_ + 1);
+    head_.generation_bytes = 0;
+  }
+  if (head_.generations.size() > kGenerations) {
+    const std::string expired = prefix_ + ExpiringKey(head_.first_generation++, {});
+    batch.changes.push_back({Batch::Kind::kEraseRange, expired, EndOf(expired)});
+    batch.changes.push_back({Batch::Kind::kEraseRange, RecordKey(head_.generations[0]),
+                             RecordKey(head_.generations[1])});
+    head_.generations.erase(head_.generations.begin());
+  }
+  batch.changes.push_back({Batch::Kind::kPut, prefix_ + kHead, wire::Encode(head_)});
+}
+
+uint64_t Ledger::ReadEvents(uint64_t after,
+                            const std::function<bool(std::string_view)>& visit) const {
+  uint64_t last = std::max(after, first_record() - 1);
+  if (last >= last_record_) return last_record_;
+  const auto read = [&](std::string_view key, std::string_view record) {
+    last = LastNumber(key);
+    bool going = true;
+    ReadRecord(record, [&](Kind kind, std::string_view /*row*/, std::string_view event) {
+      if (kind == Kind::kEvent || kind == Kind::kEventRow) going = visit(event) && going;
+    });
+    return going;
+  };
+  (void)OrThrow(view_.Scan(RecordKey(last + 1), EndOf(prefix_ + kJournal), read));
+  return last;
+}
+
+}  // namespace bulkhead::storage

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/fields.h"
+#include "storage/view.h"
+
+namespace bulkhead::storage {
+
+// Thrown when the store cannot be read, or holds something impossible. Whoever owns the ledger
+// catches it and throws the ledger away, so code in between has no half-done state to undo.
+struct Fault {
+  Error error;
+};
+
+[[noreturn]] void ThrowDamaged(std::string_view what);
+
+// One session's rows and journal, at the price of one key a step.
+//
+// A step's events and its changes to rows go into one journal record. The changed rows stay in
+// memory until a checkpoint stores them under keys of their own, so a row that comes and goes in
+// between, as most do, is never stored by itself. Opening replays the records since the checkpoint.
+//
+// Row keys start with a lower-case letter. Every member that reads may throw Fault.
+class Ledger {
+ public:
+  struct Options {
+    uint64_t journal_limit = 0;  // In bytes; the oldest quarter goes when it is reached.
+    uint64_t checkpoint_changes = 4096;
+  };
+  struct Row {
+    std::string key;
+    std::string value;
+  };
+
+  Ledger(const View& view, uint64_t session, Options options);
+
+  // Adds the removal of all that a session stored.
+  static void EraseSession(uint64_t session, Batch& batch);
+
+  std::optional<std::string> Get(std::string_view key) const;
+  // Visits the rows that start with `prefix`, from the key `from` on. `visit` may change nothing.
+  void Scan(const std::string& prefix, const std::string& from, const View::Visitor& visit) const;
+  std::vector<Row> Rows(const std::string& prefix) const;
+
+  void Put(std::string key, std::string value);
+  // A Put of a key that does not exist, which is cheaper to erase again.
+  void Insert(std::string key, std::string value);
+  void Erase(std::string key);
+  void EraseAll(const std::string& prefix);
+
+  // The key for a row that is kept only as long as the journal's present part, and its reader.
+  std::string Expiring(std::string_view key) const;
+  std::optional<std::string> GetExpiring(std::string_view key) const;
+
+  void Record(std::string_view event);
+  // Records an event that is also the value of a new row, in one copy.
+  void RecordAs(std::string key, std::string event);
+
+  // Ends the step. The batch, which is empty if nothing changed, must be written before the ledger
+  // is used again.
+  Batch Take(bool checkpoint = false);
+
+  // Records are numbered from 1. Those before first_record() are no longer kept.
+  uint64_t first_record() const { return head_.generations.front(); }
+  uint64_t last_record() const { return last_record_; }
+  // Visits each event of the records after `after`, until a record in which `visit` returned
+  // false. Returns the last record visited.
+  uint64_t ReadEvents(uint64_t after, const std::function<bool(std::string_view)>& visit) const;
+
+ private:
+  enum class Kind : uint8_t { kPut, kInsert, kErase, kEvent, kEventRow };
+  struct Changed {
+    std::optional<std::string> value;
+    bool may_be_stored = true;
+  };
+  // What a checkpoint knows. The journal and the expiring rows are dropped a generation at a time.
+  struct Head {
+    uint64_t checkpoint = 0;  // The last record whose changes are in the stored rows.
+    uint32_t first_generation = 0;
+    std::vector<uint64_t> generations;  // The first record of each.
+    uint64_t generation_bytes = 0;      // Of the newest.
+
+    BH_FIELDS(checkpoint, first_generation, generations, generation_bytes)
+  };
+
+  template <class Visit>
+  static void ReadRecord(std::string_view record, const Visit& visit);
+  void Log(Kind kind, std::string_view key, std::string_view value);
+  void Change(Kind kind, std::string key, std::string value);
+  void Checkpoint(Batch& batch);
+  std::string RecordKey(uint64_t record) const;
+  uint32_t generation() const { return head_.first_generation + head_.generations.size() - 1; }
+
+  const View& view_;
+  std::string prefix_;
+  Options options_;
+  Head head_;
+  uint64_t last_record_ = 0;
+  std::map<std::string, Changed, std::less<>> changed_;
+  std::string record_;
+  uint64_t changes_since_checkpoint_ = 0;
+  uint64_t bytes_since_checkpoint_ = 0;
+};
+
+}  // namespace bulkhead::storage
