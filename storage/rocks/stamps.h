@@ -1,0 +1,31 @@
+#pragma once
+
+// The small text files of a store, which are read before RocksDB is opened.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace bulkhead::storage {
+
+// The CRC-32 of `bytes`, after other bytes whose CRC-32 was `so_far`.
+uint32_t Checksum(std::string_view bytes, uint32_t so_far = 0);
+
+// Puts the length and checksum of `text` in a line before it.
+std::string Seal(std::string_view text);
+// The text of a sealed file. Whatever follows that text in the file is ignored.
+Result<std::string> ReadSealed(const std::filesystem::path& file);
+
+// Starts a store in a folder that holds none. Then checks its format, and returns the epoch of
+// its last opening, which is 0 for a new one.
+Result<uint32_t> ReadStamps(const std::filesystem::path& folder);
+// It is on disk on return.
+Result<void> WriteEpoch(const std::filesystem::path& folder, uint32_t epoch);
+
+// Says that the store is damaged, how, and what can be done.
+Error Damaged(const std::filesystem::path& folder, std::string_view problem);
+
+}  // namespace bulkhead::storage

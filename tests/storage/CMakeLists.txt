@@ -1,0 +1,1 @@
+bulkhead_test(storage_test LINKS bulkhead_storage forgetful_disk)

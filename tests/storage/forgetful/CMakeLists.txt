@@ -1,0 +1,1 @@
+bulkhead_library(forgetful_disk PRIVATE_LINKS ${ROCKSDB_LIBRARY})

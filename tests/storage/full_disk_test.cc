@@ -1,0 +1,112 @@
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/units.h"
+#include "tests/storage/store_fixture.h"
+
+namespace bulkhead::storage {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr uint64_t kDiskSize = 24 * kMiB;
+
+Result<void> WriteTo(const char* path, std::string_view text) {
+  BH_ASSIGN(const Fd file, Open(path, O_WRONLY));
+  return WriteAll(file.get(), text);
+}
+
+Result<void> EnterMountNamespace() {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) return FailErrno("cannot make a user namespace");
+  BH_TRY(WriteTo("/proc/self/setgroups", "deny"));
+  BH_TRY(WriteTo("/proc/self/uid_map", Format("{0} {0} 1", user)));
+  return WriteTo("/proc/self/gid_map", Format("{0} {0} 1", group));
+}
+
+// Before any test runs, since a process with threads cannot enter a user namespace.
+const Result<void> kInOwnNamespace = EnterMountNamespace();
+
+// The scratch folder is a small tmpfs that only this process sees.
+class FullDiskTest : public StoreTest {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(kInOwnNamespace);
+    const std::string options = Format("size={}", kDiskSize);
+    ASSERT_EQ(mount("tmpfs", scratch_.c_str(), "tmpfs", 0, options.c_str()), 0);
+    ASSERT_OK(Reopen());
+  }
+
+  void TearDown() override {
+    database_.reset();
+    umount2(scratch_.c_str(), MNT_DETACH);
+  }
+
+  // Writes until one is refused, with syncs under way meanwhile.
+  void WriteUntilFull(size_t size) {
+    for (uint64_t total = 0; total < 2 * kDiskSize; total += size) {
+      const Result<Position> written = database_->Write(Put(Key(count_), Noise(size, count_)));
+      if (!written) {
+        ASSERT_THAT(written.error().message, HasSubstr("the disk is full"));
+        return;
+      }
+      ++count_;
+      database_->RequestSync();
+    }
+    FAIL() << "the disk never filled";
+  }
+
+  void FillWithAnotherFile() {
+    const Fd file = *Open(scratch_ / "filler", O_WRONLY | O_CREAT | O_APPEND);
+    ASSERT_FALSE(WriteAll(file.get(), std::string(kDiskSize, 'x')));
+  }
+
+  uint64_t count_ = 0;
+};
+
+TEST_F(FullDiskTest, RefusesWritesLosesNothingAndRecoversWithRoom) {
+  ASSERT_OK(database_->Write(Put("early", "1")));
+  FillWithAnotherFile();
+  WriteUntilFull(300);
+  std::filesystem::remove(scratch_ / "filler");
+  EXPECT_THAT(Problem(database_->Write(Put("refused", "2"))), HasSubstr("the disk is full"));
+
+  ASSERT_OK(Reopen());
+  ASSERT_OK(database_->Write(Put("late", "3")));
+  ASSERT_OK(Sync());
+  EXPECT_EQ(Everything().size(), count_ + 2);
+}
+
+TEST_F(FullDiskTest, OpensAgainAndAgainWhileOthersTakeAllTheRoom) {
+  for (int round = 0; round < 60; ++round) {
+    FillWithAnotherFile();
+    WriteUntilFull(300);
+    ASSERT_OK(Reopen()) << round;
+    ASSERT_EQ(Everything().size(), count_);
+  }
+  std::filesystem::remove(scratch_ / "filler");
+  ASSERT_OK(database_->Write(Put("late", "1")));
+  EXPECT_EQ(std::filesystem::file_size(folder_ / "RESERVE"), 4 * kMiB);
+}
+
+TEST_F(FullDiskTest, ErasingASessionMakesRoom) {
+  ASSERT_OK(database_->Write(Put(Key(0, 2), "of another session")));
+  for (int round = 0; round < 50; ++round) {
+    WriteUntilFull(round == 0 ? 200 * kKiB : kKiB);
+    ASSERT_OK(Reopen()) << round;
+  }
+  ASSERT_EQ(Everything().size(), count_ + 1);
+
+  ASSERT_OK(database_->Write(EraseRange(Key(0, 1), Key(0, 2))));
+  ASSERT_OK(Sync());
+  EXPECT_EQ(Everything().size(), 1);
+  EXPECT_GT(std::filesystem::space(folder_).free, kDiskSize / 2);
+  ASSERT_OK(database_->Write(Put("large", Noise(kMiB, 0))));
+}
+
+}  // namespace
+}  // namespace bulkhead::storage
