@@ -1,0 +1,17 @@
+# The target `programs`: every executable that has been declared so far, which leaves out the tests.
+function(bulkhead_add_programs folder)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL "EXECUTABLE")
+      add_dependencies(programs ${target})
+    endif()
+  endforeach()
+  get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    bulkhead_add_programs(${child})
+  endforeach()
+endfunction()
+
+add_custom_target(programs)
+bulkhead_add_programs(${PROJECT_SOURCE_DIR})

@@ -1,0 +1,58 @@
+# shellcheck shell=bash disable=SC2034
+# What the scripts need, by Debian's names. Source this file and call install_packages.
+
+SANDBOX_PACKAGES=(bubblewrap util-linux)
+BUILD_PACKAGES=(
+  "${SANDBOX_PACKAGES[@]}" g++ libc6-dev cmake ninja-build pkg-config
+  cppzmq-dev libzmq3-dev libmsgpack-cxx-dev librocksdb-dev libspdlog-dev libboost-dev
+  libcli11-dev libseccomp-dev libssl-dev libyaml-dev nlohmann-json3-dev zlib1g-dev
+)
+# What the agents of the examples run.
+EXAMPLE_PACKAGES=(cppcheck git make python3 shellcheck)
+TEST_PACKAGES=(
+  "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev ca-certificates mount netbase procps
+  python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
+)
+# Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
+LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git python3-venv shellcheck)
+
+is_installed() {
+  dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# install_packages NAME...: installs those that are missing. Without apt it only names them.
+install_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "There is no apt here, so nothing is installed. Debian calls what is needed: $*" >&2
+    return 0
+  fi
+
+  local package missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and there is no sudo. Run this as root, then try again:" >&2
+      echo "  apt-get update && apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+
+  echo "Installing ${missing[*]}" >&2
+  # The lists of a fresh machine are empty or stale. One broken source need not stop the rest.
+  "${apt[@]}" update >&2 || echo "apt-get update failed; using the lists as they are." >&2
+  local known=()
+  for package in "${missing[@]}"; do
+    if [[ $(apt-cache show "$package" 2>/dev/null) ]]; then
+      known+=("$package")
+    else
+      echo "apt has no $package here; going on in case it is installed by another name." >&2
+    fi
+  done
+  ((${#known[@]} == 0)) || "${apt[@]}" install --yes --no-install-recommends "${known[@]}" >&2
+}
