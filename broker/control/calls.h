@@ -8,9 +8,16 @@
 #include <variant>
 
 #include "agentlink/wire/calls.h"
+#include "broker/core/reports.h"
 
 namespace bulkhead::control {
 
+using core::AgentInfo;
+using core::AgentState;
+using core::DeadLetter;
+using core::MailboxInfo;
+using core::SessionInfo;
+using core::SessionState;
 using wire::Empty;
 using wire::MessageId;
 
@@ -22,53 +29,6 @@ struct TopologySource {
   std::optional<std::string> sandbox;  // Replaces every agent's kind.
 
   BH_FIELDS(text, path, home, sandbox)
-};
-
-enum class SessionState { kRunning, kStopping, kStopped };
-BH_ENUM_NAMES(SessionState, "running", "stopping", "stopped")
-
-// idle: a replica of a range, or a fresh agent, that has no sandbox until there is work.
-enum class AgentState { kStarting, kRunning, kRestarting, kIdle, kExited, kStopped };
-BH_ENUM_NAMES(AgentState, "starting", "running", "restarting", "idle", "exited", "stopped")
-
-struct AgentInfo {
-  std::string name;  // Of the instance.
-  AgentState state = AgentState::kStopped;
-  std::string sandbox;
-  std::optional<int32_t> pid;  // Of the sandbox's first process, on the host.
-  uint64_t lives = 0;
-  uint64_t mail = 0;  // Queued in its own mailbox.
-  uint64_t held = 0;
-  bool receiving = false;            // It waits for mail.
-  std::optional<std::string> ended;  // How its last life did: "exited with code 3".
-  std::optional<int32_t> exit_code;
-
-  BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code)
-};
-
-// A mailbox that is not one instance's: a queue's, a replicated agent's or the operator's.
-struct MailboxInfo {
-  std::string name;
-  std::string kind;
-  uint64_t mail = 0;
-  uint64_t held = 0;
-
-  BH_FIELDS(name, kind, mail, held)
-};
-
-struct SessionInfo {
-  std::string name;
-  SessionState state = SessionState::kStopped;
-  std::optional<std::string> lead;
-  Instant created_at;
-  std::optional<std::string> ended;  // Why it stopped: "the lead, planner, exited with code 1".
-  std::optional<bool> ok;            // Whether that was a success; missing after `down`.
-  uint64_t dead_letters = 0;
-  uint64_t kept_volumes = 0;
-  std::vector<AgentInfo> agents;
-  std::vector<MailboxInfo> mailboxes;
-
-  BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes)
 };
 
 // With a topology: starts a new session, or applies the difference to the one named and resumes
@@ -235,19 +195,6 @@ struct ExecRead {
   std::string exec;
 
   BH_FIELDS(exec)
-};
-
-struct DeadLetter {
-  MessageId id;
-  std::string from;
-  std::string to;
-  wire::Body body;
-  std::vector<wire::Attachment> artifacts;
-  uint32_t attempt = 0;
-  wire::Ended ended = wire::Ended::kLost;
-  std::string error;
-
-  BH_FIELDS(id, from, to, body, artifacts, attempt, ended, error)
 };
 
 // A page of dead letters, oldest first; empty when there are no more.

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <variant>
+
+#include "agentlink/wire/codec.h"
+#include "agentlink/wire/envelope.h"
+
+namespace bulkhead::wire {
+
+// Decodes an untrusted frame as the one of a variant's calls whose kOp is `op`. Nothing if there
+// is none.
+template <class Variant, size_t kIndex = 0>
+std::optional<Result<Variant>> DecodeCall(std::string_view op, std::string_view frame,
+                                          size_t nesting) {
+  if constexpr (kIndex == std::variant_size_v<Variant>) {
+    return std::nullopt;
+  } else {
+    using Op = std::variant_alternative_t<kIndex, Variant>;
+    if (op != Op::kOp) return DecodeCall<Variant, kIndex + 1>(op, frame, nesting);
+    Variant call(std::in_place_index<kIndex>);
+    Decoder decoder(frame, {.strict = true, .nesting = nesting, .ignored = CallHeader::kKeys});
+    if (!decoder.Read(std::get<kIndex>(call))) return Result<Variant>(decoder.error());
+    return Result<Variant>(std::move(call));
+  }
+}
+
+template <class Variant>
+std::string_view OpOf(const Variant& call) {
+  return std::visit([](const auto& op) { return op.kOp; }, call);
+}
+
+}  // namespace bulkhead::wire
