@@ -1,0 +1,1 @@
+bulkhead_library(broker_home LINKS bulkhead_base PRIVATE_LINKS bulkhead_topologies)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "base/limits.h"
+#include "topologies/model.h"
+
+namespace bulkhead::topologies {
+
+// A spot in a Topology, for whoever declared it to turn into a spot in its source.
+struct Place {
+  enum class Part {
+    kName,
+    kLead,
+    kAgents,
+    // These have the `index` of the agent, and the `item` of its list or map.
+    kAgent,
+    kReplicas,
+    kEnv,
+    kFileFrom,
+    kFileTo,
+    kMountFrom,
+    kMountTo,
+    // These have the `index` in their own list.
+    kQueue,
+    kTopic,
+    kBoard,
+    kLinkFrom,
+    kLinkTo,
+  };
+
+  Part part;
+  size_t index = 0;
+  size_t item = 0;
+
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Flaw {
+  Place place;
+  std::string message;
+};
+
+// The rules that hold however a topology was declared. It touches no file, and allows a link to
+// be repeated with the same options.
+std::vector<Flaw> Check(const Topology& topology, const Limits& limits);
+
+// Whether this host has what `files` and `mounts` name.
+std::vector<Flaw> CheckHost(const Topology& topology);
+
+// Keeps the first of each arrow.
+void RemoveRepeatedLinks(Topology& topology);
+
+}  // namespace bulkhead::topologies

@@ -1,0 +1,46 @@
+#include "topologies/names.h"
+
+#include <algorithm>
+
+#include "topologies/values.h"
+
+namespace bulkhead::topologies {
+namespace {
+
+bool IsLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+bool IsNamePart(char c) { return IsLetter(c) || (c >= '0' && c <= '9') || c == '_' || c == '-'; }
+
+}  // namespace
+
+bool IsName(std::string_view text) {
+  return !text.empty() && text.size() <= kLongestName && IsLetter(text[0]) &&
+         std::ranges::all_of(text, IsNamePart);
+}
+
+std::string MakeName(std::string_view text) {
+  std::string name;
+  bool gap = false;
+  for (const char c : text) {
+    if (IsNamePart(c)) {
+      if (gap && !name.empty()) name += '-';
+      name += c;
+    }
+    gap = !IsNamePart(c);
+  }
+  if (name.empty()) return "team";
+  return (IsLetter(name[0]) ? name : "team-" + name).substr(0, kLongestName);
+}
+
+std::string_view NameOf(Durability durability) {
+  return kDurabilityNames.at(static_cast<size_t>(durability));
+}
+std::string_view NameOf(SandboxKind kind) { return kSandboxNames.at(static_cast<size_t>(kind)); }
+std::string_view NameOf(Restart restart) { return kRestartNames.at(static_cast<size_t>(restart)); }
+std::string_view NameOf(Keep keep) { return kKeepNames.at(static_cast<size_t>(keep)); }
+
+Result<SandboxKind> ParseSandboxKind(std::string_view text) {
+  BH_ASSIGN(const size_t index, ParseChoice(text, kSandboxNames));
+  return static_cast<SandboxKind>(index);
+}
+
+}  // namespace bulkhead::topologies

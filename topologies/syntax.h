@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "topologies/problems.h"
+#include "topologies/tree_builder.h"
+
+namespace bulkhead::topologies {
+
+// Each feeds decoded text to `tree`. False means that it stopped early, and has reported why.
+bool ParseYaml(std::string_view text, TreeBuilder& tree, Problems& problems);
+bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems);
+
+}  // namespace bulkhead::topologies

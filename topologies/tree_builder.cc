@@ -1,0 +1,136 @@
+#include "topologies/tree_builder.h"
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "topologies/encoding.h"
+
+namespace bulkhead::topologies {
+namespace {
+
+constexpr uint32_t kDeepest = 64;
+constexpr uint64_t kNodeWeight = 8;
+constexpr std::string_view kMergeKey = "<<";
+
+}  // namespace
+
+bool TreeBuilder::Scalar(Node scalar, const std::string& anchor) {
+  if (lossy_ && scalar.text.find(kReplacementCharacter) != std::string::npos) {
+    problems_.Report(scalar.position, "\"{}\" is in an unknown encoding; save the file as UTF-8",
+                     Excerpt(scalar.text));
+  }
+  scalar.weight = kNodeWeight + scalar.text.size();
+  return Weigh(scalar.weight, scalar.position) && Finish(std::move(scalar), anchor);
+}
+
+bool TreeBuilder::Alias(const std::string& anchor, Position position) {
+  const auto found = anchors_.find(anchor);
+  if (found == anchors_.end()) {
+    std::vector<std::string> known;
+    known.reserve(anchors_.size());
+    for (const auto& [name, node] : anchors_) known.push_back(name);
+    problems_.Report(position, "no anchor &{} comes before this alias{}; if it is text, quote it",
+                     Excerpt(anchor), DidYouMean(anchor, known));
+    return false;
+  }
+  if (!found->second) {
+    problems_.Report(position, "the alias *{} is inside the value that it stands for",
+                     Excerpt(anchor));
+    return false;
+  }
+  return Weigh(found->second->weight, position) && Attach(found->second, position);
+}
+
+bool TreeBuilder::Open(Node::Kind kind, Position position, const std::string& anchor) {
+  if (open_.size() == kDeepest) {
+    problems_.Report(position, "lists and maps are nested more than {} deep", kDeepest);
+    return false;
+  }
+  if (!anchor.empty()) anchors_[anchor] = nullptr;
+  open_.push_back(
+      {{.kind = kind, .position = position, .weight = kNodeWeight, .depth = 1}, anchor});
+  return Weigh(kNodeWeight, position);
+}
+
+bool TreeBuilder::Close() {
+  Frame frame = std::move(open_.back());
+  open_.pop_back();
+  if (frame.node.kind == Node::Kind::kMap) {
+    frame.node.entries = Merge(Pair(std::exchange(frame.node.items, {})));
+  }
+  return Finish(std::move(frame.node), frame.anchor);
+}
+
+bool TreeBuilder::Finish(Node node, const std::string& anchor) {
+  const NodePtr finished = std::make_shared<Node>(std::move(node));
+  if (!anchor.empty()) anchors_[anchor] = finished;
+  return Attach(finished, finished->position);
+}
+
+bool TreeBuilder::Attach(NodePtr node, Position position) {
+  if (open_.empty()) {
+    root_ = std::move(node);
+    return true;
+  }
+  if (open_.size() + node->depth > kDeepest) {
+    problems_.Report(position, "aliases nest lists and maps more than {} deep", kDeepest);
+    return false;
+  }
+  Node& parent = open_.back().node;
+  parent.weight += node->weight;
+  parent.depth = std::max(parent.depth, node->depth + 1);
+  parent.items.push_back(std::move(node));
+  return true;
+}
+
+bool TreeBuilder::Weigh(uint64_t weight, Position position) {
+  if ((weight_ += weight) <= max_weight_) return true;
+  problems_.Report(position, "aliases expand the file to more than {}", FormatSize(max_weight_));
+  return false;
+}
+
+std::vector<Entry> TreeBuilder::Pair(const std::vector<NodePtr>& items) {
+  std::vector<Entry> entries;
+  std::map<std::string_view, Position> seen;
+  for (size_t i = 0; i + 1 < items.size(); i += 2) {
+    const Node& key = *items[i];
+    if (key.depth > 0) {
+      problems_.Add(key.position, "a key cannot be a list or a map; if this is text, quote it");
+    } else if (const auto [first, added] = seen.emplace(key.text, key.position); !added) {
+      problems_.Report(key.position, "duplicate key \"{}\"; the first is on line {}",
+                       Excerpt(key.text), first->second.line);
+    } else {
+      entries.push_back({items[i], items[i + 1]});
+    }
+  }
+  return entries;
+}
+
+// A key that is written out wins over a merged one, and an earlier merged map over a later one.
+std::vector<Entry> TreeBuilder::Merge(const std::vector<Entry>& written) {
+  std::set<std::string_view> taken;
+  for (const Entry& entry : written) taken.insert(entry.key->text);
+  std::vector<Entry> entries;
+  for (const auto& [key, value] : written) {
+    if (key->text != kMergeKey) {
+      entries.push_back({key, value});
+      continue;
+    }
+    for (const NodePtr& map :
+         value->kind == Node::Kind::kList ? value->items : std::vector{value}) {
+      if (map->kind != Node::Kind::kMap) {
+        problems_.Add(key->position, "<< takes a map or a list of maps, as in <<: *common");
+      }
+      for (const Entry& entry : map->entries) {
+        if (taken.insert(entry.key->text).second) entries.push_back(entry);
+      }
+    }
+  }
+  return entries;
+}
+
+}  // namespace bulkhead::topologies

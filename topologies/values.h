@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "base/time.h"
+#include "topologies/document.h"
+#include "topologies/problems.h"
+
+namespace bulkhead::topologies {
+
+// The index of `text` among the choices. The error has the nearest spelling, and lists them.
+Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices);
+Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max);
+
+class Fields;
+
+// A node, or the lack of one, read as a type. Each reading gives nothing for a value that is
+// missing, and reports one that is wrong under the value's label. It refers to the document.
+class Value {
+ public:
+  using Words = std::initializer_list<std::string_view>;
+
+  Value(const Node* node, std::string label, Problems& problems)
+      : node_(node), label_(std::move(label)), problems_(&problems) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  const Node* node() const { return node_; }
+  bool Is(Node::Kind kind) const { return node_ != nullptr && node_->kind == kind; }
+  Position position() const { return node_ != nullptr ? node_->position : Position(); }
+
+  void Report(std::string_view message) const;
+  // "expected `what`, found a list".
+  void Expected(std::string_view what) const;
+
+  // What YAML takes for a number, a boolean or a null counts as text, as it was spelt.
+  std::optional<std::string> Text(std::string_view expected = "text") const;
+  std::optional<bool> Flag() const;
+  std::optional<uint64_t> Count(uint64_t min, uint64_t max) const;
+  std::optional<uint64_t> Size(uint64_t min, uint64_t max) const;
+  std::optional<Duration> Time(Duration min = Duration(1)) const;
+
+  template <class Enum>
+  std::optional<Enum> Choice(std::span<const std::string_view> names) const {
+    const std::optional<size_t> index = ChoiceIndex(names);
+    return index ? std::optional(static_cast<Enum>(*index)) : std::nullopt;
+  }
+
+  std::vector<Value> List(std::string_view expected) const;
+  // A map with any keys. Each value is labelled with its key.
+  std::vector<std::pair<Value, Value>> Entries(std::string_view expected) const;
+  // A map with these keys only. `lacking` are keys that people may expect and this version lacks.
+  Fields Map(const std::vector<std::string_view>& keys, Words lacking = {}) const;
+
+  // The value of `result`, or nothing once its error is reported here.
+  template <class T>
+  std::optional<T> Take(Result<T> result) const {
+    if (result) return std::move(*result);
+    Report(result.error().message);
+    return std::nullopt;
+  }
+
+ private:
+  std::optional<size_t> ChoiceIndex(std::span<const std::string_view> names) const;
+
+  const Node* node_;
+  std::string label_;
+  Problems* problems_;
+};
+
+// The known keys of a map.
+class Fields {
+ public:
+  // A null counts as missing.
+  Value operator[](std::string_view key) const;
+  // The same, and it is reported if missing.
+  Value Required(std::string_view key) const;
+  // Takes from `defaults` each key that is not written here, even as a null.
+  Fields Over(const Fields& defaults) const;
+
+ private:
+  friend class Value;
+  Fields(Value map, Problems& problems) : map_(std::move(map)), problems_(&problems) {}
+
+  Value map_;
+  Problems* problems_;
+  std::map<std::string_view, const Node*> nodes_;
+};
+
+}  // namespace bulkhead::topologies
