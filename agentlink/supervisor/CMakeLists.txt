@@ -1,0 +1,1 @@
+bulkhead_library(agentlink_supervisor LINKS agentlink_wire)

@@ -1,0 +1,3 @@
+bulkhead_library(broker_sandbox
+  LINKS agentlink_supervisor broker_loop
+  PRIVATE_LINKS agentlink_manifest PkgConfig::seccomp)

@@ -51,6 +51,7 @@ class Sandboxes {
 
  private:
   Loop& loop_;
+  std::filesystem::path home_;
   std::map<topologies::SandboxKind, std::unique_ptr<Backend>> backends_;
 };
 

@@ -1,0 +1,27 @@
+#include "agentlink/supervisor/backlog.h"
+
+namespace bulkhead::supervisor {
+
+void Backlog::Add(Stream stream, std::string data) {
+  const size_t size = data.size();
+  pieces_.push_back({end_, stream, Now(), {std::move(data)}});
+  end_ += size;
+  cost_ += sizeof(Output) + size;
+}
+
+void Backlog::Forget(uint64_t offset) {
+  while (!pieces_.empty()) {
+    const size_t size = pieces_.front().data.data.size();
+    if (pieces_.front().offset + size > offset) break;
+    cost_ -= sizeof(Output) + size;
+    pieces_.pop_front();
+    if (sent_ > 0) --sent_;
+  }
+}
+
+std::optional<Output> Backlog::Next() {
+  if (sent_ == pieces_.size()) return std::nullopt;
+  return pieces_[sent_++];
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "agentlink/supervisor/frames.h"
+
+namespace bulkhead::supervisor {
+
+// The agent's output that the broker has not yet kept.
+class Backlog {
+ public:
+  // Past this the agent's writes block until a broker catches up.
+  static constexpr size_t kLimit = 8 * kMiB;
+
+  void Add(Stream stream, std::string data);
+  bool full() const { return cost_ >= kLimit; }
+
+  void Forget(uint64_t offset);  // All before it.
+  void Rewind() { sent_ = 0; }   // For a new connection.
+  // The first piece that this connection has not had.
+  std::optional<Output> Next();
+
+ private:
+  std::deque<Output> pieces_;
+  size_t sent_ = 0;  // Of pieces_.
+  uint64_t end_ = 0;
+  size_t cost_ = 0;
+};
+
+}  // namespace bulkhead::supervisor

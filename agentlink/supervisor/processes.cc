@@ -1,0 +1,139 @@
+#include "agentlink/supervisor/processes.h"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+struct Pipe {
+  Fd read;
+  Fd write;
+};
+
+Result<Pipe> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
+  return Pipe{Fd(ends[0]), Fd(ends[1])};
+}
+
+[[noreturn]] void ExecChild(char** argv, const std::array<Fd, 3>& standard, int report) {
+  sigset_t none;
+  sigemptyset(&none);
+  signal(SIGPIPE, SIG_DFL);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  setsid();
+  for (int fd = 0; fd < 3; ++fd) dup2(standard[fd].get(), fd);
+  execvp(argv[0], argv);
+  const int number = errno;
+  _exit(write(report, &number, sizeof number) < 0 ? 126 : 127);
+}
+
+Error ExplainExec(const std::string& program, int number) {
+  const std::string name = Excerpt(program, 200);
+  const bool is_path = program.find('/') != std::string::npos;
+  const bool exists = access(program.c_str(), F_OK) == 0;
+  if (number == EACCES && is_path && exists) {
+    return Fail(Code::kDenied, "{} is not executable; chmod +x it, or name its interpreter", name);
+  }
+  if (number != ENOENT) return SystemError(number, "cannot run " + name);
+  if (is_path && exists) {
+    return Fail(Code::kNotFound,
+                "the interpreter of {} is missing; check its #! line, and its line ends", name);
+  }
+  if (is_path) {
+    return Fail(Code::kNotFound, "{}: no such file; `files` and `mounts` bring files in", name);
+  }
+  if (exists) return Fail(Code::kNotFound, "{0}: no such program on PATH; write ./{0}", name);
+  return Fail(Code::kNotFound, "{}: no such program on PATH", name);
+}
+
+// For kernels that do not list a process's children.
+std::vector<pid_t> SearchForChildren() {
+  std::vector<pid_t> children;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end;
+       entry.increment(error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    siginfo_t info{};
+    if (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
+      children.push_back(pid);
+    }
+  }
+  return children;
+}
+
+std::vector<pid_t> Children() {
+  const Result<std::string> list = ReadFile("/proc/thread-self/children", 64 * kMiB);
+  if (!list) return SearchForChildren();
+  std::vector<pid_t> children;
+  char* rest = nullptr;
+  for (const char* at = list->c_str(); const auto pid = std::strtol(at, &rest, 10); at = rest) {
+    children.push_back(static_cast<pid_t>(pid));
+  }
+  return children;
+}
+
+}  // namespace
+
+Result<Child> Spawn(const std::vector<std::string>& argv) {
+  if (argv.empty()) return Fail(Code::kInvalid, "no command was given");
+  Child child;
+  std::array<Fd, 3> theirs;
+  for (int fd = 0; fd < 3; ++fd) {
+    BH_ASSIGN(Pipe pipe, MakePipe());
+    if (fd == STDIN_FILENO) std::swap(pipe.read, pipe.write);
+    child.pipes[fd] = std::move(pipe.read);
+    theirs[fd] = std::move(pipe.write);
+    fcntl(child.pipes[fd].get(), F_SETFL, O_NONBLOCK);
+  }
+  BH_ASSIGN(Pipe report, MakePipe());
+  std::vector<char*> pointers = NullTerminated(argv);
+  child.pid = fork();
+  if (child.pid < 0) return FailErrno("cannot start {}", Excerpt(argv[0]));
+  if (child.pid == 0) ExecChild(pointers.data(), theirs, report.write.get());
+  report.write.Reset();
+  int number = 0;
+  if (read(report.read.get(), &number, sizeof number) > 0) return ExplainExec(argv[0], number);
+  return child;
+}
+
+int ExitCodeOf(int status) {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+void KillDescendants() {
+  if (getpid() == 1) {
+    kill(-1, SIGKILL);
+    while (waitpid(-1, nullptr, __WALL) > 0) continue;
+    return;
+  }
+  // Only a child's pid is sure not to have been reused. The dead leave their own children to us.
+  while (waitpid(-1, nullptr, WNOHANG | __WALL) >= 0) {
+    const std::vector<pid_t> children = Children();
+    for (const pid_t child : children) {
+      kill(-child, SIGKILL);  // Its whole group, if it leads one, so that forking cannot outrun us.
+      kill(child, SIGKILL);
+    }
+    for (const pid_t child : children) waitpid(child, nullptr, __WALL);
+  }
+}
+
+std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "agentlink/supervisor/frames.h"
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace bulkhead::supervisor {
+
+// Seeds the workspace, and gives this process the folder and environment that the agent and every
+// command inherit. AGENTLINK_ENDPOINT may lead through the descriptor returned, so keep it open.
+Result<Fd> SetUp(const Start& start);
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,74 @@
+#pragma once
+
+// A back end only creates, adopts and destroys a box over a volume, and reaches the supervisor in
+// it. Everything above that is in supervised_life.cc, once for all kinds. No call blocks, and
+// callbacks run later, on the loop.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "broker/sandbox/life.h"
+
+namespace bulkhead::sandbox {
+
+// What a life's folder holds.
+struct LifeFolder {
+  std::filesystem::path gate() const { return path / "gate"; }  // The sandbox sees this part.
+  std::filesystem::path agent_socket() const { return gate() / "agent.sock"; }
+  std::filesystem::path link_socket() const { return path / "link.sock"; }
+  std::filesystem::path keeper() const { return path / "keeper"; }  // Its ProcessId.
+  std::filesystem::path launch_log() const { return path / "launch.log"; }
+  std::filesystem::path stamp() const { return path / "stamp"; }  // Of a seed not yet copied.
+  std::filesystem::path ending() const { return path / "ending"; }
+
+  std::filesystem::path path;
+};
+
+// A sandbox with a supervisor in it. Destroying the object leaves the sandbox as it is.
+class Box {
+ public:
+  virtual ~Box() = default;
+
+  // Gives a socket that carries the stream link.
+  virtual void Connect(std::function<void(Result<Fd>)> done) = 0;
+  // Of the supervisor, if it is on this host. Known once Connect is done.
+  virtual std::optional<int32_t> pid() const = 0;
+
+  // Kills everything in the box, without its help. It leads to WhenGone in bounded time.
+  virtual void Destroy() = 0;
+  // `gone` runs when nothing of the box is left, however that came about, and may destroy it.
+  virtual void WhenGone(std::function<void()> gone) = 0;
+  // Why a box went before its supervisor was reached, and the fix.
+  virtual std::string ExplainFailure() const = 0;
+};
+
+// Where things are, as seen from inside a box.
+struct Layout {
+  std::filesystem::path workspace;
+  std::filesystem::path home;
+  std::filesystem::path socket;            // The agent's.
+  std::filesystem::path seed;              // If the life has one.
+  std::filesystem::path programs;          // The folder that has `agentlink`.
+  std::map<std::string, std::string> env;  // What else this kind sets.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Layout LayoutOf(const LifeSpec& spec) const = 0;
+  // Nothing may run before it can be found again from the life's folder.
+  virtual void Create(const LifeSpec& spec,
+                      std::function<void(Result<std::unique_ptr<Box>>)> done) = 0;
+  // Null if no box of this kind is left of that life.
+  virtual void Adopt(const LifeFolder& folder, std::function<void(std::unique_ptr<Box>)> done) = 0;
+};
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "broker/sandbox/backend.h"
+#include "broker/sandbox/sandboxes.h"
+
+namespace bulkhead::sandbox {
+
+// Namespaces and a seccomp filter around the host's /usr.
+std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options);
+
+Result<void> CheckBubblewrap(const topologies::Agent& agent, const std::filesystem::path& home);
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,30 @@
+#include "broker/sandbox/ending.h"
+
+#include <cstring>
+
+#include "base/format.h"
+
+namespace bulkhead::sandbox {
+
+std::string Ending::Describe() const {
+  switch (cause) {
+    case Cause::kExited:
+      return Format("exited with code {}", number);
+    case Cause::kSignalled: {
+      const char* name = sigabbrev_np(number);
+      return Format("was killed by signal {}{}", number,
+                    name != nullptr ? Format(" (SIG{})", name) : "");
+    }
+    case Cause::kNoProgram:
+      return "could not start: " + detail;
+    case Cause::kNoSandbox:
+      return "could not get a sandbox: " + detail;
+    case Cause::kKilled:
+      return "was stopped";
+    case Cause::kLost:
+      break;
+  }
+  return detail.empty() ? "was lost" : "was lost: " + detail;
+}
+
+}  // namespace bulkhead::sandbox

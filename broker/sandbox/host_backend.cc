@@ -1,0 +1,203 @@
+#include "broker/sandbox/host_backend.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <sstream>
+
+#include "agentlink/wire/codec.h"
+#include "base/format.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "broker/sandbox/spawn.h"
+
+namespace bulkhead::sandbox {
+namespace {
+
+// How long a signal gets to work. Only a process that is stuck in the kernel needs it.
+constexpr Duration kSignalGrace = std::chrono::seconds(5);
+
+void Signal(const Fd& process, int signal) {
+  if (process) syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
+}
+
+// Returns the keeper's pidfd. It does nothing until it has its plan, which is sent only after its
+// pid is on record, so no crash can leave a sandbox that the next broker cannot find.
+Result<Fd> StartKeeper(const std::filesystem::path& agentlink, const LifeFolder& folder,
+                       const supervisor::Plan& plan) {
+  BH_ASSIGN(const Fd listener, ListenUnix(folder.link_socket(), 0600));
+  BH_ASSIGN(const Fd log, Open(folder.launch_log(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));
+  BH_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return FailErrno("cannot make a socket");
+  }
+  const Fd ours(ends[0]);
+  Fd theirs(ends[1]);
+  BH_ASSIGN(const pid_t pid, SpawnDetached({agentlink, "supervise", "keep"},
+                                           {theirs.get(), null.get(), log.get(), listener.get()}));
+  theirs.Reset();
+
+  const std::optional<ProcessId> id = IdentifyProcess(pid);
+  Fd keeper = id ? OpenProcess(*id) : Fd();
+  const Result<void> recorded =
+      id && keeper ? ReplaceFile(folder.keeper(), Format("{} {}\n", id->pid, id->birth), false)
+                   : FailErrno("cannot watch a sandbox's process (that needs Linux 5.3)");
+  if (!recorded) {
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+    return recorded.error();
+  }
+  // If this falls short the keeper exits, and its log says why.
+  const std::string packed = wire::Encode(plan);
+  send(ours.get(), packed.data(), packed.size(), MSG_NOSIGNAL);
+  return keeper;
+}
+
+Fd FindKeeper(const LifeFolder& folder) {
+  const Result<std::string> record = ReadFile(folder.keeper(), 64);
+  ProcessId id;
+  return record && std::istringstream(*record) >> id.pid >> id.birth ? OpenProcess(id) : Fd();
+}
+
+// Unlike ConnectUnix it never waits, whatever the supervisor has done to its listener.
+Result<Fd> ConnectToSupervisor(const LifeFolder& folder) {
+  BH_ASSIGN(const Fd parent, Open(folder.path, O_PATH | O_DIRECTORY));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  Format("/proc/self/fd/{}/{}", parent.get(), folder.link_socket().filename().native())
+      .copy(address.sun_path, sizeof address.sun_path - 1);
+  Fd link(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (!link || setsockopt(link.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
+      connect(link.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    return FailErrno("cannot reach its supervisor");
+  }
+  return link;
+}
+
+// The kernel's word for who sent the bytes that are waiting.
+std::optional<ProcessId> SenderOn(const Fd& link) {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  if (recvmsg(link.get(), &message, MSG_PEEK | MSG_CMSG_CLOEXEC) <= 0) return std::nullopt;
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS) return std::nullopt;
+  ucred sender{};
+  std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+  return IdentifyProcess(sender.pid);
+}
+
+class HostBox final : public Box {
+ public:
+  HostBox(Loop& loop, const HostBackend& backend, LifeFolder folder, Fd keeper)
+      : loop_(loop), backend_(backend), folder_(std::move(folder)), process_(std::move(keeper)) {}
+
+  void Connect(std::function<void(Result<Fd>)> done) override {
+    Result<Fd> link = ConnectToSupervisor(folder_);
+    if (!link) return refusal_.Set({}, [done, error = link.error()] { done(error); });
+    link_ = std::move(*link);
+    link_watch_.emplace(loop_, link_.get()).WhenReadable([this, done = std::move(done)] {
+      link_watch_.reset();
+      supervisor_ = SenderOn(link_);
+      done(std::move(link_));
+    });
+  }
+
+  std::optional<int32_t> pid() const override {
+    return supervisor_ ? std::optional(supervisor_->pid) : std::nullopt;
+  }
+
+  void Destroy() override {
+    if (std::exchange(destroying_, true)) return;
+    Signal(process_, SIGTERM);
+    Signal(process_, SIGCONT);
+    patience_.Set(kSignalGrace, [this] {
+      Signal(process_, SIGKILL);
+      if (supervisor_) Signal(OpenProcess(*supervisor_), SIGKILL);
+      patience_.Set(kSignalGrace, [this] { Gone(); });
+    });
+  }
+
+  void WhenGone(std::function<void()> gone) override {
+    gone_ = std::move(gone);
+    process_watch_.emplace(loop_, process_.get()).WhenReadable([this] { KeeperEnded(); });
+  }
+
+  std::string ExplainFailure() const override {
+    const Result<std::string> log = ReadFile(folder_.launch_log(), 64 * kKiB);
+    std::vector<std::string> lines;
+    std::istringstream text(log ? *log : "");
+    for (std::string line; std::getline(text, line);) lines.push_back(Excerpt(line, 1000));
+    if (lines.empty()) return "it ended before its supervisor answered";
+    return backend_.Explain(Join(lines, "; "));
+  }
+
+ private:
+  void KeeperEnded() {
+    siginfo_t info{};
+    waitid(P_PIDFD, process_.get(), &info, WEXITED | WNOHANG);  // Fails for an adopted one.
+    process_watch_.reset();
+    // The supervisor outlasts only a keeper that was killed, and then only while it cleans up.
+    process_ = supervisor_ ? OpenProcess(*supervisor_) : Fd();
+    if (!process_) return Gone();
+    process_watch_.emplace(loop_, process_.get()).WhenReadable([this] { Gone(); });
+    Destroy();
+  }
+
+  void Gone() {
+    patience_.Cancel();
+    process_watch_.reset();
+    std::exchange(gone_, nullptr)();
+  }
+
+  Loop& loop_;
+  const HostBackend& backend_;
+  LifeFolder folder_;
+  Fd process_;  // The one whose end we wait for.
+  std::optional<Watch> process_watch_;
+  Fd link_;  // Until the supervisor has spoken.
+  std::optional<Watch> link_watch_;
+  std::optional<ProcessId> supervisor_;
+  Timer refusal_{loop_};
+  Timer patience_{loop_};
+  bool destroying_ = false;
+  std::function<void()> gone_;
+};
+
+}  // namespace
+
+void HostBackend::Create(const LifeSpec& spec,
+                         std::function<void(Result<std::unique_ptr<Box>>)> done) {
+  const LifeFolder folder{spec.folder};
+  const auto keeper = std::make_shared<Result<Fd>>(Fd());
+  loop_.Offload(
+      [this, spec, folder, keeper] {
+        const Result<supervisor::Plan> plan = Prepare(spec);
+        *keeper = plan ? StartKeeper(options_.agentlink, folder, *plan) : plan.error();
+      },
+      [this, folder, keeper, done = std::move(done)] {
+        if (!*keeper) return done(keeper->error());
+        done(std::make_unique<HostBox>(loop_, *this, folder, std::move(**keeper)));
+      });
+}
+
+void HostBackend::Adopt(const LifeFolder& folder, std::function<void(std::unique_ptr<Box>)> done) {
+  loop_.Post([this, folder, done = std::move(done)] {
+    Fd keeper = FindKeeper(folder);
+    done(keeper ? std::make_unique<HostBox>(loop_, *this, folder, std::move(keeper)) : nullptr);
+  });
+}
+
+}  // namespace bulkhead::sandbox

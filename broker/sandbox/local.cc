@@ -1,0 +1,52 @@
+#include "broker/sandbox/local.h"
+
+#include <unistd.h>
+
+#include "base/format.h"
+#include "broker/sandbox/etc.h"
+#include "broker/sandbox/host_backend.h"
+
+namespace bulkhead::sandbox {
+namespace {
+
+std::filesystem::path GitConfigPath(const LifeSpec& spec) { return spec.folder / "gitconfig"; }
+
+class Local final : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  Layout LayoutOf(const LifeSpec& spec) const override {
+    const Volume volume{spec.volume};
+    return {.workspace = volume.workspace(),
+            .home = volume.home(),
+            .socket = LifeFolder{spec.folder}.agent_socket(),
+            .seed = spec.seed ? spec.seed->folder : "",
+            .programs = options().agentlink.parent_path(),
+            .env = {{"GIT_CONFIG_SYSTEM", GitConfigPath(spec)}}};
+  }
+
+  std::string Explain(const std::string& printed) const override { return printed; }
+
+ private:
+  Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
+    BH_TRY(PrepareVolume({spec.volume}, geteuid(), getegid()));
+    BH_TRY(ReplaceFile(GitConfigPath(spec), GitIdentity(spec.instance), false));
+    return supervisor::Plan{.argv = {options().agentlink, "supervise", "serve"}};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options) {
+  return std::make_unique<Local>(loop, options);
+}
+
+Result<void> CheckLocal(const topologies::Agent& agent) {
+  if (agent.mounts.empty()) return {};
+  return Fail(Code::kInvalid,
+              "{} has `mounts`, which `sandbox: local` cannot make; use `sandbox: bubblewrap`, or "
+              "copy them in with `files`",
+              agent.name);
+}
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,132 @@
+#include "broker/sandbox/probe.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "broker/sandbox/spawn.h"
+
+namespace bulkhead::sandbox {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kHelpTimeoutMs = 10'000;
+constexpr const char* kInstall =
+    "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
+
+fs::path FindOnPath(const char* name) {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    fs::path program = fs::path(folder) / name;
+    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program;
+  }
+  return {};
+}
+
+Result<std::string> AskForHelp(const fs::path& program) {
+  BH_ASSIGN(const Fd null, Open("/dev/null", O_RDONLY));
+  const Fd help(memfd_create("help", MFD_CLOEXEC));
+  if (!help) return FailErrno("cannot make a file in memory");
+  BH_ASSIGN(const pid_t pid,
+            SpawnDetached({program, "--help"}, {null.get(), help.get(), help.get()}));
+  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  pollfd ended{process.get(), POLLIN, 0};
+  while (poll(&ended, 1, kHelpTimeoutMs) < 0 && errno == EINTR) continue;
+  kill(-pid, SIGKILL);
+  waitpid(pid, nullptr, 0);
+  lseek(help.get(), 0, SEEK_SET);
+  return ReadAll(help.get(), kMiB);
+}
+
+bool SettingIs(const char* name, std::string_view value) {
+  const Result<std::string> setting = ReadFile(fs::path("/proc/sys") / name, 64);
+  return setting && *setting == Format("{}\n", value);
+}
+
+bool IsAboutNamespaces(const std::string& printed) {
+  // Where AppArmor or a container allows the namespace but denies its use, a later step fails.
+  constexpr auto kSigns =
+      std::to_array<const char*>({"namespace", "uid map", "gid map", "setgroups", "RTM_NEW",
+                                  "make / slave", "mount proc", "mount tmpfs", "pivot_root"});
+  return std::ranges::any_of(
+      kSigns, [&](const char* sign) { return printed.find(sign) != std::string::npos; });
+}
+
+std::string_view FixFor(const Restrictions& restrictions) {
+  if (restrictions.none_allowed) {
+    return "user.max_user_namespaces is 0; raise it with "
+           "`sudo sysctl -w user.max_user_namespaces=15000`";
+  }
+  if (restrictions.only_root) {
+    return "kernel.unprivileged_userns_clone is 0; allow them with "
+           "`sudo sysctl -w kernel.unprivileged_userns_clone=1`";
+  }
+  if (restrictions.container) {
+    return "this is a container; start it with `--privileged`, or as an ordinary user with "
+           "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+           "--security-opt systempaths=unconfined`";
+  }
+  if (restrictions.apparmor) {
+    return "AppArmor restricts them (kernel.apparmor_restrict_unprivileged_userns is 1); allow "
+           "bubblewrap with `sudo apt install apparmor-profiles && sudo install -m 644 "
+           "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo "
+           "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`";
+  }
+  return "the limits in /proc/sys/user (such as user.max_user_namespaces) are used up, or the "
+         "broker itself runs in a sandbox or chroot; raise them with sysctl, or run it outside";
+}
+
+}  // namespace
+
+Result<Bwrap> ProbeBwrap(const fs::path& program) {
+  std::error_code error;
+  Bwrap bwrap{fs::canonical(program.empty() ? FindOnPath("bwrap") : program, error)};
+  if (error) {
+    return Fail(Code::kNotFound, "bwrap is not on the broker's PATH, so nothing was run; {}",
+                kInstall);
+  }
+  BH_ASSIGN(const std::string help, AskForHelp(bwrap.program));
+  const auto has = [&](const char* option) {
+    return help.find(Format(" {} ", option)) != std::string::npos;
+  };
+  for (const char* option : {"--args", "--as-pid-1", "--perms", "--seccomp"}) {
+    if (has(option)) continue;
+    return Fail(Code::kUnsupported, "{} has no {} (its --help printed \"{}\"); {}",
+                bwrap.program.native(), option, Excerpt(help), kInstall);
+  }
+  bwrap.has_size = has("--size");
+  bwrap.has_disable_userns = has("--disable-userns");
+  return bwrap;
+}
+
+Restrictions Restrictions::OfThisHost() {
+  return {.none_allowed = SettingIs("user/max_user_namespaces", "0"),
+          .only_root = SettingIs("kernel/unprivileged_userns_clone", "0"),
+          .apparmor = SettingIs("kernel/apparmor_restrict_unprivileged_userns", "1"),
+          .container = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0};
+}
+
+std::string ExplainRefusal(const std::string& printed, const Restrictions& restrictions) {
+  if (!IsAboutNamespaces(printed)) return printed;
+  return Format(
+      "user namespaces are refused here, so nothing was run: {}. `sandbox: local` runs an agent "
+      "with no isolation at all. ({})",
+      FixFor(restrictions), printed);
+}
+
+}  // namespace bulkhead::sandbox

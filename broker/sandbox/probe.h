@@ -1,0 +1,35 @@
+#pragma once
+
+// What this host offers bubblewrap. These block.
+
+#include <filesystem>
+#include <string>
+
+#include "base/result.h"
+
+namespace bulkhead::sandbox {
+
+// Distributions backport options, so the program is asked for them and not for its version.
+struct Bwrap {
+  std::filesystem::path program;
+  bool has_size = false;
+  bool has_disable_userns = false;
+};
+
+// An empty `program` is looked for on PATH. The error says how to install it.
+Result<Bwrap> ProbeBwrap(const std::filesystem::path& program);
+
+// The usual reasons for a refused namespace.
+struct Restrictions {
+  static Restrictions OfThisHost();
+
+  bool none_allowed = false;  // user.max_user_namespaces is 0.
+  bool only_root = false;     // kernel.unprivileged_userns_clone is 0.
+  bool apparmor = false;      // kernel.apparmor_restrict_unprivileged_userns is 1.
+  bool container = false;
+};
+
+// Adds the cause and the fix to what a failed start printed, if that is about namespaces.
+std::string ExplainRefusal(const std::string& printed, const Restrictions& restrictions);
+
+}  // namespace bulkhead::sandbox

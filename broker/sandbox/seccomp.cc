@@ -1,0 +1,120 @@
+#include "broker/sandbox/seccomp.h"
+
+#include <linux/netlink.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <memory>
+#include <sstream>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/units.h"
+
+namespace bulkhead::sandbox {
+namespace {
+
+// Left out on purpose: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd,
+// file handles, the kernel's log, and clone3, whose flags a filter cannot read.
+constexpr const char* kGranted =
+    // Files.
+    "access cachestat chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 "
+    "faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat "
+    "fcntl fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync "
+    "ftruncate futimesat getcwd getdents getdents64 getxattr ioctl lchown lgetxattr link linkat "
+    "listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat mknod mknodat "
+    "newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 "
+    "read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile "
+    "setxattr splice stat statfs statx symlink symlinkat sync sync_file_range syncfs tee truncate "
+    "umask unlink unlinkat utime utimensat utimes vmsplice write writev "
+    // Waiting.
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
+    "futex futex_requeue futex_wait futex_waitv futex_wake inotify_add_watch inotify_init "
+    "inotify_init1 inotify_rm_watch io_cancel io_destroy io_getevents io_pgetevents io_setup "
+    "io_submit poll ppoll pselect6 select "
+    // Memory.
+    "brk get_mempolicy madvise map_shadow_stack mbind membarrier memfd_create mincore mlock mlock2 "
+    "mlockall mmap mprotect mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free "
+    "pkey_mprotect set_mempolicy "
+    // Processes. A debugger reaches only those of its own sandbox.
+    "arch_prctl capget capset execve execveat exit exit_group fork get_robust_list getcpu getegid "
+    "geteuid getgid getgroups getpgid getpgrp getpid getppid getpriority getresgid getresuid "
+    "getrlimit getrusage getsid gettid getuid ioprio_get ioprio_set landlock_add_rule "
+    "landlock_create_ruleset landlock_restrict_self personality pidfd_open prctl prlimit64 "
+    "process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max sched_get_priority_min "
+    "sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
+    "sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield seccomp "
+    "set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority "
+    "setregid setresgid setresuid setreuid setrlimit setsid setuid vfork wait4 waitid "
+    // Signals.
+    "kill pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask "
+    "rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack "
+    "signalfd signalfd4 tgkill tkill "
+    // Time and the machine.
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer getrandom gettimeofday nanosleep "
+    "setitimer sysinfo time timer_create timer_delete timer_getoverrun timer_gettime timer_settime "
+    "timerfd_create timerfd_gettime timerfd_settime times uname "
+    // Sockets and IPC, all within the sandbox's namespaces.
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown mq_getsetattr mq_notify mq_open "
+    "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
+    "semtimedop shmat shmctl shmdt shmget";
+
+struct Rule {
+  uint32_t action;
+  int call;
+  std::vector<scmp_arg_cmp> conditions;
+};
+
+std::vector<Rule> Rules() {
+  std::vector<Rule> rules;
+  std::istringstream names(kGranted);
+  for (std::string name; names >> name;) {
+    // A negative number is a call that this architecture or libseccomp does not have.
+    const int call = seccomp_syscall_resolve_name(name.c_str());
+    if (call >= 0) rules.push_back({SCMP_ACT_ALLOW, call});
+  }
+  for (const int call : {SCMP_SYS(clone), SCMP_SYS(unshare)}) {
+    rules.push_back({SCMP_ACT_ALLOW, call, {{0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, 0}}});
+    rules.push_back(
+        {SCMP_ACT_ERRNO(EPERM), call, {{0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER}}});
+  }
+  // Not every family is confined by a network namespace: vsock, for one, is not.
+  for (const scmp_datum_t family : {AF_UNIX, AF_INET, AF_INET6}) {
+    rules.push_back({SCMP_ACT_ALLOW, SCMP_SYS(socket), {{0, SCMP_CMP_EQ, family}}});
+  }
+  for (const scmp_datum_t protocol : {NETLINK_ROUTE, NETLINK_SOCK_DIAG}) {
+    rules.push_back({SCMP_ACT_ALLOW,
+                     SCMP_SYS(socket),
+                     {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, protocol}}});
+  }
+  rules.push_back({SCMP_ACT_ALLOW, SCMP_SYS(socketpair), {{0, SCMP_CMP_EQ, AF_UNIX}}});
+  return rules;
+}
+
+}  // namespace
+
+Result<std::string> BuildSeccompFilter() {
+  const std::string failure = "cannot build the seccomp filter";
+  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
+                                                      seccomp_release);
+  const Fd file(memfd_create("seccomp", MFD_CLOEXEC));
+  if (!filter || !file) return SystemError(errno, failure);
+  // A search tree in place of a list, which the kernel would walk for every call at each start.
+  int status = seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2);
+  for (const Rule& rule : Rules()) {
+    if (status != 0) break;
+    status = seccomp_rule_add_array(filter.get(), rule.action, rule.call, rule.conditions.size(),
+                                    rule.conditions.data());
+  }
+  if (status == 0) status = seccomp_export_bpf(filter.get(), file.get());
+  if (status != 0) return SystemError(-status, failure);
+  lseek(file.get(), 0, SEEK_SET);
+  return ReadAll(file.get(), kMiB);
+}
+
+}  // namespace bulkhead::sandbox
