@@ -62,6 +62,14 @@ class Channel {
     return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/true);
   }
 
+  // Makes a call again at each `interval` of any wait and drops its answers, until StopRepeating.
+  // That renews a lease even during a long transfer. One at a time.
+  template <class Op>
+  void Repeat(const Op& op, Duration interval) {
+    SetRepeated(Op::kOp, wire::Encode(op), interval);
+  }
+  void StopRepeating();
+
   // Writes the queued calls. While the broker is away, they are left for the next wait.
   Result<void> Flush();
 
@@ -86,6 +94,7 @@ class Channel {
 
  private:
   CallId Enqueue(std::string_view op, std::string fields, bool quiet);
+  void SetRepeated(std::string_view op, std::string fields, Duration interval);
 
   struct State;
   std::unique_ptr<State> state_;

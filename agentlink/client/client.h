@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "agentlink/artifact/transfer.h"
 #include "agentlink/wire/calls.h"
 #include "agentlink/wire/envelope.h"
 #include "base/result.h"
@@ -26,7 +27,6 @@ using wire::Message;
 using wire::MessageId;
 using wire::Reply;
 
-class Channel;
 enum class CallId : uint64_t;
 
 enum class TransportKind {
@@ -98,7 +98,8 @@ class Client {
   Result<void> Stop(std::string instance);
 
   // Stores a file or folder, and gives what to put in a message's `artifacts`.
-  Result<Attachment> Put(const std::filesystem::path& path);
+  Result<Attachment> Put(const std::filesystem::path& path,
+                         const artifact::PutOptions& options = {});
   // Makes `destination` a copy of the file or folder.
   Result<void> Get(const Attachment& attachment, const std::filesystem::path& destination);
 
@@ -112,6 +113,8 @@ class Client {
  private:
   explicit Client(std::unique_ptr<Channel> channel);
 
+  template <class Answer>
+  Result<Answer> Finish(CallId call);
   template <class Op>
   Result<typename Op::Answer> Call(const Op& op);
   template <class Op>

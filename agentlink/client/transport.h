@@ -9,13 +9,17 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "base/time.h"
 
 namespace bulkhead::agentlink {
 
 // Nothing means never.
 using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
-// What is left until `deadline`, rounded up, as poll(2) takes it.
+Deadline DeadlineAfter(std::optional<Duration> timeout);
+Deadline Earlier(Deadline a, Deadline b);
+// Rounded up, and never negative: as a call's `timeout_ms`, and as poll(2) takes it.
+std::optional<Duration> TimeLeft(Deadline deadline);
 int MillisecondsUntil(Deadline deadline);
 
 // Carries frames over one connection at a time, for one thread. It never reconnects or resends by

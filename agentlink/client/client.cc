@@ -1,0 +1,185 @@
+#include "agentlink/client/client.h"
+
+#include <map>
+
+#include "agentlink/artifact/transfer.h"
+#include "agentlink/client/channel.h"
+
+namespace bulkhead::agentlink {
+
+Result<Client> Client::Connect(const ClientOptions& options) {
+  std::filesystem::path socket = options.socket;
+  if (socket.empty()) {
+    BH_ASSIGN(socket, AgentSocket());
+  }
+  const auto make = options.transport == TransportKind::kDirect ? DirectTransport : ZmqTransport;
+  return Client(std::make_unique<Channel>(make(std::move(socket)), Channel::Options()));
+}
+
+Client::Client(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {}
+Client::Client(Client&& other) noexcept = default;
+Client& Client::operator=(Client&& other) noexcept = default;
+Client::~Client() = default;
+
+template <class Answer>
+Result<Answer> Client::Finish(CallId call) {
+  BH_ASSIGN(const Answered answered, channel_->Finish(call));
+  last_failure_ = answered.failure.value_or(wire::Failure());
+  return answered.As<Answer>();
+}
+
+template <class Op>
+Result<typename Op::Answer> Client::Call(const Op& op) {
+  return Finish<typename Op::Answer>(channel_->Start(op));
+}
+
+template <class Op>
+Result<void> Client::Do(const Op& op) {
+  BH_TRY(Call(op));
+  return {};
+}
+
+template <class Op>
+Result<std::vector<Message>> Client::SettleAndRecv(const Op& settle, const wire::Recv& recv) {
+  if (begun_recv_) {
+    BH_TRY(Do(settle));
+    return Recv(recv);
+  }
+  const CallId settling = channel_->StartQuiet(settle);
+  begun_recv_ = channel_->Start(recv);
+  BH_TRY(Finish<wire::Empty>(settling));
+  return Recv(recv);
+}
+
+Result<wire::Whoami::Answer> Client::Whoami() { return Call(wire::Whoami{}); }
+
+Result<MessageId> Client::Send(const wire::Send& send) {
+  BH_ASSIGN(const wire::Send::Answer answer, Call(send));
+  return answer.message;
+}
+
+Result<Reply> Client::Ask(const wire::Ask& ask) {
+  if (ask.detach.value_or(false)) {
+    return Error{Code::kInvalid, "Ask waits for the reply; use AskDetached"};
+  }
+  Result<wire::Ask::Answer> answer = Call(ask);
+  if (!answer && last_failure_.reply) return *last_failure_.reply;
+  if (!answer) return answer.error();
+  if (!answer->reply) return Error{Code::kFailed, "the broker's answer has no reply"};
+  return std::move(*answer->reply);
+}
+
+Result<MessageId> Client::AskDetached(wire::Ask ask) {
+  ask.detach = true;
+  BH_ASSIGN(const wire::Ask::Answer answer, Call(ask));
+  return answer.message;
+}
+
+Result<std::vector<Reply>> Client::Wait(const std::vector<MessageId>& requests,
+                                        std::optional<Duration> timeout) {
+  std::map<MessageId, Reply> by_request;
+  // All have ended by the first answer; further calls only fetch what did not fit in it.
+  for (wire::Wait wait{.messages = requests, .timeout_ms = timeout}; !wait.messages.empty();) {
+    BH_ASSIGN(wire::Wait::Answer answer, Call(wait));
+    for (Reply& reply : answer.replies) {
+      const MessageId request = reply.id;
+      by_request[request] = std::move(reply);
+    }
+    wait = {.messages = std::move(answer.pending)};
+  }
+  std::vector<Reply> replies;
+  replies.reserve(requests.size());
+  for (const MessageId request : requests) replies.push_back(by_request[request]);
+  return replies;
+}
+
+Result<wire::Wait::Answer> Client::WaitAny(std::vector<MessageId> requests,
+                                           std::optional<Duration> timeout) {
+  return Call(wire::Wait{.messages = std::move(requests), .any = true, .timeout_ms = timeout});
+}
+
+Result<wire::Follow::Answer> Client::Follow(const wire::Follow& follow) { return Call(follow); }
+
+Result<wire::Status::Answer> Client::Status(MessageId message) {
+  return Call(wire::Status{message});
+}
+
+Result<void> Client::Cancel(MessageId message) { return Do(wire::Cancel{message}); }
+
+Result<std::vector<Message>> Client::Recv(const wire::Recv& recv) {
+  const CallId call = begun_recv_ ? *begun_recv_ : channel_->Start(recv);
+  begun_recv_.reset();
+  BH_ASSIGN(wire::Recv::Answer answer, Finish<wire::Recv::Answer>(call));
+  return std::move(answer.messages);
+}
+
+Result<void> Client::Respond(const wire::Respond& reply) { return Do(reply); }
+
+Result<void> Client::Ack(std::vector<MessageId> messages) {
+  return Do(wire::Ack{std::move(messages)});
+}
+
+Result<void> Client::Nack(const wire::Nack& nack) { return Do(nack); }
+
+Result<std::vector<Message>> Client::RespondAndRecv(const wire::Respond& reply,
+                                                    const wire::Recv& recv) {
+  return SettleAndRecv(reply, recv);
+}
+
+Result<std::vector<Message>> Client::AckAndRecv(std::vector<MessageId> messages,
+                                                const wire::Recv& recv) {
+  return SettleAndRecv(wire::Ack{std::move(messages)}, recv);
+}
+
+Result<void> Client::Hold(MessageId message) { return Do(wire::Hold{message}); }
+
+Result<void> Client::Renew(MessageId message) { return Do(wire::Renew{message}); }
+
+Result<void> Client::Stream(MessageId request, std::string piece) {
+  return Do(wire::Stream{request, {std::move(piece)}});
+}
+
+Result<wire::Ended> Client::WatchHold(MessageId message, std::optional<Duration> timeout) {
+  BH_ASSIGN(const wire::WatchHold::Answer answer, Call(wire::WatchHold{message, timeout}));
+  return answer.ended;
+}
+
+Result<uint64_t> Client::BoardSet(const wire::BoardSet& set) {
+  BH_ASSIGN(const wire::BoardSet::Answer answer, Call(set));
+  return answer.version;
+}
+
+Result<wire::BoardGet::Answer> Client::BoardGet(std::string board, std::string key) {
+  return Call(wire::BoardGet{std::move(board), std::move(key)});
+}
+
+Result<wire::BoardList::Answer> Client::BoardList(const wire::BoardList& list) {
+  return Call(list);
+}
+
+Result<wire::BoardWatch::Answer> Client::BoardWatch(const wire::BoardWatch& watch) {
+  return Call(watch);
+}
+
+Result<void> Client::Lock(std::string board, std::string key, std::optional<Duration> timeout) {
+  return Do(wire::Lock{std::move(board), std::move(key), timeout});
+}
+
+Result<void> Client::Unlock(std::string board, std::string key) {
+  return Do(wire::Unlock{std::move(board), std::move(key)});
+}
+
+Result<wire::Step::Answer> Client::Step(const wire::Step& step) { return Call(step); }
+
+Result<void> Client::Stop(std::string instance) { return Do(wire::Stop{std::move(instance)}); }
+
+Result<Attachment> Client::Put(const std::filesystem::path& path,
+                               const artifact::PutOptions& options) {
+  return artifact::Put(*channel_, path, options);
+}
+
+Result<void> Client::Get(const Attachment& attachment, const std::filesystem::path& destination) {
+  return artifact::Get(*channel_, attachment, destination);
+}
+
+}  // namespace bulkhead::agentlink
