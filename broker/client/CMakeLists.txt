@@ -1,0 +1,1 @@
+bulkhead_library(bulkhead_client LINKS agentlink_zmq broker_home)

@@ -1,0 +1,24 @@
+#pragma once
+
+// The way in for commands and orchestration code. broker/control/calls.h has the calls.
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agentlink/client/channel.h"
+#include "broker/client/launcher.h"
+
+namespace bulkhead::client {
+
+// A channel to the control socket, whose calls are the operator's in `session`. It starts a broker
+// if none runs, now and whenever one vanishes.
+Result<std::unique_ptr<agentlink::Channel>> Connect(const Launcher& launcher,
+                                                    std::optional<std::string> session = {});
+
+// Stops every session, unless they are left running for the next broker, and returns once the
+// broker's process is gone. It starts a broker only for sessions that must be stopped. False when
+// there was nothing to do.
+Result<bool> ShutDown(const Launcher& launcher, bool leave_running);
+
+}  // namespace bulkhead::client

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+
+#include "base/result.h"
+#include "broker/home/home.h"
+
+namespace bulkhead::client {
+
+// How long a broker may take to listen, or its predecessor to leave.
+inline constexpr std::chrono::seconds kLaunchPatience{60};
+
+// Starts the broker of one home.
+class Launcher {
+ public:
+  // For the home that the environment names, and the programs beside the running one.
+  static Result<Launcher> Find();
+
+  // `programs` is the absolute path of the folder that holds `bulkhead` and `bulkhead-broker`.
+  Launcher(Home home, std::filesystem::path programs)
+      : home_(std::move(home)), programs_(std::move(programs)) {}
+
+  const Home& home() const { return home_; }
+  std::filesystem::path broker_program() const { return programs_ / "bulkhead-broker"; }
+
+  bool BrokerListens() const;
+  bool SessionsLive() const;
+
+  // Returns once a broker listens, and starts one under a keeper if need be. Any number of
+  // processes may do this at once. If the broker cannot start, the error has its own words.
+  Result<void> EnsureBroker() const;
+
+  // After a broker has exited: returns once its keeper has too, or another broker is on its way.
+  void AwaitKeeperExit() const;
+
+ private:
+  Home home_;
+  std::filesystem::path programs_;
+};
+
+}  // namespace bulkhead::client

@@ -1,0 +1,1 @@
+bulkhead_test(broker_client_test LINKS bulkhead_client)
