@@ -1,0 +1,12 @@
+# What `agentlink` and `bulkhead` share.
+bulkhead_library(agentlink_commands
+  SOURCES artifacts.cc boards.cc child.cc command.cc content.cc help.cc json.cc lock.cc output.cc
+    parser.cc program.cc receiving.cc replies.cc sending.cc shared.cc step.cc
+  LINKS agentlink_artifact agentlink_channel
+  PRIVATE_LINKS agentlink_supervisor CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# Static, so that it runs in any sandbox.
+file(GLOB serve_sources CONFIGURE_DEPENDS serve/*.cc)
+add_executable(agentlink main.cc agent.cc ${serve_sources})
+target_link_libraries(agentlink PRIVATE agentlink_commands agentlink_supervisor)
+target_link_options(agentlink PRIVATE -static)

@@ -20,7 +20,8 @@ namespace bulkhead::cli {
 struct Parameter {
   enum class Kind { kFlag, kOption, kPositional, kTrailing };
 
-  // An option's name is "--json", or "-f,--follow", which Arguments knows as "--follow".
+  // An option's name is "--json", or "-f,--follow", which Arguments knows as "--follow". It
+  // takes as many values as `value` has words.
   static Parameter Flag(std::string_view name, std::string_view help);
   static Parameter Option(std::string_view name, std::string_view value, std::string_view help);
   static Parameter Positional(std::string_view name, std::string_view help);  // Required.
@@ -57,6 +58,9 @@ class Arguments {
  private:
   std::map<std::string, std::vector<std::string>, std::less<>> values_;
 };
+
+Result<uint64_t> ParseNumber(std::string_view name, std::string_view text);
+Result<wire::MessageId> ParseId(std::string_view name, std::string_view text);
 
 struct Command {
   std::string name;          // Two words make it one of a group: "board get".

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "agentlink/artifact/transfer.h"
 #include "agentlink/cli/command.h"
 #include "agentlink/client/channel.h"
 
@@ -13,8 +14,14 @@ namespace bulkhead::cli {
 
 // The positional `name` as a body: empty when it is omitted, and stdin for "-".
 Result<wire::Body> ReadBody(const Arguments& arguments, std::string_view name);
+// The same as plain bytes.
+Result<std::string> ReadInput(const Arguments& arguments, std::string_view name);
 
-// `parameters`, and then --attach, --exclude and --gitignore.
+// `parameters`, and then --exclude and --gitignore.
+std::vector<Parameter> WithTrimming(std::vector<Parameter> parameters);
+artifact::PutOptions TrimmingOf(const Arguments& arguments);
+
+// `parameters`, and then --attach and those two.
 std::vector<Parameter> WithAttach(std::vector<Parameter> parameters);
 // Stores what those name. An --attach is a path, a ref, or NAME=REF.
 Result<std::vector<wire::Attachment>> StoreAttachments(agentlink::Channel& channel,
@@ -24,5 +31,13 @@ Result<std::vector<wire::Attachment>> StoreAttachments(agentlink::Channel& chann
 Result<void> SaveAttachments(agentlink::Channel& channel,
                              std::span<const wire::Attachment> attachments,
                              const std::filesystem::path& folder);
+
+// Makes the folder that --into names, if any, so that a bad one fails before anything is done.
+Result<void> PrepareInto(const Arguments& arguments);
+// Saves attachments in that folder, or in `subfolder` of it. With neither --into nor --json, it
+// lists them on stderr.
+Result<void> SaveOrList(agentlink::Channel& channel, const Arguments& arguments,
+                        std::span<const wire::Attachment> attachments,
+                        std::string_view subfolder = "");
 
 }  // namespace bulkhead::cli

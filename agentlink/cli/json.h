@@ -12,6 +12,9 @@ namespace bulkhead::cli {
 // list, or inside a `body` or `value`, it becomes a base64 string in place.
 std::string PackedToJson(std::string_view packed);
 
+// A body by itself, so with its binary in place.
+std::string ValueToJson(const wire::Body& body);
+
 // One object with the fields of all the records (structs that have BH_FIELDS).
 template <wire::Record... Parts>
 std::string ToJson(const Parts&... parts) {
@@ -27,6 +30,6 @@ std::string ToJson(const std::vector<T>& items) {
 }
 
 // The reverse, for input: `body_base64` and `value_base64` become a binary `body` and `value`.
-Result<std::string> JsonToPacked(std::string_view json);
+Result<std::string> JsonToPacked(std::string_view text);
 
 }  // namespace bulkhead::cli

@@ -30,6 +30,9 @@ struct Caller {
   std::string Spell(std::string_view command, const Arguments& arguments) const;
 };
 
+// The message that a new one comes of: --cause, or else the one that `serve` is working on.
+Result<std::optional<wire::MessageId>> CauseOf(const Caller& caller, const Arguments& arguments);
+
 // send, ask, wait, cancel and the state command.
 std::vector<Command> SendingCommands(const Caller& caller);
 // recv, reply, ack and nack.

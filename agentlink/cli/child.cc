@@ -1,0 +1,188 @@
+#include "agentlink/cli/child.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <set>
+
+#include "agentlink/supervisor/processes.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace bulkhead::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kGraceMs = 1000;  // Between SIGTERM and SIGKILL.
+constexpr int kCannotRun = 127;
+
+bool IsProgram(const fs::path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0;
+}
+
+Result<fs::path> Absolute(const fs::path& path) {
+  std::error_code error;
+  fs::path absolute = fs::absolute(path, error);
+  if (error) return SystemError(error.value(), "cannot find " + path.native());
+  return absolute;
+}
+
+std::vector<std::string> Environment(const std::map<std::string, std::string>& added) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!added.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : added) entries.push_back(Format("{}={}", name, value));
+  return entries;
+}
+
+[[noreturn]] void Exec(const Launch& launch, char** argv, char** env, int report) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::signal(SIGPIPE, SIG_DFL);
+  if (launch.own_session) setsid();
+  for (int fd = 0; fd < 3; ++fd) dup2(launch.standard[fd], fd);
+  // Unlike execve, this runs a script that has no #! line.
+  if (launch.folder.empty() || chdir(launch.folder.c_str()) == 0) {
+    execvpe(launch.program.c_str(), argv, env);
+  }
+  const int number = errno;
+  std::ignore = write(report, &number, sizeof number);
+  _exit(kCannotRun);
+}
+
+Error ExplainExec(const Launch& launch, int number) {
+  if (number == ENOENT && IsProgram(launch.folder / launch.program)) {
+    return Fail(Code::kInvalid,
+                "the interpreter of {} is missing; check its #! line, and its line ends",
+                launch.argv.front());
+  }
+  return SystemError(number, "cannot run " + launch.argv.front());
+}
+
+std::multimap<pid_t, pid_t> ProcessesByParent() {
+  std::multimap<pid_t, pid_t> processes;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    if (pid <= 0) continue;
+    // "PID (NAME) STATE PARENT ...", where NAME may hold anything.
+    const Result<std::string> stat = ReadFile(entry->path() / "stat", 4 * kKiB);
+    const size_t name_end = stat ? stat->rfind(')') : std::string::npos;
+    if (name_end == std::string::npos || name_end + 4 > stat->size()) continue;
+    processes.emplace(std::strtol(stat->c_str() + name_end + 4, nullptr, 10), pid);
+  }
+  return processes;
+}
+
+// Adds the session's processes and their descendants. The process group would not do: `timeout`
+// and shells with job control make groups of their own.
+void AddFamily(pid_t session, std::set<pid_t>& family) {
+  const std::multimap<pid_t, pid_t> processes = ProcessesByParent();
+  for (const auto& [parent, pid] : processes) {
+    if (getsid(pid) == session) family.insert(pid);
+  }
+  for (std::vector<pid_t> parents(family.begin(), family.end()); !parents.empty();) {
+    const auto [first, last] = processes.equal_range(parents.back());
+    parents.pop_back();
+    for (auto child = first; child != last; ++child) {
+      if (family.insert(child->second).second) parents.push_back(child->second);
+    }
+  }
+}
+
+}  // namespace
+
+Result<fs::path> FindProgram(const std::string& name) {
+  const bool exists = access(name.c_str(), F_OK) == 0;
+  if (name.find('/') != std::string::npos) {
+    if (IsProgram(name)) return Absolute(name);
+    return Fail(Code::kInvalid, "{}: {}", Excerpt(name, 200),
+                exists ? "not executable; chmod +x it, or name its interpreter" : "no such file");
+  }
+  const char* const variable = std::getenv("PATH");
+  const std::string_view path = variable != nullptr ? variable : "/usr/bin:/bin";
+  for (size_t at = 0; at <= path.size();) {
+    const size_t end = std::min(path.find(':', at), path.size());
+    const fs::path candidate = fs::path(path.substr(at, end - at)) / name;
+    if (IsProgram(candidate)) return Absolute(candidate);
+    at = end + 1;
+  }
+  std::string hint;
+  if (name.find(' ') != std::string::npos) hint = "; for a shell command, use sh -c";
+  if (exists) hint = "; write ./" + name;
+  return Fail(Code::kInvalid, "{}: no such program on PATH{}", Excerpt(name, 200), hint);
+}
+
+Result<Fd> WatchProcess(pid_t pid) {
+  Fd fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (!fd) return FailErrno("cannot watch process {}", pid);
+  return fd;
+}
+
+Result<pid_t> ForkBound() {
+  std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, there would be no status.
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return FailErrno("cannot start a process");
+  if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)) _exit(kCannotRun);
+  return pid;
+}
+
+int Reap(pid_t pid) {
+  int status = 0;
+  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
+  return status;
+}
+
+Result<Child> Child::Start(const Launch& launch) {
+  const std::vector<std::string> entries = Environment(launch.env);
+  std::vector<char*> argv = supervisor::NullTerminated(launch.argv);
+  std::vector<char*> env = supervisor::NullTerminated(entries);
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
+  const Fd report(ends[0]);
+  Fd reporter(ends[1]);
+
+  BH_ASSIGN(const pid_t pid, ForkBound());
+  if (pid == 0) Exec(launch, argv.data(), env.data(), reporter.get());
+  reporter.Reset();
+  int number = 0;
+  Result<Fd> ended = read(report.get(), &number, sizeof number) > 0
+                         ? Result<Fd>(ExplainExec(launch, number))
+                         : WatchProcess(pid);
+  if (ended) return Child(pid, std::move(*ended));
+  kill(pid, SIGKILL);
+  Reap(pid);
+  return ended.error();
+}
+
+bool Child::HasEnded() const {
+  pollfd ended{ended_.get(), POLLIN, 0};
+  return poll(&ended, 1, 0) > 0;
+}
+
+void Child::Terminate() const {
+  std::set<pid_t> family = {pid_};
+  AddFamily(pid_, family);
+  for (const pid_t pid : family) kill(pid, SIGTERM);
+  pollfd ended{ended_.get(), POLLIN, 0};
+  poll(&ended, 1, kGraceMs);
+  AddFamily(pid_, family);
+  kill(-pid_, SIGKILL);  // The group at one stroke, so that forking cannot outrun this.
+  for (const pid_t pid : family) kill(pid, SIGKILL);
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+// The commands that `lock` and `serve` run.
+
+#include <sys/types.h>
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace bulkhead::cli {
+
+// The absolute path of a program, from PATH unless its name has a slash. The error says what to do.
+Result<std::filesystem::path> FindProgram(const std::string& name);
+
+// Readable once the process has ended.
+Result<Fd> WatchProcess(pid_t pid);
+
+// Like fork(2), but the child is killed when this thread ends.
+Result<pid_t> ForkBound();
+
+// Waits for a child, and gives its wait status.
+int Reap(pid_t pid);
+
+struct Launch {
+  std::filesystem::path program;
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> env;  // Beside this process's.
+  std::filesystem::path folder;            // By default, this process's.
+  std::array<int, 3> standard = {0, 1, 2};
+  bool own_session = false;  // And so its own process group.
+};
+
+// A running command. It is killed if this process dies.
+class Child {
+ public:
+  // Returns once the program has been loaded.
+  static Result<Child> Start(const Launch& launch);
+
+  int ended_fd() const { return ended_.get(); }
+  bool HasEnded() const;
+  int Wait() const { return Reap(pid_); }
+
+  // For one in its own session: ends it and all that it started, with SIGTERM and a moment later
+  // SIGKILL. Wait must follow.
+  void Terminate() const;
+
+ private:
+  Child(pid_t pid, Fd ended) : pid_(pid), ended_(std::move(ended)) {}
+
+  pid_t pid_;
+  Fd ended_;
+};
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,98 @@
+#include "agentlink/cli/output.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+#include "agentlink/cli/json.h"
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::cli {
+namespace {
+
+// How many bytes at the end of `text` are the start of a character that is cut short.
+size_t UnfinishedBytes(std::string_view text) {
+  for (size_t count = 1; count <= 3 && count <= text.size(); ++count) {
+    const size_t ones = std::countl_one(static_cast<uint8_t>(text[text.size() - count]));
+    if (ones != 1) return ones > count ? count : 0;
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::string PrintableLines(std::string_view text) {
+  std::string lines;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    std::string_view line = text.substr(0, end);
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    lines.append(Printable(line)) += '\n';
+    text.remove_prefix(end + 1);
+  }
+  return lines + Printable(text);
+}
+
+Result<void> Print(std::string_view text) {
+  if (WriteAll(STDOUT_FILENO, text)) return {};
+  if (errno == EPIPE) return Error{Code::kCancelled, ""};
+  return FailErrno("cannot write to stdout");
+}
+
+Result<void> PrintLine(std::string_view line) { return Print(std::string(line) + "\n"); }
+
+void Note(std::string_view line) {
+  std::string text = PrintableLines(line);
+  if (!text.ends_with('\n')) text += '\n';
+  std::ignore = WriteAll(STDERR_FILENO, text);  // There is nowhere left to report it.
+}
+
+void NoteError(const Error& error) { Note(Format("{}: {}", CodeName(error.code), error.message)); }
+
+BodyPrinter::BodyPrinter() : terminal_(isatty(STDOUT_FILENO) != 0) {}
+
+Result<void> BodyPrinter::Write(std::string_view piece) {
+  if (!terminal_ || piece.empty()) return Print(piece);
+  std::string text = std::move(partial_.append(piece));
+  mid_line_ = !text.ends_with('\n');
+  partial_ = text.substr(text.size() - UnfinishedBytes(text));
+  text.resize(text.size() - partial_.size());
+  return Print(PrintableLines(text));
+}
+
+Result<void> BodyPrinter::End() {
+  if (!std::exchange(mid_line_, false)) return {};
+  return PrintLine(Printable(std::exchange(partial_, {})));
+}
+
+std::string BodyText(const wire::Body& body) {
+  const std::optional<std::string_view> bytes = body.bytes();
+  return bytes ? std::string(*bytes) : ValueToJson(body) + "\n";
+}
+
+Result<void> PrintBody(const wire::Body& body) {
+  BodyPrinter printer;
+  BH_TRY(printer.Write(BodyText(body)));
+  return printer.End();
+}
+
+std::string DescribeExit(std::optional<int32_t> exit_code, std::optional<int32_t> signal) {
+  if (signal) return Format("was killed by signal {}", *signal);
+  if (exit_code.value_or(0) != 0) return Format("exited with code {}", *exit_code);
+  return "";
+}
+
+std::string DescribeFailure(const wire::Reply& reply) {
+  std::string how = DescribeExit(reply.exit_code, reply.signal);
+  const std::string error = reply.error.value_or("");
+  if (error.find(how) != std::string::npos) {
+    how = error;
+  } else if (!error.empty()) {
+    how += ": " + error;
+  }
+  if (how.empty()) how = NameOf(reply.ended);
+  return Format("{} to {} failed: {}", reply.id.ToString(), reply.from, how);
+}
+
+}  // namespace bulkhead::cli

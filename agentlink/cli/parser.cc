@@ -1,0 +1,122 @@
+#include "agentlink/cli/parser.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <cctype>
+
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using Kind = Parameter::Kind;
+using Words = std::vector<std::string>;
+
+bool IsOption(const Parameter& parameter) {
+  return parameter.kind == Kind::kFlag || parameter.kind == Kind::kOption;
+}
+
+std::string_view LongName(const Parameter& option) {
+  return option.name.substr(option.name.find("--"));
+}
+
+int ValueCount(const Parameter& option) {
+  return 1 + static_cast<int>(std::ranges::count(option.value, ' '));
+}
+
+// "-", "-5" and "- a list item" do not.
+bool LooksLikeOption(std::string_view word) {
+  const size_t dashes = word.find_first_not_of('-');
+  return (dashes == 1 || dashes == 2) &&
+         std::isalpha(static_cast<unsigned char>(word[dashes])) != 0;
+}
+
+Error UnknownOption(const Command& command, std::string_view word) {
+  Words known = {"--help"};
+  for (const Parameter& parameter : command.parameters) {
+    if (IsOption(parameter)) known.emplace_back(LongName(parameter));
+  }
+  const std::string_view name = word.substr(0, word.find('='));
+  const std::string hint = DidYouMean(name, known);
+  return Fail(Code::kInvalid, "unknown option {}{}", Excerpt(name),
+              hint.empty() ? "; put -- before an argument that starts with a dash" : hint);
+}
+
+void Declare(CLI::App& app, const Parameter& option) {
+  const std::string name(option.name);
+  if (option.kind == Kind::kFlag) {
+    app.add_flag(name)->disable_flag_override();
+  } else {
+    app.add_option(name)->type_size(ValueCount(option))->allow_extra_args(false)->take_all();
+  }
+}
+
+// CLI11 reads the options only, and the other words are returned: as positionals, it would take
+// some bodies, such as "[1,2]", apart.
+Result<Words> ReadOptions(const Command& command, std::span<const std::string> words,
+                          Arguments& arguments) {
+  CLI::App app;
+  app.allow_extras();
+  try {
+    for (const Parameter& parameter : command.parameters) {
+      if (IsOption(parameter)) Declare(app, parameter);
+    }
+    app.parse(Words(words.rbegin(), words.rend()));
+    for (const Parameter& parameter : command.parameters) {
+      if (!IsOption(parameter)) continue;
+      const std::string name(LongName(parameter));
+      const Words& values = app.get_option(name)->results();
+      if (parameter.kind == Kind::kOption && !parameter.repeated &&
+          std::ssize(values) > ValueCount(parameter)) {
+        return Fail(Code::kInvalid, "{} is given more than once", name);
+      }
+      for (const std::string& value : values) arguments.Add(name, value);
+    }
+  } catch (const CLI::CallForHelp&) {
+    arguments.Add("--help", "");
+    return Words();
+  } catch (const CLI::Error& error) {
+    return Error{Code::kInvalid, error.what()};
+  }
+  Words rest = app.remaining();
+  const auto unknown = std::ranges::find_if(rest, LooksLikeOption);
+  if (unknown != rest.end()) return UnknownOption(command, *unknown);
+  return rest;
+}
+
+}  // namespace
+
+Result<Arguments> Parse(const Command& command, std::span<const std::string> words) {
+  Arguments arguments;
+  const size_t dashes = std::ranges::find(words, "--") - words.begin();
+  BH_ASSIGN(Words rest, ReadOptions(command, words.first(dashes), arguments));
+  if (arguments.Has("--help")) return arguments;
+
+  const auto trailing = std::ranges::find(command.parameters, Kind::kTrailing, &Parameter::kind);
+  for (const std::string& word : words.subspan(std::min(dashes + 1, words.size()))) {
+    if (trailing != command.parameters.end()) {
+      arguments.Add(trailing->name, word);
+    } else {
+      rest.push_back(word);
+    }
+  }
+  auto next = rest.begin();
+  for (const Parameter& parameter : command.parameters) {
+    if (IsOption(parameter) || arguments.Has(parameter.name)) continue;
+    if (next == rest.end() && parameter.required) {
+      return Fail(Code::kInvalid, "{} is missing", parameter.name);
+    }
+    const auto last = parameter.repeated || next == rest.end() ? rest.end() : next + 1;
+    for (; next != last; ++next) arguments.Add(parameter.name, std::move(*next));
+  }
+  if (next != rest.end()) {
+    return Fail(Code::kInvalid, "unexpected argument \"{}\"; quote a text that has spaces",
+                Excerpt(*next));
+  }
+  return arguments;
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "agentlink/cli/shared.h"
+#include "agentlink/wire/calls.h"
+
+namespace bulkhead::cli {
+
+// Waits for replies and prints them, as --json, --into and --any ask. Each method gives the exit
+// code.
+class ReplyPrinter {
+ public:
+  // All three outlast it.
+  ReplyPrinter(const Caller& caller, const Arguments& arguments, agentlink::Channel& channel)
+      : caller_(caller), arguments_(arguments), channel_(channel) {}
+
+  // For an `ask` that waits: its reply, its failure or its timeout.
+  Result<int> PrintAnswer(const agentlink::Answered& answered);
+  Result<int> Wait(std::vector<wire::MessageId> requests, std::optional<Duration> timeout);
+  // Prints the request's output as it comes, and then whatever else its reply has.
+  Result<int> Follow(wire::MessageId request, agentlink::Deadline deadline);
+
+ private:
+  Result<int> PrintReply(const wire::Reply& reply);
+  Result<int> PrintPages(wire::Wait::Answer page);
+  Result<int> PrintTimeout(const std::vector<wire::MessageId>& pending);
+  Error TimedOut(const std::vector<wire::MessageId>& pending) const;
+
+  const Caller& caller_;
+  const Arguments& arguments_;
+  agentlink::Channel& channel_;
+  bool several_ = false;  // Replies must be kept apart.
+};
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,177 @@
+// send, ask, wait, cancel, and the state of a message.
+
+#include "agentlink/cli/content.h"
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
+#include "agentlink/cli/replies.h"
+#include "agentlink/cli/shared.h"
+#include "agentlink/wire/calls.h"
+#include "base/format.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using P = Parameter;
+
+// What a send and an ask have in common, but for attachments.
+template <class Op>
+Result<Op> Compose(const Caller& caller, const Arguments& arguments) {
+  Op op{.to = arguments.Text("TO"), .key = arguments.Find("--key")};
+  BH_ASSIGN(op.timeout_ms, arguments.FindDuration("--timeout"));
+  BH_ASSIGN(op.cause, CauseOf(caller, arguments));
+  BH_ASSIGN(op.body, ReadBody(arguments, "BODY"));
+  return op;
+}
+
+Result<int> Send(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(wire::Send send, Compose<wire::Send>(caller, arguments));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_ASSIGN(send.artifacts, StoreAttachments(*channel, arguments));
+  BH_ASSIGN(const wire::Send::Answer answer, channel->Call(send));
+  BH_TRY(PrintLine(answer.message.ToString()));
+  return 0;
+}
+
+Result<void> CheckAskOptions(const Arguments& arguments) {
+  if (arguments.Has("--mail") && !arguments.Has("--detach")) {
+    return Error{Code::kInvalid, "--mail needs --detach"};
+  }
+  for (const auto& [one, other] :
+       {std::pair("--detach", "--follow"), std::pair("--detach", "--into"),
+        std::pair("--follow", "--json")}) {
+    if (arguments.Has(one) && arguments.Has(other)) {
+      return Fail(Code::kInvalid, "{} cannot be used with {}", one, other);
+    }
+  }
+  return PrepareInto(arguments);
+}
+
+struct Identified {
+  wire::MessageId id;
+
+  BH_FIELDS(id)
+};
+
+Result<int> Ask(const Caller& caller, const Arguments& arguments) {
+  BH_TRY(CheckAskOptions(arguments));
+  BH_ASSIGN(wire::Ask ask, Compose<wire::Ask>(caller, arguments));
+  if (arguments.Has("--detach") || arguments.Has("--follow")) ask.detach = true;
+  if (arguments.Has("--mail")) ask.mail = true;
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_ASSIGN(ask.artifacts, StoreAttachments(*channel, arguments));
+
+  const agentlink::Deadline deadline = agentlink::DeadlineAfter(ask.timeout_ms);
+  BH_ASSIGN(const agentlink::Answered answered, channel->Finish(channel->Start(ask)));
+  ReplyPrinter printer(caller, arguments, *channel);
+  if (!ask.detach || answered.failure) return printer.PrintAnswer(answered);
+  BH_ASSIGN(const wire::Ask::Answer answer, answered.As<wire::Ask::Answer>());
+  if (arguments.Has("--follow")) return printer.Follow(answer.message, deadline);
+  const wire::MessageId id = answer.message;
+  BH_TRY(PrintLine(arguments.Has("--json") ? ToJson(Identified{id}) : id.ToString()));
+  return 0;
+}
+
+Result<int> Wait(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(std::vector<wire::MessageId> requests, arguments.Ids("ID"));
+  BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
+  BH_TRY(PrepareInto(arguments));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  return ReplyPrinter(caller, arguments, *channel).Wait(std::move(requests), timeout);
+}
+
+Result<int> Cancel(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(const std::vector<wire::MessageId> messages, arguments.Ids("ID"));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  for (const wire::MessageId message : messages) BH_TRY(channel->Call(wire::Cancel{message}));
+  return 0;
+}
+
+Result<int> State(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(const wire::MessageId message, arguments.Id("ID"));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_ASSIGN(const wire::Status::Answer status, channel->Call(wire::Status{message}));
+  if (arguments.Has("--json")) {
+    BH_TRY(PrintLine(ToJson(Identified{message}, status)));
+    return 0;
+  }
+  BH_TRY(PrintLine(NameOf(status.state)));
+  if (status.reason) Note(*status.reason);
+  return 0;
+}
+
+std::vector<Parameter> MessageParameters(std::initializer_list<Parameter> more) {
+  std::vector<Parameter> parameters = WithAttach({
+      P::Positional("TO", "An agent, a replica, a queue, a topic, or operator"),
+      P::Positional("BODY", "The text; - reads stdin, and none is empty").Optional(),
+  });
+  parameters.push_back(P::Option("--key", "K", "A message with a repeated key is delivered once"));
+  parameters.push_back(P::Option("--cause", "ID", "The message that this one comes of"));
+  parameters.insert(parameters.end(), more);
+  return parameters;
+}
+
+Command SendCommand() {
+  return {.name = "send",
+          .summary = "Send a message, and print its id",
+          .details = "Once this returns, the message cannot be lost. A full mailbox makes it wait.",
+          .example = "coder 'fix the parser' --attach src --gitignore",
+          .parameters = MessageParameters(
+              {P::Option("--timeout", "D", "How long to wait for room, such as 30s or 5m")})};
+}
+
+Command AskCommand() {
+  return {.name = "ask",
+          .summary = "Send a request, and print its reply",
+          .details =
+              "A failed reply is printed too, and exits 1. A timeout cancels nothing: it prints "
+              "the request's id, for `wait`, and exits 4.",
+          .example = "tester --attach src --into results\ncoder 'fix the parser' --detach",
+          .parameters = MessageParameters({
+              P::Option("--into", "DIR", "Save the reply's attachments there"),
+              P::Option("--timeout", "D", "How long to wait, such as 30s or 5m"),
+              P::Flag("--json", "Print who answered and how the work ended, with the body"),
+              P::Flag("--follow", "Print the output of `serve --stream` as it comes"),
+              P::Flag("--detach", "Print the request's id, and do not wait"),
+              P::Flag("--mail", "With --detach: the reply also comes as mail, for `recv`"),
+          })};
+}
+
+Command WaitCommand() {
+  return {.name = "wait",
+          .summary = "Print the replies to earlier requests",
+          .details =
+              "It can be repeated. It exits 1 if any request failed. A timeout cancels nothing: "
+              "it prints the ids that are pending, and exits 4. Several replies come in the order "
+              "of their ids, each ending in a newline.",
+          .example = "m1-7 m1-8 m1-9 --json",
+          .parameters = {
+              P::Positional("ID", "What `ask --detach` printed").Repeated(),
+              P::Flag("--any", "Wait for one reply, and print only that"),
+              P::Option("--timeout", "D", "How long to wait, such as 30s or 5m"),
+              P::Option("--into", "DIR", "Save attachments there; for several replies, in DIR/ID"),
+              P::Flag("--json", "Print one object a line, with who answered and how it ended"),
+          }};
+}
+
+}  // namespace
+
+std::vector<Command> SendingCommands(const Caller& caller) {
+  return {
+      caller.Define(SendCommand(), Send),
+      caller.Define(AskCommand(), Ask),
+      caller.Define(WaitCommand(), Wait),
+      caller.Define({.name = "cancel",
+                     .summary = "Withdraw a message, and end the work on it",
+                     .example = "m1-7",
+                     .parameters = {P::Positional("ID", "A message that you sent").Repeated()}},
+                    Cancel),
+      caller.Define({.name = std::string(caller.state_command),
+                     .summary = "Print whether a message is queued, held, done or dead",
+                     .example = "m1-7 --json",
+                     .parameters = {P::Positional("ID", "A message that you sent"),
+                                    P::Flag("--json", "Also print its holder, attempt and end")}},
+                    State),
+  };
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+// One run of the served command, for one message.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/cli/serve/capture.h"
+#include "agentlink/client/channel.h"
+
+namespace bulkhead::cli {
+
+struct ServeOptions {
+  std::filesystem::path program;  // Relative only when it is to come with the attachments.
+  std::vector<std::string> argv;
+  std::optional<std::string> to;
+  bool cd = false;
+  bool stream = false;
+  size_t max_body = 0;
+};
+
+struct Outcome {
+  std::optional<int32_t> exit_code;  // One of these two.
+  std::optional<int32_t> signal;
+  std::string stderr_tail;  // Printable.
+  bool streamed = false;
+  // Why the message was no longer held when the command ended, which leaves nothing to settle.
+  std::optional<wire::Ended> released;
+};
+
+// Fetches the attachments into `folder`/in, and runs the command to its end, or until the message
+// is taken away. Its stdout goes to `capture`, or without one to the agent's log.
+Result<Outcome> RunJob(agentlink::Channel& channel, const ServeOptions& options,
+                       const wire::Message& message, const std::filesystem::path& folder,
+                       Capture* capture);
+
+}  // namespace bulkhead::cli

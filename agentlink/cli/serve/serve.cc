@@ -1,0 +1,244 @@
+#include "agentlink/cli/serve/serve.h"
+
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <thread>
+#include <variant>
+
+#include "agentlink/cli/child.h"
+#include "agentlink/cli/output.h"
+#include "agentlink/cli/serve/job.h"
+#include "agentlink/cli/serve/scratch.h"
+#include "agentlink/wire/calls.h"
+#include "base/format.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using agentlink::Answered;
+using agentlink::CallId;
+using agentlink::Channel;
+using P = Parameter;
+using wire::Message;
+
+constexpr Duration kRetryPause{500};  // While the broker cannot write, or the session is stopping.
+
+// The call that ends the work on a message.
+using Settlement = std::variant<wire::Ack, wire::Nack, wire::Respond, wire::Step>;
+
+void Log(const Message& message, std::string_view what) {
+  Note(Format("serve: {} from {}: {}", message.id.ToString(), message.from, what));
+}
+
+bool IsPassing(Code code) {
+  return code == Code::kStorage || code == Code::kStopped || code == Code::kUnavailable;
+}
+
+std::string FailureText(const Outcome& outcome) {
+  const std::string how = DescribeExit(outcome.exit_code, outcome.signal);
+  return outcome.stderr_tail.empty() ? how : how + "; its stderr ends:\n" + outcome.stderr_tail;
+}
+
+// For when what the command made cannot be passed on.
+Settlement Refusal(const Message& message, std::optional<int32_t> exit_code, const Error& error) {
+  const std::string text = PrintableLines(
+      Format("its result could not be sent: {}: {}", CodeName(error.code), error.message));
+  Log(message, text);
+  if (!message.request) return wire::Nack{.message = message.id, .error = text};
+  return wire::Respond{.message = message.id, .exit_code = exit_code, .error = text};
+}
+
+class Server {
+ public:
+  Server(Channel& channel, ServeOptions options, Scratch scratch)
+      : channel_(channel), options_(std::move(options)), scratch_(std::move(scratch)) {}
+
+  // Returns only when this agent cannot receive at all.
+  Error Run() {
+    while (true) {
+      const Result<wire::Recv::Answer> received = Receive();
+      if (!received && !IsPassing(received.error().code)) return received.error();
+      if (!received) Pause(received.error());
+      if (received && !received->messages.empty()) Serve(received->messages.front());
+    }
+  }
+
+ private:
+  Result<wire::Recv::Answer> Receive() {
+    const CallId call = recv_ ? *recv_ : channel_.Start(wire::Recv{});
+    recv_.reset();
+    BH_ASSIGN(const Answered answered, channel_.Finish(call));
+    return answered.As<wire::Recv::Answer>();
+  }
+
+  void Serve(const Message& message) {
+    paused_for_.clear();
+    if (message.lease_ms) channel_.Repeat(wire::Renew{message.id}, *message.lease_ms / 3);
+    std::optional<Settlement> settlement = Work(message);
+    while (settlement) {
+      const Result<void> settled =
+          std::visit([&](const auto& op) { return Settle(op); }, *settlement);
+      if (settled) break;
+      settlement = Instead(message, std::move(*settlement), settled.error());
+    }
+    Tidy();
+  }
+
+  // Nothing when the message is no longer held.
+  std::optional<Settlement> Work(const Message& message) {
+    const auto could_not_run = [&](const Error& error) {
+      Log(message, error.message);
+      return wire::Nack{.message = message.id, .error = PrintableLines(error.message)};
+    };
+    const Result<std::filesystem::path> folder = scratch_.MakeFolder(message);
+    is_tidy_ = false;
+    if (!folder) return could_not_run(folder.error());
+    Capture capture(*folder, options_.max_body);
+    const bool has_reader = message.request || options_.to;
+    const Result<Outcome> outcome =
+        RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
+    if (!outcome) return could_not_run(outcome.error());
+    if (!outcome->released) return Conclude(message, *outcome, capture);
+    if (outcome->released != wire::Ended::kAnswered) {
+      Log(message, Format("no longer held ({})", NameOf(*outcome->released)));
+    }
+    return std::nullopt;
+  }
+
+  Settlement Conclude(const Message& message, const Outcome& outcome, const Capture& capture) {
+    const bool failed = outcome.exit_code != 0;
+    if (failed) Log(message, "the command " + DescribeExit(outcome.exit_code, outcome.signal));
+    if (failed && (!message.request || outcome.signal || outcome.exit_code == EX_TEMPFAIL)) {
+      return wire::Nack{message.id, outcome.exit_code, outcome.signal, FailureText(outcome)};
+    }
+    if (!message.request && !options_.to) return wire::Ack{{message.id}};
+
+    Result<Product> product = capture.Collect(channel_);
+    while (!product && IsPassing(product.error().code)) {
+      Pause(product.error());
+      product = capture.Collect(channel_);
+    }
+    if (!product) return Refusal(message, outcome.exit_code, product.error());
+    if (options_.to && !failed) {
+      return wire::Step{.send = {{.to = *options_.to,
+                                  .body = std::move(product->body),
+                                  .artifacts = std::move(product->artifacts),
+                                  .cause = message.id,
+                                  .forwards = message.id}}};
+    }
+    wire::Respond reply{message.id, std::move(product->body), std::move(product->artifacts),
+                        outcome.exit_code};
+    if (failed) reply.error = FailureText(outcome);
+    if (outcome.streamed) reply.streamed = true;
+    return reply;
+  }
+
+  // A step may wait for room, and meanwhile the next message is better left to another reader.
+  Result<void> Settle(const wire::Step& step) {
+    BH_TRY(channel_.Call(step));
+    return {};
+  }
+
+  // In one write with the next `recv`, whose answer also says that this succeeded.
+  template <class Op>
+  Result<void> Settle(const Op& op) {
+    const bool is_first_try = !recv_;
+    const CallId call = is_first_try ? channel_.StartQuiet(op) : channel_.Start(op);
+    if (is_first_try) recv_ = channel_.Start(wire::Recv{});
+    BH_TRY(channel_.Flush());
+    Tidy();
+    BH_ASSIGN(const Answered answered, channel_.Finish(call));
+    if (answered.failure) return answered.failure->ToError();
+    return {};
+  }
+
+  // What to try after `refused` was: each time something that asks less of the broker.
+  std::optional<Settlement> Instead(const Message& message, Settlement refused,
+                                    const Error& error) {
+    if (IsPassing(error.code)) {
+      Pause(error);
+      return refused;
+    }
+    const auto* const reply = std::get_if<wire::Respond>(&refused);
+    const bool is_over = error.code == Code::kNotHeld || error.code == Code::kCancelled;
+    if (!is_over && std::holds_alternative<wire::Step>(refused)) return Refusal(message, 0, error);
+    if (!is_over && reply != nullptr) {
+      if (reply->body.size() > 0 || !reply->artifacts.empty()) {
+        return Refusal(message, reply->exit_code, error);
+      }
+      return wire::Nack{.message = message.id, .error = "its reply was refused: " + error.message};
+    }
+    Log(message, Format("{}: {}", CodeName(error.code), error.message));
+    return std::nullopt;
+  }
+
+  void Tidy() {
+    if (std::exchange(is_tidy_, true)) return;
+    channel_.StopRepeating();
+    scratch_.Clear();
+    while (waitpid(-1, nullptr, WNOHANG) > 0) continue;  // Relays of output that have ended.
+  }
+
+  void Pause(const Error& error) {
+    if (std::exchange(paused_for_, error.message) != error.message) {
+      Note(Format("serve: {}: {}; trying again", CodeName(error.code), error.message));
+    }
+    std::this_thread::sleep_for(kRetryPause);
+  }
+
+  Channel& channel_;
+  ServeOptions options_;
+  Scratch scratch_;
+  std::optional<CallId> recv_;  // The one that went with the last settlement.
+  bool is_tidy_ = true;
+  std::string paused_for_;
+};
+
+Result<std::filesystem::path> FindServed(const ServeOptions& options) {
+  const std::filesystem::path name = options.argv.front();
+  const bool may_be_attached =
+      options.cd && name.is_relative() && name.has_parent_path() && access(name.c_str(), F_OK) != 0;
+  return may_be_attached ? name : FindProgram(name);
+}
+
+Result<int> Serve(const Caller& caller, const Arguments& arguments) {
+  ServeOptions options{.argv = arguments.List("CMD"),
+                       .to = arguments.Find("--to"),
+                       .cd = arguments.Has("--cd"),
+                       .stream = arguments.Has("--stream")};
+  BH_ASSIGN(options.program, FindServed(options));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_ASSIGN(Scratch scratch, Scratch::Claim());
+  Result<wire::Whoami::Answer> me = channel->Call(wire::Whoami{});
+  while (!me && IsPassing(me.error().code)) {
+    std::this_thread::sleep_for(kRetryPause);
+    me = channel->Call(wire::Whoami{});
+  }
+  if (!me) return me.error();
+  options.max_body = me->max_body;
+  return Server(*channel, std::move(options), std::move(scratch)).Run();
+}
+
+}  // namespace
+
+Command ServeCommand(const Caller& caller) {
+  return caller.Define(
+      {.name = "serve",
+       .summary = "Run a command for each message, and reply with its output",
+       .details =
+           "The command gets the body on stdin, the id in $AGENTLINK_MESSAGE and the attachments "
+           "in the folder $AGENTLINK_IN. Its stdout and the files that it puts in $AGENTLINK_OUT "
+           "are the reply.\n\nIf it fails, a request is answered with all that and the exit code. "
+           "Any other message is tried again, and so is a request on exit 75 or a signal.",
+       .example = "--cd -- make test\n--to reviewer -- ./fix.sh",
+       .parameters = {P::Option("--to", "NEXT",
+                                "Send the output on to NEXT, whose answer is the reply"),
+                      P::Flag("--cd", "Run it in $AGENTLINK_IN, or in the one attached folder"),
+                      P::Flag("--stream", "Pass its stdout on as it comes, to `ask --follow`"),
+                      P::Trailing("CMD", "The program and its arguments")}},
+      Serve);
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "agentlink/cli/shared.h"
+
+namespace bulkhead::cli {
+
+// `agentlink serve`, which turns any program into an agent.
+Command ServeCommand(const Caller& caller);
+
+}  // namespace bulkhead::cli

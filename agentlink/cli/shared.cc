@@ -1,0 +1,46 @@
+#include "agentlink/cli/shared.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/format.h"
+
+namespace bulkhead::cli {
+
+Command Caller::Define(Command command, Action action) const {
+  if (session) command.parameters.insert(command.parameters.begin(), *session);
+  const std::string start = Format("{} {}{}", program, command.name, session ? " review" : "");
+  const std::string lines = std::exchange(command.example, {});
+  for (size_t at = 0; at <= lines.size();) {
+    const size_t end = std::min(lines.find('\n', at), lines.size());
+    command.example += (at > 0 ? "\n" : "") + start;
+    if (end > at) command.example += " " + lines.substr(at, end - at);
+    at = end + 1;
+  }
+  command.run = [caller = *this, action](const Arguments& arguments) {
+    return action(caller, arguments);
+  };
+  return command;
+}
+
+std::string Caller::Spell(std::string_view command, const Arguments& arguments) const {
+  return Format("{} {}{}", program, command, session ? " " + arguments.Text(session->name) : "");
+}
+
+Result<std::optional<wire::MessageId>> CauseOf(const Caller& caller, const Arguments& arguments) {
+  if (arguments.Has("--cause") || caller.session) return arguments.FindId("--cause");
+  const char* const served = std::getenv("AGENTLINK_MESSAGE");
+  return wire::MessageId::Parse(served != nullptr ? served : "");
+}
+
+std::vector<Command> SharedCommands(const Caller& caller) {
+  std::vector<Command> commands;
+  for (const auto group : {SendingCommands, ReceivingCommands, ArtifactCommands, BoardCommands}) {
+    std::ranges::move(group(caller), std::back_inserter(commands));
+  }
+  commands.push_back(LockCommand(caller));
+  commands.push_back(StepCommand(caller));
+  return commands;
+}
+
+}  // namespace bulkhead::cli
