@@ -1,0 +1,4 @@
+bulkhead_library(bulkhead_cli LINKS agentlink_commands bulkhead_client bulkhead_topologies)
+
+add_executable(bulkhead main.cc)
+target_link_libraries(bulkhead PRIVATE bulkhead_cli)

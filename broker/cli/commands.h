@@ -1,0 +1,29 @@
+#pragma once
+
+// The commands of `bulkhead`, but for those that it shares with `agentlink`.
+
+#include <vector>
+
+#include "agentlink/cli/command.h"
+
+namespace bulkhead::cli {
+
+Command RunCommand();
+Command UpCommand();
+Command DownCommand();
+Command RemoveCommand();
+Command PruneCommand();
+Command CheckCommand();
+Command PsCommand();
+Command LogsCommand();
+Command TraceCommand();
+Command ExecCommand();
+Command StopInstanceCommand();
+std::vector<Command> DeadLetterCommands();
+
+Command ServeBrokerCommand();
+// With no arguments it is the broker's status, and with them it is `message_status`.
+Command StatusCommand(Command message_status);
+Command ShutdownCommand();
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,108 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
+#include "broker/cli/commands.h"
+#include "broker/cli/connect.h"
+#include "broker/cli/describe.h"
+#include "broker/cli/table.h"
+#include "broker/control/calls.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using agentlink::Channel;
+using control::DeadLetter;
+
+Result<void> ForEachLetter(Channel& channel,
+                           const std::function<Result<void>(const DeadLetter&)>& visit) {
+  for (control::DeadList call;;) {
+    BH_ASSIGN(const auto page, channel.Call(call));
+    if (page.letters.empty()) return {};
+    for (const DeadLetter& letter : page.letters) BH_TRY(visit(letter));
+    call.after = page.letters.back().id;
+  }
+}
+
+Result<int> List(const Arguments& arguments) {
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  if (arguments.Has("--json")) {
+    BH_TRY(ForEachLetter(*channel, [](const auto& letter) { return PrintLine(ToJson(letter)); }));
+    return 0;
+  }
+  Table table({"ID", "FROM", "TO", "ATTEMPTS", "WHY"});
+  BH_TRY(ForEachLetter(*channel, [&](const DeadLetter& letter) -> Result<void> {
+    const std::string content = DescribeContent(letter.body, letter.artifacts);
+    table.Add({{letter.id.ToString()},
+               {letter.from},
+               {letter.to},
+               {std::to_string(letter.attempt)},
+               {content.empty() ? letter.error : letter.error + "; it says: " + content}});
+    return {};
+  }));
+  BH_TRY(Print(table.Render(Style::For(STDOUT_FILENO))));
+  return 0;
+}
+
+// Retries or drops the letters, and prints their ids. One that is refused does not stop the rest.
+template <class Op>
+Result<int> ApplyToLetters(const Arguments& arguments) {
+  BH_ASSIGN(std::vector<wire::MessageId> ids, arguments.Ids("ID"));
+  if (ids.empty() != arguments.Has("--all")) {
+    return Error{Code::kInvalid, "give either the ids of dead letters or --all"};
+  }
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  if (ids.empty()) {
+    BH_TRY(ForEachLetter(*channel, [&](const DeadLetter& letter) -> Result<void> {
+      ids.push_back(letter.id);
+      return {};
+    }));
+  }
+  // Calls that are in flight together share a sync.
+  constexpr size_t kTogether = 256;
+  int exit_code = 0;
+  std::vector<agentlink::CallId> calls;
+  for (size_t done = 0; done < ids.size(); ++done) {
+    while (calls.size() < std::min(ids.size(), done + kTogether)) {
+      calls.push_back(channel->Start(Op{ids[calls.size()]}));
+    }
+    BH_ASSIGN(const agentlink::Answered answered, channel->Finish(calls[done]));
+    if (answered.failure) {
+      NoteError(answered.failure->ToError());
+      exit_code = ExitCodeFor(answered.failure->ToError().code);
+    } else {
+      BH_TRY(PrintLine(ids[done].ToString()));
+    }
+  }
+  return exit_code;
+}
+
+}  // namespace
+
+std::vector<Command> DeadLetterCommands() {
+  const std::vector<Parameter> which = {
+      SessionParameter(), Parameter::Positional("ID", "A dead letter").Optional().Repeated(),
+      Parameter::Flag("--all", "Every dead letter of the session")};
+  return {{.name = "dead list",
+           .summary = "List the messages that ran out of attempts or lost their receiver",
+           .example = "bulkhead dead list review",
+           .parameters = {SessionParameter(),
+                          Parameter::Flag("--json", "Print each letter as a line of JSON")},
+           .run = List},
+          {.name = "dead retry",
+           .summary = "Put dead letters back in their mailboxes",
+           .details = "Each keeps its id, and has all its attempts again.",
+           .example = "bulkhead dead retry review m1-7\nbulkhead dead retry review --all",
+           .parameters = which,
+           .run = ApplyToLetters<control::DeadRetry>},
+          {.name = "dead drop",
+           .summary = "Delete dead letters",
+           .example = "bulkhead dead drop review m1-7\nbulkhead dead drop review --all",
+           .parameters = which,
+           .run = ApplyToLetters<control::DeadDrop>}};
+}
+
+}  // namespace bulkhead::cli

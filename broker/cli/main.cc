@@ -1,0 +1,52 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "agentlink/cli/shared.h"
+#include "broker/cli/commands.h"
+#include "broker/cli/connect.h"
+#include "broker/client/keeper.h"
+
+namespace bulkhead::cli {
+namespace {
+
+// Otherwise the next file to be opened would take a closed stream's number, and its output.
+void FillClosedStreams() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> commands = {RunCommand(),   UpCommand(),    DownCommand(), RemoveCommand(),
+                                   PruneCommand(), CheckCommand(), PsCommand(),   LogsCommand(),
+                                   TraceCommand(), ExecCommand()};
+  const Caller caller{
+      .program = "bulkhead", .session = SessionParameter(), .connect = ConnectAsOperator};
+  Command message_status;
+  for (Command& command : SharedCommands(caller)) {
+    (command.name == caller.state_command ? message_status : commands.emplace_back()) =
+        std::move(command);
+  }
+  commands.push_back(StopInstanceCommand());
+  for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
+  commands.push_back(ServeBrokerCommand());
+  commands.push_back(StatusCommand(std::move(message_status)));
+  commands.push_back(ShutdownCommand());
+  return commands;
+}
+
+}  // namespace
+}  // namespace bulkhead::cli
+
+int main(int argc, char** argv) {
+  using namespace bulkhead;
+  cli::FillClosedStreams();
+  if (argc > 0 && argv[0] == client::kKeeperName) return client::KeeperMain();
+  return cli::Run({.name = "bulkhead",
+                   .summary = "Runs teams of sandboxed agents that talk only along declared links.",
+                   .commands = cli::AllCommands(),
+                   .footer = "State lives in $BULKHEAD_HOME, by default ~/.local/state/bulkhead.\n"
+                             "Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 denied, "
+                             "4 timed out."},
+                  argc, argv);
+}

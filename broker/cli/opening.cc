@@ -1,0 +1,133 @@
+#include "broker/cli/opening.h"
+
+#include <unistd.h>
+
+#include "agentlink/cli/content.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/cli/connect.h"
+#include "broker/cli/sessions.h"
+#include "broker/cli/topology_file.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using agentlink::Channel;
+
+Result<void> CheckAttachments(const Arguments& arguments) {
+  if (!arguments.Has("--attach") && (arguments.Has("--exclude") || arguments.Has("--gitignore"))) {
+    return Error{Code::kInvalid, "--exclude and --gitignore trim folders given with --attach"};
+  }
+  for (const std::string& path : arguments.List("--attach")) {
+    const bool ref = artifact::IsRef(path.substr(path.rfind('=') + 1));
+    if (!ref && access(path.c_str(), R_OK) != 0) {
+      return Error{Code::kInvalid, FailErrno("cannot attach {}", path).message};
+    }
+  }
+  return {};
+}
+
+Result<void> CheckChoices(const Arguments& arguments) {
+  if (const auto name = arguments.Find("--name"); name && !topologies::IsName(*name)) {
+    return Fail(Code::kInvalid, "\"{}\" cannot name a session; try --name {}", Excerpt(*name),
+                topologies::MakeName(*name));
+  }
+  if (const auto kind = arguments.Find("--sandbox")) BH_TRY(topologies::ParseSandboxKind(*kind));
+  if (arguments.Has("FILE")) return {};
+  if (!arguments.Has("--name")) {
+    return Error{Code::kInvalid, "give a topology FILE, or --name and a session to resume"};
+  }
+  if (arguments.Has("--attach") || arguments.Has("--sandbox")) {
+    return Error{Code::kInvalid, "--attach and --sandbox need a topology FILE"};
+  }
+  return {};
+}
+
+void Announce(const control::Up::Answer& answer, Console& console) {
+  for (const std::string& warning : answer.warnings) {
+    console.Say("warning: " + warning, Tone::kWarning);
+  }
+  for (const std::string& change : answer.changes) console.Say(change);
+}
+
+// Undoes a `hold`: a new session goes, and one that was there before runs without the message.
+// It has a channel of its own, since the other may be in use.
+void GiveUp(const control::Up::Answer& held, Console& console) {
+  const auto undo = [&]() -> Result<void> {
+    BH_ASSIGN(const auto channel, ConnectAsOperator({}));
+    channel->SetSession(held.session.name);
+    if (held.created) return RemoveKnownSession(*channel);
+    BH_TRY(channel->Call(control::Start{}));
+    console.Say(Format("{} runs, but was not sent the message", held.session.name));
+    return {};
+  };
+  console.Progress("");
+  if (const Result<void> undone = undo(); !undone) {
+    console.Say(Format("{} is left half started: {}", held.session.name, undone.error().message),
+                Tone::kBad);
+  }
+}
+
+Result<Opened> AskAndStart(Channel& channel, const wire::Ask& ask, Console& console) {
+  BH_ASSIGN(const auto asked, channel.Call(ask));
+  console.Progress("starting the agents");
+  BH_ASSIGN(auto started, channel.Call(control::Start{}));
+  return Opened{std::move(started.session), asked.message};
+}
+
+}  // namespace
+
+std::vector<Parameter> OpeningParameters(Parameter file) {
+  return WithAttach(
+      {file, Parameter::Positional("MESSAGE", "What the lead is asked; - reads stdin").Optional(),
+       Parameter::Option("--name", "NAME", "The session's name; by default the topology's"),
+       Parameter::Option("--sandbox", "KIND", "For every agent: bubblewrap, or local for none")});
+}
+
+Result<Opening> Opening::Prepare(const Arguments& arguments) {
+  BH_TRY(CheckChoices(arguments));
+  BH_TRY(CheckAttachments(arguments));
+  Opening opening{.up = {.name = arguments.Find("--name")}};
+  if (!arguments.Has("FILE")) return opening;
+
+  BH_ASSIGN(TopologyFile file, TopologyFile::Load(arguments.Text("FILE")));
+  opening.up.topology = {.text = {std::move(file.source.text)},
+                         .path = {file.source.path},
+                         .home = {file.source.home},
+                         .sandbox = arguments.Find("--sandbox")};
+  if (!arguments.Has("MESSAGE") && !arguments.Has("--attach")) return opening;
+  if (!file.topology.lead) {
+    return Fail(Code::kInvalid,
+                "{} has no lead to take a message or attachments; add `lead: AGENT`",
+                arguments.Text("FILE"));
+  }
+  BH_ASSIGN(wire::Body body, ReadBody(arguments, "MESSAGE"));
+  opening.ask = {.to = *file.topology.lead, .body = std::move(body), .detach = true};
+  opening.up.hold = true;
+  return opening;
+}
+
+Result<Opened> OpenSession(Channel& channel, Opening opening, const Arguments& arguments,
+                           const Interruption& interruption, Console& console) {
+  console.Progress("starting the session");
+  BH_ASSIGN(auto answer, channel.Call(opening.up));
+  channel.SetSession(answer.session.name);
+  Announce(answer, console);
+  if (!opening.ask) return Opened{std::move(answer.session)};
+
+  if (arguments.Has("--attach")) console.Progress("storing the attachments");
+  const Result<void> stored = interruption.ExitDuring(
+      [&]() -> Result<void> {
+        BH_ASSIGN(opening.ask->artifacts, StoreAttachments(channel, arguments));
+        return {};
+      },
+      [&] {
+        GiveUp(answer, console);
+        console.Say("interrupted", Tone::kBad);
+      });
+  Result<Opened> opened = stored ? AskAndStart(channel, *opening.ask, console) : stored.error();
+  if (!opened) GiveUp(answer, console);
+  return opened;
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,111 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
+#include "base/format.h"
+#include "base/units.h"
+#include "broker/cli/commands.h"
+#include "broker/cli/connect.h"
+#include "broker/cli/table.h"
+#include "broker/control/calls.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using control::AgentInfo;
+using control::AgentState;
+using control::SessionInfo;
+
+Table::Cell Number(uint64_t number) { return {std::to_string(number)}; }
+
+Table::Cell StateOf(const SessionInfo& session) {
+  const bool running = session.state == control::SessionState::kRunning;
+  const Tone stopped = session.ok.value_or(true) ? Tone::kPlain : Tone::kBad;
+  return {std::string(NameOf(session.state)), running ? Tone::kGood : stopped};
+}
+
+Table::Cell StateOf(const AgentInfo& agent) {
+  Table::Cell cell{std::string(NameOf(agent.state))};
+  if (agent.state == AgentState::kRunning) cell.tone = Tone::kGood;
+  if (agent.state == AgentState::kRestarting) cell.tone = Tone::kWarning;
+  if (agent.state == AgentState::kExited && agent.exit_code != 0) cell.tone = Tone::kBad;
+  return cell;
+}
+
+std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& style) {
+  Table table({"SESSION", "STATE", "AGENTS", "MAIL", "DEAD", "AGE", "ENDED"});
+  for (const SessionInfo& session : sessions) {
+    uint64_t mail = 0;
+    for (const AgentInfo& agent : session.agents) mail += agent.mail;
+    for (const control::MailboxInfo& mailbox : session.mailboxes) mail += mailbox.mail;
+    const auto running =
+        std::ranges::count(session.agents, AgentState::kRunning, &AgentInfo::state);
+    const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - session.created_at);
+    table.Add({{session.name},
+               StateOf(session),
+               {Format("{}/{}", running, session.agents.size())},
+               Number(mail),
+               Number(session.dead_letters),
+               {FormatDuration(age)},
+               {session.ended.value_or("")}});
+  }
+  return table.Render(style);
+}
+
+std::string ListAgents(const SessionInfo& session, const Style& style) {
+  Table table({"AGENT", "STATE", "SANDBOX", "PID", "LIVES", "MAIL", "HELD", "NOTE"});
+  for (const AgentInfo& agent : session.agents) {
+    const bool running = agent.state == AgentState::kRunning;
+    const std::string last_life = agent.ended ? (running ? "last life " : "") + *agent.ended : "";
+    table.Add({{agent.name},
+               StateOf(agent),
+               {agent.sandbox},
+               {agent.pid ? std::to_string(*agent.pid) : ""},
+               Number(agent.lives),
+               Number(agent.mail),
+               Number(agent.held),
+               {agent.receiving ? "waits for mail" : last_life}});
+  }
+  return table.Render(style);
+}
+
+std::string ListMailboxes(const SessionInfo& session, const Style& style) {
+  Table table({"MAILBOX", "KIND", "MAIL", "HELD"});
+  for (const control::MailboxInfo& mailbox : session.mailboxes) {
+    table.Add({{mailbox.name}, {mailbox.kind}, Number(mailbox.mail), Number(mailbox.held)});
+  }
+  return table.Render(style);
+}
+
+Result<int> Ps(const Arguments& arguments) {
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  BH_ASSIGN(const auto answer, channel->Call(control::Ps{}));
+  const bool one = arguments.Has(kSession) && answer.sessions.size() == 1;
+  if (arguments.Has("--json")) {
+    BH_TRY(PrintLine(one ? ToJson(answer.sessions.front()) : ToJson(answer.sessions)));
+    return 0;
+  }
+  const Style style = Style::For(STDOUT_FILENO);
+  std::string text = ListSessions(answer.sessions, style);
+  if (one) {
+    text += '\n' + ListAgents(answer.sessions.front(), style);
+    text += '\n' + ListMailboxes(answer.sessions.front(), style);
+  }
+  BH_TRY(Print(text));
+  return 0;
+}
+
+}  // namespace
+
+Command PsCommand() {
+  return {.name = "ps",
+          .summary = "List the sessions, or the agents and mailboxes of one",
+          .example = "bulkhead ps\nbulkhead ps review --json",
+          .parameters = {SessionParameter().Optional(),
+                         Parameter::Flag("--json", "Print a list of sessions, or the one named")},
+          .run = Ps};
+}
+
+}  // namespace bulkhead::cli

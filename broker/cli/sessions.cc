@@ -1,0 +1,27 @@
+#include "broker/cli/sessions.h"
+
+#include "base/format.h"
+
+namespace bulkhead::cli {
+
+Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel) {
+  BH_ASSIGN(auto answer, channel.Call(control::Ps{}));
+  if (answer.sessions.size() != 1) return Error{Code::kNotFound, "there is no such session"};
+  return std::move(answer.sessions.front());
+}
+
+Result<void> RemoveKnownSession(agentlink::Channel& channel) {
+  const Result<wire::Empty> removed = channel.Call(control::Remove{});
+  if (!removed && removed.error().code != Code::kNotFound) return removed.error();
+  return {};
+}
+
+std::string WhatNext(const std::string& session) {
+  return Format(
+      "look at it:  bulkhead ps {0}; bulkhead logs {0}; bulkhead trace {0}\n"
+      "resume it:   bulkhead up --name {0}\n"
+      "remove it:   bulkhead rm {0}",
+      session);
+}
+
+}  // namespace bulkhead::cli

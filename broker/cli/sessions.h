@@ -1,0 +1,21 @@
+#pragma once
+
+// What several commands do with the session that a channel is set to.
+
+#include <string>
+
+#include "agentlink/client/channel.h"
+#include "broker/control/calls.h"
+
+namespace bulkhead::cli {
+
+Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel);
+
+// For a session that has been seen to exist. If it no longer does, as when the call was resent
+// after a crash, that is success.
+Result<void> RemoveKnownSession(agentlink::Channel& channel);
+
+// The commands that look at, resume and remove a stopped session, one a line.
+std::string WhatNext(const std::string& session);
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,67 @@
+#include "agentlink/cli/output.h"
+#include "base/format.h"
+#include "broker/cli/commands.h"
+#include "broker/cli/connect.h"
+#include "broker/cli/opening.h"
+
+namespace bulkhead::cli {
+namespace {
+
+// Names those whose program could not be started.
+bool AllStarted(const control::SessionInfo& session, Console& console) {
+  bool all = true;
+  for (const control::AgentInfo& agent : session.agents) {
+    // One that runs may still have the ending of an earlier life.
+    if (agent.state == control::AgentState::kRunning) continue;
+    if (!agent.ended || !agent.ended->starts_with("could not start")) continue;
+    console.Say(agent.name + ' ' + *agent.ended, Tone::kBad);
+    all = false;
+  }
+  return all;
+}
+
+Result<int> Up(const Arguments& arguments) {
+  BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
+  if (opening.ask) opening.ask->mail = true;
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  BH_ASSIGN(const Interruption interruption, Interruption::Catch());
+  Console console;
+  BH_ASSIGN(const Opened opened,
+            OpenSession(*channel, std::move(opening), arguments, interruption, console));
+  console.Progress("");
+  const std::string& name = opened.session.name;
+  BH_TRY(PrintLine(name));
+  if (!AllStarted(opened.session, console)) {
+    console.Say(
+        Format("session {0} is {1}\n"
+               "once that is mended:  bulkhead up FILE --name {0}\n"
+               "or remove it:         bulkhead rm {0}",
+               name, NameOf(opened.session.state)));
+    return 1;
+  }
+  if (opened.request) {
+    console.Say(Format("the lead's answer to {} will come as mail: bulkhead recv {}",
+                       opened.request->ToString(), name),
+                Tone::kFaint);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command UpCommand() {
+  return {.name = "up",
+          .summary = "Start or resume a session in the background, and print its name",
+          .details =
+              "The lead's answer to MESSAGE goes to the operator's mailbox. With --name and no "
+              "FILE, a stopped session is resumed. With FILE and the name of a session that "
+              "exists, the difference is applied to it.",
+          .example =
+              "bulkhead up team.yaml\n"
+              "bulkhead up team.yaml 'fix the parser' --attach src --name review\n"
+              "bulkhead up --name review",
+          .parameters = OpeningParameters(Parameter::Positional("FILE", "The topology").Optional()),
+          .run = Up};
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,1 @@
+bulkhead_test(broker_cli_test LINKS bulkhead_cli)
