@@ -1,0 +1,4 @@
+bulkhead_library(bulkhead_bench LINKS agentlink_commands agentlink_client bulkhead_client)
+
+add_executable(bulkhead-bench main.cc)
+target_link_libraries(bulkhead-bench PRIVATE bulkhead_bench)

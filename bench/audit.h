@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/fields.h"
+#include "agentlink/wire/values.h"
+
+namespace bulkhead::bench {
+
+// One message of a stream, whose messages are numbered from 0.
+struct Parcel {
+  std::string stream;
+  uint64_t number = 0;
+  wire::Bytes payload;  // Payload(number).
+  // Parcels of one stream and route must arrive in order. One that was delivered again has none.
+  std::optional<std::string> route;
+
+  BH_FIELDS(stream, number, payload, route)
+};
+
+struct Findings {
+  bool clean() const { return lost + duplicated + reordered + corrupted == 0; }
+
+  uint64_t received = 0;
+  uint64_t redelivered = 0;  // After a reader's death, which is no fault.
+  uint64_t lost = 0;
+  uint64_t duplicated = 0;
+  uint64_t reordered = 0;
+  uint64_t corrupted = 0;
+
+  BH_FIELDS(received, redelivered, lost, duplicated, reordered, corrupted)
+};
+
+// Checks what arrived against what was acknowledged.
+class Audit {
+ public:
+  void Record(const Parcel& parcel);
+  // Takes how many parcels of each stream were acknowledged.
+  Findings Conclude(const std::map<std::string, uint64_t>& acknowledged) const;
+
+ private:
+  struct Stream {
+    std::vector<bool> seen;
+    std::map<std::string, uint64_t> highest;  // By route.
+  };
+
+  std::map<std::string, Stream> streams_;
+  Findings findings_;
+};
+
+}  // namespace bulkhead::bench

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "agentlink/cli/command.h"
+#include "agentlink/client/client.h"
+
+namespace bulkhead::bench {
+
+cli::Command RoundtripCommand();
+cli::Command ChaosCommand();
+cli::Command BacklogCommand();
+cli::Command FailoverCommand();
+
+// What this program does as an agent in a sandbox. Each role is beside the command that uses it.
+struct Role {
+  std::string_view name;
+  Result<void> (*play)(agentlink::Client& client);
+};
+
+std::vector<Role> RoundtripRoles();
+std::vector<Role> ChaosRoles();
+std::vector<Role> BacklogRoles();
+std::vector<Role> FailoverRoles();
+
+}  // namespace bulkhead::bench

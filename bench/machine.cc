@@ -1,0 +1,70 @@
+#include "bench/machine.h"
+
+#include <linux/magic.h>
+#include <sched.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "base/format.h"
+#include "base/version.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// From a file of lines such as "name: value".
+std::optional<std::string> Lookup(const std::string& path, std::string_view name) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const size_t value = line.find_first_not_of(": \t", name.size());
+    if (line.starts_with(name) && value != std::string::npos) return line.substr(value);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Machine Machine::Describe() {
+  utsname system{};
+  uname(&system);
+  struct statfs disk {};
+  statfs(ScratchFolder().c_str(), &disk);
+  return {.version = std::string(Version()),
+          .cpu = Lookup("/proc/cpuinfo", "model name").value_or(system.machine),
+          .cores = static_cast<uint32_t>(sysconf(_SC_NPROCESSORS_ONLN)),
+          .kernel = system.release,
+          .store_in_memory = disk.f_type == TMPFS_MAGIC};
+}
+
+std::string Machine::ToString() const {
+  return Format("Bulkhead {} on {}, {} cores, Linux {}{}", version, cpu, cores, kernel,
+                store_in_memory ? "; the store is in memory, so set TMPDIR to time a disk" : "");
+}
+
+std::string ScratchFolder() {
+  const char* folder = std::getenv("TMPDIR");
+  return folder != nullptr && *folder != '\0' ? folder : "/tmp";
+}
+
+Result<uint32_t> PinToOneCore() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return FailErrno("cannot list the cores");
+  // The last one, since the first tends to get the interrupts.
+  uint32_t core = CPU_SETSIZE - 1;
+  while (!CPU_ISSET(core, &cores)) --core;
+  CPU_ZERO(&cores);
+  CPU_SET(core, &cores);
+  if (sched_setaffinity(0, sizeof cores, &cores) != 0) return FailErrno("cannot pin to a core");
+  return core;
+}
+
+Result<double> PeakMemory(pid_t pid) {
+  const std::optional<std::string> kib = Lookup(Format("/proc/{}/status", pid), "VmHWM");
+  if (!kib) return Fail(Code::kFailed, "cannot read the memory of process {}", pid);
+  return std::strtod(kib->c_str(), nullptr) / 1024;
+}
+
+}  // namespace bulkhead::bench

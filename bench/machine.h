@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "agentlink/wire/fields.h"
+#include "base/result.h"
+
+namespace bulkhead::bench {
+
+// Where a figure was taken.
+struct Machine {
+  static Machine Describe();
+  std::string ToString() const;
+
+  std::string version;  // Of Bulkhead.
+  std::string cpu;
+  uint32_t cores = 0;
+  std::string kernel;
+  bool store_in_memory = false;  // The scratch home is on a tmpfs, where a sync costs nothing.
+
+  BH_FIELDS(version, cpu, cores, kernel, store_in_memory)
+};
+
+// The folder that scratch homes are made in.
+std::string ScratchFolder();
+
+// Confines this process, and all that it starts, to one core, and says which.
+Result<uint32_t> PinToOneCore();
+
+// The most memory that a process has had resident, in MiB.
+Result<double> PeakMemory(pid_t pid);
+
+}  // namespace bulkhead::bench

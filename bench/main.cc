@@ -1,0 +1,47 @@
+#include "base/format.h"
+#include "base/text.h"
+#include "bench/commands.h"
+
+namespace bulkhead::bench {
+namespace {
+
+Result<int> PlayRole(const cli::Arguments& arguments) {
+  std::vector<std::string> names;
+  for (const auto& roles : {RoundtripRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles()}) {
+    for (const Role& role : roles) {
+      names.emplace_back(role.name);
+      if (role.name != arguments.Text("ROLE")) continue;
+      using enum agentlink::TransportKind;
+      const auto transport = arguments.Has("--zmq") ? kZmq : kDirect;
+      BH_ASSIGN(agentlink::Client client, agentlink::Client::Connect({.transport = transport}));
+      BH_TRY(role.play(client));
+      return 0;
+    }
+  }
+  return Fail(Code::kInvalid, "ROLE is one of: {}", Join(names));
+}
+
+cli::Command AgentCommand() {
+  return {.name = "agent",
+          .summary = "Plays a part in a sandbox; the other commands start it",
+          .example = "bulkhead-bench agent echo",
+          .parameters = {cli::Parameter::Positional("ROLE", "The part to play"),
+                         cli::Parameter::Flag("--zmq", "Use the cppzmq transport, not direct")},
+          .run = PlayRole};
+}
+
+}  // namespace
+}  // namespace bulkhead::bench
+
+int main(int argc, char** argv) {
+  using namespace bulkhead::bench;  // NOLINT(google-build-using-namespace)
+  return bulkhead::cli::Run(
+      {.name = "bulkhead-bench",
+       .summary = "Measures the broker beside this program, with agents in real sandboxes.",
+       .commands = {RoundtripCommand(), ChaosCommand(), BacklogCommand(), FailoverCommand(),
+                    AgentCommand()},
+       .footer =
+           "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
+           "It exits with 1 if a promise about messages is broken, and never for being slow."},
+      argc, argv);
+}

@@ -1,0 +1,56 @@
+#pragma once
+
+// What every benchmark sends, and how it sums up times.
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace bulkhead::bench {
+
+// It reads the same in every sandbox on the machine.
+using Clock = std::chrono::steady_clock;
+
+inline constexpr size_t kPayloadSize = 128;
+
+// Bytes that differ for each number, and do not compress.
+std::string Payload(uint64_t number);
+
+class Latencies {
+ public:
+  Latencies() = default;
+  explicit Latencies(std::vector<int64_t> nanoseconds) : nanoseconds_(std::move(nanoseconds)) {}
+
+  void Add(std::chrono::nanoseconds latency) { nanoseconds_.push_back(latency.count()); }
+  void Add(const Latencies& more);
+
+  const std::vector<int64_t>& nanoseconds() const { return nanoseconds_; }
+
+  // The least latency that so many percent do not exceed, in microseconds. There must be one.
+  double Percentile(double percent) const;
+
+ private:
+  std::vector<int64_t> nanoseconds_;
+};
+
+// Times `exchange`, which sends a payload and gives back its echo, and checks each echo.
+template <class Exchange>
+Result<Latencies> TimeEchoes(uint64_t first, uint64_t count, Exchange exchange) {
+  Latencies latencies;
+  for (uint64_t number = first; number < first + count; ++number) {
+    const std::string payload = Payload(number);
+    const Clock::time_point start = Clock::now();
+    BH_ASSIGN(const std::string echo, exchange(payload));
+    latencies.Add(Clock::now() - start);
+    if (echo != payload) return Error{Code::kFailed, "a reply differs from what was sent"};
+  }
+  return latencies;
+}
+
+// To two decimals, for reports.
+double Rounded(double value);
+
+}  // namespace bulkhead::bench

@@ -1,0 +1,28 @@
+#pragma once
+
+// The options that the benchmarks have in common.
+
+#include <cstdint>
+#include <string>
+
+#include "agentlink/cli/command.h"
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
+
+namespace bulkhead::bench {
+
+cli::Parameter DurabilityParameter();
+cli::Parameter JsonParameter();
+
+Result<std::string> DurabilityOf(const cli::Arguments& arguments);
+// The value of --count, which must be from 1 to `most`.
+Result<uint64_t> CountOf(const cli::Arguments& arguments, uint64_t usual, uint64_t most);
+
+// A report has BH_FIELDS, `machine` and ToString().
+template <class Report>
+Result<void> PrintReport(const cli::Arguments& arguments, const Report& report) {
+  if (arguments.Has("--json")) return cli::PrintLine(cli::ToJson(report));
+  return cli::PrintLine(report.ToString() + "\n" + report.machine.ToString());
+}
+
+}  // namespace bulkhead::bench

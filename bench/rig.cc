@@ -1,0 +1,150 @@
+#include "bench/rig.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "agentlink/cli/output.h"
+#include "base/format.h"
+#include "base/process.h"
+#include "base/units.h"
+#include "bench/machine.h"
+#include "bench/measures.h"
+#include "broker/client/control.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// Readable from the first request to stop, which no longer kills this process.
+Result<Fd> WatchForInterruption() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  Fd watch(signalfd(-1, &signals, SFD_CLOEXEC));
+  if (!watch) return FailErrno("cannot watch for signals");
+  return watch;
+}
+
+bool BecomesReadable(const Fd& fd, Duration within) {
+  pollfd wanted{fd.get(), POLLIN, 0};
+  return poll(&wanted, 1, static_cast<int>(within.count())) > 0;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Rig>> Rig::Start() {
+  BH_ASSIGN(Fd interrupted, WatchForInterruption());
+  std::string scratch = std::filesystem::absolute(ScratchFolder()) / "bulkhead-bench-XXXXXX";
+  if (mkdtemp(scratch.data()) == nullptr) {
+    return FailErrno("cannot make a scratch home in {}", ScratchFolder());
+  }
+  std::unique_ptr<Rig> rig(new Rig(scratch));
+  rig->interrupted_ = std::move(interrupted);
+  setenv("BULKHEAD_HOME", (scratch + "/home").c_str(), /*replace=*/1);
+  setenv("XDG_CONFIG_HOME", scratch.c_str(), /*replace=*/1);  // So every limit is the default.
+  BH_ASSIGN(rig->launcher_, client::Launcher::Find());
+  BH_TRY(rig->Connect());
+  return rig;
+}
+
+Rig::~Rig() {
+  channel_.reset();
+  if (launcher_) {
+    if (const Result<bool> down = client::ShutDown(*launcher_, /*leave_running=*/false); !down) {
+      cli::Note(Format("{} is left behind: {}", scratch_.native(), down.error().message));
+      return;
+    }
+  }
+  std::error_code error;
+  std::filesystem::remove_all(scratch_, error);
+  if (error) cli::Note(Format("cannot remove {}: {}", scratch_.native(), error.message()));
+}
+
+Result<void> Rig::Up(std::string_view durability, std::string_view topology) {
+  if (session_) BH_TRY(Call(control::Remove{}));
+  channel_->SetSession(std::nullopt);
+  const control::TopologySource source{
+      .text = {Format("durability: {}\ndefaults: {{files: [bulkhead-bench]}}\n{}", durability,
+                      topology)},
+      .path = {launcher_->broker_program().replace_filename("bench.yaml")},
+      .home = {scratch_}};
+  BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}));
+  session_ = started.session.name;
+  channel_->SetSession(session_);
+  return {};
+}
+
+Result<control::SessionInfo> Rig::Session() {
+  BH_ASSIGN(control::Ps::Answer listed, Call(control::Ps{}));
+  if (listed.sessions.empty()) return Error{Code::kFailed, "the session has vanished"};
+  return std::move(listed.sessions.front());
+}
+
+Result<control::SessionInfo> Rig::Until(
+    std::string_view what, const std::function<bool(const control::SessionInfo&)>& ready) {
+  for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+    BH_ASSIGN(control::SessionInfo session, Session());
+    if (ready(session)) return session;
+    BH_TRY(Pause(Duration(5)));
+  }
+  BH_ASSIGN(const std::string complaints, Complaints());
+  return Fail(Code::kTimeout, "waited {} for {}\n{}", FormatDuration(kPatience), what, complaints);
+}
+
+Result<std::string> Rig::Complaints() {
+  BH_ASSIGN(const control::Logs::Answer page, Call(control::Logs{}));
+  std::string text;
+  for (const control::Output& output : page.output) {
+    text += Format("{} | {}", output.agent, output.data.data);
+  }
+  return text;
+}
+
+Result<void> Rig::Pause(Duration duration) {
+  if (BecomesReadable(interrupted_, duration)) return Error{Code::kCancelled, "interrupted"};
+  return {};
+}
+
+Result<pid_t> Rig::BrokerPid() {
+  BH_ASSIGN(const control::BrokerStatus::Answer status, Call(control::BrokerStatus{}));
+  return status.pid;
+}
+
+Result<void> Rig::KillBroker() {
+  BH_ASSIGN(const pid_t pid, BrokerPid());
+  const std::optional<ProcessId> broker = IdentifyProcess(pid);
+  const Fd ended = broker ? OpenProcess(*broker) : Fd();
+  if (!ended) return Error{Code::kFailed, "the broker ended before it was killed"};
+  channel_.reset();
+  if (kill(pid, SIGKILL) != 0) return FailErrno("cannot kill the broker");
+  if (!BecomesReadable(ended, kPatience)) return Error{Code::kTimeout, "the broker does not die"};
+  return Connect();
+}
+
+Result<void> Rig::Connect() {
+  BH_ASSIGN(channel_, client::Connect(*launcher_, session_));
+  return {};
+}
+
+Result<agentlink::Answered> Rig::Await(agentlink::CallId call, std::string_view op,
+                                       Duration patience) {
+  const std::array wake{interrupted_.get()};
+  BH_ASSIGN(auto answered, channel_->Next(agentlink::DeadlineAfter(patience), wake));
+  if (answered) return std::move(*answered);
+  channel_->Abandon(call);
+  BH_TRY(Pause(Duration(0)));
+  return Fail(Code::kTimeout, "`{}` had no answer within {}", op, FormatDuration(patience));
+}
+
+Result<wire::Body> Rig::AwaitReply(wire::MessageId request, Duration patience) {
+  BH_ASSIGN(wire::Wait::Answer answer, Call(wire::Wait{.messages = {request}}, patience));
+  wire::Reply& reply = answer.replies.front();
+  if (reply.ok) return std::move(reply.body);
+  BH_ASSIGN(const std::string complaints, Complaints());
+  return Fail(Code::kFailed, "{}\n{}", cli::DescribeFailure(reply), complaints);
+}
+
+}  // namespace bulkhead::bench

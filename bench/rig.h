@@ -1,0 +1,78 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "agentlink/client/channel.h"
+#include "base/fd.h"
+#include "bench/orders.h"
+#include "broker/client/launcher.h"
+#include "broker/control/calls.h"
+
+namespace bulkhead::bench {
+
+// How long anything that should be prompt may take before it is a hang.
+inline constexpr Duration kPatience = std::chrono::seconds(60);
+
+// A scratch home, the broker that lies beside this program, and one session at a time, of which
+// this process is the operator. Every wait is bounded and ends at Ctrl-C, so that the destructor
+// can stop it all and remove the home.
+class Rig {
+ public:
+  // Changes the environment, so call it once, before any thread starts.
+  static Result<std::unique_ptr<Rig>> Start();
+  ~Rig();
+
+  // Starts a session from the YAML of a topology's agents, links and so on, after removing the
+  // last one. Every agent has this program as ./bulkhead-bench.
+  Result<void> Up(std::string_view durability, std::string_view topology);
+
+  template <class Op>
+  Result<typename Op::Answer> Call(const Op& op, Duration patience = kPatience) {
+    BH_ASSIGN(const agentlink::Answered answered, Await(channel_->Start(op), Op::kOp, patience));
+    return answered.template As<typename Op::Answer>();
+  }
+
+  // Gives an agent an order, and later collects the outcome.
+  template <class Order>
+  Result<wire::MessageId> Give(std::string agent, const Order& order) {
+    BH_ASSIGN(const auto asked,
+              Call(wire::Ask{.to = std::move(agent), .body = Pack(order), .detach = true}));
+    return asked.message;
+  }
+  template <class Outcome>
+  Result<Outcome> Collect(wire::MessageId order, Duration patience = kPatience) {
+    BH_ASSIGN(const wire::Body body, AwaitReply(order, patience));
+    return Unpack<Outcome>(body);
+  }
+
+  Result<control::SessionInfo> Session();
+  // Fails with kTimeout if the session does not come to be `ready`, which `what` describes.
+  Result<control::SessionInfo> Until(std::string_view what,
+                                     const std::function<bool(const control::SessionInfo&)>& ready);
+  // What the agents have printed. They print only their errors.
+  Result<std::string> Complaints();
+
+  Result<void> Pause(Duration duration);
+
+  Result<pid_t> BrokerPid();
+  // Sends SIGKILL, and returns once the next broker listens.
+  Result<void> KillBroker();
+
+ private:
+  explicit Rig(std::filesystem::path scratch) : scratch_(std::move(scratch)) {}
+
+  Result<void> Connect();
+  Result<agentlink::Answered> Await(agentlink::CallId call, std::string_view op, Duration patience);
+  Result<wire::Body> AwaitReply(wire::MessageId request, Duration patience);
+
+  const std::filesystem::path scratch_;
+  Fd interrupted_;
+  std::optional<client::Launcher> launcher_;
+  std::optional<std::string> session_;
+  std::unique_ptr<agentlink::Channel> channel_;
+};
+
+}  // namespace bulkhead::bench

@@ -1,0 +1,1 @@
+bulkhead_test(bench_test LINKS bulkhead_bench)

@@ -1,0 +1,86 @@
+"""Short runs of each benchmark, for correctness only."""
+
+import pytest
+
+from harness import eventually
+
+DURABILITIES = pytest.mark.parametrize("durability", ["process", "disk"])
+
+
+def start(bulkhead, *args):
+    return bulkhead.spawn(bulkhead.bin / "bulkhead-bench", *args)
+
+
+def assert_tidy(bulkhead):
+    assert not list((bulkhead.root / "tmp").iterdir())
+    assert not bulkhead.home.exists(), "the user's own home was used"
+    eventually(lambda: not bulkhead.processes(), "the benchmark's processes to end")
+
+
+def bench(bulkhead, *args):
+    finished = start(bulkhead, *args).wait(timeout=150)
+    assert_tidy(bulkhead)
+    return finished
+
+
+@DURABILITIES
+def test_roundtrip_reports_both_transports_beside_the_floor(bulkhead, durability):
+    report = bench(bulkhead, "roundtrip", "--count", 300, "--durability", durability, "--json")
+    results = report.json()["results"]
+    assert [row["name"] for row in results] == ["floor", "direct", "zmq"]
+    for row in results:
+        assert 0 < row["p50_us"] <= row["p99_us"]
+        assert row["ratio"] == pytest.approx(
+            row["p50_us"] / results[0]["p50_us"], abs=0.01, rel=0.01
+        )
+
+
+@pytest.mark.ordinary_user
+def test_roundtrip_prints_a_table(bulkhead):
+    assert "x floor" in bench(bulkhead, "roundtrip", "--count", 10, "--free").out
+
+
+@DURABILITIES
+def test_chaos_breaks_no_promise(bulkhead, durability):
+    report = bench(
+        bulkhead, "chaos", "--duration", "5s", "--durability", durability, "--json"
+    ).json()
+    findings = report["findings"]
+    assert report["brokers_killed"] > 0
+    assert report["workers_killed"] > 0
+    assert report["sent"] == report["acknowledged"] == findings["received"] > 0
+    assert [findings[fault] for fault in ("lost", "duplicated", "reordered")] == [0, 0, 0]
+
+
+def test_a_backlog_outlasts_the_broker(bulkhead):
+    report = bench(bulkhead, "backlog", "--count", 20_001, "--json").json()
+    assert report["messages"] == 20_001
+    assert report["fill_peak_mib"] > 0
+
+
+def test_failover_reaches_one_other_worker(bulkhead):
+    report = bench(bulkhead, "failover", "--count", 3, "--json").json()
+    assert 0 < report["p50_ms"] <= report["max_ms"]
+
+
+@pytest.mark.parametrize(
+    "command", [["chaos"], ["roundtrip", "--count", 1_000_000]], ids=lambda c: c[0]
+)
+def test_ctrl_c_leaves_nothing_behind(bulkhead, command):
+    running = start(bulkhead, *command)
+    eventually(lambda: any("bench agent" in line for line in bulkhead.processes().values()))
+    running.interrupt()
+    running.wait(code=1)
+    assert_tidy(bulkhead)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["roundtrip", "--count", "0"],
+        ["backlog", "--durability", "tape"],
+        ["chaos", "--duration", "0s"],
+    ],
+)
+def test_a_bad_option_is_named(bulkhead, args):
+    assert args[1] in start(bulkhead, *args).wait(code=2).err
