@@ -1,0 +1,1 @@
+bulkhead_library(storage_blobs LINKS agentlink_manifest)

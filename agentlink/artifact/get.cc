@@ -1,0 +1,45 @@
+#include "agentlink/artifact/calls.h"
+#include "agentlink/artifact/pipeline.h"
+#include "agentlink/artifact/transfer.h"
+#include "agentlink/artifact/unpack.h"
+
+namespace bulkhead::artifact {
+namespace {
+
+// A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
+Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachment,
+                   const std::filesystem::path& dest, Stage::OnSymlink on_symlink) {
+  BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
+  BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));
+  BH_ASSIGN(const std::unique_ptr<Stage> stage, Stage::For(dest, piece.kind, on_symlink));
+  Unpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable);
+  Pipeline<wire::Get> pipeline(channel);
+  for (uint64_t asked = wire::kArtifactPiece;;) {
+    for (; asked < piece.total && !pipeline.full(); asked += wire::kArtifactPiece) {
+      BH_TRY(pipeline.Start({.ref = attachment.ref, .offset = asked}));
+    }
+    BH_TRY(unpacker.Write(piece.data.data));
+    if (pipeline.empty()) return unpacker.Finish();
+    BH_ASSIGN(piece, pipeline.Finish());
+  }
+}
+
+}  // namespace
+
+Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment,
+                 const std::filesystem::path& dest) {
+  return Fetch(channel, attachment, dest, Stage::OnSymlink::kRefuse);
+}
+
+Result<void> Get(agentlink::Channel& channel, std::string_view ref,
+                 const std::filesystem::path& dest) {
+  return Get(channel, wire::Attachment{.ref = std::string(ref)}, dest);
+}
+
+Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
+                     const std::filesystem::path& folder) {
+  BH_TRY(CheckName(attachment.name));
+  return Fetch(channel, attachment, folder / attachment.name, Stage::OnSymlink::kReplace);
+}
+
+}  // namespace bulkhead::artifact

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+
+#include "agentlink/client/channel.h"
+
+namespace bulkhead::artifact {
+
+// Calls of one operation in flight, enough to keep both ends working. Destruction abandons them.
+template <class Op>
+class Pipeline {
+ public:
+  explicit Pipeline(agentlink::Channel& channel) : channel_(channel) {}
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() {
+    for (const agentlink::CallId call : calls_) channel_.Abandon(call);
+  }
+
+  bool empty() const { return calls_.empty(); }
+  bool full() const { return calls_.size() >= kDepth; }
+
+  Result<void> Start(const Op& op) {
+    calls_.push_back(channel_.Start(op));
+    return channel_.Flush();
+  }
+
+  // The answer to the oldest.
+  Result<typename Op::Answer> Finish() {
+    BH_ASSIGN(const agentlink::Answered answered, channel_.Finish(calls_.front()));
+    calls_.pop_front();
+    return answered.As<typename Op::Answer>();
+  }
+
+ private:
+  static constexpr size_t kDepth = 4;
+
+  agentlink::Channel& channel_;
+  std::deque<agentlink::CallId> calls_;
+};
+
+}  // namespace bulkhead::artifact

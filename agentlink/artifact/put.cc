@@ -1,0 +1,238 @@
+#include <fcntl.h>
+
+#include "agentlink/artifact/calls.h"
+#include "agentlink/artifact/files.h"
+#include "agentlink/artifact/manifest.h"
+#include "agentlink/artifact/pipeline.h"
+#include "agentlink/artifact/transfer.h"
+#include "agentlink/artifact/walk.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::artifact {
+namespace {
+
+namespace fs = std::filesystem;
+using agentlink::Channel;
+using wire::ArtifactKind;
+
+// How often an upload is begun, when the broker keeps restarting under it.
+constexpr int kAttempts = 50;
+
+// Cuts a stream into `put` calls.
+class Sender {
+ public:
+  Sender(Channel& channel, ArtifactKind kind, uint64_t total)
+      : pipeline_(channel), piece_{.kind = kind, .more = true, .total = total} {}
+
+  uint64_t offset() const { return piece_.offset + piece_.data.data.size(); }
+  // The broker has ended the upload, or cannot be reached.
+  bool refused() const { return refused_; }
+
+  Sink sink() {
+    return [this](std::string_view bytes) { return Write(bytes); };
+  }
+
+  Result<void> Write(std::string_view bytes) {
+    std::string& data = piece_.data.data;
+    while (!bytes.empty()) {
+      if (data.size() == wire::kArtifactPiece) BH_TRY(Send());
+      const std::string_view part = bytes.substr(0, wire::kArtifactPiece - data.size());
+      data += part;
+      bytes.remove_prefix(part.size());
+    }
+    return {};
+  }
+
+  Result<void> Skip(uint64_t length) {
+    if (!piece_.data.data.empty()) BH_TRY(Send());
+    piece_.offset += length;
+    return {};
+  }
+
+  // Sends what has been written, and returns the answer to the last of it.
+  Result<wire::Put::Answer> Drain() {
+    BH_TRY(Send());
+    while (true) {
+      Result<wire::Put::Answer> answer = Noted(pipeline_.Finish());
+      if (!answer || pipeline_.empty()) return answer;
+    }
+  }
+
+  Result<wire::Put::Answer> Finish() {
+    piece_.more = false;
+    return Drain();
+  }
+
+ private:
+  Result<void> Send() {
+    if (pipeline_.full()) BH_TRY(Noted(pipeline_.Finish()));
+    BH_TRY(Noted(pipeline_.Start(piece_)));
+    piece_.offset = offset();
+    piece_.data.data.clear();
+    return {};
+  }
+
+  template <class T>
+  Result<T> Noted(Result<T> result) {
+    refused_ = !result;
+    return result;
+  }
+
+  Pipeline<wire::Put> pipeline_;
+  wire::Put piece_;
+  bool refused_ = false;
+};
+
+// `write` gives the whole stream to a sender, anew for each attempt.
+Result<wire::Attachment> Upload(Channel& channel, ArtifactKind kind, uint64_t total,
+                                const std::function<Result<void>(Sender&)>& write) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    Sender sender(channel, kind, total);
+    const Result<void> written = write(sender);
+    const Result<wire::Put::Answer> answer = written ? sender.Finish() : written.error();
+    if (answer) {
+      return wire::Attachment{
+          .ref = answer->ref.value_or(""), .size = answer->size.value_or(0), .kind = kind};
+    }
+    if (!sender.refused()) BH_TRY(channel.Call(wire::PutAbort{}));
+    if (answer.error().code != Code::kNotFound) return answer.error();
+  }
+  return Fail(Code::kUnavailable, "the connection to the broker broke {} times during one upload",
+              kAttempts);
+}
+
+// The artifact, if the caller is granted a sound copy of it already.
+std::optional<wire::Attachment> Granted(Channel& channel, const Digest& digest) {
+  const Result<wire::Verify::Answer> answer = channel.Call(wire::Verify{.ref = digest.ref()});
+  if (!answer) return std::nullopt;
+  return wire::Attachment{.ref = digest.ref(), .size = answer->size, .kind = answer->kind};
+}
+
+// Hashing first would read every file twice, so that is left for when the session has no room
+// for another copy.
+Result<wire::Attachment> PutContent(Channel& channel, uint64_t size,
+                                    const std::function<Result<void>(const Sink&)>& read) {
+  Result<wire::Attachment> stored = Upload(channel, ArtifactKind::kFile, size,
+                                           [&](Sender& sender) { return read(sender.sink()); });
+  if (stored || stored.error().code != Code::kTooLarge) return stored;
+  Sha256 hash;
+  BH_TRY(read([&](std::string_view bytes) {
+    hash.Add(bytes);
+    return Result<void>();
+  }));
+  if (auto granted = Granted(channel, hash.Finish())) return *granted;
+  return stored;
+}
+
+Error Changed(std::string_view shown) {
+  return Fail(Code::kFailed, "{} changed while it was being stored; try again", Printable(shown));
+}
+
+// Sends the files of a manifest, but for those in `have`.
+Result<void> SendFiles(Sender& sender, int folder, const std::string& prefix,
+                       std::string_view manifest, std::span<const wire::StreamRange> have) {
+  const Sink sink = sender.sink();
+  for (ManifestReader reader; !reader.ended();) {
+    BH_ASSIGN(const std::optional<Entry> entry, reader.Next(manifest));
+    if (!entry || entry->size == 0) continue;
+    while (!have.empty() && have[0].offset + have[0].length <= sender.offset()) {
+      have = have.subspan(1);
+    }
+    if (!have.empty() && have[0].offset <= sender.offset()) {
+      BH_TRY(sender.Skip(entry->size));
+      continue;
+    }
+    const std::string shown = prefix + entry->path;
+    BH_ASSIGN(const Fd file, OpenFileAt(folder, entry->path.c_str(), shown));
+    BH_ASSIGN(const uint64_t count, ReadInto(sink, file.get(), shown, entry->size));
+    if (count != entry->size) return Changed(shown);
+  }
+  return {};
+}
+
+Result<uint64_t> StreamLength(std::string_view manifest) {
+  const uint64_t length = manifest.size();
+  ManifestReader reader;
+  while (!reader.ended()) BH_TRY(reader.Next(manifest));
+  return length + reader.content_size();
+}
+
+Result<wire::Attachment> PutTree(Channel& channel, int folder, const fs::path& path,
+                                 const PutOptions& options) {
+  BH_ASSIGN(const std::string manifest, Walk(folder, path, options));
+  if (auto granted = Granted(channel, TreeDigest(Sha256::Of(manifest)))) return *granted;
+  BH_ASSIGN(const uint64_t total, StreamLength(manifest));
+  return Upload(channel, ArtifactKind::kTree, total, [&](Sender& sender) -> Result<void> {
+    BH_TRY(sender.Write(manifest));
+    wire::Put::Answer answer;
+    if (total > wire::kArtifactPiece) {
+      BH_ASSIGN(answer, sender.Drain());
+    }
+    return SendFiles(sender, folder, path / "", manifest,
+                     answer.have.value_or(std::vector<wire::StreamRange>()));
+  });
+}
+
+Result<wire::Attachment> Named(std::string name, Result<wire::Attachment> stored) {
+  if (stored) stored->name = std::move(name);
+  return stored;
+}
+
+// Fit for the wire, whose strings are UTF-8.
+std::string BaseName(fs::path path) {
+  if (!path.has_filename()) path = path.parent_path();
+  if (path.filename() == "." || path.filename() == "..") {
+    std::error_code ignored;
+    path = fs::canonical(path, ignored);
+  }
+  std::string name = path.has_filename() ? path.filename() : "root";
+  if (!IsUtf8(name)) {
+    for (char& byte : name) byte = static_cast<uint8_t>(byte) < 0x80 ? byte : '_';
+  }
+  return name;
+}
+
+Error NotStorable(std::string_view shown, mode_t mode) {
+  return Fail(Code::kInvalid, "{} is {}; copy its content to a file, and attach that",
+              Printable(shown), DescribeType(mode));
+}
+
+}  // namespace
+
+Result<wire::Attachment> Put(Channel& channel, const fs::path& path, const PutOptions& options) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) {
+    return Error{Code::kInvalid, Cannot("read", path.native()).message};
+  }
+  // Before it is opened, which alone can make a device act.
+  if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
+    return NotStorable(path.native(), status.st_mode);
+  }
+  const Fd opened(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!opened) return Cannot("open", path.native());
+  if (S_ISREG(status.st_mode)) return PutFile(channel, BaseName(path), opened.get());
+  return Named(BaseName(path), PutTree(channel, opened.get(), path, options));
+}
+
+Result<wire::Attachment> PutBytes(Channel& channel, std::string name, std::string_view bytes) {
+  BH_TRY(CheckName(name));
+  return Named(std::move(name),
+               PutContent(channel, bytes.size(), [&](const Sink& sink) { return sink(bytes); }));
+}
+
+Result<wire::Attachment> PutFile(Channel& channel, std::string name, int fd) {
+  BH_TRY(CheckName(name));
+  struct stat status {};
+  if (fstat(fd, &status) != 0) return Cannot("read", name);
+  if (!S_ISREG(status.st_mode)) return NotStorable(name, status.st_mode);
+  const auto read = [&](const Sink& sink) -> Result<void> {
+    BH_TRY(ReadInto(sink, fd, name));
+    return {};
+  };
+  BH_ASSIGN(wire::Attachment stored, PutContent(channel, status.st_size, read));
+  stored.executable = (status.st_mode & S_IXUSR) != 0;
+  return Named(std::move(name), std::move(stored));
+}
+
+}  // namespace bulkhead::artifact

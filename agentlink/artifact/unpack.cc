@@ -1,0 +1,100 @@
+#include "agentlink/artifact/unpack.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "agentlink/artifact/files.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::artifact {
+
+Unpacker::Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind,
+                   uint64_t stream_length, bool executable)
+    : stage_(stage), digest_(digest), is_tree_(kind == wire::ArtifactKind::kTree) {
+  if (is_tree_) return;
+  entry_ = {.type = executable ? Entry::Type::kExecutable : Entry::Type::kFile,
+            .digest = digest,
+            .size = stream_length};
+}
+
+Result<void> Unpacker::Write(std::string_view bytes) {
+  if (!begun_) {
+    if (is_tree_) BH_TRY(ReadManifest(bytes));
+    if (is_tree_ && !checker_.ended()) return {};
+    begun_ = true;
+    BH_TRY(Make(stage_.folder(), Stage::kItem));
+    BH_TRY(Advance());
+  }
+  while (!bytes.empty()) {
+    if (!file_) return Mismatch();
+    const std::string_view part = bytes.substr(0, lacking_);
+    if (auto written = WriteAll(file_.get(), part); !written) {
+      return Fail(written.error().code, "{}: {}", Printable(Shown()), written.error().message);
+    }
+    hash_.Add(part);
+    lacking_ -= part.size();
+    bytes.remove_prefix(part.size());
+    BH_TRY(Advance());
+  }
+  return {};
+}
+
+Result<void> Unpacker::Finish() {
+  BH_TRY(Write({}));
+  if (!begun_ || file_) return Mismatch();
+  folders_.clear();
+  return stage_.Install();
+}
+
+Result<void> Unpacker::ReadManifest(std::string_view& bytes) {
+  const std::string_view all = bytes;
+  while (!bytes.empty() && !checker_.ended()) BH_TRY(checker_.Next(bytes));
+  manifest_ += all.substr(0, all.size() - bytes.size());
+  if (checker_.ended() && TreeDigest(Sha256::Of(manifest_)) != digest_) return Mismatch();
+  unread_ = manifest_;
+  return {};
+}
+
+// Makes entries until one lacks content, or there are no more.
+Result<void> Unpacker::Advance() {
+  while (lacking_ == 0) {
+    if (file_) {
+      if (hash_.Finish() != entry_.digest) return Mismatch();
+      if (close(file_.Release()) != 0) return Cannot("write", Shown());
+    }
+    BH_ASSIGN(std::optional<Entry> next, reader_.Next(unread_));
+    if (!next) break;
+    entry_ = std::move(*next);
+    folders_.resize(entry_.depth() + 1);
+    BH_TRY(Make(folders_.back().get(), entry_.name()));
+  }
+  return {};
+}
+
+Result<void> Unpacker::Make(int folder, const char* name) {
+  if (entry_.is_file()) {
+    const mode_t mode = entry_.type == Entry::Type::kExecutable ? 0777 : 0666;
+    file_.Reset(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!file_) return Cannot("write", Shown());
+    lacking_ = entry_.size;
+  } else if (entry_.type == Entry::Type::kSymlink) {
+    if (symlinkat(entry_.target.c_str(), folder, name) != 0) return Cannot("make", Shown());
+  } else {
+    if (mkdirat(folder, name, 0777) != 0) return Cannot("make", Shown());
+    BH_ASSIGN(Fd made, OpenFolderAt(folder, name, Shown()));
+    folders_.push_back(std::move(made));
+  }
+  return {};
+}
+
+Error Unpacker::Mismatch() const {
+  return Fail(Code::kStorage, "what arrived for {} does not match {}; put the artifact again",
+              Printable(Shown()), digest_.ref());
+}
+
+std::string Unpacker::Shown() const {
+  return entry_.path.empty() ? stage_.dest() : stage_.dest() + '/' + entry_.path;
+}
+
+}  // namespace bulkhead::artifact

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agentlink/artifact/manifest.h"
+#include "agentlink/artifact/stage.h"
+#include "agentlink/wire/messages.h"
+
+namespace bulkhead::artifact {
+
+// Turns an artifact's stream into a stage's item. It trusts nothing but the digest, and makes each
+// entry by its base name in a folder that it has itself just made.
+class Unpacker {
+ public:
+  // `executable` is for a file.
+  Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind, uint64_t stream_length,
+           bool executable);
+
+  Result<void> Write(std::string_view bytes);
+  // Installs the item, if all of it came.
+  Result<void> Finish();
+
+ private:
+  Result<void> ReadManifest(std::string_view& bytes);
+  Result<void> Advance();
+  Result<void> Make(int folder, const char* name);
+  Error Mismatch() const;
+  std::string Shown() const;
+
+  Stage& stage_;
+  Digest digest_;
+  bool is_tree_;
+  ManifestReader checker_;
+  std::string manifest_;
+  ManifestReader reader_;
+  std::string_view unread_;  // Of the manifest.
+  std::vector<Fd> folders_;  // From the top of the tree down to the entry's.
+  Entry entry_;
+  Fd file_;  // The entry, while it lacks content.
+  uint64_t lacking_ = 0;
+  Sha256 hash_;
+  bool begun_ = false;
+};
+
+}  // namespace bulkhead::artifact

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "agentlink/artifact/transfer.h"
+#include "base/result.h"
+
+namespace bulkhead::artifact {
+
+// Hashes what is in `folder`, which is open at `path`, and returns its manifest.
+Result<std::string> Walk(int folder, const std::filesystem::path& path, const PutOptions& options);
+
+}  // namespace bulkhead::artifact

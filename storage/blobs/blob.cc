@@ -1,0 +1,165 @@
+#include "storage/blobs/blob.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <array>
+#include <system_error>
+
+#include "base/format.h"
+
+namespace bulkhead::storage {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kChecksumSize = sizeof(uint64_t);
+constexpr uint64_t kStride = kBlobBlock + kChecksumSize;
+
+// Seeded, so that a sound block in the wrong place is noticed too.
+uint64_t Checksum(std::string_view block, uint64_t number) {
+  return XXH3_64bits_withSeed(block.data(), block.size(), number);
+}
+
+// Errors reach agents, who have no business knowing where the store is.
+std::string NameInStore(const fs::path& path) {
+  return path.parent_path().filename() / path.filename();
+}
+
+Error Damaged(const fs::path& path, std::string_view how) {
+  return Fail(Code::kStorage,
+              "the stored copy is damaged: {} {}; putting the same content again repairs it",
+              NameInStore(path), how);
+}
+
+bool WriteBlock(int file, std::string_view block, uint64_t number) {
+  std::string checksum;
+  AppendNumber(checksum, Checksum(block, number));
+  std::string_view sum = checksum;
+  while (!sum.empty()) {
+    const std::array parts = {iovec{const_cast<char*>(block.data()), block.size()},
+                              iovec{const_cast<char*>(sum.data()), sum.size()}};
+    const ssize_t written = writev(file, parts.data(), parts.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return false;
+    const size_t of_block = std::min<size_t>(written, block.size());
+    block.remove_prefix(of_block);
+    sum.remove_prefix(written - of_block);
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<void> BlobWriter::Write(std::string_view bytes, bool last) {
+  if (!last && pending_.size() + bytes.size() < kBlobBlock) {
+    pending_ += bytes;
+    return {};
+  }
+  const int flags = O_WRONLY | O_APPEND | O_CLOEXEC | (blocks_ == 0 ? O_CREAT | O_EXCL : 0);
+  const Fd file(open(path_.c_str(), flags, 0600));
+  if (!file) return StoreError(errno, "write", path_);
+  const auto start = static_cast<off_t>(blocks_ * kStride);
+  while (pending_.size() + bytes.size() >= kBlobBlock) {
+    std::string_view block = bytes.substr(0, kBlobBlock - pending_.size());
+    bytes.remove_prefix(block.size());
+    if (!pending_.empty()) block = pending_ += block;
+    if (!WriteBlock(file.get(), block, blocks_++)) return StoreError(errno, "write", path_);
+    pending_.clear();
+  }
+  pending_ += bytes;
+  if (last && !WriteBlock(file.get(), pending_, blocks_)) return StoreError(errno, "write", path_);
+  // Only a hint: the disk works while the rest arrives, which leaves the sync little to do.
+  if (blocks_ > 0) sync_file_range(file.get(), start, 0, SYNC_FILE_RANGE_WRITE);
+  return {};
+}
+
+Result<BlobReader> BlobReader::Open(const fs::path& path, std::optional<uint64_t> size) {
+  BlobReader reader;
+  reader.path_ = path;
+  reader.file_.Reset(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  if (!reader.file_ || fstat(reader.file_.get(), &status) != 0) {
+    return errno == ENOENT ? Damaged(path, "is missing") : StoreError(errno, "read", path);
+  }
+  const uint64_t length = status.st_size;
+  reader.size_ = length - (length / kStride + 1) * kChecksumSize;
+  if (length % kStride < kChecksumSize || (size && reader.size_ != *size)) {
+    return Damaged(path, "has the wrong length");
+  }
+  return reader;
+}
+
+Result<std::string_view> BlobReader::At(uint64_t offset) {
+  BH_CHECK(offset <= size_);
+  const uint64_t number = offset / kBlobBlock;
+  const size_t length = std::min(kBlobBlock, size_ - number * kBlobBlock);
+  if (loaded_ != number) {
+    loaded_.reset();
+    block_.resize(length + kChecksumSize);
+    const ssize_t count =
+        pread(file_.get(), block_.data(), block_.size(), static_cast<off_t>(number * kStride));
+    if (count < 0) return StoreError(errno, "read", path_);
+    const std::string_view read(block_.data(), count);
+    if (read.size() != block_.size() ||
+        Checksum(read.substr(0, length), number) != ReadNumber(read.substr(length))) {
+      return Damaged(path_, Format("fails its checksum in block {}", number));
+    }
+    loaded_ = number;
+  }
+  return std::string_view(block_).substr(0, length).substr(offset % kBlobBlock);
+}
+
+Result<void> BlobReader::Read(uint64_t offset, uint64_t length, std::string& out) {
+  if (offset > size_ || length > size_ - offset) return Damaged(path_, "is too short");
+  while (length > 0) {
+    BH_ASSIGN(std::string_view bytes, At(offset));
+    bytes = bytes.substr(0, length);
+    out += bytes;
+    offset += bytes.size();
+    length -= bytes.size();
+  }
+  if (offset == size_) BH_TRY(At(offset));  // An empty last block has a checksum too.
+  return {};
+}
+
+Result<void> BlobReader::Check() {
+  for (uint64_t offset = 0; offset <= size_; offset += kBlobBlock) BH_TRY(At(offset));
+  return {};
+}
+
+void AppendNumber(std::string& out, uint64_t number) {
+  const uint64_t stored = htole64(number);
+  out.append(reinterpret_cast<const char*>(&stored), sizeof stored);
+}
+
+uint64_t ReadNumber(std::string_view bytes) {
+  uint64_t stored = 0;
+  bytes.copy(reinterpret_cast<char*>(&stored), sizeof stored);
+  return le64toh(stored);
+}
+
+Error StoreError(int number, std::string_view verb, const fs::path& path) {
+  const bool full = number == ENOSPC || number == EDQUOT;
+  return Fail(Code::kStorage, "the artifact store cannot {} {}: {}{}", verb, NameInStore(path),
+              std::generic_category().message(number),
+              full ? "; free some space on the broker's disk, and try again" : "");
+}
+
+Result<void> SyncPath(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return StoreError(errno, "sync", path);
+  if (fsync(file.get()) == 0) return {};
+  const Error error = StoreError(errno, "sync", path);
+  // The kernel now takes the pages for written. Without them, readers see what the disk has.
+  posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+  return error;
+}
+
+}  // namespace bulkhead::storage

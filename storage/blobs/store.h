@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/messages.h"
+#include "storage/blobs/index.h"
+
+namespace bulkhead::storage {
+
+struct StoredArtifact {
+  Digest digest;
+  wire::ArtifactKind kind = wire::ArtifactKind::kFile;
+  uint64_t size = 0;  // A file's, or the sum of a tree's files.
+};
+
+// The artifacts of all sessions, by content; docs/artifacts.md has the format. Upload puts them
+// in. It knows nothing of grants. Any thread may use it, and only Pin and BeginCollection never
+// wait for the disk.
+class BlobStore : public std::enable_shared_from_this<BlobStore> {
+ public:
+  struct Piece {
+    uint64_t total = 0;  // The length of the stream.
+    std::string data;
+  };
+
+  // Creates it if need be, and removes drafts. A newer format is refused untouched.
+  static Result<std::shared_ptr<BlobStore>> Open(const std::filesystem::path& folder);
+  explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  // Up to `length` bytes of the stream. Damage fails with kStorage, and nothing is deleted.
+  Result<Piece> Read(const StoredArtifact& artifact, uint64_t offset, uint64_t length) const;
+
+  // Makes durable what was published without being so. Goes on after an error, and gives the first.
+  Result<void> Sync(std::span<const StoredArtifact> artifacts) const;
+
+  // No collection that begins while the result lives deletes the artifact.
+  std::shared_ptr<void> Pin(const Digest& artifact);
+
+  // Collect deletes everything but the `live` artifacts, those pinned at BeginCollection, and
+  // what has been published since. So learn what is live in one step with BeginCollection, and do
+  // not overlap collections. If the index of a tree to keep is damaged, nothing is deleted.
+  void BeginCollection();
+  Result<void> Collect(std::span<const Digest> live);
+
+  std::filesystem::path BlobPath(const Digest& blob) const;
+  std::filesystem::path IndexPath(const Digest& tree) const;
+
+ private:
+  friend class Upload;
+
+  std::filesystem::path NewDraft();
+  void Spare(const Digest& name);  // Before it is published.
+  Result<void> SyncFolders(wire::ArtifactKind kind) const;
+  Result<void> SyncFiles(const StoredArtifact& artifact) const;
+  Result<std::vector<Digest>> Mark(std::vector<Digest> artifacts) const;
+  Result<void> Sweep(const std::filesystem::path& folder, std::span<const Digest> marked);
+
+  const std::filesystem::path folder_;
+  std::atomic<uint64_t> drafts_ = 0;
+
+  std::mutex pins_mutex_;
+  std::multiset<Digest> pins_;
+  std::vector<Digest> pinned_at_start_;
+
+  std::mutex sweep_mutex_;
+  std::optional<std::set<Digest>> spared_;  // During a collection.
+};
+
+}  // namespace bulkhead::storage
