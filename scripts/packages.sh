@@ -10,7 +10,8 @@ BUILD_PACKAGES=(
 # What the agents of the examples run.
 EXAMPLE_PACKAGES=(cppcheck git make python3 shellcheck)
 TEST_PACKAGES=(
-  "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev ca-certificates mount netbase procps
+  "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
+  ca-certificates mount netbase procps
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.

@@ -214,9 +214,12 @@ class Checker {
   }
 
   static std::optional<std::string_view> Disturbed(const fs::path& target) {
-    if (IsAtOrUnder("/workspace", target)) return "/workspace";
-    for (const std::string_view own : {"/proc", "/dev", "/run/bulkhead"}) {
+    // The first two are the agent's to change, so it could redirect a mount point in them.
+    for (const char* own : {"/workspace", "/home/agent", "/proc", "/dev", "/run/bulkhead"}) {
       if (IsAtOrUnder(target, own) || IsAtOrUnder(own, target)) return own;
+    }
+    for (const char* needed : {"/usr", "/etc", "/tmp"}) {
+      if (target == needed) return needed;
     }
     return std::nullopt;
   }

@@ -1,0 +1,1 @@
+bulkhead_test(broker_home_test LINKS broker_home)

@@ -1,0 +1,1 @@
+bulkhead_test(topologies_test LINKS bulkhead_topologies rapidcheck)
