@@ -14,11 +14,11 @@
 
 #include "agentlink/supervisor/backlog.h"
 #include "agentlink/supervisor/command.h"
-#include "agentlink/supervisor/keeper.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/pipes.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/setup.h"
+#include "agentlink/supervisor/warden.h"
 #include "base/format.h"
 
 namespace bulkhead::supervisor {
@@ -240,7 +240,7 @@ Result<Fd> TakeCharge() {
     // No signal from inside reaches a namespace's first process. This keeps out debuggers too.
     prctl(PR_SET_DUMPABLE, 0);
   } else {
-    // No namespace will end the agent's processes for us, even if the keeper is killed.
+    // No namespace will end the agent's processes for us, even if the warden is killed.
     sigaddset(&signals, SIGTERM);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -275,7 +275,7 @@ bool HasListener() {
 
 int Main(int argc, char** argv) {
   const std::string_view role = argv[argc - 1];
-  if (role == "keep" && HasListener()) return Keep();
+  if (role == "guard" && HasListener()) return Guard();
   if (role == "serve" && HasListener()) return Serve();
   std::fputs("agentlink: only the broker runs `supervise`; see agentlink --help\n", stderr);
   return ExitCodeFor(Code::kInvalid);

@@ -23,7 +23,7 @@ struct LifeFolder {
   std::filesystem::path gate() const { return path / "gate"; }  // The sandbox sees this part.
   std::filesystem::path agent_socket() const { return gate() / "agent.sock"; }
   std::filesystem::path link_socket() const { return path / "link.sock"; }
-  std::filesystem::path keeper() const { return path / "keeper"; }  // Its ProcessId.
+  std::filesystem::path warden() const { return path / "warden"; }  // Its ProcessId.
   std::filesystem::path launch_log() const { return path / "launch.log"; }
   std::filesystem::path stamp() const { return path / "stamp"; }  // Of a seed not yet copied.
   std::filesystem::path ending() const { return path / "ending"; }

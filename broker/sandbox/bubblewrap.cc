@@ -28,10 +28,10 @@ bool IsWithin(const fs::path& path, const fs::path& folder) {
   return !way.empty() && *way.begin() != "..";
 }
 
-// Collects bubblewrap's options, and what the keeper must get ready for them.
+// Collects bubblewrap's options, and what the warden must get ready for them.
 class PlanBuilder {
  public:
-  // With `stage`, the keeper mounts everything first in a namespace of its own: for a user who
+  // With `stage`, the warden mounts everything first in a namespace of its own: for a user who
   // cannot reach the host's paths, or a bubblewrap that cannot bound a tmpfs.
   explicit PlanBuilder(bool stage) : stage_(stage) {}
 
@@ -85,7 +85,7 @@ void AddConfinement(PlanBuilder& plan, const Host& host, const std::string& inst
   plan.Add({"--uid", kUserId, "--gid", kUserId, "--hostname", HostNameOf(instance)});
   plan.Add({"--cap-drop", "ALL", "--new-session", "--seccomp", plan.Input(host.filter)});
   if (host.bwrap.has_disable_userns) plan.Add({"--disable-userns"});  // The filter does so too.
-  // The parent is the keeper, not the broker.
+  // The parent is the warden, not the broker.
   plan.Add({"--as-pid-1", "--die-with-parent", "--chdir", "/"});
 }
 
@@ -158,9 +158,7 @@ class Bubblewrap final : public HostBackend {
     const bool is_root = geteuid() == 0;
     const supervisor::User user = is_root ? supervisor::User{options().uid, options().gid}
                                           : supervisor::User{geteuid(), getegid()};
-    if (is_root && (user.uid == 0 || user.gid == 0)) {
-      return Fail(Code::kInvalid, "a sandbox never runs as root; choose another sandbox_uid");
-    }
+    if (is_root) BH_TRY(CheckSandboxUser(user.uid, user.gid));
     BH_ASSIGN(const Host* host, Probe());
     const Volume volume{spec.volume};
     BH_TRY(PrepareVolume(volume, user.uid, user.gid));

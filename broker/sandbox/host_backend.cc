@@ -28,9 +28,9 @@ void Signal(const Fd& process, int signal) {
   if (process) syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
 }
 
-// Returns the keeper's pidfd. It does nothing until it has its plan, which is sent only after its
+// Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after its
 // pid is on record, so no crash can leave a sandbox that the next broker cannot find.
-Result<Fd> StartKeeper(const std::filesystem::path& agentlink, const LifeFolder& folder,
+Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeFolder& folder,
                        const supervisor::Plan& plan) {
   BH_ASSIGN(const Fd listener, ListenUnix(folder.link_socket(), 0600));
   BH_ASSIGN(const Fd log, Open(folder.launch_log(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));
@@ -41,28 +41,28 @@ Result<Fd> StartKeeper(const std::filesystem::path& agentlink, const LifeFolder&
   }
   const Fd ours(ends[0]);
   Fd theirs(ends[1]);
-  BH_ASSIGN(const pid_t pid, SpawnDetached({agentlink, "supervise", "keep"},
+  BH_ASSIGN(const pid_t pid, SpawnDetached({agentlink, "supervise", "guard"},
                                            {theirs.get(), null.get(), log.get(), listener.get()}));
   theirs.Reset();
 
   const std::optional<ProcessId> id = IdentifyProcess(pid);
-  Fd keeper = id ? OpenProcess(*id) : Fd();
+  Fd warden = id ? OpenProcess(*id) : Fd();
   const Result<void> recorded =
-      id && keeper ? ReplaceFile(folder.keeper(), Format("{} {}\n", id->pid, id->birth), false)
+      id && warden ? ReplaceFile(folder.warden(), Format("{} {}\n", id->pid, id->birth), false)
                    : FailErrno("cannot watch a sandbox's process (that needs Linux 5.3)");
   if (!recorded) {
     kill(pid, SIGKILL);
     waitpid(pid, nullptr, 0);
     return recorded.error();
   }
-  // If this falls short the keeper exits, and its log says why.
+  // If this falls short the warden exits, and its log says why.
   const std::string packed = wire::Encode(plan);
   send(ours.get(), packed.data(), packed.size(), MSG_NOSIGNAL);
-  return keeper;
+  return warden;
 }
 
-Fd FindKeeper(const LifeFolder& folder) {
-  const Result<std::string> record = ReadFile(folder.keeper(), 64);
+Fd FindWarden(const LifeFolder& folder) {
+  const Result<std::string> record = ReadFile(folder.warden(), 64);
   ProcessId id;
   return record && std::istringstream(*record) >> id.pid >> id.birth ? OpenProcess(id) : Fd();
 }
@@ -101,8 +101,8 @@ std::optional<ProcessId> SenderOn(const Fd& link) {
 
 class HostBox final : public Box {
  public:
-  HostBox(Loop& loop, const HostBackend& backend, LifeFolder folder, Fd keeper)
-      : loop_(loop), backend_(backend), folder_(std::move(folder)), process_(std::move(keeper)) {}
+  HostBox(Loop& loop, const HostBackend& backend, LifeFolder folder, Fd warden)
+      : loop_(loop), backend_(backend), folder_(std::move(folder)), process_(std::move(warden)) {}
 
   void Connect(std::function<void(Result<Fd>)> done) override {
     Result<Fd> link = ConnectToSupervisor(folder_);
@@ -132,7 +132,7 @@ class HostBox final : public Box {
 
   void WhenGone(std::function<void()> gone) override {
     gone_ = std::move(gone);
-    process_watch_.emplace(loop_, process_.get()).WhenReadable([this] { KeeperEnded(); });
+    process_watch_.emplace(loop_, process_.get()).WhenReadable([this] { WardenEnded(); });
   }
 
   std::string ExplainFailure() const override {
@@ -145,11 +145,11 @@ class HostBox final : public Box {
   }
 
  private:
-  void KeeperEnded() {
+  void WardenEnded() {
     siginfo_t info{};
     waitid(P_PIDFD, process_.get(), &info, WEXITED | WNOHANG);  // Fails for an adopted one.
     process_watch_.reset();
-    // The supervisor outlasts only a keeper that was killed, and then only while it cleans up.
+    // The supervisor outlasts only a warden that was killed, and then only while it cleans up.
     process_ = supervisor_ ? OpenProcess(*supervisor_) : Fd();
     if (!process_) return Gone();
     process_watch_.emplace(loop_, process_.get()).WhenReadable([this] { Gone(); });
@@ -181,22 +181,22 @@ class HostBox final : public Box {
 void HostBackend::Create(const LifeSpec& spec,
                          std::function<void(Result<std::unique_ptr<Box>>)> done) {
   const LifeFolder folder{spec.folder};
-  const auto keeper = std::make_shared<Result<Fd>>(Fd());
+  const auto warden = std::make_shared<Result<Fd>>(Fd());
   loop_.Offload(
-      [this, spec, folder, keeper] {
+      [this, spec, folder, warden] {
         const Result<supervisor::Plan> plan = Prepare(spec);
-        *keeper = plan ? StartKeeper(options_.agentlink, folder, *plan) : plan.error();
+        *warden = plan ? StartWarden(options_.agentlink, folder, *plan) : plan.error();
       },
-      [this, folder, keeper, done = std::move(done)] {
-        if (!*keeper) return done(keeper->error());
-        done(std::make_unique<HostBox>(loop_, *this, folder, std::move(**keeper)));
+      [this, folder, warden, done = std::move(done)] {
+        if (!*warden) return done(warden->error());
+        done(std::make_unique<HostBox>(loop_, *this, folder, std::move(**warden)));
       });
 }
 
 void HostBackend::Adopt(const LifeFolder& folder, std::function<void(std::unique_ptr<Box>)> done) {
   loop_.Post([this, folder, done = std::move(done)] {
-    Fd keeper = FindKeeper(folder);
-    done(keeper ? std::make_unique<HostBox>(loop_, *this, folder, std::move(keeper)) : nullptr);
+    Fd warden = FindWarden(folder);
+    done(warden ? std::make_unique<HostBox>(loop_, *this, folder, std::move(warden)) : nullptr);
   });
 }
 

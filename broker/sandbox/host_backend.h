@@ -3,14 +3,14 @@
 #include <string>
 #include <string_view>
 
-#include "agentlink/supervisor/keeper.h"
+#include "agentlink/supervisor/warden.h"
 #include "broker/loop.h"
 #include "broker/sandbox/backend.h"
 #include "broker/sandbox/sandboxes.h"
 
 namespace bulkhead::sandbox {
 
-// A back end whose boxes are processes of this host, each under a keeper.
+// A back end whose boxes are processes of this host, each under a warden.
 class HostBackend : public Backend {
  public:
   HostBackend(Loop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
@@ -24,7 +24,7 @@ class HostBackend : public Backend {
  protected:
   const Options& options() const { return options_; }
 
-  // Prepares the volume, and says what the keeper is to run. Several may run at once, off the loop.
+  // Prepares the volume, and says what the warden is to run. Several may run at once, off the loop.
   virtual Result<supervisor::Plan> Prepare(const LifeSpec& spec) = 0;
 
  private:

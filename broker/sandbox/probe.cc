@@ -58,6 +58,16 @@ bool SettingIs(const char* name, std::string_view value) {
   return setting && *setting == Format("{}\n", value);
 }
 
+bool IsMapped(uid_t uid) {
+  const Result<std::string> map = ReadFile("/proc/self/uid_map", 64 * kKiB);
+  if (!map) return true;  // There are no user namespaces, as bubblewrap will say.
+  std::istringstream ranges(*map);
+  for (uint64_t first = 0, outside = 0, count = 0; ranges >> first >> outside >> count;) {
+    if (uid >= first && uid < first + count) return true;
+  }
+  return false;
+}
+
 bool IsAboutNamespaces(const std::string& printed) {
   // Where AppArmor or a container allows the namespace but denies its use, a later step fails.
   constexpr auto kSigns =
@@ -112,6 +122,20 @@ Result<Bwrap> ProbeBwrap(const fs::path& program) {
   bwrap.has_size = has("--size");
   bwrap.has_disable_userns = has("--disable-userns");
   return bwrap;
+}
+
+Result<void> CheckSandboxUser(uid_t uid, gid_t gid) {
+  if (uid == 0 || gid == 0) {
+    return Fail(Code::kInvalid, "a sandbox never runs as root; choose another sandbox_uid");
+  }
+  if (IsMapped(uid)) return {};
+  const std::string problem = Format(
+      "the broker is root in a user namespace that has no user {} for sandboxes to run as; set "
+      "sandbox_uid in the config file to one that it maps, or run the broker as an ordinary user",
+      uid);
+  const Restrictions restrictions = Restrictions::OfThisHost();
+  return Error{Code::kDenied,
+               restrictions.none_allowed ? ExplainRefusal(problem, restrictions) : problem};
 }
 
 Restrictions Restrictions::OfThisHost() {

@@ -2,6 +2,8 @@
 
 // What this host offers bubblewrap. These block.
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <string>
 
@@ -18,6 +20,9 @@ struct Bwrap {
 
 // An empty `program` is looked for on PATH. The error says how to install it.
 Result<Bwrap> ProbeBwrap(const std::filesystem::path& program);
+
+// Whether a root broker can run sandboxes as this user.
+Result<void> CheckSandboxUser(uid_t uid, gid_t gid);
 
 // The usual reasons for a refused namespace.
 struct Restrictions {

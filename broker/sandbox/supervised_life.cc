@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// For a box to be made and its supervisor to answer.
+// For the supervisor of a box to answer.
 constexpr Duration kHelloTimeout = std::chrono::minutes(2);
 // For a supervisor to hand over the last output, before its box is destroyed around it.
 constexpr Duration kStopGrace = std::chrono::seconds(2);
@@ -53,12 +53,7 @@ Ending EndingOf(const supervisor::Ended& ended) {
 class SupervisedLife final : public Life {
  public:
   SupervisedLife(Loop& loop, Backend& backend, LifeSpec spec, LifeEvents events)
-      : loop_(loop), backend_(backend), spec_(std::move(spec)), events_(std::move(events)) {
-    deadline_.Set(kHelloTimeout, [this] {
-      Conclude({adopted_ ? Cause::kLost : Cause::kNoSandbox, 0,
-                "its supervisor did not answer within " + FormatDuration(kHelloTimeout)});
-    });
-  }
+      : loop_(loop), backend_(backend), spec_(std::move(spec)), events_(std::move(events)) {}
 
   ~SupervisedLife() override { EndExecs(); }
 
@@ -124,6 +119,12 @@ class SupervisedLife final : public Life {
 
   // Without a link the box is of no use. How the life ended is decided once it has gone.
   void Connect() {
+    if (!killing_) {
+      deadline_.Set(kHelloTimeout, [this] {
+        Conclude({adopted_ ? Cause::kLost : Cause::kNoSandbox, 0,
+                  "its supervisor did not answer within " + FormatDuration(kHelloTimeout)});
+      });
+    }
     box_->Connect([this](Result<Fd> socket) {
       if (!socket) return box_->Destroy();
       link_.emplace(

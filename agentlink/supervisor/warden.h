@@ -1,6 +1,6 @@
 #pragma once
 
-// The keeper is the one process of a life that stays outside its sandbox, where the agent cannot
+// The warden is the one process of a life that stays outside its sandbox, where the agent cannot
 // reach it. It starts the sandbox, kills all of it on SIGTERM or when it ends, and exits only when
 // nothing is left. So a broker that knows its pid can adopt or end the life.
 
@@ -13,13 +13,13 @@
 
 namespace bulkhead::supervisor {
 
-// The descriptors that the keeper is started with. It reports failures on stderr.
-inline constexpr int kPlanFd = 0;      // A Plan, sent once the keeper's pid is on record.
+// The descriptors that the warden is started with. It reports failures on stderr.
+inline constexpr int kPlanFd = 0;      // A Plan, sent once the warden's pid is on record.
 inline constexpr int kListenerFd = 3;  // For the stream link; it is passed on to the supervisor.
 // Where the command finds the first of Plan::inputs.
 inline constexpr int kFirstInputFd = 4;
 
-// Holds the staged mounts, in the keeper's own mount namespace.
+// Holds the staged mounts, in the warden's own mount namespace.
 inline constexpr const char* kStage = "/run";
 
 // A host path, or else a new tmpfs, to be mounted where the sandbox's user can reach it.
@@ -47,7 +47,7 @@ struct Plan {
   BH_FIELDS(staged, user, inputs, argv)
 };
 
-// `agentlink supervise keep`. Returns the exit code.
-int Keep();
+// `agentlink supervise guard`. Returns the exit code.
+int Guard();
 
 }  // namespace bulkhead::supervisor

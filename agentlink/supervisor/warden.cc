@@ -1,4 +1,4 @@
-#include "agentlink/supervisor/keeper.h"
+#include "agentlink/supervisor/warden.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -154,7 +154,7 @@ Result<pid_t> Launch() {
 
 }  // namespace
 
-int Keep() {
+int Guard() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
