@@ -123,7 +123,7 @@ class Checker {
                               const std::vector<std::string>& choices) {
     if (const auto found = kinds_.find(name); found != kinds_.end()) return found->second;
     const auto group = kinds_.find(name.substr(0, name.find('.')));
-    if (group != kinds_.end() && group->second == Kind::kAgent) {
+    if (group != kinds_.end() && group->second == Kind::kAgent && !name.ends_with('.')) {
       Report(place, "\"{}\" is one instance; write {}, which stands for all of them", Excerpt(name),
              group->first);
       return std::nullopt;

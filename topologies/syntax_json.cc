@@ -46,7 +46,11 @@ class Events final : public nlohmann::json::json_sax_t {
         reason.remove_prefix(at + preamble_end.size());
       }
     }
-    problems_.Report(Position().After(text_.substr(0, bytes_read - 1)), "invalid JSON: {}",
+    const std::string_view before = text_.substr(0, bytes_read - 1);
+    const std::string_view from_here = text_.substr(before.size());
+    if (from_here.starts_with('/')) reason = "it has no comments; YAML has, after #";
+    if (from_here.starts_with("```")) reason = "remove the Markdown fence";
+    problems_.Report(Position().After(before), "invalid JSON: {}",
                      reason.substr(0, reason.find("; last read")));
     return false;
   }

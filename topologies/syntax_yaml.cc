@@ -30,7 +30,9 @@ std::string_view LineOf(std::string_view text, size_t index) {
 }
 
 // What people meant when they caused libyaml's commonest errors.
-std::string_view HintFor(std::string_view problem, std::string_view context) {
+std::string_view HintFor(std::string_view problem, std::string_view context,
+                         std::string_view line) {
+  if (line.starts_with("```")) return "; remove the Markdown fence";
   if (context == "while scanning an alias") return "; quote text that starts with *";
   if (context == "while scanning an anchor") return "; quote text that starts with &";
   if (context == "while scanning a quoted scalar") return "; close the quote";
@@ -40,6 +42,19 @@ std::string_view HintFor(std::string_view problem, std::string_view context) {
   }
   if (context.starts_with("while parsing a block")) return "; check the indentation and quotes";
   return "";
+}
+
+// Pasted from a web page, one after a colon or as indentation breaks that line or the next.
+std::optional<Position> FindNoBreakSpace(std::string_view text, uint32_t broken_line) {
+  for (uint32_t number = std::max(broken_line, 2U) - 1; number <= broken_line; ++number) {
+    const std::string_view line = LineOf(text, number - 1);
+    const size_t at = line.find("\xc2\xa0");
+    if (at == std::string_view::npos) continue;
+    if (at <= line.find_first_not_of(" -") || line[at - 1] == ':') {
+      return Position{number}.After(line.substr(0, at));
+    }
+  }
+  return std::nullopt;
 }
 
 void ReportSyntax(const yaml_parser_t& parser, std::string_view text, Problems& problems) {
@@ -55,10 +70,14 @@ void ReportSyntax(const yaml_parser_t& parser, std::string_view text, Problems& 
                  "YAML does not allow a tab here; indent with spaces");
     return;
   }
+  if (const std::optional<Position> space = FindNoBreakSpace(text, position.line)) {
+    problems.Add(*space, "this is a no-break space, which YAML takes for text; use a plain one");
+    return;
+  }
   const std::string_view context = parser.context != nullptr ? parser.context : "";
   const std::string during =
       context.empty() ? "" : Format(" {} from line {}", context, parser.context_mark.line + 1);
-  problems.Report(position, "{}{}{}", problem, during, HintFor(problem, context));
+  problems.Report(position, "{}{}{}", problem, during, HintFor(problem, context, line));
 }
 
 // The standard tags change nothing, since the key decides the type. Any other would be lost.

@@ -41,7 +41,9 @@ Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_vi
 Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max) {
   uint64_t count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error == std::errc() && end == text.end() && count >= min && count <= max) return count;
+  const std::string_view rest(end, text.end());  // Programs that write JSON may spell 3 as 3.0.
+  const bool whole = error == std::errc() && (rest.empty() || rest == ".0");
+  if (whole && count >= min && count <= max) return count;
   return Fail(Code::kInvalid, "expected a whole number from {} to {}, found \"{}\"", min, max,
               Excerpt(text));
 }

@@ -42,7 +42,7 @@ TEST(Document, ReadsJsonThatIsNotYaml) {
   EXPECT_EQ(Good("{\n\t\"agents\":{\"a\":{\"run\":\"echo \\u00e9\\necho \\ud83d\\ude00\\n\"},"
                  "\"b\":null}}"),
             Good(kText));
-  EXPECT_THAT(Bad("{\"agents\": {\"a\": {\"run\": \"\\ud83d\\ude00\\\"\", \"attempts\": 2}},\n"
+  EXPECT_THAT(Bad("{\"agents\": {\"a\": {\"run\": \"\\ud83d\\ude00\\\"\", \"attempts\": 2.0}},\n"
                   "\t\"links\": [\"a -> zed\"]}"),
               testing::StartsWith("2:18: unknown name \"zed\""));
   EXPECT_THAT(Read(SourceOf("{\"agents\":\n [\"a\" \"b\"]}", "/t.json"), {}).error().message,
@@ -77,6 +77,7 @@ TEST(Document, RefusesWhatYamlWouldMisread) {
       {"agents:\n  a:\n    run: x\n\tfresh: true", "4:1: YAML does not allow a tab here"},
       {"agents:\n  a:\n  a:", "3:3: duplicate key \"a\"; the first is on line 2"},
       {"{\"agents\": [\"a\"],\n \"agents\": []}", "2:2: duplicate key \"agents\""},
+      {"name:\xc2\xa0x\nagents: [a]", "1:6: this is a no-break space"},
       {"agents: [a]\n---\nagents: [b]", "3:1: a second document"},
       {"agents: &x {a: *x}", "1:16: the alias *x is inside"},
       {"agents: {a: &base {}, b: *bsae}", "1:26: no anchor &bsae comes before this alias (did"},
@@ -90,6 +91,7 @@ TEST(Document, RefusesWhatYamlWouldMisread) {
   EXPECT_THAT(Bad("name: 'x\nagents: [a]\n"), HasSubstr("from line 1; close the quote"));
   EXPECT_THAT(Bad("agents: {a: {files: [*.py]}}"), HasSubstr("quote text that starts with *"));
   EXPECT_THAT(Bad("agents:\n a:\n  run: echo a: b"), HasSubstr("quote text that contains"));
+  EXPECT_THAT(Bad("```yaml\nagents: [a]\n```"), HasSubstr("remove the Markdown fence"));
   EXPECT_THAT(Bad("{agents: [a]} junk"), testing::StartsWith("1:15: "));
 }
 
