@@ -107,6 +107,7 @@ class Decoder {
       : reader_(packed), options_(options) {}
 
   const Error& error() const { return error_; }
+  bool at_end() const { return reader_.rest().empty(); }
 
   bool Read(bool& value);
   bool Read(double& value);

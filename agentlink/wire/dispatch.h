@@ -25,6 +25,23 @@ std::optional<Result<Variant>> DecodeCall(std::string_view op, std::string_view 
 }
 
 template <class Variant>
+std::vector<std::string> OpNames() {
+  return []<class... Ops>(const std::variant<Ops...>* /*tag*/) {
+    return std::vector{std::string(Ops::kOp)...};
+  }(static_cast<const Variant*>(nullptr));
+}
+
+template <class Variant>
+std::optional<Duration> TimeoutOf(const Variant& call) {
+  return std::visit(
+      [](const auto& op) -> std::optional<Duration> {
+        if constexpr (requires { op.timeout_ms; }) return op.timeout_ms;
+        return std::nullopt;
+      },
+      call);
+}
+
+template <class Variant>
 std::string_view OpOf(const Variant& call) {
   return std::visit([](const auto& op) { return op.kOp; }, call);
 }

@@ -51,7 +51,7 @@ Result<void> CheckKey(Reader& reader) {
 
 Result<void> CheckNext(Reader& reader, size_t levels, size_t nesting) {
   const std::optional<Token> token = reader.Next();
-  if (!token) return Malformed();
+  if (!token || token->type == Type::kExtension) return Malformed();
   if (token->type == Type::kStr) return CheckText(token->bytes);
   if (token->type != Type::kArray && token->type != Type::kMap) return {};
   if (levels == nesting) {
@@ -117,7 +117,7 @@ std::optional<Token> Reader::Sized(Type type, std::optional<uint64_t> size) {
   // Every element takes a byte at least, so this bounds containers too.
   if (!size || *size > rest_.size()) return std::nullopt;
   Token token{type, *size};
-  if (type == Type::kStr || type == Type::kBin) {
+  if (type != Type::kArray && type != Type::kMap) {
     token.bytes = rest_.substr(0, *size);
     rest_.remove_prefix(*size);
   }
@@ -141,7 +141,12 @@ std::optional<Token> Reader::Next() {
   if (tag >= 0xde) return Sized(Type::kMap, take(0xde, 2));
   if (tag >= 0xdc) return Sized(Type::kArray, take(0xdc, 2));
   if (tag >= 0xd9) return Sized(Type::kStr, take(0xd9, 1));
-  if (tag < 0xca || tag > 0xd3) return std::nullopt;
+  if (tag >= 0xd4) return Sized(Type::kExtension, 1 + (1 << (tag - 0xd4)));
+  if (tag >= 0xc7 && tag <= 0xc9) {
+    const std::optional<uint64_t> size = take(0xc7, 1);
+    return size ? Sized(Type::kExtension, 1 + *size) : std::nullopt;
+  }
+  if (tag < 0xca) return std::nullopt;
 
   const std::optional<uint64_t> bits = tag >= 0xd0   ? take(0xd0, 1)
                                        : tag >= 0xcc ? take(0xcc, 1)

@@ -31,7 +31,7 @@ class Writer {
 
 // One header, with its bytes if it is a string or binary.
 struct Token {
-  enum class Type { kNil, kBool, kUint, kInt, kFloat, kStr, kBin, kArray, kMap };
+  enum class Type { kNil, kBool, kUint, kInt, kFloat, kStr, kBin, kArray, kMap, kExtension };
 
   Type type = Type::kNil;
   uint64_t number = 0;  // A bool, an integer (kInt is negative), or a container's size.
@@ -45,7 +45,7 @@ class Reader {
  public:
   explicit Reader(std::string_view packed) : rest_(packed) {}
 
-  // Nothing at the end, on a value that is cut short, and on an extension type.
+  // Nothing at the end, and on a value that is malformed or cut short.
   std::optional<Token> Next();
   // Passes a whole value and returns its bytes.
   std::optional<std::string_view> Skip();

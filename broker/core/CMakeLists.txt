@@ -1,0 +1,1 @@
+bulkhead_library(broker_core LINKS agentlink_wire bulkhead_storage bulkhead_topologies)

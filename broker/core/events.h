@@ -67,10 +67,11 @@ struct Settled : wire::Reply {
   bool request = false;
   LifeId life{};                   // That last held it.
   std::optional<bool> unanswered;  // The broker ended it, not its holder.
+  std::optional<bool> dead;        // It, or what it was forwarded as, became a dead letter.
   std::optional<uint64_t> pieces;  // How many were streamed.
 
   BH_FIELDS(id, from, to, address, request, body, artifacts, ok, ended, exit_code, signal, error,
-            attempt, duration_ms, streamed, life, unanswered, pieces)
+            attempt, duration_ms, streamed, life, unanswered, dead, pieces)
 };
 
 struct Denied {

@@ -1,0 +1,1 @@
+bulkhead_library(broker_gate LINKS agentlink_wire broker_loop)

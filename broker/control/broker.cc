@@ -1,0 +1,123 @@
+#include "broker/control/broker.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/format.h"
+#include "base/version.h"
+#include "broker/control/control_line.h"
+#include "broker/host/log.h"
+
+namespace bulkhead::control {
+namespace {
+
+// Long enough for clients to resend and be told what is wrong.
+constexpr Duration kRecoveryDelay = std::chrono::seconds(1);
+
+}  // namespace
+
+Broker::Broker(Loop& loop, Options options)
+    : loop_(loop),
+      options_(std::move(options)),
+      store_(loop, {.folder = options_.home.store(), .env = options_.env},
+             [this] { NoteStoreFailure(); }),
+      sandboxes_(loop, {.home = options_.home.root(),
+                        .uid = options_.config.sandbox_uid,
+                        .gid = options_.config.sandbox_uid}),
+      idle_timer_(loop),
+      recovery_timer_(loop) {}
+
+Broker::~Broker() {
+  if (listener_) unlink(options_.home.control_socket().c_str());
+}
+
+Result<std::unique_ptr<Broker>> Broker::Open(Loop& loop, Options options) {
+  auto broker = std::make_unique<Broker>(loop, std::move(options));
+  BH_TRY(broker->Start());
+  return broker;
+}
+
+Result<void> Broker::Start() {
+  const Limits& limits = options_.config.limits;
+  BH_TRY(store_.Open());
+  BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
+  facilities_.emplace(
+      host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_, *artifacts_});
+  directory_.emplace(*facilities_, [this] { NoteActivity(); });
+  BH_TRY(directory_->Load());
+  BH_ASSIGN(listener_, gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
+                                                    .max_frame = limits.frame() + limits.topology,
+                                                    .make_handler =
+                                                        [this](gate::Connection& connection) {
+                                                          return std::make_unique<ControlLine>(
+                                                              *this, connection);
+                                                        },
+                                                    .on_count = [this] { NoteActivity(); }}));
+  NoteActivity();
+  host::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
+  return {};
+}
+
+void Broker::NoteActivity() {
+  const bool live = directory_->CountRunning() > 0;
+  // While sessions are still being loaded, none seems to live.
+  if ((live || listener_) && std::exchange(sessions_live_, live) != live) {
+    const std::filesystem::path mark = options_.home.sessions_live();
+    if (!live) {
+      unlink(mark.c_str());
+    } else if (const Result<Fd> made = bulkhead::Open(mark, O_WRONLY | O_CREAT); !made) {
+      host::LogError(made.error().message);
+    }
+  }
+  if (!options_.on_demand || live || !listener_ || listener_->connections() > 0) {
+    return idle_timer_.Cancel();
+  }
+  idle_timer_.Set(options_.config.idle_exit, [this] { Shutdown(false, [] {}); });
+}
+
+void Broker::NoteStoreFailure() {
+  host::LogError(store_.failure()->message);
+  directory_->Unload(*store_.failure());
+  store_.Close();
+  recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
+}
+
+void Broker::Recover() {
+  if (shutting_down_) return;
+  if (!store_.Open()) return recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
+  host::LogInfo("the store is open again");
+  if (const Result<void> loaded = directory_->Load(); !loaded)
+    host::LogError(loaded.error().message);
+  for (const auto& [id, line] : facilities_->lines) line->RetryStalled();
+}
+
+BrokerStatus::Answer Broker::Status() const {
+  BrokerStatus::Answer status{getpid(), std::string(Version()), started_at_,
+                              directory_->sessions().size(), directory_->CountRunning()};
+  if (store_.failure()) status.storage_error = store_.failure()->message;
+  return status;
+}
+
+void Broker::Shutdown(bool leave_running, std::function<void()> done) {
+  shutting_down_ = true;
+  const auto left = std::make_shared<size_t>(1);
+  const auto count_down = [this, left, done = std::move(done)] {
+    if (--*left > 0) return;
+    store_.AfterSync([this, done](const Result<void>& /*synced*/) {
+      done();
+      loop_.Stop();
+    });
+  };
+  for (const auto& [name, session] : directory_->sessions()) {
+    if (leave_running) break;
+    ++*left;
+    session->Stop("the broker was shut down");
+    session->Until([count_down, waited = session.get()] {
+      if (waited->IsAtRest()) count_down();
+      return waited->IsAtRest();
+    });
+  }
+  count_down();
+}
+
+}  // namespace bulkhead::control

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "broker/gate/listener.h"
+#include "broker/host/directory.h"
+
+namespace bulkhead::control {
+
+// The whole broker: its store, its sessions and its control socket. Whoever makes one holds the
+// home's lock.
+class Broker {
+ public:
+  struct Options {
+    Home home;
+    Config config;
+    bool on_demand = false;       // It stops its loop once it has had nothing to do for a while.
+    rocksdb::Env* env = nullptr;  // For tests of failing disks.
+  };
+
+  // It serves while the loop runs. Destroying it leaves sandboxes for the next broker.
+  static Result<std::unique_ptr<Broker>> Open(Loop& loop, Options options);
+  Broker(Loop& loop, Options options);
+  ~Broker();
+
+  host::Facilities& facilities() { return *facilities_; }
+  host::Directory& directory() { return *directory_; }
+  BrokerStatus::Answer Status() const;
+
+  // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
+  void Shutdown(bool leave_running, std::function<void()> done);
+  bool is_shutting_down() const { return shutting_down_; }
+
+ private:
+  Result<void> Start();
+  void NoteActivity();
+  void NoteStoreFailure();
+  void Recover();
+
+  Loop& loop_;
+  Options options_;
+  Instant started_at_ = Now();
+  host::Store store_;
+  sandbox::Sandboxes sandboxes_;
+  std::unique_ptr<artifacts::Service> artifacts_;
+  std::optional<host::Facilities> facilities_;
+  std::optional<host::Directory> directory_;
+  std::unique_ptr<gate::Listener> listener_;
+  Timer idle_timer_;
+  Timer recovery_timer_;
+  std::optional<bool> sessions_live_;
+  bool shutting_down_ = false;
+};
+
+}  // namespace bulkhead::control

@@ -1,0 +1,215 @@
+#include "broker/control/starting.h"
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/control/difference.h"
+#include "topologies/names.h"
+
+namespace bulkhead::control {
+namespace {
+
+using host::Directory;
+using Session = Directory::Session;
+using Topology = std::shared_ptr<const topologies::Topology>;
+
+Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
+  answer.session = session.Describe();
+  std::vector<std::string> unconfined;
+  for (const topologies::Agent& agent : session.topology()->agents) {
+    if (agent.sandbox == topologies::SandboxKind::kLocal) unconfined.push_back(agent.name);
+  }
+  if (!unconfined.empty()) {
+    answer.warnings.push_back(
+        Format("sandbox: local is no sandbox, so {} can read and change all that you can",
+               Join(unconfined)));
+  }
+  return answer;
+}
+
+// Starts the agents, and answers once they have started or failed to.
+void StartAgents(Directory& directory, const Session& session, Directory::Claim claim,
+                 Up::Answer answer, const Responder& respond) {
+  const bool never_ran = session->lives().logs().empty();
+  session->lives().TakeSandboxFailure();
+  if (core::Session* core = session->core()) core->Start(Now());
+  session->Commit();
+  const std::vector<core::Place> starting =
+      session->core() == nullptr ? std::vector<core::Place>() : session->core()->Lives();
+  session->Until([=, &directory, claim = std::move(claim), answer = std::move(answer)] {
+    if (session->core() == nullptr) {
+      respond(session->failure());
+      return true;
+    }
+    for (const core::Place& place : starting) {
+      if (session->lives().IsStarting(place.life)) return false;
+    }
+    const std::optional<Error> failure = session->lives().TakeSandboxFailure();
+    if (!failure) {
+      respond.AfterSync(WithState(answer, *session));
+    } else if (never_ran) {
+      directory.Remove(session,
+                       [claim, respond, failure](const auto& /*done*/) { respond(*failure); });
+    } else {
+      respond(*failure);
+    }
+    return true;
+  });
+}
+
+// One `up`, from when it has the session's name until it is answered.
+class Bringing : public std::enable_shared_from_this<Bringing> {
+ public:
+  Bringing(Broker& broker, Up up, Topology topology, std::string caller, Responder respond,
+           std::function<void(const Session&)> on_held)
+      : broker_(broker),
+        up_(std::move(up)),
+        topology_(std::move(topology)),
+        caller_(std::move(caller)),
+        respond_(std::move(respond)),
+        on_held_(std::move(on_held)) {}
+
+  void Begin(const std::string& name, Directory::Claim claim) {
+    claim_ = std::move(claim);
+    if (const Result<void> usable = CheckBroker(); !usable) return respond_(usable.error());
+    const Result<Session> existing = broker_.directory().Find(name);
+    if (!existing && !topology_) return respond_(existing.error());
+    if (existing) session_ = *existing;
+    answer_.created = !session_ || (!caller_.empty() && session_->record().created_by == caller_);
+    if (!answer_.created && up_.only_new.value_or(false)) {
+      return respond_(Fail(Code::kConflict,
+                           "there is a session {0} already; choose another name, resume it with "
+                           "`bulkhead up --name {0}`, or `bulkhead rm {0}`",
+                           name));
+    }
+    record_ = session_ ? session_->record() : broker_.directory().NewRecord(name);
+    if (!session_) record_.created_by = caller_;
+    topology_ ? SnapshotFiles() : AwaitStop();
+  }
+
+ private:
+  Result<void> CheckBroker() const {
+    if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
+    if (const auto& failure = broker_.facilities().store.failure()) return *failure;
+    if (session_ && session_->core() == nullptr) return session_->failure();
+    return {};
+  }
+
+  // Agents get their `files` as they are now, however much later they start.
+  void SnapshotFiles() {
+    record_.source = std::move(*up_.topology);
+    record_.seeds.clear();
+    const Home& home = broker_.facilities().home;
+    const auto self = shared_from_this();
+    const auto copy = [this, folder = host::SessionFolder{home.sessions() / record_.folder},
+                       &home] {
+      for (const topologies::Agent& agent : topology_->agents) {
+        if (agent.files.empty()) continue;
+        const auto seed = sandbox::SnapshotFiles(agent.files, folder.seeds(), home.root());
+        if (!seed) {
+          failure_ = Fail(seed.error().code, "{}: {}", agent.name, seed.error().message);
+          if (!session_) (void)sandbox::RemoveTree(folder.root);
+          return;
+        }
+        record_.seeds[agent.name] = seed->stamp;
+      }
+    };
+    broker_.facilities().loop.Offload(
+        copy, [this, self] { failure_ ? respond_(*failure_) : AwaitStop(); });
+  }
+
+  void AwaitStop() {
+    if (!session_) return Apply();
+    session_->Until([this, self = shared_from_this()] {
+      const core::Session* core = session_->core();
+      if (core != nullptr && core->state() == SessionState::kStopping) return false;
+      Apply();
+      return true;
+    });
+  }
+
+  void Apply() {
+    if (const Result<void> usable = CheckBroker(); !usable) return respond_(usable.error());
+    if (!session_) {
+      session_ = broker_.directory().Add(record_);
+      if (session_->core() == nullptr) return respond_(session_->failure());
+    } else if (topology_) {
+      Difference difference =
+          Compare(*session_->topology(), session_->record().seeds, *topology_, record_.seeds);
+      answer_.changes = std::move(difference.changes);
+      session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
+                                    Now());
+    }
+    if (topology_) session_->Amend(record_, topology_);
+    session_->core()->Open(up_.end_when_idle.value_or(false), Now());
+    if (!up_.hold.value_or(false)) {
+      return StartAgents(broker_.directory(), session_, claim_, answer_, respond_);
+    }
+    session_->Commit();
+    on_held_(session_);
+    if (!respond_.is_wanted() && session_->core() != nullptr && session_->core()->is_held()) {
+      session_->Stop("the command that was starting it ended");
+    }
+    respond_.AfterSync(WithState(answer_, *session_));
+  }
+
+  Broker& broker_;
+  Up up_;
+  Topology topology_;  // Null to resume.
+  std::string caller_;
+  Responder respond_;
+  std::function<void(const Session&)> on_held_;
+  Directory::Claim claim_;
+  Session session_;
+  host::SessionRecord record_;
+  std::optional<Error> failure_;
+  Up::Answer answer_;
+};
+
+Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facilities& facilities) {
+  BH_ASSIGN(Topology topology,
+            host::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
+  for (const topologies::Agent& agent : topology->agents) {
+    BH_TRY(sandbox::CheckAgent(agent, facilities.home.root()));
+  }
+  return topology;
+}
+
+}  // namespace
+
+Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder& respond,
+                     std::function<void(const Session&)> on_held) {
+  Topology topology;
+  if (up.topology) {
+    BH_ASSIGN(topology, ReadNewTopology(*up.topology, broker.facilities()));
+  } else if (!up.name) {
+    return Error{Code::kInvalid, "give a topology, or the name of a session to resume"};
+  }
+  Directory& directory = broker.directory();
+  std::optional<std::string> name = up.name;
+  for (const auto& [other, session] : directory.sessions()) {
+    if (!name && !caller.empty() && session->record().created_by == caller) name = other;
+  }
+  if (name && !directory.Find(*name) && topology && !topologies::IsName(*name)) {
+    return Fail(
+        Code::kInvalid,
+        "\"{}\" cannot name a session; start with a letter, and go on with letters, digits, "
+        "_ and -",
+        Excerpt(*name));
+  }
+  if (!name) name = directory.UnusedName(topology->name);
+  const auto bringing = std::make_shared<Bringing>(broker, std::move(up), std::move(topology),
+                                                   std::move(caller), respond, std::move(on_held));
+  directory.WithClaim(*name, [bringing, name = *name](Directory::Claim claim) {
+    bringing->Begin(name, std::move(claim));
+  });
+  return {};
+}
+
+void StartHeld(Broker& broker, const Session& session, const Responder& respond) {
+  Directory& directory = broker.directory();
+  directory.WithClaim(session->name(), [&directory, session, respond](Directory::Claim claim) {
+    StartAgents(directory, session, std::move(claim), {}, respond);
+  });
+}
+
+}  // namespace bulkhead::control

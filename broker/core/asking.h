@@ -1,0 +1,39 @@
+#pragma once
+
+#include "broker/core/grants.h"
+#include "broker/core/post.h"
+
+namespace bulkhead::core {
+
+// The operations of whoever has sent a message. Any replica of its sender may use them, since one
+// may take over another's work, and so may the operator.
+class Asking {
+ public:
+  Asking(Context& context, Post& post, Grants& grants)
+      : context_(context), post_(post), grants_(grants) {}
+
+  // The second half of an `ask`, once its request is sent.
+  Verdict AwaitReply(const Call& call, MessageId request);
+  Verdict Wait(Call& call, const wire::Wait& wait);
+  Verdict Follow(const Call& call, const wire::Follow& follow);
+  Verdict Status(const Call& call, const wire::Status& status);
+  Verdict Cancel(const Call& call, const wire::Cancel& cancel);
+
+ private:
+  // Both are missing once a message has ended and is no longer kept.
+  struct Whereabouts {
+    std::optional<Ticket> ticket;
+    std::optional<Settled> settled;
+  };
+
+  Result<Whereabouts> Locate(const Call& call, MessageId id) const;
+  Result<Whereabouts> LocateRequest(const Call& call, MessageId id) const;
+  wire::Reply Collect(const Call& call, Settled settled);
+  Verdict GatherReplies(const Call& call, const wire::Wait& wait);
+
+  Context& context_;
+  Post& post_;
+  Grants& grants_;
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "broker/core/grants.h"
+
+namespace bulkhead::core {
+
+// Keys and values with versions, and the list of their changes.
+class Boards {
+ public:
+  Boards(Context& context, Grants& grants) : context_(context), grants_(grants) {}
+
+  // Returns the entry that the write would make, or the reason that it may not.
+  std::variant<BoardWritten, wire::Failure> Prepare(const std::string& caller,
+                                                    const wire::BoardSet& write);
+  void Commit(BoardWritten entry);
+
+  Verdict Get(const Call& call, const wire::BoardGet& get);
+  Verdict List(const Call& call, const wire::BoardList& list);
+  Verdict Watch(const Call& call, wire::BoardWatch& watch);
+
+ private:
+  struct Board {
+    uint64_t revision = 0;
+    uint64_t keys = 0;
+    uint64_t bytes = 0;
+
+    BH_FIELDS(revision, keys, bytes)
+  };
+
+  Board Find(std::string_view board) const;
+  // A deleted key is found too, since its version goes on counting.
+  std::optional<wire::BoardEntry> FindEntry(std::string_view board, std::string_view key) const;
+  Result<BoardWritten> Draft(const std::string& caller, const wire::BoardSet& write) const;
+
+  Context& context_;
+  Grants& grants_;
+};
+
+// For the key of a board, a lock or a send.
+Result<void> CheckKey(std::string_view key);
+
+}  // namespace bulkhead::core

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/calls.h"
+#include "agentlink/wire/codec.h"
+#include "agentlink/wire/envelope.h"
+#include "broker/core/session.h"
+
+namespace bulkhead::core {
+
+// A client is named by its calls' `client`, or else by its connection.
+struct ClientId {
+  LifeId life{};
+  std::string name;
+
+  auto operator<=>(const ClientId&) const = default;
+};
+
+// What a call changed, kept so that a repeat of it changes nothing.
+struct Outcome {
+  std::string op;
+  std::vector<MessageId> messages;
+  std::vector<uint64_t> versions;
+
+  BH_FIELDS(op, messages, versions)
+};
+
+// A call, from when it is read until it is answered.
+struct Call {
+  ConnectionId connection{};
+  ClientId client;
+  std::string caller;  // An instance's name, or the operator's.
+  uint64_t id = 0;
+  bool quiet = false;
+  wire::Command command;
+  size_t size = 0;  // Of the memory it keeps while it waits.
+
+  uint64_t turn = 0;  // Earlier calls have lower ones.
+  std::optional<Instant> deadline;
+  bool expired = false;
+  std::optional<Outcome> outcome;  // Set once it has had its effects, in this try or an earlier.
+  std::optional<size_t> progress;  // How many of a wait's requests are known to have ended.
+};
+
+// Something that a call can wait for: a letter for its kind, and what it is about.
+using Signal = std::string;
+
+// What one try of a call came to.
+struct Verdict {
+  Verdict() = default;
+  Verdict(const Error& error) : failure(wire::Failure::Of(error)) {}  // NOLINT: for BH_TRY
+  Verdict(wire::Failure refusal) : failure(std::move(refusal)) {}     // NOLINT
+
+  template <class Answer>
+  static Verdict Of(const Call& call, const Answer& answer) {
+    Verdict verdict;
+    if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer);
+    return verdict;
+  }
+
+  // The call is tried again after any of these, and when its time has passed.
+  static Verdict Await(std::vector<Signal> signals) {
+    Verdict verdict;
+    verdict.awaited = std::move(signals);
+    return verdict;
+  }
+
+  std::string frame;
+  std::optional<wire::Failure> failure;
+  std::vector<Signal> awaited;
+  bool is_delivery = false;
+};
+
+// An answer carries about this much at most, beside its first body.
+inline constexpr size_t kAnswerBytes = 1 << 20;
+
+}  // namespace bulkhead::core

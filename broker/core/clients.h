@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "base/process.h"
+#include "broker/core/context.h"
+
+namespace bulkhead::core {
+
+// Who is on which connection, and what their calls have done, so that a repeat does nothing.
+//
+// A client ends when its connection closes. A broker's restart closes them all and ends none, so a
+// client that holds something is stored with its process, and lasts as long as that does.
+class Clients {
+ public:
+  explicit Clients(Context& context);
+
+  // The name of a client whose calls give none. It does not outlast the connection.
+  static std::string Unnamed(ConnectionId connection);
+  static bool IsUnnamed(std::string_view name) { return name.starts_with('#'); }
+
+  // Notes a call's client and `done` mark. Returns the call's outcome if it is a repeat.
+  Result<std::optional<Outcome>> Admit(const Call& call, std::optional<uint64_t> done,
+                                       const ProcessId& process);
+  void Remember(const Call& call);
+  void NoteHolding(const ClientId& id);
+
+  std::vector<ClientId> On(ConnectionId connection) const;
+  std::vector<ClientId> Of(LifeId life) const;
+  // Those that have not come back since a restart.
+  std::vector<std::pair<ClientId, ProcessId>> Absent() const;
+
+  // Returns whether it may hold something. Its outcomes stay until they are forgotten.
+  bool End(const ClientId& id);
+  void ForgetOutcomes(const ClientId& id);
+  void ForgetOutcomes(LifeId life);
+
+ private:
+  struct Client {
+    std::optional<ConnectionId> connection;
+    ProcessId process;
+    bool holding = false;
+    uint64_t done = 0;
+    std::map<uint64_t, Outcome> outcomes;
+  };
+
+  void Attach(const ClientId& id, Client& client, ConnectionId connection);
+  void Pass(const ClientId& id, Client& client, uint64_t done);
+
+  Context& context_;
+  std::map<ClientId, Client> clients_;
+  std::set<std::pair<ConnectionId, ClientId>> by_connection_;
+  std::map<LifeId, uint64_t> remembered_;  // Clients and outcomes in memory.
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/limits.h"
+#include "broker/core/policy.h"
+#include "broker/core/tables.h"
+#include "broker/core/waits.h"
+
+namespace bulkhead::core {
+
+// What every part of one session's core works with.
+struct Context {
+  template <class Event>
+  std::string EncodeEvent(const Event& event, std::string_view name) const {
+    return wire::Encode(EventHeader{name, now}, event);
+  }
+  template <class Event>
+  void Record(const Event& event) {
+    ledger.Record(EncodeEvent(event, Event::kEvent));
+  }
+  template <class About>
+  void Raise(SignalKind kind, const About& about) {
+    waits.Raise(SignalOf(kind, about));
+  }
+
+  storage::Ledger ledger;
+  Policy policy;
+  Limits limits;
+  Instant now;
+  Waits waits;
+};
+
+inline void KeepEarlier(std::optional<Instant>& earliest, std::optional<Instant> other) {
+  if (other && (!earliest || *other < *earliest)) earliest = other;
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "broker/core/events.h"
+
+namespace bulkhead::core {
+
+// How a life ended.
+struct Ending {
+  bool ok() const { return exit_code == 0; }
+
+  std::string how;  // Follows the instance's name.
+  std::optional<int32_t> exit_code;
+  std::optional<int32_t> signal;
+  bool lost = false;  // Its sandbox vanished.
+
+  BH_FIELDS(how, exit_code, signal, lost)
+};
+
+enum class Phase {
+  kIdle,  // It starts when it is wanted.
+  kLiving,
+  kBackingOff,
+  kGone,  // It has exited for good.
+};
+BH_ENUM_NAMES(Phase, "idle", "living", "backing_off", "gone")
+
+// Why the broker is ending a life.
+enum class StopReason { kDown, kChanged, kUnneeded, kRemoved, kTimeout };
+BH_ENUM_NAMES(StopReason, "down", "changed", "unneeded", "removed", "timeout")
+
+// An agent without replicas, one replica, or a named instance.
+struct Instance {
+  std::string name;
+  std::optional<std::string> creator;  // Of a named instance.
+  Phase phase = Phase::kIdle;
+  uint64_t lives = 0;
+  uint32_t short_lives = 0;    // In a row, that took no message.
+  std::optional<Instant> due;  // When its back-off ends.
+  std::optional<Ending> ending;
+
+  // Of the present life, or the last.
+  LifeId life{};
+  std::string volume;
+  Instant born_at;
+  std::optional<StopReason> stopping;
+  bool worked = false;  // It has received a message.
+  bool failed = false;  // Its work on one failed.
+  std::optional<MessageId> last_received;
+
+  // Not stored.
+  Instant active_at;
+  bool finished_work = false;
+
+  BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, life, volume, born_at, stopping,
+            worked, failed, last_received)
+};
+
+// What the core needs done to sandboxes, once its batch is stored.
+struct Order {
+  enum class Kind { kStart, kKill, kRemoveVolume };
+
+  Kind kind = Kind::kStart;
+  LifeId life{};
+  std::string instance;
+  std::string volume;
+};
+
+// A volume that belongs to one life or one named instance has this in its name. Any other lasts as
+// long as the session.
+inline constexpr char kPassingVolumeMark = '@';
+
+}  // namespace bulkhead::core

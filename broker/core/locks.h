@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "broker/core/clients.h"
+
+namespace bulkhead::core {
+
+// A lock is named by a board and a key, and belongs to a client until that unlocks it or ends.
+class Locks {
+ public:
+  Locks(Context& context, Clients& clients);
+
+  Verdict Lock(Call& call, const wire::Lock& lock);
+  Verdict Unlock(Call& call, const wire::Unlock& unlock);
+  void ReleaseAll(const ClientId& client);
+
+ private:
+  struct Held {
+    std::string board;
+    std::string key;
+    std::string by;
+    LifeId life{};
+    std::string client;
+
+    BH_FIELDS(board, key, by, life, client)
+  };
+
+  void Release(std::string key);
+
+  Context& context_;
+  Clients& clients_;
+  std::map<std::string, Held> held_;  // By the key of their rows.
+  std::map<ClientId, std::set<std::string>> by_client_;
+};
+
+}  // namespace bulkhead::core

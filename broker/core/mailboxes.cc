@@ -1,0 +1,143 @@
+#include "broker/core/mailboxes.h"
+
+namespace bulkhead::core {
+namespace {
+
+constexpr size_t kReadAhead = 64;
+
+std::string LaneKey(const Ticket& ticket) {
+  return Key(Table::kLane, ticket.mailbox, ticket.from, ticket.to, NameOf(ticket.kind));
+}
+
+std::string BacklogPrefix(std::string lane_key) {
+  lane_key[0] = static_cast<char>(Table::kBacklog);
+  return lane_key;
+}
+
+std::string BacklogKey(const std::string& lane_key, MessageId id) {
+  return storage::NumberedKey(BacklogPrefix(lane_key), id.value);
+}
+
+bool IsReady(const Ticket& ticket) {
+  return ticket.stage == Stage::kQueued || (ticket.stage == Stage::kReturned && !ticket.due);
+}
+
+}  // namespace
+
+Mailboxes::Mailboxes(Context& context) : context_(context) {
+  for (const auto& [key, value] : context_.ledger.Rows(Key(Table::kLane))) {
+    auto lane = DecodeRow<Lane>(value);
+    lane.unread = lane.count;
+    lane.first_unread = lane.head;
+    Mailbox& mailbox = mailboxes_[lane.mailbox];
+    mailbox.depth.ready += lane.count;
+    mailbox.depth.messages += lane.count;
+    mailbox.depth.bytes += lane.bytes;
+    context_.Raise(SignalKind::kMail, lane.mailbox);
+    mailbox.lanes.emplace(key, std::move(lane));
+  }
+}
+
+Mailboxes::Lane& Mailboxes::LaneOf(Mailbox& mailbox, const std::string& key, const Ticket& ticket) {
+  const auto [entry, is_new] = mailbox.lanes.try_emplace(key);
+  if (is_new) entry->second = {{ticket.mailbox, ticket.from, ticket.to, ticket.kind}};
+  return entry->second;
+}
+
+void Mailboxes::Add(const Ticket& ticket) {
+  Mailbox& mailbox = mailboxes_[ticket.mailbox];
+  ++mailbox.depth.messages;
+  mailbox.depth.bytes += ticket.size;
+  if (ticket.stage == Stage::kHeld) ++mailbox.depth.held;
+  if (!IsReady(ticket)) return;
+  ++mailbox.depth.ready;
+  const std::string key = LaneKey(ticket);
+  Lane& lane = LaneOf(mailbox, key, ticket);
+  if (ticket.stage == Stage::kQueued) {
+    Enqueue(key, lane, ticket);
+  } else {
+    lane.ready.insert(ticket.id);
+  }
+  context_.Raise(SignalKind::kMail, ticket.mailbox);
+}
+
+void Mailboxes::Remove(const Ticket& ticket) {
+  const auto entry = mailboxes_.find(ticket.mailbox);
+  if (entry == mailboxes_.end()) storage::ThrowDamaged("a message is in no mailbox");
+  Mailbox& mailbox = entry->second;
+  --mailbox.depth.messages;
+  mailbox.depth.bytes -= ticket.size;
+  if (ticket.stage == Stage::kHeld) --mailbox.depth.held;
+  if (IsReady(ticket)) {
+    --mailbox.depth.ready;
+    const std::string key = LaneKey(ticket);
+    Lane& lane = LaneOf(mailbox, key, ticket);
+    if (ticket.stage == Stage::kQueued) Dequeue(key, lane, ticket);
+    if (lane.ready.erase(ticket.id) == 0) --lane.unread;
+    if (lane.ready.empty() && lane.unread == 0) mailbox.lanes.erase(key);
+  }
+  if (mailbox.depth.messages == 0) mailboxes_.erase(entry);
+}
+
+void Mailboxes::Enqueue(const std::string& key, Lane& lane, const Ticket& ticket) {
+  context_.ledger.Insert(BacklogKey(key, ticket.id), {});
+  lane.bytes += ticket.size;
+  if (++lane.count == 1) {
+    lane.head = ticket.id;
+    context_.ledger.Insert(key, wire::Encode(lane));
+  } else {
+    context_.ledger.Put(key, wire::Encode(lane));
+  }
+  if (lane.unread == 0 && lane.ready.size() < kReadAhead) {
+    lane.ready.insert(ticket.id);
+  } else if (lane.unread++ == 0) {
+    lane.first_unread = ticket.id;
+  }
+}
+
+void Mailboxes::Dequeue(const std::string& key, Lane& lane, const Ticket& ticket) {
+  context_.ledger.Erase(BacklogKey(key, ticket.id));
+  lane.bytes -= ticket.size;
+  const bool is_first = !lane.ready.empty() && *lane.ready.begin() == ticket.id;
+  if (is_first) lane.head = {ticket.id.value + 1};
+  if (--lane.count == 0) {
+    context_.ledger.Erase(key);
+  } else {
+    context_.ledger.Put(key, wire::Encode(lane));
+  }
+}
+
+void Mailboxes::ReadAhead(const std::string& key, Lane& lane) const {
+  context_.ledger.Scan(BacklogPrefix(key), BacklogKey(key, lane.first_unread),
+                       [&](std::string_view row, std::string_view /*value*/) {
+                         const MessageId id{storage::LastNumber(row)};
+                         lane.ready.insert(id);
+                         lane.first_unread = {id.value + 1};
+                         return --lane.unread > 0 && lane.ready.size() < kReadAhead;
+                       });
+  if (lane.ready.empty()) storage::ThrowDamaged("a backlog is shorter than its count");
+}
+
+void Mailboxes::VisitHeads(std::string_view mailbox,
+                           const std::function<void(const LaneName&, MessageId)>& visit) {
+  const auto found = mailboxes_.find(mailbox);
+  if (found == mailboxes_.end()) return;
+  for (auto& [key, lane] : found->second.lanes) {
+    if (lane.ready.empty()) ReadAhead(key, lane);
+    visit(lane, *lane.ready.begin());
+  }
+}
+
+Depth Mailboxes::DepthOf(std::string_view mailbox) const {
+  const auto found = mailboxes_.find(mailbox);
+  return found == mailboxes_.end() ? Depth{} : found->second.depth;
+}
+
+std::vector<std::string> Mailboxes::Occupied() const {
+  std::vector<std::string> names;
+  names.reserve(mailboxes_.size());
+  for (const auto& [name, mailbox] : mailboxes_) names.push_back(name);
+  return names;
+}
+
+}  // namespace bulkhead::core

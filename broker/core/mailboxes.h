@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+
+#include "broker/core/context.h"
+#include "broker/core/ticket.h"
+
+namespace bulkhead::core {
+
+// What is in one mailbox.
+struct Depth {
+  uint64_t ready = 0;  // Could be delivered now.
+  uint64_t held = 0;
+  uint64_t messages = 0;  // Those two, and those that back off.
+  uint64_t bytes = 0;
+};
+
+// The messages of one kind that one sender sent to one address of a mailbox.
+struct LaneName {
+  std::string mailbox;
+  std::string from;
+  std::string to;
+  MessageKind kind = MessageKind::kPlain;
+};
+
+// The order of the messages in every mailbox. Each is a set of lanes, so that a reader can pick a
+// source, and take turns between senders, without reading a backlog. Backlogs are in the ledger;
+// memory has only the first few ids of each lane.
+class Mailboxes {
+ public:
+  explicit Mailboxes(Context& context);
+
+  // A ticket is added when it reaches a stage in a mailbox, and removed, unchanged, to leave it.
+  void Add(const Ticket& ticket);
+  void Remove(const Ticket& ticket);
+
+  // Visits the first ready message of each lane that has one.
+  void VisitHeads(std::string_view mailbox,
+                  const std::function<void(const LaneName&, MessageId)>& visit);
+
+  Depth DepthOf(std::string_view mailbox) const;
+  std::vector<std::string> Occupied() const;
+
+ private:
+  struct Lane : LaneName {
+    // Of the backlog, which is what has never been delivered.
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+    MessageId head;  // No lower id is left. Seeking from here passes no erased rows.
+
+    std::set<MessageId> ready;  // Returned messages, and the start of the backlog.
+    uint64_t unread = 0;        // The rest of the backlog,
+    MessageId first_unread;     // none of which is lower than this.
+
+    BH_FIELDS(mailbox, from, to, kind, count, bytes, head)
+  };
+  struct Mailbox {
+    Depth depth;
+    std::map<std::string, Lane> lanes;  // By the key of their rows.
+  };
+
+  Lane& LaneOf(Mailbox& mailbox, const std::string& key, const Ticket& ticket);
+  void Enqueue(const std::string& key, Lane& lane, const Ticket& ticket);
+  void Dequeue(const std::string& key, Lane& lane, const Ticket& ticket);
+  void ReadAhead(const std::string& key, Lane& lane) const;
+
+  Context& context_;
+  std::map<std::string, Mailbox, std::less<>> mailboxes_;
+};
+
+}  // namespace bulkhead::core

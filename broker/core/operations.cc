@@ -1,0 +1,142 @@
+#include "broker/core/operations.h"
+
+#include "agentlink/wire/dispatch.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::core {
+namespace {
+
+// Whether waiting for this is in vain when no agent runs.
+bool NeedsAnAgent(const Call& call, const Signal& signal) {
+  const SignalKind kind = KindOf(signal);
+  return kind == SignalKind::kAnswer || kind == SignalKind::kEnd || kind == SignalKind::kPiece ||
+         (kind == SignalKind::kMail && !call.deadline);
+}
+
+}  // namespace
+
+Operations::Operations(const Step::Parts& parts, Clients& clients, Locks& locks,
+                       std::string session)
+    : parts_(parts),
+      clients_(clients),
+      locks_(locks),
+      asking_(parts.context, parts.post, parts.grants),
+      session_(std::move(session)) {}
+
+Verdict Operations::Try(Call& call, const std::optional<Error>& stopped) {
+  const bool is_operator = call.client.life == kOperatorLife;
+  if (!is_operator && parts_.context.policy.FindAgent(AgentOf(call.caller)) == nullptr) {
+    return Fail(Code::kDenied, "{} was removed from the topology", call.caller);
+  }
+  open_ = !stopped || !is_operator;
+  Verdict verdict = std::visit([&](auto& op) { return this->Do(call, op); }, call.command);
+  if (open_) return verdict;
+  const bool refused = verdict.failure && verdict.failure->code == CodeName(Code::kStopped);
+  if (!refused && (verdict.awaited.empty() || !NeedsAnAgent(call, verdict.awaited[0])))
+    return verdict;
+  auto failure = wire::Failure::Of(*stopped);
+  if (call.outcome && std::holds_alternative<wire::Ask>(call.command)) {
+    failure.request = call.outcome->messages[0];
+  }
+  return failure;
+}
+
+std::optional<Verdict> Operations::TakeStep(Call& call, wire::Step& step) {
+  if (call.outcome) return std::nullopt;
+  Outcome outcome{std::string(wire::OpOf(call.command))};
+  if (auto verdict = Step(parts_, call, step, open_).Run(outcome)) return verdict;
+  call.outcome = std::move(outcome);
+  call.size = 0;
+  clients_.Remember(call);
+  return std::nullopt;
+}
+
+template <class Op>
+std::optional<Verdict> Operations::SendOne(Call& call, Op& op, wire::StepSend send) {
+  if (call.outcome) return std::nullopt;
+  send.to = op.to;
+  send.body = std::move(op.body);
+  send.artifacts = op.artifacts;
+  send.key = op.key;
+  send.cause = op.cause;
+  wire::Step step;
+  step.send.push_back(std::move(send));
+  std::optional<Verdict> verdict = TakeStep(call, step);
+  if (verdict) op.body = std::move(step.send[0].body);  // For the next try.
+  return verdict;
+}
+
+Verdict Operations::Do(Call& call, wire::Send& send) {
+  if (auto verdict = SendOne(call, send, {})) return std::move(*verdict);
+  return Verdict::Of(call, wire::Send::Answer{call.outcome->messages[0]});
+}
+
+Verdict Operations::Do(Call& call, wire::Ask& ask) {
+  const bool detach = ask.detach.value_or(false);
+  if (ask.mail.value_or(false) && !detach) return Error{Code::kInvalid, "`mail` needs `detach`"};
+  if (auto verdict = SendOne(call, ask, {.request = true, .mail = ask.mail})) {
+    return std::move(*verdict);
+  }
+  const MessageId request = call.outcome->messages[0];
+  return detach ? Verdict::Of(call, wire::Ask::Answer{request}) : asking_.AwaitReply(call, request);
+}
+
+Verdict Operations::Do(Call& call, wire::Respond& reply) {
+  wire::Step step;
+  step.reply.push_back(std::move(reply));
+  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+}
+
+Verdict Operations::Do(Call& call, wire::Ack& ack) {
+  wire::Step step{.ack = std::move(ack.messages)};
+  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+}
+
+Verdict Operations::Do(Call& call, wire::Nack& nack) {
+  wire::Step step{.nack = {std::move(nack)}};
+  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+}
+
+Verdict Operations::Do(Call& call, wire::BoardSet& write) {
+  wire::Step step;
+  step.board_set.push_back(std::move(write));
+  if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
+  return Verdict::Of(call, wire::BoardSet::Answer{call.outcome->versions[0]});
+}
+
+Verdict Operations::Do(Call& call, wire::Step& step) {
+  if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
+  return Verdict::Of(call, wire::Step::Answer{call.outcome->messages, call.outcome->versions});
+}
+
+Verdict Operations::Do(Call& call, wire::Stop& stop) {
+  if (!call.outcome) {
+    Instance* instance = parts_.roster.Find(stop.instance);
+    if (instance == nullptr || !instance->creator ||
+        (call.caller != kOperator && instance->creator != call.caller)) {
+      return Fail(
+          Code::kDenied,
+          "{} has created no instance {}; only a named instance, such as coder.auth, can be "
+          "stopped, by its creator or the operator",
+          call.caller, Excerpt(stop.instance));
+    }
+    parts_.roster.Remove(*instance);
+    call.outcome = {std::string(wire::Stop::kOp)};
+    clients_.Remember(call);
+  }
+  const Instance* instance = parts_.roster.Find(stop.instance);
+  if (instance != nullptr && instance->stopping == StopReason::kRemoved) {
+    return Verdict::Await({SignalOf(SignalKind::kInstance, stop.instance)});
+  }
+  return Verdict::Of(call, wire::Empty{});
+}
+
+Verdict Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
+  const Context& context = parts_.context;
+  return Verdict::Of(
+      call, wire::Whoami::Answer{call.caller, session_, context.policy.SendsTo(call.caller),
+                                 context.policy.HearsFrom(call.caller), context.limits.body});
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/calls.h"
+#include "base/result.h"
+#include "topologies/model.h"
+
+namespace bulkhead::core {
+
+using topologies::kOperator;
+
+// "coder" for "coder", "coder.1" and "coder.auth".
+inline std::string_view AgentOf(std::string_view instance) {
+  return instance.substr(0, instance.find('.'));
+}
+
+// Whether its sandboxes come and go with the work.
+inline bool IsElastic(const topologies::Agent& agent) {
+  return agent.fresh || (agent.replicas && agent.replicas->range);
+}
+
+enum class NodeKind { kOperator, kAgent, kQueue, kTopic, kBoard };
+BH_ENUM_NAMES(NodeKind, "operator", "agent", "queue", "topic", "board")
+
+// Something that a link can join.
+struct Node {
+  std::string name;
+  NodeKind kind = NodeKind::kAgent;
+  const topologies::Agent* agent = nullptr;
+  const topologies::Queue* queue = nullptr;
+  std::vector<const Node*> targets;
+  std::vector<const Node*> sources;
+  std::map<const Node*, const topologies::Link*> links;  // To the targets.
+};
+
+// A way that something may go.
+struct Route {
+  const Node* to;
+  const topologies::Link* link;  // Never null: the operator's need no declaring, and allow all.
+};
+
+// A topology, arranged to answer who may reach what.
+class Policy {
+ public:
+  explicit Policy(std::shared_ptr<const topologies::Topology> topology);
+  Policy(Policy&&) = default;
+  Policy& operator=(Policy&&) = default;
+
+  const topologies::Topology& topology() const { return *topology_; }
+  const Node* Find(std::string_view name) const;
+  const topologies::Agent* FindAgent(std::string_view name) const;
+
+  // `caller` is an instance of an agent of this topology, or the operator. A name that does not
+  // exist is denied in the same words as one without a link.
+  Result<Route> RouteMessage(std::string_view caller, std::string_view address) const;
+  Result<Route> RouteBoardWrite(std::string_view caller, std::string_view board) const;
+  Result<void> CheckBoardRead(std::string_view caller, std::string_view board) const;
+  Result<void> CheckSource(std::string_view caller, std::string_view source) const;
+
+  std::vector<wire::Peer> SendsTo(std::string_view caller) const;
+  std::vector<wire::Peer> HearsFrom(std::string_view caller) const;
+
+ private:
+  const Node& NodeOf(std::string_view caller) const;
+  std::optional<Route> RouteTo(const Node& from, std::string_view name) const;
+
+  std::shared_ptr<const topologies::Topology> topology_;
+  std::map<std::string, Node, std::less<>> nodes_;
+};
+
+}  // namespace bulkhead::core

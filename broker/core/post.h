@@ -1,0 +1,93 @@
+#pragma once
+
+#include <span>
+
+#include "broker/core/tickets.h"
+
+namespace bulkhead::core {
+
+// What answers a request.
+struct Response {
+  wire::Body body;
+  std::vector<wire::Attachment> artifacts;
+  std::optional<bool> streamed;
+};
+
+// A hold that has ended.
+struct Release {
+  LifeId life{};
+  bool failed = false;
+  bool finished_work = false;  // Unlike an acknowledgement, which may come before the work.
+};
+
+// The way of a message from its sending to its end. Whether a change is allowed has been decided
+// before any of these is called, and each takes a ticket as it is stored.
+class Post {
+ public:
+  Post(Context& context, uint32_t epoch);
+
+  Tickets& tickets() { return tickets_; }
+  const Tickets& tickets() const { return tickets_; }
+  Mailboxes& mailboxes() { return tickets_.mailboxes(); }
+  const Mailboxes& mailboxes() const { return tickets_.mailboxes(); }
+
+  // `ticket` has the kind, the mailbox and what a request needs; the rest comes from `content`.
+  MessageId Send(Sent content, Ticket ticket);
+  MessageId Publish(Sent content, std::span<const std::string> mailboxes);
+
+  wire::Message Deliver(const Ticket& ticket, Delivery delivery);
+  wire::Message Read(const Ticket& ticket) const;
+  void PassToLife(const Ticket& ticket);
+  void Renew(const Ticket& ticket);
+  void AddPiece(const Ticket& before, std::string data);
+
+  // By its holder.
+  void Settle(const Ticket& ticket, Finding finding, Response response = {});
+  MessageId Forward(const Ticket& request, Sent content, Ticket next);
+  // The attempt failed: the message is tried again, or is a dead letter.
+  void Retry(const Ticket& ticket, Finding finding, bool back_off);
+  // Through no fault of its holder's, so at no cost of an attempt.
+  void Return(const Ticket& ticket, std::string why, bool reclaimable = false);
+  void Cancel(const Ticket& ticket);
+  void Bury(const Ticket& ticket, Finding finding);
+
+  // Ends the back-offs, leases and message timeouts that are due.
+  void Tick();
+
+  // How a message ended, while that is kept. Collecting it lets it expire.
+  std::optional<Settled> FindSettled(MessageId id) const;
+  void Collect(MessageId id);
+  bool WasSent(MessageId id) const { return id < next_id_; }
+
+  uint64_t dead_letters() const { return dead_letters_.value(); }
+  std::optional<Ticket> FindDeadLetter(MessageId id) const;
+  void Revive(const Ticket& dead_letter);
+  void Drop(const Ticket& dead_letter);
+
+  std::vector<Release> TakeReleases() { return std::exchange(releases_, {}); }
+
+ private:
+  enum class Closer { kHolder, kBroker, kBurial };
+
+  MessageId StoreContent(Sent& content, Ticket& ticket);
+  std::string StoredContent(const Ticket& ticket) const;
+  Settled Summarize(const Ticket& ticket, Finding finding) const;
+  void Close(const Ticket& ticket, Finding finding, Response response, Closer closer);
+  void Conclude(const Ticket& ticket, Settled settled, std::string_view event);
+  void CloseCopy(MessageId original);
+  void EndHold(const Ticket& ticket, bool failed, bool finished_work);
+  void Expire(const Ticket& ticket);
+
+  const topologies::Queue* QueueOf(const Ticket& ticket) const;
+  std::optional<Duration> MessageTimeoutOf(const Ticket& ticket) const;
+  std::optional<Instant> HoldDeadline(const Ticket& ticket) const;
+  uint32_t AttemptsOf(const Ticket& ticket) const;
+
+  Context& context_;
+  Tickets tickets_;
+  Counter dead_letters_;
+  MessageId next_id_;
+  std::vector<Release> releases_;
+};
+
+}  // namespace bulkhead::core

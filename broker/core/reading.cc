@@ -1,0 +1,189 @@
+#include "broker/core/reading.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace bulkhead::core {
+namespace {
+
+// A reader gets the oldest message first, but no more than this many from one sender while another
+// has had fewer. So light traffic is in order of arrival, and a flood delays others by a bound.
+constexpr uint32_t kTurnsInRound = 32;
+constexpr uint32_t kMostMessages = 1000;
+
+// A source is a sender, or a queue or topic that the message came through.
+bool Matches(const LaneName& lane, std::string_view source, std::string_view reader) {
+  return lane.from == source || AgentOf(lane.from) == source ||
+         (lane.to == source && AgentOf(source) != AgentOf(reader));
+}
+
+Verdict HandOver(const Call& call, const wire::Recv::Answer& answer) {
+  Verdict verdict = Verdict::Of(call, answer);
+  verdict.is_delivery = true;
+  return verdict;
+}
+
+}  // namespace
+
+std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::string>& mailboxes,
+                                       const std::optional<std::string>& from, bool replies_only) {
+  struct Candidate {
+    MessageId id;
+    const std::string* sender = nullptr;
+  };
+  Candidate oldest;
+  Candidate oldest_in_turn;
+  std::map<std::string, uint32_t>& turns = turns_[call.client.life];
+  const auto consider = [&](const LaneName& lane, MessageId id) {
+    if (replies_only && lane.kind != MessageKind::kReply) return;
+    if (from && !Matches(lane, *from, call.caller)) return;
+    if (oldest.sender == nullptr || id < oldest.id) oldest = {id, &lane.from};
+    const auto taken = turns.find(lane.from);
+    if (taken != turns.end() && taken->second >= kTurnsInRound) return;
+    if (oldest_in_turn.sender == nullptr || id < oldest_in_turn.id)
+      oldest_in_turn = {id, &lane.from};
+  };
+  for (const std::string& mailbox : mailboxes) post_.mailboxes().VisitHeads(mailbox, consider);
+  if (oldest_in_turn.sender == nullptr) {
+    turns.clear();
+    if (oldest.sender == nullptr) return std::nullopt;
+    oldest_in_turn = oldest;
+  }
+  ++turns[*oldest_in_turn.sender];
+  return oldest_in_turn.id;
+}
+
+wire::Recv::Answer Reading::Repeat(const Call& call) const {
+  wire::Recv::Answer answer;
+  for (const MessageId id : call.outcome->messages) {
+    const Result<Ticket> ticket = FindHeld(call, id);
+    if (ticket && ticket->stage == Stage::kHeld && ticket->delivery->client == call.client.name) {
+      answer.messages.push_back(post_.Read(*ticket));
+    }
+  }
+  return answer;
+}
+
+Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
+  if (call.quiet) return Error{Code::kInvalid, "a quiet recv would hold a message unseen"};
+  if (recv.max == 0U) return Error{Code::kInvalid, "max must be 1 or more"};
+  if (recv.from) BH_TRY(context_.policy.CheckSource(call.caller, *recv.from));
+  wire::Recv::Answer answer = call.outcome ? Repeat(call) : wire::Recv::Answer{};
+  if (!answer.messages.empty()) return HandOver(call, answer);
+
+  Instance* instance = roster_.FindLiving(call.client.life);
+  const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(call.caller));
+  const bool fresh = agent != nullptr && agent->fresh;
+  const std::vector<std::string> mailboxes = roster_.MailboxesOf(call.caller);
+  const bool stopping = instance != nullptr && instance->stopping;
+  const uint32_t max = stopping ? 0 : std::min(recv.max.value_or(1), kMostMessages);
+  Outcome outcome{std::string(wire::Recv::kOp)};
+  for (size_t bytes = 0; answer.messages.size() < max && bytes < kAnswerBytes;) {
+    const std::optional<MessageId> id = Pick(call, mailboxes, recv.from, fresh && instance->worked);
+    if (!id) break;
+    const wire::Message& message = answer.messages.emplace_back(post_.Deliver(
+        post_.tickets().Get(*id), {call.caller, call.client.life, call.client.name, context_.now}));
+    grants_.Give(call.caller, message.artifacts);
+    if (instance != nullptr) roster_.NoteDelivery(*instance, message);
+    outcome.messages.push_back(*id);
+    bytes += message.body.size() + message.artifacts.size() * sizeof(wire::Attachment);
+  }
+  if (agent != nullptr && IsElastic(*agent)) roster_.Stir(agent->name);
+  if (!answer.messages.empty()) {
+    call.outcome = std::move(outcome);
+    clients_.NoteHolding(call.client);
+    clients_.Remember(call);
+  }
+  if (!answer.messages.empty() || call.expired) return HandOver(call, answer);
+  std::vector<Signal> signals;
+  signals.reserve(mailboxes.size());
+  for (const std::string& mailbox : mailboxes)
+    signals.push_back(SignalOf(SignalKind::kMail, mailbox));
+  return Verdict::Await(std::move(signals));
+}
+
+Result<Ticket> Reading::FindHeld(const Call& call, MessageId id) const {
+  std::optional<Ticket> ticket = post_.tickets().Find(id);
+  const bool was_mine = ticket && ticket->delivery && ticket->delivery->life == call.client.life;
+  if (was_mine && (ticket->stage == Stage::kHeld || ticket->reclaimable)) return std::move(*ticket);
+  const std::string name = id.ToString();
+  if (was_mine && ticket->stage == Stage::kReturned) {
+    return Fail(Code::kNotHeld, "{} has gone back to its mailbox: {}", name,
+                ticket->finding->error.value_or(""));
+  }
+  if (ticket) {
+    const std::vector<std::string> mine = roster_.MailboxesOf(call.caller);
+    if (std::find(mine.begin(), mine.end(), ticket->mailbox) == mine.end()) {
+      return Fail(Code::kDenied, "{} was not sent to {}; settle only what you received", name,
+                  call.caller);
+    }
+    return Fail(Code::kNotHeld, "{} does not hold {}: it has gone to another reader, or is queued",
+                call.caller, name);
+  }
+  if (!post_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", name);
+  const std::optional<Settled> settled = post_.FindSettled(id);
+  if (settled && settled->attempt > 0 && settled->life == call.client.life && settled->unanswered) {
+    return Fail(settled->ended == wire::Ended::kCancelled ? Code::kCancelled : Code::kNotHeld,
+                "{} has ended: {}", name, settled->error.value_or(""));
+  }
+  return Fail(Code::kNotHeld, "{} is settled already", name);
+}
+
+Verdict Reading::Hold(const Call& call, const wire::Hold& hold) {
+  BH_ASSIGN(const Ticket ticket, FindHeld(call, hold.message));
+  post_.PassToLife(ticket);
+  return Verdict::Of(call, wire::Empty{});
+}
+
+Verdict Reading::Renew(const Call& call, const wire::Renew& renew) {
+  BH_ASSIGN(const Ticket ticket, FindHeld(call, renew.message));
+  post_.Renew(ticket);
+  return Verdict::Of(call, wire::Empty{});
+}
+
+Verdict Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
+  const Result<Ticket> held = FindHeld(call, watch.message);
+  if (held && held->stage == Stage::kHeld) {
+    if (!call.expired) return Verdict::Await({SignalOf(SignalKind::kRelease, watch.message)});
+    return Fail(Code::kTimeout, "{} is still held", watch.message.ToString());
+  }
+  if (!held && held.error().code != Code::kNotHeld && held.error().code != Code::kCancelled) {
+    return held.error();
+  }
+  wire::WatchHold::Answer answer{wire::Ended::kLost};
+  if (const std::optional<Ticket> ticket = post_.tickets().Find(watch.message)) {
+    if (ticket->finding) answer.ended = ticket->finding->ended;
+    if (ticket->stage == Stage::kForwarded && ticket->delivery->life == call.client.life) {
+      answer.ended = wire::Ended::kAnswered;
+    }
+  } else if (const std::optional<Settled> settled = post_.FindSettled(watch.message)) {
+    if (settled->unanswered) answer.ended = settled->ended;
+    if (!settled->unanswered && settled->life == call.client.life) answer = {};
+  }
+  return Verdict::Of(call, answer);
+}
+
+Verdict Reading::Stream(Call& call, wire::Stream& stream) {
+  if (call.outcome) return Verdict::Of(call, wire::Empty{});
+  BH_ASSIGN(const Ticket ticket, FindHeld(call, stream.message));
+  if (ticket.kind != MessageKind::kRequest) {
+    return Fail(Code::kDenied, "{} is not a request, so nothing goes back to its sender",
+                ticket.id.ToString());
+  }
+  const Ticket origin = ticket.origin ? post_.tickets().Get(*ticket.origin) : ticket;
+  const Allowance allowance = ticket.reply_allowance.value_or(Allowance{});
+  const uint64_t total = origin.streamed_bytes.value_or(0) + stream.data.data.size();
+  if (stream.data.data.size() > context_.limits.body ||
+      total > allowance.max_size.value_or(total)) {
+    return Fail(Code::kTooLarge,
+                "a piece holds {} (limits.body), and all of them no more than the link's max_size",
+                FormatSize(context_.limits.body));
+  }
+  post_.AddPiece(origin, std::move(stream.data.data));
+  call.outcome = {std::string(wire::Stream::kOp)};
+  clients_.Remember(call);
+  return Verdict::Of(call, wire::Empty{});
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "broker/core/clients.h"
+#include "broker/core/roster.h"
+
+namespace bulkhead::core {
+
+// The operations of whoever receives a message, but for settling it.
+class Reading {
+ public:
+  Reading(Context& context, Post& post, Roster& roster, Grants& grants, Clients& clients)
+      : context_(context), post_(post), roster_(roster), grants_(grants), clients_(clients) {}
+
+  Verdict Recv(Call& call, const wire::Recv& recv);
+  Verdict Hold(const Call& call, const wire::Hold& hold);
+  Verdict Renew(const Call& call, const wire::Renew& renew);
+  Verdict WatchHold(const Call& call, const wire::WatchHold& watch);
+  Verdict Stream(Call& call, wire::Stream& stream);
+
+  // The ticket of a message that the caller's life may settle.
+  Result<Ticket> FindHeld(const Call& call, MessageId id) const;
+
+  void Forget(LifeId life) { turns_.erase(life); }
+
+ private:
+  std::optional<MessageId> Pick(const Call& call, const std::vector<std::string>& mailboxes,
+                                const std::optional<std::string>& from, bool replies_only);
+  wire::Recv::Answer Repeat(const Call& call) const;
+
+  Context& context_;
+  Post& post_;
+  Roster& roster_;
+  Grants& grants_;
+  Clients& clients_;
+  // For each reader, how many messages each sender has had delivered in the present round.
+  std::map<LifeId, std::map<std::string, uint32_t>> turns_;
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,390 @@
+#include "broker/core/roster.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace bulkhead::core {
+namespace {
+
+using topologies::Agent;
+using topologies::Keep;
+using topologies::Restart;
+
+constexpr Duration kShortLife = std::chrono::seconds(10);
+constexpr Duration kFirstRestartDelay{100};
+constexpr Duration kLongestRestartDelay = std::chrono::seconds(5);
+constexpr uint32_t kMostFailedStarts = 5;
+
+std::vector<std::string> InstanceNames(const Agent& agent) {
+  if (!agent.replicas) return {agent.name};
+  std::vector<std::string> names;
+  names.reserve(agent.replicas->max);
+  for (uint32_t i = 0; i < agent.replicas->max; ++i)
+    names.push_back(Format("{}.{}", agent.name, i));
+  return names;
+}
+
+std::string_view Explain(StopReason reason) {
+  switch (reason) {
+    case StopReason::kChanged:
+      return "was stopped because its declaration changed";
+    case StopReason::kUnneeded:
+      return "was stopped because its work was done";
+    default:
+      return "was stopped";
+  }
+}
+
+bool IsBlameless(const Instance& instance) {
+  return instance.stopping && instance.stopping != StopReason::kTimeout;
+}
+
+}  // namespace
+
+Roster::Roster(Context& context, Post& post, Grants& grants)
+    : context_(context), post_(post), grants_(grants), lives_(context.ledger, "lives") {
+  for (const auto& row : context_.ledger.Rows(Key(Table::kInstance))) {
+    auto stored = DecodeRow<Instance>(row.value);
+    Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
+    instance = std::move(stored);
+    instance.active_at = context_.now;
+    if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
+    if (instance.stopping) orders_.push_back({Order::Kind::kKill, instance.life});
+  }
+  for (auto& row : context_.ledger.Rows(Key(Table::kKeptVolume))) {
+    kept_volumes_.insert(std::move(row.value));
+  }
+  Conform({});
+}
+
+const Instance* Roster::Find(std::string_view name) const {
+  const auto crew = crews_.find(AgentOf(name));
+  if (crew == crews_.end()) return nullptr;
+  const auto found = crew->second.find(name);
+  return found == crew->second.end() ? nullptr : &found->second;
+}
+
+Instance* Roster::Find(std::string_view name) {
+  return const_cast<Instance*>(std::as_const(*this).Find(name));
+}
+
+Instance* Roster::FindLiving(LifeId life) {
+  const auto found = living_.find(life);
+  return found == living_.end() ? nullptr : found->second;
+}
+
+void Roster::Save(const Instance& instance) {
+  context_.ledger.Put(Key(Table::kInstance, instance.name), wire::Encode(instance));
+}
+
+void Roster::Conform(const std::set<std::string>& changed) {
+  std::set<std::string> declared;
+  for (const Agent& agent : context_.policy.topology().agents) {
+    for (std::string& name : InstanceNames(agent)) {
+      crews_[agent.name].try_emplace(name, Instance{.name = name});
+      declared.insert(std::move(name));
+    }
+    Stir(agent.name);
+  }
+  std::vector<Instance*> removed;
+  for (auto& [name, crew] : crews_) {
+    const Agent* agent = context_.policy.FindAgent(name);
+    const bool takes_names = agent != nullptr && IsElastic(*agent) && !agent->fresh;
+    for (auto& [instance_name, instance] : crew) {
+      const bool is_dying = instance.stopping == StopReason::kRemoved;
+      if (instance.creator ? !takes_names || is_dying : !declared.contains(instance_name)) {
+        removed.push_back(&instance);
+      } else if (changed.contains(name) || is_dying) {
+        instance.short_lives = 0;
+        if (instance.phase == Phase::kLiving) {
+          Stop(instance, StopReason::kChanged);
+        } else {
+          EndBackoff(instance);
+        }
+      }
+    }
+  }
+  for (Instance* instance : removed) Remove(*instance);
+}
+
+void Roster::Revive() {
+  for (auto& [agent, crew] : crews_) {
+    for (auto& [name, instance] : crew) {
+      instance.short_lives = 0;
+      if (instance.phase == Phase::kGone || instance.phase == Phase::kBackingOff) {
+        EndBackoff(instance);
+      }
+    }
+    Stir(agent);
+  }
+}
+
+void Roster::EndBackoff(Instance& instance) {
+  instance.phase = Phase::kIdle;
+  instance.due.reset();
+  Save(instance);
+}
+
+void Roster::Start(Instance& instance) {
+  const Agent& agent = *context_.policy.FindAgent(AgentOf(instance.name));
+  const uint64_t number = lives_.Add(1);
+  if (agent.fresh || (instance.creator && instance.lives == 0)) {
+    instance.volume = Format("{}{}{}", instance.name, kPassingVolumeMark, number);
+  } else if (!instance.creator) {
+    instance.volume = instance.name;
+  }
+  instance.phase = Phase::kLiving;
+  instance.life = LifeId{number};
+  ++instance.lives;
+  instance.born_at = instance.active_at = context_.now;
+  instance.worked = instance.failed = instance.finished_work = false;
+  instance.last_received.reset();
+  living_[instance.life] = &instance;
+  Save(instance);
+  context_.Record(LifeStarted{instance.name, instance.life});
+  orders_.push_back({Order::Kind::kStart, instance.life, instance.name, instance.volume});
+}
+
+void Roster::Stop(Instance& instance, StopReason reason) {
+  if (!instance.stopping) orders_.push_back({Order::Kind::kKill, instance.life});
+  // The first reason stands, unless the topology has since had the last word.
+  if (!instance.stopping || reason == StopReason::kRemoved || reason == StopReason::kChanged) {
+    instance.stopping = reason;
+    Save(instance);
+  }
+}
+
+void Roster::Create(const std::string& name, const std::string& creator) {
+  Save(crews_[std::string(AgentOf(name))][name] = {.name = name, .creator = creator});
+  Stir(AgentOf(name));
+}
+
+void Roster::Remove(Instance& instance) {
+  if (instance.phase == Phase::kLiving) return Stop(instance, StopReason::kRemoved);
+  if (instance.creator && instance.lives > 0 && !kept_volumes_.contains(instance.volume)) {
+    orders_.push_back({.kind = Order::Kind::kRemoveVolume, .volume = instance.volume});
+  }
+  Erase(instance);
+}
+
+void Roster::Erase(Instance& instance) {
+  const std::string name = instance.name;
+  if (instance.creator) grants_.RevokeAll(name);
+  context_.ledger.Erase(Key(Table::kInstance, name));
+  const auto crew = crews_.find(AgentOf(name));
+  crew->second.erase(name);
+  if (crew->second.empty()) crews_.erase(crew);
+  context_.Raise(SignalKind::kInstance, name);
+  AnnounceClosures(name);
+  Stir(AgentOf(name));
+}
+
+void Roster::Forfeit(const Ticket& ticket, const Ending* ending) {
+  const Instance* holder = FindLiving(ticket.delivery->life);
+  const std::string& name = ticket.delivery->to;
+  if (holder != nullptr && IsBlameless(*holder)) {
+    return post_.Return(ticket, Format("{} {}", name, Explain(*holder->stopping)));
+  }
+  Finding finding{.ended = wire::Ended::kLost};
+  if (holder != nullptr && holder->stopping) {
+    finding = {.ended = wire::Ended::kTimeout, .error = name + " was stopped at its timeout"};
+  } else if (ending != nullptr) {
+    finding.exit_code = ending->exit_code;
+    finding.signal = ending->signal;
+    finding.error = Format("{} {} while it held the message", name, ending->how);
+  } else {
+    finding.error = Format("the process in {} that held the message ended", name);
+  }
+  post_.Retry(ticket, std::move(finding), /*back_off=*/false);
+}
+
+void Roster::LifeEnded(Instance& instance, Ending ending) {
+  const Agent* agent = context_.policy.FindAgent(AgentOf(instance.name));
+  const bool blameless = IsBlameless(instance);
+  if (instance.stopping == StopReason::kTimeout) {
+    ending = {.how = "timed out"};
+    if (agent != nullptr && agent->timeout)
+      ending.how += " after " + FormatDuration(*agent->timeout);
+  } else if (blameless && !ending.exit_code) {
+    ending = {.how = std::string(Explain(*instance.stopping))};
+  }
+  for (const MessageId id : post_.tickets().HeldBy(instance.life)) {
+    Forfeit(post_.tickets().Get(id), &ending);
+  }
+  NoteReleases();
+  living_.erase(instance.life);
+  const std::optional<StopReason> reason = std::exchange(instance.stopping, std::nullopt);
+  const bool ok = blameless || ending.ok();
+  instance.ending = std::move(ending);
+  instance.phase = Phase::kIdle;
+  if (!blameless) DecideNextLife(instance, *agent);
+  SettleVolume(instance, agent, instance.failed || !ok);
+
+  core::LifeEnded event{instance.name, instance.life, instance.ending->how, ok,
+                        instance.ending->exit_code};
+  if (instance.due) event.restart_in_ms = *instance.due - context_.now;
+  context_.Record(event);
+  if (reason == StopReason::kRemoved) return Remove(instance);
+  Save(instance);
+  Stir(AgentOf(instance.name));
+  if (instance.phase == Phase::kGone) AnnounceClosures(instance.name);
+}
+
+void Roster::DecideNextLife(Instance& instance, const Agent& agent) {
+  // A life that took a message is no crash loop: that message's attempts bound it.
+  const bool is_short = !instance.worked && context_.now - instance.born_at < kShortLife;
+  instance.short_lives = is_short ? instance.short_lives + 1 : 0;
+  // A place in a range is used again, unless its program will not stay to take work.
+  const bool is_place = IsElastic(agent) && !instance.creator;
+  if (is_place && instance.worked) return;
+  const bool ok = instance.ending->ok();
+  const bool again = agent.restart == Restart::kAlways ||
+                     (agent.restart == Restart::kOnFailure && !ok) ||
+                     (is_place && (instance.ending->signal || instance.ending->lost));
+  instance.phase = Phase::kGone;
+  if (!again) return;
+  if (!ok && instance.short_lives >= kMostFailedStarts) {
+    instance.ending->how +=
+        Format(" (a crash loop: {} short lives in a row)", instance.short_lives);
+    return;
+  }
+  const uint32_t doublings = std::clamp(instance.short_lives, 1U, 16U) - 1;
+  instance.phase = Phase::kBackingOff;
+  instance.due =
+      context_.now + std::min(kFirstRestartDelay * (1 << doublings), kLongestRestartDelay);
+}
+
+void Roster::SettleVolume(const Instance& instance, const Agent* agent, bool failed) {
+  const bool keep = agent != nullptr &&
+                    (agent->keep == Keep::kAlways || (agent->keep == Keep::kFailed && failed));
+  if (keep && kept_volumes_.insert(instance.volume).second) {
+    context_.ledger.Insert(Key(Table::kKeptVolume, instance.volume), instance.volume);
+  }
+  if (instance.creator || instance.volume == instance.name) return;
+  grants_.RevokeAll(instance.name);
+  if (!keep) orders_.push_back({.kind = Order::Kind::kRemoveVolume, .volume = instance.volume});
+}
+
+void Roster::AnnounceClosures(std::string_view instance) {
+  std::vector<std::string> mailboxes = {std::string(instance), std::string(AgentOf(instance))};
+  if (const Agent* agent = context_.policy.FindAgent(AgentOf(instance))) {
+    for (std::string& shared : SharedMailboxesOf(*agent)) mailboxes.push_back(std::move(shared));
+  }
+  for (const std::string& mailbox : mailboxes) {
+    context_.Raise(SignalKind::kMail, mailbox);
+    context_.Raise(SignalKind::kRoom, mailbox);
+  }
+}
+
+void Roster::NoteDelivery(Instance& instance, const wire::Message& message) {
+  instance.active_at = context_.now;
+  instance.worked = true;
+  if (!message.reply_to) instance.last_received = message.id;
+  Save(instance);
+}
+
+void Roster::NoteReleases() {
+  for (const Release& release : post_.TakeReleases()) {
+    Instance* instance = FindLiving(release.life);
+    if (instance == nullptr) continue;
+    instance->active_at = context_.now;
+    instance->finished_work |= release.finished_work;
+    if (release.failed && !std::exchange(instance->failed, true)) Save(*instance);
+    const Agent* agent = context_.policy.FindAgent(AgentOf(instance->name));
+    if (agent != nullptr && IsElastic(*agent)) Stir(agent->name);
+  }
+}
+
+std::vector<std::string> Roster::SharedMailboxesOf(const Agent& agent) const {
+  std::vector<std::string> mailboxes;
+  if (agent.replicas) mailboxes.push_back(agent.name);
+  for (const Node* source : context_.policy.Find(agent.name)->sources) {
+    if (source->queue != nullptr) mailboxes.push_back(source->name);
+  }
+  return mailboxes;
+}
+
+std::vector<std::string> Roster::MailboxesOf(std::string_view reader) const {
+  std::vector<std::string> mailboxes = {std::string(reader)};
+  const Node& node = *context_.policy.Find(AgentOf(reader));
+  if (node.agent != nullptr && node.agent->replicas) {
+    // A named instance is kept for its own conversation, while there is room for another replica.
+    if (Find(reader)->creator && CountNamed(node.name) < node.agent->replicas->max)
+      return mailboxes;
+    mailboxes.push_back(node.name);
+  }
+  for (const Node* source : node.sources) {
+    if (source->queue != nullptr) mailboxes.push_back(source->name);
+  }
+  return mailboxes;
+}
+
+std::vector<std::string> Roster::Subscribers(const Node& topic) const {
+  std::vector<std::string> mailboxes;
+  for (const Node* reader : topic.targets) {
+    const size_t before = mailboxes.size();
+    if (reader->agent != nullptr && !reader->agent->fresh) {
+      for (const auto& [name, instance] : crews_.at(reader->name)) {
+        const bool dormant = IsElastic(*reader->agent) && !instance.creator &&
+                             (instance.phase != Phase::kLiving || instance.stopping);
+        if (!dormant && !ClosureOf(name)) mailboxes.push_back(name);
+      }
+    }
+    if (mailboxes.size() == before && !ClosureOf(reader->name)) mailboxes.push_back(reader->name);
+  }
+  return mailboxes;
+}
+
+const Instance* Roster::Departed(std::string_view agent) const {
+  const Instance* departed = nullptr;
+  for (const auto& [name, instance] : crews_.find(agent)->second) {
+    if (instance.phase != Phase::kGone) return nullptr;
+    if (departed == nullptr || departed->ending->ok()) departed = &instance;
+  }
+  return departed;
+}
+
+size_t Roster::CountNamed(std::string_view agent) const {
+  const Crew& crew = crews_.find(agent)->second;
+  return std::ranges::count_if(crew,
+                               [](const auto& entry) { return entry.second.creator.has_value(); });
+}
+
+std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
+  const auto closed = [](std::string why, const Instance* by = nullptr) {
+    Closure closure{{.ended = wire::Ended::kGone, .error = std::move(why)}};
+    if (by == nullptr) return closure;
+    *closure.finding.error += Format("{} {}, and will not start again", by->name, by->ending->how);
+    closure.finding.exit_code = by->ending->exit_code;
+    closure.finding.signal = by->ending->signal;
+    return closure;
+  };
+  const Node* node = context_.policy.Find(AgentOf(mailbox));
+  if (node == nullptr || node->kind == NodeKind::kTopic || node->kind == NodeKind::kBoard) {
+    return closed(Format("{} was removed from the topology", mailbox));
+  }
+  if (node->name != mailbox) {
+    const Instance* instance = Find(mailbox);
+    if (instance == nullptr || instance->stopping == StopReason::kRemoved) {
+      return closed(Format("{} was stopped", mailbox));
+    }
+    return instance->phase == Phase::kGone ? std::optional(closed("", instance)) : std::nullopt;
+  }
+  if (node->agent != nullptr) {
+    const Instance* departed = Departed(mailbox);
+    return departed != nullptr ? std::optional(closed("", departed)) : std::nullopt;
+  }
+  if (node->queue == nullptr) return std::nullopt;
+  const Instance* departed = nullptr;
+  for (const Node* reader : node->targets) {
+    if (reader->agent == nullptr || (departed = Departed(reader->name)) == nullptr)
+      return std::nullopt;
+  }
+  if (departed == nullptr) return std::nullopt;
+  Closure closure = closed(Format("nobody is left to read {}: ", mailbox), departed);
+  closure.requests_only = true;
+  return closure;
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "broker/core/grants.h"
+#include "broker/core/instance.h"
+#include "broker/core/post.h"
+
+namespace bulkhead::core {
+
+// Why nobody will read a mailbox.
+struct Closure {
+  Finding finding;
+  bool requests_only = false;  // A queue keeps its other messages for a reader that may be added.
+};
+
+// The instances of every agent, and what becomes of them as lives start and end.
+class Roster {
+ public:
+  // Shorter first, so that coder.2 comes before coder.10.
+  struct NameOrder {
+    using is_transparent = void;
+    bool operator()(std::string_view a, std::string_view b) const {
+      return std::pair(a.size(), a) < std::pair(b.size(), b);
+    }
+  };
+  using Crew = std::map<std::string, Instance, NameOrder>;
+
+  Roster(Context& context, Post& post, Grants& grants);
+
+  std::map<std::string, Crew, std::less<>>& crews() { return crews_; }
+  const std::map<std::string, Crew, std::less<>>& crews() const { return crews_; }
+  const std::map<LifeId, Instance*>& living() const { return living_; }
+  Instance* Find(std::string_view name);
+  const Instance* Find(std::string_view name) const;
+  Instance* FindLiving(LifeId life);
+
+  // Follows a new topology. The lives of `changed` agents start again.
+  void Conform(const std::set<std::string>& changed);
+  // Gives those that have exited another life.
+  void Revive();
+
+  void Start(Instance& instance);
+  void Stop(Instance& instance, StopReason reason);
+  void EndBackoff(Instance& instance);
+  void Create(const std::string& name, const std::string& creator);
+  void Remove(Instance& instance);
+  void LifeEnded(Instance& instance, Ending ending);
+
+  void NoteDelivery(Instance& instance, const wire::Message& message);
+  void NoteReleases();
+  // Takes back a message whose holder has ended, with its life or (without `ending`) alone.
+  void Forfeit(const Ticket& ticket, const Ending* ending = nullptr);
+
+  // The mailboxes that an instance, or the operator, reads. Its own is the first.
+  std::vector<std::string> MailboxesOf(std::string_view reader) const;
+  std::vector<std::string> SharedMailboxesOf(const topologies::Agent& agent) const;
+  // The mailboxes that get a copy of a topic's message.
+  std::vector<std::string> Subscribers(const Node& topic) const;
+  std::optional<Closure> ClosureOf(std::string_view mailbox) const;
+  // An instance of the agent if all have exited for good; one that failed, if any did.
+  const Instance* Departed(std::string_view agent) const;
+  size_t CountNamed(std::string_view agent) const;
+
+  const std::set<std::string>& kept_volumes() const { return kept_volumes_; }
+
+  // The agents that something has happened to since the last call.
+  std::set<std::string> TakeStirred() { return std::exchange(stirred_, {}); }
+  void Stir(std::string_view agent) { stirred_.emplace(agent); }
+  std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
+
+ private:
+  void Save(const Instance& instance);
+  void Erase(Instance& instance);
+  void DecideNextLife(Instance& instance, const topologies::Agent& agent);
+  void SettleVolume(const Instance& instance, const topologies::Agent* agent, bool failed);
+  void AnnounceClosures(std::string_view instance);
+
+  Context& context_;
+  Post& post_;
+  Grants& grants_;
+  Counter lives_;
+  std::map<std::string, Crew, std::less<>> crews_;  // By agent.
+  std::map<LifeId, Instance*> living_;
+  std::set<std::string> kept_volumes_;
+  std::set<std::string> stirred_;
+  std::vector<Order> orders_;
+};
+
+}  // namespace bulkhead::core

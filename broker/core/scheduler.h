@@ -1,0 +1,40 @@
+#pragma once
+
+#include "broker/core/roster.h"
+
+namespace bulkhead::core {
+
+// Decides which instances should be living: it starts what is wanted, follows backlogs, and ends
+// lives that have timed out or are not needed.
+class Scheduler {
+ public:
+  // `idle_replica` is how long a replica of a range may wait for work.
+  Scheduler(Context& context, Post& post, Roster& roster, Duration idle_replica)
+      : context_(context), post_(post), roster_(roster), idle_replica_(idle_replica) {}
+
+  // Has the agents that may need another sandbox for this mailbox looked at.
+  void NoteMail(std::string_view mailbox);
+  void Balance(const topologies::Agent& agent);
+
+  // Has the agents whose time has come looked at.
+  void Tick();
+  std::optional<Instant> NextDeadline() const;
+
+  // Whether nothing of the agent lives or is about to.
+  bool IsAtRest(const topologies::Agent& agent) const;
+
+ private:
+  bool IsDue(const std::string& agent, Instant when);
+  void Supervise(const topologies::Agent& agent, Instance& instance);
+  void FollowBacklog(const topologies::Agent& agent, Roster::Crew& crew);
+  bool IsWaitingForWork(const Instance& instance) const;
+
+  Context& context_;
+  Post& post_;
+  Roster& roster_;
+  Duration idle_replica_;
+  std::map<std::string, Instant> next_look_;  // By agent.
+  std::set<std::pair<Instant, std::string>> looks_;
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,260 @@
+#include "broker/core/session.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "broker/core/session_state.h"
+
+namespace bulkhead::core {
+namespace {
+
+// A full mailbox is buried over many turns of the loop, so that other work goes on.
+constexpr size_t kBurialsAtOnce = 256;
+
+}  // namespace
+
+Session::State::State(const storage::View& view, Options options, Instant now)
+    : name(std::move(options.name)),
+      context{{view, options.number, {options.limits.journal, options.checkpoint_changes}},
+              Policy(std::move(options.topology)),
+              options.limits,
+              now},
+      standing(
+          DecodeIfAny<Standing>(context.ledger.Get(Key(Table::kSession))).value_or(Standing{})),
+      post(context, options.epoch),
+      grants(context),
+      roster(context, post, grants),
+      scheduler(context, post, roster, options.idle_replica),
+      clients(context),
+      boards(context, grants),
+      reading(context, post, roster, grants, clients),
+      switchboard({context, post, roster, grants, boards, reading}, clients, name) {
+  switchboard.EndUnnamedClients();
+  NoteStanding();
+  WakeWaiting();
+}
+
+void Session::State::NoteStanding() {
+  if (standing.course != Course::kStopped) return switchboard.set_stopped(std::nullopt);
+  switchboard.set_stopped(Fail(Code::kStopped,
+                               "{0} is stopped ({1}); `bulkhead up --name {0}` resumes it", name,
+                               standing.ended.value_or("it has not started")));
+}
+
+void Session::State::SetCourse(Course course) {
+  standing.course = course;
+  context.ledger.Put(Key(Table::kSession), wire::Encode(standing));
+  NoteStanding();
+}
+
+void Session::State::Stop(std::string why, std::optional<bool> ok) {
+  if (standing.course == Course::kStopped || standing.course == Course::kStopping) return;
+  standing.ended = std::move(why);
+  standing.ok = ok;
+  SetCourse(Course::kStopping);
+  for (const auto& [life, instance] : roster.living()) roster.Stop(*instance, StopReason::kDown);
+}
+
+void Session::State::WakeWaiting() {
+  while (!switchboard.is_backed_up()) {
+    const std::optional<Signal> signal = context.waits.TakeRaised();
+    if (!signal) return;
+    switchboard.Wake(*signal);
+    const std::string_view mailbox = std::string_view(*signal).substr(1);
+    if (KindOf(*signal) != SignalKind::kMail || post.mailboxes().DepthOf(mailbox).ready == 0)
+      continue;
+    scheduler.NoteMail(mailbox);
+    if (roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
+  }
+}
+
+void Session::State::BuryClosedMail() {
+  for (size_t buried = 0; buried < kBurialsAtOnce && !closed_mailboxes.empty();) {
+    const std::string& mailbox = *closed_mailboxes.begin();
+    const std::optional<Closure> closure = roster.ClosureOf(mailbox);
+    std::optional<MessageId> oldest;
+    post.mailboxes().VisitHeads(mailbox, [&](const LaneName& lane, MessageId id) {
+      if (!closure || (closure->requests_only && lane.kind != MessageKind::kRequest)) return;
+      oldest = std::min(oldest.value_or(id), id);
+    });
+    if (oldest) {
+      post.Bury(post.tickets().Get(*oldest), closure->finding);
+      ++buried;
+    } else {
+      closed_mailboxes.erase(closed_mailboxes.begin());
+    }
+  }
+}
+
+void Session::State::EndIfOver() {
+  const topologies::Topology& topology = context.policy.topology();
+  if (topology.lead) {
+    const Instance* lead = roster.Departed(*topology.lead);
+    if (lead == nullptr) return;
+    return Stop(Format("the lead, {}, {}", lead->name, lead->ending->how), lead->ending->ok());
+  }
+  const Instance* failed = nullptr;
+  for (const topologies::Agent& agent : topology.agents) {
+    const Instance* departed = roster.Departed(agent.name);
+    if (departed == nullptr && !(standing.end_when_idle && scheduler.IsAtRest(agent))) return;
+    if (departed != nullptr && failed == nullptr && !departed->ending->ok()) failed = departed;
+  }
+  if (failed == nullptr) return Stop("every agent has exited", true);
+  Stop(Format("{} {}", failed->name, failed->ending->how), false);
+}
+
+void Session::State::Schedule() {
+  roster.NoteReleases();
+  const std::set<std::string> stirred = roster.TakeStirred();
+  if (standing.course == Course::kRunning && !stirred.empty()) {
+    for (const std::string& stirred_name : stirred) {
+      if (const auto* agent = context.policy.FindAgent(stirred_name)) scheduler.Balance(*agent);
+    }
+    EndIfOver();
+  }
+  if (standing.course != Course::kStopping || !roster.living().empty()) return;
+  // Askers hear how an agent ended before they hear that the session has.
+  if (!closed_mailboxes.empty() || context.waits.has_raised()) return;
+  SetCourse(Course::kStopped);
+  context.Record(SessionChanged{"stopped", standing.ended});
+  switchboard.WakeAll();
+  wants_checkpoint = true;
+}
+
+Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::~Session() = default;
+
+Result<std::unique_ptr<Session>> Session::Load(const storage::View& view, Options options,
+                                               Instant now) {
+  try {
+    return std::unique_ptr<Session>(
+        new Session(std::make_unique<State>(view, std::move(options), now)));
+  } catch (const storage::Fault& fault) {
+    return fault.error;
+  }
+}
+
+void Session::Apply(Incoming call, Instant now) {
+  state_->Act(now, [&] { state_->switchboard.Apply(std::move(call)); });
+}
+
+void Session::ConnectionClosed(ConnectionId connection, Instant now) {
+  state_->Act(now, [&] {
+    for (const ClientId& client : state_->clients.On(connection))
+      state_->switchboard.EndClient(client);
+  });
+}
+
+void Session::LifeEnded(LifeId life, Ending ending, Instant now) {
+  state_->Act(now, [&] {
+    Instance* instance = state_->roster.FindLiving(life);
+    if (instance == nullptr) return;
+    state_->switchboard.EndLife(life);
+    const bool was_named = instance->creator.has_value();
+    state_->roster.LifeEnded(*instance, std::move(ending));
+    // Its going may change what the other named instances read.
+    if (was_named) state_->switchboard.WakeAll();
+  });
+}
+
+std::vector<ProcessId> Session::AbsentProcesses() const {
+  std::vector<ProcessId> processes;
+  for (const auto& [client, process] : state_->clients.Absent()) {
+    if (process.pid != 0 &&
+        std::find(processes.begin(), processes.end(), process) == processes.end()) {
+      processes.push_back(process);
+    }
+  }
+  return processes;
+}
+
+void Session::ProcessEnded(const ProcessId& process, Instant now) {
+  state_->Act(now, [&] {
+    for (const auto& [client, its_process] : state_->clients.Absent()) {
+      if (its_process == process) state_->switchboard.EndClient(client);
+    }
+  });
+}
+
+void Session::Open(bool end_when_idle, Instant now) {
+  state_->Act(now, [&] {
+    if (state_->standing.course != Course::kStopped) return;
+    state_->standing = {.end_when_idle = end_when_idle};
+    state_->SetCourse(Course::kHeld);
+    state_->roster.Revive();
+  });
+}
+
+void Session::Start(Instant now) {
+  state_->Act(now, [&] {
+    if (state_->standing.course != Course::kHeld) return;
+    state_->standing.started_at = now;
+    state_->SetCourse(Course::kRunning);
+    state_->context.Record(SessionChanged{"running"});
+    for (const auto& [agent, crew] : state_->roster.crews()) state_->roster.Stir(agent);
+  });
+}
+
+void Session::Stop(std::string why, std::optional<bool> ok, Instant now) {
+  state_->Act(now, [&] { state_->Stop(std::move(why), ok); });
+}
+
+void Session::RefuseWaiting(const Error& error, Instant now) {
+  state_->Act(now, [&] { state_->switchboard.RefuseAll(error); });
+}
+
+void Session::Reconfigure(std::shared_ptr<const topologies::Topology> topology,
+                          const std::set<std::string>& changed, std::string summary, Instant now) {
+  state_->Act(now, [&] {
+    Context& context = state_->context;
+    context.policy = Policy(std::move(topology));
+    context.Record(SessionChanged{"changed", std::move(summary)});
+    state_->roster.Conform(changed);
+    for (const std::string& mailbox : state_->post.mailboxes().Occupied()) {
+      context.Raise(SignalKind::kMail, mailbox);
+    }
+    state_->switchboard.WakeAll();
+  });
+}
+
+void Session::Tick(Instant now) {
+  state_->Act(now, [&] {
+    const std::optional<Duration> timeout = state_->context.policy.topology().timeout;
+    if (timeout && state_->standing.course == Course::kRunning &&
+        state_->standing.started_at + *timeout <= now) {
+      state_->Stop("the session timed out after " + FormatDuration(*timeout), false);
+    }
+    state_->post.Tick();
+    state_->WakeWaiting();
+    state_->switchboard.ExpireDue();
+    state_->scheduler.Tick();
+  });
+}
+
+std::optional<Instant> Session::NextDeadline() const {
+  const State& state = *state_;
+  if (!state.closed_mailboxes.empty() || state.context.waits.has_raised()) return state.context.now;
+  std::optional<Instant> deadline = state.scheduler.NextDeadline();
+  if (const auto due = state.post.tickets().NextDue()) KeepEarlier(deadline, due->first);
+  if (const auto due = state.context.waits.NextDeadline()) KeepEarlier(deadline, due->first);
+  const std::optional<Duration> timeout = state.context.policy.topology().timeout;
+  if (timeout && state.standing.course == Course::kRunning) {
+    KeepEarlier(deadline, state.standing.started_at + *timeout);
+  }
+  return deadline;
+}
+
+bool Session::IsBackedUp() const { return state_->switchboard.is_backed_up(); }
+
+Result<Effects> Session::TakeEffects() {
+  State& state = *state_;
+  return state.Guard([&]() -> Result<Effects> {
+    state.BuryClosedMail();
+    state.WakeWaiting();
+    state.Schedule();
+    return Effects{state.context.ledger.Take(std::exchange(state.wants_checkpoint, false)),
+                   state.switchboard.TakeOutgoing(), state.roster.TakeOrders()};
+  });
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/calls.h"
+#include "base/limits.h"
+#include "base/process.h"
+#include "broker/core/instance.h"
+#include "broker/core/reports.h"
+#include "storage/view.h"
+#include "topologies/model.h"
+
+namespace bulkhead::core {
+
+enum class ConnectionId : uint64_t {};
+
+inline constexpr LifeId kOperatorLife{0};
+
+// A call as it came off a connection.
+struct Incoming {
+  ConnectionId connection{};
+  LifeId life{};      // Whose socket it was.
+  ProcessId process;  // At the other end, if that is known.
+  uint64_t id = 0;
+  std::optional<std::string_view> client;
+  std::optional<uint64_t> done;
+  bool quiet = false;
+  wire::Command command;
+  size_t size = 0;  // Of its frame.
+};
+
+struct Outgoing {
+  ConnectionId connection{};
+  // Empty for a quiet call that succeeded: later frames must still not overtake its sync.
+  std::string frame;
+  // It may leave only once the batch, and every earlier one, is on disk.
+  bool after_sync = false;
+};
+
+// What has been decided since the last time. Store `batch` first, and before anything else is asked
+// of the session.
+struct Effects {
+  storage::Batch batch;
+  std::vector<Outgoing> outgoing;
+  std::vector<Order> orders;
+};
+
+struct StoredArtifact {
+  uint64_t size = 0;
+  wire::ArtifactKind kind = wire::ArtifactKind::kFile;
+  uint64_t cost = 0;  // Toward limits.artifacts.
+
+  BH_FIELDS(size, kind, cost)
+};
+
+struct EventPage {
+  std::vector<wire::Body> events;
+  uint64_t cursor = 0;
+  bool trimmed = false;
+  bool more = false;
+};
+
+// A life, and where it runs or ran.
+struct Place {
+  std::string instance;
+  LifeId life{};
+  std::string volume;  // Empty if it has been removed.
+  bool living = false;
+};
+
+// The core of one session. It decides, and does no I/O of its own: it reads the store through a
+// view, and everything else comes out of TakeEffects.
+//
+// When the store cannot be read, that and every later call fails (those without a result, at
+// TakeEffects). After that, or when a batch could not be stored, throw the session away and load it
+// again.
+class Session {
+ public:
+  struct Options {
+    uint64_t number = 0;  // Of its ledger.
+    std::string name;
+    std::shared_ptr<const topologies::Topology> topology;
+    uint32_t epoch = 0;  // Higher than at any earlier load of this session.
+    Limits limits;
+    Duration idle_replica{};
+    uint64_t checkpoint_changes = 4096;
+  };
+
+  // A session that has stored nothing is stopped, and has never run.
+  static Result<std::unique_ptr<Session>> Load(const storage::View& view, Options options,
+                                               Instant now);
+  ~Session();
+
+  void Apply(Incoming call, Instant now);
+  void ConnectionClosed(ConnectionId connection, Instant now);
+
+  // Call only once the sandbox is dead and all that it sent has been applied.
+  void LifeEnded(LifeId life, Ending ending, Instant now);
+  // The processes whose clients held something when the last broker ended, and have not come back.
+  std::vector<ProcessId> AbsentProcesses() const;
+  void ProcessEnded(const ProcessId& process, Instant now);
+
+  // A stopped session takes messages again, and its agents get new lives from Start on.
+  void Open(bool end_when_idle, Instant now);
+  void Start(Instant now);
+  // Its state is kStopped once every life has ended.
+  void Stop(std::string why, std::optional<bool> ok, Instant now);
+  // Fails every call that waits, before the session is removed.
+  void RefuseWaiting(const Error& error, Instant now);
+  // The lives of the `changed` agents start again.
+  void Reconfigure(std::shared_ptr<const topologies::Topology> topology,
+                   const std::set<std::string>& changed, std::string summary, Instant now);
+
+  void Tick(Instant now);
+  std::optional<Instant> NextDeadline() const;
+
+  Result<Effects> TakeEffects();
+  // Whether so much waits to be sent that the effects should be taken before the next call.
+  bool IsBackedUp() const;
+
+  SessionState state() const;
+  bool is_held() const;  // Between Open and Start.
+  SessionInfo Describe() const;
+  std::vector<Place> Lives() const;
+  std::vector<std::string> Instances() const;
+  std::set<std::string> Volumes() const;  // Those still needed.
+  Result<Place> PlaceOfInstance(std::string_view name) const;
+  Result<Place> PlaceOfMessage(MessageId id) const;
+
+  Result<EventPage> ReadEvents(std::optional<uint64_t> after, bool lives_only) const;
+  Result<std::vector<DeadLetter>> DeadLetters(std::optional<MessageId> after) const;
+  Result<void> RetryDeadLetter(MessageId id, Instant now);
+  Result<void> DropDeadLetter(MessageId id, Instant now);
+
+  std::optional<StoredArtifact> FindGranted(LifeId life, std::string_view ref) const;
+  Result<void> AddArtifact(LifeId life, std::string_view ref, const StoredArtifact& artifact);
+  uint64_t ArtifactRoom() const;
+  Result<std::vector<std::string>> ArtifactRefs() const;
+
+ private:
+  struct State;
+
+  explicit Session(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace bulkhead::core

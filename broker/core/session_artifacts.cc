@@ -1,0 +1,37 @@
+// The members of Session that the artifact service asks about grants.
+
+#include "broker/core/session_state.h"
+
+namespace bulkhead::core {
+
+std::optional<std::string> Session::State::CallerOf(LifeId life) const {
+  if (life == kOperatorLife) return std::string(kOperator);
+  const auto found = roster.living().find(life);
+  if (found == roster.living().end()) return std::nullopt;
+  return found->second->name;
+}
+
+std::optional<StoredArtifact> Session::FindGranted(LifeId life, std::string_view ref) const {
+  const auto found = state_->Guard([&]() -> Result<std::optional<StoredArtifact>> {
+    const std::optional<std::string> caller = state_->CallerOf(life);
+    return caller ? state_->grants.Find(*caller, ref) : std::nullopt;
+  });
+  return found ? *found : std::nullopt;
+}
+
+Result<void> Session::AddArtifact(LifeId life, std::string_view ref,
+                                  const StoredArtifact& artifact) {
+  return state_->Guard([&]() -> Result<void> {
+    const std::optional<std::string> caller = state_->CallerOf(life);
+    if (!caller) return Error{Code::kStopped, "this life has ended"};
+    return state_->grants.Add(*caller, ref, artifact);
+  });
+}
+
+uint64_t Session::ArtifactRoom() const { return state_->grants.room(); }
+
+Result<std::vector<std::string>> Session::ArtifactRefs() const {
+  return state_->Guard([&]() -> Result<std::vector<std::string>> { return state_->grants.Refs(); });
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,239 @@
+// The members of Session through which the operator looks at it and tends it.
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/core/session_state.h"
+#include "topologies/names.h"
+
+namespace bulkhead::core {
+namespace {
+
+constexpr size_t kMostInPage = 2000;
+
+AgentState StateOf(const Instance& instance, const topologies::Agent& agent, Course course) {
+  if (instance.phase == Phase::kLiving) return AgentState::kRunning;
+  if (instance.phase == Phase::kGone) return AgentState::kExited;
+  if (course == Course::kStopped || course == Course::kStopping) return AgentState::kStopped;
+  if (instance.phase == Phase::kBackingOff) return AgentState::kRestarting;
+  return IsElastic(agent) ? AgentState::kIdle : AgentState::kStarting;
+}
+
+bool IsLifeEvent(std::string_view event) {
+  const std::string_view name = DecodeRow<EventHeader>(event).event;
+  return name == LifeStarted::kEvent || name == LifeEnded::kEvent || name == SessionChanged::kEvent;
+}
+
+Error NoDeadLetter(MessageId id) {
+  return Fail(Code::kNotFound, "{} is not a dead letter; `bulkhead dead list` shows them",
+              id.ToString());
+}
+
+}  // namespace
+
+SessionState Session::state() const {
+  if (state_->standing.course == Course::kStopped) return SessionState::kStopped;
+  return state_->standing.course == Course::kStopping ? SessionState::kStopping
+                                                      : SessionState::kRunning;
+}
+
+bool Session::is_held() const { return state_->standing.course == Course::kHeld; }
+
+SessionInfo Session::Describe() const {
+  const State& state = *state_;
+  const topologies::Topology& topology = state.context.policy.topology();
+  SessionInfo info{.name = state.name,
+                   .state = this->state(),
+                   .lead = topology.lead,
+                   .ended = state.standing.ended,
+                   .ok = state.standing.ok,
+                   .dead_letters = state.post.dead_letters(),
+                   .kept_volumes = state.roster.kept_volumes().size()};
+  const auto add_mailbox = [&](std::string_view name, NodeKind kind) {
+    const Depth depth = state.post.mailboxes().DepthOf(name);
+    info.mailboxes.push_back(
+        {std::string(name), std::string(NameOf(kind)), depth.messages - depth.held, depth.held});
+  };
+  for (const topologies::Agent& agent : topology.agents) {
+    const size_t listed = info.agents.size();
+    AgentInfo unused;
+    for (const auto& [name, instance] : state.roster.crews().at(agent.name)) {
+      const Depth depth = state.post.mailboxes().DepthOf(name);
+      AgentInfo row{.name = name,
+                    .state = StateOf(instance, agent, state.standing.course),
+                    .sandbox = std::string(topologies::NameOf(agent.sandbox)),
+                    .lives = instance.lives,
+                    .mail = depth.messages - depth.held};
+      if (instance.phase == Phase::kLiving) {
+        row.held = state.post.tickets().CountHeldBy(instance.life);
+        row.receiving = state.context.waits.IsAwaited(SignalOf(SignalKind::kMail, name));
+      }
+      if (instance.ending) {
+        row.ended = instance.ending->how;
+        row.exit_code = instance.ending->exit_code;
+      }
+      // The empty places of a range are one row, and only when there is nothing else to show.
+      if (IsElastic(agent) && instance.phase == Phase::kIdle && !instance.creator &&
+          row.mail == 0) {
+        unused = {agent.name, row.state, row.sandbox, std::nullopt, unused.lives + row.lives};
+      } else {
+        info.agents.push_back(std::move(row));
+      }
+    }
+    if (info.agents.size() == listed) info.agents.push_back(std::move(unused));
+    if (agent.replicas) add_mailbox(agent.name, NodeKind::kAgent);
+  }
+  for (const topologies::Queue& queue : topology.queues) add_mailbox(queue.name, NodeKind::kQueue);
+  add_mailbox(kOperator, NodeKind::kOperator);
+  return info;
+}
+
+std::vector<Place> Session::Lives() const {
+  std::vector<Place> places;
+  for (const auto& [life, instance] : state_->roster.living()) {
+    places.push_back({instance->name, life, instance->volume, true});
+  }
+  return places;
+}
+
+std::vector<std::string> Session::Instances() const {
+  std::vector<std::string> names;
+  for (const auto& [agent, crew] : state_->roster.crews()) {
+    for (const auto& [name, instance] : crew) names.push_back(name);
+  }
+  return names;
+}
+
+std::set<std::string> Session::Volumes() const {
+  std::set<std::string> volumes = state_->roster.kept_volumes();
+  for (const auto& [agent, crew] : state_->roster.crews()) {
+    for (const auto& [name, instance] : crew) {
+      if (instance.phase == Phase::kLiving || instance.creator) volumes.insert(instance.volume);
+    }
+  }
+  return volumes;
+}
+
+Result<Place> Session::PlaceOfInstance(std::string_view name) const {
+  const Roster& roster = state_->roster;
+  const topologies::Agent* agent = state_->context.policy.FindAgent(AgentOf(name));
+  const Instance* instance = roster.Find(name);
+  if (agent != nullptr && instance == nullptr && agent->name == name) {
+    // Any replica, as for a message; one that runs, if there is one.
+    for (const auto& [replica, candidate] : roster.crews().at(agent->name)) {
+      if (instance == nullptr ||
+          (instance->phase != Phase::kLiving && candidate.phase == Phase::kLiving)) {
+        instance = &candidate;
+      }
+    }
+  }
+  if (agent == nullptr || instance == nullptr) {
+    std::vector<std::string> names = Instances();
+    const std::string hint = DidYouMean(name, names);
+    names.resize(std::min<size_t>(names.size(), 40));
+    return Fail(Code::kNotFound, "{} has no agent {}; it has: {}{}", state_->name, Excerpt(name),
+                Join(names), hint);
+  }
+  Place place{instance->name, instance->life, instance->volume, instance->phase == Phase::kLiving};
+  if (place.living) return place;
+  if (agent->fresh && !roster.kept_volumes().contains(place.volume)) place.volume.clear();
+  if (!agent->fresh && !instance->creator) place.volume = instance->name;
+  return place;
+}
+
+Result<Place> Session::PlaceOfMessage(MessageId id) const {
+  State& state = *state_;
+  return state.Guard([&]() -> Result<Place> {
+    Place place;
+    std::optional<Ticket> ticket = state.post.tickets().Find(id);
+    if (ticket && ticket->next) ticket = state.post.tickets().Get(*ticket->next);
+    if (!ticket) ticket = state.post.FindDeadLetter(id);
+    if (ticket && ticket->delivery) {
+      place = {ticket->delivery->to, ticket->delivery->life};
+    } else if (const auto settled = ticket ? std::nullopt : state.post.FindSettled(id)) {
+      place = {settled->from, settled->life};
+    } else if (!ticket) {
+      return Fail(Code::kNotFound, "{} has no message {}", state.name, id.ToString());
+    }
+    if (place.life == kOperatorLife) {
+      return Fail(Code::kNotFound, "no agent has held {}", id.ToString());
+    }
+    const std::string own =
+        Format("{}{}{}", place.instance, kPassingVolumeMark, static_cast<uint64_t>(place.life));
+    const topologies::Agent* agent = state.context.policy.FindAgent(AgentOf(place.instance));
+    if (const Instance* holder = state.roster.FindLiving(place.life)) {
+      place.volume = holder->volume;
+    } else if (state.roster.kept_volumes().contains(own)) {
+      place.volume = own;
+    } else if (agent != nullptr && !agent->fresh) {
+      const Result<Place> now = PlaceOfInstance(place.instance);
+      if (now) place.volume = now->volume;
+    }
+    place.living = state.roster.FindLiving(place.life) != nullptr;
+    return place;
+  });
+}
+
+Result<EventPage> Session::ReadEvents(std::optional<uint64_t> after, bool lives_only) const {
+  const storage::Ledger& ledger = state_->context.ledger;
+  if (!after) return EventPage{.cursor = ledger.last_record()};
+  return state_->Guard([&]() -> Result<EventPage> {
+    EventPage page{.trimmed = *after + 1 < ledger.first_record()};
+    size_t bytes = 0;
+    size_t count = 0;
+    page.cursor = ledger.ReadEvents(*after, [&](std::string_view event) {
+      if (!lives_only || IsLifeEvent(event))
+        page.events.push_back(wire::Body::Packed(std::string(event)));
+      return (bytes += event.size()) < kAnswerBytes && ++count < kMostInPage;
+    });
+    page.more = page.cursor < ledger.last_record();
+    return page;
+  });
+}
+
+Result<std::vector<DeadLetter>> Session::DeadLetters(std::optional<MessageId> after) const {
+  State& state = *state_;
+  return state.Guard([&]() -> Result<std::vector<DeadLetter>> {
+    std::vector<DeadLetter> letters;
+    size_t bytes = 0;
+    const auto add = [&](std::string_view /*key*/, std::string_view row) {
+      const auto ticket = DecodeRow<Ticket>(row);
+      wire::Message message = state.post.Read(ticket);
+      bytes += ticket.size + row.size();
+      letters.push_back({ticket.id, ticket.from, ticket.to, std::move(message.body),
+                         std::move(message.artifacts), ticket.attempt, ticket.finding->ended,
+                         ticket.finding->error.value_or("")});
+      return bytes < kAnswerBytes && letters.size() < kMostInPage;
+    };
+    state.context.ledger.Scan(Key(Table::kDeadLetter),
+                              Key(Table::kDeadLetter, after ? after->value + 1 : 0), add);
+    return letters;
+  });
+}
+
+Result<void> Session::RetryDeadLetter(MessageId id, Instant now) {
+  State& state = *state_;
+  return state.Guard([&]() -> Result<void> {
+    const std::optional<Ticket> letter = state.post.FindDeadLetter(id);
+    if (!letter) return NoDeadLetter(id);
+    const std::optional<Closure> closure = state.roster.ClosureOf(letter->mailbox);
+    if (closure && (!closure->requests_only || letter->kind == MessageKind::kRequest)) {
+      return Fail(Code::kGone,
+                  "{0}; `bulkhead down {1}` and `bulkhead up --name {1}` start it anew",
+                  *closure->finding.error, state.name);
+    }
+    state.Act(now, [&] { state.post.Revive(*letter); });
+    return {};
+  });
+}
+
+Result<void> Session::DropDeadLetter(MessageId id, Instant now) {
+  State& state = *state_;
+  return state.Guard([&]() -> Result<void> {
+    const std::optional<Ticket> letter = state.post.FindDeadLetter(id);
+    if (!letter) return NoDeadLetter(id);
+    state.Act(now, [&] { state.post.Drop(*letter); });
+    return {};
+  });
+}
+
+}  // namespace bulkhead::core

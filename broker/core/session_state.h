@@ -1,0 +1,73 @@
+#pragma once
+
+// The inside of a Session, for the files that implement it.
+
+#include "broker/core/scheduler.h"
+#include "broker/core/switchboard.h"
+
+namespace bulkhead::core {
+
+enum class Course { kStopped, kHeld, kRunning, kStopping };
+BH_ENUM_NAMES(Course, "stopped", "held", "running", "stopping")
+
+struct Standing {
+  Course course = Course::kStopped;
+  bool end_when_idle = false;
+  Instant started_at;
+  std::optional<std::string> ended;
+  std::optional<bool> ok;
+
+  BH_FIELDS(course, end_when_idle, started_at, ended, ok)
+};
+
+struct Session::State {
+  State(const storage::View& view, Options options, Instant now);
+
+  // Runs `work`, unless the store has failed; and notes it if it does.
+  template <class Work>
+  auto Guard(Work work) -> decltype(work()) {
+    if (fault) return *fault;
+    try {
+      return work();
+    } catch (const storage::Fault& thrown) {
+      return *(fault = thrown.error);
+    }
+  }
+
+  // The same for a change, which is followed by all that it sets off.
+  template <class Change>
+  void Act(Instant now, Change change) {
+    (void)Guard([&]() -> Result<void> {
+      context.now = now;
+      change();
+      WakeWaiting();
+      return {};
+    });
+  }
+
+  void SetCourse(Course course);
+  void NoteStanding();
+  void Stop(std::string why, std::optional<bool> ok);
+  void WakeWaiting();
+  void BuryClosedMail();
+  void Schedule();
+  void EndIfOver();
+  std::optional<std::string> CallerOf(LifeId life) const;
+
+  std::string name;
+  Context context;
+  Standing standing;
+  Post post;
+  Grants grants;
+  Roster roster;
+  Scheduler scheduler;
+  Clients clients;
+  Boards boards;
+  Reading reading;
+  Switchboard switchboard;
+  std::set<std::string> closed_mailboxes;  // That may still have mail to bury.
+  bool wants_checkpoint = false;
+  std::optional<Error> fault;
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,328 @@
+#include "broker/core/step.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "topologies/names.h"
+
+namespace bulkhead::core {
+namespace {
+
+using wire::Ended;
+
+constexpr size_t kMostEffects = 1000;
+constexpr size_t kLongestError = 4 * kKiB;
+
+// What a holder says of its own work.
+Finding Report(std::string_view holder, std::optional<int32_t> exit_code,
+               std::optional<int32_t> signal, const std::optional<std::string>& error,
+               Ended otherwise) {
+  Finding finding{signal      ? Ended::kSignal
+                  : exit_code ? Ended::kExit
+                              : otherwise,
+                  exit_code, signal};
+  if (error) {
+    finding.error = error->size() <= kLongestError ? *error : Excerpt(*error, kLongestError);
+  } else if (signal) {
+    finding.error = Format("{}'s command was killed by signal {}", holder, *signal);
+  } else if (exit_code.value_or(0) != 0) {
+    finding.error = Format("{}'s command exited with code {}", holder, *exit_code);
+  } else if (otherwise == Ended::kRejected) {
+    finding.error = Format("{} gave it back", holder);
+  }
+  return finding;
+}
+
+}  // namespace
+
+Step::Step(const Parts& parts, const Call& call, wire::Step& step, bool open)
+    : parts_(parts), call_(call), step_(step), open_(open) {}
+
+Result<Ticket> Step::Claim(MessageId id) {
+  BH_ASSIGN(Ticket ticket, parts_.reading.FindHeld(call_, id));
+  if (!claimed_.insert(id).second) {
+    return Fail(Code::kInvalid, "a step settles {} twice; name it once", id.ToString());
+  }
+  return ticket;
+}
+
+// Settling again is harmless by itself. With other effects it is a late worker's step, whose
+// effects have happened already.
+bool Step::IsSettledByCaller(MessageId id, bool by_nack) const {
+  if (!step_.send.empty() || !step_.board_set.empty() || !step_.reply.empty()) return false;
+  if (const std::optional<Ticket> ticket = parts_.post.tickets().Find(id)) {
+    return by_nack && ticket->stage == Stage::kReturned && ticket->delivery &&
+           ticket->delivery->life == call_.client.life;
+  }
+  const std::optional<Settled> settled = parts_.post.FindSettled(id);
+  return settled && settled->attempt > 0 && settled->life == call_.client.life &&
+         (by_nack || !settled->unanswered);
+}
+
+Result<void> Step::PlanAck(MessageId id) {
+  if (claimed_.contains(id)) return {};
+  Result<Ticket> ticket = Claim(id);
+  if (!ticket) return IsSettledByCaller(id, false) ? Result<void>() : ticket.error();
+  if (ticket->kind == MessageKind::kRequest) {
+    return Fail(Code::kInvalid, "{} is a request, and {} is waiting: `reply {}`, or `nack` it",
+                id.ToString(), ticket->from, id.ToString());
+  }
+  settlements_.push_back({.ticket = std::move(*ticket)});
+  return {};
+}
+
+Result<void> Step::PlanNack(const wire::Nack& nack) {
+  Result<Ticket> ticket = Claim(nack.message);
+  if (!ticket) return IsSettledByCaller(nack.message, true) ? Result<void>() : ticket.error();
+  settlements_.push_back(
+      {std::move(*ticket),
+       Report(call_.caller, nack.exit_code, nack.signal, nack.error, Ended::kRejected),
+       /*retry=*/true});
+  return {};
+}
+
+Result<void> Step::PlanReply(wire::Respond& reply) {
+  BH_ASSIGN(Ticket ticket, Claim(reply.message));
+  if (ticket.kind != MessageKind::kRequest) {
+    return Fail(Code::kDenied, "{} is not a request, so it takes no reply; `ack` it, and `send`",
+                ticket.id.ToString());
+  }
+  BH_ASSIGN(auto artifacts, parts_.grants.Admit(call_.caller, reply.body, reply.artifacts,
+                                                ticket.reply_allowance.value_or(Allowance{}),
+                                                ticket.from, ticket.to));
+  settlements_.push_back(
+      {std::move(ticket),
+       Report(call_.caller, reply.exit_code, reply.signal, reply.error, Ended::kAnswered), false,
+       &reply, std::move(artifacts)});
+  return {};
+}
+
+std::string Step::SendKey(const wire::StepSend& send) const {
+  return Key(Table::kSendKey, AgentOf(call_.caller), send.to, *send.key);
+}
+
+Result<void> Step::PlanRequest(const Route& route, Dispatch& dispatch) const {
+  const wire::StepSend& send = *dispatch.send;
+  const bool carries_request =
+      dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest;
+  if (send.mail.value_or(false) && (carries_request || !send.request.value_or(false))) {
+    return Error{Code::kInvalid, "`mail` is for the reply to a request that is detached"};
+  }
+  if (!carries_request && !send.request.value_or(false)) return {};
+  if (route.to->kind == NodeKind::kTopic) {
+    return Fail(Code::kInvalid, "{} is a topic, which cannot be asked; `send` to it", send.to);
+  }
+  if (!route.link->replies) {
+    return Fail(Code::kDenied, "the link from {} to {} has `replies: false`; `send`, do not ask",
+                call_.caller, send.to);
+  }
+  Ticket& ticket = dispatch.ticket;
+  ticket.kind = MessageKind::kRequest;
+  if (send.mail.value_or(false)) ticket.mail = true;
+  // A forwarded request's reply crosses every link that the request did.
+  Allowance allowance;
+  if (carries_request) allowance = dispatch.forwarded->reply_allowance.value_or(allowance);
+  allowance.artifacts &= route.link->artifacts;
+  if (const auto max_size = route.link->max_size) {
+    allowance.max_size = std::min(*max_size, allowance.max_size.value_or(*max_size));
+  }
+  if (!allowance.artifacts || allowance.max_size) ticket.reply_allowance = allowance;
+  return {};
+}
+
+Result<void> Step::PlanInstance(const topologies::Agent& agent, const std::string& name) {
+  if (parts_.roster.Find(name) != nullptr || created_.contains(name)) return {};
+  if (!agent.replicas) {
+    return Fail(Code::kDenied, "there is no {}, since {} has no replicas; send to {}",
+                Excerpt(name), agent.name, agent.name);
+  }
+  const bool takes_names = agent.replicas->range && !agent.fresh;
+  if (!takes_names || !topologies::IsName(name.substr(agent.name.size() + 1))) {
+    return Fail(
+        Code::kDenied, "there is no {0}; send to {1}, to one of {1}.0 to {1}.{2}{3}", Excerpt(name),
+        agent.name, agent.replicas->max - 1,
+        takes_names ? Format(", or to {}.NAME, which starts with a letter", agent.name) : "");
+  }
+  const size_t planned = std::count_if(created_.begin(), created_.end(), [&](const auto& other) {
+    return AgentOf(other) == agent.name;
+  });
+  if (parts_.roster.CountNamed(agent.name) + planned >= agent.replicas->max) {
+    return Fail(Code::kFull, "{} has all the {} instances that its range allows; `stop` one first",
+                agent.name, agent.replicas->max);
+  }
+  created_.insert(name);
+  return {};
+}
+
+Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
+  const std::string& address = dispatch.send->to;
+  dispatch.is_topic = route.to->kind == NodeKind::kTopic;
+  if (dispatch.is_topic) {
+    dispatch.mailboxes = parts_.roster.Subscribers(*route.to);
+  } else {
+    if (address != route.to->name) BH_TRY(PlanInstance(*route.to->agent, address));
+    const auto closure =
+        created_.contains(address) ? std::nullopt : parts_.roster.ClosureOf(address);
+    if (closure && (!closure->requests_only || dispatch.ticket.kind == MessageKind::kRequest)) {
+      return Error{Code::kGone, *closure->finding.error};
+    }
+    dispatch.mailboxes = {address};
+  }
+  if (!open_) return Error{Code::kStopped, ""};
+  return {};
+}
+
+Result<void> Step::PlanSend(wire::StepSend& send) {
+  Context& context = parts_.context;
+  if (send.to.empty()) return Error{Code::kInvalid, "name the receiver in `to`"};
+  const Result<Route> route = context.policy.RouteMessage(call_.caller, send.to);
+  if (!route) {
+    context.Record(Denied{call_.caller, Excerpt(send.to), route.error().message});
+    return route.error();
+  }
+  Dispatch dispatch{.send = &send};
+  if (send.forwards) {
+    if (send.key)
+      return Error{Code::kInvalid, "a forwarded message is sent once, and takes no key"};
+    BH_ASSIGN(dispatch.forwarded, Claim(*send.forwards));
+  }
+  BH_TRY(PlanRequest(*route, dispatch));
+  if (send.key) {
+    BH_TRY(CheckKey(*send.key));
+    if (const auto first = context.ledger.Get(SendKey(send))) {
+      dispatches_.push_back({.repeat_of = MessageId{storage::LastNumber(*first)}});
+      return {};
+    }
+  }
+  BH_ASSIGN(dispatch.artifacts, parts_.grants.Admit(call_.caller, send.body, send.artifacts,
+                                                    {route->link->artifacts, route->link->max_size},
+                                                    call_.caller, send.to));
+  BH_TRY(PlanDestination(*route, dispatch));
+  dispatches_.push_back(std::move(dispatch));
+  return {};
+}
+
+Result<void> Step::Plan() {
+  if (step_.send.size() + step_.board_set.size() > kMostEffects) {
+    return Fail(Code::kTooLarge, "a step has {} sends and board writes at most", kMostEffects);
+  }
+  for (wire::Respond& reply : step_.reply) BH_TRY(PlanReply(reply));
+  for (const wire::Nack& nack : step_.nack) BH_TRY(PlanNack(nack));
+  for (wire::StepSend& send : step_.send) BH_TRY(PlanSend(send));
+  for (const MessageId id : step_.ack) BH_TRY(PlanAck(id));
+  return {};
+}
+
+std::optional<Verdict> Step::PlanBoardWrites() {
+  std::set<std::pair<std::string_view, std::string_view>> keys;
+  for (const wire::BoardSet& write : step_.board_set) {
+    if (!keys.emplace(write.board, write.key).second) {
+      return Fail(Code::kInvalid, "a step writes {} twice; keep the last", Excerpt(write.key));
+    }
+    auto prepared = parts_.boards.Prepare(call_.caller, write);
+    if (auto* failure = std::get_if<wire::Failure>(&prepared)) return std::move(*failure);
+    writes_.push_back(std::move(std::get<BoardWritten>(prepared)));
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> Step::AwaitRoom() const {
+  struct Growth {
+    int64_t messages = 0;
+    uint64_t bytes = 0;
+  };
+  std::map<std::string_view, Growth> growth;
+  for (const Dispatch& dispatch : dispatches_) {
+    for (const std::string& mailbox : dispatch.mailboxes) {
+      ++growth[mailbox].messages;
+      growth[mailbox].bytes += dispatch.send->body.size();
+    }
+  }
+  // A step that takes out as many as it puts in would otherwise wait for itself.
+  const auto shrink = [&](const Ticket& ticket) {
+    if (const auto found = growth.find(ticket.mailbox); found != growth.end())
+      --found->second.messages;
+  };
+  for (const Settlement& settlement : settlements_) {
+    if (!settlement.retry) shrink(settlement.ticket);
+  }
+  for (const Dispatch& dispatch : dispatches_) {
+    if (dispatch.forwarded) shrink(*dispatch.forwarded);
+  }
+  const Limits& limits = parts_.context.limits;
+  for (const auto& [mailbox, more] : growth) {
+    if (more.messages <= 0) continue;
+    const Depth depth = parts_.post.mailboxes().DepthOf(mailbox);
+    const bool fits =
+        depth.messages == 0 || (depth.messages + more.messages <= limits.mailbox_messages &&
+                                depth.bytes + more.bytes <= limits.mailbox_size);
+    Signal room = SignalOf(SignalKind::kRoom, mailbox);
+    if (fits && !parts_.context.waits.IsAwaitedBefore(room, call_.turn)) continue;
+    if (!call_.expired) return Verdict::Await({std::move(room)});
+    return Fail(Code::kFull,
+                "the mailbox of {} has {} messages and {} (limits.mailbox_messages, "
+                "limits.mailbox_size); nothing was sent, so try again once it has been read",
+                mailbox, depth.messages, FormatSize(depth.bytes));
+  }
+  return std::nullopt;
+}
+
+void Step::Commit(Settlement& settlement) {
+  if (settlement.retry) {
+    return parts_.post.Retry(settlement.ticket, std::move(settlement.finding), /*back_off=*/true);
+  }
+  Response response;
+  if (wire::Respond* reply = settlement.response) {
+    response = {std::move(reply->body), std::move(settlement.artifacts), reply->streamed};
+  }
+  parts_.post.Settle(settlement.ticket, std::move(settlement.finding), std::move(response));
+}
+
+MessageId Step::Commit(Dispatch& dispatch) {
+  if (dispatch.repeat_of) return *dispatch.repeat_of;
+  wire::StepSend& send = *dispatch.send;
+  storage::Ledger& ledger = parts_.context.ledger;
+  if (send.key) {
+    // An earlier send of this very step may have had the key.
+    if (const auto first = ledger.Get(SendKey(send))) return {storage::LastNumber(*first)};
+  }
+  Sent content{.from = call_.caller,
+               .to = send.to,
+               .body = std::move(send.body),
+               .artifacts = std::move(dispatch.artifacts),
+               .cause = send.cause ? send.cause : send.forwards,
+               .key = send.key};
+  if (const Instance* sender = parts_.roster.FindLiving(call_.client.life);
+      !content.cause && sender) {
+    content.cause = sender->last_received;
+  }
+  Post& post = parts_.post;
+  dispatch.ticket.mailbox = send.to;
+  if (dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest) {
+    return post.Forward(*dispatch.forwarded, std::move(content), std::move(dispatch.ticket));
+  }
+  if (dispatch.forwarded) post.Settle(*dispatch.forwarded, {});
+  const MessageId id = dispatch.is_topic
+                           ? post.Publish(std::move(content), dispatch.mailboxes)
+                           : post.Send(std::move(content), std::move(dispatch.ticket));
+  if (send.key) ledger.Insert(SendKey(send), storage::NumberedKey("", id.value));
+  return id;
+}
+
+std::optional<Verdict> Step::Run(Outcome& outcome) {
+  BH_TRY(Plan());
+  if (auto refusal = PlanBoardWrites()) return refusal;
+  if (auto waiting = AwaitRoom()) return waiting;
+
+  for (const std::string& name : created_) parts_.roster.Create(name, call_.caller);
+  for (Settlement& settlement : settlements_) Commit(settlement);
+  for (Dispatch& dispatch : dispatches_) outcome.messages.push_back(Commit(dispatch));
+  for (BoardWritten& write : writes_) {
+    outcome.versions.push_back(write.version);
+    parts_.boards.Commit(std::move(write));
+  }
+  return std::nullopt;
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "broker/core/boards.h"
+#include "broker/core/reading.h"
+
+namespace bulkhead::core {
+
+// One try of the atomic step, which is what every send, settlement and board write is. It checks
+// everything, and only then changes anything.
+class Step {
+ public:
+  struct Parts {
+    Context& context;
+    Post& post;
+    Roster& roster;
+    Grants& grants;
+    Boards& boards;
+    Reading& reading;
+  };
+
+  // `open` is false in a session that is stopped.
+  Step(const Parts& parts, const Call& call, wire::Step& step, bool open);
+
+  // Returns the reason that it cannot happen, or cannot yet. Otherwise it has happened, and `step`
+  // is used up.
+  std::optional<Verdict> Run(Outcome& outcome);
+
+ private:
+  struct Settlement {
+    Ticket ticket;
+    Finding finding;
+    bool retry = false;
+    wire::Respond* response = nullptr;
+    std::vector<wire::Attachment> artifacts;
+  };
+  struct Dispatch {
+    wire::StepSend* send = nullptr;
+    std::optional<MessageId> repeat_of;
+    bool is_topic = false;
+    std::vector<std::string> mailboxes;
+    std::vector<wire::Attachment> artifacts;
+    Ticket ticket;
+    std::optional<Ticket> forwarded;
+  };
+
+  Result<void> Plan();
+  Result<Ticket> Claim(MessageId id);
+  bool IsSettledByCaller(MessageId id, bool by_nack) const;
+  Result<void> PlanAck(MessageId id);
+  Result<void> PlanNack(const wire::Nack& nack);
+  Result<void> PlanReply(wire::Respond& reply);
+  Result<void> PlanSend(wire::StepSend& send);
+  Result<void> PlanRequest(const Route& route, Dispatch& dispatch) const;
+  Result<void> PlanDestination(const Route& route, Dispatch& dispatch);
+  Result<void> PlanInstance(const topologies::Agent& agent, const std::string& name);
+  std::optional<Verdict> PlanBoardWrites();
+  std::optional<Verdict> AwaitRoom() const;
+  std::string SendKey(const wire::StepSend& send) const;
+  MessageId Commit(Dispatch& dispatch);
+  void Commit(Settlement& settlement);
+
+  Parts parts_;
+  const Call& call_;
+  wire::Step& step_;
+  bool open_;
+  std::set<MessageId> claimed_;
+  std::set<std::string> created_;
+  std::vector<Settlement> settlements_;
+  std::vector<Dispatch> dispatches_;
+  std::vector<BoardWritten> writes_;
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,188 @@
+#include "broker/core/switchboard.h"
+
+#include "agentlink/wire/dispatch.h"
+#include "base/format.h"
+
+namespace bulkhead::core {
+namespace {
+
+constexpr size_t kLongestClient = 64;
+constexpr size_t kMostWaitingBytes = 32 * kMiB;
+constexpr size_t kMostOutgoingBytes = 8 * kMiB;
+
+bool IsClientName(std::string_view name) {
+  return !name.empty() && name.size() <= kLongestClient && !Clients::IsUnnamed(name) &&
+         name.find('\0') == std::string_view::npos;
+}
+
+}  // namespace
+
+Switchboard::Switchboard(const Step::Parts& parts, Clients& clients, std::string session)
+    : parts_(parts),
+      waits_(parts.context.waits),
+      clients_(clients),
+      locks_(parts.context, clients),
+      operations_(parts, clients, locks_, std::move(session)) {}
+
+Result<void> Switchboard::Admit(Call& call, const Incoming& incoming) {
+  if (incoming.life == kOperatorLife) {
+    call.caller = kOperator;
+  } else if (const Instance* instance = parts_.roster.FindLiving(incoming.life)) {
+    call.caller = instance->name;
+  } else {
+    return Error{Code::kStopped, "this life has ended"};
+  }
+  if (incoming.client && !IsClientName(*incoming.client)) {
+    return Fail(Code::kInvalid, "client must be a random string of up to {} letters and digits",
+                kLongestClient);
+  }
+  call.client.name =
+      incoming.client ? std::string(*incoming.client) : Clients::Unnamed(call.connection);
+  BH_ASSIGN(call.outcome, clients_.Admit(call, incoming.done, incoming.process));
+  const Call* waiting = waits_.Find(call.client, call.id);
+  const std::string_view op = wire::OpOf(call.command);
+  if ((call.outcome && call.outcome->op != op) ||
+      (waiting != nullptr && (!incoming.client || wire::OpOf(waiting->command) != op))) {
+    return Fail(Code::kInvalid, "another call has the id {}; give each call its own", call.id);
+  }
+  return {};
+}
+
+void Switchboard::Apply(Incoming incoming) {
+  Call call{.connection = incoming.connection,
+            .client = {incoming.life},
+            .id = incoming.id,
+            .quiet = incoming.quiet,
+            .command = std::move(incoming.command),
+            .size = incoming.size,
+            .turn = ++turns_};
+  if (const Result<void> admitted = Admit(call, incoming); !admitted) {
+    return Answer(call, admitted.error());
+  }
+  if (Call* waiting = waits_.Find(call.client, call.id)) {
+    waiting->connection = call.connection;
+    return;
+  }
+  if (const std::optional<Duration> timeout = wire::TimeoutOf(call.command)) {
+    call.deadline = parts_.context.now + *timeout;
+    call.expired = timeout->count() == 0;
+  }
+  Verdict verdict = operations_.Try(call, stopped_);
+  if (!verdict.awaited.empty()) {
+    std::optional<wire::Failure> refusal = CheckRoomToWait(call);
+    if (!refusal) return waits_.Add(std::move(call), std::move(verdict.awaited));
+    verdict = std::move(*refusal);
+  }
+  Answer(call, std::move(verdict));
+  if (std::holds_alternative<wire::Bye>(call.command)) {
+    clients_.ForgetOutcomes(call.client);
+    EndClient(call.client);
+  }
+}
+
+std::optional<wire::Failure> Switchboard::CheckRoomToWait(const Call& call) const {
+  const Waits::Load load = waits_.LoadOf(call.client.life);
+  if (load.calls < parts_.context.limits.waiting_calls && load.bytes < kMostWaitingBytes) {
+    return std::nullopt;
+  }
+  auto failure = wire::Failure::Of(
+      Fail(Code::kFull,
+           "{} has {} calls waiting, which hold {} (limits.waiting_calls); let some finish first",
+           call.caller, load.calls, FormatSize(load.bytes)));
+  if (call.outcome && std::holds_alternative<wire::Ask>(call.command)) {
+    failure.request = call.outcome->messages[0];
+  }
+  return failure;
+}
+
+void Switchboard::Answer(const Call& call, Verdict verdict) {
+  const bool durable = parts_.context.policy.topology().durability == topologies::Durability::kDisk;
+  if (verdict.failure) verdict.frame = wire::EncodeFailure(call.id, std::move(*verdict.failure));
+  if (verdict.frame.empty() && !durable) return;
+  // Whatever loses an unsynced write on this machine ends its sandboxes too.
+  const bool may_go_ahead = verdict.is_delivery && call.client.life != kOperatorLife;
+  outgoing_bytes_ += verdict.frame.size();
+  outgoing_.push_back({call.connection, std::move(verdict.frame), durable && !may_go_ahead});
+}
+
+void Switchboard::Retry(uint64_t turn, bool expired) {
+  Call& call = waits_.Get(turn);
+  call.expired = expired;
+  Verdict verdict = operations_.Try(call, stopped_);
+  if (!verdict.awaited.empty()) {
+    BH_CHECK(!expired);
+    return waits_.Rearm(turn, std::move(verdict.awaited));
+  }
+  Answer(call, std::move(verdict));
+  waits_.Remove(turn);
+}
+
+void Switchboard::Wake(const Signal& signal) {
+  const bool is_mail = KindOf(signal) == SignalKind::kMail;
+  const std::string_view mailbox = std::string_view(signal).substr(1);
+  for (auto turn = waits_.NextWaiting(signal); turn; turn = waits_.NextWaiting(signal, *turn)) {
+    if (is_mail && parts_.post.mailboxes().DepthOf(mailbox).ready == 0) return;
+    if (is_backed_up()) return waits_.Raise(signal);
+    Retry(*turn, false);
+    if (IsTakenInTurn(signal) && waits_.NextWaiting(signal) == turn) return;
+  }
+}
+
+void Switchboard::WakeAll() {
+  for (const uint64_t turn : waits_.AllTurns()) Retry(turn, false);
+}
+
+void Switchboard::RefuseAll(const Error& error) {
+  for (const uint64_t turn : waits_.AllTurns()) {
+    Answer(waits_.Get(turn), error);
+    waits_.Remove(turn);
+  }
+}
+
+void Switchboard::ExpireDue() {
+  for (auto due = waits_.NextDeadline(); due && due->first <= parts_.context.now && !is_backed_up();
+       due = waits_.NextDeadline()) {
+    Retry(due->second, true);
+  }
+}
+
+std::vector<Ticket> Switchboard::Dismiss(const ClientId& client) {
+  for (const uint64_t turn : waits_.TurnsOf(client)) waits_.Remove(turn);
+  std::vector<Ticket> held;
+  if (!clients_.End(client)) return held;
+  locks_.ReleaseAll(client);
+  for (const MessageId id : parts_.post.tickets().HeldBy(client.life)) {
+    Ticket ticket = parts_.post.tickets().Get(id);
+    if (ticket.delivery->client == client.name) held.push_back(std::move(ticket));
+  }
+  return held;
+}
+
+void Switchboard::EndClient(const ClientId& client) {
+  for (const Ticket& ticket : Dismiss(client)) parts_.roster.Forfeit(ticket);
+}
+
+void Switchboard::EndLife(LifeId life) {
+  for (const ClientId& client : clients_.Of(life)) Dismiss(client);
+  clients_.ForgetOutcomes(life);
+  parts_.reading.Forget(life);
+}
+
+void Switchboard::EndUnnamedClients() {
+  for (const auto& [client, process] : clients_.Absent()) {
+    if (!Clients::IsUnnamed(client.name)) continue;
+    for (const Ticket& ticket : Dismiss(client)) {
+      parts_.post.Return(ticket, "the broker restarted, and its holder had given no `client`",
+                         /*reclaimable=*/true);
+    }
+  }
+}
+
+bool Switchboard::is_backed_up() const { return outgoing_bytes_ >= kMostOutgoingBytes; }
+
+std::vector<Outgoing> Switchboard::TakeOutgoing() {
+  outgoing_bytes_ = 0;
+  return std::exchange(outgoing_, {});
+}
+
+}  // namespace bulkhead::core

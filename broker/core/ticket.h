@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "broker/core/events.h"
+
+namespace bulkhead::core {
+
+enum class MessageKind { kPlain, kRequest, kReply };
+BH_ENUM_NAMES(MessageKind, "plain", "request", "reply")
+
+enum class Stage {
+  kQueued,     // In the backlog, never delivered.
+  kHeld,       // By a client or a life.
+  kReturned,   // Back in its mailbox, and ready unless it is `due` later.
+  kForwarded,  // A request that waits for the answer to `next`.
+  kFanned,     // A topic's message, which waits for its copies.
+};
+BH_ENUM_NAMES(Stage, "queued", "held", "returned", "forwarded", "fanned")
+
+// What a link allows to cross it, in either direction.
+struct Allowance {
+  bool artifacts = true;
+  std::optional<uint64_t> max_size;
+
+  BH_FIELDS(artifacts, max_size)
+};
+
+// The last delivery of a message.
+struct Delivery {
+  std::string to;
+  LifeId life{};
+  std::optional<std::string> client;  // Nothing once the hold is the life's.
+  Instant at;
+
+  BH_FIELDS(to, life, client, at)
+};
+
+// How an attempt, or a whole message, came to its end.
+struct Finding {
+  wire::Ended ended = wire::Ended::kAnswered;
+  std::optional<int32_t> exit_code;
+  std::optional<int32_t> signal;
+  std::optional<std::string> error;  // Present unless it succeeded.
+
+  BH_FIELDS(ended, exit_code, signal, error)
+};
+
+// All that is known of a message that has not ended, but for its content.
+struct Ticket {
+  MessageId id;
+  MessageKind kind = MessageKind::kPlain;
+  std::string from;
+  std::string to;
+  std::string mailbox;
+  uint64_t size = 0;
+  Stage stage = Stage::kQueued;
+  uint32_t attempt = 0;
+  std::optional<Delivery> delivery;
+  std::optional<Instant> due;       // When its hold or its back-off ends.
+  std::optional<Finding> finding;   // Of the last attempt that failed.
+  std::optional<bool> reclaimable;  // Returned by a restart, so its holder may still settle it.
+
+  std::optional<MessageId> copy_of;  // The topic's message, which has the content.
+  std::optional<uint64_t> copies;    // How many of its copies have not ended.
+
+  // For a request.
+  std::optional<Allowance> reply_allowance;
+  std::optional<bool> mail;
+  std::optional<uint64_t> pieces;
+  std::optional<uint64_t> streamed_bytes;
+  std::optional<MessageId> next;
+  std::optional<MessageId> origin;  // The first request of the chain that this one ends.
+
+  BH_FIELDS(id, kind, from, to, mailbox, size, stage, attempt, delivery, due, finding, reclaimable,
+            copy_of, copies, reply_allowance, mail, pieces, streamed_bytes, next, origin)
+};
+
+}  // namespace bulkhead::core

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "broker/core/mailboxes.h"
+
+namespace bulkhead::core {
+
+// Stores the tickets, and keeps the mailboxes, the holds and the deadlines in step with them.
+// Tickets in flight (held or returned) are in memory too; the rest are in the ledger alone.
+class Tickets {
+ public:
+  explicit Tickets(Context& context);
+
+  std::optional<Ticket> Find(MessageId id) const;
+  Ticket Get(MessageId id) const;  // For one that must exist.
+
+  // `before` is the ticket as it is stored.
+  void Add(const Ticket& ticket);
+  void Replace(const Ticket& before, const Ticket& after);
+  void Remove(const Ticket& before);
+
+  std::vector<MessageId> HeldBy(LifeId life) const;
+  size_t CountHeldBy(LifeId life) const;
+  std::vector<MessageId> InFlight() const;
+  std::optional<std::pair<Instant, MessageId>> NextDue() const;
+
+  Mailboxes& mailboxes() { return mailboxes_; }
+  const Mailboxes& mailboxes() const { return mailboxes_; }
+
+ private:
+  void Index(const Ticket& ticket);
+  void Unindex(const Ticket& ticket);
+
+  Context& context_;
+  Mailboxes mailboxes_;
+  std::map<MessageId, Ticket> in_flight_;
+  std::map<LifeId, std::set<MessageId>> holds_;
+  std::set<std::pair<Instant, MessageId>> due_;
+};
+
+}  // namespace bulkhead::core

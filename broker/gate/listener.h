@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+
+#include "broker/gate/connection.h"
+
+namespace bulkhead::gate {
+
+// A Unix socket that is one peer's identity, and that peer's connections.
+class Listener {
+ public:
+  struct Options {
+    std::filesystem::path path;
+    mode_t mode = 0600;
+    size_t max_frame = 0;
+    size_t max_connections = SIZE_MAX;
+    size_t max_unsent = SIZE_MAX;  // In all; the connection that passes it is closed.
+    std::function<std::unique_ptr<Handler>(Connection&)> make_handler;
+    std::function<void()> on_count;  // The number of connections has changed.
+  };
+
+  static Result<std::unique_ptr<Listener>> Open(Loop& loop, Options options);
+  Listener(Loop& loop, Options options, Fd socket);
+  ~Listener();
+
+  size_t connections() const { return connections_.size(); }
+
+  // Takes no more connections, reads all that has been sent on those there are, and closes them.
+  // `done` runs on a later turn of the loop, unless the listener is destroyed first.
+  void Drain(std::function<void()> done);
+
+ private:
+  // Returns false when nobody was waiting.
+  bool AcceptOne();
+  void AwaitConnection();
+  void Forget(const std::shared_ptr<Connection>& connection);
+  void FinishIfDrained();
+
+  Loop& loop_;
+  Options options_;
+  Fd socket_;
+  std::optional<Watch> watch_;
+  Timer timer_;
+  std::shared_ptr<OutputBudget> budget_;
+  std::set<std::shared_ptr<Connection>> connections_;
+  std::set<std::shared_ptr<Connection>> refused_;
+  std::function<void()> drained_;
+  std::shared_ptr<Listener*> self_ = std::make_shared<Listener*>(this);  // For weak references.
+};
+
+}  // namespace bulkhead::gate

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "broker/artifacts/service.h"
+#include "broker/core/session.h"
+#include "broker/gate/connection.h"
+#include "broker/home/config.h"
+#include "broker/home/home.h"
+#include "broker/host/store.h"
+#include "broker/sandbox/sandboxes.h"
+
+namespace bulkhead::host {
+
+class Line;
+
+// What all the sessions of a broker share.
+struct Facilities {
+  Loop& loop;
+  const Home& home;
+  const Config& config;
+  Store& store;
+  sandbox::Sandboxes& sandboxes;
+  artifacts::Service& artifacts;
+
+  std::unordered_map<core::ConnectionId, Line*> lines;
+  uint64_t lines_opened = 0;
+};
+
+}  // namespace bulkhead::host

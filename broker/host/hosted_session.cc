@@ -1,0 +1,201 @@
+#include "broker/host/hosted_session.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "broker/host/line.h"
+#include "broker/host/log.h"
+
+namespace bulkhead::host {
+namespace {
+
+// Those who follow the journal hear of messages this much later, so that each wake-up of theirs
+// serves many, and messages do not wait for them.
+constexpr Duration kJournalLag{20};
+
+}  // namespace
+
+HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
+                             std::function<void()> on_state)
+    : facilities_(facilities),
+      record_(std::move(record)),
+      folder_{facilities.home.sessions() / record_.folder},
+      on_state_(std::move(on_state)),
+      lives_(facilities, *this),
+      timer_(facilities.loop),
+      notifier_(facilities.loop) {}
+
+HostedSession::~HostedSession() = default;
+
+const topologies::Agent* HostedSession::FindAgent(std::string_view name) const {
+  const auto found = std::find_if(topology_->agents.begin(), topology_->agents.end(),
+                                  [&](const auto& agent) { return agent.name == name; });
+  return found == topology_->agents.end() ? nullptr : &*found;
+}
+
+void HostedSession::Amend(SessionRecord record,
+                          std::shared_ptr<const topologies::Topology> topology) {
+  record_ = std::move(record);
+  topology_ = std::move(topology);
+  record_changed_ = true;
+}
+
+void HostedSession::Load() {
+  const Config& config = facilities_.config;
+  const auto loaded = [&]() -> Result<void> {
+    BH_ASSIGN(topology_, ReadTopology(record_.source, config.limits, /*is_new=*/false));
+    BH_ASSIGN(core_,
+              core::Session::Load(facilities_.store.view(),
+                                  {record_.number, name(), topology_, facilities_.store.epoch(),
+                                   config.limits, config.idle_replica},
+                                  Now()));
+    return {};
+  }();
+  if (!loaded) return Unload(loaded.error());
+  WatchAbsentProcesses();
+  lives_.Reconcile();
+  Commit();
+}
+
+void HostedSession::Unload(Error why) {
+  if (!facilities_.store.failure()) LogError(Format("{}: {}", name(), why.message));
+  for (const core::ConnectionId caller : callers_) {
+    if (const auto line = facilities_.lines.find(caller); line != facilities_.lines.end()) {
+      line->second->connection().Abort();
+    }
+  }
+  Retire(std::move(why));
+}
+
+void HostedSession::Retire(Error why) {
+  failure_ = std::move(why);
+  core_.reset();
+  record_changed_ = false;
+  callers_.clear();
+  absent_.clear();
+  timer_.Cancel();
+  Notify();
+}
+
+void HostedSession::WatchAbsentProcesses() {
+  for (const ProcessId& process : core_->AbsentProcesses()) {
+    Fd fd = OpenProcess(process);
+    if (!fd) {
+      core_->ProcessEnded(process, Now());
+      continue;
+    }
+    auto watch = std::make_unique<Watch>(facilities_.loop, fd.get());
+    const auto entry = absent_.insert(absent_.end(), {std::move(fd), std::move(watch)});
+    entry->watch->WhenReadable([this, entry, process] {
+      absent_.erase(entry);
+      core_->ProcessEnded(process, Now());
+      Commit();
+    });
+  }
+}
+
+void HostedSession::Commit() {
+  if (!core_) return;
+  Result<core::Effects> effects = core_->TakeEffects();
+  if (!effects) return Unload(effects.error());
+  if (std::exchange(record_changed_, false)) PutRecord(record_, effects->batch);
+  if (const auto written = facilities_.store.Write(effects->batch); !written) {
+    return Unload(written.error());
+  }
+  SetRunning(core_->state() != core::SessionState::kStopped);
+  Send(effects->outgoing);
+  for (const core::Order& order : effects->orders) lives_.Obey(order);
+  ArmTimer();
+  if (!steps_.empty() && !effects->batch.changes.empty() && !notifier_.armed()) {
+    notifier_.Set(kJournalLag, [this] { Notify(); });
+  }
+}
+
+void HostedSession::Send(const std::vector<core::Outgoing>& outgoing) {
+  const auto each_connection = [&lines = facilities_.lines](core::ConnectionId id,
+                                                            const auto& act) {
+    if (const auto found = lines.find(id); found != lines.end()) act(found->second->connection());
+  };
+  const bool synced = facilities_.store.IsSynced();
+  std::vector<core::ConnectionId> held;
+  for (const core::Outgoing& out : outgoing) {
+    const bool hold = out.after_sync && !synced;
+    each_connection(out.connection, [&](gate::Connection& to) { to.Send(out.frame, hold); });
+    if (hold) held.push_back(out.connection);
+  }
+  for (const core::Outgoing& out : outgoing) {
+    each_connection(out.connection, [](gate::Connection& to) { to.Flush(); });
+  }
+  if (held.empty()) return;
+  facilities_.store.AfterSync([each_connection, held = std::move(held)](const Result<void>& sync) {
+    for (const core::ConnectionId id : held) {
+      each_connection(id, [&](gate::Connection& to) { sync ? to.Release(1) : to.Abort(); });
+    }
+    for (const core::ConnectionId id : held)
+      each_connection(id, [](gate::Connection& to) { to.Flush(); });
+  });
+}
+
+void HostedSession::SetRunning(bool running) {
+  if (std::exchange(running_, running) == running) return;
+  LogInfo(Format("{} is {}", name(), running ? "running" : "stopped"));
+  on_state_();
+  Notify();
+}
+
+void HostedSession::ArmTimer() {
+  const std::optional<Instant> due = core_->NextDeadline();
+  // A timer that is early costs one idle tick, which is less than setting it for every call.
+  if (!due || (timer_.armed() && timer_due_ <= *due)) return;
+  timer_due_ = *due;
+  timer_.Set(*due - Now(), [this] {
+    core_->Tick(Now());
+    Commit();
+  });
+}
+
+void HostedSession::ConnectionClosed(core::ConnectionId connection) {
+  if (callers_.erase(connection) == 0) return;
+  core_->ConnectionClosed(connection, Now());
+  Commit();
+}
+
+void HostedSession::Stop(std::string why) {
+  if (core_) core_->Stop(std::move(why), std::nullopt, Now());
+  Commit();
+  lives_.KillAll();
+  if (!core_) SetRunning(false);
+}
+
+core::SessionInfo HostedSession::Describe() {
+  core::SessionInfo info = core_ ? core_->Describe() : core::SessionInfo{name()};
+  info.created_at = record_.created_at;
+  if (!core_) {
+    if (running_) info.state = core::SessionState::kRunning;
+    info.ended = failure_.message;
+    return info;
+  }
+  std::map<std::string, core::LifeId> lives;
+  for (const core::Place& place : core_->Lives()) lives[place.instance] = place.life;
+  for (core::AgentInfo& agent : info.agents) {
+    const auto life = lives.find(agent.name);
+    if (life == lives.end()) continue;
+    agent.pid = lives_.PidOf(life->second);
+    if (lives_.IsStarting(life->second)) agent.state = core::AgentState::kStarting;
+  }
+  return info;
+}
+
+void HostedSession::Until(std::function<bool()> step) {
+  if (!step()) steps_.push_back(std::move(step));
+}
+
+void HostedSession::Notify() {
+  if (std::exchange(notifying_soon_, true)) return;
+  facilities_.loop.Post([this, self = shared_from_this()] {
+    notifying_soon_ = false;
+    for (auto& step : std::exchange(steps_, {})) Until(std::move(step));
+  });
+}
+
+}  // namespace bulkhead::host

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "broker/host/lives.h"
+
+namespace bulkhead::host {
+
+// A session in the running broker: the shell that stores what its core decides, and then does it.
+class HostedSession : public std::enable_shared_from_this<HostedSession> {
+ public:
+  // `on_state` is called when it starts or stops running.
+  HostedSession(Facilities& facilities, SessionRecord record, std::function<void()> on_state);
+  ~HostedSession();
+
+  const std::string& name() const { return record_.name; }
+  const SessionRecord& record() const { return record_; }
+  const SessionFolder& folder() const { return folder_; }
+  const std::shared_ptr<const topologies::Topology>& topology() const { return topology_; }
+  const topologies::Agent* FindAgent(std::string_view name) const;
+  Lives& lives() { return lives_; }
+
+  // Once for each opening of the store.
+  void Load();
+  // Throws the core away, and closes the connections that were using it, so that they resend.
+  void Unload(Error why);
+  // Throws it away for good. Connections stay, since they may serve other sessions.
+  void Retire(Error why);
+  // Null while it is not loaded, and then failure() says why. Call Commit after changing it.
+  core::Session* core() { return core_.get(); }
+  const Error& failure() const { return failure_; }
+  bool awaits_store() const { return facilities_.store.failure().has_value(); }
+
+  // Stores what the core has decided, and then sends and does it.
+  void Commit();
+  // The record is stored with the next Commit.
+  void Amend(SessionRecord record, std::shared_ptr<const topologies::Topology> topology);
+
+  // Returns whether the connection is new to it.
+  bool NoteCaller(core::ConnectionId connection) { return callers_.insert(connection).second; }
+  void ConnectionClosed(core::ConnectionId connection);
+
+  // Stops it, and kills whatever else of it runs, whether or not it is loaded.
+  void Stop(std::string why);
+  bool is_running() const { return running_; }
+  bool IsAtRest() const { return !running_ && lives_.AreAllGone(); }
+  core::SessionInfo Describe();
+
+  // Calls `step` now, and after every change to the session or its output until it returns true.
+  void Until(std::function<bool()> step);
+  void Notify();
+
+ private:
+  struct AbsentProcess {
+    Fd process;
+    std::unique_ptr<Watch> watch;
+  };
+
+  void Send(const std::vector<core::Outgoing>& outgoing);
+  void SetRunning(bool running);
+  void ArmTimer();
+  void WatchAbsentProcesses();
+
+  Facilities& facilities_;
+  SessionRecord record_;
+  SessionFolder folder_;
+  std::function<void()> on_state_;
+  std::shared_ptr<const topologies::Topology> topology_;
+  std::unique_ptr<core::Session> core_;
+  Error failure_;
+  bool record_changed_ = false;
+  bool running_ = false;
+  Lives lives_;
+  std::set<core::ConnectionId> callers_;
+  std::list<AbsentProcess> absent_;
+  Timer timer_;
+  Instant timer_due_;
+  std::list<std::function<bool()>> steps_;
+  Timer notifier_;
+  bool notifying_soon_ = false;
+};
+
+}  // namespace bulkhead::host

@@ -1,0 +1,67 @@
+#include "broker/host/record.h"
+
+#include "agentlink/wire/codec.h"
+#include "base/format.h"
+#include "storage/keys.h"
+#include "storage/ledger.h"
+#include "topologies/reader.h"
+
+namespace bulkhead::host {
+namespace {
+
+const std::string kRecordPrefix = "n";
+
+}  // namespace
+
+Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view) {
+  std::vector<SessionRecord> records;
+  std::optional<Error> damage;
+  BH_TRY(view.Scan(kRecordPrefix, storage::EndOf(kRecordPrefix), [&](auto /*key*/, auto value) {
+    Result<SessionRecord> record = wire::Decode<SessionRecord>(value);
+    if (record) {
+      records.push_back(std::move(*record));
+    } else {
+      damage = Fail(Code::kStorage, "a session's record is damaged: {}", record.error().message);
+    }
+    return !damage;
+  }));
+  if (damage) return *damage;
+  return records;
+}
+
+void PutRecord(const SessionRecord& record, storage::Batch& batch) {
+  batch.changes.push_back({storage::Batch::Kind::kPut,
+                           storage::NumberedKey(kRecordPrefix, record.number),
+                           wire::Encode(record)});
+}
+
+void EraseRecord(const SessionRecord& record, storage::Batch& batch) {
+  batch.changes.push_back(
+      {storage::Batch::Kind::kErase, storage::NumberedKey(kRecordPrefix, record.number)});
+  storage::Ledger::EraseSession(record.number, batch);
+}
+
+Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
+    const control::TopologySource& source, Limits limits, bool is_new) {
+  if (!is_new) limits.topology = limits.agents = UINT32_MAX;
+  const topologies::Source file{source.text.data, source.path.data, source.home.data};
+  BH_ASSIGN(topologies::Topology topology,
+            is_new ? topologies::ReadAndCheckHost(file, limits) : topologies::Read(file, limits));
+  if (source.sandbox) {
+    BH_ASSIGN(const topologies::SandboxKind kind, topologies::ParseSandboxKind(*source.sandbox));
+    for (topologies::Agent& agent : topology.agents) agent.sandbox = kind;
+  }
+  return std::make_shared<const topologies::Topology>(std::move(topology));
+}
+
+std::vector<std::string> ListFolder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator next(folder, error), end; !error && next != end;
+       next.increment(error)) {
+    names.push_back(next->path().filename());
+  }
+  return names;
+}
+
+}  // namespace bulkhead::host
