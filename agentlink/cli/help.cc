@@ -8,7 +8,7 @@ namespace bulkhead::cli {
 namespace {
 
 using Kind = Parameter::Kind;
-using Rows = std::vector<std::pair<std::string, std::string_view>>;
+using Rows = std::vector<std::pair<std::string, std::string>>;
 
 constexpr size_t kWidth = 80;
 
@@ -40,7 +40,7 @@ std::string Table(std::string_view title, const Rows& rows) {
 std::string Spelling(const Parameter& parameter) {
   std::string text(parameter.name);
   if (const size_t comma = text.find(','); comma != std::string::npos) text.insert(comma + 1, " ");
-  if (parameter.kind == Kind::kOption) text.append(" ").append(parameter.value);
+  if (parameter.kind == Kind::kOption) return Format("{} {}", text, parameter.value);
   return parameter.repeated ? text + "..." : text;
 }
 
@@ -70,7 +70,10 @@ std::string CommandHelp(const Program& program, const Command& command) {
   Rows options;
   for (const Parameter& parameter : command.parameters) {
     const bool is_option = parameter.kind == Kind::kFlag || parameter.kind == Kind::kOption;
-    (is_option ? options : positionals).emplace_back(Spelling(parameter), parameter.help);
+    (is_option ? options : positionals)
+        .emplace_back(
+            Spelling(parameter),
+            Format("{}{}", parameter.help, is_option && parameter.repeated ? " (repeatable)" : ""));
   }
   options.emplace_back("-h, --help", "Print this help");
   help += Table("Arguments", positionals) + Table("Options", options) + "\nExample:\n  ";

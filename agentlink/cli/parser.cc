@@ -45,6 +45,21 @@ Error UnknownOption(const Command& command, std::string_view word) {
               hint.empty() ? "; put -- before an argument that starts with a dash" : hint);
 }
 
+// CLI11's complaints about a value start with the option's name.
+Error Reword(const Command& command, const std::string& complaint) {
+  for (const Parameter& option : command.parameters) {
+    if (!IsOption(option)) continue;
+    const std::string_view name = LongName(option);
+    if (option.kind == Kind::kOption && complaint.starts_with(Format("{}:", name))) {
+      return Fail(Code::kInvalid, "{} must be followed by {}", name, option.value);
+    }
+    if (option.kind == Kind::kFlag && complaint.starts_with(Format("{} ", name.substr(2)))) {
+      return Fail(Code::kInvalid, "{} takes no value", name);
+    }
+  }
+  return {Code::kInvalid, complaint};
+}
+
 void Declare(CLI::App& app, const Parameter& option) {
   const std::string name(option.name);
   if (option.kind == Kind::kFlag) {
@@ -79,7 +94,7 @@ Result<Words> ReadOptions(const Command& command, std::span<const std::string> w
     arguments.Add("--help", "");
     return Words();
   } catch (const CLI::Error& error) {
-    return Error{Code::kInvalid, error.what()};
+    return Reword(command, error.what());
   }
   Words rest = app.remaining();
   const auto unknown = std::ranges::find_if(rest, LooksLikeOption);
