@@ -76,6 +76,7 @@ void AppendObject(wire::Reader& reader, size_t count, bool is_content, std::stri
 void AppendValue(wire::Reader& reader, bool is_content, std::string& out) {
   const wire::Token token = reader.Next().value_or(wire::Token());
   switch (token.type) {
+    case Type::kExtension:
     case Type::kNil:
       out += "null";
       break;

@@ -27,14 +27,10 @@ Broker::Broker(Loop& loop, Options options)
       idle_timer_(loop),
       recovery_timer_(loop) {}
 
-Broker::~Broker() {
+void Broker::Close() {
   if (listener_) unlink(options_.home.control_socket().c_str());
-}
-
-Result<std::unique_ptr<Broker>> Broker::Open(Loop& loop, Options options) {
-  auto broker = std::make_unique<Broker>(loop, std::move(options));
-  BH_TRY(broker->Start());
-  return broker;
+  artifacts_.reset();
+  store_.Close();
 }
 
 Result<void> Broker::Start() {

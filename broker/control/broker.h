@@ -18,10 +18,13 @@ class Broker {
     rocksdb::Env* env = nullptr;  // For tests of failing disks.
   };
 
-  // It serves while the loop runs. Destroying it leaves sandboxes for the next broker.
-  static Result<std::unique_ptr<Broker>> Open(Loop& loop, Options options);
   Broker(Loop& loop, Options options);
-  ~Broker();
+
+  // It serves while the loop runs.
+  Result<void> Start();
+  // Syncs and closes what it stores, and leaves sandboxes for the next broker. Unfinished tasks of
+  // the loop refer to it, so the process must then exit without destroying either.
+  void Close();
 
   host::Facilities& facilities() { return *facilities_; }
   host::Directory& directory() { return *directory_; }
@@ -32,7 +35,6 @@ class Broker {
   bool is_shutting_down() const { return shutting_down_; }
 
  private:
-  Result<void> Start();
   void NoteActivity();
   void NoteStoreFailure();
   void Recover();

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace rocksdb {
+class Env;
+}  // namespace rocksdb
+
+namespace bulkhead::control {
+
+// Makes this process the broker of the home that the environment names. It returns, with an exit
+// code, only if it cannot. Call it before starting any thread. `env` is for tests of failing disks.
+int Serve(bool on_demand, rocksdb::Env* env = nullptr);
+
+}  // namespace bulkhead::control
