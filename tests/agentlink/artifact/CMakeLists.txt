@@ -1,0 +1,1 @@
+bulkhead_test(artifact_test LINKS agentlink_artifact)

@@ -1,0 +1,1 @@
+bulkhead_test(artifacts_service_test LINKS agentlink_artifact broker_artifacts)

@@ -1,0 +1,1 @@
+bulkhead_test(blobs_test LINKS storage_blobs)
