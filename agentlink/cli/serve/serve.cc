@@ -66,6 +66,9 @@ class Server {
   }
 
  private:
+  // The last message's. A failed command's stay until the next, for someone to look at.
+  enum class Files { kNone, kSpent, kFailed };
+
   Result<wire::Recv::Answer> Receive() {
     const CallId call = recv_ ? *recv_ : channel_.Start(wire::Recv{});
     recv_.reset();
@@ -92,14 +95,15 @@ class Server {
       Log(message, error.message);
       return wire::Nack{.message = message.id, .error = PrintableLines(error.message)};
     };
+    if (std::exchange(files_, Files::kFailed) != Files::kNone) scratch_.Clear();
     const Result<std::filesystem::path> folder = scratch_.MakeFolder(message);
-    is_tidy_ = false;
     if (!folder) return could_not_run(folder.error());
     Capture capture(*folder, options_.max_body);
     const bool has_reader = message.request || options_.to;
     const Result<Outcome> outcome =
         RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
     if (!outcome) return could_not_run(outcome.error());
+    if (outcome->exit_code == 0) files_ = Files::kSpent;
     if (!outcome->released) return Conclude(message, *outcome, capture);
     if (outcome->released != wire::Ended::kAnswered) {
       Log(message, Format("no longer held ({})", NameOf(*outcome->released)));
@@ -175,9 +179,11 @@ class Server {
   }
 
   void Tidy() {
-    if (std::exchange(is_tidy_, true)) return;
     channel_.StopRepeating();
-    scratch_.Clear();
+    if (files_ == Files::kSpent) {
+      scratch_.Clear();
+      files_ = Files::kNone;
+    }
     while (waitpid(-1, nullptr, WNOHANG) > 0) continue;  // Relays of output that have ended.
   }
 
@@ -192,7 +198,7 @@ class Server {
   ServeOptions options_;
   Scratch scratch_;
   std::optional<CallId> recv_;  // The one that went with the last settlement.
-  bool is_tidy_ = true;
+  Files files_ = Files::kNone;
   std::string paused_for_;
 };
 
