@@ -113,9 +113,7 @@ std::string ListNames(const Topology& topology) {
 std::string ListLinks(const Topology& topology) {
   std::vector<std::pair<std::string, std::string>> rows;
   for (const Link& link : topology.links) {
-    const bool with_operator = link.from == kOperator || link.to == kOperator;
-    rows.emplace_back(Format("{} -> {}", link.from, link.to),
-                      with_operator ? "changes nothing" : OptionsOf(link));
+    rows.emplace_back(Format("{} -> {}", link.from, link.to), OptionsOf(link));
   }
   return Table("Flows", rows);
 }
