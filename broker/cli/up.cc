@@ -7,13 +7,13 @@
 namespace bulkhead::cli {
 namespace {
 
-// Names those whose program could not be started.
+// Names those that "could not start" or "could not get a sandbox".
 bool AllStarted(const control::SessionInfo& session, Console& console) {
   bool all = true;
   for (const control::AgentInfo& agent : session.agents) {
     // One that runs may still have the ending of an earlier life.
     if (agent.state == control::AgentState::kRunning) continue;
-    if (!agent.ended || !agent.ended->starts_with("could not start")) continue;
+    if (!agent.ended || !agent.ended->starts_with("could not ")) continue;
     console.Say(agent.name + ' ' + *agent.ended, Tone::kBad);
     all = false;
   }

@@ -121,7 +121,7 @@ def test_a_refused_message_leaves_an_existing_session_running(bulkhead):
 
 
 def test_local_warns_each_time(bulkhead):
-    assert "sandbox" in bulkhead.run("up", bulkhead.topology(IDLE), "--sandbox", "local").err
+    assert "warning" in bulkhead.run("up", bulkhead.topology(IDLE), "--sandbox", "local").err
     bulkhead.run("down", "team")
     assert "warning" in bulkhead.run("up", "--name", "team").err
 
