@@ -28,6 +28,7 @@ constexpr auto kShared = std::to_array<const char*>({
     "/etc/java-*/security",
     "/etc/java-*/logging.properties",
     "/etc/maven/m2.conf",
+    "/etc/maven/logging",
 });
 
 }  // namespace
