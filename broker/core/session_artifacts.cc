@@ -22,9 +22,9 @@ std::optional<StoredArtifact> Session::FindGranted(LifeId life, std::string_view
 Result<void> Session::AddArtifact(LifeId life, std::string_view ref,
                                   const StoredArtifact& artifact) {
   return state_->Guard([&]() -> Result<void> {
-    const std::optional<std::string> caller = state_->CallerOf(life);
-    if (!caller) return Error{Code::kStopped, "this life has ended"};
-    return state_->grants.Add(*caller, ref, artifact);
+    // What a life stored as it ended is granted to no agent, but it is on disk, so it counts.
+    const std::string caller = state_->CallerOf(life).value_or(std::string(kOperator));
+    return state_->grants.Add(caller, ref, artifact);
   });
 }
 
