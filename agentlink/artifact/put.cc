@@ -28,6 +28,7 @@ class Sender {
   uint64_t offset() const { return piece_.offset + piece_.data.data.size(); }
   // The broker has ended the upload, or cannot be reached.
   bool refused() const { return refused_; }
+  bool begun() const { return begun_; }  // It accepted the first piece.
 
   Sink sink() {
     return [this](std::string_view bytes) { return Write(bytes); };
@@ -54,7 +55,7 @@ class Sender {
   Result<wire::Put::Answer> Drain() {
     BH_TRY(Send());
     while (true) {
-      Result<wire::Put::Answer> answer = Noted(pipeline_.Finish());
+      Result<wire::Put::Answer> answer = NextAnswer();
       if (!answer || pipeline_.empty()) return answer;
     }
   }
@@ -66,22 +67,25 @@ class Sender {
 
  private:
   Result<void> Send() {
-    if (pipeline_.full()) BH_TRY(Noted(pipeline_.Finish()));
-    BH_TRY(Noted(pipeline_.Start(piece_)));
+    if (pipeline_.full()) BH_TRY(NextAnswer());
+    Result<void> started = pipeline_.Start(piece_);
+    refused_ = !started;
     piece_.offset = offset();
     piece_.data.data.clear();
-    return {};
+    return started;
   }
 
-  template <class T>
-  Result<T> Noted(Result<T> result) {
-    refused_ = !result;
-    return result;
+  Result<wire::Put::Answer> NextAnswer() {
+    Result<wire::Put::Answer> answer = pipeline_.Finish();
+    refused_ = !answer;
+    begun_ = begun_ || answer.ok();
+    return answer;
   }
 
   Pipeline<wire::Put> pipeline_;
   wire::Put piece_;
   bool refused_ = false;
+  bool begun_ = false;
 };
 
 // `write` gives the whole stream to a sender, anew for each attempt.
@@ -96,7 +100,8 @@ Result<wire::Attachment> Upload(Channel& channel, ArtifactKind kind, uint64_t to
           .ref = answer->ref.value_or(""), .size = answer->size.value_or(0), .kind = kind};
     }
     if (!sender.refused()) BH_TRY(channel.Call(wire::PutAbort{}));
-    if (answer.error().code != Code::kNotFound) return answer.error();
+    const bool forgotten = sender.begun() && answer.error().code == Code::kNotFound;
+    if (!forgotten) return answer.error();
   }
   return Fail(Code::kUnavailable, "the connection to the broker broke {} times during one upload",
               kAttempts);
