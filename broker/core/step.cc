@@ -250,6 +250,16 @@ std::optional<Verdict> Step::AwaitRoom() const {
   for (const Dispatch& dispatch : dispatches_) {
     if (dispatch.forwarded) shrink(*dispatch.forwarded);
   }
+  // A topic's readers may change while a send waits, so its sender's next one must wait behind the
+  // send itself, and not only behind its mailboxes.
+  std::vector<Signal> signals;
+  const Waits& waits = parts_.context.waits;
+  bool is_behind = false;
+  for (const Dispatch& dispatch : dispatches_) {
+    if (!dispatch.is_topic) continue;
+    signals.push_back(SignalOf(SignalKind::kRoom, call_.caller + '>' + dispatch.send->to));
+    is_behind |= waits.IsAwaitedBefore(signals.back(), call_.turn);
+  }
   const Limits& limits = parts_.context.limits;
   for (const auto& [mailbox, more] : growth) {
     if (more.messages <= 0) continue;
@@ -258,14 +268,17 @@ std::optional<Verdict> Step::AwaitRoom() const {
         depth.messages == 0 || (depth.messages + more.messages <= limits.mailbox_messages &&
                                 depth.bytes + more.bytes <= limits.mailbox_size);
     Signal room = SignalOf(SignalKind::kRoom, mailbox);
-    if (fits && !parts_.context.waits.IsAwaitedBefore(room, call_.turn)) continue;
-    if (!call_.expired) return Verdict::Await({std::move(room)});
+    if (fits && !waits.IsAwaitedBefore(room, call_.turn)) continue;
+    signals.push_back(std::move(room));
+    if (!call_.expired) return Verdict::Await(std::move(signals));
     return Fail(Code::kFull,
                 "the mailbox of {} has {} messages and {} (limits.mailbox_messages, "
                 "limits.mailbox_size); nothing was sent, so try again once it has been read",
                 mailbox, depth.messages, FormatSize(depth.bytes));
   }
-  return std::nullopt;
+  if (!is_behind) return std::nullopt;
+  if (!call_.expired) return Verdict::Await(std::move(signals));
+  return Error{Code::kFull, "an earlier send to the topic still waits for room; nothing was sent"};
 }
 
 void Step::Commit(Settlement& settlement) {

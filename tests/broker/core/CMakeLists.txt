@@ -1,0 +1,1 @@
+bulkhead_test(core_test LINKS broker_core)

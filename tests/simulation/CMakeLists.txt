@@ -1,0 +1,3 @@
+file(GLOB world CONFIGURE_DEPENDS world/*.cc)
+bulkhead_library(simulated_world SOURCES ${world} LINKS broker_core)
+bulkhead_test(simulation_test LINKS simulated_world)

@@ -1,0 +1,52 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "tests/simulation/world/world.h"
+
+namespace bulkhead::simulation {
+namespace {
+
+uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
+  const char* const text = std::getenv(name);
+  return text == nullptr ? otherwise : std::stoull(text);
+}
+
+// To repeat one failure: BULKHEAD_SEED=N BULKHEAD_SEEDS=1 build/tests/simulation_test
+TEST(Simulation, KeepsEveryPromise) {
+  const uint64_t first = FromEnvironment("BULKHEAD_SEED", 0);
+  const uint64_t seeds = FromEnvironment("BULKHEAD_SEEDS", 4000);
+  for (uint64_t seed = first; seed < first + seeds; ++seed) {
+    const simulation::Run run = Simulate(seed);
+    ASSERT_FALSE(run.violation) << *run.violation;
+  }
+}
+
+TEST(Simulation, ReachesEveryKindOfEventAndFault) {
+  std::map<std::string, uint64_t> counts;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
+  }
+  for (const char* kind :
+       {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled", "lock", "ended",
+        "client killed", "broker killed", "power lost", "sync failed", "down"}) {
+    EXPECT_GT(counts[kind], 50) << kind;
+  }
+}
+
+class Sabotaged : public testing::TestWithParam<Sabotage> {};
+
+TEST_P(Sabotaged, IsNoticed) {
+  uint64_t seed = 0;
+  while (seed < 200 && !Simulate(seed, GetParam()).violation) ++seed;
+  EXPECT_LT(seed, 200);
+}
+
+INSTANTIATE_TEST_SUITE_P(Simulation, Sabotaged,
+                         testing::Values(Sabotage::kAnswerBeforeSync,
+                                         Sabotage::kResendUnderANewName, Sabotage::kReuseEpochs,
+                                         Sabotage::kKeepHoldsOfDeadClients,
+                                         Sabotage::kDropHoldsOfLiveClients));
+
+}  // namespace
+}  // namespace bulkhead::simulation

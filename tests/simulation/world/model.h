@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agentlink/wire/messages.h"
+#include "topologies/model.h"
+
+namespace bulkhead::simulation {
+
+using wire::MessageId;
+
+// A promise was broken.
+struct Violation {
+  std::string what;
+};
+
+void Require(bool holds, const std::string& what);
+
+// What clients were told, to hold against each other as it happens and against the journal at the
+// end. Every message has a body of its own, its token: "SENDER:N", where N counts up.
+class Model {
+ public:
+  explicit Model(const topologies::Topology& topology) : topology_(topology) {}
+
+  void Acknowledged(const std::string& token, MessageId id, const std::optional<std::string>& key);
+  void Received(const std::string& client, const wire::Message& message);
+  // From now on the client's holds, or this one, may end at any time.
+  void Releasing(const std::string& client, std::optional<MessageId> id = {});
+  bool IsSureHolder(const std::string& client, MessageId id) const;
+
+  void Locked(const std::string& client);
+  void Unlocking(const std::string& client);
+
+  // The store has forgotten what was not synced.
+  void WritesLost();
+  void Synced();
+
+  // Everything has drained.
+  void Audit(const std::vector<wire::Body>& journal) const;
+
+ private:
+  void NoteId(MessageId id, const std::string& token);
+  uint32_t AttemptsOf(const std::string& address) const;
+
+  const topologies::Topology& topology_;
+  std::map<MessageId, std::string> tokens_;
+  std::set<MessageId> promised_;  // Must never be lost.
+  std::set<MessageId> unsynced_;  // Acknowledged under `process`, and may be.
+  std::map<MessageId, std::string> holders_;
+  std::string lock_holder_;
+};
+
+}  // namespace bulkhead::simulation
