@@ -24,8 +24,9 @@ struct Outcome {
   std::string op;
   std::vector<MessageId> messages;
   std::vector<uint64_t> versions;
+  std::optional<wire::Failure> refusal;
 
-  BH_FIELDS(op, messages, versions)
+  BH_FIELDS(op, messages, versions, refusal)
 };
 
 // A call, from when it is read until it is answered.

@@ -59,6 +59,7 @@ void Switchboard::Apply(Incoming incoming) {
   if (const Result<void> admitted = Admit(call, incoming); !admitted) {
     return Answer(call, admitted.error());
   }
+  if (call.outcome && call.outcome->refusal) return Answer(call, *call.outcome->refusal);
   if (Call* waiting = waits_.Find(call.client, call.id)) {
     waiting->connection = call.connection;
     return;
@@ -73,7 +74,7 @@ void Switchboard::Apply(Incoming incoming) {
     if (!refusal) return waits_.Add(std::move(call), std::move(verdict.awaited));
     verdict = std::move(*refusal);
   }
-  Answer(call, std::move(verdict));
+  Conclude(call, std::move(verdict));
   if (std::holds_alternative<wire::Bye>(call.command)) {
     clients_.ForgetOutcomes(call.client);
     EndClient(call.client);
@@ -95,6 +96,18 @@ std::optional<wire::Failure> Switchboard::CheckRoomToWait(const Call& call) cons
   return failure;
 }
 
+void Switchboard::Conclude(Call& call, Verdict verdict) {
+  // A refused send stays refused. Were its repeat to succeed, it would be behind later ones.
+  const bool sends = std::holds_alternative<wire::Send>(call.command) ||
+                     std::holds_alternative<wire::Ask>(call.command) ||
+                     std::holds_alternative<wire::Step>(call.command);
+  if (sends && !call.outcome && verdict.failure && !verdict.failure->current) {
+    call.outcome = {.op = std::string(wire::OpOf(call.command)), .refusal = verdict.failure};
+    clients_.Remember(call);
+  }
+  Answer(call, std::move(verdict));
+}
+
 void Switchboard::Answer(const Call& call, Verdict verdict) {
   const bool durable = parts_.context.policy.topology().durability == topologies::Durability::kDisk;
   if (verdict.failure) verdict.frame = wire::EncodeFailure(call.id, std::move(*verdict.failure));
@@ -113,7 +126,7 @@ void Switchboard::Retry(uint64_t turn, bool expired) {
     BH_CHECK(!expired);
     return waits_.Rearm(turn, std::move(verdict.awaited));
   }
-  Answer(call, std::move(verdict));
+  Conclude(call, std::move(verdict));
   waits_.Remove(turn);
 }
 

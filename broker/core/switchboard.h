@@ -34,6 +34,7 @@ class Switchboard {
  private:
   Result<void> Admit(Call& call, const Incoming& incoming);
   void Retry(uint64_t turn, bool expired);
+  void Conclude(Call& call, Verdict verdict);
   void Answer(const Call& call, Verdict verdict);
   std::optional<wire::Failure> CheckRoomToWait(const Call& call) const;
   std::vector<Ticket> Dismiss(const ClientId& client);

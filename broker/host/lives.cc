@@ -212,8 +212,14 @@ Result<std::unique_ptr<sandbox::Exec>> Lives::Run(LifeId life, std::vector<std::
 
 void Lives::NoteEnded(LifeId life, sandbox::Ending ending) {
   auto record = [this, life, ending = std::move(ending)] {
-    running_.at(life).ending = ending;
+    Running& running = running_.at(life);
+    if (ending.cause == Cause::kNeverRan && !running.killed) {
+      running = {running.place};
+    } else {
+      running.ending = ending;
+    }
     ReportEndings();
+    LaunchWaiting();
   };
   const std::unique_ptr<gate::Listener>& listener = running_.at(life).listener;
   listener ? listener->Drain(std::move(record)) : record();

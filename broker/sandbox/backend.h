@@ -26,6 +26,7 @@ struct LifeFolder {
   std::filesystem::path warden() const { return path / "warden"; }  // Its ProcessId.
   std::filesystem::path launch_log() const { return path / "launch.log"; }
   std::filesystem::path stamp() const { return path / "stamp"; }  // Of a seed not yet copied.
+  std::filesystem::path told() const { return path / "told"; }  // To start the agent.
   std::filesystem::path ending() const { return path / "ending"; }
 
   std::filesystem::path path;

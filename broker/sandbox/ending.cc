@@ -20,6 +20,7 @@ std::string Ending::Describe() const {
     case Cause::kNoSandbox:
       return "could not get a sandbox: " + detail;
     case Cause::kKilled:
+    case Cause::kNeverRan:
       return "was stopped";
     case Cause::kLost:
       break;

@@ -14,8 +14,9 @@ enum class Cause {
   kNoSandbox,  // The sandbox could not be made, and nothing ran.
   kKilled,     // By Life::Kill.
   kLost,       // The sandbox vanished, or its supervisor broke the protocol.
+  kNeverRan,   // An earlier broker ended while starting it, so it can be started again.
 };
-BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost")
+BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost", "never_ran")
 
 // How a life ended.
 struct Ending {

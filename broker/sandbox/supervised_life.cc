@@ -1,5 +1,8 @@
 #include "broker/sandbox/supervised_life.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <map>
@@ -77,6 +80,7 @@ class SupervisedLife final : public Life {
       if (const Result<std::string> packed = ReadFile(folder_.ending(), 64 * kKiB)) {
         if (const Result<Ending> ending = wire::Decode<Ending>(*packed)) return Conclude(*ending);
       }
+      if (access(folder_.told().c_str(), F_OK) != 0) return Conclude({Cause::kNeverRan});
       box_ ? Connect() : Conclude({Cause::kLost, 0, "its sandbox went while no broker ran"});
     });
   }
@@ -155,12 +159,18 @@ class SupervisedLife final : public Life {
                   hello.version, supervisor::kLinkVersion);
     }
     if (adopted_ && !hello.started) {
-      Conclude({Cause::kLost, 0, "the broker ended while starting it"});
+      Conclude({Cause::kNeverRan});
       return {};
     }
     greeted_ = true;
     if (!killing_) deadline_.Cancel();
-    if (!adopted_) Send(StartFrame(spec_, backend_.LayoutOf(spec_)));
+    if (!adopted_) {
+      if (const Result<Fd> told = Open(folder_.told(), O_WRONLY | O_CREAT); !told) {
+        Conclude({Cause::kNoSandbox, 0, told.error().message});
+        return {};
+      }
+      Send(StartFrame(spec_, backend_.LayoutOf(spec_)));
+    }
     if (adopted_ && spec_.log) kept_ = received_ = spec_.log->OffsetOf(spec_.number);
     Send(supervisor::Kept{kept_});
     for (supervisor::ToSupervisor& frame : std::exchange(waiting_, {})) Send(std::move(frame));
@@ -224,7 +234,7 @@ class SupervisedLife final : public Life {
   // in that time makes the life lost.
   void Record(Ending ending) {
     ending_ = std::move(ending);
-    if (ending_->cause == Cause::kLost) return;
+    if (ending_->cause == Cause::kLost || ending_->cause == Cause::kNeverRan) return;
     static_cast<void>(ReplaceFile(folder_.ending(), wire::Encode(*ending_), false));
   }
 

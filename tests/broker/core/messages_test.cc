@@ -125,6 +125,26 @@ TEST(Messages, WaitInTurnForRoom) {
   EXPECT_THAT(third.error(), StartsWith("gone"));
 }
 
+TEST(Messages, ThatWereRefusedStayRefusedWhenRepeated) {
+  Team team(kPair);
+  team.Down();
+  EXPECT_THAT(team.Call("operator", wire::Send{"b"}).error(), StartsWith("stopped"));
+  team.Up();
+  team.RestartBroker();
+  EXPECT_THAT(team.RepeatLastCall("operator").error(), StartsWith("stopped"));
+}
+
+TEST(Messages, ToATopicKeepTheirOrderWhileItsReadersChange) {
+  Team team("{agents: [a, b, c], topics: [news], links: [a -> news -> b, news -> c]}",
+            {.mailbox_messages = 2});
+  for (int i = 0; i < 2; ++i) team.Send("operator", "b", "filler");
+  team.Call("a", wire::Send{"news", Text("1")});
+  team.Call("a", wire::Send{"news", Text("2")});
+  team.Exit("b", 0);
+  EXPECT_EQ(BodyOf(team.Recv("c")), "1");
+  EXPECT_EQ(BodyOf(team.Recv("c")), "2");
+}
+
 TEST(Holds, LastAsLongAsTheirClient) {
   Team team(kPair);
   const MessageId id = team.Send("a", "b", "job");

@@ -179,7 +179,7 @@ TEST_P(Contract, AnExitWhileNoBrokerRanIsReported) {
 TEST_P(Contract, AdoptingWhatNeverStartedLeavesNothing) {
   const LifeSpec spec = Spec("true");
   ASSERT_TRUE(PrepareAgentSocket(spec.folder));
-  EXPECT_EQ(EndOf(Adopt(spec)).cause, Cause::kLost);
+  EXPECT_EQ(EndOf(Adopt(spec)).cause, Cause::kNeverRan);
   EXPECT_FALSE(fs::exists(spec.folder));
 }
 
@@ -188,7 +188,7 @@ TEST_P(Contract, AdoptingAHalfStartedLifeLeavesNothing) {
   Until([&] { return agent.life->pid().has_value(); });  // Reached, but not yet told to start.
   const pid_t pid = agent.life->pid().value();
   Crash(agent);
-  EXPECT_EQ(EndOf(Adopt(agent.spec)).cause, Cause::kLost);
+  EXPECT_EQ(EndOf(Adopt(agent.spec)).cause, Cause::kNeverRan);
   EXPECT_FALSE(fs::exists(Format("/proc/{}", pid)));
   EXPECT_FALSE(fs::exists(agent.spec.folder));
   EXPECT_FALSE(fs::exists(Workspace() / "ran"));
