@@ -45,6 +45,90 @@ struct Replicas {
   bool operator==(const Replicas&) const = default;
 };
 
+// What one life may use.
+struct Resources {
+  std::optional<uint64_t> memory;
+  std::optional<double> cpus;
+  std::optional<uint32_t> processes;
+  std::optional<uint64_t> disk;
+
+  bool operator==(const Resources&) const = default;
+};
+
+// A host folder of which each instance has its own copy-on-write copy as /workspace.
+struct Workspace {
+  std::filesystem::path from;  // Absolute.
+  std::vector<std::string> exclude;
+  std::vector<std::string> include;
+
+  bool operator==(const Workspace&) const = default;
+};
+
+// What a sandbox's root file system starts from.
+struct Base {
+  enum class Kind {
+    kHost,
+    kTemplate,  // `where` is its name.
+    kPath,      // `where` is an absolute path: a folder or tar, of a root or of an OCI image.
+    kRegistry,  // `where` is "docker://gcc:12".
+  };
+
+  Kind kind = Kind::kHost;
+  std::string where;
+  std::string written = "host";  // As the topology has it, and as a message names it.
+
+  bool operator==(const Base&) const = default;
+};
+
+struct Template {
+  std::string name;
+  Base from;
+  std::vector<File> files;                      // Copied into /workspace while it is set up.
+  std::vector<std::vector<std::string>> setup;  // Each like an agent's `run`.
+  std::map<std::string, std::string> env;       // For its setup, and for agents that use it.
+  std::vector<std::string> links;               // The services that its setup may reach.
+
+  bool operator==(const Template&) const = default;
+};
+
+struct Header {
+  std::string name;                   // In lower case.
+  std::string value;                  // Or what goes before the secret.
+  std::optional<std::string> secret;  // Its name.
+
+  bool operator==(const Header&) const = default;
+};
+
+struct Endpoint {
+  std::string host;  // In lower case; an IPv6 address has no brackets. In `hosts`, maybe "*.a.org".
+  uint16_t port = 0;  // In `hosts`, 0 stands for 80 and 443.
+
+  bool operator==(const Endpoint&) const = default;
+};
+
+struct Url {
+  bool tls = true;
+  Endpoint origin;
+  std::string path;  // Empty, or with a slash before and none after.
+
+  bool operator==(const Url&) const = default;
+};
+
+// Has exactly one of `hosts`, `tcp` and `url`.
+struct Service {
+  std::string name;
+  std::vector<Endpoint> hosts;
+  std::optional<Endpoint> tcp;
+  std::optional<Url> url;
+  // Loopback, private or link-local addresses, or CIDR ranges, that its names may resolve to.
+  std::vector<std::string> addresses;
+  std::optional<std::string> url_env;
+  std::optional<std::string> key_env;
+  std::vector<Header> headers;
+
+  bool operator==(const Service&) const = default;
+};
+
 struct Agent {
   std::string name;
   std::string description;
@@ -60,6 +144,15 @@ struct Agent {
   std::optional<Replicas> replicas;  // When set, its instances are name.0, name.1 and so on.
   bool fresh = false;
   Keep keep = Keep::kNever;
+  // The key `template`. A fresh agent may have several, and takes the first unless its message
+  // names another.
+  std::vector<Base> bases = {Base{}};
+  bool root = false;  // `user: root`
+  std::optional<Workspace> workspace;
+  std::vector<std::string> tools;  // Each a program's name, or an absolute path.
+  Resources limits;
+  std::optional<Duration> idle;
+  std::map<std::string, std::string> secrets;  // The secret that each variable is set to.
 
   bool operator==(const Agent&) const = default;
 };
@@ -82,6 +175,7 @@ struct Link {
   bool replies = true;
   bool artifacts = true;
   std::optional<uint64_t> max_size;  // Of a body and its attachments together, replies too.
+  std::vector<uint16_t> ports;       // Of the receiver's, opened on the sender's loopback.
 
   bool operator==(const Link&) const = default;
 };
@@ -97,6 +191,8 @@ struct Topology {
   std::vector<Queue> queues;
   std::vector<std::string> topics;
   std::vector<std::string> boards;
+  std::vector<Service> services;
+  std::vector<Template> templates;
   std::vector<Link> links;
 
   bool operator==(const Topology&) const = default;

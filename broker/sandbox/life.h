@@ -9,22 +9,9 @@
 #include <vector>
 
 #include "broker/sandbox/ending.h"
-#include "broker/sandbox/output_log.h"
-#include "broker/sandbox/volume.h"
-#include "topologies/model.h"
+#include "broker/sandbox/spec.h"
 
 namespace bulkhead::sandbox {
-
-struct LifeSpec {
-  std::string session;
-  std::string instance;  // "coder.1"
-  uint64_t number = 0;   // Tells the instance's lives apart in its log.
-  topologies::Agent agent;
-  std::filesystem::path folder;    // This life's alone.
-  std::filesystem::path volume;    // Created if it is missing; on the same file system as `folder`.
-  std::optional<Seed> seed;        // Copied into the workspace unless the volume has had it.
-  std::shared_ptr<OutputLog> log;  // May be null for an idle sandbox, which prints nothing.
-};
 
 // These run on the loop, never inside a call of the Life's, and may destroy it.
 struct LifeEvents {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "broker/sandbox/output_log.h"
+#include "broker/sandbox/volume.h"
+#include "topologies/model.h"
+
+namespace bulkhead::sandbox {
+
+struct LifeSpec {
+  std::string session;
+  std::string instance;  // "coder.1"
+  uint64_t number = 0;   // Tells the instance's lives apart in its log.
+  topologies::Agent agent;
+  std::filesystem::path folder;    // This life's alone.
+  std::filesystem::path volume;    // Created if it is missing; on the same file system as `folder`.
+  std::optional<Seed> seed;        // Copied into the workspace unless the volume has had it.
+  std::shared_ptr<OutputLog> log;  // May be null for an idle sandbox, which prints nothing.
+
+  std::map<std::string, std::string> env;  // Secrets and services' addresses; never stored.
+  std::vector<uint16_t> ports;             // Listened on, on the sandbox's loopback.
+  // Given the sandbox's outermost process before that runs anything. Called off the loop.
+  std::function<Result<void>(pid_t)> confine;
+};
+
+}  // namespace bulkhead::sandbox
