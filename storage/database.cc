@@ -7,21 +7,23 @@
 
 #include <algorithm>
 #include <atomic>
-#include <tuple>
+#include <future>
 
 #include "base/fd.h"
 #include "base/format.h"
-#include "storage/rocks/log_layer.h"
+#include "base/units.h"
 #include "storage/rocks/reclaimer.h"
 #include "storage/rocks/reserve.h"
 #include "storage/rocks/stamps.h"
 #include "storage/rocks/syncer.h"
-#include "storage/rocks/tuning.h"
+#include "storage/rocks/tables.h"
+#include "storage/rocks/write_log.h"
 
 namespace bulkhead::storage {
 namespace {
 
 namespace fs = std::filesystem;
+using rocksdb::Status;
 
 // Keeps other openers out of the folder while the descriptor is open.
 Result<Fd> LockFolder(const fs::path& folder) {
@@ -34,20 +36,6 @@ Result<Fd> LockFolder(const fs::path& folder) {
   return Fail(Code::kConflict, "the store in {} is in use by another broker", folder.native());
 }
 
-// Links the logs into `copy`, where they outlast the opening that drops their end.
-Result<void> KeepLogs(const fs::path& folder, const fs::path& copy) {
-  try {
-    fs::create_directory(copy);
-    for (const fs::path& file : fs::directory_iterator(folder)) {
-      const fs::path link = copy / file.filename();
-      if (file.extension() == ".log" && !fs::exists(link)) fs::create_hard_link(file, link);
-    }
-  } catch (const fs::filesystem_error& error) {
-    return SystemError(error.code().value(), "cannot keep the torn log in " + copy.native());
-  }
-  return SyncFolder(copy);
-}
-
 bool ErasesRange(const Batch::Change& change) {
   return change.kind == Batch::Kind::kEraseRange && change.key < change.value;
 }
@@ -57,12 +45,16 @@ class RocksDatabase final : public Database {
   RocksDatabase(Options options, Fd lock, std::unique_ptr<SyncMarks> marks, Reserve reserve)
       : options_(std::move(options)),
         lock_(std::move(lock)),
-        layer_(options_.env, std::move(marks)),
-        reserve_(std::move(reserve)) {}
+        marks_(std::move(marks)),
+        disk_(WithMarks(options_.env, *marks_)),
+        reserve_(std::move(reserve)),
+        // There are two logs at most, and an opening makes tables of them before it drops them.
+        log_size_(std::max(reserve_.size() / 4, 64 * kKiB)),
+        log_(options_.folder, *disk_, *marks_) {}
 
   ~RocksDatabase() override {
     syncer_.reset();
-    std::ignore = layer_.SyncLog();  // Nobody has been told that these writes are on disk.
+    log_.Sync().PermitUncheckedError();  // Nobody has been told that these writes are on disk.
   }
 
   Result<void> Start(uint32_t epoch) {
@@ -73,8 +65,8 @@ class RocksDatabase final : public Database {
     if (started) started = WriteEpoch(options_.folder, epoch_);
     reserve_.Take();
     BH_TRY(started);
-    reclaimer_.emplace(*db_, reserve_.size() / 4);
-    syncer_.emplace([this] { return layer_.SyncLog(); },
+    reclaimer_.emplace(tables_.db(), log_size_);
+    syncer_.emplace([this] { return Check("sync", log_.Sync()); },
                     [this](Result<Position> synced) { OnSynced(std::move(synced)); });
     return {};
   }
@@ -87,92 +79,88 @@ class RocksDatabase final : public Database {
     if (failed_) return FirstFailure();
     if (nearly_full_ && !reserve_.IsDiskNearlyFull()) ResumeCompaction();
     const bool erases = std::ranges::any_of(batch.changes, ErasesRange);
-    const rocksdb::Status status = erases ? ApplyAndReclaim(batch) : Apply(batch, /*hints=*/true);
+    const Status status = erases ? ApplyAndReclaim(batch) : Apply(batch);
     if (!status.ok()) return RecordFailure(Explain("write to", status));
     return syncer_->Wrote();
   }
 
   Result<std::optional<std::string>> Get(std::string_view key) const override {
     std::string value;
-    const rocksdb::Status status = db_->Get({}, key, &value);
+    const Status status = tables_.Get(key, value);
     if (status.IsNotFound()) return std::nullopt;
-    if (!status.ok()) return Explain("read", status);
+    BH_TRY(CheckRead(status));
     return value;
   }
 
   Result<void> Scan(std::string_view from, std::string_view until,
                     const Visitor& visit) const override {
-    if (from >= until) return {};
-    const rocksdb::Slice bound(until);
-    rocksdb::ReadOptions reading;
-    reading.iterate_upper_bound = &bound;
-    const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(reading));
-    for (cursor->Seek(from); cursor->Valid(); cursor->Next()) {
-      if (!visit(cursor->key().ToStringView(), cursor->value().ToStringView())) break;
-    }
-    if (!cursor->status().ok()) return Explain("read", cursor->status());
-    return {};
+    return CheckRead(tables_.Scan(from, until, visit));
   }
 
  private:
-  // What was synced has been verified, so whatever RocksDB finds wrong in a log lies after it.
+  // Puts all that the logs hold into tables on disk, and starts a new log.
   Result<void> Recover() {
-    rocksdb::Status status = OpenRocksDb(rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords);
-    if (status.IsCorruption()) {
-      const std::string problem = status.ToString();
-      const fs::path copy = options_.folder / Format("torn-{}", epoch_);
-      BH_TRY(KeepLogs(options_.folder, copy));
-      status = OpenRocksDb(rocksdb::WALRecoveryMode::kPointInTimeRecovery);
-      if (status.ok()) {
-        spdlog::warn(
-            "the store's log is damaged after its last known sync, as a power loss may leave it "
-            "({}); what follows the damage was left out, and the log is kept in {}",
-            problem, copy.native());
-      }
+    LogPlace reached;
+    BH_TRY(Check("open", tables_.Open({.folder = options_.folder,
+                                       .disk = disk_.get(),
+                                       .log_size = log_size_,
+                                       .create = epoch_ == 1,
+                                       .compact = !nearly_full_},  // It would eat the reserve.
+                                      reached)));
+    auto ending = WriteLog::Ending::kNothingNew;
+    BH_TRY(Check("open", log_.Replay(reached, std::bind_front(&Tables::Add, &tables_), ending)));
+    if (ending == WriteLog::Ending::kGarbled) BH_TRY(KeepGarbledLog());
+    BH_TRY(Check("open", log_.Begin()));
+    // A table for nothing at each opening would use up a full disk's reserve in the end.
+    if (ending != WriteLog::Ending::kNothingNew) {
+      BH_TRY(Check("open", PassOldLogs()));
+      BH_TRY(Check("open", tables_.Flush()));
     }
-    if (!status.ok()) return Explain("open", status);
+    return Check("open", log_.DropBefore(log_.end().file));
+  }
+
+  // What was synced has been verified, so the damage lies after it.
+  Result<void> KeepGarbledLog() {
+    const fs::path copy = options_.folder / Format("torn-{}", epoch_);
+    BH_TRY(log_.KeepIn(copy));
+    spdlog::warn(
+        "the store's log is damaged after its last known sync, as a power loss may leave it; what "
+        "follows the damage is left out, and the log is kept in {}",
+        copy.native());
     return {};
   }
 
-  rocksdb::Status OpenRocksDb(rocksdb::WALRecoveryMode mode) {
-    rocksdb::Options options = TunedOptions(reserve_.size(), use_hints_);
-    options.env = layer_.env();
-    options.create_if_missing = epoch_ == 1;
-    options.wal_recovery_mode = mode;
-    options.disable_auto_compactions = nearly_full_;  // They would use up the reserve.
-    rocksdb::DB* db = nullptr;
-    rocksdb::Status status = rocksdb::DB::Open(options, options_.folder, &db);
-    db_.reset(db);
+  // After Begin: the next flush makes every earlier log needless.
+  Status PassOldLogs() {
+    const Status status = tables_.Add({}, log_.end());
+    return status.ok() ? tables_.CatchUp() : status;
+  }
+
+  Status SwitchLogs() {
+    Status status = flushing_.valid() ? flushing_.get() : Status::OK();
+    if (status.ok()) status = log_.Begin();
+    if (status.ok()) status = PassOldLogs();
+    if (!status.ok()) return status;
+    flushing_ = std::async(std::launch::async, [this, file = log_.end().file] {
+      const Status flushed = tables_.Flush();
+      return flushed.ok() ? log_.DropBefore(file) : flushed;
+    });
     return status;
   }
 
-  void ResumeCompaction() {
-    reserve_.Take();
-    nearly_full_ = !db_->EnableAutoCompaction({db_->DefaultColumnFamily()}).ok();
-  }
-
-  rocksdb::Status Apply(const Batch& batch, bool hints) {
-    encoded_.Clear();
-    for (const Batch::Change& change : batch.changes) {
-      rocksdb::Status status;
-      if (change.kind == Batch::Kind::kPut) {
-        status = encoded_.Put(change.key, change.value);
-      } else if (change.kind == Batch::Kind::kErase) {
-        status = encoded_.Delete(change.key);
-      } else if (ErasesRange(change)) {
-        status = encoded_.DeleteRange(change.key, change.value);
-      }
-      if (!status.ok()) return status;
-    }
-    use_hints_ = hints;
-    return db_->Write({}, &encoded_);
+  Status Apply(const Batch& batch) {
+    Tables::Encode(batch, record_);
+    Status status = log_.end().offset < log_size_ ? Status::OK() : SwitchLogs();
+    if (status.ok()) status = log_.Append(record_);
+    if (status.ok()) status = tables_.Add(record_, log_.end());
+    return status;
   }
 
   // Erasing is how a full disk is emptied, so it may use the reserve.
-  rocksdb::Status ApplyAndReclaim(const Batch& batch) {
+  Status ApplyAndReclaim(const Batch& batch) {
     const bool urgent = reserve_.IsDiskNearlyFull();
     if (urgent) reserve_.Release();
-    rocksdb::Status status = Apply(batch, /*hints=*/false);
+    Status status = Apply(batch);
     for (const Batch::Change& change : batch.changes) {
       if (!status.ok() || !ErasesRange(change)) continue;
       if (urgent) {
@@ -181,19 +169,37 @@ class RocksDatabase final : public Database {
         reclaimer_->Later(change.key, change.value);
       }
     }
-    if (urgent) reserve_.Take();
+    if (urgent) {
+      if (status.ok()) status = SwitchLogs();  // The log too may hold what was erased.
+      if (status.ok()) status = flushing_.get();
+      reserve_.Take();
+    }
     return status;
   }
 
-  void OnSynced(Result<Position> synced) {
-    if (!synced) {
-      synced = RecordFailure(Fail(Code::kStorage, "cannot sync the store in {}: {}; check the disk",
-                                  options_.folder.native(), synced.error().message));
-    }
+  void ResumeCompaction() {
+    reserve_.Take();
+    rocksdb::DB& db = tables_.db();
+    nearly_full_ = !db.EnableAutoCompaction({db.DefaultColumnFamily()}).ok();
+  }
+
+  // When it was the catching up that failed, only a new opening helps, so the owner is told.
+  Result<void> CheckRead(const Status& status) const {
+    if (tables_.stuck() && !failed_) OnSynced(Explain("write to", status));
+    return Check("read", status);
+  }
+
+  void OnSynced(Result<Position> synced) const {
+    if (!synced) RecordFailure(synced.error());
     if (options_.on_synced) options_.on_synced(std::move(synced));
   }
 
-  Error Explain(std::string_view action, const rocksdb::Status& status) const {
+  Result<void> Check(std::string_view action, const Status& status) const {
+    if (!status.ok()) return Explain(action, status);
+    return {};
+  }
+
+  Error Explain(std::string_view action, const Status& status) const {
     const std::string& folder = options_.folder.native();
     if (status.IsCorruption()) return Damaged(folder, status.ToString());
     if (status.IsNoSpace()) {
@@ -205,7 +211,7 @@ class RocksDatabase final : public Database {
     return Fail(Code::kStorage, "cannot {} the store in {}: {}", action, folder, status.ToString());
   }
 
-  Error RecordFailure(const Error& error) {
+  Error RecordFailure(const Error& error) const {
     const std::lock_guard lock(failure_mutex_);
     if (!failed_.exchange(true)) failure_ = error;
     return error;
@@ -218,18 +224,21 @@ class RocksDatabase final : public Database {
 
   const Options options_;
   const Fd lock_;
-  LogLayer layer_;
+  const std::unique_ptr<SyncMarks> marks_;
+  const std::unique_ptr<rocksdb::Env> disk_;
   Reserve reserve_;
+  const uint64_t log_size_;
   uint32_t epoch_ = 0;
   bool nearly_full_ = false;  // When it was opened, and ever since.
-  bool use_hints_ = false;
-  rocksdb::WriteBatch encoded_;  // Kept for its buffer.
+  std::string record_;        // Kept for its buffer.
 
-  std::atomic<bool> failed_ = false;
-  std::mutex failure_mutex_;
-  Error failure_;
+  mutable std::atomic<bool> failed_ = false;
+  mutable std::mutex failure_mutex_;
+  mutable Error failure_;
 
-  std::unique_ptr<rocksdb::DB> db_;
+  WriteLog log_;
+  mutable Tables tables_;  // A read may make them catch up with the log.
+  std::future<Status> flushing_;
   std::optional<Reclaimer> reclaimer_;
   std::optional<Syncer> syncer_;
 };

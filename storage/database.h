@@ -25,7 +25,8 @@ class Database : public View {
  public:
   struct Options {
     std::filesystem::path folder;
-    // Called on the sync thread after each sync, with the position that is now on disk.
+    // Called on the sync thread after each sync, with the position that is now on disk. An
+    // error may also come from within a read, which has found that the store can take no more.
     std::function<void(Result<Position>)> on_synced;
     rocksdb::Env* env = nullptr;  // For tests of power loss and failing disks.
   };
@@ -37,7 +38,8 @@ class Database : public View {
   // Higher than at every earlier opening, and already on disk.
   virtual uint32_t epoch() const = 0;
 
-  // On return the batch survives a crash of this process. It is synced within a second.
+  // On return the batch survives a crash of this process. It is synced within a second. No key
+  // may be empty.
   virtual Result<Position> Write(const Batch& batch) = 0;
   virtual Position written() const = 0;
 

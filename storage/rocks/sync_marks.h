@@ -13,7 +13,7 @@
 namespace bulkhead::storage {
 
 // The file SYNCED, which says how much of each log and manifest has been synced, and the checksum
-// of that much. Without it, RocksDB cannot tell a flipped bit from a tail torn by a power loss.
+// of that much. Without it, a flipped bit looks like a tail that a power loss has torn.
 // A mark may lag behind its file, but is never ahead. Any thread may call.
 class SyncMarks {
  public:

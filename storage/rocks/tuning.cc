@@ -48,15 +48,13 @@ class HintPrefix final : public rocksdb::SliceTransform {
 
   const char* Name() const override { return "bulkhead.HintPrefix"; }
   bool InDomain(const rocksdb::Slice& key) const override {
-    return enabled_ && key.size() >= kLength;
+    return enabled_ && key.size() >= kPrefixLength;
   }
   rocksdb::Slice Transform(const rocksdb::Slice& key) const override {
-    return {key.data(), kLength};
+    return {key.data(), kPrefixLength};
   }
 
  private:
-  static constexpr size_t kLength = 10;  // 's', the session's number, and the kind of key.
-
   const bool& enabled_;
 };
 
@@ -73,7 +71,7 @@ rocksdb::BlockBasedTableOptions TableOptions() {
 
 }  // namespace
 
-rocksdb::Options TunedOptions(uint64_t reserve, const bool& use_hints) {
+rocksdb::Options TunedOptions(uint64_t log_size, const bool& use_hints) {
   rocksdb::Options options;
   options.info_log = std::make_shared<ErrorLog>();
   options.listeners.push_back(std::make_shared<NoResuming>());
@@ -84,12 +82,12 @@ rocksdb::Options TunedOptions(uint64_t reserve, const bool& use_hints) {
   options.max_file_opening_threads = 1;
   options.max_manifest_file_size = 4 * kMiB;
   options.allow_fallocate = false;
+  options.avoid_flush_during_shutdown = true;  // The log has it all.
 
-  // An opening turns every log into a table before it deletes any, so they must fit the reserve.
-  options.write_buffer_size = std::max(reserve / 4, 64 * kKiB);
+  options.write_buffer_size = 2 * log_size;  // So that it is seldom full before its log is.
   options.max_write_buffer_number = 3;
-  options.target_file_size_base = options.write_buffer_size;
-  options.max_bytes_for_level_base = 8 * options.write_buffer_size;
+  options.target_file_size_base = log_size;
+  options.max_bytes_for_level_base = 4 * log_size;
   options.compression = rocksdb::kLZ4Compression;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(TableOptions()));
 

@@ -90,6 +90,11 @@ TEST_F(DatabaseTest, AgreesWithAMapThroughPutsErasesAndOpenings) {
       const std::string key = any_key();
       ASSERT_EQ(*database_->Get(key),
                 model.contains(key) ? model[key] : std::optional<std::string>());
+      if (random() % 8 == 0) {
+        const auto [from, until] = std::minmax({any_key(), any_key()});
+        ASSERT_EQ(Between(from, until),
+                  Contents(model.lower_bound(from), model.lower_bound(until)));
+      }
     }
     ASSERT_EQ(Everything(), model);
   }
@@ -188,6 +193,38 @@ TEST_F(DatabaseTest, RefusesWritesAfterAFailedSyncUntilItIsOpenedAgain) {
   ASSERT_OK(Sync());
 }
 
+TEST_F(DatabaseTest, AsksToBeOpenedAgainWhenATableCannotBeWritten) {
+  ASSERT_OK(Reopen(disk_.env()));
+  disk_.FailSyncs(true, ".sst");
+  Fill(8, kMiB);  // A whole log, so the next write starts a flush.
+  uint64_t count = 8;
+  // Each read makes RocksDB take the write before it, which it refuses once the flush has failed.
+  do {
+    ASSERT_OK(database_->Write(Put(Key(count), "small")));
+  } while (database_->Get(Key(count++)));
+  EXPECT_THAT(Problem(database_->Write(Put("refused", "1"))), HasSubstr("Input/output error"));
+  EXPECT_TRUE(reported_failure());
+
+  disk_.FailSyncs(false);
+  ASSERT_OK(Reopen(disk_.env()));
+  EXPECT_EQ(Everything().size(), count);
+}
+
+TEST_F(DatabaseTest, ReplaysNothingOverWhatATableAlreadyHas) {
+  ASSERT_OK(Reopen());
+  ASSERT_OK(database_->Write(Put("key", "old")));
+  database_.reset();
+  const fs::path log = Find("writes");
+  fs::copy(log, scratch_ / "log");
+  ASSERT_OK(Reopen());
+  ASSERT_OK(database_->Write(Put("key", "new")));
+  ASSERT_OK(Reopen());
+  fs::copy(scratch_ / "log", log);  // As if a power loss had undone its deletion.
+  ASSERT_OK(Reopen());
+  EXPECT_EQ(*database_->Get("key"), "new");
+  EXPECT_FALSE(fs::exists(log));
+}
+
 TEST_F(DatabaseTest, APowerLossTakesWhatWasNotSynced) {
   ASSERT_OK(Reopen(disk_.env()));
   ASSERT_OK(database_->Write(Put("synced", "1")));
@@ -239,7 +276,7 @@ TEST_F(DatabaseTest, ReportsAFlipInAnySyncedByteAndTouchesNothing) {
   Fill(10);
   const Contents contents = Everything();
   database_.reset();
-  for (const fs::path& file : {Find(".log"), Find("MANIFEST"), Find("EPOCH")}) {
+  for (const fs::path& file : {Find("writes"), Find("MANIFEST"), Find("EPOCH")}) {
     ASSERT_GT(fs::file_size(file), 0);
     for (uint64_t offset = 0; offset < fs::file_size(file); ++offset) {
       FlipBit(file, offset);
@@ -260,7 +297,7 @@ TEST_F(DatabaseTest, ReportsAFileThatIsMissingOrCutShort) {
   ASSERT_OK(Reopen());
   Fill(10);
   database_.reset();
-  for (const char* part : {".log", "MANIFEST", "EPOCH", "FORMAT", "CURRENT", ".sst"}) {
+  for (const char* part : {"writes", "MANIFEST", "EPOCH", "FORMAT", "CURRENT", ".sst"}) {
     const fs::path file = Find(part);
     fs::rename(file, scratch_ / "aside");
     EXPECT_THAT(Problem(Reopen()), HasSubstr(file.stem()));
@@ -270,7 +307,7 @@ TEST_F(DatabaseTest, ReportsAFileThatIsMissingOrCutShort) {
   EXPECT_EQ(Everything().size(), 10);
   Fill(1);
   database_.reset();
-  fs::resize_file(Find(".log"), 0);
+  fs::resize_file(Find("writes"), 0);
   EXPECT_THAT(Problem(Reopen()), HasSubstr("bytes that were synced"));
 }
 
@@ -278,7 +315,7 @@ TEST_F(DatabaseTest, GoesOnFromBeforeTheDamageWhenToldToAndKeepsTheLog) {
   ASSERT_OK(Reopen());
   Fill(10);
   database_.reset();
-  const fs::path log = Find(".log");
+  const fs::path log = Find("writes");
   FlipBit(log, fs::file_size(log) / 2 - 3);
   const std::string damaged = *ReadFile(log, kMiB);
   ASSERT_THAT(Problem(Reopen()), HasSubstr("delete " + (folder_ / "SYNCED").native()));

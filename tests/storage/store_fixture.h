@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdlib>
 #include <map>
@@ -61,6 +62,7 @@ class StoreTest : public testing::Test {
     synced_ = Position{0};
     const auto on_synced = [this](Result<Position> synced) {
       const std::lock_guard lock(mutex_);
+      if (!synced) reported_failure_ = true;
       synced_ = std::move(synced);
       changed_.notify_all();
     };
@@ -85,12 +87,16 @@ class StoreTest : public testing::Test {
     return AwaitSync();
   }
 
-  Contents Everything() const {
+  bool reported_failure() const { return reported_failure_; }
+
+  Contents Everything() const { return Between("", "\xff"); }
+
+  Contents Between(std::string_view from, std::string_view until) const {
     Contents contents;
     const auto keep = [&](std::string_view key, std::string_view value) {
       return contents.emplace(key, value).second;
     };
-    EXPECT_EQ(Problem(database_->Scan("", "\xff", keep)), "");
+    EXPECT_EQ(Problem(database_->Scan(from, until, keep)), "");
     return contents;
   }
 
@@ -102,6 +108,7 @@ class StoreTest : public testing::Test {
   std::mutex mutex_;
   std::condition_variable changed_;
   Result<Position> synced_ = Position{0};
+  std::atomic<bool> reported_failure_ = false;
 };
 
 #define ASSERT_OK(result) ASSERT_EQ(Problem(result), "")

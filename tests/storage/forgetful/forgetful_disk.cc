@@ -8,6 +8,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <random>
 
 namespace bulkhead::storage {
@@ -37,7 +38,8 @@ struct State {
     const uint64_t length = files[path].length;
     if (path.ends_with(".log")) ++log_syncs;
     released.wait(lock, [&] { return !holding; });
-    if (!powered || failing) return IOStatus::IOError("Input/output error");
+    if (!powered || (failing && path.ends_with(*failing)))
+      return IOStatus::IOError("Input/output error");
     files[path].synced = length;
     return IOStatus::OK();
   }
@@ -50,7 +52,7 @@ struct State {
   std::condition_variable released;
   std::map<std::string, File> files;
   bool powered = true;
-  bool failing = false;
+  std::optional<std::string> failing;  // The end of the names whose syncs fail.
   bool holding = false;
   uint64_t log_syncs = 0;
 };
@@ -85,7 +87,7 @@ class Folder final : public rocksdb::FSDirectory {
 
   IOStatus Fsync(const IOOptions&, IODebugContext*) override {
     return state_.Change([&] {
-      if (state_.failing) return IOStatus::IOError("Input/output error");
+      if (state_.failing == "") return IOStatus::IOError("Input/output error");
       state_.ListAll();
       return IOStatus::OK();
     });
@@ -168,9 +170,9 @@ ForgetfulDisk::ForgetfulDisk()
 
 ForgetfulDisk::~ForgetfulDisk() = default;
 
-void ForgetfulDisk::FailSyncs(bool fail) {
+void ForgetfulDisk::FailSyncs(bool fail, const std::string& suffix) {
   const std::lock_guard lock(files_->state.mutex);
-  files_->state.failing = fail;
+  files_->state.failing = fail ? std::optional(suffix) : std::nullopt;
 }
 
 void ForgetfulDisk::HoldSyncs(bool hold) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 namespace rocksdb {
 class Env;
@@ -33,8 +34,8 @@ class ForgetfulDisk {
 
   rocksdb::Env* env() const { return env_.get(); }
 
-  // While this is on, every sync fails with an I/O error.
-  void FailSyncs(bool fail);
+  // While this is on, each sync of a file whose name ends with `suffix` fails with an I/O error.
+  void FailSyncs(bool fail, const std::string& suffix = "");
   // While this is on, every sync waits.
   void HoldSyncs(bool hold);
   // How many syncs of a log have begun.

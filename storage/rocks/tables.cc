@@ -1,0 +1,159 @@
+#include "storage/rocks/tables.h"
+
+#include <rocksdb/db.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "storage/rocks/tuning.h"
+#include "storage/rocks/words.h"
+
+namespace bulkhead::storage {
+namespace {
+
+using rocksdb::Status;
+
+constexpr std::string_view kPlaceKey = "";  // NOLINT: a Slice may not be null.
+constexpr size_t kGroupSize = 64 * kKiB;
+constexpr size_t kMostPrefixes = 16;
+
+// In a record: its kind in a byte, then its key and its value, each after its length.
+struct Change {
+  Batch::Kind kind;
+  std::string_view key;
+  std::string_view value;
+};
+
+std::string_view TakeText(std::string_view& record) {
+  const uint32_t length = TakeWord(record);
+  const std::string_view text = record.substr(0, length);
+  record.remove_prefix(text.size());
+  return text;
+}
+
+Change TakeChange(std::string_view& record) {
+  const auto kind = static_cast<Batch::Kind>(record.front());
+  record.remove_prefix(1);
+  return {kind, TakeText(record), TakeText(record)};
+}
+
+Status AddTo(rocksdb::WriteBatch& batch, const Change& change) {
+  if (change.kind == Batch::Kind::kPut) return batch.Put(change.key, change.value);
+  if (change.kind == Batch::Kind::kErase) return batch.Delete(change.key);
+  return change.key < change.value ? batch.DeleteRange(change.key, change.value) : Status::OK();
+}
+
+}  // namespace
+
+Tables::Tables() = default;
+Tables::~Tables() = default;
+
+Status Tables::Open(const Options& options, LogPlace& reached) {
+  rocksdb::Options tuned = TunedOptions(options.log_size, use_hints_);
+  tuned.env = options.disk;
+  tuned.create_if_missing = options.create;
+  tuned.disable_auto_compactions = !options.compact;
+  rocksdb::DB* db = nullptr;
+  Status status = rocksdb::DB::Open(tuned, options.folder, &db);
+  db_.reset(db);
+  if (!status.ok()) return status;
+
+  std::string stored;
+  status = db_->Get({}, kPlaceKey, &stored);
+  if (status.IsNotFound()) return Status::OK();
+  if (!status.ok()) return status;
+  std::string_view words = stored;
+  reached = added_ = passed_ = {TakeWord(words), TakeWord(words)};
+  return status;
+}
+
+void Tables::Encode(const Batch& batch, std::string& record) {
+  record.clear();
+  for (const Batch::Change& change : batch.changes) {
+    BH_CHECK(change.key != kPlaceKey || change.kind == Batch::Kind::kEraseRange);
+    record += static_cast<char>(change.kind);
+    for (const std::string* text : {&change.key, &change.value}) {
+      AppendWord(record, static_cast<uint32_t>(text->size()));
+      record += *text;
+    }
+  }
+}
+
+Status Tables::Add(std::string_view record, LogPlace end) {
+  waiting_ += record;
+  added_ = end;
+  if (waiting_.size() >= kGroupSize) return CatchUp();
+  while (!record.empty()) {
+    const Change change = TakeChange(record);
+    if (change.kind == Batch::Kind::kEraseRange || waiting_prefixes_.size() > kMostPrefixes) {
+      return CatchUp();
+    }
+    NoteWaiting(change.key);
+  }
+  return Status::OK();
+}
+
+void Tables::NoteWaiting(std::string_view key) {
+  const std::string_view prefix = key.substr(0, kPrefixLength);
+  if (std::ranges::find(waiting_prefixes_, prefix) == waiting_prefixes_.end()) {
+    waiting_prefixes_.emplace_back(prefix);
+  }
+}
+
+Status Tables::CatchUp() {
+  if (passed_ == added_) return Status::OK();
+  rocksdb::WriteBatch batch(waiting_.size() + kKiB);
+  Status status;
+  for (std::string_view rest = waiting_; status.ok() && !rest.empty();) {
+    status = AddTo(batch, TakeChange(rest));
+  }
+  std::string place;
+  AppendWord(place, added_.file);
+  AppendWord(place, added_.offset);
+  if (status.ok()) status = batch.Put(kPlaceKey, place);
+
+  use_hints_ = !batch.HasDeleteRange();
+  rocksdb::WriteOptions unlogged;
+  unlogged.disableWAL = true;
+  if (status.ok()) status = db_->Write(unlogged, &batch);
+  stuck_ = !status.ok();
+  if (stuck_) return status;
+  waiting_.clear();
+  waiting_prefixes_.clear();
+  passed_ = added_;
+  return status;
+}
+
+Status Tables::Flush() {
+  rocksdb::FlushOptions at_once;
+  at_once.allow_write_stall = true;
+  return db_->Flush(at_once);
+}
+
+Status Tables::Get(std::string_view key, std::string& value) {
+  if (key == kPlaceKey) return Status::NotFound();
+  const auto covers = [&](const std::string& prefix) { return key.starts_with(prefix); };
+  const Status status = std::ranges::any_of(waiting_prefixes_, covers) ? CatchUp() : Status::OK();
+  return status.ok() ? db_->Get({}, key, &value) : status;
+}
+
+Status Tables::Scan(std::string_view from, std::string_view until, const View::Visitor& visit) {
+  if (from >= until) return Status::OK();
+  const auto overlaps = [&](std::string_view prefix) {
+    return prefix < until && prefix >= from.substr(0, prefix.size());
+  };
+  if (std::ranges::any_of(waiting_prefixes_, overlaps)) {
+    if (Status status = CatchUp(); !status.ok()) return status;
+  }
+  const rocksdb::Slice bound(until);
+  rocksdb::ReadOptions reading;
+  reading.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(reading));
+  for (cursor->Seek(from); cursor->Valid(); cursor->Next()) {
+    const std::string_view key = cursor->key().ToStringView();
+    if (key != kPlaceKey && !visit(key, cursor->value().ToStringView())) break;
+  }
+  return cursor->status();
+}
+
+}  // namespace bulkhead::storage

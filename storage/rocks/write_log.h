@@ -1,0 +1,68 @@
+#pragma once
+
+#include <compare>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "storage/rocks/marked_file.h"
+
+namespace bulkhead::storage {
+
+// A place between two records.
+struct LogPlace {
+  uint32_t file = 0;
+  uint32_t offset = 0;
+
+  auto operator<=>(const LogPlace&) const = default;
+};
+
+// The write-ahead log, in the files writes-N.log. It stands in for RocksDB's own, through which
+// each write costs more than all the system calls of a round trip together.
+//
+// A record is its length, that length's complement, its bytes, and the CRC-32 of the file so far.
+class WriteLog {
+ public:
+  enum class Ending {
+    kNothingNew,  // There is not a byte after the place asked for.
+    kSound,       // With a whole record, or one that was cut short.
+    kGarbled,
+  };
+  using Visitor = std::function<rocksdb::Status(std::string_view record, LogPlace end)>;
+
+  WriteLog(std::filesystem::path folder, rocksdb::Env& disk, SyncMarks& marks)
+      : folder_(std::move(folder)), disk_(disk), marks_(marks) {}
+
+  // Visits the records after `from`, up to the first that is not whole. Comes before Begin.
+  rocksdb::Status Replay(LogPlace from, const Visitor& visit, Ending& ending);
+  // Links the files into a new folder, where they outlast DropBefore.
+  Result<void> KeepIn(const std::filesystem::path& copy) const;
+
+  // Starts a new file. The last one is synced first, so that a power loss leaves no gap.
+  rocksdb::Status Begin();
+  rocksdb::Status Append(std::string_view record);
+  LogPlace end() const { return {number_, static_cast<uint32_t>(file_->end().length)}; }
+
+  // Any thread may call these two. Sync covers every Append that has returned.
+  rocksdb::Status Sync();
+  rocksdb::Status DropBefore(uint32_t file);
+
+ private:
+  std::filesystem::path PathOf(uint32_t file) const;
+  rocksdb::Status List(std::vector<uint32_t>& files) const;
+
+  const std::filesystem::path folder_;
+  rocksdb::Env& disk_;
+  SyncMarks& marks_;
+  uint32_t number_ = 0;  // Of the newest file.
+  std::string framed_;   // Kept for its buffer.
+
+  std::mutex mutex_;  // For changing file_, and for reading it on other threads.
+  std::shared_ptr<MarkedFile> file_;
+};
+
+}  // namespace bulkhead::storage
