@@ -22,6 +22,12 @@ std::string Ending::Describe() const {
     case Cause::kKilled:
     case Cause::kNeverRan:
       return "was stopped";
+    case Cause::kMemory:
+      return Format("ran out of memory ({})", detail);
+    case Cause::kProcesses:
+      return Format("ran out of processes ({})", detail);
+    case Cause::kDisk:
+      return Format("ran out of disk ({})", detail);
     case Cause::kLost:
       break;
   }

@@ -15,8 +15,17 @@ enum class Cause {
   kKilled,     // By Life::Kill.
   kLost,       // The sandbox vanished, or its supervisor broke the protocol.
   kNeverRan,   // An earlier broker ended while starting it, so it can be started again.
+  // It hit the limit of that name, which the ending's detail states.
+  kMemory,
+  kProcesses,
+  kDisk,
 };
-BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost", "never_ran")
+BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost",
+              "never_ran", "memory", "processes", "disk")
+
+constexpr bool IsLimit(Cause cause) {
+  return cause == Cause::kMemory || cause == Cause::kProcesses || cause == Cause::kDisk;
+}
 
 // How a life ended.
 struct Ending {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "base/result.h"
+#include "broker/limits/enclosure.h"
+#include "broker/limits/machine.h"
+#include "broker/loop.h"
+#include "broker/sandbox/spec.h"
+
+namespace bulkhead::limits {
+
+struct Grounds;
+
+// The way to this machine's cgroups. It lives on the loop, and outlives its enclosures and the
+// loop's Run. It changes nothing until a life needs it to.
+class Enclosures {
+ public:
+  // `report` is told, on the loop, of a failure that no caller waits for.
+  Enclosures(Loop& loop, std::function<void(const Error&)> report, const Machine& machine = {});
+  ~Enclosures();
+
+  // Names a limit of the agent's that cannot be kept here, and how to enable it. A start makes the
+  // same check.
+  Result<void> Check(const topologies::Agent& agent) const;
+
+  // Before Sandboxes::Start, whose spec takes the enclosure's `confine`.
+  std::unique_ptr<Enclosure> Create(const sandbox::LifeSpec& spec, EnclosureEvents events);
+  // Beside Sandboxes::Adopt. The limits are those that the life started with.
+  std::unique_ptr<Enclosure> Adopt(const sandbox::LifeSpec& spec, EnclosureEvents events);
+
+  // For a life's folder whose enclosure was not concluded, before Sandboxes::Reap: thaws and kills
+  // what is in the cgroups that it records, and removes them. It ends in bounded time.
+  void Release(const std::filesystem::path& life_folder, std::function<void()> done);
+
+ private:
+  std::unique_ptr<Grounds> grounds_;
+};
+
+}  // namespace bulkhead::limits
