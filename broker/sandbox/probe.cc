@@ -28,14 +28,9 @@ constexpr int kHelpTimeoutMs = 10'000;
 constexpr const char* kInstall =
     "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
 
-fs::path FindOnPath(const char* name) {
+fs::path FindBwrap() {
   const char* path = std::getenv("PATH");
-  std::istringstream folders(path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    fs::path program = fs::path(folder) / name;
-    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program;
-  }
-  return {};
+  return FindOnPath("bwrap", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
 }
 
 Result<std::string> AskForHelp(const fs::path& program) {
@@ -103,9 +98,18 @@ std::string_view FixFor(const Restrictions& restrictions) {
 
 }  // namespace
 
+fs::path FindOnPath(const std::string& name, const std::string& search_path) {
+  std::istringstream folders(search_path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    fs::path program = fs::path(folder) / name;
+    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program;
+  }
+  return {};
+}
+
 Result<Bwrap> ProbeBwrap(const fs::path& program) {
   std::error_code error;
-  Bwrap bwrap{fs::canonical(program.empty() ? FindOnPath("bwrap") : program, error)};
+  Bwrap bwrap{fs::canonical(program.empty() ? FindBwrap() : program, error)};
   if (error) {
     return Fail(Code::kNotFound, "bwrap is not on the broker's PATH, so nothing was run; {}",
                 kInstall);

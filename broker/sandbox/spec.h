@@ -9,7 +9,9 @@
 #include <optional>
 #include <string>
 
+#include "broker/imports/tools.h"
 #include "broker/sandbox/output_log.h"
+#include "broker/sandbox/root.h"
 #include "broker/sandbox/volume.h"
 #include "topologies/model.h"
 
@@ -24,6 +26,13 @@ struct LifeSpec {
   std::filesystem::path volume;    // Created if it is missing; on the same file system as `folder`.
   std::optional<Seed> seed;        // Copied into the workspace unless the volume has had it.
   std::shared_ptr<OutputLog> log;  // May be null for an idle sandbox, which prints nothing.
+
+  std::filesystem::path layers;  // Has a Layer for each name in `root` and `snapshot`.
+  Root root;
+  std::optional<std::string> snapshot;  // The layer that is the agent's `workspace`.
+  imports::Tools tools;
+  std::string search_path;  // The PATH of whoever started the session, for suggesting `tools`.
+  bool ends_with_broker = false;  // For a sandbox that no later broker would adopt.
 
   std::map<std::string, std::string> env;  // Secrets and services' addresses; never stored.
   std::vector<uint16_t> ports;             // Listened on, on the sandbox's loopback.

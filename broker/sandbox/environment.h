@@ -1,0 +1,23 @@
+#pragma once
+
+// What an agent's program finds when it starts.
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "broker/sandbox/backend.h"
+
+namespace bulkhead::sandbox {
+
+// All but AGENTLINK_ENDPOINT, which the supervisor adds.
+std::map<std::string, std::string> EnvironmentOf(const LifeSpec& spec, const Layout& layout);
+
+// Where the agent and its commands start. It exists in the sandbox.
+std::filesystem::path WorkingFolderOf(const LifeSpec& spec, const Layout& layout);
+
+// For an agent whose program was not found: a sentence that suggests `tools` if the host has the
+// program and the sandbox does not, or else nothing.
+std::string SuggestTools(const LifeSpec& spec);
+
+}  // namespace bulkhead::sandbox
