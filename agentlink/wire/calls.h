@@ -16,13 +16,14 @@ struct Empty {
 
 struct Peer {
   std::string name;
-  std::string kind;  // agent, queue, topic, board or operator.
+  std::string kind;  // agent, queue, topic, board, service or operator.
   std::optional<std::string> description;
   std::optional<bool> replies;  // These three are present when the link restricts them.
   std::optional<bool> artifacts;
   std::optional<uint64_t> max_size;
+  std::optional<std::vector<std::string>> templates;  // That a message may choose from.
 
-  BH_FIELDS(name, kind, description, replies, artifacts, max_size)
+  BH_FIELDS(name, kind, description, replies, artifacts, max_size, templates)
 };
 
 struct Whoami {
@@ -55,8 +56,9 @@ struct Send {
   std::optional<std::string> key;  // A repeat gives the first message's id and sends nothing.
   std::optional<MessageId> cause;
   std::optional<Duration> timeout_ms;
+  std::optional<std::string> template_;  // Which of a fresh agent's it runs in.
 
-  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms)
+  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, template_)
 };
 
 // Fails with kTimeout and Failure::request when no reply comes in time. When the request ends
@@ -78,8 +80,9 @@ struct Ask {
   std::optional<Duration> timeout_ms;
   std::optional<bool> detach;
   std::optional<bool> mail;  // With `detach`: the reply also comes as mail.
+  std::optional<std::string> template_;
 
-  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, detach, mail)
+  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, detach, mail, template_)
 };
 
 // Answers once all the requests have ended, or with `any` once one has. A timeout is a failure
@@ -354,8 +357,9 @@ struct StepSend {
   // A held message that this one settles and carries on. If that is a request then so is this,
   // and the answer to this is its reply.
   std::optional<MessageId> forwards;
+  std::optional<std::string> template_;
 
-  BH_FIELDS(to, body, artifacts, key, cause, request, mail, forwards)
+  BH_FIELDS(to, body, artifacts, key, cause, request, mail, forwards, template_)
 };
 
 // All of it happens, or none. Like a send, it waits for room.

@@ -189,7 +189,7 @@ class Decoder {
   static std::vector<std::string> FieldNames() {
     std::vector<std::string> names;
     const T record{};
-    T::VisitFields(record, [&](const char* name, const auto&) { names.emplace_back(name); });
+    T::VisitFields(record, [&](std::string_view name, const auto&) { names.emplace_back(name); });
     return names;
   }
 

@@ -3,6 +3,15 @@
 #include <array>
 #include <string_view>
 
+namespace bulkhead::wire {
+
+// A key that is a C++ keyword has an underscore after it as a member.
+consteval std::string_view KeyOf(std::string_view member) {
+  return member.ends_with('_') ? member.substr(0, member.size() - 1) : member;
+}
+
+}  // namespace bulkhead::wire
+
 // BH_FIELDS(a, b) in a struct makes it a MessagePack map with the keys "a" and "b", for the
 // functions in codec.h. So a member's name is part of the wire, or of the stored format.
 #define BH_FIELDS(...)                                                                     \
@@ -11,8 +20,8 @@
     __VA_OPT__(BH_RESCAN(BH_RESCAN(BH_VISIT(__VA_ARGS__))))                                \
   }
 
-#define BH_VISIT(field, ...)   \
-  visit_(#field, self_.field); \
+#define BH_VISIT(field, ...)                            \
+  visit_(::bulkhead::wire::KeyOf(#field), self_.field); \
   __VA_OPT__(BH_VISIT_AGAIN BH_PARENS(__VA_ARGS__))
 #define BH_VISIT_AGAIN() BH_VISIT
 #define BH_PARENS ()

@@ -37,9 +37,12 @@ enum class Ended {
   kCancelled,  // By its sender.
   kLost,       // Its holder ended without settling it.
   kGone,       // Its receiver has exited for good.
+  kMemory,     // Its holder hit that limit, like the next two.
+  kProcesses,
+  kDisk,
 };
 BH_ENUM_NAMES(Ended, "answered", "exit", "signal", "rejected", "timeout", "cancelled", "lost",
-              "gone")
+              "gone", "memory", "processes", "disk")
 
 // The end of a request: its answer, or the broker's word that there will be none.
 struct Reply {

@@ -27,8 +27,10 @@ struct TopologySource {
   wire::Bytes path;                    // Absolute; `files` and `mounts` are relative to it.
   wire::Bytes home;                    // What ~ means.
   std::optional<std::string> sandbox;  // Replaces every agent's kind.
+  std::map<std::string, std::string> params;
+  wire::Bytes search_path;  // The PATH on which `tools` are found.
 
-  BH_FIELDS(text, path, home, sandbox)
+  BH_FIELDS(text, path, home, sandbox, params, search_path)
 };
 
 // With a topology: starts a new session, or applies the difference to the one named and resumes
@@ -52,8 +54,22 @@ struct Up {
   std::optional<bool> end_when_idle;
   // Starts no agent until `start`, so that an opening message can be queued first.
   std::optional<bool> hold;
+  std::map<std::string, std::string> secrets;  // Added to those that the session has.
 
-  BH_FIELDS(name, topology, only_new, end_when_idle, hold)
+  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets)
+};
+
+// What this connection's `up` or `template_build` has had to say since the last such call. It waits
+// until there is something. Closing the connection cancels their work.
+struct Progress {
+  static constexpr std::string_view kOp = "progress";
+  struct Answer {
+    std::vector<std::string> lines;
+
+    BH_FIELDS(lines)
+  };
+
+  BH_FIELDS()
 };
 
 // Starts the agents of a session that `up` held, and answers as `up` does.
@@ -99,7 +115,28 @@ struct Ps {
     BH_FIELDS(sessions)
   };
 
-  BH_FIELDS()
+  std::optional<bool> usage;
+
+  BH_FIELDS(usage)
+};
+
+// Freezes an instance, all those of an agent, or the whole session, and answers once it has.
+struct Pause {
+  static constexpr std::string_view kOp = "pause";
+  using Answer = Empty;
+
+  std::optional<std::string> agent;
+
+  BH_FIELDS(agent)
+};
+
+struct Resume {
+  static constexpr std::string_view kOp = "resume";
+  using Answer = Empty;
+
+  std::optional<std::string> agent;
+
+  BH_FIELDS(agent)
 };
 
 struct Output {

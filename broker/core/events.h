@@ -129,7 +129,7 @@ struct LifeEnded {
 struct SessionChanged {
   static constexpr std::string_view kEvent = "session";
 
-  std::string state;  // running, changed or stopped.
+  std::string state;  // running, changed, paused, resumed or stopped.
   std::optional<std::string> why;
 
   BH_FIELDS(state, why)

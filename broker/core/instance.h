@@ -14,9 +14,10 @@ struct Ending {
   std::string how;  // Follows the instance's name.
   std::optional<int32_t> exit_code;
   std::optional<int32_t> signal;
-  bool lost = false;  // Its sandbox vanished.
+  bool lost = false;                 // Its sandbox vanished.
+  std::optional<wire::Ended> limit;  // That it hit.
 
-  BH_FIELDS(how, exit_code, signal, lost)
+  BH_FIELDS(how, exit_code, signal, lost, limit)
 };
 
 enum class Phase {
@@ -40,10 +41,14 @@ struct Instance {
   uint32_t short_lives = 0;    // In a row, that took no message.
   std::optional<Instant> due;  // When its back-off ends.
   std::optional<Ending> ending;
+  bool paused = false;
+  uint64_t sent = 0;  // Stored with the next change to anything else.
+  uint64_t received = 0;
 
   // Of the present life, or the last.
   LifeId life{};
   std::string volume;
+  std::optional<std::string> base;  // Its template, unless that is its agent's first.
   Instant born_at;
   std::optional<StopReason> stopping;
   bool worked = false;  // It has received a message.
@@ -53,19 +58,33 @@ struct Instance {
   // Not stored.
   Instant active_at;
   bool finished_work = false;
+  bool frozen = false;
 
-  BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, life, volume, born_at, stopping,
-            worked, failed, last_received)
+  BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, paused, sent, received, life,
+            volume, base, born_at, stopping, worked, failed, last_received)
 };
+
+// A life, and where it runs or ran.
+struct Place {
+  std::string instance;
+  LifeId life{};
+  std::string volume;  // Empty if it has been removed.
+  bool living = false;
+  std::optional<std::string> base;
+  bool paused = false;
+};
+
+inline Place PlaceOf(const Instance& instance) {
+  return {instance.name, instance.life,  instance.volume, instance.phase == Phase::kLiving,
+          instance.base, instance.paused};
+}
 
 // What the core needs done to sandboxes, once its batch is stored.
 struct Order {
-  enum class Kind { kStart, kKill, kRemoveVolume };
+  enum class Kind { kStart, kKill, kFreeze, kThaw, kRemoveVolume };
 
   Kind kind = Kind::kStart;
-  LifeId life{};
-  std::string instance;
-  std::string volume;
+  Place place;
 };
 
 // A volume that belongs to one life or one named instance has this in its name. Any other lasts as

@@ -6,7 +6,8 @@ namespace {
 constexpr size_t kReadAhead = 64;
 
 std::string LaneKey(const Ticket& ticket) {
-  return Key(Table::kLane, ticket.mailbox, ticket.from, ticket.to, NameOf(ticket.kind));
+  return Key(Table::kLane, ticket.mailbox, ticket.from, ticket.to, NameOf(ticket.kind),
+             ticket.base.value_or(""));
 }
 
 std::string BacklogPrefix(std::string lane_key) {
@@ -40,7 +41,7 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
 
 Mailboxes::Lane& Mailboxes::LaneOf(Mailbox& mailbox, const std::string& key, const Ticket& ticket) {
   const auto [entry, is_new] = mailbox.lanes.try_emplace(key);
-  if (is_new) entry->second = {{ticket.mailbox, ticket.from, ticket.to, ticket.kind}};
+  if (is_new) entry->second = {{ticket.mailbox, ticket.from, ticket.to, ticket.kind, ticket.base}};
   return entry->second;
 }
 
@@ -118,13 +119,12 @@ void Mailboxes::ReadAhead(const std::string& key, Lane& lane) const {
   if (lane.ready.empty()) storage::ThrowDamaged("a backlog is shorter than its count");
 }
 
-void Mailboxes::VisitHeads(std::string_view mailbox,
-                           const std::function<void(const LaneName&, MessageId)>& visit) {
+void Mailboxes::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
   const auto found = mailboxes_.find(mailbox);
   if (found == mailboxes_.end()) return;
   for (auto& [key, lane] : found->second.lanes) {
     if (lane.ready.empty()) ReadAhead(key, lane);
-    visit(lane, *lane.ready.begin());
+    visit(lane, *lane.ready.begin(), lane.ready.size() + lane.unread);
   }
 }
 

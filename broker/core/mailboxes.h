@@ -23,6 +23,7 @@ struct LaneName {
   std::string from;
   std::string to;
   MessageKind kind = MessageKind::kPlain;
+  std::optional<std::string> base;
 };
 
 // The order of the messages in every mailbox. Each is a set of lanes, so that a reader can pick a
@@ -36,9 +37,9 @@ class Mailboxes {
   void Add(const Ticket& ticket);
   void Remove(const Ticket& ticket);
 
-  // Visits the first ready message of each lane that has one.
-  void VisitHeads(std::string_view mailbox,
-                  const std::function<void(const LaneName&, MessageId)>& visit);
+  // Visits each lane that has ready messages, with the first of them and their number.
+  using LaneVisitor = std::function<void(const LaneName& lane, MessageId head, uint64_t ready)>;
+  void VisitHeads(std::string_view mailbox, const LaneVisitor& visit);
 
   Depth DepthOf(std::string_view mailbox) const;
   std::vector<std::string> Occupied() const;
@@ -54,7 +55,7 @@ class Mailboxes {
     uint64_t unread = 0;        // The rest of the backlog,
     MessageId first_unread;     // none of which is lower than this.
 
-    BH_FIELDS(mailbox, from, to, kind, count, bytes, head)
+    BH_FIELDS(mailbox, from, to, kind, base, count, bytes, head)
   };
   struct Mailbox {
     Depth depth;

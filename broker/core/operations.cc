@@ -60,6 +60,7 @@ std::optional<Verdict> Operations::SendOne(Call& call, Op& op, wire::StepSend se
   send.artifacts = op.artifacts;
   send.key = op.key;
   send.cause = op.cause;
+  send.template_ = op.template_;
   wire::Step step;
   step.send.push_back(std::move(send));
   std::optional<Verdict> verdict = TakeStep(call, step);

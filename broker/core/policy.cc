@@ -18,6 +18,7 @@ wire::Peer PeerOf(const Node& node, const topologies::Link& link) {
   if (!link.replies) peer.replies = false;
   if (!link.artifacts) peer.artifacts = false;
   peer.max_size = link.max_size;
+  if (auto names = TemplatesOf(node); names.size() > 1) peer.templates = std::move(names);
   return peer;
 }
 
@@ -27,6 +28,7 @@ std::string Choices(std::string_view wanted, std::string_view caller, std::strin
   constexpr size_t kMostListed = 40;
   std::vector<std::string> names;
   for (const wire::Peer& peer : peers) {
+    if (peer.kind == NameOf(NodeKind::kService)) continue;
     if ((peer.kind == NameOf(NodeKind::kBoard)) == boards) names.push_back(peer.name);
   }
   const std::string hint = DidYouMean(wanted, names);
@@ -39,6 +41,18 @@ std::string Choices(std::string_view wanted, std::string_view caller, std::strin
 
 }  // namespace
 
+std::vector<std::string> TemplatesOf(const Node& node) {
+  std::vector<std::string> names;
+  for (const Node* reader : node.queue != nullptr ? node.targets : std::vector{&node}) {
+    if (reader->agent == nullptr || !reader->agent->fresh) continue;
+    for (const topologies::Base& base : reader->agent->bases) {
+      if (std::find(names.begin(), names.end(), base.written) == names.end())
+        names.push_back(base.written);
+    }
+  }
+  return names;
+}
+
 Policy::Policy(std::shared_ptr<const topologies::Topology> topology)
     : topology_(std::move(topology)) {
   const auto add = [&](const std::string& name, NodeKind kind) -> Node& {
@@ -49,6 +63,7 @@ Policy::Policy(std::shared_ptr<const topologies::Topology> topology)
   for (const auto& queue : topology_->queues) add(queue.name, NodeKind::kQueue).queue = &queue;
   for (const auto& topic : topology_->topics) add(topic, NodeKind::kTopic);
   for (const auto& board : topology_->boards) add(board, NodeKind::kBoard);
+  for (const auto& service : topology_->services) add(service.name, NodeKind::kService);
   for (const topologies::Link& link : topology_->links) {
     Node& from = nodes_.at(link.from);
     Node& to = nodes_.at(link.to);
@@ -88,6 +103,10 @@ Result<Route> Policy::RouteMessage(std::string_view caller, std::string_view add
   const std::optional<Route> route = RouteTo(NodeOf(caller), AgentOf(address));
   if (route && route->to->kind == NodeKind::kBoard) {
     return Fail(Code::kInvalid, "{} is a board, which takes no messages; use `board set`",
+                route->to->name);
+  }
+  if (route && route->to->kind == NodeKind::kService) {
+    return Fail(Code::kInvalid, "{} is a service, which takes no messages; connect to it",
                 route->to->name);
   }
   if (route && (route->to->agent != nullptr || route->to->name == address)) return *route;
@@ -130,7 +149,8 @@ std::vector<wire::Peer> Policy::SendsTo(std::string_view caller) const {
   std::vector<wire::Peer> peers;
   if (self.kind == NodeKind::kOperator) {
     for (const auto& [name, node] : nodes_) {
-      if (&node != &self) peers.push_back(PeerOf(node, kOpenLink));
+      if (&node != &self && node.kind != NodeKind::kService)
+        peers.push_back(PeerOf(node, kOpenLink));
     }
     return peers;
   }

@@ -23,8 +23,8 @@ inline bool IsElastic(const topologies::Agent& agent) {
   return agent.fresh || (agent.replicas && agent.replicas->range);
 }
 
-enum class NodeKind { kOperator, kAgent, kQueue, kTopic, kBoard };
-BH_ENUM_NAMES(NodeKind, "operator", "agent", "queue", "topic", "board")
+enum class NodeKind { kOperator, kAgent, kQueue, kTopic, kBoard, kService };
+BH_ENUM_NAMES(NodeKind, "operator", "agent", "queue", "topic", "board", "service")
 
 // Something that a link can join.
 struct Node {
@@ -36,6 +36,9 @@ struct Node {
   std::vector<const Node*> sources;
   std::map<const Node*, const topologies::Link*> links;  // To the targets.
 };
+
+// Those that a message to an agent or a queue may choose from.
+std::vector<std::string> TemplatesOf(const Node& node);
 
 // A way that something may go.
 struct Route {

@@ -18,6 +18,14 @@ bool Matches(const LaneName& lane, std::string_view source, std::string_view rea
          (lane.to == source && AgentOf(source) != AgentOf(reader));
 }
 
+// A fresh life takes one message, in the template that it asks for, and then only replies.
+bool MayTake(const Instance* reader, const topologies::Agent* agent, const LaneName& lane) {
+  if (agent == nullptr || !agent->fresh) return !lane.base;
+  if (reader->worked) return lane.kind == MessageKind::kReply;
+  const std::string& first = agent->bases[0].written;
+  return lane.base.value_or(first) == reader->base.value_or(first);
+}
+
 Verdict HandOver(const Call& call, const wire::Recv::Answer& answer) {
   Verdict verdict = Verdict::Of(call, answer);
   verdict.is_delivery = true;
@@ -27,7 +35,9 @@ Verdict HandOver(const Call& call, const wire::Recv::Answer& answer) {
 }  // namespace
 
 std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::string>& mailboxes,
-                                       const std::optional<std::string>& from, bool replies_only) {
+                                       const std::optional<std::string>& from) {
+  const Instance* reader = roster_.FindLiving(call.client.life);
+  const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(call.caller));
   struct Candidate {
     MessageId id;
     const std::string* sender = nullptr;
@@ -35,8 +45,8 @@ std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::
   Candidate oldest;
   Candidate oldest_in_turn;
   std::map<std::string, uint32_t>& turns = turns_[call.client.life];
-  const auto consider = [&](const LaneName& lane, MessageId id) {
-    if (replies_only && lane.kind != MessageKind::kReply) return;
+  const auto consider = [&](const LaneName& lane, MessageId id, uint64_t /*ready*/) {
+    if (!MayTake(reader, agent, lane)) return;
     if (from && !Matches(lane, *from, call.caller)) return;
     if (oldest.sender == nullptr || id < oldest.id) oldest = {id, &lane.from};
     const auto taken = turns.find(lane.from);
@@ -74,13 +84,12 @@ Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
 
   Instance* instance = roster_.FindLiving(call.client.life);
   const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(call.caller));
-  const bool fresh = agent != nullptr && agent->fresh;
   const std::vector<std::string> mailboxes = roster_.MailboxesOf(call.caller);
-  const bool stopping = instance != nullptr && instance->stopping;
-  const uint32_t max = stopping ? 0 : std::min(recv.max.value_or(1), kMostMessages);
+  const bool stilled = instance != nullptr && (instance->stopping || instance->paused);
+  const uint32_t max = stilled ? 0 : std::min(recv.max.value_or(1), kMostMessages);
   Outcome outcome{std::string(wire::Recv::kOp)};
   for (size_t bytes = 0; answer.messages.size() < max && bytes < kAnswerBytes;) {
-    const std::optional<MessageId> id = Pick(call, mailboxes, recv.from, fresh && instance->worked);
+    const std::optional<MessageId> id = Pick(call, mailboxes, recv.from);
     if (!id) break;
     const wire::Message& message = answer.messages.emplace_back(post_.Deliver(
         post_.tickets().Get(*id), {call.caller, call.client.life, call.client.name, context_.now}));

@@ -24,7 +24,7 @@ class Reading {
 
  private:
   std::optional<MessageId> Pick(const Call& call, const std::vector<std::string>& mailboxes,
-                                const std::optional<std::string>& from, bool replies_only);
+                                const std::optional<std::string>& from);
   wire::Recv::Answer Repeat(const Call& call) const;
 
   Context& context_;

@@ -10,8 +10,19 @@ enum class SessionState { kRunning, kStopping, kStopped };
 BH_ENUM_NAMES(SessionState, "running", "stopping", "stopped")
 
 // idle: a replica of a range, or a fresh agent, that has no sandbox until there is work.
-enum class AgentState { kStarting, kRunning, kRestarting, kIdle, kExited, kStopped };
-BH_ENUM_NAMES(AgentState, "starting", "running", "restarting", "idle", "exited", "stopped")
+// frozen: for being idle, until it is needed. paused: by the operator, until it is resumed.
+enum class AgentState {
+  kStarting,
+  kRunning,
+  kRestarting,
+  kIdle,
+  kExited,
+  kStopped,
+  kFrozen,
+  kPaused
+};
+BH_ENUM_NAMES(AgentState, "starting", "running", "restarting", "idle", "exited", "stopped",
+              "frozen", "paused")
 
 struct AgentInfo {
   std::string name;  // Of the instance.
@@ -24,8 +35,18 @@ struct AgentInfo {
   bool receiving = false;            // It waits for mail.
   std::optional<std::string> ended;  // How its last life did: "exited with code 3".
   std::optional<int32_t> exit_code;
+  std::optional<std::string> waits_for;  // "mail", "a reply from coder"
+  uint64_t sent = 0;                     // Messages, in all its lives.
+  uint64_t received = 0;
+  // Of its present life. The first three are measured only when `ps` is asked for `usage`.
+  std::optional<double> cpu_seconds;
+  std::optional<uint64_t> memory;
+  std::optional<uint64_t> disk;
+  uint64_t net_out = 0;  // Bytes through its services and ports.
+  uint64_t net_in = 0;
 
-  BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code)
+  BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code, waits_for,
+            sent, received, cpu_seconds, memory, disk, net_out, net_in)
 };
 
 // A mailbox that is not one instance's: a queue's, a replicated agent's or the operator's.

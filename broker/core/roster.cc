@@ -16,6 +16,13 @@ constexpr Duration kFirstRestartDelay{100};
 constexpr Duration kLongestRestartDelay = std::chrono::seconds(5);
 constexpr uint32_t kMostFailedStarts = 5;
 
+struct KeptVolume {
+  std::string volume;
+  std::optional<std::string> base;
+
+  BH_FIELDS(volume, base)
+};
+
 std::vector<std::string> InstanceNames(const Agent& agent) {
   if (!agent.replicas) return {agent.name};
   std::vector<std::string> names;
@@ -50,10 +57,11 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     instance = std::move(stored);
     instance.active_at = context_.now;
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
-    if (instance.stopping) orders_.push_back({Order::Kind::kKill, instance.life});
+    if (instance.stopping) Command(Order::Kind::kKill, instance);
   }
-  for (auto& row : context_.ledger.Rows(Key(Table::kKeptVolume))) {
-    kept_volumes_.insert(std::move(row.value));
+  for (const auto& row : context_.ledger.Rows(Key(Table::kKeptVolume))) {
+    const auto kept = DecodeRow<KeptVolume>(row.value);
+    kept_volumes_[kept.volume] = kept.base;
   }
   Conform({});
 }
@@ -112,7 +120,8 @@ void Roster::Revive() {
   for (auto& [agent, crew] : crews_) {
     for (auto& [name, instance] : crew) {
       instance.short_lives = 0;
-      if (instance.phase == Phase::kGone || instance.phase == Phase::kBackingOff) {
+      if (std::exchange(instance.paused, false) || instance.phase == Phase::kGone ||
+          instance.phase == Phase::kBackingOff) {
         EndBackoff(instance);
       }
     }
@@ -126,7 +135,7 @@ void Roster::EndBackoff(Instance& instance) {
   Save(instance);
 }
 
-void Roster::Start(Instance& instance) {
+void Roster::Start(Instance& instance, std::optional<std::string> base) {
   const Agent& agent = *context_.policy.FindAgent(AgentOf(instance.name));
   const uint64_t number = lives_.Add(1);
   if (agent.fresh || (instance.creator && instance.lives == 0)) {
@@ -138,21 +147,53 @@ void Roster::Start(Instance& instance) {
   instance.life = LifeId{number};
   ++instance.lives;
   instance.born_at = instance.active_at = context_.now;
-  instance.worked = instance.failed = instance.finished_work = false;
+  instance.base = std::move(base);
+  instance.worked = instance.failed = instance.finished_work = instance.frozen = false;
   instance.last_received.reset();
   living_[instance.life] = &instance;
   Save(instance);
   context_.Record(LifeStarted{instance.name, instance.life});
-  orders_.push_back({Order::Kind::kStart, instance.life, instance.name, instance.volume});
+  Command(Order::Kind::kStart, instance);
 }
 
 void Roster::Stop(Instance& instance, StopReason reason) {
-  if (!instance.stopping) orders_.push_back({Order::Kind::kKill, instance.life});
+  if (!instance.stopping) Command(Order::Kind::kKill, instance);
   // The first reason stands, unless the topology has since had the last word.
   if (!instance.stopping || reason == StopReason::kRemoved || reason == StopReason::kChanged) {
     instance.stopping = reason;
     Save(instance);
   }
+}
+
+void Roster::SetPaused(Instance& instance, bool paused) {
+  const bool was_still = instance.paused || instance.frozen;
+  instance.paused = paused;
+  instance.frozen = false;
+  Save(instance);
+  if (instance.phase == Phase::kLiving && was_still != paused) {
+    Command(paused ? Order::Kind::kFreeze : Order::Kind::kThaw, instance);
+  }
+  if (paused) return;
+  Stir(AgentOf(instance.name));
+  for (const std::string& mailbox : MailboxesOf(instance.name))
+    context_.Raise(SignalKind::kMail, mailbox);
+}
+
+void Roster::Wake(Instance& instance) {
+  if (std::exchange(instance.frozen, false)) Command(Order::Kind::kThaw, instance);
+}
+
+void Roster::WakeReaders(std::string_view mailbox) {
+  const Node* node = context_.policy.Find(AgentOf(mailbox));
+  if (node == nullptr) return;
+  const auto wake = [&](const Node* reader) {
+    if (reader->agent == nullptr || !reader->agent->idle) return;
+    for (auto& [name, instance] : crews_.at(reader->name)) {
+      if (node->name == mailbox || name == mailbox) Wake(instance);
+    }
+  };
+  wake(node);
+  if (node->queue != nullptr) std::for_each(node->targets.begin(), node->targets.end(), wake);
 }
 
 void Roster::Create(const std::string& name, const std::string& creator) {
@@ -163,7 +204,7 @@ void Roster::Create(const std::string& name, const std::string& creator) {
 void Roster::Remove(Instance& instance) {
   if (instance.phase == Phase::kLiving) return Stop(instance, StopReason::kRemoved);
   if (instance.creator && instance.lives > 0 && !kept_volumes_.contains(instance.volume)) {
-    orders_.push_back({.kind = Order::Kind::kRemoveVolume, .volume = instance.volume});
+    Command(Order::Kind::kRemoveVolume, instance);
   }
   Erase(instance);
 }
@@ -190,6 +231,7 @@ void Roster::Forfeit(const Ticket& ticket, const Ending* ending) {
   if (holder != nullptr && holder->stopping) {
     finding = {.ended = wire::Ended::kTimeout, .error = name + " was stopped at its timeout"};
   } else if (ending != nullptr) {
+    finding.ended = ending->limit.value_or(finding.ended);
     finding.exit_code = ending->exit_code;
     finding.signal = ending->signal;
     finding.error = Format("{} {} while it held the message", name, ending->how);
@@ -258,12 +300,13 @@ void Roster::DecideNextLife(Instance& instance, const Agent& agent) {
 void Roster::SettleVolume(const Instance& instance, const Agent* agent, bool failed) {
   const bool keep = agent != nullptr &&
                     (agent->keep == Keep::kAlways || (agent->keep == Keep::kFailed && failed));
-  if (keep && kept_volumes_.insert(instance.volume).second) {
-    context_.ledger.Insert(Key(Table::kKeptVolume, instance.volume), instance.volume);
+  if (keep && kept_volumes_.emplace(instance.volume, instance.base).second) {
+    context_.ledger.Insert(Key(Table::kKeptVolume, instance.volume),
+                           wire::Encode(KeptVolume{instance.volume, instance.base}));
   }
   if (instance.creator || instance.volume == instance.name) return;
   grants_.RevokeAll(instance.name);
-  if (!keep) orders_.push_back({.kind = Order::Kind::kRemoveVolume, .volume = instance.volume});
+  if (!keep) Command(Order::Kind::kRemoveVolume, instance);
 }
 
 void Roster::AnnounceClosures(std::string_view instance) {
@@ -279,6 +322,7 @@ void Roster::AnnounceClosures(std::string_view instance) {
 
 void Roster::NoteDelivery(Instance& instance, const wire::Message& message) {
   instance.active_at = context_.now;
+  ++instance.received;
   instance.worked = true;
   if (!message.reply_to) instance.last_received = message.id;
   Save(instance);
@@ -361,7 +405,8 @@ std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
     return closure;
   };
   const Node* node = context_.policy.Find(AgentOf(mailbox));
-  if (node == nullptr || node->kind == NodeKind::kTopic || node->kind == NodeKind::kBoard) {
+  if (node == nullptr ||
+      (node->agent == nullptr && node->queue == nullptr && node->name != kOperator)) {
     return closed(Format("{} was removed from the topology", mailbox));
   }
   if (node->name != mailbox) {

@@ -41,9 +41,12 @@ class Roster {
   // Gives those that have exited another life.
   void Revive();
 
-  void Start(Instance& instance);
+  void Start(Instance& instance, std::optional<std::string> base = {});
   void Stop(Instance& instance, StopReason reason);
   void EndBackoff(Instance& instance);
+  void SetPaused(Instance& instance, bool paused);
+  void Wake(Instance& instance);
+  void WakeReaders(std::string_view mailbox);
   void Create(const std::string& name, const std::string& creator);
   void Remove(Instance& instance);
   void LifeEnded(Instance& instance, Ending ending);
@@ -63,7 +66,8 @@ class Roster {
   const Instance* Departed(std::string_view agent) const;
   size_t CountNamed(std::string_view agent) const;
 
-  const std::set<std::string>& kept_volumes() const { return kept_volumes_; }
+  // With the template of each.
+  const auto& kept_volumes() const { return kept_volumes_; }
 
   // The agents that something has happened to since the last call.
   std::set<std::string> TakeStirred() { return std::exchange(stirred_, {}); }
@@ -72,6 +76,9 @@ class Roster {
 
  private:
   void Save(const Instance& instance);
+  void Command(Order::Kind kind, const Instance& instance) {
+    orders_.push_back({kind, PlaceOf(instance)});
+  }
   void Erase(Instance& instance);
   void DecideNextLife(Instance& instance, const topologies::Agent& agent);
   void SettleVolume(const Instance& instance, const topologies::Agent* agent, bool failed);
@@ -83,7 +90,7 @@ class Roster {
   Counter lives_;
   std::map<std::string, Crew, std::less<>> crews_;  // By agent.
   std::map<LifeId, Instance*> living_;
-  std::set<std::string> kept_volumes_;
+  std::map<std::string, std::optional<std::string>> kept_volumes_;
   std::set<std::string> stirred_;
   std::vector<Order> orders_;
 };

@@ -42,7 +42,7 @@ std::optional<Instant> Scheduler::NextDeadline() const {
 // An agent that has acknowledged its message may still be working on it, so holding nothing is not
 // enough: it must have asked for more.
 bool Scheduler::IsWaitingForWork(const Instance& instance) const {
-  return post_.tickets().CountHeldBy(instance.life) == 0 &&
+  return !instance.paused && post_.tickets().CountHeldBy(instance.life) == 0 &&
          context_.waits.IsAwaited(SignalOf(SignalKind::kMail, instance.name));
 }
 
@@ -50,7 +50,8 @@ void Scheduler::Supervise(const Agent& agent, Instance& instance) {
   if (instance.phase == Phase::kBackingOff && IsDue(agent.name, *instance.due)) {
     roster_.EndBackoff(instance);
   }
-  if (instance.phase == Phase::kIdle && !IsElastic(agent)) roster_.Start(instance);
+  if (instance.phase == Phase::kIdle && !IsElastic(agent) && !instance.paused)
+    roster_.Start(instance);
   if (instance.phase != Phase::kLiving || instance.stopping) return;
   if (agent.timeout && IsDue(agent.name, instance.born_at + *agent.timeout)) {
     return roster_.Stop(instance, StopReason::kTimeout);
@@ -62,68 +63,107 @@ void Scheduler::Supervise(const Agent& agent, Instance& instance) {
   }
 }
 
-void Scheduler::FollowBacklog(const Agent& agent, Roster::Crew& crew) {
-  const topologies::Replicas declared = agent.replicas.value_or(topologies::Replicas{});
-  const int64_t min = declared.range ? declared.min : 0;
-  int64_t unserved = 0;
-  for (const std::string& mailbox : roster_.SharedMailboxesOf(agent)) {
-    unserved += static_cast<int64_t>(post_.mailboxes().DepthOf(mailbox).ready);
-  }
-  int64_t free = declared.max;
-  int64_t spare = -min;  // Lives beyond the least that the range keeps.
-  int64_t leaving = 0;
-  std::vector<Instance*> addressed;  // Idle, and nobody else can do their work.
-  for (auto& [name, instance] : crew) {
-    if (instance.phase == Phase::kIdle) {
-      if (instance.creator || post_.mailboxes().DepthOf(name).ready > 0)
-        addressed.push_back(&instance);
-      continue;
-    }
-    free -= instance.phase != Phase::kGone;
-    leaving += instance.stopping.has_value();
-    spare += !instance.stopping;
-    // One that has taken nothing yet is about to.
-    unserved -= !instance.creator && instance.phase != Phase::kGone && !instance.stopping &&
-                !instance.worked;
-  }
-
-  int64_t displaced = -leaving;
-  const auto start = [&](Instance& instance) {
-    roster_.Start(instance);
-    Supervise(agent, instance);
-    --free;
-    ++spare;
+std::vector<Scheduler::Demand> Scheduler::DemandOn(const Agent& agent,
+                                                   const std::vector<std::string>& mailboxes) {
+  std::vector<Demand> demands;
+  const auto add = [&](const LaneName& lane, MessageId head, uint64_t ready) {
+    const auto base =
+        std::find_if(agent.bases.begin(), agent.bases.end(),
+                     [&](const auto& allowed) { return allowed.written == lane.base; });
+    if (lane.base && (!agent.fresh || base == agent.bases.end())) return;
+    const auto name = base == agent.bases.begin() ? std::nullopt : lane.base;
+    auto demand = std::find_if(demands.begin(), demands.end(),
+                               [&](const Demand& other) { return other.base == name; });
+    if (demand == demands.end()) demand = demands.insert(demand, {name, head});
+    demand->oldest = std::min(demand->oldest, head);
+    demand->messages += static_cast<int64_t>(ready);
   };
-  for (Instance* instance : addressed) {
-    if (free > 0) {
-      start(*instance);
-    } else {
-      ++displaced;
+  for (const std::string& mailbox : mailboxes) post_.mailboxes().VisitHeads(mailbox, add);
+  std::sort(demands.begin(), demands.end(),
+            [](const Demand& a, const Demand& b) { return a.oldest < b.oldest; });
+  return demands;
+}
+
+Scheduler::Places Scheduler::CountPlaces(const Agent& agent, const Roster::Crew& crew) {
+  const topologies::Replicas declared = agent.replicas.value_or(topologies::Replicas{});
+  Places places{.free = declared.max, .spare = declared.range ? -int64_t{declared.min} : 0};
+  for (const auto& [name, instance] : crew) {
+    if (instance.phase == Phase::kIdle) continue;
+    places.free -= instance.phase != Phase::kGone;
+    places.spare += !instance.stopping;
+    places.lacking -= instance.stopping.has_value();
+  }
+  return places;
+}
+
+void Scheduler::Grow(const Agent& agent, Roster::Crew& crew, Places& places) {
+  const auto start = [&](Instance& instance, const std::optional<std::string>& base) {
+    roster_.Start(instance, base);
+    Supervise(agent, instance);
+    --places.free;
+    ++places.spare;
+  };
+  const auto is_startable = [](const Instance& instance) {
+    return instance.phase == Phase::kIdle && !instance.paused;
+  };
+  std::vector<Demand> shared = DemandOn(agent, roster_.SharedMailboxesOf(agent));
+  for (auto& [name, instance] : crew) {
+    const bool is_coming =
+        instance.phase == Phase::kBackingOff ||
+        (instance.phase == Phase::kLiving && !instance.worked && !instance.stopping);
+    for (Demand& demand : shared) {
+      demand.messages -=
+          is_coming && !instance.creator && !instance.paused && demand.base == instance.base;
+    }
+    if (instance.phase == Phase::kGone || (!is_coming && !is_startable(instance))) continue;
+    // Nobody else can do this work.
+    const std::vector<Demand> own = DemandOn(agent, {name});
+    if (is_coming) {
+      const auto is_its = [&](const Demand& demand) { return demand.base == instance.base; };
+      if (!own.empty() && std::none_of(own.begin(), own.end(), is_its) &&
+          IsWaitingForWork(instance))
+        roster_.Stop(instance, StopReason::kUnneeded);
+    } else if (instance.creator || !own.empty()) {
+      places.free > 0 ? start(instance, own.empty() ? std::nullopt : own[0].base)
+                      : void(++places.lacking);
     }
   }
-  for (auto& [name, instance] : crew) {
-    if (free <= 0 || (unserved <= 0 && spare >= 0)) break;
-    if (instance.phase != Phase::kIdle) continue;
-    start(instance);
-    --unserved;
+  auto next = crew.begin();
+  const auto start_any = [&](const std::optional<std::string>& base) {
+    while (next != crew.end() && !is_startable(next->second)) ++next;
+    if (places.free <= 0 || next == crew.end()) return false;
+    start(next->second, base);
+    return true;
+  };
+  for (Demand& demand : shared) {
+    while (demand.messages > 0 && start_any(demand.base)) --demand.messages;
+    // A fresh life that waits although there is work has the wrong template for it.
+    if (agent.fresh && demand.messages > 0) places.lacking += demand.messages;
   }
+  while (places.spare < 0 && start_any(std::nullopt)) continue;
+}
+
+void Scheduler::Shrink(const Agent& agent, Roster::Crew& crew, Places& places) {
   for (auto entry = crew.rbegin(); entry != crew.rend(); ++entry) {
     Instance& instance = entry->second;
     if (instance.phase != Phase::kLiving || instance.stopping || instance.creator) continue;
-    const bool needed = displaced <= 0 && free >= 0;
-    if ((needed && spare <= 0) || !IsWaitingForWork(instance)) continue;
-    if (needed && !IsDue(agent.name, instance.active_at + idle_replica_)) continue;
+    const bool in_the_way = places.lacking > 0 || places.free < 0;
+    if ((!in_the_way && places.spare <= 0) || !IsWaitingForWork(instance)) continue;
+    if (!in_the_way && !IsDue(agent.name, instance.active_at + idle_replica_)) continue;
     roster_.Stop(instance, StopReason::kUnneeded);
-    --displaced;
-    --spare;
-    ++free;
+    --places.lacking;
+    --places.spare;
+    ++places.free;
   }
 }
 
 void Scheduler::Balance(const Agent& agent) {
   Roster::Crew& crew = roster_.crews().at(agent.name);
   for (auto& [name, instance] : crew) Supervise(agent, instance);
-  if (IsElastic(agent)) FollowBacklog(agent, crew);
+  if (!IsElastic(agent)) return;
+  Places places = CountPlaces(agent, crew);
+  Grow(agent, crew, places);
+  Shrink(agent, crew, places);
 }
 
 bool Scheduler::IsAtRest(const Agent& agent) const {

@@ -24,9 +24,25 @@ class Scheduler {
   bool IsAtRest(const topologies::Agent& agent) const;
 
  private:
+  // The ready messages that ask for one template.
+  struct Demand {
+    std::optional<std::string> base;
+    MessageId oldest;
+    int64_t messages = 0;
+  };
+  struct Places {
+    int64_t free = 0;
+    int64_t spare = 0;    // Lives beyond the least that the range keeps.
+    int64_t lacking = 0;  // For work that the lives there are cannot do.
+  };
+
   bool IsDue(const std::string& agent, Instant when);
   void Supervise(const topologies::Agent& agent, Instance& instance);
-  void FollowBacklog(const topologies::Agent& agent, Roster::Crew& crew);
+  std::vector<Demand> DemandOn(const topologies::Agent& agent,
+                               const std::vector<std::string>& mailboxes);
+  static Places CountPlaces(const topologies::Agent& agent, const Roster::Crew& crew);
+  void Grow(const topologies::Agent& agent, Roster::Crew& crew, Places& places);
+  void Shrink(const topologies::Agent& agent, Roster::Crew& crew, Places& places);
   bool IsWaitingForWork(const Instance& instance) const;
 
   Context& context_;

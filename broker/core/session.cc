@@ -64,6 +64,7 @@ void Session::State::WakeWaiting() {
     if (KindOf(*signal) != SignalKind::kMail || post.mailboxes().DepthOf(mailbox).ready == 0)
       continue;
     scheduler.NoteMail(mailbox);
+    roster.WakeReaders(mailbox);
     if (roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
   }
 }
@@ -73,7 +74,7 @@ void Session::State::BuryClosedMail() {
     const std::string& mailbox = *closed_mailboxes.begin();
     const std::optional<Closure> closure = roster.ClosureOf(mailbox);
     std::optional<MessageId> oldest;
-    post.mailboxes().VisitHeads(mailbox, [&](const LaneName& lane, MessageId id) {
+    post.mailboxes().VisitHeads(mailbox, [&](const LaneName& lane, MessageId id, uint64_t) {
       if (!closure || (closure->requests_only && lane.kind != MessageKind::kRequest)) return;
       oldest = std::min(oldest.value_or(id), id);
     });
@@ -216,6 +217,34 @@ void Session::Reconfigure(std::shared_ptr<const topologies::Topology> topology,
     state_->switchboard.WakeAll();
   });
 }
+
+Result<void> Session::SetPaused(const std::optional<std::string>& agent, bool paused, Instant now) {
+  if (agent) BH_TRY(PlaceOfInstance(*agent));
+  if (state_->standing.course != Course::kRunning) {
+    return Fail(Code::kStopped, "{0} is not running; `bulkhead up --name {0}` starts it",
+                state_->name);
+  }
+  state_->Act(now, [&] {
+    for (auto& [name, crew] : state_->roster.crews()) {
+      if (state_->context.policy.FindAgent(name) == nullptr) continue;
+      for (auto& [instance_name, instance] : crew) {
+        if (!agent || agent == name || agent == instance_name)
+          state_->roster.SetPaused(instance, paused);
+      }
+    }
+    state_->context.Record(SessionChanged{paused ? "paused" : "resumed", agent});
+  });
+  return {};
+}
+
+bool Session::IsAtWork(LifeId life) const { return state_->post.tickets().CountHeldBy(life) > 0; }
+
+void Session::NoteFrozen(LifeId life, bool frozen) {
+  Instance* instance = state_->roster.FindLiving(life);
+  if (instance != nullptr && !instance->paused) instance->frozen = frozen;
+}
+
+void Session::Record(std::string_view event) { state_->context.ledger.Record(event); }
 
 void Session::Tick(Instant now) {
   state_->Act(now, [&] {

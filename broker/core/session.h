@@ -63,14 +63,6 @@ struct EventPage {
   bool more = false;
 };
 
-// A life, and where it runs or ran.
-struct Place {
-  std::string instance;
-  LifeId life{};
-  std::string volume;  // Empty if it has been removed.
-  bool living = false;
-};
-
 // The core of one session. It decides, and does no I/O of its own: it reads the store through a
 // view, and everything else comes out of TakeEffects.
 //
@@ -113,6 +105,15 @@ class Session {
   // The lives of the `changed` agents start again.
   void Reconfigure(std::shared_ptr<const topologies::Topology> topology,
                    const std::set<std::string>& changed, std::string summary, Instant now);
+
+  // Of an instance, those of an agent, or all. A paused one gets no deliveries and no new life.
+  Result<void> SetPaused(const std::optional<std::string>& agent, bool paused, Instant now);
+  // Whether the life holds a message, and so is at work however quiet it is.
+  bool IsAtWork(LifeId life) const;
+  // A life that was frozen for being idle is ordered thawed when it has an answer or mail.
+  void NoteFrozen(LifeId life, bool frozen);
+  // Adds an event of the shell's to the journal. It starts with the keys of EventHeader.
+  void Record(std::string_view event);
 
   void Tick(Instant now);
   std::optional<Instant> NextDeadline() const;

@@ -11,11 +11,41 @@ namespace {
 constexpr size_t kMostInPage = 2000;
 
 AgentState StateOf(const Instance& instance, const topologies::Agent& agent, Course course) {
-  if (instance.phase == Phase::kLiving) return AgentState::kRunning;
   if (instance.phase == Phase::kGone) return AgentState::kExited;
+  if (instance.paused && course == Course::kRunning) return AgentState::kPaused;
+  if (instance.phase == Phase::kLiving)
+    return instance.frozen ? AgentState::kFrozen : AgentState::kRunning;
   if (course == Course::kStopped || course == Course::kStopping) return AgentState::kStopped;
   if (instance.phase == Phase::kBackingOff) return AgentState::kRestarting;
   return IsElastic(agent) ? AgentState::kIdle : AgentState::kStarting;
+}
+
+// Empty for a call that only watches, while its agent works.
+std::string WhatIsAwaited(const Call& call) {
+  const auto describe = [&]<class Op>(const Op& op) -> std::string {
+    if constexpr (std::is_same_v<Op, wire::Recv>) return op.from ? "mail from " + *op.from : "mail";
+    if constexpr (std::is_same_v<Op, wire::Send>) return "room at " + op.to;
+    if constexpr (std::is_same_v<Op, wire::Ask>)
+      return (call.outcome ? "a reply from " : "room at ") + op.to;
+    if constexpr (std::is_same_v<Op, wire::Step>) return "room in a mailbox";
+    if constexpr (std::is_same_v<Op, wire::Wait>) {
+      return "the reply to " + op.messages[call.progress.value_or(0)].ToString();
+    }
+    if constexpr (std::is_same_v<Op, wire::Follow>) return "the reply to " + op.message.ToString();
+    if constexpr (std::is_same_v<Op, wire::BoardWatch>) return "a write to " + op.board;
+    if constexpr (std::is_same_v<Op, wire::Lock>)
+      return Format("the lock {} on {}", Excerpt(op.key), op.board);
+    return "";
+  };
+  return std::visit(describe, call.command);
+}
+
+std::optional<std::string> WhatIsAwaited(const Waits& waits, LifeId life) {
+  std::set<std::string> things;
+  for (const Call* call : waits.SomeOf(life)) things.insert(WhatIsAwaited(*call));
+  things.erase("");
+  if (things.empty()) return std::nullopt;
+  return Excerpt(Join({things.begin(), things.end()}), 200);
 }
 
 bool IsLifeEvent(std::string_view event) {
@@ -62,8 +92,11 @@ SessionInfo Session::Describe() const {
                     .state = StateOf(instance, agent, state.standing.course),
                     .sandbox = std::string(topologies::NameOf(agent.sandbox)),
                     .lives = instance.lives,
-                    .mail = depth.messages - depth.held};
+                    .mail = depth.messages - depth.held,
+                    .sent = instance.sent,
+                    .received = instance.received};
       if (instance.phase == Phase::kLiving) {
+        row.waits_for = WhatIsAwaited(state.context.waits, instance.life);
         row.held = state.post.tickets().CountHeldBy(instance.life);
         row.receiving = state.context.waits.IsAwaited(SignalOf(SignalKind::kMail, name));
       }
@@ -90,7 +123,7 @@ SessionInfo Session::Describe() const {
 std::vector<Place> Session::Lives() const {
   std::vector<Place> places;
   for (const auto& [life, instance] : state_->roster.living()) {
-    places.push_back({instance->name, life, instance->volume, true});
+    places.push_back(PlaceOf(*instance));
   }
   return places;
 }
@@ -104,7 +137,8 @@ std::vector<std::string> Session::Instances() const {
 }
 
 std::set<std::string> Session::Volumes() const {
-  std::set<std::string> volumes = state_->roster.kept_volumes();
+  std::set<std::string> volumes;
+  for (const auto& [volume, base] : state_->roster.kept_volumes()) volumes.insert(volume);
   for (const auto& [agent, crew] : state_->roster.crews()) {
     for (const auto& [name, instance] : crew) {
       if (instance.phase == Phase::kLiving || instance.creator) volumes.insert(instance.volume);
@@ -133,7 +167,7 @@ Result<Place> Session::PlaceOfInstance(std::string_view name) const {
     return Fail(Code::kNotFound, "{} has no agent {}; it has: {}{}", state_->name, Excerpt(name),
                 Join(names), hint);
   }
-  Place place{instance->name, instance->life, instance->volume, instance->phase == Phase::kLiving};
+  Place place = PlaceOf(*instance);
   if (place.living) return place;
   if (agent->fresh && !roster.kept_volumes().contains(place.volume)) place.volume.clear();
   if (!agent->fresh && !instance->creator) place.volume = instance->name;
@@ -161,14 +195,14 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
         Format("{}{}{}", place.instance, kPassingVolumeMark, static_cast<uint64_t>(place.life));
     const topologies::Agent* agent = state.context.policy.FindAgent(AgentOf(place.instance));
     if (const Instance* holder = state.roster.FindLiving(place.life)) {
-      place.volume = holder->volume;
+      place = PlaceOf(*holder);
     } else if (state.roster.kept_volumes().contains(own)) {
       place.volume = own;
+      place.base = state.roster.kept_volumes().at(own);
     } else if (agent != nullptr && !agent->fresh) {
       const Result<Place> now = PlaceOfInstance(place.instance);
       if (now) place.volume = now->volume;
     }
-    place.living = state.roster.FindLiving(place.life) != nullptr;
     return place;
   });
 }

@@ -34,6 +34,18 @@ Finding Report(std::string_view holder, std::optional<int32_t> exit_code,
   return finding;
 }
 
+Result<void> CheckTemplate(const Node& to, const std::string& name) {
+  const std::vector<std::string> allowed = TemplatesOf(to);
+  if (std::find(allowed.begin(), allowed.end(), name) != allowed.end()) return {};
+  if (allowed.empty()) {
+    return Fail(Code::kDenied,
+                "only a message for a `fresh` agent can choose a template, and {} is none",
+                to.name);
+  }
+  return Fail(Code::kDenied, "{} has no template {}; it has: {}{}", to.name, Excerpt(name),
+              Join(allowed), DidYouMean(name, allowed));
+}
+
 }  // namespace
 
 Step::Step(const Parts& parts, const Call& call, wire::Step& step, bool open)
@@ -188,6 +200,8 @@ Result<void> Step::PlanSend(wire::StepSend& send) {
     BH_ASSIGN(dispatch.forwarded, Claim(*send.forwards));
   }
   BH_TRY(PlanRequest(*route, dispatch));
+  if (send.template_) BH_TRY(CheckTemplate(*route->to, *send.template_));
+  dispatch.ticket.base = send.template_;
   if (send.key) {
     BH_TRY(CheckKey(*send.key));
     if (const auto first = context.ledger.Get(SendKey(send))) {
@@ -306,9 +320,9 @@ MessageId Step::Commit(Dispatch& dispatch) {
                .artifacts = std::move(dispatch.artifacts),
                .cause = send.cause ? send.cause : send.forwards,
                .key = send.key};
-  if (const Instance* sender = parts_.roster.FindLiving(call_.client.life);
-      !content.cause && sender) {
-    content.cause = sender->last_received;
+  if (Instance* sender = parts_.roster.FindLiving(call_.client.life)) {
+    ++sender->sent;
+    if (!content.cause) content.cause = sender->last_received;
   }
   Post& post = parts_.post;
   dispatch.ticket.mailbox = send.to;

@@ -126,6 +126,7 @@ void Switchboard::Retry(uint64_t turn, bool expired) {
     BH_CHECK(!expired);
     return waits_.Rearm(turn, std::move(verdict.awaited));
   }
+  if (Instance* caller = parts_.roster.FindLiving(call.client.life)) parts_.roster.Wake(*caller);
   Conclude(call, std::move(verdict));
   waits_.Remove(turn);
 }

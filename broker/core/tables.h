@@ -23,7 +23,7 @@ enum class Table : char {
   kInFlight = 'h',     // id: Ticket, once delivered
   kInstance = 'i',     // name: Instance
   kHolder = 'k',       // life, client: its process
-  kLane = 'l',         // mailbox, sender, address, kind: its size and head
+  kLane = 'l',         // mailbox, sender, address, kind, template: its size and head
   kTicket = 'm',       // id: Ticket, when not in flight
   kCounter = 'n',      // name: a number
   kOutcome = 'o',      // life, client, call: Outcome

@@ -54,6 +54,7 @@ struct Ticket {
   std::string from;
   std::string to;
   std::string mailbox;
+  std::optional<std::string> base;  // The template that it asks for.
   uint64_t size = 0;
   Stage stage = Stage::kQueued;
   uint32_t attempt = 0;
@@ -73,8 +74,9 @@ struct Ticket {
   std::optional<MessageId> next;
   std::optional<MessageId> origin;  // The first request of the chain that this one ends.
 
-  BH_FIELDS(id, kind, from, to, mailbox, size, stage, attempt, delivery, due, finding, reclaimable,
-            copy_of, copies, reply_allowance, mail, pieces, streamed_bytes, next, origin)
+  BH_FIELDS(id, kind, from, to, mailbox, base, size, stage, attempt, delivery, due, finding,
+            reclaimable, copy_of, copies, reply_allowance, mail, pieces, streamed_bytes, next,
+            origin)
 };
 
 }  // namespace bulkhead::core

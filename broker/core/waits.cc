@@ -59,6 +59,16 @@ std::vector<uint64_t> Waits::TurnsOf(const ClientId& client) const {
   return turns;
 }
 
+std::vector<const Call*> Waits::SomeOf(LifeId life) const {
+  constexpr size_t kFew = 16;
+  std::vector<const Call*> calls;
+  for (auto next = by_call_.lower_bound({{life}, 0});
+       next != by_call_.end() && next->first.first.life == life && calls.size() < kFew; ++next) {
+    calls.push_back(&waiting_.at(next->second).call);
+  }
+  return calls;
+}
+
 std::vector<uint64_t> Waits::AllTurns() const {
   std::vector<uint64_t> turns;
   turns.reserve(waiting_.size());

@@ -50,6 +50,8 @@ class Waits {
   Call& Get(uint64_t turn) { return waiting_.at(turn).call; }
   Call* Find(const ClientId& client, uint64_t id);
   std::vector<uint64_t> TurnsOf(const ClientId& client) const;
+  // A few of the life's calls.
+  std::vector<const Call*> SomeOf(LifeId life) const;
   std::vector<uint64_t> AllTurns() const;
   Load LoadOf(LifeId life) const;
 

@@ -168,15 +168,18 @@ void Lives::Obey(const core::Order& order) {
   switch (order.kind) {
     case core::Order::Kind::kStart: {
       const auto [entry, is_new] =
-          running_.try_emplace(order.life, Running{{order.instance, order.life, order.volume}});
+          running_.try_emplace(order.place.life, Running{order.place});
       // Otherwise it is a life whose start the store lost; its end is taken for this one's.
       if (is_new && stale_folders_ == 0) Launch(entry->second);
       return;
     }
     case core::Order::Kind::kKill:
-      return Kill(order.life);
+      return Kill(order.place.life);
+    case core::Order::Kind::kFreeze:
+    case core::Order::Kind::kThaw:
+      return;
     case core::Order::Kind::kRemoveVolume:
-      return RemoveVolume(order.volume);
+      return RemoveVolume(order.place.volume);
   }
 }
 

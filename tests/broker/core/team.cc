@@ -45,9 +45,9 @@ void Team::Settle() {
   }
   std::vector<LifeId> killed;
   for (const Order& order : effects.orders) {
-    if (order.kind == Order::Kind::kStart) lives_[order.instance] = order.life;
-    if (order.kind == Order::Kind::kKill) killed.push_back(order.life);
-    if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.volume);
+    if (order.kind == Order::Kind::kStart) lives_[order.place.instance] = order.place.life;
+    if (order.kind == Order::Kind::kKill) killed.push_back(order.place.life);
+    if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.place.volume);
   }
   for (const LifeId life : killed) session_->LifeEnded(life, {"was killed"}, now_);
   const bool is_due = session_->NextDeadline().value_or(Instant::max()) <= now_;

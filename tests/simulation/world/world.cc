@@ -107,10 +107,10 @@ class World {
       }
     }
     for (const core::Order& order : effects.orders) {
-      if (order.kind == core::Order::Kind::kKill) doomed_.insert(order.life);
+      if (order.kind == core::Order::Kind::kKill) doomed_.insert(order.place.life);
       if (order.kind != core::Order::Kind::kStart) continue;
-      lives_.insert(order.life);
-      Spawn(order.life, order.instance);
+      lives_.insert(order.place.life);
+      Spawn(order.place.life, order.place.instance);
     }
   }
 
