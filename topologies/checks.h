@@ -24,6 +24,22 @@ struct Place {
     kFileTo,
     kMountFrom,
     kMountTo,
+    kBase,
+    kWorkspace,
+    kTool,
+    kSecret,
+    // The same for a template.
+    kTemplate,
+    kTemplateBase,
+    kTemplateEnv,
+    kTemplateFileFrom,
+    kTemplateFileTo,
+    kTemplateLink,
+    // The same for a service.
+    kService,
+    kUrlEnv,
+    kKeyEnv,
+    kHeader,
     // These have the `index` in their own list.
     kQueue,
     kTopic,
@@ -35,6 +51,8 @@ struct Place {
   Part part;
   size_t index = 0;
   size_t item = 0;
+
+  Place At(size_t other_item) const { return {part, index, other_item}; }
 
   auto operator<=>(const Place&) const = default;
 };
@@ -48,8 +66,11 @@ struct Flaw {
 // be repeated with the same options.
 std::vector<Flaw> Check(const Topology& topology, const Limits& limits);
 
-// Whether this host has what `files` and `mounts` name.
+// Whether this host has the files and folders that the topology names.
 std::vector<Flaw> CheckHost(const Topology& topology);
+
+// What is allowed, but probably not meant.
+std::vector<std::string> Warnings(const Topology& topology);
 
 // Keeps the first of each arrow.
 void RemoveRepeatedLinks(Topology& topology);

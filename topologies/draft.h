@@ -1,9 +1,16 @@
 #pragma once
 
+#include <filesystem>
+#include <initializer_list>
 #include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "topologies/checks.h"
 #include "topologies/model.h"
+#include "topologies/params.h"
 #include "topologies/problems.h"
 #include "topologies/reader.h"
 #include "topologies/values.h"
@@ -12,6 +19,8 @@ namespace bulkhead::topologies {
 
 // A topology that has been read but not checked, and where each part of it was written.
 struct Draft {
+  const Source& source;
+  Params& params;
   Topology topology;
   std::map<Place, Position> positions;
 };
@@ -22,8 +31,26 @@ inline constexpr uint64_t kMostAttempts = 1'000'000;
 Fields AgentFields(const Value& map);
 
 // Each of these appends to the draft, and leaves out what it has reported as wrong.
-void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, const Source& source,
-               Draft& draft);
+void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Draft& draft);
+void ReadTemplate(const Member& member, Draft& draft);
+void ReadService(const Member& member, Draft& draft);
 void ReadLinks(const Value& list, Problems& problems, Draft& draft);
+
+// The rest read one key, and note where they found it. A Place is that of its first item.
+
+std::vector<File> ReadFiles(const Value& list, Place from_place, Place to_place, Draft& draft);
+std::vector<Mount> ReadMounts(const Value& list, size_t agent, Draft& draft);
+std::optional<Workspace> ReadWorkspace(const Value& value, size_t agent, Draft& draft);
+std::vector<std::string> ReadTools(const Value& list, size_t agent, Draft& draft);
+// An agent's `template`, or a template's `from`.
+std::optional<Base> ReadBase(const Value& value, Place place, Draft& draft);
+// A later map wins.
+std::map<std::string, std::string> ReadEnv(std::initializer_list<Value> maps, Place place,
+                                           Draft& draft);
+// A string for `sh -c`, or a list of arguments. `advice` follows the report of an empty one.
+std::vector<std::string> ReadCommand(const Value& value, std::string_view advice);
+
+// The absolute path that `written` stands for.
+Result<std::filesystem::path> OnHost(const std::string& written, const Source& source);
 
 }  // namespace bulkhead::topologies

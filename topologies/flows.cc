@@ -9,6 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "topologies/endpoints.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
@@ -26,6 +27,7 @@ constexpr Shape kAgentShape{"agent", "[", "]", "box"};
 constexpr Shape kQueueShape{"queue", "[[", "]]", "cds"};
 constexpr Shape kTopicShape{"topic", "{{", "}}", "hexagon"};
 constexpr Shape kBoardShape{"board", "[(", ")]", "cylinder"};
+constexpr Shape kServiceShape{"service", "[/", "/]", "parallelogram"};
 constexpr Shape kOperatorShape{"operator", "([", "])", "ellipse"};
 
 struct Vertex {
@@ -53,6 +55,7 @@ std::string OptionsOf(const Link& link) {
   if (!link.replies) options.emplace_back("no replies");
   if (!link.artifacts) options.emplace_back("no artifacts");
   if (link.max_size) options.push_back("at most " + FormatSize(*link.max_size));
+  for (const uint16_t port : link.ports) options.push_back(Format("port {}", port));
   return Join(options);
 }
 
@@ -64,6 +67,8 @@ std::vector<Vertex> Declared(const Topology& topology) {
   for (const Queue& queue : topology.queues) vertices.push_back({queue.name, kQueueShape});
   for (const std::string& topic : topology.topics) vertices.push_back({topic, kTopicShape});
   for (const std::string& board : topology.boards) vertices.push_back({board, kBoardShape});
+  for (const Service& service : topology.services)
+    vertices.push_back({service.name, kServiceShape});
   return vertices;
 }
 
@@ -83,25 +88,36 @@ std::string Label(const Vertex& vertex, std::string_view line_break) {
   return Format("{}{}{}", vertex.name, line_break, Join(vertex.notes));
 }
 
+using Rows = std::vector<std::pair<std::string, std::string>>;
+
 // Two columns, indented under a heading.
-std::string Table(std::string_view heading,
-                  const std::vector<std::pair<std::string, std::string>>& rows) {
+std::string Table(std::string_view heading, const Rows& rows) {
   if (rows.empty()) return "";
   size_t width = 0;
   for (const auto& [left, right] : rows) width = std::max(width, left.size());
   std::string text = Format("\n{}\n", heading);
   for (const auto& [left, right] : rows) {
-    text += right.empty() ? Format("  {}\n", left) : Format("  {:{}}  {}\n", left, width, right);
+    text += right.empty() ? Format("  {}\n", left)
+                          : Format("  {:{}}  {}\n", left, width, Printable(right));
   }
   return text;
 }
 
 std::string ListNames(const Topology& topology) {
   std::set<std::string_view> sources;
-  for (const Link& link : topology.links) sources.insert(link.from);
-  std::vector<std::pair<std::string, std::string>> rows;
+  std::set<std::string_view> targets;
+  for (const Link& link : topology.links) {
+    sources.insert(link.from);
+    targets.insert(link.to);
+  }
+  for (const Template& declared : topology.templates) {
+    targets.insert(declared.links.begin(), declared.links.end());
+  }
+  Rows rows;
   for (Vertex& vertex : Declared(topology)) {
-    if (vertex.shape.kind != kAgentShape.kind && !sources.contains(vertex.name)) {
+    if (vertex.shape.kind == kServiceShape.kind) {
+      if (!targets.contains(vertex.name)) vertex.notes.emplace_back("no link leads to it");
+    } else if (vertex.shape.kind != kAgentShape.kind && !sources.contains(vertex.name)) {
       vertex.notes.emplace_back("no link leads out of it");
     }
     vertex.notes.emplace(vertex.notes.begin(), vertex.shape.kind);
@@ -111,23 +127,116 @@ std::string ListNames(const Topology& topology) {
 }
 
 std::string ListLinks(const Topology& topology) {
-  std::vector<std::pair<std::string, std::string>> rows;
+  Rows rows;
   for (const Link& link : topology.links) {
     rows.emplace_back(Format("{} -> {}", link.from, link.to), OptionsOf(link));
   }
   return Table("Flows", rows);
 }
 
-std::string ListHostPaths(const Topology& topology) {
-  std::vector<std::pair<std::string, std::string>> rows;
-  for (const Agent& agent : topology.agents) {
-    for (const auto& [from, to] : agent.files) {
-      const std::string target = to == "." ? "/workspace" : "/workspace/" + to.native();
-      rows.emplace_back(agent.name, Printable(Format("{} copied to {}", from.native(), target)));
+std::string Describe(const Service& service) {
+  std::vector<std::string> hosts;
+  hosts.reserve(service.hosts.size());
+  for (const Endpoint& host : service.hosts) hosts.push_back(ToString(host));
+  std::string text = Join(hosts);
+  if (service.tcp) text = "tcp " + ToString(*service.tcp);
+  if (service.url) text = ToString(*service.url);
+  if (service.url_env) text += Format(", as ${}", *service.url_env);
+  if (!service.addresses.empty()) text += ", which may be at " + Join(service.addresses);
+  return Format("{}: {}", service.name, text);
+}
+
+std::string ListNetwork(const Topology& topology) {
+  std::map<std::string, std::string> services;
+  for (const Service& service : topology.services) services[service.name] = Describe(service);
+  Rows rows;
+  for (const Link& link : topology.links) {
+    if (services.contains(link.to)) rows.emplace_back(link.from, services[link.to]);
+  }
+  for (const Template& declared : topology.templates) {
+    for (const std::string& service : declared.links) {
+      rows.emplace_back("template " + declared.name, services[service]);
     }
+  }
+  return Table("Network", rows);
+}
+
+std::string ListSecrets(const Topology& topology) {
+  Rows rows;
+  for (const Service& service : topology.services) {
+    for (const Header& header : service.headers) {
+      if (!header.secret) continue;
+      rows.emplace_back(*header.secret, Format("in the header {} to {}, outside every sandbox",
+                                               header.name, service.name));
+    }
+  }
+  for (const Agent& agent : topology.agents) {
+    for (const auto& [variable, secret] : agent.secrets) {
+      rows.emplace_back(secret, Format("readable by {}, as ${}", agent.name, variable));
+    }
+  }
+  return Table("Secrets", rows);
+}
+
+std::string Describe(const Resources& limits) {
+  std::vector<std::string> parts;
+  if (limits.memory) parts.push_back("memory " + FormatSize(*limits.memory));
+  if (limits.cpus) parts.push_back(Format("cpus {}", *limits.cpus));
+  if (limits.processes) parts.push_back(Format("processes {}", *limits.processes));
+  if (limits.disk) parts.push_back("disk " + FormatSize(*limits.disk));
+  return Join(parts);
+}
+
+std::string ListSandboxes(const Topology& topology) {
+  Rows rows;
+  for (const Agent& agent : topology.agents) {
+    std::vector<std::string> bases;
+    bases.reserve(agent.bases.size());
+    for (const Base& base : agent.bases) bases.push_back(base.written);
+    std::vector<std::string> notes;
+    if (agent.bases != Agent().bases) notes.push_back("template " + Join(bases, " or "));
+    if (agent.root) notes.emplace_back("user root");
+    if (agent.limits != Resources()) notes.push_back(Describe(agent.limits));
+    if (agent.idle) notes.push_back("frozen when idle for " + FormatDuration(*agent.idle));
+    if (!notes.empty()) rows.emplace_back(agent.name, Join(notes));
+  }
+  for (const Template& declared : topology.templates) {
+    const size_t steps = declared.setup.size();
+    rows.emplace_back(
+        "template " + declared.name,
+        Format("from {}, {} setup step{}", declared.from.written, steps, steps == 1 ? "" : "s"));
+  }
+  return Table("Sandboxes", rows);
+}
+
+std::string Describe(const File& file) {
+  return Format("{} copied to /workspace{}", file.from.native(),
+                file.to == "." ? "" : "/" + file.to.native());
+}
+
+std::string Describe(const Workspace& workspace) {
+  std::string text = workspace.from.native() + " copied to /workspace, less what git ignores";
+  if (!workspace.exclude.empty()) text += " and " + Join(workspace.exclude);
+  if (!workspace.include.empty()) text += ", plus " + Join(workspace.include);
+  return text;
+}
+
+std::string ListHostPaths(const Topology& topology, const ToolPaths& tools) {
+  Rows rows;
+  for (const Agent& agent : topology.agents) {
+    if (agent.workspace) rows.emplace_back(agent.name, Describe(*agent.workspace));
+    for (const File& file : agent.files) rows.emplace_back(agent.name, Describe(file));
     for (const auto& [from, to] : agent.mounts) {
-      rows.emplace_back(agent.name,
-                        Printable(Format("{} read-only at {}", from.native(), to.native())));
+      rows.emplace_back(agent.name, Format("{} read-only at {}", from.native(), to.native()));
+    }
+    if (!tools.contains(agent.name)) continue;
+    for (const std::string& path : tools.at(agent.name)) {
+      rows.emplace_back(agent.name, path + " read-only, for `tools`");
+    }
+  }
+  for (const Template& declared : topology.templates) {
+    for (const File& file : declared.files) {
+      rows.emplace_back("template " + declared.name, Describe(file));
     }
   }
   return Table("From the host", rows);
@@ -135,12 +244,12 @@ std::string ListHostPaths(const Topology& topology) {
 
 }  // namespace
 
-std::string ListFlows(const Topology& topology) {
-  return Format("Topology {}, durability {}{}\n{}{}{}\n{}\n", topology.name,
-                NameOf(topology.durability),
-                topology.timeout ? ", timeout " + FormatDuration(*topology.timeout) : "",
-                ListNames(topology), ListLinks(topology), ListHostPaths(topology),
-                "The operator may send to anything, and any agent may send to the operator.");
+std::string ListFlows(const Topology& topology, const ToolPaths& tools) {
+  return Format("Topology {}, durability {}{}\n", topology.name, NameOf(topology.durability),
+                topology.timeout ? ", timeout " + FormatDuration(*topology.timeout) : "") +
+         ListNames(topology) + ListLinks(topology) + ListNetwork(topology) + ListSecrets(topology) +
+         ListSandboxes(topology) + ListHostPaths(topology, tools) +
+         "\nThe operator may send to anything, and any agent may send to the operator.\n";
 }
 
 std::string MermaidGraph(const Topology& topology) {

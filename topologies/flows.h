@@ -1,13 +1,18 @@
 #pragma once
 
+#include <map>
 #include <string>
+#include <vector>
 
 #include "topologies/model.h"
 
 namespace bulkhead::topologies {
 
+// The host paths that each agent's `tools` expose.
+using ToolPaths = std::map<std::string, std::vector<std::string>>;
+
 // Who may reach whom, in three forms. Each is whole lines, and safe for a terminal.
-std::string ListFlows(const Topology& topology);
+std::string ListFlows(const Topology& topology, const ToolPaths& tools = {});
 std::string MermaidGraph(const Topology& topology);
 std::string DotGraph(const Topology& topology);
 

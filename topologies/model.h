@@ -76,6 +76,7 @@ struct Base {
   Kind kind = Kind::kHost;
   std::string where;
   std::string written = "host";  // As the topology has it, and as a message names it.
+  std::string tag;  // With kPath, the image to take from a layout or archive that has several.
 
   bool operator==(const Base&) const = default;
 };
@@ -100,7 +101,8 @@ struct Header {
 };
 
 struct Endpoint {
-  std::string host;  // In lower case; an IPv6 address has no brackets. In `hosts`, maybe "*.a.org".
+  // In lower case; an IPv6 address has no brackets. In `hosts`, maybe "*.a.org" or "*".
+  std::string host;
   uint16_t port = 0;  // In `hosts`, 0 stands for 80 and 443.
 
   bool operator==(const Endpoint&) const = default;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/format.h"
+#include "base/text.h"
 #include "topologies/values.h"
 
 namespace bulkhead::topologies {
@@ -29,6 +31,38 @@ std::string MakeName(std::string_view text) {
   }
   if (name.empty()) return "team";
   return (IsLetter(name[0]) ? name : "team-" + name).substr(0, kLongestName);
+}
+
+std::string NotAName(std::string_view text) {
+  return Format(
+      "\"{}\" is not a valid name; use a letter, then letters, digits, _ and -, at most {} in all, "
+      "as in {}",
+      Excerpt(text), kLongestName, MakeName(text));
+}
+
+bool IsVariableName(std::string_view text) {
+  return !text.empty() && (IsLetter(text[0]) || text[0] == '_') &&
+         std::ranges::all_of(text, [](char c) { return c != '-' && IsNamePart(c); });
+}
+
+std::string LowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::string ListSome(const std::vector<std::string>& names) {
+  constexpr size_t kMostListed = 20;
+  std::vector<std::string> listed;
+  for (const std::string& name : names) {
+    if (listed.size() == kMostListed) {
+      return Format("{} and {} more", Join(listed), names.size() - kMostListed);
+    }
+    listed.push_back(Excerpt(name));
+  }
+  return Join(listed);
 }
 
 std::string_view NameOf(Durability durability) {

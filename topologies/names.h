@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/result.h"
 #include "topologies/model.h"
@@ -17,6 +18,18 @@ bool IsName(std::string_view text);
 
 // The name that is most like `text`: "my team.v2" gives "my-team-v2".
 std::string MakeName(std::string_view text);
+
+// Why `text` is no name, and one that would do.
+std::string NotAName(std::string_view text);
+
+// [A-Za-z_][A-Za-z0-9_]*. Secrets are named in this way too.
+bool IsVariableName(std::string_view text);
+
+// Changes ASCII letters only.
+std::string LowerCase(std::string_view text);
+
+// For an error: "a, b, c", or the first of many and how many more there are.
+std::string ListSome(const std::vector<std::string>& names);
 
 // How each choice is spelt, in the order of its enum.
 inline constexpr std::array<std::string_view, 2> kDurabilityNames = {"disk", "process"};

@@ -1,138 +1,86 @@
+#include <array>
+#include <charconv>
 #include <limits>
 #include <utility>
 
 #include "base/format.h"
-#include "base/text.h"
+#include "base/units.h"
 #include "topologies/draft.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
 using Part = Place::Part;
+using Variables = std::map<std::string, std::string>;
 
-// Without ".", "..", or doubled or final slashes, where they can go.
-fs::path Normal(const fs::path& path) {
-  const fs::path normal =
-      (path.has_root_directory() ? "/" / path.relative_path() : path).lexically_normal();
-  return normal.has_filename() ? normal : normal.parent_path();
-}
+enum class User { kAgent, kRoot };
+constexpr std::array<std::string_view, 2> kUserNames = {"agent", "root"};
 
-std::optional<std::string> ReadPath(const Value& value, std::string_view expected = "a path") {
-  std::optional<std::string> text = value.Text(expected);
-  if (text != "") return text;
-  value.Expected(expected);
-  return std::nullopt;
-}
+// The bounds of `limits`. The lower ones catch a size that lacks its unit.
+constexpr uint64_t kLeastMemory = kMiB;
+constexpr uint64_t kLeastDisk = 64 * kKiB;
+constexpr uint64_t kMostBytes = kGiB * kMiB;
+constexpr double kLeastCpus = 0.01;  // The kernel's least quota, in its usual period.
+constexpr double kMostCpus = 8192;
+constexpr uint64_t kMostProcesses = 4'000'000;
 
-Result<fs::path> OnHost(const std::string& path, const Source& source) {
-  if (!path.starts_with('~')) return Normal(source.path.parent_path() / path);
-  if (path != "~" && !path.starts_with("~/")) {
-    return Fail(Code::kInvalid, "~ stands only for your own home; write \"{}\" as a full path",
-                Excerpt(path));
-  }
-  if (!source.home.is_absolute()) {
-    return Fail(Code::kInvalid, "~ means nothing while $HOME is not set; write the full path");
-  }
-  return Normal(source.home.native() + path.substr(1));
-}
-
-// Where a path lands when no `to` is given.
-fs::path DefaultTarget(const std::string& written, const fs::path& from) {
-  const fs::path path = Normal(written);
-  const bool outside = written.starts_with('~') || path.is_absolute() || *path.begin() == "..";
-  return outside ? from.filename() : path;
-}
-
-fs::path Target(const std::string& to, const std::string& written, const fs::path& from) {
-  const bool into_folder = to.ends_with('/') && !written.ends_with('/') && written != ".";
-  const fs::path target = Normal(into_folder ? to / from.filename() : fs::path(to));
-  if (!target.is_absolute()) return target;
-  const fs::path relative = target.lexically_relative("/workspace");
-  return *relative.begin() == ".." ? target : relative;
-}
-
-void ReadFiles(const Value& list, const Source& source, Draft& draft) {
-  const size_t index = draft.topology.agents.size() - 1;
-  std::vector<File>& files = draft.topology.agents.back().files;
-  for (const Value& item : list.List("a list of paths, such as [main.py]")) {
-    const std::optional<Fields> fields =
-        item.Is(Node::Kind::kMap) ? std::optional(item.Map({"from", "to"})) : std::nullopt;
-    const Value from = fields ? fields->Required("from") : item;
-    const Value to = fields && (*fields)["to"] ? (*fields)["to"] : from;
-    const bool has_target = to.node() != from.node();
-    const std::optional<std::string> written = ReadPath(from);
-    const std::optional<std::string> target = has_target ? ReadPath(to) : written;
-    const std::optional<fs::path> path =
-        written ? from.Take(OnHost(*written, source)) : std::nullopt;
-    if (!path || !target) continue;
-    draft.positions[{Part::kFileFrom, index, files.size()}] = from.position();
-    draft.positions[{Part::kFileTo, index, files.size()}] = to.position();
-    files.push_back(
-        {*path, has_target ? Target(*target, *written, *path) : DefaultTarget(*written, *path)});
-  }
-}
-
-void ReadMounts(const Value& list, const Source& source, Draft& draft) {
-  const size_t index = draft.topology.agents.size() - 1;
-  std::vector<Mount>& mounts = draft.topology.agents.back().mounts;
-  for (const Value& item : list.List("a list, such as [{from: ~/datasets, to: /data}]")) {
-    if (!item.Is(Node::Kind::kMap)) {
-      item.Expected("{from: PATH, to: PATH}");
-      continue;
-    }
-    const Fields fields = item.Map({"from", "to"});
-    const Value from = fields.Required("from");
-    const Value to = fields.Required("to");
-    const std::optional<std::string> written = ReadPath(from);
-    const std::optional<std::string> target = ReadPath(to);
-    const std::optional<fs::path> path =
-        written ? from.Take(OnHost(*written, source)) : std::nullopt;
-    if (!path || !target) continue;
-    draft.positions[{Part::kMountFrom, index, mounts.size()}] = from.position();
-    draft.positions[{Part::kMountTo, index, mounts.size()}] = to.position();
-    mounts.push_back({*path, Normal(*target)});
-  }
-}
-
-void ReadEnv(const Value& own, const Value& defaults, Draft& draft) {
-  std::map<std::string, std::string>& env = draft.topology.agents.back().env;
-  std::map<std::string, Position> positions;
-  for (const Value& map : {defaults, own}) {
-    for (const auto& [key, value] : map.Entries("a map, such as {CI: 1}")) {
-      if (value.Is(Node::Kind::kNull)) {
-        value.Expected("a value (write \"\" for an empty one)");
-      } else if (std::optional<std::string> text = value.Text()) {
-        env[key.node()->text] = std::move(*text);
-        positions[key.node()->text] = key.position();
-      }
-    }
-  }
-  Place place{Part::kEnv, draft.topology.agents.size() - 1};
+// Gives each variable the place that it has in its map.
+void NotePositions(const std::map<std::string, Position>& positions, Place place, Draft& draft) {
   for (const auto& [name, position] : positions) {
     draft.positions[place] = position;
     ++place.item;
   }
 }
 
-std::vector<std::string> ReadRun(const Value& run) {
-  constexpr std::string_view kExpected = "a command or a list of arguments";
-  std::vector<std::string> argv;
-  if (run.Is(Node::Kind::kList)) {
-    for (const Value& item : run.List(kExpected)) {
-      argv.push_back(item.Text("text (quote it if it has brackets or \": \")").value_or("?"));
-    }
-    if (argv.empty() || argv[0].empty()) {
-      run.Report("there is no program to run; for an idle sandbox, leave `run` out");
-    }
-  } else if (std::optional<std::string> command = run.Text(kExpected)) {
-    if (command->find_first_not_of(" \t\n") == std::string::npos) {
-      run.Report("the command is empty; for an idle sandbox, leave `run` out");
-    }
-    argv = {"sh", "-c", std::move(*command)};
+Variables ReadSecrets(const Value& section, size_t agent, Draft& draft) {
+  Variables secrets;
+  std::map<std::string, Position> positions;
+  for (const auto& [variable, value] : section.Members("secrets' names")) {
+    const std::string& name = variable.node()->text;
+    const Value secret = value.Has("secret") ? value.Map({"secret"}).Required("secret") : value;
+    const bool same = !value || value.Is(Node::Kind::kNull);
+    std::optional<std::string> source = same ? name : secret.Text("the name of a secret");
+    if (!source) continue;
+    secrets[name] = std::move(*source);
+    positions[name] = variable.position();
   }
-  return argv;
+  NotePositions(positions, {Part::kSecret, agent}, draft);
+  return secrets;
+}
+
+std::vector<Base> ReadBases(const Value& value, size_t agent, Draft& draft) {
+  const std::vector<Value> items = value.OneOrMore();
+  if (value && items.empty()) value.Report("the list is empty; leave it out for `host`");
+  std::vector<Base> bases;
+  for (const Value& item : items) {
+    if (std::optional<Base> base = ReadBase(item, {Part::kBase, agent, bases.size()}, draft)) {
+      bases.push_back(std::move(*base));
+    }
+  }
+  if (bases.empty()) bases.emplace_back();
+  return bases;
+}
+
+std::optional<double> ReadCpus(const Value& value) {
+  const std::string expected = Format("a number from {} to {}, such as 0.5", kLeastCpus, kMostCpus);
+  const std::optional<std::string> text = value.Text(expected);
+  if (!text) return std::nullopt;
+  double cpus = 0;
+  const char* end = text->data() + text->size();
+  const bool whole = std::from_chars(text->data(), end, cpus).ptr == end;
+  if (whole && cpus >= kLeastCpus && cpus <= kMostCpus) return cpus;
+  value.Expected(expected);
+  return std::nullopt;
+}
+
+Resources ReadLimits(const Value& own, const Value& defaults) {
+  const std::vector<std::string_view> keys = {"memory", "cpus", "processes", "disk"};
+  const Fields fields = own.Map(keys).Over(defaults.Map(keys));
+  return {.memory = fields["memory"].Size(kLeastMemory, kMostBytes),
+          .cpus = ReadCpus(fields["cpus"]),
+          .processes = fields["processes"].Count(1, kMostProcesses),
+          .disk = fields["disk"].Size(kLeastDisk, kMostBytes)};
 }
 
 std::optional<Replicas> ReadReplicas(const Value& value) {
@@ -161,14 +109,51 @@ std::optional<SandboxKind> ReadSandbox(const Value& value) {
 
 }  // namespace
 
-Fields AgentFields(const Value& map) {
-  return map.Map({"run", "description", "files", "env", "mounts", "sandbox", "restart", "attempts",
-                  "timeout", "message_timeout", "replicas", "fresh", "keep"},
-                 {"limits", "tools", "workspace", "template", "idle", "user", "secrets", "labels"});
+Variables ReadEnv(std::initializer_list<Value> maps, Place place, Draft& draft) {
+  Variables env;
+  std::map<std::string, Position> positions;
+  for (const Value& map : maps) {
+    for (const auto& [key, value] : map.Entries("a map, such as {CI: 1}")) {
+      if (value.Is(Node::Kind::kNull)) {
+        value.Expected("a value (write \"\" for an empty one)");
+      } else if (std::optional<std::string> text = draft.params.Text(value)) {
+        env[key.node()->text] = std::move(*text);
+        positions[key.node()->text] = key.position();
+      }
+    }
+  }
+  NotePositions(positions, place, draft);
+  return env;
 }
 
-void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, const Source& source,
-               Draft& draft) {
+std::vector<std::string> ReadCommand(const Value& value, std::string_view advice) {
+  constexpr std::string_view kExpected = "a command or a list of arguments";
+  std::vector<std::string> argv;
+  if (value.Is(Node::Kind::kList)) {
+    for (const Value& item : value.List(kExpected)) {
+      argv.push_back(item.Text("text (quote it if it has brackets or \": \")").value_or("?"));
+    }
+    if (argv.empty() || argv[0].empty()) {
+      value.Report(Format("there is no program to run; {}", advice));
+    }
+  } else if (std::optional<std::string> command = value.Text(kExpected)) {
+    if (command->find_first_not_of(" \t\n") == std::string::npos) {
+      value.Report(Format("the command is empty; {}", advice));
+    }
+    argv = {"sh", "-c", std::move(*command)};
+  }
+  return argv;
+}
+
+Fields AgentFields(const Value& map) {
+  return map.Map(
+      {"run",     "description",     "files",   "workspace", "template", "tools",   "env",
+       "secrets", "mounts",          "sandbox", "user",      "limits",   "restart", "attempts",
+       "timeout", "message_timeout", "idle",    "replicas",  "fresh",    "keep"},
+      {"labels"});
+}
+
+void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Draft& draft) {
   const Fields fields = own.Over(defaults);
   const size_t index = draft.topology.agents.size();
   draft.positions[{Part::kAgent, index}] = name.position();
@@ -178,7 +163,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, con
   Agent& agent = draft.topology.agents.emplace_back();
   agent.name = name.Text().value_or("");
   agent.description = fields["description"].Text().value_or("");
-  agent.run = ReadRun(fields["run"]);
+  agent.run = ReadCommand(fields["run"], "for an idle sandbox, leave `run` out");
   agent.sandbox = ReadSandbox(fields["sandbox"]).value_or(agent.sandbox);
   agent.restart = fields["restart"].Choice<Restart>(kRestartNames).value_or(agent.restart);
   agent.attempts = fields["attempts"].Count(1, kMostAttempts).value_or(agent.attempts);
@@ -187,9 +172,16 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, con
   agent.replicas = ReadReplicas(fields["replicas"]);
   agent.fresh = fields["fresh"].Flag().value_or(agent.fresh);
   agent.keep = fields["keep"].Choice<Keep>(kKeepNames).value_or(agent.keep);
-  ReadEnv(own["env"], defaults["env"], draft);
-  ReadFiles(fields["files"], source, draft);
-  ReadMounts(fields["mounts"], source, draft);
+  agent.idle = fields["idle"].Time();
+  agent.root = fields["user"].Choice<User>(kUserNames) == User::kRoot;
+  if (fields["limits"]) agent.limits = ReadLimits(own["limits"], defaults["limits"]);
+  agent.env = ReadEnv({defaults["env"], own["env"]}, {Part::kEnv, index}, draft);
+  agent.secrets = ReadSecrets(fields["secrets"], index, draft);
+  agent.bases = ReadBases(fields["template"], index, draft);
+  agent.workspace = ReadWorkspace(fields["workspace"], index, draft);
+  agent.files = ReadFiles(fields["files"], {Part::kFileFrom, index}, {Part::kFileTo, index}, draft);
+  agent.mounts = ReadMounts(fields["mounts"], index, draft);
+  agent.tools = ReadTools(fields["tools"], index, draft);
 }
 
 }  // namespace bulkhead::topologies

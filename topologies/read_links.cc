@@ -74,11 +74,16 @@ void ReadLongForm(const Value& value, Draft& draft) {
     return value.Report("a link with options is written {from: a, to: b, replies: false}");
   }
   const Fields fields =
-      value.Map({"from", "to", "replies", "artifacts", "max_size"}, {"approve", "ports"});
+      value.Map({"from", "to", "replies", "artifacts", "max_size", "ports"}, {"approve"});
   Link link;
   link.replies = fields["replies"].Flag().value_or(link.replies);
   link.artifacts = fields["artifacts"].Flag().value_or(link.artifacts);
   link.max_size = fields["max_size"].Size(1, std::numeric_limits<uint64_t>::max());
+  std::set<uint16_t> ports;
+  for (const Value& item : fields["ports"].OneOrMore()) {
+    if (const std::optional<uint64_t> port = item.Count(1, UINT16_MAX)) ports.insert(*port);
+  }
+  link.ports = {ports.begin(), ports.end()};
   const std::optional<std::string> from = fields.Required("from").Text("one name");
   const std::optional<std::string> to = fields.Required("to").Text("one name");
   if (!from || !to) return;

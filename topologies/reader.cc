@@ -15,7 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 using Part = Place::Part;
 
-// How many times limits.topology a file may grow to, through aliases and again through `defaults`.
+// How many times limits.topology a file may grow to, through each of aliases, `defaults` and
+// params.
 constexpr uint64_t kExpansion = 16;
 
 Error TooLarge(const fs::path& path, const Limits& limits) {
@@ -25,38 +26,14 @@ Error TooLarge(const fs::path& path, const Limits& limits) {
               Printable(path.native()), FormatSize(limits.topology));
 }
 
-struct Member {
-  Value name;
-  Value options;
-};
-
-// A section is a list of names, or a map from names to options.
-std::vector<Member> ReadSection(const Value& section, Problems& problems) {
-  constexpr std::string_view kExpected = "a list of names, or a map from names to options";
-  std::vector<Member> members;
-  if (section.Is(Node::Kind::kList)) {
-    for (const Value& name : section.List(kExpected)) {
-      if (name.Text("a name (for options, write the section as a map, without dashes)")) {
-        members.push_back({name, Value(nullptr, "", problems)});
-      }
-    }
-  } else {
-    for (const auto& [name, options] : section.Entries(kExpected)) {
-      if (name.Text("a name")) members.push_back({name, options});
-    }
-  }
-  return members;
-}
-
-void ReadAgents(const Fields& top, const Source& source, const Limits& limits, Problems& problems,
-                Draft& draft) {
-  const std::vector<Member> members = ReadSection(top["agents"], problems);
+void ReadAgents(const Fields& top, const Limits& limits, Problems& problems, Draft& draft) {
+  const std::vector<Member> members = top["agents"].Members();
   Fields defaults = AgentFields(top["defaults"]);
   const Fields none = AgentFields(Value(nullptr, "", problems));
 
   // A default must be right even where every agent overrides it.
-  Draft unused;
-  ReadAgent(Value(nullptr, "", problems), none, defaults, source, unused);
+  Draft unused{draft.source, draft.params};
+  ReadAgent(Value(nullptr, "", problems), none, defaults, unused);
 
   const uint64_t max_weight = kExpansion * limits.topology;
   if (top["defaults"] && top["defaults"].node()->weight * members.size() > max_weight) {
@@ -65,12 +42,12 @@ void ReadAgents(const Fields& top, const Source& source, const Limits& limits, P
     defaults = none;
   }
   for (const auto& [name, options] : members) {
-    ReadAgent(name, AgentFields(options), defaults, source, draft);
+    ReadAgent(name, AgentFields(options), defaults, draft);
   }
 }
 
-void ReadQueues(const Value& section, Problems& problems, Draft& draft) {
-  for (const auto& [name, options] : ReadSection(section, problems)) {
+void ReadQueues(const Value& section, Draft& draft) {
+  for (const auto& [name, options] : section.Members()) {
     draft.positions[{Part::kQueue, draft.topology.queues.size()}] = name.position();
     const Fields fields = options.Map({"attempts", "backoff", "lease"});
     Queue& queue = draft.topology.queues.emplace_back();
@@ -81,10 +58,9 @@ void ReadQueues(const Value& section, Problems& problems, Draft& draft) {
   }
 }
 
-std::vector<std::string> ReadNames(const Value& section, Part part, Problems& problems,
-                                   Draft& draft) {
+std::vector<std::string> ReadNames(const Value& section, Part part, Draft& draft) {
   std::vector<std::string> names;
-  for (const auto& [name, options] : ReadSection(section, problems)) {
+  for (const auto& [name, options] : section.Members()) {
     draft.positions[{part, names.size()}] = name.position();
     options.Map({});
     names.push_back(name.node()->text);
@@ -92,26 +68,23 @@ std::vector<std::string> ReadNames(const Value& section, Part part, Problems& pr
   return names;
 }
 
-Draft ReadDraft(const Value& root, const Source& source, const Limits& limits, Problems& problems) {
-  const Fields top = root.Map({"name", "lead", "durability", "timeout", "defaults", "agents",
-                               "queues", "topics", "boards", "links"},
-                              {"params", "templates", "services", "budget"});
-  Draft draft;
+void ReadTop(const Fields& top, const Limits& limits, Problems& problems, Draft& draft) {
   draft.positions = {{{Part::kName}, top["name"].position()},
                      {{Part::kLead}, top["lead"].position()},
                      {{Part::kAgents}, top["agents"].position()}};
   Topology& topology = draft.topology;
-  topology.name = top["name"].Text("a name").value_or(MakeName(source.path.stem().native()));
+  topology.name = top["name"].Text("a name").value_or(MakeName(draft.source.path.stem().native()));
   topology.lead = top["lead"].Text("the name of one agent");
   topology.durability =
       top["durability"].Choice<Durability>(kDurabilityNames).value_or(topology.durability);
   topology.timeout = top["timeout"].Time();
-  ReadAgents(top, source, limits, problems, draft);
-  ReadQueues(top["queues"], problems, draft);
-  topology.topics = ReadNames(top["topics"], Part::kTopic, problems, draft);
-  topology.boards = ReadNames(top["boards"], Part::kBoard, problems, draft);
+  ReadAgents(top, limits, problems, draft);
+  ReadQueues(top["queues"], draft);
+  topology.topics = ReadNames(top["topics"], Part::kTopic, draft);
+  topology.boards = ReadNames(top["boards"], Part::kBoard, draft);
+  for (const Member& member : top["services"].Members()) ReadService(member, draft);
+  for (const Member& member : top["templates"].Members()) ReadTemplate(member, draft);
   ReadLinks(top["links"], problems, draft);
-  return draft;
 }
 
 Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool check_host) {
@@ -126,7 +99,13 @@ Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool c
     return problems.ToError(source.path);
   }
 
-  Draft draft = ReadDraft(root, source, limits, problems);
+  const Fields top =
+      root.Map({"name", "lead", "durability", "timeout", "params", "defaults", "agents",
+                "templates", "queues", "topics", "boards", "services", "links"},
+               {"budget"});
+  Params params(top["params"], source.params, kExpansion * limits.topology);
+  Draft draft{source, params};
+  ReadTop(top, limits, problems, draft);
   const auto report = [&](const std::vector<Flaw>& flaws) {
     for (const Flaw& flaw : flaws) problems.Add(draft.positions[flaw.place], flaw.message);
   };

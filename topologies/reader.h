@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "base/limits.h"
@@ -15,6 +16,7 @@ struct Source {
   std::string text;            // YAML or JSON, in UTF-8 or UTF-16.
   std::filesystem::path path;  // Absolute. Paths in the text are relative to its folder.
   std::filesystem::path home;  // What ~ stands for.
+  std::map<std::string, std::string> params;  // Those given at the start, as by --param.
 };
 
 // Reads the file, and takes `home` from $HOME.
@@ -24,7 +26,7 @@ Result<Source> LoadSource(const std::filesystem::path& path, const Limits& limit
 // problem, one a line, as "file:line:column: message".
 Result<Topology> Read(const Source& source, const Limits& limits);
 
-// Read, where it is also a problem that something in `files` or `mounts` is not on this host.
+// Read, where it is also a problem that a path which the topology names is not on this host.
 Result<Topology> ReadAndCheckHost(const Source& source, const Limits& limits);
 
 }  // namespace bulkhead::topologies

@@ -33,7 +33,10 @@ std::string_view LineOf(std::string_view text, size_t index) {
 std::string_view HintFor(std::string_view problem, std::string_view context,
                          std::string_view line) {
   if (line.starts_with("```")) return "; remove the Markdown fence";
-  if (context == "while scanning an alias") return "; quote text that starts with *";
+  if (context == "while scanning an alias") {
+    return "; quote text that starts with *, as in \"*.example.org\", or YAML takes it for an "
+           "alias";
+  }
   if (context == "while scanning an anchor") return "; quote text that starts with &";
   if (context == "while scanning a quoted scalar") return "; close the quote";
   if (problem.starts_with("found unknown escape")) return "; use single quotes, or double the \\";

@@ -1,12 +1,12 @@
 #include "topologies/values.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "topologies/names.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -48,12 +48,22 @@ Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max) {
               Excerpt(text));
 }
 
+bool Value::Has(std::string_view key) const {
+  return Is(Node::Kind::kMap) && std::ranges::any_of(node_->entries, [&](const Entry& entry) {
+           return entry.key->text == key;
+         });
+}
+
 void Value::Report(std::string_view message) const {
   problems_->Report(position(), "{}{}{}", label_, label_.empty() ? "" : ": ", message);
 }
 
 void Value::Expected(std::string_view what) const {
-  if (node_ != nullptr) Report(Format("expected {}, found {}", what, Describe(*node_)));
+  if (node_ == nullptr) return;
+  std::string_view hint;
+  if (Has("param")) hint = "; a param stands only in env, template, workspace and headers";
+  if (Has("secret")) hint = "; a secret stands only in headers, and in an agent's `secrets`";
+  Report(Format("expected {}, found {}{}", what, Describe(*node_), hint));
 }
 
 std::optional<std::string> Value::Text(std::string_view expected) const {
@@ -69,9 +79,9 @@ std::optional<std::string> Value::Text(std::string_view expected) const {
 }
 
 std::optional<bool> Value::Flag() const {
-  std::optional<std::string> text = Text("true or false");
-  if (!text) return std::nullopt;
-  for (char& c : *text) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+  const std::optional<std::string> written = Text("true or false");
+  if (!written) return std::nullopt;
+  const std::string text = LowerCase(*written);
   if (text == "true" || text == "yes" || text == "on") return true;
   if (text == "false" || text == "no" || text == "off") return false;
   Expected("true or false");
@@ -113,6 +123,28 @@ std::vector<Value> Value::List(std::string_view expected) const {
     Expected(expected);
   }
   return items;
+}
+
+std::vector<Value> Value::OneOrMore() const {
+  if (Is(Node::Kind::kScalar) || Is(Node::Kind::kMap)) return {*this};
+  return List("a list");
+}
+
+std::vector<Member> Value::Members(std::string_view values) const {
+  const std::string expected = Format("a list of names, or a map from names to {}", values);
+  std::vector<Member> members;
+  if (Is(Node::Kind::kList)) {
+    const std::string item =
+        Format("a name (for {}, write the section as a map, without dashes)", values);
+    for (const Value& name : List(expected)) {
+      if (name.Text(item)) members.push_back({name, Value(nullptr, "", *problems_)});
+    }
+  } else {
+    for (const auto& [name, value] : Entries(expected)) {
+      if (name.Text("a name")) members.push_back({name, value});
+    }
+  }
+  return members;
 }
 
 std::vector<std::pair<Value, Value>> Value::Entries(std::string_view expected) const {

@@ -21,6 +21,7 @@ Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_vi
 Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max);
 
 class Fields;
+struct Member;
 
 // A node, or the lack of one, read as a type. Each reading gives nothing for a value that is
 // missing, and reports one that is wrong under the value's label. It refers to the document.
@@ -35,6 +36,10 @@ class Value {
   const Node* node() const { return node_; }
   bool Is(Node::Kind kind) const { return node_ != nullptr && node_->kind == kind; }
   Position position() const { return node_ != nullptr ? node_->position : Position(); }
+  // Whether it is a map with this key.
+  bool Has(std::string_view key) const;
+  // Whether further reports are dropped, and so not worth the search for a spelling.
+  bool exhausted() const { return problems_->full(); }
 
   void Report(std::string_view message) const;
   // "expected `what`, found a list".
@@ -54,6 +59,10 @@ class Value {
   }
 
   std::vector<Value> List(std::string_view expected) const;
+  // A list, where a lone item needs no brackets.
+  std::vector<Value> OneOrMore() const;
+  // A list of names, or a map from names to `values`.
+  std::vector<Member> Members(std::string_view values = "options") const;
   // A map with any keys. Each value is labelled with its key.
   std::vector<std::pair<Value, Value>> Entries(std::string_view expected) const;
   // A map with these keys only. `lacking` are keys that people may expect and this version lacks.
@@ -73,6 +82,11 @@ class Value {
   const Node* node_;
   std::string label_;
   Problems* problems_;
+};
+
+struct Member {
+  Value name;   // Text.
+  Value value;  // Missing in a list.
 };
 
 // The known keys of a map.

@@ -132,7 +132,7 @@ TEST(Reader, ReportsEveryProblemInTheFilesOrder) {
                 "  coder: {restart: on_failure}\n"
                 "queues: {jobs: {leas: 1s}}\n"
                 "links: [coder -> jbos]\n"),
-            "1:7: unknown name \"codr\" (did you mean coder?); the choices are: coder\n"
+            "1:7: unknown agent \"codr\" (did you mean coder?); the choices are: coder\n"
             "3:20: restart: \"on_failure\" is not a choice (did you mean on-failure?); the "
             "choices are: never, on-failure, always\n"
             "4:17: unknown key \"leas\" (did you mean lease?); the keys here are: attempts, "
@@ -152,7 +152,7 @@ TEST(Reader, RefusesBadNames) {
       {"agents: [a]\nqueues: [q]\nlead: q", "3:7: the lead must be an agent"},
       {"agents: [a]\nname: ../x", "2:7: \"../x\" is not a valid name"},
       {"agents: [a]\ntopics: {t: {x: 1}}", "2:14: unknown key \"x\"; there are no options"},
-      {"agents: [a]\nservices: {}", "2:1: unknown key \"services\"; this version"},
+      {"agents: [a]\nbudget: {}", "2:1: unknown key \"budget\"; this version"},
   });
 }
 
@@ -162,7 +162,7 @@ TEST(Reader, RefusesBadAgents) {
       {agent("run: []"), "3:8: run: there is no program"},
       {agent("run: ''"), "3:8: run: the command is empty"},
       {agent("run: \"a\\0\""), "3:8: run: text cannot contain a NUL"},
-      {agent("tools: [node]"), "3:3: unknown key \"tools\"; this version"},
+      {agent("labels: [x]"), "3:3: unknown key \"labels\"; this version"},
       {agent("sandbox: docker"), "3:12: sandbox: \"docker\" is not a choice"},
       {agent("sandbox: {}"), "3:12: sandbox: \"kind\" is missing"},
       {agent("attempts: 0"), "3:13: attempts: expected a whole number from 1"},

@@ -1,0 +1,105 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+#include "base/format.h"
+#include "topologies/checks.h"
+#include "topologies/findings.h"
+
+namespace bulkhead::topologies {
+namespace {
+
+namespace fs = std::filesystem;
+using Part = Place::Part;
+
+// Why `path` cannot be put in a sandbox, or nothing.
+std::optional<std::string> Unusable(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0) {
+    if (errno != ENOENT) return "cannot be read: " + std::generic_category().message(errno);
+    const bool pattern = path.native().find_first_of("*$") != std::string::npos;
+    return pattern ? "does not exist; * and $ are not expanded" : "does not exist";
+  }
+  if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) return std::nullopt;
+  return "is neither a file nor a folder";
+}
+
+bool IsFolder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+// The paths of one agent or template.
+class PathChecker {
+ public:
+  PathChecker(std::string owner, Findings& findings)
+      : owner_(std::move(owner)), findings_(findings) {}
+
+  bool CheckPath(const fs::path& path, std::string_view key, Place place) {
+    const std::optional<std::string> why = Unusable(path);
+    if (why) findings_.Report(place, "{} of {}: {} {}", key, owner_, path.native(), *why);
+    return !why;
+  }
+
+  void CheckFiles(const std::vector<File>& files, Place from_place, Place to_place) {
+    for (size_t item = 0; item < files.size(); ++item) {
+      const auto& [from, to] = files[item];
+      if (!CheckPath(from, "files", from_place.At(item)) || to != "." || IsFolder(from)) continue;
+      findings_.Report(to_place.At(item),
+                       "files of {}: a file cannot be /workspace itself; write to: {}", owner_,
+                       from.filename().native());
+    }
+  }
+
+  void CheckBase(const Base& base, std::string_view key, Place place) {
+    if (base.kind == Base::Kind::kPath) CheckPath(base.where, key, place);
+  }
+
+  void CheckWorkspace(const fs::path& from, Place place) {
+    if (!CheckPath(from, "workspace", place) || IsFolder(from)) return;
+    findings_.Report(place, "workspace of {}: {} is not a folder; list single files in `files`",
+                     owner_, from.native());
+  }
+
+ private:
+  std::string owner_;
+  Findings& findings_;
+};
+
+void CheckAgent(const Agent& agent, size_t index, Findings& findings) {
+  PathChecker checker("agent " + agent.name, findings);
+  checker.CheckFiles(agent.files, {Part::kFileFrom, index}, {Part::kFileTo, index});
+  if (agent.workspace) checker.CheckWorkspace(agent.workspace->from, {Part::kWorkspace, index});
+  for (size_t item = 0; item < agent.mounts.size(); ++item) {
+    checker.CheckPath(agent.mounts[item].from, "mounts", {Part::kMountFrom, index, item});
+  }
+  for (size_t item = 0; item < agent.bases.size(); ++item) {
+    checker.CheckBase(agent.bases[item], "template", {Part::kBase, index, item});
+  }
+  for (size_t item = 0; item < agent.tools.size(); ++item) {
+    const std::string& tool = agent.tools[item];
+    if (tool.starts_with('/')) checker.CheckPath(tool, "tools", {Part::kTool, index, item});
+  }
+}
+
+}  // namespace
+
+std::vector<Flaw> CheckHost(const Topology& topology) {
+  Findings findings;
+  for (size_t i = 0; i < topology.agents.size() && !findings.full(); ++i) {
+    CheckAgent(topology.agents[i], i, findings);
+  }
+  for (size_t i = 0; i < topology.templates.size() && !findings.full(); ++i) {
+    const Template& declared = topology.templates[i];
+    PathChecker checker("template " + declared.name, findings);
+    checker.CheckBase(declared.from, "from", {Part::kTemplateBase, i});
+    checker.CheckFiles(declared.files, {Part::kTemplateFileFrom, i}, {Part::kTemplateFileTo, i});
+  }
+  return std::move(findings).Take();
+}
+
+}  // namespace bulkhead::topologies

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topologies/values.h"
+
+namespace bulkhead::topologies {
+
+// The values of a topology's `params`, and the reading of text that one may stand for.
+class Params {
+ public:
+  // `budget` bounds the bytes that all uses together may expand to.
+  Params(const Value& section, const std::map<std::string, std::string>& given, uint64_t budget);
+
+  // Text as it is written, or as {param: NAME} with an optional `prefix`.
+  std::optional<std::string> Text(const Value& value, std::string_view expected = "text");
+
+ private:
+  void Declare(const Member& member, const std::map<std::string, std::string>& given);
+  std::string Unknown(const std::string& name) const;
+
+  std::map<std::string, std::optional<std::string>> values_;  // Nothing: reported as lacking.
+  std::vector<std::string> names_;
+  uint64_t budget_;
+};
+
+}  // namespace bulkhead::topologies

@@ -1,0 +1,30 @@
+#pragma once
+
+// What follows from a topology that has passed its checks. Pointers and references are into it.
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topologies/model.h"
+
+namespace bulkhead::topologies {
+
+// Null when there is none of that name.
+const Template* FindTemplate(const Topology& topology, std::string_view name);
+const Service* FindService(const Topology& topology, std::string_view name);
+
+// The templates that `base` is made of, in the order in which they are baked.
+std::vector<const Template*> Lineage(const Topology& topology, const Base& base);
+
+// What `base` comes from in the end: the host, a path or a registry, and never a template.
+const Base& Origin(const Topology& topology, const Base& base);
+
+// The services that an agent links to.
+std::vector<const Service*> ServicesOf(const Topology& topology, std::string_view agent);
+
+// The names of the secrets that agents and services' headers use.
+std::set<std::string> SecretsNeeded(const Topology& topology);
+
+}  // namespace bulkhead::topologies
