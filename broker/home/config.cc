@@ -70,13 +70,17 @@ std::optional<fs::path> FolderFromEnvironment(const char* variable) {
 Result<Config> ParseConfig(std::string_view text, const fs::path& path) {
   topologies::Problems problems;
   const topologies::NodePtr root = topologies::ParseDocument(text, path, kLargestFile, problems);
-  const Fields fields =
-      Value(root.get(), "", problems).Map({"limits", "idle_exit", "idle_replica", "sandbox_uid"});
+  const Fields fields = Value(root.get(), "", problems)
+                            .Map({"limits", "idle_exit", "idle_replica", "sandbox_uid",
+                                  "template_cache", "bake_timeout"});
   Config config;
   config.limits = ReadLimits(fields["limits"]);
   config.idle_exit = fields["idle_exit"].Time(Duration(100)).value_or(config.idle_exit);
   config.idle_replica = fields["idle_replica"].Time(Duration(10)).value_or(config.idle_replica);
   config.sandbox_uid = fields["sandbox_uid"].Count(1, kLargestUid).value_or(config.sandbox_uid);
+  config.template_cache =
+      fields["template_cache"].Size(0, 1024 * kTiB).value_or(config.template_cache);
+  config.bake_timeout = fields["bake_timeout"].Time().value_or(config.bake_timeout);
   if (!problems.empty()) return problems.ToError(path);
   return config;
 }

@@ -17,6 +17,8 @@ struct Config {
   Duration idle_replica = std::chrono::seconds(5);  // In `recv`, before a range stops it.
   // What sandboxes run as when the broker is root. Debian and systemd both leave it unassigned.
   uint32_t sandbox_uid = 65'533;
+  uint64_t template_cache = 20 * kGiB;  // Past this, templates that nothing uses are removed.
+  Duration bake_timeout = std::chrono::hours(1);  // For the whole setup of one template.
 };
 
 // Reads bulkhead/config.yaml in the XDG config folder. Without that file, the defaults.
