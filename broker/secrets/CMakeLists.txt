@@ -1,0 +1,1 @@
+bulkhead_library(broker_secrets LINKS bulkhead_topologies)

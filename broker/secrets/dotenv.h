@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "base/result.h"
+#include "broker/secrets/secrets.h"
+
+namespace bulkhead::secrets {
+
+// Lines of NAME=VALUE, with `export`, quotes and comments as in a .env file. Nothing is expanded.
+// The error is "path:line: message", and repeats nothing from the file.
+Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path& path);
+
+// `path` may be a pipe, as from <(command).
+Result<Secrets> ReadDotenv(const std::filesystem::path& path);
+
+}  // namespace bulkhead::secrets
