@@ -25,6 +25,9 @@ namespace {
 namespace fs = std::filesystem;
 using rocksdb::Status;
 
+// What an opening on a full disk lends for the writes that take the sessions up again.
+constexpr uint64_t kOpeningLoan = 8 * kKiB;
+
 // Keeps other openers out of the folder while the descriptor is open.
 Result<Fd> LockFolder(const fs::path& folder) {
   std::error_code error;
@@ -62,6 +65,10 @@ class RocksDatabase final : public Database {
     reserve_.Release();
     nearly_full_ = reserve_.IsDiskNearlyFull();
     Result<void> started = Recover();
+    if (started && nearly_full_) {
+      tables_.MergeSmallTables();
+      loan_ = {.left = kOpeningLoan, .keep = reserve_.size() / 2};
+    }
     if (started) started = WriteEpoch(options_.folder, epoch_);
     reserve_.Take();
     BH_TRY(started);
@@ -74,6 +81,7 @@ class RocksDatabase final : public Database {
   uint32_t epoch() const override { return epoch_; }
   Position written() const override { return syncer_->written(); }
   void RequestSync() override { syncer_->Request(); }
+  void PrepareToErase() override { loan_ = {.left = reserve_.size(), .keep = reserve_.size() / 4}; }
 
   Result<Position> Write(const Batch& batch) override {
     if (failed_) return FirstFailure();
@@ -98,6 +106,12 @@ class RocksDatabase final : public Database {
   }
 
  private:
+  // How much more may be written at the reserve's cost, and what that must not go below.
+  struct Loan {
+    uint64_t left = 0;
+    uint64_t keep = 0;
+  };
+
   // Puts all that the logs hold into tables on disk, and starts a new log.
   Result<void> Recover() {
     LogPlace reached;
@@ -151,6 +165,10 @@ class RocksDatabase final : public Database {
   Status Apply(const Batch& batch) {
     Tables::Encode(batch, record_);
     Status status = log_.end().offset < log_size_ ? Status::OK() : SwitchLogs();
+    if (record_.size() < loan_.left) {
+      loan_.left -= record_.size();
+      reserve_.Lend(record_.size() + WriteLog::kFraming, loan_.keep);
+    }
     if (status.ok()) status = log_.Append(record_);
     if (status.ok()) status = tables_.Add(record_, log_.end());
     return status;
@@ -158,6 +176,7 @@ class RocksDatabase final : public Database {
 
   // Erasing is how a full disk is emptied, so it may use the reserve.
   Status ApplyAndReclaim(const Batch& batch) {
+    loan_ = {};
     const bool urgent = reserve_.IsDiskNearlyFull();
     if (urgent) reserve_.Release();
     Status status = Apply(batch);
@@ -230,7 +249,8 @@ class RocksDatabase final : public Database {
   const uint64_t log_size_;
   uint32_t epoch_ = 0;
   bool nearly_full_ = false;  // When it was opened, and ever since.
-  std::string record_;        // Kept for its buffer.
+  Loan loan_;
+  std::string record_;  // Kept for its buffer.
 
   mutable std::atomic<bool> failed_ = false;
   mutable std::mutex failure_mutex_;

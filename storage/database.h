@@ -43,6 +43,10 @@ class Database : public View {
   virtual Result<Position> Write(const Batch& batch) = 0;
   virtual Position written() const = 0;
 
+  // Announces an erase of a range. On a full disk, the writes that lead up to it may use the
+  // reserve.
+  virtual void PrepareToErase() = 0;
+
   // Starts a sync of everything written, unless one that covers it is under way.
   virtual void RequestSync() = 0;
 };

@@ -90,6 +90,7 @@ Directory::Session Directory::Add(SessionRecord record) {
 }
 
 void Directory::Remove(const Session& session, std::function<void(Result<void>)> done) {
+  facilities_.store.PrepareToErase();
   session->Stop("it is being removed");
   session->Until([this, session, done = std::move(done)] {
     if (!session->IsAtRest()) return false;

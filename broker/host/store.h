@@ -27,6 +27,9 @@ class Store {
   uint32_t epoch() const { return database_->epoch(); }
 
   Result<void> Write(const storage::Batch& batch);
+  void PrepareToErase() {
+    if (!failure_) database_->PrepareToErase();
+  }
 
   bool IsSynced() const { return !failure_ && synced_ == database_->written(); }
   // Calls `done`, in order and perhaps at once, when all that has been written is on disk.

@@ -22,7 +22,7 @@ Result<Reserve> Reserve::Open(const std::filesystem::path& folder) {
                  std::min(std::clamp(capacity / 8, 4 * kMiB, 32 * kMiB), capacity / 4));
 }
 
-bool Reserve::IsDiskNearlyFull() const { return Room() < 2 * size_; }
+bool Reserve::IsDiskNearlyFull() const { return Free() + Held() < 2 * size_; }
 
 void Reserve::Release() {
   // Should this fail, so does the write that needs the room, and that is reported.
@@ -30,20 +30,31 @@ void Reserve::Release() {
 }
 
 void Reserve::Take() {
-  const uint64_t room = Room();
-  const uint64_t allowance = room > size_ / 2 ? size_ / 64 : 0;
   // A quota, or another writer, may leave less than the disk has.
-  for (uint64_t size = std::min(size_, room - allowance); size > 0; size = size / 8 * 7) {
+  for (uint64_t size = std::min(size_, Free() + Held()); size > 0; size = size / 8 * 7) {
     if (posix_fallocate(file_.get(), 0, static_cast<off_t>(size)) == 0) return;
   }
 }
 
-uint64_t Reserve::Room() const {
+void Reserve::Lend(uint64_t bytes, uint64_t keep) {
+  constexpr uint64_t kBlock = 4 * kKiB;
+  const uint64_t needed = (bytes / kBlock + 1) * kBlock;
+  const uint64_t lacking = needed - std::min(needed, Free());
+  const uint64_t held = Held();
+  if (lacking > 0 && held >= keep + lacking) {
+    std::ignore = ftruncate(file_.get(), static_cast<off_t>(held - lacking));
+  }
+}
+
+uint64_t Reserve::Free() const {
   struct statvfs disk {};
-  struct stat held {};
-  if (fstatvfs(file_.get(), &disk) != 0 || fstat(file_.get(), &held) != 0) return 0;
-  const uint64_t free_blocks = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
-  return free_blocks * disk.f_frsize + held.st_size;
+  if (fstatvfs(file_.get(), &disk) != 0) return 0;
+  return uint64_t{geteuid() == 0 ? disk.f_bfree : disk.f_bavail} * disk.f_frsize;
+}
+
+uint64_t Reserve::Held() const {
+  struct stat file {};
+  return fstat(file_.get(), &file) == 0 ? file.st_size : 0;
 }
 
 }  // namespace bulkhead::storage

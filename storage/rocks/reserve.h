@@ -20,15 +20,16 @@ class Reserve {
   bool IsDiskNearlyFull() const;
 
   void Release();
-  // Takes back as much as there is room for. While over half is left, it gives up a little for
-  // the few writes that stop a session.
+  // Takes back as much as there is room for.
   void Take();
+  // Gives up what the disk lacks for `bytes` more, unless it would be left with less than `keep`.
+  void Lend(uint64_t bytes, uint64_t keep);
 
  private:
   Reserve(Fd file, uint64_t size) : file_(std::move(file)), size_(size) {}
 
-  // What is free, and what the reserve holds.
-  uint64_t Room() const;
+  uint64_t Free() const;
+  uint64_t Held() const;
 
   Fd file_;
   uint64_t size_;

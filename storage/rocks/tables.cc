@@ -130,6 +130,19 @@ Status Tables::Flush() {
   return db_->Flush(at_once);
 }
 
+void Tables::MergeSmallTables() {
+  rocksdb::ColumnFamilyMetaData listing;
+  db_->GetColumnFamilyMetaData(&listing);
+  std::vector<std::string> newest;
+  for (const rocksdb::SstFileMetaData& table : listing.levels.front().files) {
+    if (table.size > kGroupSize) break;
+    newest.push_back(table.name);
+  }
+  if (newest.size() < 4) return;
+  // Nothing is lost if this fails.
+  db_->CompactFiles({}, newest, /*output_level=*/0).PermitUncheckedError();
+}
+
 Status Tables::Get(std::string_view key, std::string& value) {
   if (key == kPlaceKey) return Status::NotFound();
   const auto covers = [&](const std::string& prefix) { return key.starts_with(prefix); };

@@ -45,6 +45,8 @@ class Tables {
   bool stuck() const { return stuck_; }  // The last CatchUp failed.
   // Puts on disk what RocksDB has been passed. Any thread may call.
   rocksdb::Status Flush();
+  // Without compaction, the small table that each opening makes would pile up.
+  void MergeSmallTables();
 
   rocksdb::Status Get(std::string_view key, std::string& value);
   rocksdb::Status Scan(std::string_view from, std::string_view until, const View::Visitor& visit);

@@ -8,7 +8,6 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "storage/rocks/stamps.h"
-#include "storage/rocks/words.h"
 
 namespace bulkhead::storage {
 namespace {
@@ -38,7 +37,7 @@ class Reader {
     garbled_ = TakeWord(rest) != checksum_;
     if (garbled_) return std::nullopt;
     checksum_ = Checksum(trailer, checksum_);
-    offset_ += 3 * kWordSize + length;
+    offset_ += WriteLog::kFraming + length;
     return record;
   }
 

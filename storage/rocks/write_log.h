@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "storage/rocks/marked_file.h"
+#include "storage/rocks/words.h"
 
 namespace bulkhead::storage {
 
@@ -27,6 +28,8 @@ struct LogPlace {
 // A record is its length, that length's complement, its bytes, and the CRC-32 of the file so far.
 class WriteLog {
  public:
+  static constexpr size_t kFraming = 3 * kWordSize;  // Around each record.
+
   enum class Ending {
     kNothingNew,  // There is not a byte after the place asked for.
     kSound,       // With a whole record, or one that was cut short.

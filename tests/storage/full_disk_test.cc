@@ -93,6 +93,21 @@ TEST_F(FullDiskTest, OpensAgainAndAgainWhileOthersTakeAllTheRoom) {
   EXPECT_EQ(std::filesystem::file_size(folder_ / "RESERVE"), 4 * kMiB);
 }
 
+TEST_F(FullDiskTest, LendsALittleAtEachOpeningAndMoreBeforeAnErase) {
+  for (int round = 0; round < 100; ++round) {
+    FillWithAnotherFile();
+    WriteUntilFull(100 * kKiB);
+    ASSERT_OK(Reopen()) << round;
+    FillWithAnotherFile();
+    ASSERT_OK(database_->Write(Put("small", "taking a session up again"))) << round;
+  }
+  EXPECT_GT(std::filesystem::file_size(folder_ / "RESERVE"), 4 * kMiB - 100 * kKiB);
+
+  database_->PrepareToErase();
+  ASSERT_OK(database_->Write(Put(Key(0), Noise(300 * kKiB, 0))));
+  ASSERT_OK(database_->Write(EraseRange(Key(0, 1), Key(0, 2))));
+}
+
 TEST_F(FullDiskTest, ErasingASessionMakesRoom) {
   ASSERT_OK(database_->Write(Put(Key(0, 2), "of another session")));
   for (int round = 0; round < 50; ++round) {
