@@ -1,0 +1,1 @@
+bulkhead_library(broker_limits LINKS broker_sandbox)

@@ -28,10 +28,11 @@ void Signal(const Fd& process, int signal) {
   if (process) syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
 }
 
-// Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after its
-// pid is on record, so no crash can leave a sandbox that the next broker cannot find.
-Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeFolder& folder,
+// Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after it
+// is on record and confined, so no crash can leave a sandbox that the next broker cannot find.
+Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeSpec& spec,
                        const supervisor::Plan& plan) {
+  const LifeFolder folder{spec.folder};
   BH_ASSIGN(const Fd listener, ListenUnix(folder.link_socket(), 0600));
   BH_ASSIGN(const Fd log, Open(folder.launch_log(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));
   BH_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
@@ -47,13 +48,14 @@ Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeFolder&
 
   const std::optional<ProcessId> id = IdentifyProcess(pid);
   Fd warden = id ? OpenProcess(*id) : Fd();
-  const Result<void> recorded =
+  Result<void> ready =
       id && warden ? ReplaceFile(folder.warden(), Format("{} {}\n", id->pid, id->birth), false)
                    : FailErrno("cannot watch a sandbox's process (that needs Linux 5.3)");
-  if (!recorded) {
+  if (ready && spec.confine) ready = spec.confine(pid);
+  if (!ready) {
     kill(pid, SIGKILL);
     waitpid(pid, nullptr, 0);
-    return recorded.error();
+    return ready.error();
   }
   // If this falls short the warden exits, and its log says why.
   const std::string packed = wire::Encode(plan);
@@ -61,10 +63,17 @@ Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeFolder&
   return warden;
 }
 
-Fd FindWarden(const LifeFolder& folder) {
-  const Result<std::string> record = ReadFile(folder.warden(), 64);
-  ProcessId id;
-  return record && std::istringstream(*record) >> id.pid >> id.birth ? OpenProcess(id) : Fd();
+// What the freezer of cgroups v1 holds takes no signal, not even SIGKILL.
+void ThawForDestruction(Loop& loop, const LifeFolder& folder) {
+  const Result<std::string> state_file = ReadFile(folder.freezer(), 4 * kKiB);
+  if (!state_file) return;
+  loop.Offload(
+      [path = *state_file] {
+        if (const Result<Fd> state = Open(path, O_WRONLY)) {
+          static_cast<void>(WriteAll(state->get(), "THAWED"));
+        }
+      },
+      [] {});
 }
 
 // Unlike ConnectUnix it never waits, whatever the supervisor has done to its listener.
@@ -123,7 +132,9 @@ class HostBox final : public Box {
     if (std::exchange(destroying_, true)) return;
     Signal(process_, SIGTERM);
     Signal(process_, SIGCONT);
+    ThawForDestruction(loop_, folder_);
     patience_.Set(kSignalGrace, [this] {
+      ThawForDestruction(loop_, folder_);  // A freeze may have been under way.
       Signal(process_, SIGKILL);
       if (supervisor_) Signal(OpenProcess(*supervisor_), SIGKILL);
       patience_.Set(kSignalGrace, [this] { Gone(); });
@@ -178,14 +189,21 @@ class HostBox final : public Box {
 
 }  // namespace
 
+std::optional<ProcessId> WardenOf(const LifeFolder& folder) {
+  const Result<std::string> record = ReadFile(folder.warden(), 64);
+  ProcessId id;
+  if (record && std::istringstream(*record) >> id.pid >> id.birth) return id;
+  return std::nullopt;
+}
+
 void HostBackend::Create(const LifeSpec& spec,
                          std::function<void(Result<std::unique_ptr<Box>>)> done) {
   const LifeFolder folder{spec.folder};
   const auto warden = std::make_shared<Result<Fd>>(Fd());
   loop_.Offload(
-      [this, spec, folder, warden] {
+      [this, spec, warden] {
         const Result<supervisor::Plan> plan = Prepare(spec);
-        *warden = plan ? StartWarden(options_.agentlink, folder, *plan) : plan.error();
+        *warden = plan ? StartWarden(options_.agentlink, spec, *plan) : plan.error();
       },
       [this, folder, warden, done = std::move(done)] {
         if (!*warden) return done(warden->error());
@@ -195,7 +213,8 @@ void HostBackend::Create(const LifeSpec& spec,
 
 void HostBackend::Adopt(const LifeFolder& folder, std::function<void(std::unique_ptr<Box>)> done) {
   loop_.Post([this, folder, done = std::move(done)] {
-    Fd warden = FindWarden(folder);
+    const std::optional<ProcessId> id = WardenOf(folder);
+    Fd warden = id ? OpenProcess(*id) : Fd();
     done(warden ? std::make_unique<HostBox>(loop_, *this, folder, std::move(warden)) : nullptr);
   });
 }

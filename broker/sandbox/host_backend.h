@@ -1,14 +1,19 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "agentlink/supervisor/warden.h"
+#include "base/process.h"
 #include "broker/loop.h"
 #include "broker/sandbox/backend.h"
 #include "broker/sandbox/sandboxes.h"
 
 namespace bulkhead::sandbox {
+
+// The warden that a life's folder names, which may have ended since.
+std::optional<ProcessId> WardenOf(const LifeFolder& folder);
 
 // A back end whose boxes are processes of this host, each under a warden.
 class HostBackend : public Backend {

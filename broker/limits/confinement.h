@@ -1,0 +1,80 @@
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <optional>
+
+#include "broker/limits/disk_usage.h"
+#include "broker/limits/enclosure.h"
+#include "broker/limits/freezer.h"
+#include "broker/limits/life_cgroups.h"
+#include "broker/sandbox/backend.h"
+
+namespace bulkhead::limits {
+
+// What is kept in a life's folder. A cgroup is in it before it is made, so no crash loses one.
+struct Record {
+  // Empty for a life that has needed none.
+  static Record Of(const sandbox::LifeFolder& folder);
+
+  std::optional<uint64_t> memory;
+  std::optional<uint32_t> processes;
+  std::optional<uint64_t> disk;
+  uint64_t disk_allowed = 0;  // Above `disk` for a sandbox that was started to clean up.
+  LifeCgroups cgroups;
+  std::optional<Freezer> freezer;
+  bool frozen = false;
+  std::optional<sandbox::Ending> hit;
+
+  BH_FIELDS(memory, processes, disk, disk_allowed, cgroups, freezer, frozen, hit)
+};
+
+struct Activity {
+  double cpu_seconds = 0;
+  bool working = false;  // At this instant, even if it gets no CPU.
+};
+
+// The blocking half of an Enclosure. Any thread may call it, but not the loop's.
+class Confinement {
+ public:
+  Confinement(Controllers& controllers, sandbox::LifeFolder folder, std::filesystem::path volume,
+              Record record);
+
+  Result<void> Confine(const topologies::Agent& agent, pid_t warden);
+
+  Result<void> Freeze(pid_t supervisor);
+  Result<void> Thaw();
+
+  Record record() const;
+  Usage Measure() const;
+  Activity Sample(pid_t supervisor) const;
+
+  // Whether any limit has been hit, after asking the kernel about its own.
+  bool IsHit();
+  // Measures, and returns how much more may be written; nothing if the limit is hit.
+  std::optional<uint64_t> CheckDisk();
+
+  // `ending`, or the limit that caused it.
+  sandbox::Ending Explain(const sandbox::Ending& ending);
+  // Afterwards it takes nothing more.
+  Result<void> Release();
+
+ private:
+  Result<uint64_t> AllowDisk(const topologies::Agent& agent, uint64_t limit);
+  std::vector<pid_t> Processes() const;
+  void NoteHit(sandbox::Cause cause, const std::string& remark = "");
+
+  // These need the mutex.
+  Result<void> Store() const;
+  Result<void> TryToFreeze(const ProcessId& supervisor, std::optional<Cgroup> cgroup);
+
+  Controllers& controllers_;
+  const sandbox::LifeFolder folder_;
+  const std::filesystem::path volume_;
+
+  mutable std::mutex mutex_;
+  Record record_;
+  bool released_ = false;
+};
+
+}  // namespace bulkhead::limits

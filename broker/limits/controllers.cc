@@ -1,0 +1,53 @@
+#include "broker/limits/controllers.h"
+
+#include "base/format.h"
+
+namespace bulkhead::limits {
+
+Controllers::Controllers(const Machine& machine)
+    : uid_(machine.uid), hierarchies_(machine.proc), subtree_(hierarchies_, machine) {
+  for (const char* controller : {"memory", "cpu", "pids"}) {
+    if (const auto own = hierarchies_.Own(controller)) v1_.emplace(controller, *own);
+  }
+}
+
+std::optional<std::string> Controllers::Obstacle(const std::string& controller) const {
+  const auto own = v1_.find(controller);
+  if (own == v1_.end()) return subtree_.Obstacle(controller);
+  if (IsOpenTo(own->second, uid_)) return std::nullopt;
+  return Format("this machine has cgroups v1, and user {} may not make one in {}; {}", uid_,
+                own->second.path,
+                uid_ == 0 ? "give this container a writable /sys/fs/cgroup"
+                          : "run Bulkhead as root, or boot with systemd.unified_cgroup_hierarchy=1 "
+                            "for cgroups v2, which systemd delegates to users");
+}
+
+Result<void> Controllers::Check(const topologies::Agent& agent) const {
+  const auto check = [&](bool declared, const char* key, const char* controller) -> Result<void> {
+    const std::optional<std::string> obstacle = declared ? Obstacle(controller) : std::nullopt;
+    if (!obstacle) return {};
+    return Fail(Code::kInvalid,
+                "{} has limits.{}, which cannot be kept: {}. Then start a new broker (`bulkhead "
+                "shutdown`), or else remove the limit",
+                agent.name, key, *obstacle);
+  };
+  BH_TRY(check(agent.limits.memory.has_value(), "memory", "memory"));
+  BH_TRY(check(agent.limits.cpus.has_value(), "cpus", "cpu"));
+  return check(agent.limits.processes.has_value(), "processes", "pids");
+}
+
+Result<Cgroup> Controllers::ParentFor(const std::string& controller, pid_t pid) {
+  const auto own = v1_.find(controller);
+  return own == v1_.end() ? subtree_.Enter(pid) : own->second;
+}
+
+std::optional<Cgroup> Controllers::PlainParentFor(const std::string& controller, pid_t pid) const {
+  // v2 comes first, since what it has frozen can still be killed.
+  for (const std::string& hierarchy : {std::string(kUnified), controller}) {
+    std::optional<Cgroup> cgroup = hierarchies_.Locate(hierarchy, pid);
+    if (cgroup && IsOpenTo(*cgroup, uid_)) return cgroup;
+  }
+  return std::nullopt;
+}
+
+}  // namespace bulkhead::limits

@@ -1,0 +1,27 @@
+#pragma once
+
+// Everything here blocks, and may run on any thread.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "base/result.h"
+
+namespace bulkhead::limits {
+
+// Folders in folders. Each takes two descriptors while it is measured.
+inline constexpr int kDeepestFolder = 256;
+
+// What to do with a folder whose mode shuts out its owner. Root reads it either way.
+enum class ClosedFolders { kSkip, kOpenBriefly };
+
+// The space that a volume takes, with the deleted files that `processes` hold open. The agent may
+// be changing it meanwhile: no symlink is followed, and what vanishes is left out. A file counts
+// once however many names it has. Fails with kTooLarge below kDeepestFolder.
+Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
+                               const std::vector<pid_t>& processes, ClosedFolders closed);
+
+}  // namespace bulkhead::limits

@@ -1,0 +1,218 @@
+#include "broker/limits/enclosures.h"
+
+#include "broker/limits/alarm.h"
+#include "broker/limits/confinement.h"
+#include "broker/limits/disk_watch.h"
+#include "broker/limits/grounds.h"
+#include "broker/limits/idle_watch.h"
+
+namespace bulkhead::limits {
+namespace {
+
+using Done = std::function<void(Result<void>)>;
+
+// Runs a Confinement's work off the loop, and the watches on it.
+class HostEnclosure final : public Enclosure {
+ public:
+  HostEnclosure(Grounds& grounds, const sandbox::LifeSpec& spec, Record record,
+                EnclosureEvents events)
+      : grounds_(grounds),
+        agent_(spec.agent),
+        events_(std::move(events)),
+        has_kernel_limit_(record.memory || record.processes),
+        has_disk_limit_(record.disk.has_value()),
+        has_taken_(NeedsConfining() || has_kernel_limit_ || has_disk_limit_ || record.cgroups.cpu ||
+                   record.cgroups.meter || record.freezer),
+        frozen_(record.frozen),
+        confinement_(std::make_shared<Confinement>(grounds.controllers,
+                                                   sandbox::LifeFolder{spec.folder}, spec.volume,
+                                                   std::move(record))) {}
+
+  std::function<Result<void>(pid_t)> confine() const override {
+    if (!NeedsConfining()) return nullptr;
+    return [confinement = confinement_, agent = agent_](pid_t warden) {
+      return confinement->Confine(agent, warden);
+    };
+  }
+
+  void Started(int32_t supervisor) override {
+    if (!alive_) return;
+    supervisor_ = supervisor;
+    if (has_kernel_limit_) SetAlarm();
+    if (frozen_) return Freeze(nullptr);
+    WatchWork();
+  }
+
+  void Stir() override {
+    if (idle_watch_) idle_watch_->Stir();
+    if (frozen_) WatchDisk();  // It may be a command, which runs.
+  }
+
+  void Freeze(Done done) override {
+    frozen_ = has_taken_ = true;
+    disk_watch_.reset();
+    idle_watch_.reset();
+    Change(
+        [confinement = confinement_, supervisor = supervisor_] {
+          return supervisor ? confinement->Freeze(*supervisor) : Result<void>();
+        },
+        std::move(done));
+  }
+
+  void Thaw(Done done) override {
+    if (!std::exchange(frozen_, false) && !done) return;
+    Change([confinement = confinement_] { return confinement->Thaw(); }, std::move(done));
+  }
+
+  bool IsFrozen() const override { return frozen_; }
+
+  void Measure(std::function<void(Usage)> done) override {
+    grounds_.measurements.Add([confinement = confinement_] { return confinement->Measure(); },
+                              std::move(done));
+  }
+
+  void Conclude(sandbox::Ending ending, std::function<void(sandbox::Ending)> done) override {
+    StopWatching();
+    if (!has_taken_) return grounds_.loop.Post([ending, done = std::move(done)] { done(ending); });
+    lane_.Add(
+        [confinement = confinement_, ending] {
+          sandbox::Ending explained = confinement->Explain(ending);
+          return std::pair(std::move(explained), confinement->Release());
+        },
+        [&grounds = grounds_, done = std::move(done)](auto outcome) {
+          if (!outcome.second) grounds.report(outcome.second.error());
+          done(std::move(outcome.first));
+        });
+  }
+
+ private:
+  bool NeedsConfining() const { return agent_.limits != topologies::Resources{} || agent_.idle; }
+
+  // A freeze or a thaw. What it leaves is known only after the last.
+  void Change(std::function<Result<void>()> change, Done done) {
+    ++changes_;
+    lane_.Add(
+        [confinement = confinement_, change = std::move(change)] {
+          Result<void> result = change();
+          return std::pair(std::move(result), confinement->record().frozen);
+        },
+        [this, &grounds = grounds_, alive = std::weak_ptr(alive_),
+         done = std::move(done)](auto outcome) {
+          if (!alive.expired() && --changes_ == 0) {
+            if (!outcome.first) frozen_ = outcome.second;
+            WatchWork();
+          }
+          if (done) return done(outcome.first);
+          if (!outcome.first) grounds.report(outcome.first.error());
+        });
+  }
+
+  void SetAlarm() {
+    lane_.Add(
+        [confinement = confinement_] { return Alarm::Wires::To(confinement->record().cgroups); },
+        [this, alive = std::weak_ptr(alive_)](Alarm::Wires wires) {
+          if (alive.expired()) return;
+          alarm_.emplace(grounds_.loop, std::move(wires), [this] { AskKernel(); });
+        });
+  }
+
+  // One question at a time, however often the alarm rings.
+  void AskKernel() {
+    if (++questions_ > 1) return;
+    lane_.Add([confinement = confinement_] { return confinement->IsHit(); },
+              [this, alive = std::weak_ptr(alive_)](bool is_hit) {
+                if (alive.expired()) return;
+                if (is_hit) return TellHit();
+                if (std::exchange(questions_, 0) > 1) AskKernel();
+              });
+  }
+
+  void WatchDisk() {
+    if (!supervisor_ || !has_disk_limit_ || disk_watch_) return;
+    disk_watch_.emplace(grounds_, confinement_, [this] { TellHit(); });
+  }
+
+  void WatchWork() {
+    if (!supervisor_ || frozen_) return;
+    WatchDisk();
+    if (!agent_.idle || !events_.idle || idle_watch_) return;
+    const auto sample = [this, supervisor = *supervisor_](std::function<void(Activity)> done) {
+      lane_.Add(
+          [confinement = confinement_, supervisor] { return confinement->Sample(supervisor); },
+          std::move(done));
+    };
+    idle_watch_.emplace(grounds_.loop,
+                        IdleWatch::Options{*agent_.idle, agent_.limits.cpus.value_or(1), sample,
+                                           events_.is_busy, events_.idle});
+  }
+
+  void TellHit() {
+    StopWatching();
+    std::exchange(events_.hit, nullptr)();
+  }
+
+  void StopWatching() {
+    alive_.reset();
+    alarm_.reset();
+    disk_watch_.reset();
+    idle_watch_.reset();
+    supervisor_.reset();
+  }
+
+  Grounds& grounds_;
+  const topologies::Agent agent_;
+  EnclosureEvents events_;
+  const bool has_kernel_limit_;
+  const bool has_disk_limit_;
+  bool has_taken_;  // Whether there may be anything to give back.
+  bool frozen_;
+  const std::shared_ptr<Confinement> confinement_;
+
+  Lane lane_{grounds_.loop, 1};
+  std::optional<int32_t> supervisor_;
+  size_t changes_ = 0;
+  size_t questions_ = 0;
+  std::optional<Alarm> alarm_;
+  std::optional<DiskWatch> disk_watch_;
+  std::optional<IdleWatch> idle_watch_;
+  // Reset when no event may follow.
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
+}  // namespace
+
+Enclosures::Enclosures(Loop& loop, std::function<void(const Error&)> report, const Machine& machine)
+    : grounds_(std::make_unique<Grounds>(loop, std::move(report), machine)) {}
+
+Enclosures::~Enclosures() = default;
+
+Result<void> Enclosures::Check(const topologies::Agent& agent) const {
+  return grounds_->controllers.Check(agent);
+}
+
+std::unique_ptr<Enclosure> Enclosures::Create(const sandbox::LifeSpec& spec,
+                                              EnclosureEvents events) {
+  const topologies::Resources& limits = spec.agent.limits;
+  Record record{.memory = limits.memory, .processes = limits.processes, .disk = limits.disk};
+  return std::make_unique<HostEnclosure>(*grounds_, spec, std::move(record), std::move(events));
+}
+
+std::unique_ptr<Enclosure> Enclosures::Adopt(const sandbox::LifeSpec& spec,
+                                             EnclosureEvents events) {
+  return std::make_unique<HostEnclosure>(*grounds_, spec, Record::Of({spec.folder}),
+                                         std::move(events));
+}
+
+void Enclosures::Release(const std::filesystem::path& life_folder, std::function<void()> done) {
+  Lane(grounds_->loop, 1)
+      .Add(
+          [this, folder = sandbox::LifeFolder{life_folder}] {
+            return Confinement(grounds_->controllers, folder, {}, Record::Of(folder)).Release();
+          },
+          [this, done = std::move(done)](const Result<void>& released) {
+            if (!released) grounds_->report(released.error());
+            done();
+          });
+}
+
+}  // namespace bulkhead::limits

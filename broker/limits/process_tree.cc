@@ -1,0 +1,104 @@
+#include "broker/limits/process_tree.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+
+#include "base/format.h"
+#include "base/units.h"
+#include "broker/limits/cgroup.h"
+
+namespace bulkhead::limits {
+namespace {
+
+pid_t ToPid(const std::string& word) {
+  return static_cast<pid_t>(strtol(word.c_str(), nullptr, 10));
+}
+
+std::vector<pid_t> NumbersIn(const std::string& folder) {
+  std::vector<pid_t> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    if (const pid_t number = ToPid(entry->path().filename()); number > 0) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+std::vector<pid_t> ThreadsOf(pid_t pid) { return NumbersIn(Format("/proc/{}/task", pid)); }
+
+std::optional<ProcessStatus> ReadStatus(const std::string& file) {
+  const Result<std::string> line = ReadFile(file, 4 * kKiB);
+  if (!line) return std::nullopt;
+  // The second field is a name that the process chooses, in parentheses.
+  const std::vector<std::string> words = Words(line->substr(line->rfind(')') + 1));
+  if (words.size() < 22) return std::nullopt;
+  const auto field = [&](size_t number) {
+    return strtoull(words[number - 3].c_str(), nullptr, 10);
+  };
+  const auto ticks = static_cast<double>(field(14) + field(15) + field(16) + field(17));
+  return ProcessStatus{.state = words[0][0],
+                       .parent = static_cast<pid_t>(field(4)),
+                       .cpu_seconds = ticks / static_cast<double>(sysconf(_SC_CLK_TCK)),
+                       .resident = field(24) * sysconf(_SC_PAGESIZE)};
+}
+
+class Family {
+ public:
+  Family() : is_listed_(access("/proc/thread-self/children", R_OK) == 0) {
+    if (is_listed_) return;
+    for (const pid_t pid : NumbersIn("/proc")) {
+      if (const auto status = StatusOf(pid)) children_[status->parent].push_back(pid);
+    }
+  }
+
+  std::vector<pid_t> ChildrenOf(pid_t pid) {
+    if (!is_listed_) return children_[pid];
+    std::vector<pid_t> children;
+    for (const pid_t thread : ThreadsOf(pid)) {
+      const auto list = ReadFile(Format("/proc/{}/task/{}/children", pid, thread), 64 * kMiB);
+      for (const std::string& word : Words(list ? *list : "")) children.push_back(ToPid(word));
+    }
+    return children;
+  }
+
+ private:
+  bool is_listed_;  // Not every kernel lists a thread's children.
+  std::map<pid_t, std::vector<pid_t>> children_;
+};
+
+}  // namespace
+
+std::optional<ProcessStatus> StatusOf(pid_t pid) {
+  return ReadStatus(Format("/proc/{}/stat", pid));
+}
+
+std::vector<pid_t> Descendants(const ProcessId& root, const std::function<void(pid_t)>& visit) {
+  if (IdentifyProcess(root.pid) != root) return {};
+  Family family;
+  std::vector<pid_t> found{root.pid};
+  std::set<pid_t> seen{root.pid};
+  for (size_t next = 0; next < found.size(); ++next) {
+    for (const pid_t child : family.ChildrenOf(found[next])) {
+      if (child <= 0 || !seen.insert(child).second) continue;
+      if (visit) visit(child);
+      found.push_back(child);
+    }
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+bool IsWorking(pid_t pid) {
+  return std::ranges::any_of(ThreadsOf(pid), [pid](pid_t thread) {
+    const auto status = ReadStatus(Format("/proc/{}/task/{}/stat", pid, thread));
+    return status && (status->state == 'R' || status->state == 'D');
+  });
+}
+
+}  // namespace bulkhead::limits
