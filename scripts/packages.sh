@@ -5,13 +5,14 @@ SANDBOX_PACKAGES=(bubblewrap util-linux)
 BUILD_PACKAGES=(
   "${SANDBOX_PACKAGES[@]}" g++ libc6-dev cmake ninja-build pkg-config
   cppzmq-dev libzmq3-dev libmsgpack-cxx-dev librocksdb-dev libspdlog-dev libboost-dev
-  libcli11-dev libseccomp-dev libssl-dev libxxhash-dev libyaml-dev nlohmann-json3-dev zlib1g-dev
+  libarchive-dev libcli11-dev libseccomp-dev libssl-dev libxxhash-dev libyaml-dev nlohmann-json3-dev zlib1g-dev
 )
 # What the agents of the examples run.
 EXAMPLE_PACKAGES=(cppcheck git make python3 shellcheck)
 TEST_PACKAGES=(
   "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
-  ca-certificates mount netbase procps
+  busybox-static ca-certificates curl mount netbase nodejs npm openssl postgresql procps
+  python3-pip python3-venv skopeo
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.

@@ -1,18 +1,80 @@
 #include "broker/cli/topology_file.h"
 
+#include <cstdlib>
+
+#include "base/format.h"
+#include "base/text.h"
 #include "broker/home/config.h"
+#include "broker/secrets/dotenv.h"
+#include "topologies/relations.h"
 
 namespace bulkhead::cli {
+namespace {
 
-Result<TopologyFile> TopologyFile::Load(const std::filesystem::path& path) {
+// A later one wins, so that a wrapper's can be overridden.
+Result<std::map<std::string, std::string>> ParseParams(const Arguments& arguments) {
+  std::map<std::string, std::string> params;
+  for (const std::string& given : arguments.List("--param")) {
+    const size_t equals = given.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      return Fail(Code::kInvalid, "--param takes NAME=VALUE, not \"{}\"", Excerpt(given));
+    }
+    params[given.substr(0, equals)] = given.substr(equals + 1);
+  }
+  return params;
+}
+
+}  // namespace
+
+Parameter ParamParameter() {
+  return Parameter::Option("--param", "NAME=VALUE", "Set one of the topology's params").Repeated();
+}
+
+Parameter SecretsParameter() {
+  return Parameter::Option("--secrets", "FILE", "A .env file, looked in before the environment")
+      .Repeated();
+}
+
+Result<TopologyFile> TopologyFile::Load(const Arguments& arguments) {
   BH_ASSIGN(const Config config, LoadConfig());
   TopologyFile file;
-  BH_ASSIGN(file.source, topologies::LoadSource(path, config.limits));
+  BH_ASSIGN(file.source, topologies::LoadSource(arguments.Text("FILE"), config.limits));
+  BH_ASSIGN(file.source.params, ParseParams(arguments));
   Result<topologies::Topology> read = topologies::ReadAndCheckHost(file.source, config.limits);
   // Editors look for "file:line:column" at the start of a line.
   if (!read) return Error{read.error().code, "the topology has problems\n" + read.error().message};
   file.topology = std::move(*read);
   return file;
+}
+
+control::TopologySource TopologyFile::ForBroker() const {
+  return {.text = {source.text},
+          .path = {source.path},
+          .home = {source.home},
+          .params = source.params,
+          .surroundings = imports::Surroundings::OfThisProcess(source.path.parent_path())};
+}
+
+Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
+                                       const topologies::Topology* topology) {
+  secrets::Secrets written;
+  for (const std::string& path : arguments.List("--secrets")) {
+    BH_ASSIGN(const secrets::Secrets file, secrets::ReadDotenv(path));
+    for (const auto& [name, value] : file) {
+      if (!value.empty()) written[name] = value;
+    }
+  }
+  if (topology == nullptr) return written;
+  secrets::Secrets needed;
+  for (const std::string& name : topologies::SecretsNeeded(*topology)) {
+    if (written.contains(name)) {
+      needed[name] = written[name];
+    } else if (const char* value = std::getenv(name.c_str())) {
+      needed[name] = value;
+    }
+  }
+  BH_TRY(secrets::CheckValues(needed));
+  return needed;
 }
 
 }  // namespace bulkhead::cli

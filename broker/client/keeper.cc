@@ -165,7 +165,7 @@ int KeeperMain() {
 
 Duration RestartDelay(int early_crashes) {
   constexpr int kForgiven = 3;
-  constexpr int kDoublings = 7;
+  constexpr int kDoublings = 4;
   if (early_crashes <= kForgiven) return {};
   return Duration(25 << std::min(early_crashes - kForgiven - 1, kDoublings));
 }

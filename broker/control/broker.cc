@@ -24,6 +24,14 @@ Broker::Broker(Loop& loop, Options options)
       sandboxes_(loop, {.home = options_.home.root(),
                         .uid = options_.config.sandbox_uid,
                         .gid = options_.config.sandbox_uid}),
+      enclosures_(loop, [](const Error& error) { host::LogError(error.message); }),
+      templates_(loop, sandboxes_,
+                 {.home = options_.home.root(),
+                  .uid = options_.config.sandbox_uid,
+                  .gid = options_.config.sandbox_uid,
+                  .size_limit = options_.config.template_cache,
+                  .bake_timeout = options_.config.bake_timeout,
+                  .uses = [this] { return directory_->TemplateUses(); }}),
       idle_timer_(loop),
       recovery_timer_(loop) {}
 
@@ -37,8 +45,8 @@ Result<void> Broker::Start() {
   const Limits& limits = options_.config.limits;
   BH_TRY(store_.Open());
   BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
-  facilities_.emplace(
-      host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_, *artifacts_});
+  facilities_.emplace(host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_,
+                                       enclosures_, templates_, *artifacts_});
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
   BH_TRY(directory_->Load());
   BH_ASSIGN(listener_, gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
@@ -68,7 +76,8 @@ void Broker::NoteActivity() {
   if (!options_.on_demand || live || !listener_ || listener_->connections() > 0) {
     return idle_timer_.Cancel();
   }
-  idle_timer_.Set(options_.config.idle_exit, [this] { Shutdown(false, [] {}); });
+  idle_timer_.Set(options_.config.idle_exit,
+                  [this] { templates_.busy() ? NoteActivity() : Shutdown(false, [] {}); });
 }
 
 void Broker::NoteStoreFailure() {

@@ -44,6 +44,8 @@ class Broker {
   Instant started_at_ = Now();
   host::Store store_;
   sandbox::Sandboxes sandboxes_;
+  limits::Enclosures enclosures_;
+  templates::Templates templates_;
   std::unique_ptr<artifacts::Service> artifacts_;
   std::optional<host::Facilities> facilities_;
   std::optional<host::Directory> directory_;

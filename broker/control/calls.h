@@ -2,13 +2,14 @@
 
 // The control API. The control socket also takes every operation of an agent's, done as the
 // operator of the session that the frame's `session` names. Calls here that act on one session
-// take it from there too.
+// take it from there too. inside_calls.h and broker/templates/calls.h have the rest.
 
 #include <map>
 #include <variant>
 
 #include "agentlink/wire/calls.h"
 #include "broker/core/reports.h"
+#include "broker/imports/tools.h"
 
 namespace bulkhead::control {
 
@@ -28,9 +29,9 @@ struct TopologySource {
   wire::Bytes home;                    // What ~ means.
   std::optional<std::string> sandbox;  // Replaces every agent's kind.
   std::map<std::string, std::string> params;
-  wire::Bytes search_path;  // The PATH on which `tools` are found.
+  imports::Surroundings surroundings;  // In which `tools` are found.
 
-  BH_FIELDS(text, path, home, sandbox, params, search_path)
+  BH_FIELDS(text, path, home, sandbox, params, surroundings)
 };
 
 // With a topology: starts a new session, or applies the difference to the one named and resumes
@@ -189,51 +190,6 @@ struct Events {
   BH_FIELDS(cursor, from_end, lives, follow)
 };
 
-// Starts a command in an agent's sandbox, or in a new one over its volume if it is not running.
-// The command is killed when the connection closes.
-struct Exec {
-  static constexpr std::string_view kOp = "exec";
-  struct Answer {
-    std::string exec;
-
-    BH_FIELDS(exec)
-  };
-
-  std::optional<std::string> agent;
-  std::optional<MessageId> message;  // The volume of the life that last held it.
-  std::vector<wire::Bytes> argv;
-
-  BH_FIELDS(agent, message, argv)
-};
-
-// Answers once the input has been taken. One at a time.
-struct ExecWrite {
-  static constexpr std::string_view kOp = "exec_write";
-  using Answer = Empty;
-
-  std::string exec;
-  wire::Bytes data;
-  bool end = false;
-
-  BH_FIELDS(exec, data, end)
-};
-
-// Waits for output, or for the command to end. One at a time.
-struct ExecRead {
-  static constexpr std::string_view kOp = "exec_read";
-  struct Answer {
-    wire::Bytes out;
-    wire::Bytes err;
-    std::optional<int32_t> exit_code;  // With the last output; 128 + N for signal N.
-
-    BH_FIELDS(out, err, exit_code)
-  };
-
-  std::string exec;
-
-  BH_FIELDS(exec)
-};
-
 // A page of dead letters, oldest first; empty when there are no more.
 struct DeadList {
   static constexpr std::string_view kOp = "dead_list";
@@ -294,7 +250,7 @@ struct Shutdown {
   BH_FIELDS(leave_running)
 };
 
-using Command = std::variant<Up, Start, Down, Remove, Prune, Ps, Logs, Events, Exec, ExecWrite,
-                             ExecRead, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
+using Command = std::variant<Up, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume, Logs,
+                             Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
 
 }  // namespace bulkhead::control

@@ -13,14 +13,15 @@ using host::Request;
 // How long a call waits for a store that has failed to be opened again.
 constexpr Duration kPatience = std::chrono::seconds(3);
 
-// These work without the store, so that the operator can see what is wrong and end it.
+// The others work without it, so that the operator can see what is wrong and end it.
 bool NeedsStore(const Command& command) {
   return !std::holds_alternative<BrokerStatus>(command) &&
-         !std::holds_alternative<Shutdown>(command) && !std::holds_alternative<ExecRead>(command) &&
-         !std::holds_alternative<ExecWrite>(command);
+         !std::holds_alternative<Shutdown>(command) && !std::holds_alternative<Progress>(command);
 }
+bool NeedsStore(const InsideCommand& command) { return Inside::NeedsSession(command); }
+bool NeedsStore(const TemplateCommand& /*command*/) { return false; }
 
-bool Follows(const Command& command) {
+bool Follows(const auto& command) {
   return std::visit(
       [](const auto& op) {
         if constexpr (requires { op.follow; }) return op.follow.value_or(false);
@@ -31,32 +32,47 @@ bool Follows(const Command& command) {
 
 }  // namespace
 
-void ControlLine::OnCall(const Request& request) {
+template <class Variant>
+bool ControlLine::TryAs(const Request& request) {
   auto command =
-      wire::DecodeCall<Command>(request.op, request.frame, facilities().config.limits.nesting);
-  if (!command) {
-    const Result<Session> session = SessionOf(request);
-    return session ? Dispatch(*session, core::kOperatorLife, request)
-                   : Refuse(request, session.error());
-  }
-  if (!*command) return Refuse(request, command->error());
+      wire::DecodeCall<Variant>(request.op, request.frame, facilities().config.limits.nesting);
+  if (!command) return false;
   CommitEarlierCalls();
-  if (facilities().store.failure() && NeedsStore(**command)) {
-    return Stall(request, Follows(**command) ? std::nullopt : std::optional(kPatience));
-  }
   const Responder respond(connection(), facilities().store, *request.id, request.quiet);
-  const Result<void> taken =
-      std::visit([&](auto& op) { return this->Do(request, op, respond); }, **command);
-  if (!taken) respond(taken.error());
+  if (!*command) {
+    respond(command->error());
+  } else if (facilities().store.failure() && NeedsStore(**command)) {
+    Stall(request, Follows(**command) ? std::nullopt : std::optional(kPatience));
+  } else if (const Result<void> taken = Serve(request, **command, respond); !taken) {
+    respond(taken.error());
+  }
+  return true;
+}
+
+void ControlLine::OnCall(const Request& request) {
+  if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<TemplateCommand>(request))
+    return;
+  const Result<Session> session = SessionOf(request);
+  session ? Dispatch(*session, core::kOperatorLife, request) : Refuse(request, session.error());
+}
+
+Result<void> ControlLine::Serve(const Request& request, Command& command,
+                                const Responder& respond) {
+  return std::visit([&](auto& op) { return this->Do(request, op, respond); }, command);
+}
+
+Result<void> ControlLine::Serve(const Request& request, InsideCommand& command,
+                                const Responder& respond) {
+  return inside_.Do(std::move(command), LoadedSessionOf(request), respond);
+}
+
+Result<void> ControlLine::Serve(const Request& /*request*/, TemplateCommand& command,
+                                const Responder& respond) {
+  return ServeTemplateCommand(facilities(), std::move(command), errands_, respond);
 }
 
 void ControlLine::OnClosed() {
-  for (const auto& weak : *held_) {
-    const Session session = weak.lock();
-    if (session && session->core() != nullptr && session->core()->is_held()) {
-      session->Stop("the command that was starting it ended");
-    }
-  }
+  errands_->CancelAll();
   Line::OnClosed();
 }
 
@@ -74,7 +90,7 @@ Result<ControlLine::Session> ControlLine::LoadedSessionOf(const Request& request
 Result<void> ControlLine::Do(const Request& request, Up& up, const Responder& respond) {
   const std::optional<std::string> client = request.ClientName();
   return BringUp(broker_, std::move(up), client ? Format("{}/{}", *client, *request.id) : "",
-                 respond, [held = held_](const Session& session) { held->push_back(session); });
+                 respond, errands_);
 }
 
 Result<void> ControlLine::Do(const Request& request, Start& /*start*/, const Responder& respond) {
@@ -132,17 +148,22 @@ Result<void> ControlLine::Do(const Request& /*request*/, Prune& /*prune*/,
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& request, Ps& /*ps*/, const Responder& respond) {
-  Ps::Answer answer;
+Result<void> ControlLine::Do(const Request& request, Ps& ps, const Responder& respond) {
+  std::vector<Session> sessions;
   if (request.session) {
-    BH_ASSIGN(const Session session, SessionOf(request));
-    answer.sessions.push_back(session->Describe());
+    BH_ASSIGN(sessions.emplace_back(), SessionOf(request));
   } else {
-    for (const auto& [name, session] : broker_.directory().sessions()) {
-      answer.sessions.push_back(session->Describe());
-    }
+    for (const auto& [name, session] : broker_.directory().sessions()) sessions.push_back(session);
   }
-  respond(answer);
+  // It is sent when the last measurement lets go of it.
+  const std::shared_ptr<Ps::Answer> answer(new Ps::Answer, [respond](const Ps::Answer* whole) {
+    respond(*std::unique_ptr<const Ps::Answer>(whole));
+  });
+  answer->sessions.reserve(sessions.size());
+  for (const Session& session : sessions) {
+    SessionInfo& info = answer->sessions.emplace_back(session->Describe());
+    if (ps.usage.value_or(false)) session->AddUsage({answer, &info});
+  }
   return {};
 }
 
@@ -157,19 +178,30 @@ Result<void> ControlLine::Do(const Request& request, Events& events, const Respo
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& request, Exec& exec, const Responder& respond) {
+Result<void> ControlLine::Do(const Request& /*request*/, Progress& /*progress*/,
+                             const Responder& respond) {
+  return errands_->AwaitProgress(respond);
+}
+
+Result<void> ControlLine::SetPaused(const Request& request, const std::optional<std::string>& agent,
+                                    bool paused, const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  respond(execs_.Start(session, exec));
+  BH_TRY(session->core()->SetPaused(agent, paused, Now()));
+  session->Commit();
+  session->Until([respond, &lives = session->lives()] {
+    const std::optional<Result<void>> changed = lives.TakeFreezeResult();
+    if (changed) respond.AfterSync(*changed);
+    return changed.has_value();
+  });
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& /*request*/, ExecWrite& write,
-                             const Responder& respond) {
-  return execs_.Write(std::move(write), respond);
+Result<void> ControlLine::Do(const Request& request, Pause& pause, const Responder& respond) {
+  return SetPaused(request, pause.agent, true, respond);
 }
 
-Result<void> ControlLine::Do(const Request& /*request*/, ExecRead& read, const Responder& respond) {
-  return execs_.Read(read, respond);
+Result<void> ControlLine::Do(const Request& request, Resume& resume, const Responder& respond) {
+  return SetPaused(request, resume.agent, false, respond);
 }
 
 Result<void> ControlLine::Do(const Request& request, DeadList& list, const Responder& respond) {

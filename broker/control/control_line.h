@@ -1,8 +1,9 @@
 #pragma once
 
 #include "broker/control/broker.h"
-#include "broker/control/execs.h"
-#include "broker/control/responder.h"
+#include "broker/control/errands.h"
+#include "broker/control/inside.h"
+#include "broker/control/template_calls.h"
 #include "broker/host/line.h"
 
 namespace bulkhead::control {
@@ -12,13 +13,24 @@ namespace bulkhead::control {
 class ControlLine : public host::Line {
  public:
   ControlLine(Broker& broker, gate::Connection& connection)
-      : Line(broker.facilities(), connection), broker_(broker) {}
+      : Line(broker.facilities(), connection), broker_(broker), inside_(broker.facilities().loop) {}
 
  private:
   using Session = host::Directory::Session;
 
   void OnCall(const host::Request& request) override;
   void OnClosed() override;
+
+  // Returns whether the call is one of the variant's.
+  template <class Variant>
+  bool TryAs(const host::Request& request);
+  Result<void> Serve(const host::Request& request, Command& command, const Responder& respond);
+  Result<void> Serve(const host::Request& request, InsideCommand& command,
+                     const Responder& respond);
+  Result<void> Serve(const host::Request& request, TemplateCommand& command,
+                     const Responder& respond);
+  Result<void> SetPaused(const host::Request& request, const std::optional<std::string>& agent,
+                         bool paused, const Responder& respond);
 
   Result<Session> SessionOf(const host::Request& request) const;
   Result<Session> LoadedSessionOf(const host::Request& request) const;
@@ -32,9 +44,9 @@ class ControlLine : public host::Line {
   Result<void> Do(const host::Request& request, Ps& ps, const Responder& respond);
   Result<void> Do(const host::Request& request, Logs& logs, const Responder& respond);
   Result<void> Do(const host::Request& request, Events& events, const Responder& respond);
-  Result<void> Do(const host::Request& request, Exec& exec, const Responder& respond);
-  Result<void> Do(const host::Request& request, ExecWrite& write, const Responder& respond);
-  Result<void> Do(const host::Request& request, ExecRead& read, const Responder& respond);
+  Result<void> Do(const host::Request& request, Progress& progress, const Responder& respond);
+  Result<void> Do(const host::Request& request, Pause& pause, const Responder& respond);
+  Result<void> Do(const host::Request& request, Resume& resume, const Responder& respond);
   Result<void> Do(const host::Request& request, DeadList& list, const Responder& respond);
   Result<void> Do(const host::Request& request, DeadRetry& retry, const Responder& respond);
   Result<void> Do(const host::Request& request, DeadDrop& drop, const Responder& respond);
@@ -42,10 +54,8 @@ class ControlLine : public host::Line {
   Result<void> Do(const host::Request& request, Shutdown& shutdown, const Responder& respond);
 
   Broker& broker_;
-  Execs execs_;
-  // Sessions that this connection has held, which nobody else will start.
-  std::shared_ptr<std::vector<std::weak_ptr<host::HostedSession>>> held_ =
-      std::make_shared<std::vector<std::weak_ptr<host::HostedSession>>>();
+  Inside inside_;
+  std::shared_ptr<Errands> errands_ = std::make_shared<Errands>();
 };
 
 }  // namespace bulkhead::control

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/format.h"
+#include "broker/egress/plan.h"
 
 namespace bulkhead::control {
 namespace {
@@ -10,8 +11,7 @@ namespace {
 using topologies::Agent;
 
 std::string NameOf(const std::string& name) { return name; }
-std::string NameOf(const Agent& agent) { return agent.name; }
-std::string NameOf(const topologies::Queue& queue) { return queue.name; }
+std::string NameOf(const auto& named) { return named.name; }
 std::string NameOf(const topologies::Link& link) { return link.from + " -> " + link.to; }
 
 // Notes what was added and removed, and gives `both` what is in each list.
@@ -29,35 +29,52 @@ void CompareLists(std::string_view kind, const std::vector<T>& before, const std
     difference.changes.push_back(Format("removed {} {}", kind, name));
 }
 
-std::string SeedOf(const Seeds& seeds, const std::string& agent) {
-  const auto found = seeds.find(agent);
-  return found == seeds.end() ? "" : found->second;
+template <class T>
+T EntryOf(const std::map<std::string, T>& entries, const std::string& agent) {
+  const auto found = entries.find(agent);
+  return found == entries.end() ? T{} : found->second;
 }
 
-auto WhatRuns(const Agent& agent) {
-  return std::tie(agent.run, agent.env, agent.mounts, agent.sandbox, agent.fresh);
+// All that a life takes with it when it starts.
+auto WhatRuns(const Declared& declared, const Agent& agent) {
+  const templates::Prepared prepared = EntryOf(declared.record.prepared, agent.name);
+  const Result<egress::Plan> planned = egress::PlanFor(declared.topology, agent, agent.name);
+  const egress::Plan network = planned ? *planned : egress::Plan();
+  return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, agent.fresh, agent.root,
+                    agent.workspace, agent.limits, agent.idle, agent.secrets, prepared.roots,
+                    prepared.tools, EntryOf(declared.record.seeds, agent.name), network.ports(),
+                    network.env);
 }
 
 }  // namespace
 
-Difference Compare(const topologies::Topology& before, const Seeds& seeds_before,
-                   const topologies::Topology& after, const Seeds& seeds_after) {
+Difference Compare(const Declared& old, const Declared& now) {
+  const topologies::Topology& before = old.topology;
+  const topologies::Topology& after = now.topology;
   Difference difference;
   const auto changed = [](const auto& a, const auto& b) -> std::string_view {
     return a == b ? "" : "changed";
   };
-  CompareLists("agent", before.agents, after.agents, difference,
-               [&](const Agent& a, const Agent& b) -> std::string_view {
-                 if (WhatRuns(a) == WhatRuns(b) &&
-                     SeedOf(seeds_before, a.name) == SeedOf(seeds_after, b.name)) {
-                   return changed(a, b);
-                 }
-                 difference.restarted.insert(b.name);
-                 return "changed and restarted";
-               });
+  CompareLists(
+      "agent", before.agents, after.agents, difference,
+      [&](const Agent& a, const Agent& b) -> std::string_view {
+        if (a.workspace && b.workspace && !b.fresh &&
+            EntryOf(old.record.prepared, a.name).snapshot !=
+                EntryOf(now.record.prepared, b.name).snapshot) {
+          difference.warnings.push_back(Format(
+              "{} keeps the copy of its workspace that it has worked in; only a new volume gets "
+              "the folder as it is now",
+              b.name));
+        }
+        if (WhatRuns(old, a) == WhatRuns(now, b)) return changed(a, b);
+        difference.restarted.insert(b.name);
+        return "changed and restarted";
+      });
   CompareLists("queue", before.queues, after.queues, difference, changed);
   CompareLists("topic", before.topics, after.topics, difference, changed);
   CompareLists("board", before.boards, after.boards, difference, changed);
+  CompareLists("service", before.services, after.services, difference, changed);
+  CompareLists("template", before.templates, after.templates, difference, changed);
   CompareLists("link", before.links, after.links, difference, changed);
   if (before.lead != after.lead) difference.changes.emplace_back("changed lead");
   if (before.durability != after.durability) difference.changes.emplace_back("changed durability");

@@ -5,18 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "topologies/model.h"
+#include "broker/host/record.h"
 
 namespace bulkhead::control {
 
 struct Difference {
   std::vector<std::string> changes;  // In words.
-  std::set<std::string> restarted;   // The agents that would run differently.
+  std::vector<std::string> warnings;
+  std::set<std::string> restarted;  // The agents that would run differently.
 };
 
-using Seeds = std::map<std::string, std::string>;
+struct Declared {
+  const topologies::Topology& topology;
+  const host::SessionRecord& record;
+};
 
-Difference Compare(const topologies::Topology& before, const Seeds& seeds_before,
-                   const topologies::Topology& after, const Seeds& seeds_after);
+Difference Compare(const Declared& before, const Declared& after);
 
 }  // namespace bulkhead::control

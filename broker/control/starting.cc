@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/difference.h"
+#include "topologies/checks.h"
 #include "topologies/names.h"
 
 namespace bulkhead::control {
@@ -23,6 +24,9 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
         Format("sandbox: local is no sandbox, so {} can read and change all that you can",
                Join(unconfined)));
   }
+  for (std::string& warning : topologies::Warnings(*session.topology())) {
+    answer.warnings.push_back(std::move(warning));
+  }
   return answer;
 }
 
@@ -41,7 +45,8 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
       return true;
     }
     for (const core::Place& place : starting) {
-      if (session->lives().IsStarting(place.life)) return false;
+      const host::RunningLife* running = session->lives().Find(place.life);
+      if (running != nullptr && !running->is_started()) return false;
     }
     const std::optional<Error> failure = session->lives().TakeSandboxFailure();
     if (!failure) {
@@ -56,65 +61,101 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
   });
 }
 
-// One `up`, from when it has the session's name until it is answered.
+// One `up`, from when it has the session's name until it is answered. Its members are its steps, in
+// order.
 class Bringing : public std::enable_shared_from_this<Bringing> {
  public:
   Bringing(Broker& broker, Up up, Topology topology, std::string caller, Responder respond,
-           std::function<void(const Session&)> on_held)
+           std::shared_ptr<Errands> errands)
       : broker_(broker),
         up_(std::move(up)),
         topology_(std::move(topology)),
         caller_(std::move(caller)),
         respond_(std::move(respond)),
-        on_held_(std::move(on_held)) {}
+        errands_(std::move(errands)) {}
 
   void Begin(const std::string& name, Directory::Claim claim) {
     claim_ = std::move(claim);
-    if (const Result<void> usable = CheckBroker(); !usable) return respond_(usable.error());
-    const Result<Session> existing = broker_.directory().Find(name);
-    if (!existing && !topology_) return respond_(existing.error());
-    if (existing) session_ = *existing;
-    answer_.created = !session_ || (!caller_.empty() && session_->record().created_by == caller_);
-    if (!answer_.created && up_.only_new.value_or(false)) {
-      return respond_(Fail(Code::kConflict,
-                           "there is a session {0} already; choose another name, resume it with "
-                           "`bulkhead up --name {0}`, or `bulkhead rm {0}`",
-                           name));
-    }
-    record_ = session_ ? session_->record() : broker_.directory().NewRecord(name);
-    if (!session_) record_.created_by = caller_;
-    topology_ ? SnapshotFiles() : AwaitStop();
+    if (const Result<void> found = FindSession(name); !found) return respond_(found.error());
+    if (!topology_) return StoreFiles();
+    record_.source = std::move(*up_.topology);
+    const uint64_t errand = errands_->Begin([self = shared_from_this()] { self->work_.reset(); });
+    work_ = broker_.facilities().templates.Prepare(
+        {topology_, secrets_, record_.source.surroundings,
+         [this](const std::string& line) { errands_->Say(line); }},
+        [this, errand](Result<templates::PreparedAgents> prepared) {
+          const auto self = shared_from_this();
+          errands_->Finish(errand);
+          if (!prepared) return respond_(prepared.error());
+          record_.prepared = std::move(*prepared);
+          StoreFiles();
+        });
   }
 
  private:
   Result<void> CheckBroker() const {
     if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
+    if (!respond_.is_wanted()) return Error{Code::kCancelled, "nobody waits for it"};
     if (const auto& failure = broker_.facilities().store.failure()) return *failure;
     if (session_ && session_->core() == nullptr) return session_->failure();
     return {};
   }
 
-  // Agents get their `files` as they are now, however much later they start.
-  void SnapshotFiles() {
-    record_.source = std::move(*up_.topology);
-    record_.seeds.clear();
-    const Home& home = broker_.facilities().home;
-    const auto self = shared_from_this();
-    const auto copy = [this, folder = host::SessionFolder{home.sessions() / record_.folder},
-                       &home] {
-      for (const topologies::Agent& agent : topology_->agents) {
-        if (agent.files.empty()) continue;
-        const auto seed = sandbox::SnapshotFiles(agent.files, folder.seeds(), home.root());
-        if (!seed) {
-          failure_ = Fail(seed.error().code, "{}: {}", agent.name, seed.error().message);
-          if (!session_) (void)sandbox::RemoveTree(folder.root);
-          return;
-        }
-        record_.seeds[agent.name] = seed->stamp;
-      }
-    };
+  Result<void> FindSession(const std::string& name) {
+    const Result<Session> existing = broker_.directory().Find(name);
+    if (existing) session_ = *existing;
+    BH_TRY(CheckBroker());
+    if (!existing && !topology_) return existing.error();
+    answer_.created = !session_ || (!caller_.empty() && session_->record().created_by == caller_);
+    if (!answer_.created && up_.only_new.value_or(false)) {
+      return Fail(Code::kConflict,
+                  "there is a session {0} already; choose another name, resume it with "
+                  "`bulkhead up --name {0}`, or `bulkhead rm {0}`",
+                  name);
+    }
+    record_ = session_ ? session_->record() : broker_.directory().NewRecord(name);
+    if (!session_) record_.created_by = caller_;
+    BH_ASSIGN(secrets_,
+              secrets::Merge(topology_ ? *topology_ : *session_->topology(),
+                             session_ ? session_->secrets() : secrets::Secrets(), up_.secrets));
+    return {};
+  }
+
+  host::SessionFolder Folder() const {
+    return {broker_.facilities().home.sessions() / record_.folder};
+  }
+
+  // Agents get their `files` as they are now, however much later they start. Runs off the loop.
+  Result<void> CopyFiles(const host::SessionFolder& folder, const std::filesystem::path& home) {
+    if (topology_) record_.seeds.clear();
+    for (size_t i = 0; topology_ && i < topology_->agents.size(); ++i) {
+      const topologies::Agent& agent = topology_->agents[i];
+      if (agent.files.empty()) continue;
+      const auto seed = sandbox::SnapshotFiles(agent.files, folder.seeds(), home);
+      if (!seed) return Fail(seed.error().code, "{}: {}", agent.name, seed.error().message);
+      record_.seeds[agent.name] = seed->stamp;
+    }
+    std::error_code ignored;  // Save says what is wrong.
+    if (!secrets_.empty()) std::filesystem::create_directories(folder.root, ignored);
+    return secrets::Save(folder.secrets(), secrets_);
+  }
+
+  void StoreFiles() {
+    const auto copied = std::make_shared<Result<void>>();
     broker_.facilities().loop.Offload(
-        copy, [this, self] { failure_ ? respond_(*failure_) : AwaitStop(); });
+        [this, copied, folder = Folder(), home = broker_.facilities().home.root()] {
+          *copied = CopyFiles(folder, home);
+        },
+        [this, copied, self = shared_from_this()] {
+          *copied ? AwaitStop() : GiveUp(copied->error());
+        });
+  }
+
+  void GiveUp(const Error& why) {
+    if (session_) return respond_(why);
+    broker_.facilities().loop.Offload(
+        [folder = Folder()] { (void)sandbox::RemoveTree(folder.root); },
+        [self = shared_from_this(), why] { self->respond_(why); });
   }
 
   void AwaitStop() {
@@ -128,27 +169,30 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   }
 
   void Apply() {
-    if (const Result<void> usable = CheckBroker(); !usable) return respond_(usable.error());
+    if (const Result<void> usable = CheckBroker(); !usable) return GiveUp(usable.error());
     if (!session_) {
       session_ = broker_.directory().Add(record_);
       if (session_->core() == nullptr) return respond_(session_->failure());
     } else if (topology_) {
       Difference difference =
-          Compare(*session_->topology(), session_->record().seeds, *topology_, record_.seeds);
+          Compare({*session_->topology(), session_->record()}, {*topology_, record_});
       answer_.changes = std::move(difference.changes);
+      answer_.warnings = std::move(difference.warnings);
       session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
                                     Now());
     }
-    if (topology_) session_->Amend(record_, topology_);
+    session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
     session_->core()->Open(up_.end_when_idle.value_or(false), Now());
     if (!up_.hold.value_or(false)) {
       return StartAgents(broker_.directory(), session_, claim_, answer_, respond_);
     }
     session_->Commit();
-    on_held_(session_);
-    if (!respond_.is_wanted() && session_->core() != nullptr && session_->core()->is_held()) {
-      session_->Stop("the command that was starting it ended");
-    }
+    errands_->Begin([held = std::weak_ptr(session_)] {
+      const Session session = held.lock();
+      if (session && session->core() != nullptr && session->core()->is_held()) {
+        session->Stop("the command that was starting it ended");
+      }
+    });
     respond_.AfterSync(WithState(answer_, *session_));
   }
 
@@ -157,11 +201,13 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   Topology topology_;  // Null to resume.
   std::string caller_;
   Responder respond_;
-  std::function<void(const Session&)> on_held_;
+  std::shared_ptr<Errands> errands_;
   Directory::Claim claim_;
   Session session_;
   host::SessionRecord record_;
-  std::optional<Error> failure_;
+  secrets::Secrets secrets_;
+  std::unique_ptr<templates::Work>
+      work_;  // Keeps what it made in the cache until the session does.
   Up::Answer answer_;
 };
 
@@ -170,6 +216,8 @@ Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facil
             host::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
     BH_TRY(sandbox::CheckAgent(agent, facilities.home.root()));
+    BH_TRY(facilities.enclosures.Check(agent));
+    BH_TRY(egress::PlanFor(*topology, agent, agent.name));
   }
   return topology;
 }
@@ -177,7 +225,7 @@ Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facil
 }  // namespace
 
 Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder& respond,
-                     std::function<void(const Session&)> on_held) {
+                     std::shared_ptr<Errands> errands) {
   Topology topology;
   if (up.topology) {
     BH_ASSIGN(topology, ReadNewTopology(*up.topology, broker.facilities()));
@@ -198,7 +246,7 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
   }
   if (!name) name = directory.UnusedName(topology->name);
   const auto bringing = std::make_shared<Bringing>(broker, std::move(up), std::move(topology),
-                                                   std::move(caller), respond, std::move(on_held));
+                                                   std::move(caller), respond, std::move(errands));
   directory.WithClaim(*name, [bringing, name = *name](Directory::Claim claim) {
     bringing->Begin(name, std::move(claim));
   });

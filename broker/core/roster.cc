@@ -166,11 +166,10 @@ void Roster::Stop(Instance& instance, StopReason reason) {
 }
 
 void Roster::SetPaused(Instance& instance, bool paused) {
-  const bool was_still = instance.paused || instance.frozen;
   instance.paused = paused;
   instance.frozen = false;
   Save(instance);
-  if (instance.phase == Phase::kLiving && was_still != paused) {
+  if (instance.phase == Phase::kLiving) {
     Command(paused ? Order::Kind::kFreeze : Order::Kind::kThaw, instance);
   }
   if (paused) return;

@@ -239,6 +239,11 @@ Result<void> Session::SetPaused(const std::optional<std::string>& agent, bool pa
 
 bool Session::IsAtWork(LifeId life) const { return state_->post.tickets().CountHeldBy(life) > 0; }
 
+uint64_t Session::MessagesOf(LifeId life) const {
+  const Instance* instance = state_->roster.FindLiving(life);
+  return instance == nullptr ? 0 : instance->sent + instance->received;
+}
+
 void Session::NoteFrozen(LifeId life, bool frozen) {
   Instance* instance = state_->roster.FindLiving(life);
   if (instance != nullptr && !instance->paused) instance->frozen = frozen;

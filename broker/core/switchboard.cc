@@ -27,7 +27,8 @@ Switchboard::Switchboard(const Step::Parts& parts, Clients& clients, std::string
 Result<void> Switchboard::Admit(Call& call, const Incoming& incoming) {
   if (incoming.life == kOperatorLife) {
     call.caller = kOperator;
-  } else if (const Instance* instance = parts_.roster.FindLiving(incoming.life)) {
+  } else if (Instance* instance = parts_.roster.FindLiving(incoming.life)) {
+    parts_.roster.Wake(*instance);  // The call was on its way when it was frozen.
     call.caller = instance->name;
   } else {
     return Error{Code::kStopped, "this life has ended"};

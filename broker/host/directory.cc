@@ -18,7 +18,7 @@ Result<void> Directory::Load() {
       continue;
     }
     const Session session = sessions_.insert(earlier.extract(known)).position->second;
-    session->Amend(std::move(record), session->topology());
+    session->Amend(std::move(record), session->topology(), session->secrets());
     session->Load();
   }
   // The store lost the write that created these, so their creators were never answered.
@@ -45,6 +45,15 @@ Result<Directory::Session> Directory::Find(std::string_view name) const {
 size_t Directory::CountRunning() const {
   return std::count_if(sessions_.begin(), sessions_.end(),
                        [](const auto& entry) { return entry.second->is_running(); });
+}
+
+std::vector<templates::Use> Directory::TemplateUses() const {
+  std::vector<templates::Use> uses;
+  uses.reserve(sessions_.size());
+  for (const auto& [name, session] : sessions_) {
+    uses.push_back({name, session->record().prepared, session->folder().volumes()});
+  }
+  return uses;
 }
 
 std::string Directory::UnusedName(const std::string& wanted) const {
@@ -114,6 +123,7 @@ void Directory::Erase(const Session& session, std::function<void(Result<void>)> 
   sessions_.erase(session->name());
   facilities_.store.AfterSync([this, done = std::move(done)](const Result<void>& synced) {
     if (!synced) return done(synced);
+    facilities_.templates.Trim();
     facilities_.artifacts.Collect([this] { return ArtifactRefs(); },
                                   [done](const Result<void>& collected) {
                                     // The next removal collects what this one could not.

@@ -25,6 +25,7 @@ class Directory {
   const std::map<std::string, Session, std::less<>>& sessions() const { return sessions_; }
   Result<Session> Find(std::string_view name) const;
   size_t CountRunning() const;
+  std::vector<templates::Use> TemplateUses() const;
 
   // `wanted`, or that with the lowest number that makes it unused.
   std::string UnusedName(const std::string& wanted) const;

@@ -8,7 +8,9 @@
 #include "broker/home/config.h"
 #include "broker/home/home.h"
 #include "broker/host/store.h"
+#include "broker/limits/enclosures.h"
 #include "broker/sandbox/sandboxes.h"
+#include "broker/templates/templates.h"
 
 namespace bulkhead::host {
 
@@ -21,6 +23,8 @@ struct Facilities {
   const Config& config;
   Store& store;
   sandbox::Sandboxes& sandboxes;
+  limits::Enclosures& enclosures;
+  templates::Templates& templates;
   artifacts::Service& artifacts;
 
   std::unordered_map<core::ConnectionId, Line*> lines;

@@ -23,7 +23,8 @@ HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
       on_state_(std::move(on_state)),
       lives_(facilities, *this),
       timer_(facilities.loop),
-      notifier_(facilities.loop) {}
+      notifier_(facilities.loop),
+      recorder_(facilities.loop) {}
 
 HostedSession::~HostedSession() = default;
 
@@ -34,16 +35,26 @@ const topologies::Agent* HostedSession::FindAgent(std::string_view name) const {
 }
 
 void HostedSession::Amend(SessionRecord record,
-                          std::shared_ptr<const topologies::Topology> topology) {
+                          std::shared_ptr<const topologies::Topology> topology,
+                          secrets::Secrets secrets) {
   record_ = std::move(record);
   topology_ = std::move(topology);
+  secrets_ = std::move(secrets);
   record_changed_ = true;
+  lives_.UpdateNetworks();
+}
+
+void HostedSession::Record(std::string_view event) {
+  if (!core_) return;
+  core_->Record(event);
+  if (!recorder_.armed()) recorder_.Set({}, [this] { Commit(); });
 }
 
 void HostedSession::Load() {
   const Config& config = facilities_.config;
   const auto loaded = [&]() -> Result<void> {
     BH_ASSIGN(topology_, ReadTopology(record_.source, config.limits, /*is_new=*/false));
+    BH_ASSIGN(secrets_, secrets::Load(folder_.secrets()));
     BH_ASSIGN(core_,
               core::Session::Load(facilities_.store.view(),
                                   {record_.number, name(), topology_, facilities_.store.epoch(),
@@ -175,15 +186,30 @@ core::SessionInfo HostedSession::Describe() {
     info.ended = failure_.message;
     return info;
   }
-  std::map<std::string, core::LifeId> lives;
-  for (const core::Place& place : core_->Lives()) lives[place.instance] = place.life;
-  for (core::AgentInfo& agent : info.agents) {
-    const auto life = lives.find(agent.name);
-    if (life == lives.end()) continue;
-    agent.pid = lives_.PidOf(life->second);
-    if (lives_.IsStarting(life->second)) agent.state = core::AgentState::kStarting;
-  }
+  VisitRunning(info,
+               [](core::AgentInfo& agent, const RunningLife& running) { running.Describe(agent); });
   return info;
+}
+
+void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
+  VisitRunning(*info, [&](core::AgentInfo& agent, RunningLife& running) {
+    running.Measure([info, &agent](const limits::Usage& usage) {
+      agent.cpu_seconds = usage.cpu_seconds;
+      agent.memory = usage.memory;
+      agent.disk = usage.disk;
+    });
+  });
+}
+
+void HostedSession::VisitRunning(core::SessionInfo& info,
+                                 const std::function<void(core::AgentInfo&, RunningLife&)>& visit) {
+  if (!core_) return;
+  std::map<std::string, RunningLife*> by_instance;
+  for (const core::Place& place : core_->Lives())
+    by_instance[place.instance] = lives_.Find(place.life);
+  for (core::AgentInfo& agent : info.agents) {
+    if (RunningLife* running = by_instance[agent.name]) visit(agent, *running);
+  }
 }
 
 void HostedSession::Until(std::function<bool()> step) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "broker/host/lives.h"
+#include "broker/secrets/secrets.h"
 
 namespace bulkhead::host {
 
@@ -19,6 +20,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   const SessionFolder& folder() const { return folder_; }
   const std::shared_ptr<const topologies::Topology>& topology() const { return topology_; }
   const topologies::Agent* FindAgent(std::string_view name) const;
+  const secrets::Secrets& secrets() const { return secrets_; }
   Lives& lives() { return lives_; }
 
   // Once for each opening of the store.
@@ -35,7 +37,10 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   // Stores what the core has decided, and then sends and does it.
   void Commit();
   // The record is stored with the next Commit.
-  void Amend(SessionRecord record, std::shared_ptr<const topologies::Topology> topology);
+  void Amend(SessionRecord record, std::shared_ptr<const topologies::Topology> topology,
+             secrets::Secrets secrets);
+  // Adds an event to the journal soon.
+  void Record(std::string_view event);
 
   // Returns whether the connection is new to it.
   bool NoteCaller(core::ConnectionId connection) { return callers_.insert(connection).second; }
@@ -46,6 +51,8 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   bool is_running() const { return running_; }
   bool IsAtRest() const { return !running_ && lives_.AreAllGone(); }
   core::SessionInfo Describe();
+  // Fills in what has to be measured, and holds `info` until it has.
+  void AddUsage(const std::shared_ptr<core::SessionInfo>& info);
 
   // Calls `step` now, and after every change to the session or its output until it returns true.
   void Until(std::function<bool()> step);
@@ -57,6 +64,9 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
     std::unique_ptr<Watch> watch;
   };
 
+  // Visits the rows of `info` that have a sandbox.
+  void VisitRunning(core::SessionInfo& info,
+                    const std::function<void(core::AgentInfo&, RunningLife&)>& visit);
   void Send(const std::vector<core::Outgoing>& outgoing);
   void SetRunning(bool running);
   void ArmTimer();
@@ -67,6 +77,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   SessionFolder folder_;
   std::function<void()> on_state_;
   std::shared_ptr<const topologies::Topology> topology_;
+  secrets::Secrets secrets_;
   std::unique_ptr<core::Session> core_;
   Error failure_;
   bool record_changed_ = false;
@@ -79,6 +90,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   std::list<std::function<bool()>> steps_;
   Timer notifier_;
   bool notifying_soon_ = false;
+  Timer recorder_;
 };
 
 }  // namespace bulkhead::host

@@ -5,7 +5,6 @@
 #include "base/format.h"
 #include "broker/core/policy.h"
 #include "broker/host/hosted_session.h"
-#include "broker/host/line.h"
 #include "broker/host/log.h"
 
 namespace bulkhead::host {
@@ -13,38 +12,20 @@ namespace {
 
 using core::LifeId;
 using sandbox::Cause;
+using Kind = RunningLife::Kind;
 
-constexpr size_t kMostUnsent = 64 * kMiB;
 // Visits have numbers that no life reaches.
 constexpr uint64_t kFirstVisit = uint64_t{1} << 62;
-
-bool IsVisit(LifeId life) { return static_cast<uint64_t>(life) >= kFirstVisit; }
 
 core::Ending ForCore(const sandbox::Ending& ending) {
   core::Ending result{.how = ending.Describe(), .lost = ending.cause == Cause::kLost};
   if (ending.cause == Cause::kExited) result.exit_code = ending.number;
   if (ending.cause == Cause::kSignalled) result.signal = ending.number;
+  if (ending.cause == Cause::kMemory) result.limit = wire::Ended::kMemory;
+  if (ending.cause == Cause::kProcesses) result.limit = wire::Ended::kProcesses;
+  if (ending.cause == Cause::kDisk) result.limit = wire::Ended::kDisk;
   return result;
 }
-
-// The calls of one life.
-class AgentLine : public Line {
- public:
-  AgentLine(Facilities& facilities, gate::Connection& connection,
-            std::weak_ptr<HostedSession> session, LifeId life)
-      : Line(facilities, connection), session_(std::move(session)), life_(life) {}
-
- private:
-  void OnCall(const Request& request) override {
-    if (request.session) {
-      return Refuse(request, {Code::kUnsupported, "an agent's socket is its session; name none"});
-    }
-    if (const auto session = session_.lock()) Dispatch(session, life_, request);
-  }
-
-  std::weak_ptr<HostedSession> session_;
-  LifeId life_;
-};
 
 }  // namespace
 
@@ -54,10 +35,6 @@ Lives::Lives(Facilities& facilities, HostedSession& session)
 }
 
 Lives::~Lives() = default;
-
-std::filesystem::path Lives::FolderOf(LifeId life) const {
-  return session_.folder().lives() / std::to_string(static_cast<uint64_t>(life));
-}
 
 std::shared_ptr<sandbox::OutputLog> Lives::LogOf(const std::string& instance) {
   std::shared_ptr<sandbox::OutputLog>& log = logs_[instance];
@@ -69,163 +46,163 @@ std::shared_ptr<sandbox::OutputLog> Lives::LogOf(const std::string& instance) {
   return log;
 }
 
-sandbox::LifeSpec Lives::SpecOf(const core::Place& place) {
-  const std::string name(core::AgentOf(place.instance));
-  sandbox::LifeSpec spec{.session = session_.name(),
-                         .instance = place.instance,
-                         .number = static_cast<uint64_t>(place.life),
-                         .folder = FolderOf(place.life),
-                         .volume = session_.folder().volumes() / place.volume};
-  // It may have left the topology, and is then adopted only to be killed.
-  if (const topologies::Agent* agent = session_.FindAgent(name)) spec.agent = *agent;
-  if (const auto seed = session_.record().seeds.find(name); seed != session_.record().seeds.end()) {
-    spec.seed = {session_.folder().seeds() / seed->second, seed->second};
-  }
-  if (IsVisit(place.life)) {
-    spec.agent.run.clear();
-  } else {
-    spec.log = LogOf(place.instance);
-  }
-  return spec;
+RunningLife* Lives::Find(LifeId life) {
+  const auto found = running_.find(life);
+  return found == running_.end() ? nullptr : &found->second;
 }
 
-Result<void> Lives::Listen(Running& running) {
-  const LifeId life = running.place.life;
-  const Limits& limits = facilities_.config.limits;
-  BH_ASSIGN(std::filesystem::path path, sandbox::PrepareAgentSocket(FolderOf(life)));
-  const auto make_line = [this, life](gate::Connection& connection) {
-    return std::make_unique<AgentLine>(facilities_, connection, session_.weak_from_this(), life);
-  };
-  BH_ASSIGN(running.listener,
-            gate::Listener::Open(facilities_.loop,
-                                 {std::move(path), 0666, limits.frame(), limits.connections,
-                                  std::max(kMostUnsent, 4 * limits.frame()), make_line}));
-  return {};
+RunningLife& Lives::Add(const core::Place& place, Kind kind) {
+  unlaunched_.insert(place.life);
+  const auto on_change = [this, life = place.life] { NoteChange(life); };
+  return running_.try_emplace(place.life, facilities_, session_, place, kind, on_change)
+      .first->second;
 }
 
-void Lives::Launch(Running& running) {
-  const LifeId life = running.place.life;
-  if (const Result<void> listening = Listen(running); !listening) {
-    LogError(Format("{}: {}", session_.name(), listening.error().message));
-    if (!running.adopted) {
-      running.ending = {Cause::kNoSandbox, 0, listening.error().message};
-      return facilities_.loop.Post(
-          [session = session_.shared_from_this(), this] { ReportEndings(); });
-    }
-    running.killed = true;
+void Lives::TryLaunch(RunningLife& running) {
+  if (running.kind() != Kind::kAdopted) {
+    if (stale_folders_ > 0 || adopting_) return;
+    // Only one sandbox at a time can mount a volume that has layers.
+    const auto visit = visits_.find(running.place().volume);
+    if (visit != visits_.end() && running.kind() != Kind::kVisit) return Kill(visit->second.life);
   }
-  sandbox::LifeEvents events{
-      .started =
-          [this, life] {
-            running_.at(life).started = true;
-            if (adopting_) ReportEndings();
-            session_.Notify();
-          },
-      .ended = [this, life](const sandbox::Ending& ending) { NoteEnded(life, ending); }};
-  sandbox::Sandboxes& sandboxes = facilities_.sandboxes;
-  running.life = running.adopted ? sandboxes.Adopt(SpecOf(running.place), std::move(events))
-                                 : sandboxes.Start(SpecOf(running.place), std::move(events));
-  if (running.killed) running.life->Kill();
+  if (unlaunched_.erase(running.place().life) > 0) running.Launch();
 }
 
 void Lives::LaunchWaiting() {
-  if (stale_folders_ > 0 || adopting_) return;
-  for (auto& [life, running] : running_) {
-    if (!running.life && !running.ending) Launch(running);
-  }
+  for (const LifeId life : std::set(unlaunched_)) TryLaunch(running_.at(life));
 }
 
 void Lives::Reconcile() {
+  const SessionFolder& folder = session_.folder();
   std::set<std::string> folders;
-  for (std::string& name : ListFolder(session_.folder().lives())) folders.insert(std::move(name));
+  for (std::string& name : ListFolder(folder.lives())) folders.insert(std::move(name));
   std::set<LifeId> known;
   for (const core::Place& place : session_.core()->Lives()) {
     known.insert(place.life);
-    if (running_.contains(place.life)) continue;
+    if (RunningLife* running = Find(place.life)) {
+      running->SetPaused(place.paused);
+      continue;
+    }
     // Without a folder, the last broker ended between storing this life and starting it.
-    Running& running =
-        running_[place.life] = {place, folders.contains(FolderOf(place.life).filename())};
-    if (running.adopted) Launch(running);
-    adopting_ |= running.adopted;
+    const bool began = folders.contains(folder.life(place.life).filename());
+    Add(place, began ? Kind::kAdopted : Kind::kNew);
+    adopting_ |= began;
   }
   std::set<std::string> volumes = session_.core()->Volumes();
-  for (const auto& [life, running] : running_) {
-    folders.erase(FolderOf(life).filename());
-    volumes.insert(running.place.volume);
-    if (!known.contains(life) && !IsVisit(life)) Kill(life);
+  for (auto& [life, running] : running_) {
+    folders.erase(folder.life(life).filename());
+    volumes.insert(running.place().volume);
+    if (!known.contains(life) && running.kind() != Kind::kVisit) running.Kill();
   }
-  for (const std::string& folder : folders) Clear(session_.folder().lives() / folder, true);
-  for (const std::string& volume : ListFolder(session_.folder().volumes())) {
+  for (const std::string& stale : folders) ClearStale(folder.lives() / stale);
+  for (const std::string& volume : ListFolder(folder.volumes())) {
     if (volume.find(core::kPassingVolumeMark) != std::string::npos && !volumes.contains(volume)) {
       RemoveVolume(volume);
     }
   }
   ReportEndings();
-  LaunchWaiting();
 }
 
 void Lives::Obey(const core::Order& order) {
+  RunningLife* const running = Find(order.place.life);
   switch (order.kind) {
-    case core::Order::Kind::kStart: {
-      const auto [entry, is_new] =
-          running_.try_emplace(order.place.life, Running{order.place});
-      // Otherwise it is a life whose start the store lost; its end is taken for this one's.
-      if (is_new && stale_folders_ == 0) Launch(entry->second);
+    case core::Order::Kind::kStart:
+      // If the number is taken, it is by a life whose start the store lost, and whose end will do.
+      if (running == nullptr) TryLaunch(Add(order.place, Kind::kNew));
       return;
-    }
     case core::Order::Kind::kKill:
       return Kill(order.place.life);
     case core::Order::Kind::kFreeze:
     case core::Order::Kind::kThaw:
+      if (running != nullptr) running->SetPaused(order.kind == core::Order::Kind::kFreeze);
       return;
     case core::Order::Kind::kRemoveVolume:
       return RemoveVolume(order.place.volume);
   }
 }
 
-LifeId Lives::Visit(const core::Place& place) {
-  const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_;
-  Running& running = running_[LifeId{number}] = {{place.instance, LifeId{number}, place.volume}};
-  if (place.volume.empty()) {
-    running.place.volume = Format("{}{}{}", place.instance, core::kPassingVolumeMark, number);
-    running.owns_volume = true;
-  }
-  Launch(running);
-  return running.place.life;
-}
-
 void Lives::Kill(LifeId life) {
-  const auto found = running_.find(life);
-  if (found == running_.end()) return;
-  found->second.killed = true;
-  if (found->second.life) found->second.life->Kill();
+  if (RunningLife* running = Find(life)) running->Kill();
 }
 
 void Lives::KillAll() {
-  for (const auto& [life, running] : running_) Kill(life);
+  for (auto& [life, running] : running_) running.Kill();
 }
 
-Result<std::unique_ptr<sandbox::Exec>> Lives::Run(LifeId life, std::vector<std::string> argv) {
-  const auto found = running_.find(life);
-  if (found == running_.end() || !found->second.life) {
-    return Error{Code::kUnavailable, "the sandbox is starting or ending; try again"};
+void Lives::UpdateNetworks() {
+  for (auto& [life, running] : running_) running.UpdateNetwork();
+}
+
+std::optional<Result<void>> Lives::TakeFreezeResult() {
+  for (const auto& [life, running] : running_) {
+    if (running.is_changing_state()) return std::nullopt;
   }
-  return found->second.life->Run(std::move(argv));
+  Result<void> result;
+  for (auto& [life, running] : running_) {
+    if (std::optional<Error> failure = running.TakeFreezeFailure()) result = std::move(*failure);
+  }
+  return result;
 }
 
-void Lives::NoteEnded(LifeId life, sandbox::Ending ending) {
-  auto record = [this, life, ending = std::move(ending)] {
-    Running& running = running_.at(life);
-    if (ending.cause == Cause::kNeverRan && !running.killed) {
-      running = {running.place};
-    } else {
-      running.ending = ending;
-    }
-    ReportEndings();
-    LaunchWaiting();
-  };
-  const std::unique_ptr<gate::Listener>& listener = running_.at(life).listener;
-  listener ? listener->Drain(std::move(record)) : record();
+std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place) {
+  for (auto& [life, running] : running_) {
+    if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
+    if (sandbox::Life* entered = running.Enter()) return Entry{entered};
+    return std::nullopt;
+  }
+  if (const auto visit = visits_.find(place.volume); visit != visits_.end()) {
+    sandbox::Life* entered = running_.at(visit->second.life).Enter();
+    if (entered == nullptr) return std::nullopt;
+    return Entry{entered, visit->second.stay.lock()};
+  }
+  if (stale_folders_ > 0 || adopting_) return std::nullopt;
+  if (session_.core() == nullptr) return session_.failure();
+
+  const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
+  core::Place visited{place.instance, LifeId{number}, place.volume, false, place.base};
+  const bool is_gone =
+      place.volume.empty() || (place.volume.find(core::kPassingVolumeMark) != std::string::npos &&
+                               !session_.core()->Volumes().contains(place.volume));
+  if (is_gone) visited.volume = Format("{}{}{}", place.instance, core::kPassingVolumeMark, number);
+  const Stay stay(nullptr,
+                  [session = session_.weak_from_this(), life = visited.life](void* /*none*/) {
+                    if (const auto owner = session.lock()) owner->lives().Kill(life);
+                  });
+  visits_[visited.volume] = {visited.life, stay, is_gone};
+  RunningLife& running = Add(visited, Kind::kVisit);
+  TryLaunch(running);
+  if (sandbox::Life* entered = running.Enter()) return Entry{entered, stay};
+  return Error{Code::kFailed, "no sandbox could be made over the volume; broker.log says why"};
+}
+
+void Lives::Enter(const core::Place& place, std::function<void(Result<Entry>)> done) {
+  session_.Until([this, place, done = std::move(done)] {
+    std::optional<Result<Entry>> entry = TryEnter(place);
+    if (entry) done(std::move(*entry));
+    return entry.has_value();
+  });
+}
+
+void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done) {
+  if (session_.core() == nullptr) return done(session_.failure());
+  const Result<core::Place> place = session_.core()->PlaceOfInstance(instance);
+  if (!place) return done(place.error());
+  RunningLife* const running = place->living ? Find(place->life) : nullptr;
+  sandbox::Life* const life = running == nullptr ? nullptr : running->Enter();
+  if (life == nullptr) return done(Fail(Code::kStopped, "{} is not running", place->instance));
+  life->Dial(port, std::move(done));
+}
+
+void Lives::NoteChange(LifeId life) {
+  const RunningLife& running = running_.at(life);
+  if (running.ending() && running.ending()->cause == Cause::kNeverRan && !running.is_killed()) {
+    const core::Place place = running.place();
+    running_.erase(life);
+    Add(place, Kind::kNew);
+  } else if (running.ending()) {
+    unreported_.insert(life);
+  }
+  ReportEndings();
 }
 
 // When every lasting agent has vanished without a word, the machine was restarted. That is like
@@ -234,10 +211,11 @@ bool Lives::AwaitsAdoption() {
   bool undecided = false;
   bool vanished = false;
   for (const auto& [life, running] : running_) {
-    const topologies::Agent* agent = session_.FindAgent(core::AgentOf(running.place.instance));
-    if (!running.adopted || running.killed) continue;
-    if (running.ending ? running.ending->cause != Cause::kLost : running.started) return false;
-    undecided |= !running.ending;
+    if (running.kind() != Kind::kAdopted || running.is_killed()) continue;
+    if (running.ending() ? running.ending()->cause != Cause::kLost : running.is_started())
+      return false;
+    const topologies::Agent* agent = session_.FindAgent(core::AgentOf(running.place().instance));
+    undecided |= !running.ending();
     vanished |= agent != nullptr && !core::IsElastic(*agent);
   }
   if (vanished && !undecided) {
@@ -249,42 +227,57 @@ bool Lives::AwaitsAdoption() {
 }
 
 void Lives::ReportEndings() {
-  if (adopting_ && session_.core() != nullptr) {
-    if (AwaitsAdoption()) return;
-    adopting_ = false;
-    LaunchWaiting();
-  }
-  for (auto next = running_.begin(); next != running_.end();) {
-    const auto entry = next++;
-    const Running& running = entry->second;
-    if (!running.ending) continue;
-    if (running.ending->cause == Cause::kNoSandbox && !IsVisit(entry->first)) {
-      sandbox_failure_ =
-          Fail(Code::kFailed, "{} {}", running.place.instance, running.ending->Describe());
+  if (adopting_) adopting_ = session_.core() != nullptr && AwaitsAdoption();
+  for (const LifeId life : adopting_ ? std::set<LifeId>() : unreported_) {
+    const RunningLife& running = running_.at(life);
+    const sandbox::Ending& ending = *running.ending();
+    if (ending.cause == Cause::kNoSandbox && running.kind() != Kind::kVisit) {
+      sandbox_failure_ = Fail(Code::kFailed, "{} {}", running.place().instance, ending.Describe());
     }
     if (core::Session* core = session_.core()) {
-      core->LifeEnded(entry->first, ForCore(*running.ending), Now());
+      core->LifeEnded(life, ForCore(ending), Now());
       session_.Commit();
     }
     // The folder has the ending, so it stays until that is stored.
-    if (session_.core() == nullptr && !running.killed) continue;
-    if (running.owns_volume) RemoveVolume(running.place.volume);
-    Clear(FolderOf(entry->first), false);
-    running_.erase(entry);
+    if (session_.core() != nullptr || running.is_killed()) Forget(life);
   }
+  LaunchWaiting();
   session_.Notify();
 }
 
-void Lives::Clear(const std::filesystem::path& life_folder, bool is_stale) {
+void Lives::Forget(LifeId life) {
+  const RunningLife& running = running_.at(life);
+  if (running.kind() == Kind::kVisit) {
+    const auto visit = visits_.extract(running.place().volume);
+    if (visit.mapped().owns_volume) RemoveVolume(visit.key());
+  }
+  unreported_.erase(life);
+  running_.erase(life);
+  Reap(session_.folder().life(life), [] {});
+}
+
+void Lives::ClearStale(const std::filesystem::path& life_folder) {
   ++chores_;
-  stale_folders_ += is_stale;
-  facilities_.sandboxes.Reap(
-      life_folder, [this, session = session_.shared_from_this(), is_stale](Result<void> reaped) {
-        if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
-        stale_folders_ -= is_stale;
-        if (is_stale) LaunchWaiting();
-        FinishChore();
-      });
+  ++stale_folders_;
+  facilities_.enclosures.Release(life_folder,
+                                 [this, life_folder, session = session_.shared_from_this()] {
+                                   --chores_;
+                                   Reap(life_folder, [this] {
+                                     --stale_folders_;
+                                     LaunchWaiting();
+                                   });
+                                 });
+}
+
+void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()> done) {
+  ++chores_;
+  facilities_.sandboxes.Reap(life_folder, [this, session = session_.shared_from_this(),
+                                           done = std::move(done)](const auto& reaped) {
+    if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
+    --chores_;
+    done();
+    session->Notify();
+  });
 }
 
 void Lives::RemoveVolume(const std::string& volume) {
@@ -294,22 +287,10 @@ void Lives::RemoveVolume(const std::string& volume) {
         if (const auto removed = sandbox::RemoveTree(folder); !removed)
           LogError(removed.error().message);
       },
-      [this, session = session_.shared_from_this()] { FinishChore(); });
-}
-
-void Lives::FinishChore() {
-  --chores_;
-  session_.Notify();
-}
-
-std::optional<int32_t> Lives::PidOf(LifeId life) const {
-  const auto found = running_.find(life);
-  return found == running_.end() || !found->second.life ? std::nullopt : found->second.life->pid();
-}
-
-bool Lives::IsStarting(LifeId life) const {
-  const auto found = running_.find(life);
-  return found != running_.end() && !found->second.started && !found->second.adopted;
+      [this, session = session_.shared_from_this()] {
+        --chores_;
+        session->Notify();
+      });
 }
 
 }  // namespace bulkhead::host

@@ -3,75 +3,80 @@
 #include <map>
 #include <set>
 
-#include "broker/gate/listener.h"
-#include "broker/host/facilities.h"
 #include "broker/host/record.h"
+#include "broker/host/running_life.h"
 
 namespace bulkhead::host {
 
-class HostedSession;
-
-// The sandboxes of one session, each with its socket. It carries out the core's orders, and tells
-// the core how each life ended.
+// The sandboxes of one session. It carries out the core's orders, and tells the core how each life
+// ended.
 class Lives {
  public:
+  // A visit's sandbox is killed when the last of these is dropped. Null for an agent that runs.
+  using Stay = std::shared_ptr<void>;
+  struct Entry {
+    sandbox::Life* life = nullptr;  // Good only during the callback that is given it.
+    Stay stay;
+  };
+
   Lives(Facilities& facilities, HostedSession& session);
   ~Lives();
 
   // After the core is loaded: adopts the lives that it knows, and clears away all else.
   void Reconcile();
   void Obey(const core::Order& order);
-
-  // Starts an idle sandbox over a volume whose agent is not running, or over a new one. The core
-  // knows nothing of it.
-  core::LifeId Visit(const core::Place& place);
-  void Kill(core::LifeId life);
   void KillAll();
-  Result<std::unique_ptr<sandbox::Exec>> Run(core::LifeId life, std::vector<std::string> argv);
+  void UpdateNetworks();
 
-  std::optional<int32_t> PidOf(core::LifeId life) const;
-  bool IsStarting(core::LifeId life) const;
+  // Gives, at once or later, the life that uses a volume, or else an idle sandbox over it. A place
+  // without a volume gets a new one for the visit.
+  void Enter(const core::Place& place, std::function<void(Result<Entry>)> done);
+  // Connects to a server in the sandbox of an instance that runs.
+  void Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done);
+
+  RunningLife* Find(core::LifeId life);
   // Nothing runs, and nothing is being cleared away.
   bool AreAllGone() const { return running_.empty() && chores_ == 0; }
+  // Nothing while a life is still being frozen or thawed.
+  std::optional<Result<void>> TakeFreezeResult();
   // Why a sandbox could not be made, if one could not since the last call.
   std::optional<Error> TakeSandboxFailure() {
     return std::exchange(sandbox_failure_, std::nullopt);
   }
 
+  std::shared_ptr<sandbox::OutputLog> LogOf(const std::string& instance);
   const std::map<std::string, std::shared_ptr<sandbox::OutputLog>>& logs() const { return logs_; }
 
  private:
-  struct Running {
-    core::Place place;
-    bool adopted = false;
-    bool started = false;
-    bool killed = false;
-    bool owns_volume = false;  // A visit whose volume was made for it.
-    std::unique_ptr<gate::Listener> listener;
-    std::unique_ptr<sandbox::Life> life;    // Nothing until it is launched.
-    std::optional<sandbox::Ending> ending;  // Once all that it sent has been read.
+  struct Visit {
+    core::LifeId life{};
+    std::weak_ptr<void> stay;
+    bool owns_volume = false;
   };
 
-  std::filesystem::path FolderOf(core::LifeId life) const;
-  std::shared_ptr<sandbox::OutputLog> LogOf(const std::string& instance);
-  sandbox::LifeSpec SpecOf(const core::Place& place);
-  Result<void> Listen(Running& running);
-  void Launch(Running& running);
+  RunningLife& Add(const core::Place& place, RunningLife::Kind kind);
+  void Kill(core::LifeId life);
+  void TryLaunch(RunningLife& running);
   void LaunchWaiting();
-  void NoteEnded(core::LifeId life, sandbox::Ending ending);
+  std::optional<Result<Entry>> TryEnter(const core::Place& place);
+  void NoteChange(core::LifeId life);
   bool AwaitsAdoption();
   void ReportEndings();
-  void Clear(const std::filesystem::path& life_folder, bool is_stale);
+  void Forget(core::LifeId life);
+  void ClearStale(const std::filesystem::path& life_folder);
+  void Reap(const std::filesystem::path& life_folder, std::function<void()> done);
   void RemoveVolume(const std::string& volume);
-  void FinishChore();
 
   Facilities& facilities_;
   HostedSession& session_;
-  std::map<core::LifeId, Running> running_;
+  std::map<core::LifeId, RunningLife> running_;
+  std::set<core::LifeId> unlaunched_;
+  std::set<core::LifeId> unreported_;
+  std::map<std::string, Visit> visits_;  // By volume.
   std::map<std::string, std::shared_ptr<sandbox::OutputLog>> logs_;
-  uint32_t visits_ = 0;
+  uint32_t visits_made_ = 0;
   size_t chores_ = 0;
-  size_t stale_folders_ = 0;  // A new life may have the number of one.
+  size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
   bool adopting_ = false;
   std::optional<Error> sandbox_failure_;
 };

@@ -44,7 +44,8 @@ void EraseRecord(const SessionRecord& record, storage::Batch& batch) {
 Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
     const control::TopologySource& source, Limits limits, bool is_new) {
   if (!is_new) limits.topology = limits.agents = UINT32_MAX;
-  const topologies::Source file{source.text.data, source.path.data, source.home.data};
+  const topologies::Source file{source.text.data, source.path.data, source.home.data,
+                                source.params};
   BH_ASSIGN(topologies::Topology topology,
             is_new ? topologies::ReadAndCheckHost(file, limits) : topologies::Read(file, limits));
   if (source.sandbox) {

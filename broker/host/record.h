@@ -7,6 +7,8 @@
 
 #include "base/limits.h"
 #include "broker/control/calls.h"
+#include "broker/core/events.h"
+#include "broker/templates/prepared.h"
 #include "storage/view.h"
 #include "topologies/model.h"
 
@@ -21,8 +23,9 @@ struct SessionRecord {
   std::string created_by;  // The client and call, so that a repeat of that creates nothing.
   control::TopologySource source;
   std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
+  templates::PreparedAgents prepared;
 
-  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds)
+  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared)
 };
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);
@@ -37,6 +40,10 @@ Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
 // Where things are in a session's folder.
 struct SessionFolder {
   std::filesystem::path lives() const { return root / "lives"; }
+  std::filesystem::path life(core::LifeId id) const {
+    return lives() / std::to_string(static_cast<uint64_t>(id));
+  }
+  std::filesystem::path secrets() const { return root / "secrets"; }
   std::filesystem::path volumes() const { return root / "volumes"; }
   std::filesystem::path seeds() const { return root / "seeds"; }
   std::filesystem::path logs() const { return root / "logs"; }

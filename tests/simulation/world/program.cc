@@ -36,6 +36,7 @@ void Program::Resend() {
 
 void Program::Doubt() {
   for (auto& [id, pending] : pending_) pending.must_succeed = false;
+  doubted_.insert(settled_.begin(), settled_.end());
 }
 
 bool Program::IsBusy() const {
@@ -86,6 +87,8 @@ void Program::SettleSomething(bool draining) {
   held_.pop_back();
   const bool sure = model_.IsSureHolder(name_, message.id);
   model_.Releasing(name_, message.id);
+  settled_.insert(message.id);
+  if (!sure) doubted_.insert(message.id);
   const std::string token = TokenOf(message.body);
   // A quiet call is known to have succeeded only once a later one is answered.
   const bool quiet = pending_.empty() && dice_.OneIn(2);
@@ -116,6 +119,7 @@ void Program::HearSuccess(const Pending& pending, const std::string& frame) {
     auto answer = *wire::Decode<wire::Recv::Answer>(frame);
     for (wire::Message& message : answer.messages) {
       model_.Received(name_, message);
+      if (doubted_.contains(message.id)) model_.Releasing(name_, message.id);
       // With a lease, it may get again what it still thinks it holds.
       std::erase_if(held_, [&](const wire::Message& held) { return held.id == message.id; });
       held_.push_back(std::move(message));

@@ -59,6 +59,9 @@ class Program {
   std::map<uint64_t, Pending> pending_;
   std::vector<wire::Message> held_;
   std::vector<MessageId> mine_;
+  std::set<MessageId> settled_;
+  // Its settling of an earlier delivery may fall on a later one.
+  std::set<MessageId> doubted_;
   bool has_lock_ = false;
 };
 

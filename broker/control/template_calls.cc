@@ -1,0 +1,47 @@
+#include "broker/control/template_calls.h"
+
+#include "broker/host/record.h"
+
+namespace bulkhead::control {
+namespace {
+
+template <class Answer>
+auto Answering(const Responder& respond) {
+  return [respond](const Result<std::vector<templates::Listing>>& entries) {
+    entries ? respond(Answer{*entries}) : respond(entries.error());
+  };
+}
+
+Result<void> Build(host::Facilities& facilities, templates::Build& build,
+                   const std::shared_ptr<Errands>& errands, const Responder& respond) {
+  BH_ASSIGN(auto topology,
+            host::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
+  const auto work = std::make_shared<std::unique_ptr<templates::Work>>();
+  const uint64_t errand = errands->Begin([work] { work->reset(); });
+  *work = facilities.templates.Build(
+      {std::move(topology), std::move(build.secrets), build.topology.surroundings,
+       [errands](const std::string& line) { errands->Say(line); }},
+      build.name, [errands, errand, respond](const auto& entries) {
+        Answering<templates::Build::Answer>(respond)(entries);
+        errands->Finish(errand);
+      });
+  return {};
+}
+
+}  // namespace
+
+Result<void> ServeTemplateCommand(host::Facilities& facilities, TemplateCommand command,
+                                  const std::shared_ptr<Errands>& errands,
+                                  const Responder& respond) {
+  if (auto* build = std::get_if<templates::Build>(&command))
+    return Build(facilities, *build, errands, respond);
+  if (const auto* remove = std::get_if<templates::Remove>(&command)) {
+    facilities.templates.Remove(remove->names, remove->unused.value_or(false),
+                                Answering<templates::Remove::Answer>(respond));
+  } else {
+    respond(templates::List::Answer{facilities.templates.List(), facilities.config.template_cache});
+  }
+  return {};
+}
+
+}  // namespace bulkhead::control

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "broker/control/errands.h"
+#include "broker/host/facilities.h"
+#include "broker/templates/calls.h"
+
+namespace bulkhead::control {
+
+using TemplateCommand = std::variant<templates::Build, templates::List, templates::Remove>;
+
+// An error is the answer; otherwise `respond` has been called, or will be.
+Result<void> ServeTemplateCommand(host::Facilities& facilities, TemplateCommand command,
+                                  const std::shared_ptr<Errands>& errands,
+                                  const Responder& respond);
+
+}  // namespace bulkhead::control

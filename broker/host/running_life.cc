@@ -1,0 +1,264 @@
+#include "broker/host/running_life.h"
+
+#include <algorithm>
+
+#include "agentlink/wire/codec.h"
+#include "base/format.h"
+#include "broker/core/policy.h"
+#include "broker/host/hosted_session.h"
+#include "broker/host/line.h"
+#include "broker/host/log.h"
+
+namespace bulkhead::host {
+namespace {
+
+using sandbox::Cause;
+
+constexpr size_t kMostUnsent = 64 * kMiB;
+
+// The calls of one life.
+class AgentLine : public Line {
+ public:
+  AgentLine(Facilities& facilities, gate::Connection& connection,
+            std::weak_ptr<HostedSession> session, core::LifeId life)
+      : Line(facilities, connection), session_(std::move(session)), life_(life) {}
+
+ private:
+  void OnCall(const Request& request) override {
+    if (request.session) {
+      return Refuse(request, {Code::kUnsupported, "an agent's socket is its session; name none"});
+    }
+    if (const auto session = session_.lock()) Dispatch(session, life_, request);
+  }
+
+  std::weak_ptr<HostedSession> session_;
+  core::LifeId life_;
+};
+
+size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base) {
+  const auto found = std::find_if(agent.bases.begin(), agent.bases.end(),
+                                  [&](const auto& other) { return other.written == base; });
+  return found == agent.bases.end() ? 0 : found - agent.bases.begin();
+}
+
+}  // namespace
+
+RunningLife::RunningLife(Facilities& facilities, HostedSession& session, core::Place place,
+                         Kind kind, std::function<void()> on_change)
+    : facilities_(facilities),
+      session_(session),
+      place_(std::move(place)),
+      kind_(kind),
+      on_change_(std::move(on_change)) {}
+
+RunningLife::~RunningLife() = default;
+
+sandbox::LifeSpec RunningLife::Spec() const {
+  const std::string name(core::AgentOf(place_.instance));
+  const SessionRecord& record = session_.record();
+  sandbox::LifeSpec spec{.session = session_.name(),
+                         .instance = place_.instance,
+                         .number = static_cast<uint64_t>(place_.life),
+                         .folder = session_.folder().life(place_.life),
+                         .volume = session_.folder().volumes() / place_.volume};
+  // It may have left the topology, and is then adopted only to be killed.
+  if (const topologies::Agent* agent = session_.FindAgent(name)) spec.agent = *agent;
+  if (const auto seed = record.seeds.find(name); seed != record.seeds.end()) {
+    spec.seed = {session_.folder().seeds() / seed->second, seed->second};
+  }
+  const auto prepared = record.prepared.find(name);
+  facilities_.templates.Apply(
+      prepared == record.prepared.end() ? templates::Prepared() : prepared->second,
+      IndexOfBase(spec.agent, place_.base), spec);
+  for (const auto& [variable, secret] : spec.agent.secrets) {
+    const auto value = session_.secrets().find(secret);
+    if (value != session_.secrets().end()) spec.env[variable] = value->second;
+  }
+  if (kind_ == Kind::kVisit) {
+    spec.agent.run.clear();
+    spec.agent.idle.reset();
+  } else {
+    spec.log = session_.lives().LogOf(place_.instance);
+  }
+  return spec;
+}
+
+Result<void> RunningLife::Listen() {
+  const Limits& limits = facilities_.config.limits;
+  BH_ASSIGN(std::filesystem::path path,
+            sandbox::PrepareAgentSocket(session_.folder().life(place_.life)));
+  const auto make_line = [this](gate::Connection& connection) {
+    return std::make_unique<AgentLine>(facilities_, connection, session_.weak_from_this(),
+                                       place_.life);
+  };
+  BH_ASSIGN(listener_,
+            gate::Listener::Open(facilities_.loop,
+                                 {std::move(path), 0666, limits.frame(), limits.connections,
+                                  std::max(kMostUnsent, 4 * limits.frame()), make_line}));
+  return {};
+}
+
+Result<egress::Plan> RunningLife::PlanNetwork() const {
+  const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place_.instance));
+  if (agent == nullptr) return egress::Plan{};
+  return egress::PlanFor(*session_.topology(), *agent, session_.name() + "/" + place_.instance);
+}
+
+Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
+  BH_ASSIGN(egress::Plan plan, PlanNetwork());
+  if (plan.doors.empty() && plan.env.empty()) return {};
+  spec.ports = plan.ports();
+  spec.env.insert(plan.env.begin(), plan.env.end());
+  const auto record = [&session = session_](const egress::Event& event) {
+    const auto encode = [](const auto& fields) {
+      return wire::Encode(core::EventHeader{fields.kEvent, Now()}, fields);
+    };
+    session.Record(std::visit(encode, event));
+  };
+  const auto dial = [&session = session_](const std::string& agent, uint16_t port, auto done) {
+    session.lives().Dial(agent, port, std::move(done));
+  };
+  gateway_ = std::make_unique<egress::Gateway>(
+      facilities_.loop, egress::GatewayOptions{place_.instance, record, dial}, std::move(plan),
+      session_.secrets());
+  return {};
+}
+
+void RunningLife::UpdateNetwork() {
+  if (!gateway_) return;
+  Result<egress::Plan> plan = PlanNetwork();
+  gateway_->Update(plan ? std::move(*plan) : egress::Plan{}, session_.secrets());
+}
+
+limits::EnclosureEvents RunningLife::EnclosureEvents() {
+  return {.hit = [this] { life_->Kill(); },
+          .is_busy = [this] { return IsBusy(); },
+          .idle =
+              [this] {
+                if (place_.paused || killed_ || IsBusy()) return;
+                session_.core()->NoteFrozen(place_.life, true);
+                SetFrozen(true);
+              }};
+}
+
+bool RunningLife::IsBusy() {
+  const core::Session* core = session_.core();
+  if (core == nullptr) return true;
+  const egress::Traffic traffic = gateway_ ? gateway_->traffic() : egress::Traffic{};
+  const uint64_t activity = core->MessagesOf(place_.life) + traffic.bytes_in + traffic.bytes_out;
+  return std::exchange(activity_, activity) != activity || core->IsAtWork(place_.life) ||
+         traffic.busy > 0 || life_->visitors() > 0;
+}
+
+void RunningLife::Launch() {
+  launched_ = true;
+  sandbox::LifeSpec spec = Spec();
+  Result<void> connected = Listen();
+  if (connected) connected = OpenNetwork(spec);
+  if (!connected) {
+    LogError(Format("{}: {}", session_.name(), connected.error().message));
+    killed_ |= kind_ == Kind::kAdopted;
+    if (kind_ != Kind::kAdopted) {
+      return facilities_.loop.Post([this, alive = std::weak_ptr(alive_), why = connected.error()] {
+        if (!alive.expired()) NoteEnded({Cause::kNoSandbox, 0, why.message});
+      });
+    }
+  }
+  sandbox::LifeEvents events{.started = [this] { NoteStarted(); },
+                             .ended = [this](const sandbox::Ending& ending) { NoteEnded(ending); },
+                             .connected =
+                                 [this](uint16_t port, Fd socket) {
+                                   if (gateway_) gateway_->Accept(port, std::move(socket));
+                                 }};
+  if (kind_ == Kind::kAdopted) {
+    enclosure_ = facilities_.enclosures.Adopt(spec, EnclosureEvents());
+    life_ = facilities_.sandboxes.Adopt(std::move(spec), std::move(events));
+  } else {
+    enclosure_ = facilities_.enclosures.Create(spec, EnclosureEvents());
+    spec.confine = enclosure_->confine();
+    life_ = facilities_.sandboxes.Start(std::move(spec), std::move(events));
+  }
+  // One that was frozen for being idle is thawed, so that its clients can connect to this broker.
+  SetPaused(place_.paused);
+  if (killed_) Kill();
+}
+
+void RunningLife::Changed() const {
+  const std::function<void()> on_change = on_change_;  // It may destroy the member.
+  on_change();
+}
+
+void RunningLife::NoteStarted() {
+  started_ = true;
+  if (const std::optional<int32_t> pid = life_->pid()) enclosure_->Started(*pid);
+  Changed();
+}
+
+void RunningLife::NoteEnded(sandbox::Ending ending) {
+  if (gateway_) gateway_->CloseAll();
+  const auto drain = [this, alive = std::weak_ptr(alive_)](sandbox::Ending concluded) {
+    if (alive.expired()) return;
+    const auto finish = [this, concluded = std::move(concluded)] {
+      ending_ = concluded;
+      Changed();
+    };
+    listener_ ? listener_->Drain(finish) : finish();
+  };
+  if (!enclosure_) return drain(std::move(ending));
+  const std::shared_ptr<limits::Enclosure> enclosure = std::move(enclosure_);
+  enclosure->Conclude(std::move(ending), [drain, enclosure](sandbox::Ending concluded) {
+    drain(std::move(concluded));
+  });
+}
+
+void RunningLife::Kill() {
+  killed_ = true;
+  if (!life_) return;
+  SetFrozen(false);
+  life_->Kill();
+}
+
+sandbox::Life* RunningLife::Enter() {
+  if (!enclosure_ || killed_) return nullptr;
+  if (!place_.paused) SetPaused(false);
+  enclosure_->Stir();
+  return life_.get();
+}
+
+void RunningLife::SetPaused(bool paused) {
+  place_.paused = paused;
+  if (core::Session* core = session_.core()) core->NoteFrozen(place_.life, false);
+  if (!killed_) SetFrozen(paused);
+}
+
+void RunningLife::SetFrozen(bool frozen) {
+  if (!enclosure_ || enclosure_->IsFrozen() == frozen) return;
+  ++state_changes_;
+  auto done = [this, alive = std::weak_ptr(alive_)](const Result<void>& changed) {
+    if (alive.expired()) return;
+    --state_changes_;
+    if (!changed) {
+      freeze_failure_ =
+          Fail(changed.error().code, "{}: {}", place_.instance, changed.error().message);
+      LogError(freeze_failure_->message);
+    }
+    session_.Notify();
+  };
+  frozen ? enclosure_->Freeze(std::move(done)) : enclosure_->Thaw(std::move(done));
+}
+
+void RunningLife::Describe(core::AgentInfo& info) const {
+  if (life_) info.pid = life_->pid();
+  if (!started_ && kind_ == Kind::kNew) info.state = core::AgentState::kStarting;
+  if (!gateway_) return;
+  const egress::Traffic traffic = gateway_->traffic();
+  info.net_out = traffic.bytes_out;
+  info.net_in = traffic.bytes_in;
+  if (traffic.busy > 0 && !info.waits_for) info.waits_for = "a service";
+}
+
+void RunningLife::Measure(std::function<void(limits::Usage)> done) {
+  enclosure_ ? enclosure_->Measure(std::move(done)) : done({});
+}
+
+}  // namespace bulkhead::host

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "broker/egress/gateway.h"
+#include "broker/gate/listener.h"
+#include "broker/host/facilities.h"
+#include "broker/limits/enclosure.h"
+
+namespace bulkhead::host {
+
+class HostedSession;
+
+// One sandbox with all that surrounds it: its socket, its network and its limits.
+class RunningLife {
+ public:
+  // A visit is an idle sandbox for looking at a volume. The core knows nothing of it.
+  enum class Kind { kNew, kAdopted, kVisit };
+
+  // `on_change` is called when it has started or ended, and may destroy it.
+  RunningLife(Facilities& facilities, HostedSession& session, core::Place place, Kind kind,
+              std::function<void()> on_change);
+  ~RunningLife();
+
+  const core::Place& place() const { return place_; }
+  Kind kind() const { return kind_; }
+  bool is_launched() const { return launched_; }
+  bool is_started() const { return started_; }
+  bool is_killed() const { return killed_; }
+  // Once every process is dead, all that it sent has been read, and all that it took is given back.
+  const std::optional<sandbox::Ending>& ending() const { return ending_; }
+
+  void Launch();
+  void Kill();
+  // Null unless it can be entered. Thaws a life that was frozen for being idle.
+  sandbox::Life* Enter();
+
+  void SetPaused(bool paused);
+  bool is_changing_state() const { return state_changes_ > 0; }
+  std::optional<Error> TakeFreezeFailure() { return std::exchange(freeze_failure_, std::nullopt); }
+
+  // After the session's topology or secrets have changed.
+  void UpdateNetwork();
+
+  void Describe(core::AgentInfo& info) const;
+  void Measure(std::function<void(limits::Usage)> done);
+
+ private:
+  sandbox::LifeSpec Spec() const;
+  Result<void> Listen();
+  Result<void> OpenNetwork(sandbox::LifeSpec& spec);
+  Result<egress::Plan> PlanNetwork() const;
+  limits::EnclosureEvents EnclosureEvents();
+  bool IsBusy();
+  void SetFrozen(bool frozen);
+  void Changed() const;
+  void NoteStarted();
+  void NoteEnded(sandbox::Ending ending);
+
+  Facilities& facilities_;
+  HostedSession& session_;
+  core::Place place_;
+  Kind kind_;
+  std::function<void()> on_change_;
+
+  std::unique_ptr<gate::Listener> listener_;
+  std::unique_ptr<egress::Gateway> gateway_;
+  std::unique_ptr<limits::Enclosure> enclosure_;  // Null once the sandbox has ended.
+  std::unique_ptr<sandbox::Life> life_;
+
+  bool launched_ = false;
+  bool started_ = false;
+  bool killed_ = false;
+  std::optional<sandbox::Ending> ending_;
+  uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
+  size_t state_changes_ = 0;
+  std::optional<Error> freeze_failure_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // For callbacks that may come later.
+};
+
+}  // namespace bulkhead::host
