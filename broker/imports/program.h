@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace bulkhead::imports {
+
+// A program of the host's that an import needs.
+struct Program {
+  std::vector<std::string> argv;  // The first is looked for on the broker's PATH.
+  std::vector<std::string> env;   // All of it, as NAME=VALUE.
+  std::filesystem::path folder = "/";
+};
+
+// Returns what it wrote to stdout; if it fails, the error has the end of its stderr. `meanwhile`
+// is called a few times a second, and its failure kills the program.
+Result<std::string> Run(const Program& program, const std::function<Result<void>()>& meanwhile);
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,201 @@
+#include "broker/imports/workspace.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "agentlink/artifact/ignore.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/imports/listing.h"
+#include "broker/imports/paths.h"
+#include "broker/imports/repository.h"
+
+namespace bulkhead::imports {
+namespace {
+
+namespace fs = std::filesystem;
+using artifact::IgnoreList;
+using Entry = Listing::Entry;
+
+// What git makes of the entries of one folder. Paths are absolute.
+class GitRules {
+ public:
+  // The rules at the top of a repository, where those around it end.
+  static Result<GitRules> Of(const Repository& repository, const fs::path& folder) {
+    BH_ASSIGN(std::vector<std::string> tracked, repository.Tracked());
+    GitRules rules;
+    rules.tracked_ = std::make_shared<std::vector<std::string>>(std::move(tracked));
+    rules.Push(repository.Excludes(), folder);
+    return rules;
+  }
+
+  void Enter(const fs::path& folder) { Push(TextOf(folder / ".gitignore"), folder); }
+
+  bool Ignores(std::string_view path, bool is_folder) const {
+    for (const Level* level = innermost_.get(); level != nullptr; level = level->outer.get()) {
+      const auto verdict = level->list.Ignores(path.substr(level->prefix), is_folder);
+      if (verdict) return *verdict;
+    }
+    return false;
+  }
+
+  bool Tracks(const std::string& path) const {
+    return tracked_ && std::ranges::binary_search(*tracked_, path);
+  }
+
+  bool TracksIn(const std::string& folder) const {
+    if (!tracked_) return false;
+    const auto next = std::ranges::lower_bound(*tracked_, folder + '/');
+    return next != tracked_->end() && next->starts_with(folder + '/');
+  }
+
+ private:
+  struct Level {
+    IgnoreList list;
+    size_t prefix = 0;  // The length of its folder's path, with the slash.
+    std::shared_ptr<const Level> outer;
+  };
+
+  void Push(std::string_view patterns, const fs::path& folder) {
+    if (patterns.empty()) return;
+    innermost_ = std::make_shared<Level>(
+        Level{IgnoreList::Parse(patterns), (folder / "").native().size(), innermost_});
+  }
+
+  std::shared_ptr<const Level> innermost_;
+  std::shared_ptr<const std::vector<std::string>> tracked_;
+};
+
+// What holds for an entry, and for all within it that no other rule names.
+enum class Standing { kPlain, kIgnored, kExcluded, kIncluded };
+
+class Selection {
+ public:
+  Selection(const topologies::Workspace& workspace, Listing& listing, std::stop_token stop)
+      : listing_(listing), stop_(std::move(stop)) {
+    for (const std::string& pattern : workspace.exclude) exclude_.Add(Anchored(pattern));
+    for (const std::string& pattern : workspace.include) Include(Anchored(pattern));
+  }
+
+  Result<void> AddAll() {
+    const Entry top = listing_.top();
+    BH_ASSIGN(GitRules rules, RulesAround(top.source));
+    return AddContents(top, Standing::kPlain, std::move(rules));
+  }
+
+ private:
+  static std::string_view Anchored(std::string_view pattern) {
+    return pattern.starts_with("./") ? pattern.substr(1) : pattern;
+  }
+
+  void Include(std::string_view pattern) {
+    include_.Add(pattern);
+    std::vector<std::string> parts = Split(pattern, '/');
+    if (!parts.empty() && parts.back() != "**") parts.pop_back();
+    std::string way;
+    for (const std::string& part : parts) ways_in_.Add(way += '/' + part);
+  }
+
+  // Those of a repository that the folder is a part of. One that ignores all of it has no say.
+  Result<GitRules> RulesAround(const fs::path& top) const {
+    const std::vector<fs::path> above = Upwards(top);
+    for (size_t i = 0; i < above.size(); ++i) {
+      const std::optional<Repository> repository = Repository::At(above[i], stop_);
+      if (!repository) continue;
+      if (i == 0) break;
+      BH_ASSIGN(GitRules rules, GitRules::Of(*repository, above[i]));
+      for (; i > 0; --i) {
+        rules.Enter(above[i]);
+        if (rules.Ignores(above[i - 1].native(), true) && !rules.TracksIn(top)) return GitRules();
+      }
+      return rules;
+    }
+    return GitRules();
+  }
+
+  Standing ByTopology(const std::string& name, bool is_folder, Standing around) const {
+    if (include_.Ignores(name, is_folder).value_or(false)) return Standing::kIncluded;
+    return exclude_.Ignores(name, is_folder).value_or(false) ? Standing::kExcluded : around;
+  }
+
+  Result<void> AddContents(const Entry& folder, Standing standing, GitRules rules) {
+    BH_ASSIGN(const std::vector<Entry> entries, listing_.Read(folder));
+    const auto is_git = [](const Entry& entry) { return entry.source.ends_with("/.git"); };
+    if (const auto git = std::ranges::find_if(entries, is_git); git != entries.end()) {
+      BH_TRY(EnterRepository(folder, git->name, standing, rules));
+    }
+    rules.Enter(folder.source);
+    for (const Entry& entry : entries) {
+      if (!is_git(entry)) BH_TRY(Add(entry, standing, rules));
+    }
+    return {};
+  }
+
+  Result<void> EnterRepository(const Entry& folder, const std::string& git, Standing standing,
+                               GitRules& rules) {
+    standing = ByTopology(git, true, standing);
+    const bool wanted = standing == Standing::kPlain || standing == Standing::kIncluded;
+    const std::optional<Repository> repository = Repository::At(folder.source, stop_);
+    if (!repository && wanted && folder.name.empty() && IsFile(folder.source + "/.git")) {
+      return Fail(Code::kInvalid,
+                  "its .git points to no repository; run `git worktree repair`, or exclude .git");
+    }
+    if (!repository) return {};
+    BH_ASSIGN(rules, GitRules::Of(*repository, folder.source));
+    return wanted ? repository->AddTo(listing_, git) : Result<void>();
+  }
+
+  Result<void> Add(const Entry& entry, Standing around, const GitRules& rules) {
+    Standing standing = ByTopology(entry.name, entry.is_folder(), around);
+    if (standing == Standing::kPlain && rules.Ignores(entry.source, entry.is_folder())) {
+      standing = Standing::kIgnored;
+    }
+    if (standing == Standing::kIgnored && rules.Tracks(entry.source)) standing = Standing::kPlain;
+    const bool wanted = standing == Standing::kPlain || standing == Standing::kIncluded;
+    if (!entry.is_folder()) return wanted ? listing_.Add(entry) : Result<void>();
+
+    const bool has_tracked = standing == Standing::kIgnored && rules.TracksIn(entry.source);
+    if (!wanted && !has_tracked && !ways_in_.Ignores(entry.name, true).value_or(false)) return {};
+    BH_TRY(listing_.Add(entry));
+    const size_t before = listing_.size();
+    BH_TRY(AddContents(entry, standing, rules));
+    if (!wanted && listing_.size() == before) listing_.RemoveLast();
+    return {};
+  }
+
+  Listing& listing_;
+  std::stop_token stop_;
+  IgnoreList exclude_;
+  IgnoreList include_;
+  IgnoreList ways_in_;  // The folders that a pattern of `include` leads through.
+};
+
+Result<Listing> Select(const topologies::Workspace& workspace, const Job& job) {
+  BH_ASSIGN(Listing listing, Listing::Of(workspace.from, job));
+  BH_TRY(Selection(workspace, listing, job.stop).AddAll());
+  return listing;
+}
+
+Error About(const topologies::Workspace& workspace, const Error& error) {
+  return Fail(error.code, "cannot copy the workspace {}: {}{}", Printable(workspace.from.native()),
+              error.message, error.code == Code::kTooLarge ? "; exclude some of it" : "");
+}
+
+}  // namespace
+
+Result<std::string> WorkspaceKey(const topologies::Workspace& workspace, const fs::path& home,
+                                 const std::stop_token& stop) {
+  const Job job{.home = home, .stop = stop};
+  const Result<Listing> listing = Select(workspace, job);
+  if (!listing) return About(workspace, listing.error());
+  return listing->Key();
+}
+
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job) {
+  const Result<Listing> listing = Select(workspace, job);
+  // A repack moves objects from one file to another, and a copy with neither has lost them.
+  const Result<void> copied = listing ? listing->Copy(IsHistory) : listing.error();
+  return copied ? copied : About(workspace, copied.error());
+}
+
+}  // namespace bulkhead::imports
