@@ -12,6 +12,8 @@ cli::Command RoundtripCommand();
 cli::Command ChaosCommand();
 cli::Command BacklogCommand();
 cli::Command FailoverCommand();
+cli::Command WorkspaceCommand();
+cli::Command TemplateCommand();
 
 // What this program does as an agent in a sandbox. Each role is beside the command that uses it.
 struct Role {

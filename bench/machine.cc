@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sched.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -47,6 +48,19 @@ std::string Machine::ToString() const {
 std::string ScratchFolder() {
   const char* folder = std::getenv("TMPDIR");
   return folder != nullptr && *folder != '\0' ? folder : "/tmp";
+}
+
+uint64_t DiskUse(const std::filesystem::path& folder) {
+  struct stat status {};
+  if (lstat(folder.c_str(), &status) != 0) return 0;
+  uint64_t total = status.st_blocks * S_BLKSIZE;
+  if (!S_ISDIR(status.st_mode)) return total / status.st_nlink;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    total += DiskUse(entry->path());
+  }
+  return total;
 }
 
 Result<uint32_t> PinToOneCore() {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -27,6 +28,9 @@ struct Machine {
 
 // The folder that scratch homes are made in.
 std::string ScratchFolder();
+
+// The bytes of disk that a folder and all in it take.
+uint64_t DiskUse(const std::filesystem::path& folder);
 
 // Confines this process, and all that it starts, to one core, and says which.
 Result<uint32_t> PinToOneCore();

@@ -39,7 +39,7 @@ int main(int argc, char** argv) {
       {.name = "bulkhead-bench",
        .summary = "Measures the broker beside this program, with agents in real sandboxes.",
        .commands = {RoundtripCommand(), ChaosCommand(), BacklogCommand(), FailoverCommand(),
-                    AgentCommand()},
+                    WorkspaceCommand(), TemplateCommand(), AgentCommand()},
        .footer =
            "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
            "It exits with 1 if a promise about messages is broken, and never for being slow."},

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace bulkhead::bench {
 
@@ -22,6 +23,12 @@ Result<uint64_t> CountOf(const cli::Arguments& arguments, uint64_t usual, uint64
   const uint64_t count = given.value_or(usual);
   if (count < 1 || count > most) return Fail(Code::kInvalid, "--count is from 1 to {}", most);
   return count;
+}
+
+Result<uint64_t> SizeOf(const cli::Arguments& arguments, const char* usual) {
+  const Result<uint64_t> size = ParseSize(arguments.Find("--size").value_or(usual));
+  if (size && *size >= 128 * kKiB && *size <= 8 * kGiB) return *size;
+  return Error{Code::kInvalid, "--size is from 128KiB to 8GiB"};
 }
 
 }  // namespace bulkhead::bench

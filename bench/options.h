@@ -17,6 +17,8 @@ cli::Parameter JsonParameter();
 Result<std::string> DurabilityOf(const cli::Arguments& arguments);
 // The value of --count, which must be from 1 to `most`.
 Result<uint64_t> CountOf(const cli::Arguments& arguments, uint64_t usual, uint64_t most);
+// The value of --size.
+Result<uint64_t> SizeOf(const cli::Arguments& arguments, const char* usual);
 
 // A report has BH_FIELDS, `machine` and ToString().
 template <class Report>

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -11,11 +12,12 @@
 #include "base/process.h"
 #include "base/units.h"
 #include "bench/machine.h"
-#include "bench/measures.h"
 #include "broker/client/control.h"
 
 namespace bulkhead::bench {
 namespace {
+
+constexpr Duration kLongPatience = std::chrono::minutes(10);
 
 // Readable from the first request to stop, which no longer kills this process.
 Result<Fd> WatchForInterruption() {
@@ -51,6 +53,8 @@ Result<std::unique_ptr<Rig>> Rig::Start() {
 }
 
 Rig::~Rig() {
+  // The broker copes with what overlayfs leaves in a volume.
+  if (channel_ && session_) (void)channel_->Call(control::Remove{});
   channel_.reset();
   if (launcher_) {
     if (const Result<bool> down = client::ShutDown(*launcher_, /*leave_running=*/false); !down) {
@@ -63,17 +67,40 @@ Rig::~Rig() {
   if (error) cli::Note(Format("cannot remove {}: {}", scratch_.native(), error.message()));
 }
 
-Result<void> Rig::Up(std::string_view durability, std::string_view topology) {
-  if (session_) BH_TRY(Call(control::Remove{}));
-  channel_->SetSession(std::nullopt);
+Result<void> Rig::Up(std::string_view durability, std::string_view topology, Duration patience) {
+  BH_TRY(RemoveSession());
   const control::TopologySource source{
       .text = {Format("durability: {}\ndefaults: {{files: [bulkhead-bench]}}\n{}", durability,
                       topology)},
       .path = {launcher_->broker_program().replace_filename("bench.yaml")},
       .home = {scratch_}};
-  BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}));
+  BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}, patience));
   session_ = started.session.name;
   channel_->SetSession(session_);
+  return {};
+}
+
+Result<Clock::duration> Rig::TimeUp(std::string_view topology, uint64_t messages) {
+  BH_TRY(RemoveSession());
+  const Clock::time_point start = Clock::now();
+  BH_TRY(Up("process", topology, kLongPatience));
+  while (messages > 0) {
+    BH_ASSIGN(const auto mail, Call(wire::Recv{.timeout_ms = std::chrono::seconds(1)}));
+    messages -= mail.messages.size();
+    if (!mail.messages.empty()) continue;
+    BH_ASSIGN(const control::SessionInfo session, Session());
+    const bool failed = std::ranges::any_of(
+        session.agents, [](const auto& agent) { return agent.ended && agent.exit_code != 0; });
+    if (!failed && Clock::now() - start < kLongPatience) continue;
+    BH_ASSIGN(const std::string complaints, Complaints());
+    return Fail(Code::kFailed, "an agent failed, or never reported\n{}", complaints);
+  }
+  return Clock::now() - start;
+}
+
+Result<void> Rig::RemoveSession() {
+  if (std::exchange(session_, std::nullopt)) BH_TRY(Call(control::Remove{}));
+  channel_->SetSession(std::nullopt);
   return {};
 }
 

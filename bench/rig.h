@@ -7,6 +7,7 @@
 
 #include "agentlink/client/channel.h"
 #include "base/fd.h"
+#include "bench/measures.h"
 #include "bench/orders.h"
 #include "broker/client/launcher.h"
 #include "broker/control/calls.h"
@@ -27,7 +28,14 @@ class Rig {
 
   // Starts a session from the YAML of a topology's agents, links and so on, after removing the
   // last one. Every agent has this program as ./bulkhead-bench.
-  Result<void> Up(std::string_view durability, std::string_view topology);
+  Result<void> Up(std::string_view durability, std::string_view topology,
+                  Duration patience = kPatience);
+  // The same under `process`, and returns once the operator has had that many messages. The time
+  // leaves out the removal, and may be minutes.
+  Result<Clock::duration> TimeUp(std::string_view topology, uint64_t messages);
+
+  // Holds the home, and is removed with it.
+  const std::filesystem::path& scratch() const { return scratch_; }
 
   template <class Op>
   Result<typename Op::Answer> Call(const Op& op, Duration patience = kPatience) {
@@ -65,6 +73,7 @@ class Rig {
   explicit Rig(std::filesystem::path scratch) : scratch_(std::move(scratch)) {}
 
   Result<void> Connect();
+  Result<void> RemoveSession();
   Result<agentlink::Answered> Await(agentlink::CallId call, std::string_view op, Duration patience);
   Result<wire::Body> AwaitReply(wire::MessageId request, Duration patience);
 

@@ -221,7 +221,7 @@ std::string Describe(const Workspace& workspace) {
   return text;
 }
 
-std::string ListHostPaths(const Topology& topology, const ToolPaths& tools) {
+std::string ListHostPaths(const Topology& topology, const ToolNotes& tools) {
   Rows rows;
   for (const Agent& agent : topology.agents) {
     if (agent.workspace) rows.emplace_back(agent.name, Describe(*agent.workspace));
@@ -230,9 +230,7 @@ std::string ListHostPaths(const Topology& topology, const ToolPaths& tools) {
       rows.emplace_back(agent.name, Format("{} read-only at {}", from.native(), to.native()));
     }
     if (!tools.contains(agent.name)) continue;
-    for (const std::string& path : tools.at(agent.name)) {
-      rows.emplace_back(agent.name, path + " read-only, for `tools`");
-    }
+    for (const std::string& note : tools.at(agent.name)) rows.emplace_back(agent.name, note);
   }
   for (const Template& declared : topology.templates) {
     for (const File& file : declared.files) {
@@ -244,7 +242,7 @@ std::string ListHostPaths(const Topology& topology, const ToolPaths& tools) {
 
 }  // namespace
 
-std::string ListFlows(const Topology& topology, const ToolPaths& tools) {
+std::string ListFlows(const Topology& topology, const ToolNotes& tools) {
   return Format("Topology {}, durability {}{}\n", topology.name, NameOf(topology.durability),
                 topology.timeout ? ", timeout " + FormatDuration(*topology.timeout) : "") +
          ListNames(topology) + ListLinks(topology) + ListNetwork(topology) + ListSecrets(topology) +

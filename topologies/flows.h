@@ -8,11 +8,11 @@
 
 namespace bulkhead::topologies {
 
-// The host paths that each agent's `tools` expose.
-using ToolPaths = std::map<std::string, std::vector<std::string>>;
+// What each agent's `tools` expose, a line each, from whoever has looked on the host.
+using ToolNotes = std::map<std::string, std::vector<std::string>>;
 
 // Who may reach whom, in three forms. Each is whole lines, and safe for a terminal.
-std::string ListFlows(const Topology& topology, const ToolPaths& tools = {});
+std::string ListFlows(const Topology& topology, const ToolNotes& tools = {});
 std::string MermaidGraph(const Topology& topology);
 std::string DotGraph(const Topology& topology);
 

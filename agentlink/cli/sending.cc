@@ -17,6 +17,7 @@ using P = Parameter;
 template <class Op>
 Result<Op> Compose(const Caller& caller, const Arguments& arguments) {
   Op op{.to = arguments.Text("TO"), .key = arguments.Find("--key")};
+  op.template_ = arguments.Find("--template");
   BH_ASSIGN(op.timeout_ms, arguments.FindDuration("--timeout"));
   BH_ASSIGN(op.cause, CauseOf(caller, arguments));
   BH_ASSIGN(op.body, ReadBody(arguments, "BODY"));
@@ -106,6 +107,8 @@ std::vector<Parameter> MessageParameters(std::initializer_list<Parameter> more) 
   });
   parameters.push_back(P::Option("--key", "K", "A message with a repeated key is delivered once"));
   parameters.push_back(P::Option("--cause", "ID", "The message that this one comes of"));
+  parameters.push_back(
+      P::Option("--template", "NAME", "Which of a fresh agent's templates it runs in"));
   parameters.insert(parameters.end(), more);
   return parameters;
 }

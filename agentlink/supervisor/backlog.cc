@@ -1,5 +1,7 @@
 #include "agentlink/supervisor/backlog.h"
 
+#include "agentlink/supervisor/pipes.h"
+
 namespace bulkhead::supervisor {
 
 void Backlog::Add(Stream stream, std::string data) {
@@ -7,6 +9,13 @@ void Backlog::Add(Stream stream, std::string data) {
   pieces_.push_back({end_, stream, Now(), {std::move(data)}});
   end_ += size;
   cost_ += sizeof(Output) + size;
+}
+
+bool Backlog::AddFrom(Stream stream, Fd& pipe) {
+  std::string data = ReadSome(pipe, kPiece);
+  if (data.empty()) return false;
+  Add(stream, std::move(data));
+  return true;
 }
 
 void Backlog::Forget(uint64_t offset) {
@@ -20,7 +29,7 @@ void Backlog::Forget(uint64_t offset) {
 }
 
 std::optional<Output> Backlog::Next() {
-  if (sent_ == pieces_.size()) return std::nullopt;
+  if (!has_next()) return std::nullopt;
   return pieces_[sent_++];
 }
 

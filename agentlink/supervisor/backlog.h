@@ -6,6 +6,7 @@
 #include <string>
 
 #include "agentlink/supervisor/frames.h"
+#include "base/fd.h"
 
 namespace bulkhead::supervisor {
 
@@ -16,10 +17,13 @@ class Backlog {
   static constexpr size_t kLimit = 8 * kMiB;
 
   void Add(Stream stream, std::string data);
+  // Adds a piece of what waits in a pipe. False if nothing does.
+  bool AddFrom(Stream stream, Fd& pipe);
   bool full() const { return cost_ >= kLimit; }
 
   void Forget(uint64_t offset);  // All before it.
   void Rewind() { sent_ = 0; }   // For a new connection.
+  bool has_next() const { return sent_ < pieces_.size(); }
   // The first piece that this connection has not had.
   std::optional<Output> Next();
 

@@ -1,62 +1,87 @@
 #include "agentlink/supervisor/command.h"
 
+#include <sys/ttydefaults.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 
 #include "agentlink/supervisor/pipes.h"
 
 namespace bulkhead::supervisor {
+namespace {
 
-Command::~Command() {
-  if (!finished()) kill(-child_.pid, SIGKILL);
-}
+// More than a terminal can hold. Unlike a pipe, it does not tell how much it does.
+constexpr size_t kTerminalBuffer = 128 * kKiB;
+
+}  // namespace
 
 void Command::Take(const Data& input) {
+  if (input_ended_) return;
   input_ += input.data.data;
-  input_ended_ |= input.end;
+  if (!input.data.data.empty()) mid_line_ = !input.data.data.ends_with('\n');
+  input_ended_ = input.end;
+  if (!input.end || !family_.on_terminal()) return;
+  // A terminal's input cannot be closed. Ctrl-D ends it, but first only ends a line that has begun.
+  added_ = mid_line_ ? 2 : 1;
+  input_.append(added_, CEOF);
 }
 
-void Command::Finish(int exit_code) {
-  exit_code_ = exit_code;
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) left_[fd] = Waiting(child_.pipes[fd]);
+void Command::Take(const Resize& resize) {
+  if (family_.on_terminal()) SetWindowSize(family_.pipe(Stream::kStdin), resize.size);
 }
 
-void Command::Wanted(std::vector<pollfd>& wanted) const {
-  if (!input_.empty()) wanted.push_back({child_.pipes[STDIN_FILENO].get(), POLLOUT, 0});
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
-    if (credit_ > 0 && left_[fd] > 0) wanted.push_back({child_.pipes[fd].get(), POLLIN, 0});
+void Command::Reaped(pid_t pid, int exit_code) {
+  if (!family_.Reaped(pid, exit_code)) return;
+  left_[STDOUT_FILENO] =
+      family_.on_terminal() ? kTerminalBuffer : Waiting(family_.pipe(Stream::kStdout));
+  left_[STDERR_FILENO] = Waiting(family_.pipe(Stream::kStderr));
+}
+
+void Command::Want(Poller& poller, bool room) const {
+  family_.WantDeadline(poller);
+  if (!input_.empty()) poller.Want(family_.pipe(Stream::kStdin).get(), POLLOUT);
+  if (!room || credit_ == 0) return;
+  if (family_.exit_code()) return poller.WakeAt({});
+  for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
+    poller.Want(family_.pipe(stream).get(), POLLIN);
   }
 }
 
-bool Command::Pump(SupervisorLink& link) {
+bool Command::Pump(SupervisorLink& link, bool room) {
+  family_.KeepDeadline();
+  if (room) {
+    PumpOutput(Stream::kStderr, link);  // First, so that a flood of output cannot hide an error.
+    PumpOutput(Stream::kStdout, link);
+  }
   PumpInput(link);
-  PumpOutput(Stream::kStderr, link);  // First, so that a flood of output cannot hide an error.
-  PumpOutput(Stream::kStdout, link);
-  if (!exit_code_ || left_[STDOUT_FILENO] > 0 || left_[STDERR_FILENO] > 0) return true;
-  link.Send(Exited{channel_, static_cast<uint8_t>(*exit_code_)});
+  const std::optional<int>& exit_code = family_.exit_code();
+  if (!exit_code || left_[STDOUT_FILENO] > 0 || left_[STDERR_FILENO] > 0) return true;
+  link.Send(Exited{channel_, static_cast<uint8_t>(*exit_code), family_.timed_out()});
   return false;
 }
 
 void Command::PumpInput(SupervisorLink& link) {
-  Fd& pipe = child_.pipes[STDIN_FILENO];
+  Fd& pipe = family_.pipe(Stream::kStdin);
   if (!input_.empty()) {
     const ssize_t written = write(pipe.get(), input_.data(), input_.size());
-    if (written < 0 && errno == EAGAIN) return;
+    if (written < 0 && errno == EAGAIN && !HungUp(pipe)) return;
     const size_t taken = written < 0 ? input_.size() : written;  // Nobody reads it any more.
+    const size_t credit = std::min(taken, input_.size() - added_);
+    added_ -= taken - credit;
     input_.erase(0, taken);
-    link.Send(Credit{channel_, static_cast<uint32_t>(taken)});
+    link.Send(Credit{channel_, static_cast<uint32_t>(credit)});
   }
-  if (input_.empty() && input_ended_) pipe.Reset();
+  if (input_.empty() && input_ended_ && !family_.on_terminal()) pipe.Reset();
 }
 
 void Command::PumpOutput(Stream stream, SupervisorLink& link) {
-  const auto fd = static_cast<size_t>(stream);
-  std::string data = ReadSome(child_.pipes[fd], std::min(credit_, left_[fd]));
+  if (credit_ == 0) return;
+  size_t& left = left_[static_cast<size_t>(stream)];
+  Fd& pipe = family_.pipe(stream);
+  std::string data = ReadSome(pipe, std::min(credit_, left));
   credit_ -= data.size();
-  left_[fd] = child_.pipes[fd] ? left_[fd] - data.size() : 0;
+  left = !pipe || (data.empty() && family_.exit_code()) ? 0 : left - data.size();
   if (!data.empty()) link.Send(Data{channel_, stream, {std::move(data)}});
 }
 

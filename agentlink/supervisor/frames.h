@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "agentlink/supervisor/stream.h"
+#include "agentlink/supervisor/terminal.h"
 #include "agentlink/wire/fields.h"
 #include "agentlink/wire/values.h"
 #include "base/time.h"
@@ -25,6 +26,10 @@ inline constexpr uint32_t kLinkVersion = 1;
 inline constexpr size_t kPiece = 64 * kKiB;
 // What each side may send on a new channel before it needs Credit.
 inline constexpr size_t kWindow = 256 * kKiB;
+// The channels that a supervisor opens are numbered from here, and the broker's from 1.
+inline constexpr uint64_t kFirstAccepted = uint64_t{1} << 62;
+// How many of them may be open.
+inline constexpr size_t kMostAccepted = 256;
 
 // The supervisor's first frame on each connection.
 struct Hello {
@@ -39,10 +44,12 @@ struct Start {
   std::vector<wire::Bytes> argv;  // Empty for an idle sandbox.
   std::map<std::string, std::string> env;
   std::string workspace;
+  std::string working_folder;
   std::string socket;               // The agent's, for AGENTLINK_ENDPOINT.
   std::optional<std::string> seed;  // A folder to copy into the workspace first.
+  std::vector<uint16_t> ports;      // To listen on, on loopback.
 
-  BH_FIELDS(argv, env, workspace, socket, seed)
+  BH_FIELDS(argv, env, workspace, working_folder, socket, seed, ports)
 };
 
 // The broker has kept the agent's output up to `offset`, so the supervisor may forget it. The
@@ -88,16 +95,50 @@ struct Ended {
 // Opens a channel to a new command. Channels end with their connection.
 struct OpenExec {
   uint64_t channel = 0;
-  std::vector<wire::Bytes> argv;
+  std::vector<wire::Bytes> argv;  // Empty for a shell.
+  std::optional<Terminal> terminal;
+  std::optional<Duration> timeout_ms;
+  // The command's output joins the agent's, and the channel ends once it has started.
+  bool detach = false;
 
-  BH_FIELDS(channel, argv)
+  BH_FIELDS(channel, argv, terminal, timeout_ms, detach)
+};
+
+struct Resize {
+  uint64_t channel = 0;
+  WindowSize size;
+
+  BH_FIELDS(channel, size)
+};
+
+// Opens a channel to a server on the sandbox's loopback. Dialed answers it.
+struct Dial {
+  uint64_t channel = 0;
+  uint16_t port = 0;
+
+  BH_FIELDS(channel, port)
+};
+
+struct Dialed {
+  uint64_t channel = 0;
+  std::optional<std::string> error;  // Ends the channel.
+
+  BH_FIELDS(channel, error)
+};
+
+// Opens a channel to a client that has connected to one of Start::ports.
+struct Accepted {
+  uint64_t channel = 0;
+  uint16_t port = 0;
+
+  BH_FIELDS(channel, port)
 };
 
 struct Data {
   uint64_t channel = 0;
-  Stream stream = Stream::kStdin;
+  Stream stream = Stream::kStdin;  // Of a command.
   wire::Bytes data;
-  bool end = false;  // Of stdin.
+  bool end = false;  // Of stdin, or of this direction of a connection.
 
   BH_FIELDS(channel, stream, data, end)
 };
@@ -114,11 +155,13 @@ struct Credit {
 struct Exited {
   uint64_t channel = 0;
   uint8_t code = 0;  // 128 + N for signal N.
+  bool timed_out = false;
 
-  BH_FIELDS(channel, code)
+  BH_FIELDS(channel, code, timed_out)
 };
 
-// Abandons a channel, and kills its command.
+// Abandons a command's channel, and kills the command. On a connection's channel it is the last
+// frame of each side, and the channel is open until both have sent it.
 struct Close {
   uint64_t channel = 0;
 
@@ -126,7 +169,8 @@ struct Close {
 };
 
 // A frame's kind is its place in these lists.
-using ToSupervisor = std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close>;
-using ToBroker = std::variant<Hello, Running, Output, Ended, Data, Credit, Exited>;
+using ToSupervisor = std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close, Resize, Dial>;
+using ToBroker =
+    std::variant<Hello, Running, Output, Ended, Data, Credit, Exited, Close, Dialed, Accepted>;
 
 }  // namespace bulkhead::supervisor

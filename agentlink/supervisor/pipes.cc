@@ -1,5 +1,6 @@
 #include "agentlink/supervisor/pipes.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -23,6 +24,11 @@ std::string ReadSome(Fd& pipe, size_t limit) {
 size_t Waiting(const Fd& pipe) {
   int count = 0;
   return pipe && ioctl(pipe.get(), FIONREAD, &count) == 0 ? count : 0;
+}
+
+bool HungUp(const Fd& pipe) {
+  pollfd polled{pipe.get(), 0, 0};
+  return poll(&polled, 1, 0) > 0;
 }
 
 }  // namespace bulkhead::supervisor

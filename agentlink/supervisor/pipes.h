@@ -13,4 +13,7 @@ std::string ReadSome(Fd& pipe, size_t limit);
 // How many bytes are waiting.
 size_t Waiting(const Fd& pipe);
 
+// Whether nothing has the other end open. Writing to a terminal does not tell.
+bool HungUp(const Fd& pipe);
+
 }  // namespace bulkhead::supervisor

@@ -1,7 +1,10 @@
 #include "agentlink/supervisor/processes.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -26,16 +29,87 @@ Result<Pipe> MakePipe() {
   return Pipe{Fd(ends[0]), Fd(ends[1])};
 }
 
-[[noreturn]] void ExecChild(char** argv, const std::array<Fd, 3>& standard, int report) {
+// These two fill in our ends, and return the child's.
+Result<std::array<Fd, 3>> MakePipes(Child& child) {
+  std::array<Fd, 3> theirs;
+  for (int fd = 0; fd < 3; ++fd) {
+    BH_ASSIGN(Pipe pipe, MakePipe());
+    if (fd == STDIN_FILENO) std::swap(pipe.read, pipe.write);
+    child.pipes[fd] = std::move(pipe.read);
+    theirs[fd] = std::move(pipe.write);
+    fcntl(child.pipes[fd].get(), F_SETFL, O_NONBLOCK);
+  }
+  return theirs;
+}
+
+Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
+  BH_ASSIGN(Fd master, Open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK));
+  unlockpt(master.get());
+  std::array<Fd, 3> theirs;
+  for (Fd& fd : theirs) {
+    fd.Reset(ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    if (!fd) return FailErrno("cannot make a terminal");
+  }
+  if (termios modes{}; tcgetattr(master.get(), &modes) == 0) {
+    modes.c_iflag |= IUTF8;
+    tcsetattr(master.get(), TCSANOW, &modes);
+  }
+  SetWindowSize(master, size);
+  child.pipes[STDIN_FILENO].Reset(fcntl(master.get(), F_DUPFD_CLOEXEC, 0));
+  if (!child.pipes[STDIN_FILENO]) return FailErrno("cannot make a terminal");
+  child.pipes[STDOUT_FILENO] = std::move(master);
+  child.on_terminal = true;
+  return theirs;
+}
+
+[[noreturn]] void ReportErrno(int report) {
+  const int number = errno;
+  _exit(write(report, &number, sizeof number) < 0 ? 126 : 127);
+}
+
+[[noreturn]] void Mind(pid_t program, pid_t parent, const sigset_t& signals) {
+  closefrom(STDERR_FILENO + 1);
+  prctl(PR_SET_NAME, "minder");
+  while (true) {
+    siginfo_t info{};
+    if (sigwaitinfo(&signals, &info) == SIGTERM && info.si_pid == parent) {
+      KillDescendants();
+      _exit(128 + SIGKILL);
+    }
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+      if (pid == program) _exit(ExitCodeOf(status));
+    }
+  }
+}
+
+// Returns only in a new child, of which this process has become the minder.
+void ForkMinded(int report) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setsid();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t parent = getppid();
+  const pid_t program = fork();
+  if (program < 0) ReportErrno(report);
+  if (program > 0) Mind(program, parent, all);
+}
+
+[[noreturn]] void ExecChild(char** argv, const std::array<Fd, 3>& standard,
+                            const std::optional<Terminal>& terminal, int report) {
   sigset_t none;
   sigemptyset(&none);
   signal(SIGPIPE, SIG_DFL);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   setsid();
   for (int fd = 0; fd < 3; ++fd) dup2(standard[fd].get(), fd);
+  if (terminal) {
+    ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    if (terminal->term) setenv("TERM", terminal->term->c_str(), 1);
+  }
   execvp(argv[0], argv);
-  const int number = errno;
-  _exit(write(report, &number, sizeof number) < 0 ? 126 : 127);
+  ReportErrno(report);
 }
 
 Error ExplainExec(const std::string& program, int number) {
@@ -85,26 +159,33 @@ std::vector<pid_t> Children() {
 
 }  // namespace
 
-Result<Child> Spawn(const std::vector<std::string>& argv) {
+Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options) {
   if (argv.empty()) return Fail(Code::kInvalid, "no command was given");
   Child child;
-  std::array<Fd, 3> theirs;
-  for (int fd = 0; fd < 3; ++fd) {
-    BH_ASSIGN(Pipe pipe, MakePipe());
-    if (fd == STDIN_FILENO) std::swap(pipe.read, pipe.write);
-    child.pipes[fd] = std::move(pipe.read);
-    theirs[fd] = std::move(pipe.write);
-    fcntl(child.pipes[fd].get(), F_SETFL, O_NONBLOCK);
-  }
+  BH_ASSIGN(const auto theirs,
+            options.terminal ? MakeTerminal(child, options.terminal->size) : MakePipes(child));
   BH_ASSIGN(Pipe report, MakePipe());
   std::vector<char*> pointers = NullTerminated(argv);
   child.pid = fork();
   if (child.pid < 0) return FailErrno("cannot start {}", Excerpt(argv[0]));
-  if (child.pid == 0) ExecChild(pointers.data(), theirs, report.write.get());
+  if (child.pid == 0) {
+    if (options.minded) ForkMinded(report.write.get());
+    ExecChild(pointers.data(), theirs, options.terminal, report.write.get());
+  }
   report.write.Reset();
   int number = 0;
   if (read(report.read.get(), &number, sizeof number) > 0) return ExplainExec(argv[0], number);
   return child;
+}
+
+void KillFamily(pid_t minder) {
+  kill(minder, SIGTERM);
+  kill(minder, SIGCONT);
+}
+
+void SetWindowSize(const Fd& terminal, WindowSize size) {
+  const winsize window{.ws_row = size.rows, .ws_col = size.columns};
+  ioctl(terminal.get(), TIOCSWINSZ, &window);
 }
 
 int ExitCodeOf(int status) {

@@ -3,23 +3,39 @@
 #include <sys/types.h>
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "agentlink/supervisor/terminal.h"
 #include "base/fd.h"
 #include "base/result.h"
 
 namespace bulkhead::supervisor {
 
-// A process that was started, and our non-blocking ends of its pipes, indexed by Stream.
+// A process that was started, and our non-blocking ends of its pipes, indexed by Stream. With a
+// terminal, stdin and stdout are its master, and there is no stderr.
 struct Child {
   pid_t pid = 0;
   std::array<Fd, 3> pipes;
+  bool on_terminal = false;
+};
+
+struct SpawnOptions {
+  std::optional<Terminal> terminal;
+  // The child is a minder, which runs the program and exits with ExitCodeOf its status. Orphans of
+  // the program's are handed to the minder, so KillFamily finds even those in other sessions.
+  bool minded = false;
 };
 
 // Starts a program from PATH as the leader of a new session, and returns once it has been exec'd.
 // A missing program is kNotFound.
-Result<Child> Spawn(const std::vector<std::string>& argv);
+Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options = {});
+
+// Has a minder that is not yet reaped kill all below it. It exits once they are dead.
+void KillFamily(pid_t minder);
+
+void SetWindowSize(const Fd& terminal, WindowSize size);
 
 // What a shell makes of a wait status.
 int ExitCodeOf(int status);

@@ -47,8 +47,11 @@ Result<void> CopySeed(const fs::path& seed, const fs::path& workspace) {
 }  // namespace
 
 Result<Fd> SetUp(const Start& start) {
-  if (chdir(start.workspace.c_str()) != 0) return FailErrno("cannot enter {}", start.workspace);
   if (start.seed) BH_TRY(CopySeed(*start.seed, start.workspace));
+  std::error_code error;
+  fs::create_directories(start.working_folder, error);
+  if (!error) fs::current_path(start.working_folder, error);
+  if (error) return SystemError(error.value(), "cannot enter " + start.working_folder);
 
   Fd folder;
   fs::path socket = start.socket;

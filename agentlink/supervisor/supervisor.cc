@@ -8,28 +8,25 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
-#include <map>
 
 #include "agentlink/supervisor/backlog.h"
-#include "agentlink/supervisor/command.h"
+#include "agentlink/supervisor/channels.h"
+#include "agentlink/supervisor/detached.h"
 #include "agentlink/supervisor/link.h"
-#include "agentlink/supervisor/pipes.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/setup.h"
 #include "agentlink/supervisor/warden.h"
+#include "agentlink/supervisor/words.h"
 #include "base/format.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
-Result<Child> SpawnBytes(const std::vector<wire::Bytes>& words) {
-  std::vector<std::string> argv;
-  argv.reserve(words.size());
-  for (const wire::Bytes& word : words) argv.push_back(word.data);
-  return Spawn(argv);
-}
+// For what an agent wrote to its connections just before it ended to be passed on.
+constexpr Duration kDeliveryGrace{1000};
 
 // The first process of a sandbox. It stays after the agent has ended, until the broker, which may
 // be a later one, has heard how and destroys the sandbox.
@@ -39,53 +36,65 @@ class Supervisor {
 
   void Run() {
     while (!leaving_) {
-      Wait();
+      const Poller poller = Wait();
+      if (poller.Ready(kListenerFd)) Accept();
       ReadSignals();
-      ReadOutput();
+      detached_.KeepDeadlines();
+      if (!backlog_.full()) TakeOutput();
       ReadLink();
-      WriteLink();
+      WriteLink(poller);
     }
-    commands_.clear();
-    KillDescendants();
+    KillAll();
   }
 
  private:
   // What belongs to one connection of a broker's.
   struct Connection {
-    explicit Connection(Fd socket) : link(std::move(socket)) {}
+    Connection(Fd socket, const std::vector<Fd>& listeners)
+        : link(std::move(socket)), channels(link, listeners) {}
+
+    // One that has not resumed may be of a broker that is long gone.
+    bool is_open() const { return resumed && !told_end; }
 
     SupervisorLink link;
+    Channels channels;
+    std::optional<Clock::time_point> tell_end_by;
     bool resumed = false;
     bool told_end = false;
   };
 
-  void Wait() {
-    std::vector<pollfd> wanted = {{kListenerFd, POLLIN, 0}, {signals_.get(), POLLIN, 0}};
-    if (broker_) {
-      const int16_t events = broker_->link.unsent() > 0 ? POLLIN | POLLOUT : POLLIN;
-      wanted.push_back({broker_->link.fd(), events, 0});
-    }
+  Poller Wait() const {
+    Poller poller;
+    poller.Want(kListenerFd, POLLIN);
+    poller.Want(signals_.get(), POLLIN);
     if (!backlog_.full()) {
-      for (const Fd& pipe : agent_.pipes) wanted.push_back({pipe.get(), POLLIN, 0});
+      for (const Fd& pipe : agent_.pipes) poller.Want(pipe.get(), POLLIN);
     }
-    for (const auto& [channel, command] : commands_) command.Wanted(wanted);
-    poll(wanted.data(), wanted.size(), -1);
-    if (wanted[0].revents != 0) Accept();
+    detached_.Want(poller);
+    if (broker_) {
+      const bool room = broker_->link.unsent() == 0;
+      poller.Want(broker_->link.fd(), room ? POLLIN : POLLIN | POLLOUT);
+      if (broker_->is_open()) {
+        broker_->channels.Want(poller, room);
+        if (room && backlog_.has_next()) poller.WakeAt({});
+        if (room && ended_) poller.WakeAt(broker_->tell_end_by.value_or(Clock::time_point()));
+      }
+    }
+    poller.Wait();
+    return poller;
   }
 
   // A new connection replaces the old, whose broker is gone.
   void Accept() {
     Fd socket(accept4(kListenerFd, nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket) return;
-    commands_.clear();
     backlog_.Rewind();
-    broker_.emplace(std::move(socket));
+    broker_.emplace(std::move(socket), listeners_);
     broker_->link.Send(Hello{kLinkVersion, started_});
     if (running_) broker_->link.Send(Running{});
   }
 
   void Disconnect() {
-    commands_.clear();
     broker_.reset();
     leaving_ |= !started_;  // No other broker would start the agent.
   }
@@ -94,40 +103,36 @@ class Supervisor {
     signalfd_siginfo info{};
     while (read(signals_.get(), &info, sizeof info) > 0) leaving_ |= info.ssi_signo == SIGTERM;
     int status = 0;
-    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) Reaped(pid, status);
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+      ReapedCommand(pid, ExitCodeOf(status));
+      if (pid != agent_.pid) continue;
+      End(WIFSIGNALED(status) ? Ended{Outcome::kSignalled, static_cast<uint8_t>(WTERMSIG(status))}
+                              : Ended{Outcome::kExited, static_cast<uint8_t>(WEXITSTATUS(status))});
+    }
   }
 
-  void Reaped(pid_t pid, int status) {
-    for (auto& [channel, command] : commands_) {
-      if (!command.finished() && command.pid() == pid) command.Finish(ExitCodeOf(status));
-    }
-    if (pid != agent_.pid) return;
-    End(WIFSIGNALED(status) ? Ended{Outcome::kSignalled, static_cast<uint8_t>(WTERMSIG(status))}
-                            : Ended{Outcome::kExited, static_cast<uint8_t>(WEXITSTATUS(status))});
+  void ReapedCommand(pid_t pid, int exit_code) {
+    if (broker_) broker_->channels.Reaped(pid, exit_code);
+    detached_.Reaped(pid, exit_code);
+  }
+
+  void KillAll() {
+    KillDescendants();
+    ReapedCommand(Family::kEveryProcess, 128 + SIGKILL);
   }
 
   void End(Ended ended) {
     if (ended_) return;
     ended_ = std::move(ended);
-    KillDescendants();
-    for (auto& [channel, command] : commands_) {
-      if (!command.finished()) command.Finish(128 + SIGKILL);
-    }
+    KillAll();
     while (TakeOutput()) continue;  // No writer is left, so this is at most what the pipes hold.
     agent_ = {};
   }
 
-  void ReadOutput() {
-    if (!backlog_.full()) TakeOutput();
-  }
-
   bool TakeOutput() {
-    bool some = false;
+    bool some = detached_.TakeOutput();
     for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
-      std::string data = ReadSome(agent_.pipes[static_cast<size_t>(stream)], kPiece);
-      if (data.empty()) continue;
-      backlog_.Add(stream, std::move(data));
-      some = true;
+      some |= backlog_.AddFrom(stream, agent_.pipes[static_cast<size_t>(stream)]);
     }
     return some;
   }
@@ -140,35 +145,47 @@ class Supervisor {
       if (!next) return Disconnect();
       const std::optional<ToSupervisor>& frame = *next;
       if (!frame) return;
-      std::visit([this](const auto& fields) { On(fields); }, *frame);
+      if (!broker_->told_end) std::visit([this](const auto& fields) { this->On(fields); }, *frame);
     }
   }
 
-  void WriteLink() {
+  // Data goes in rounds, a piece from each source, and only once the socket has taken the last
+  // round. So no source holds up another by much.
+  void WriteLink(const Poller& poller) {
     if (!broker_) return;
     SupervisorLink& link = broker_->link;
-    for (auto entry = commands_.begin(); entry != commands_.end();) {
-      entry = entry->second.Pump(link) ? std::next(entry) : commands_.erase(entry);
-    }
     link.Flush();
-    // Output goes only as fast as the socket takes it, so that it never delays a channel by much.
-    while (broker_->resumed && link.unsent() == 0 && !broker_->told_end) {
-      if (std::optional<Output> output = backlog_.Next()) {
-        link.Send(std::move(*output));
-      } else if (ended_) {
-        link.Send(*ended_);
-        broker_->told_end = true;
-      } else {
-        break;
-      }
-      link.Flush();
+    if (!broker_->is_open()) return;
+    const bool room = link.unsent() == 0;
+    while (room && link.unsent() < kPiece) {
+      std::optional<Output> output = backlog_.Next();
+      if (!output) break;
+      link.Send(std::move(*output));
     }
+    broker_->channels.Pump(poller, room);
+    if (room && ended_ && !backlog_.has_next()) TellEnd(*ended_);
+    link.Flush();
+  }
+
+  void TellEnd(const Ended& ended) {
+    std::optional<Clock::time_point>& deadline = broker_->tell_end_by;
+    if (!deadline) deadline = Clock::now() + kDeliveryGrace;
+    if (ended.outcome != Outcome::kStopped && Clock::now() < deadline &&
+        !broker_->channels.Delivered()) {
+      return;
+    }
+    broker_->link.Send(ended);
+    broker_->told_end = true;
   }
 
   Result<void> StartAgent(const Start& start) {
     BH_ASSIGN(socket_folder_, SetUp(start));
+    for (const uint16_t port : start.ports) {
+      BH_ASSIGN(std::vector<Fd> listeners, ListenOnLoopback(port));
+      std::ranges::move(listeners, std::back_inserter(listeners_));
+    }
     if (start.argv.empty()) return {};
-    BH_ASSIGN(agent_, SpawnBytes(start.argv));
+    BH_ASSIGN(agent_, Spawn(AsStrings(start.argv)));
     agent_.pipes[STDIN_FILENO].Reset();
     return {};
   }
@@ -189,38 +206,27 @@ class Supervisor {
 
   void On(const Stop& /*stop*/) { End({Outcome::kStopped}); }
 
+  // The broker ends its side of a channel that comes too late when it hears of the end.
   void On(const OpenExec& open) {
-    if (!running_ || ended_) return;  // The broker ends its side when it hears of the end.
-    Result<Child> child = SpawnBytes(open.argv);
-    if (child) {
-      commands_.try_emplace(open.channel, open.channel, std::move(*child));
-      return;
-    }
-    const uint8_t code = child.error().code == Code::kNotFound ? 127 : 126;
-    broker_->link.Send(Data{open.channel, Stream::kStderr, {child.error().message + "\n"}});
-    broker_->link.Send(Exited{open.channel, code});
-  }
-
-  void On(const Data& data) {
-    if (auto entry = commands_.find(data.channel); entry != commands_.end()) {
-      entry->second.Take(data);
+    if (!running_ || ended_) return;
+    if (std::optional<Family> family = broker_->channels.Open(open)) {
+      detached_.Add(std::move(*family), open);
     }
   }
 
-  void On(const Credit& credit) {
-    if (auto entry = commands_.find(credit.channel); entry != commands_.end()) {
-      entry->second.Grant(credit.bytes);
-    }
+  void On(const Dial& dial) {
+    if (running_ && !ended_) broker_->channels.Open(dial);
   }
 
-  void On(const Close& close) { commands_.erase(close.channel); }
+  void On(const auto& frame) { broker_->channels.Take(frame); }
 
   Fd signals_;
   Fd socket_folder_;
+  std::vector<Fd> listeners_;
   std::optional<Connection> broker_;
   Child agent_;
   Backlog backlog_;
-  std::map<uint64_t, Command> commands_;
+  Detached detached_{backlog_};
   bool started_ = false;
   bool running_ = false;
   std::optional<Ended> ended_;

@@ -2,10 +2,9 @@
 
 #include <fcntl.h>
 #include <grp.h>
-#include <sched.h>
 #include <spawn.h>
+#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -15,6 +14,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "agentlink/supervisor/low_ports.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/wire/codec.h"
 #include "base/fd.h"
@@ -24,68 +24,13 @@
 namespace bulkhead::supervisor {
 namespace {
 
-Result<void> WriteSetting(const char* path, const std::string& value) {
-  const Fd file(open(path, O_WRONLY | O_CLOEXEC));
-  if (!file || write(file.get(), value.data(), value.size()) < 0) {
-    return FailErrno("cannot set up a user namespace: {}", path);
+// Two overlays on one folder would damage it, and an agent could undo the places made in it.
+Result<void> HoldUntilExit(const std::string& lock, int lowest_fd) {
+  BH_ASSIGN(const Fd file, Open(lock, O_RDONLY | O_CREAT));
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Fail(Code::kConflict, "its volume is in use by another sandbox; try again");
   }
-  return {};
-}
-
-Result<void> EnterMountNamespace() {
-  const uid_t uid = geteuid();
-  const gid_t gid = getegid();
-  if (uid != 0) {
-    if (unshare(CLONE_NEWUSER) != 0) return FailErrno("cannot make a user namespace");
-    BH_TRY(WriteSetting("/proc/self/setgroups", "deny"));
-    BH_TRY(WriteSetting("/proc/self/uid_map", Format("{0} {0} 1", uid)));
-    BH_TRY(WriteSetting("/proc/self/gid_map", Format("{0} {0} 1", gid)));
-  }
-  if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
-    return FailErrno("cannot make a mount namespace");
-  }
-  return {};
-}
-
-Result<void> MountTmpfs(const std::string& at, const std::string& options) {
-  if (mount("tmpfs", at.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, options.c_str()) != 0) {
-    return FailErrno("cannot mount a tmpfs in a new namespace");
-  }
-  return {};
-}
-
-Result<void> Bind(const Fd& source, const Staged& staged) {
-  struct stat status {};
-  const char* at = staged.at.c_str();
-  if (fstat(source.get(), &status) != 0 ||
-      (S_ISDIR(status.st_mode) ? mkdir(at, 0755) : mknod(at, S_IFREG | 0644, 0)) != 0 ||
-      mount(Format("/proc/self/fd/{}", source.get()).c_str(), at, nullptr, MS_BIND | MS_REC,
-            nullptr) != 0) {
-    return FailErrno("cannot mount {}", staged.from.value_or(""));
-  }
-  return {};
-}
-
-Result<void> Stage(const std::vector<Staged>& mounts) {
-  BH_TRY(EnterMountNamespace());
-  // Opened first, since the stage may hide some of them.
-  std::vector<Fd> sources(mounts.size());
-  for (size_t i = 0; i < mounts.size(); ++i) {
-    if (const auto& from = mounts[i].from) {
-      BH_ASSIGN(sources[i], Open(*from, O_PATH));
-    }
-  }
-  BH_TRY(MountTmpfs(kStage, "mode=0755"));
-  for (size_t i = 0; i < mounts.size(); ++i) {
-    const Staged& staged = mounts[i];
-    if (staged.from) {
-      BH_TRY(Bind(sources[i], staged));
-    } else {
-      mkdir(staged.at.c_str(), 0755);
-      BH_TRY(MountTmpfs(staged.at, Format("mode=1777,size={},nr_inodes={}", staged.tmpfs_size,
-                                          staged.tmpfs_size / (4 * kKiB) + 1)));
-    }
-  }
+  if (fcntl(file.get(), F_DUPFD_CLOEXEC, lowest_fd) < 0) return FailErrno("cannot hold {}", lock);
   return {};
 }
 
@@ -144,12 +89,29 @@ Result<pid_t> Launch() {
   dup2(STDOUT_FILENO, kPlanFd);
   umask(022);
   if (chdir("/") != 0) return FailErrno("cannot enter /");
+  if (plan.lock) {
+    BH_TRY(HoldUntilExit(*plan.lock, kFirstInputFd + static_cast<int>(plan.inputs.size())));
+  }
   // While we can still reach into folders that are closed to the sandbox's user.
-  if (!plan.staged.empty()) BH_TRY(Stage(plan.staged));
+  if (!plan.staged.empty()) BH_TRY(Stage(plan.staged, plan.user));
   // Before bubblewrap, which would otherwise map the sandbox's user to the host's root.
   if (plan.user) BH_TRY(Become(*plan.user, plan.staged));
+  // After that, since a change of user clears it.
+  if (plan.parent && (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != *plan.parent)) {
+    return Fail(Code::kCancelled, "the broker has ended");
+  }
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return FailErrno("cannot become a subreaper");
+  if (!plan.opens_low_ports) return StartCommand(plan);
+  BH_TRY(OpenLowPorts());
+  const std::array<Fd, 2> passed = {Fd(kInfoFd), Fd(kBlockFd)};
   return StartCommand(plan);
+}
+
+// Reaps every child that has ended, and says whether `command` was among them.
+bool Reap(pid_t command) {
+  pid_t ended = 0;
+  while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0 && ended != command) continue;
+  return ended != 0;
 }
 
 }  // namespace
@@ -168,7 +130,7 @@ int Guard() {
   }
   close(kListenerFd);
   while (sigwaitinfo(&signals, nullptr) != SIGTERM) {
-    if (waitpid(*command, nullptr, WNOHANG) != 0) break;
+    if (Reap(*command)) break;
   }
   KillDescendants();
   return 0;

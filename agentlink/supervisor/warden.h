@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "agentlink/supervisor/stage.h"
 #include "agentlink/wire/fields.h"
 
 namespace bulkhead::supervisor {
@@ -17,34 +18,18 @@ namespace bulkhead::supervisor {
 inline constexpr int kPlanFd = 0;      // A Plan, sent once the warden's pid is on record.
 inline constexpr int kListenerFd = 3;  // For the stream link; it is passed on to the supervisor.
 // Where the command finds the first of Plan::inputs.
-inline constexpr int kFirstInputFd = 4;
-
-// Holds the staged mounts, in the warden's own mount namespace.
-inline constexpr const char* kStage = "/run";
-
-// A host path, or else a new tmpfs, to be mounted where the sandbox's user can reach it.
-struct Staged {
-  std::string at;  // In kStage.
-  std::optional<std::string> from;
-  uint64_t tmpfs_size = 0;
-
-  BH_FIELDS(at, from, tmpfs_size)
-};
-
-struct User {
-  uint32_t uid = 0;
-  uint32_t gid = 0;
-
-  BH_FIELDS(uid, gid)
-};
+inline constexpr int kFirstInputFd = 6;
 
 struct Plan {
+  std::optional<std::string> lock;  // A file to hold for as long as `staged` is mounted.
   std::vector<Staged> staged;
   std::optional<User> user;         // Whom to become.
   std::vector<std::string> inputs;  // The content of files that the command reads by descriptor.
   std::vector<std::string> argv;    // Run with an empty environment.
+  bool opens_low_ports = false;     // The command is bubblewrap, with the options for that.
+  std::optional<int32_t> parent;    // Given if the sandbox is to end with the broker: its pid.
 
-  BH_FIELDS(staged, user, inputs, argv)
+  BH_FIELDS(lock, staged, user, inputs, argv, opens_low_ports, parent)
 };
 
 // `agentlink supervise guard`. Returns the exit code.

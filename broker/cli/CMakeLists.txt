@@ -1,4 +1,4 @@
-bulkhead_library(bulkhead_cli LINKS agentlink_commands bulkhead_client bulkhead_topologies)
+bulkhead_library(bulkhead_cli LINKS agentlink_commands agentlink_supervisor bulkhead_client bulkhead_topologies broker_secrets broker_tools)
 
 add_executable(bulkhead main.cc)
 target_link_libraries(bulkhead PRIVATE bulkhead_cli)

@@ -4,10 +4,22 @@
 #include "base/text.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/topology_file.h"
+#include "broker/imports/tools.h"
+#include "topologies/checks.h"
 #include "topologies/flows.h"
+#include "topologies/relations.h"
 
 namespace bulkhead::cli {
 namespace {
+
+using ToolsByAgent = std::map<std::string, imports::Tools>;
+
+struct JsonTools {
+  std::vector<imports::Install> installs;
+  std::vector<std::string> masked;
+
+  BH_FIELDS(installs, masked)
+};
 
 struct JsonLink {
   std::string from;
@@ -15,8 +27,9 @@ struct JsonLink {
   bool replies = true;
   bool artifacts = true;
   std::optional<uint64_t> max_size;
+  std::vector<uint32_t> ports;
 
-  BH_FIELDS(from, to, replies, artifacts, max_size)
+  BH_FIELDS(from, to, replies, artifacts, max_size, ports)
 };
 
 struct JsonFlows {
@@ -26,55 +39,109 @@ struct JsonFlows {
   std::vector<std::string> queues;
   std::vector<std::string> topics;
   std::vector<std::string> boards;
+  std::vector<std::string> services;
+  std::vector<std::string> templates;
   std::vector<JsonLink> links;
+  std::vector<std::string> secrets;
+  std::map<std::string, JsonTools> tools;
 
-  BH_FIELDS(name, lead, agents, queues, topics, boards, links)
+  BH_FIELDS(name, lead, agents, queues, topics, boards, services, templates, links, secrets, tools)
 };
 
-std::string FlowsAsJson(const topologies::Topology& topology) {
+template <class T>
+std::vector<std::string> NamesOf(const std::vector<T>& declared) {
+  std::vector<std::string> names;
+  names.reserve(declared.size());
+  for (const T& one : declared) names.push_back(one.name);
+  return names;
+}
+
+std::string FlowsAsJson(const topologies::Topology& topology, const ToolsByAgent& tools) {
+  const std::set<std::string> secrets = topologies::SecretsNeeded(topology);
   JsonFlows flows{.name = topology.name,
                   .lead = topology.lead,
+                  .agents = NamesOf(topology.agents),
+                  .queues = NamesOf(topology.queues),
                   .topics = topology.topics,
-                  .boards = topology.boards};
-  for (const topologies::Agent& agent : topology.agents) flows.agents.push_back(agent.name);
-  for (const topologies::Queue& queue : topology.queues) flows.queues.push_back(queue.name);
+                  .boards = topology.boards,
+                  .services = NamesOf(topology.services),
+                  .templates = NamesOf(topology.templates),
+                  .secrets = {secrets.begin(), secrets.end()}};
   for (const topologies::Link& link : topology.links) {
-    flows.links.push_back({link.from, link.to, link.replies, link.artifacts, link.max_size});
+    flows.links.push_back({link.from,
+                           link.to,
+                           link.replies,
+                           link.artifacts,
+                           link.max_size,
+                           {link.ports.begin(), link.ports.end()}});
   }
+  for (const auto& [agent, found] : tools) flows.tools[agent] = {found.installs, found.masked};
   return ToJson(flows) + '\n';
 }
 
-using Render = std::string (*)(const topologies::Topology&);
+std::string FlowsAsText(const topologies::Topology& topology, const ToolsByAgent& tools) {
+  topologies::ToolNotes notes;
+  for (const auto& [agent, found] : tools) {
+    for (const auto& [tool, kind, exposes] : found.installs) {
+      if (exposes.empty()) notes[agent].push_back(Format("{} is in /usr, for `tools`", tool));
+      for (const std::string& path : exposes) {
+        notes[agent].push_back(Format("{} read-only, for the tool {} ({})", path, tool, kind));
+      }
+    }
+    for (const std::string& path : found.masked) {
+      notes[agent].push_back(path + " hidden, as it may hold credentials");
+    }
+  }
+  return topologies::ListFlows(topology, notes);
+}
 
-Result<Render> ChooseForm(const Arguments& arguments) {
-  const std::optional<std::string> graph = arguments.Find("--graph");
-  if (!graph) return arguments.Has("--json") ? FlowsAsJson : topologies::ListFlows;
-  if (arguments.Has("--json")) return Error{Code::kInvalid, "give --graph or --json, not both"};
-  if (graph == "mermaid") return topologies::MermaidGraph;
-  if (graph == "dot") return topologies::DotGraph;
-  return Fail(Code::kInvalid, "--graph is mermaid or dot, not \"{}\"", Excerpt(*graph));
+Result<ToolsByAgent> FindAllTools(const TopologyFile& file) {
+  const auto surroundings = imports::Surroundings::OfThisProcess(file.source.path.parent_path());
+  ToolsByAgent tools;
+  for (const topologies::Agent& agent : file.topology.agents) {
+    if (agent.tools.empty()) continue;
+    Result<imports::Tools> found = imports::FindTools(agent.tools, surroundings);
+    if (!found) return Fail(Code::kInvalid, "{}: {}", agent.name, found.error().message);
+    tools[agent.name] = std::move(*found);
+  }
+  return tools;
 }
 
 Result<int> Check(const Arguments& arguments) {
-  BH_ASSIGN(const Render render, ChooseForm(arguments));
-  BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments.Text("FILE")));
-  BH_TRY(Print(render(file.topology)));
+  const std::optional<std::string> graph = arguments.Find("--graph");
+  const bool json = arguments.Has("--json");
+  if (graph && json) return Error{Code::kInvalid, "give --graph or --json, not both"};
+  if (graph && graph != "mermaid" && graph != "dot") {
+    return Fail(Code::kInvalid, "--graph is mermaid or dot, not \"{}\"", Excerpt(*graph));
+  }
+  BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
+  BH_ASSIGN(const ToolsByAgent tools, FindAllTools(file));
+  const topologies::Topology& topology = file.topology;
+  for (const std::string& warning : topologies::Warnings(topology)) Note("warning: " + warning);
+  if (graph) {
+    BH_TRY(Print(graph == "dot" ? DotGraph(topology) : MermaidGraph(topology)));
+  } else {
+    BH_TRY(Print(json ? FlowsAsJson(topology, tools) : FlowsAsText(topology, tools)));
+  }
   return 0;
 }
 
 }  // namespace
 
 Command CheckCommand() {
-  return {.name = "check",
-          .summary = "Validate a topology and list its flows",
-          .details = "Reports every problem at once, and starts nothing.",
-          .example =
-              "bulkhead check team.yaml\n"
-              "bulkhead check team.yaml --graph dot | dot -Tsvg > team.svg",
-          .parameters = {Parameter::Positional("FILE", "The topology"),
-                         Parameter::Option("--graph", "FORM", "Print a graph: mermaid or dot"),
-                         Parameter::Flag("--json", "Print the names and links as JSON")},
-          .run = Check};
+  return {
+      .name = "check",
+      .summary = "Validate a topology and list its flows",
+      .details =
+          "Reports every problem at once, and starts nothing. It also lists the hosts that each "
+          "agent reaches, the secrets that a session needs, and what of this host is exposed.",
+      .example =
+          "bulkhead check team.yaml\n"
+          "bulkhead check team.yaml --graph dot | dot -Tsvg > team.svg",
+      .parameters = {Parameter::Positional("FILE", "The topology"), ParamParameter(),
+                     Parameter::Option("--graph", "FORM", "Print a graph: mermaid or dot"),
+                     Parameter::Flag("--json", "Print the names and links as JSON")},
+      .run = Check};
 }
 
 }  // namespace bulkhead::cli

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "broker/egress/events.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -81,6 +82,24 @@ Sentence Tell(const core::SessionChanged& changed) {
   return {"session " + changed.state + After(": ", changed.why.value_or("")), Tone::kBold};
 }
 
+Sentence Tell(const egress::Connected& connected) {
+  return {Format("{} -> {}  connected to {}{}", connected.from, connected.to, connected.endpoint,
+                 After(" at ", connected.address.value_or("")))};
+}
+
+Sentence Tell(const egress::Disconnected& ended) {
+  return {Format("{} -> {}  disconnected from {} after {}, {} out, {} in{}", ended.from, ended.to,
+                 ended.endpoint, FormatDuration(ended.duration_ms), FormatSize(ended.bytes_out),
+                 FormatSize(ended.bytes_in), After(": ", ended.error.value_or(""))),
+          ended.error ? Tone::kWarning : Tone::kFaint};
+}
+
+Sentence Tell(const egress::Unrecorded& unrecorded) {
+  return {Format("{} was too fast to record: {} and {} are left out", unrecorded.from,
+                 Count(unrecorded.connections, "connection"), Count(unrecorded.denials, "denial")),
+          Tone::kWarning};
+}
+
 Sentence TellSettled(std::string_view event, const core::Settled& settled) {
   const std::string id = settled.id.ToString();
   const std::string why = settled.error.value_or("");
@@ -118,8 +137,8 @@ Result<Sentence> TellEvent(std::string_view event, std::string_view packed) {
     return TellSettled(event, settled);
   }
   return TellOneOf<core::Sent, core::Delivered, core::Returned, core::Denied, core::BoardWritten,
-                   core::LockChanged, core::LifeStarted, core::LifeEnded, core::SessionChanged>(
-      event, packed);
+                   core::LockChanged, core::LifeStarted, core::LifeEnded, core::SessionChanged,
+                   egress::Connected, egress::Disconnected, egress::Unrecorded>(event, packed);
 }
 
 }  // namespace

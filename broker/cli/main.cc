@@ -4,6 +4,7 @@
 #include "agentlink/cli/shared.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
+#include "broker/cli/inside.h"
 #include "broker/client/keeper.h"
 
 namespace bulkhead::cli {
@@ -17,9 +18,10 @@ void FillClosedStreams() {
 }
 
 std::vector<Command> AllCommands() {
-  std::vector<Command> commands = {RunCommand(),   UpCommand(),    DownCommand(), RemoveCommand(),
-                                   PruneCommand(), CheckCommand(), PsCommand(),   LogsCommand(),
-                                   TraceCommand(), ExecCommand()};
+  std::vector<Command> commands = {RunCommand(),    UpCommand(),    DownCommand(),  RemoveCommand(),
+                                   PruneCommand(),  CheckCommand(), PsCommand(),    LogsCommand(),
+                                   TraceCommand(),  ExecCommand(),  ShellCommand(), CopyCommand(),
+                                   ForwardCommand()};
   const Caller caller{
       .program = "bulkhead", .session = SessionParameter(), .connect = ConnectAsOperator};
   Command message_status;

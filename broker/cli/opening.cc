@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/cli/connect.h"
+#include "broker/cli/progress.h"
 #include "broker/cli/sessions.h"
 #include "broker/cli/topology_file.h"
 
@@ -37,8 +38,8 @@ Result<void> CheckChoices(const Arguments& arguments) {
   if (!arguments.Has("--name")) {
     return Error{Code::kInvalid, "give a topology FILE, or --name and a session to resume"};
   }
-  if (arguments.Has("--attach") || arguments.Has("--sandbox")) {
-    return Error{Code::kInvalid, "--attach and --sandbox need a topology FILE"};
+  if (arguments.Has("--attach") || arguments.Has("--sandbox") || arguments.Has("--param")) {
+    return Error{Code::kInvalid, "--attach, --param and --sandbox need a topology FILE"};
   }
   return {};
 }
@@ -68,11 +69,17 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
   }
 }
 
-Result<Opened> AskAndStart(Channel& channel, const wire::Ask& ask, Console& console) {
-  BH_ASSIGN(const auto asked, channel.Call(ask));
+Result<Opened> StartHeld(Channel& channel, Console& console) {
   console.Progress("starting the agents");
   BH_ASSIGN(auto started, channel.Call(control::Start{}));
-  return Opened{std::move(started.session), asked.message};
+  return Opened{std::move(started.session)};
+}
+
+Result<Opened> AskAndStart(Channel& channel, const wire::Ask& ask, Console& console) {
+  BH_ASSIGN(const auto asked, channel.Call(ask));
+  BH_ASSIGN(Opened opened, StartHeld(channel, console));
+  opened.request = asked.message;
+  return opened;
 }
 
 }  // namespace
@@ -81,6 +88,7 @@ std::vector<Parameter> OpeningParameters(Parameter file) {
   return WithAttach(
       {file, Parameter::Positional("MESSAGE", "What the lead is asked; - reads stdin").Optional(),
        Parameter::Option("--name", "NAME", "The session's name; by default the topology's"),
+       ParamParameter(), SecretsParameter(),
        Parameter::Option("--sandbox", "KIND", "For every agent: bubblewrap, or local for none")});
 }
 
@@ -88,13 +96,17 @@ Result<Opening> Opening::Prepare(const Arguments& arguments) {
   BH_TRY(CheckChoices(arguments));
   BH_TRY(CheckAttachments(arguments));
   Opening opening{.up = {.name = arguments.Find("--name")}};
-  if (!arguments.Has("FILE")) return opening;
+  if (!arguments.Has("FILE")) {
+    BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, nullptr));
+    return opening;
+  }
 
-  BH_ASSIGN(TopologyFile file, TopologyFile::Load(arguments.Text("FILE")));
-  opening.up.topology = {.text = {std::move(file.source.text)},
-                         .path = {file.source.path},
-                         .home = {file.source.home},
-                         .sandbox = arguments.Find("--sandbox")};
+  BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
+  opening.up.topology = file.ForBroker();
+  opening.up.topology->sandbox = arguments.Find("--sandbox");
+  BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, &file.topology));
+  // A named session may have the rest already, which only the broker knows.
+  if (!opening.up.name) BH_TRY(secrets::Merge(file.topology, {}, opening.up.secrets));
   if (!arguments.Has("MESSAGE") && !arguments.Has("--attach")) return opening;
   if (!file.topology.lead) {
     return Fail(Code::kInvalid,
@@ -110,10 +122,11 @@ Result<Opening> Opening::Prepare(const Arguments& arguments) {
 Result<Opened> OpenSession(Channel& channel, Opening opening, const Arguments& arguments,
                            const Interruption& interruption, Console& console) {
   console.Progress("starting the session");
-  BH_ASSIGN(auto answer, channel.Call(opening.up));
+  BH_ASSIGN(auto answer, CallWithProgress(channel, opening.up, interruption, console));
   channel.SetSession(answer.session.name);
   Announce(answer, console);
-  if (!opening.ask) return Opened{std::move(answer.session)};
+  if (!opening.up.hold) return Opened{std::move(answer.session)};
+  if (!opening.ask) return StartHeld(channel, console);
 
   if (arguments.Has("--attach")) console.Progress("storing the attachments");
   const Result<void> stored = interruption.ExitDuring(

@@ -20,6 +20,25 @@ using control::SessionInfo;
 
 Table::Cell Number(uint64_t number) { return {std::to_string(number)}; }
 
+// One word, so that awk finds the columns.
+std::string SizeWord(uint64_t bytes) {
+  std::string word = FormatSize(bytes);
+  std::erase(word, ' ');
+  return word;
+}
+
+Table::Cell Size(const std::optional<uint64_t>& bytes) { return {bytes ? SizeWord(*bytes) : ""}; }
+
+bool IsAlive(const AgentInfo& agent) {
+  return agent.state == AgentState::kRunning || agent.state == AgentState::kFrozen ||
+         agent.state == AgentState::kPaused;
+}
+
+Table::Cell NoteOn(const AgentInfo& agent) {
+  if (agent.waits_for) return {"waits for " + *agent.waits_for};
+  return {agent.ended ? (IsAlive(agent) ? "last life " : "") + *agent.ended : ""};
+}
+
 Table::Cell StateOf(const SessionInfo& session) {
   const bool running = session.state == control::SessionState::kRunning;
   const Tone stopped = session.ok.value_or(true) ? Tone::kPlain : Tone::kBad;
@@ -29,7 +48,10 @@ Table::Cell StateOf(const SessionInfo& session) {
 Table::Cell StateOf(const AgentInfo& agent) {
   Table::Cell cell{std::string(NameOf(agent.state))};
   if (agent.state == AgentState::kRunning) cell.tone = Tone::kGood;
-  if (agent.state == AgentState::kRestarting) cell.tone = Tone::kWarning;
+  if (agent.state == AgentState::kFrozen) cell.tone = Tone::kFaint;
+  if (agent.state == AgentState::kRestarting || agent.state == AgentState::kPaused) {
+    cell.tone = Tone::kWarning;
+  }
   if (agent.state == AgentState::kExited && agent.exit_code != 0) cell.tone = Tone::kBad;
   return cell;
 }
@@ -40,12 +62,11 @@ std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& 
     uint64_t mail = 0;
     for (const AgentInfo& agent : session.agents) mail += agent.mail;
     for (const control::MailboxInfo& mailbox : session.mailboxes) mail += mailbox.mail;
-    const auto running =
-        std::ranges::count(session.agents, AgentState::kRunning, &AgentInfo::state);
+    const auto alive = std::ranges::count_if(session.agents, IsAlive);
     const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - session.created_at);
     table.Add({{session.name},
                StateOf(session),
-               {Format("{}/{}", running, session.agents.size())},
+               {Format("{}/{}", alive, session.agents.size())},
                Number(mail),
                Number(session.dead_letters),
                {FormatDuration(age)},
@@ -55,10 +76,9 @@ std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& 
 }
 
 std::string ListAgents(const SessionInfo& session, const Style& style) {
-  Table table({"AGENT", "STATE", "SANDBOX", "PID", "LIVES", "MAIL", "HELD", "NOTE"});
+  Table table({"AGENT", "STATE", "SANDBOX", "PID", "LIVES", "MAIL", "HELD", "CPU", "MEMORY", "DISK",
+               "SENT/RECV", "NET-OUT/IN", "NOTE"});
   for (const AgentInfo& agent : session.agents) {
-    const bool running = agent.state == AgentState::kRunning;
-    const std::string last_life = agent.ended ? (running ? "last life " : "") + *agent.ended : "";
     table.Add({{agent.name},
                StateOf(agent),
                {agent.sandbox},
@@ -66,7 +86,12 @@ std::string ListAgents(const SessionInfo& session, const Style& style) {
                Number(agent.lives),
                Number(agent.mail),
                Number(agent.held),
-               {agent.receiving ? "waits for mail" : last_life}});
+               {agent.cpu_seconds ? Format("{:.1f}s", *agent.cpu_seconds) : ""},
+               Size(agent.memory),
+               Size(agent.disk),
+               {Format("{}/{}", agent.sent, agent.received)},
+               {SizeWord(agent.net_out) + '/' + SizeWord(agent.net_in)},
+               NoteOn(agent)});
   }
   return table.Render(style);
 }
@@ -81,7 +106,8 @@ std::string ListMailboxes(const SessionInfo& session, const Style& style) {
 
 Result<int> Ps(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto answer, channel->Call(control::Ps{}));
+  const bool shows_agents = arguments.Has(kSession) || arguments.Has("--json");
+  BH_ASSIGN(const auto answer, channel->Call(control::Ps{.usage = shows_agents}));
   const bool one = arguments.Has(kSession) && answer.sessions.size() == 1;
   if (arguments.Has("--json")) {
     BH_TRY(PrintLine(one ? ToJson(answer.sessions.front()) : ToJson(answer.sessions)));
@@ -102,6 +128,9 @@ Result<int> Ps(const Arguments& arguments) {
 Command PsCommand() {
   return {.name = "ps",
           .summary = "List the sessions, or the agents and mailboxes of one",
+          .details =
+              "CPU, MEMORY and NET-OUT/IN are of an agent's present life, and DISK is what its "
+              "volume takes. SENT/RECV counts messages.",
           .example = "bulkhead ps\nbulkhead ps review --json",
           .parameters = {SessionParameter().Optional(),
                          Parameter::Flag("--json", "Print a list of sessions, or the one named")},

@@ -193,6 +193,7 @@ Result<int> RunSession(const Arguments& arguments) {
   BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
   opening.up.only_new = true;
   opening.up.end_when_idle = true;
+  opening.up.hold = true;  // So that no agent runs on unwatched if `up` is interrupted.
   const std::optional<std::string> out = arguments.Find("--out");
   if (out) BH_TRY(PrepareOutFolder(*out));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
@@ -234,6 +235,7 @@ Command RunCommand() {
               "a second report.md is saved as report.1.md.",
           .example =
               "bulkhead run team.yaml 'fix the parser'\n"
+              "bulkhead run team.yaml --param branch=fix --secrets .env\n"
               "bulkhead run review.yaml --attach . --gitignore --out report",
           .parameters = std::move(parameters),
           .run = RunSession};

@@ -1,17 +1,30 @@
 #pragma once
 
-#include <filesystem>
+// What a command reads before it asks the broker for anything: a topology and its inputs.
 
+#include "agentlink/cli/command.h"
+#include "broker/control/calls.h"
+#include "broker/secrets/secrets.h"
 #include "topologies/reader.h"
 
 namespace bulkhead::cli {
 
+Parameter ParamParameter();
+Parameter SecretsParameter();
+
 struct TopologyFile {
-  // Checks it against this host, and the limits in the config file.
-  static Result<TopologyFile> Load(const std::filesystem::path& path);
+  // Reads FILE with each --param, and checks it against this host and the config file's limits.
+  static Result<TopologyFile> Load(const Arguments& arguments);
+
+  control::TopologySource ForBroker() const;
 
   topologies::Source source;
   topologies::Topology topology;
 };
+
+// Those that `topology` needs, from --secrets or else the environment; some may be missing. Without
+// a topology, all that --secrets has.
+Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
+                                       const topologies::Topology* topology);
 
 }  // namespace bulkhead::cli

@@ -55,7 +55,8 @@ Command UpCommand() {
           .details =
               "The lead's answer to MESSAGE goes to the operator's mailbox. With --name and no "
               "FILE, a stopped session is resumed. With FILE and the name of a session that "
-              "exists, the difference is applied to it.",
+              "exists, the difference is applied to it. A session keeps the secrets that are not "
+              "given again.",
           .example =
               "bulkhead up team.yaml\n"
               "bulkhead up team.yaml 'fix the parser' --attach src --name review\n"

@@ -4,19 +4,55 @@
 #include <spawn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <string_view>
 
 #include "base/format.h"
 
 namespace bulkhead::client {
 namespace {
 
-// The program runs in /, where a relative BULKHEAD_HOME would be another folder.
+// What a broker, its libraries and the programs that it runs are configured by. It outlives the
+// command that starts it and serves other commands' sessions, so it gets nothing else: any other
+// variable may be a secret.
+bool IsPassedOn(std::string_view name) {
+  constexpr auto kNames = std::to_array<std::string_view>({"PATH",
+                                                           "HOME",
+                                                           "USER",
+                                                           "LOGNAME",
+                                                           "TMPDIR",
+                                                           "TZ",
+                                                           "LANG",
+                                                           "LC_ALL",
+                                                           "LC_CTYPE",
+                                                           "XDG_CONFIG_HOME",
+                                                           "XDG_DATA_HOME",
+                                                           "XDG_CACHE_HOME",
+                                                           "XDG_RUNTIME_DIR",
+                                                           "DBUS_SESSION_BUS_ADDRESS",
+                                                           "SSL_CERT_FILE",
+                                                           "SSL_CERT_DIR",
+                                                           "HTTP_PROXY",
+                                                           "HTTPS_PROXY",
+                                                           "NO_PROXY",
+                                                           "http_proxy",
+                                                           "https_proxy",
+                                                           "no_proxy",
+                                                           "REGISTRY_AUTH_FILE",
+                                                           "DOCKER_CONFIG",
+                                                           "CONTAINERS_REGISTRIES_CONF",
+                                                           "LD_LIBRARY_PATH",
+                                                           "LD_PRELOAD"});
+  return std::ranges::find(kNames, name) != kNames.end() || name.ends_with("SAN_OPTIONS");
+}
+
 std::vector<std::string> EnvironmentFor(const Home& home) {
-  const std::string prefix = "BULKHEAD_HOME=";
-  std::vector<std::string> environment = {prefix + home.root().native()};
+  // The program runs in /, where a relative BULKHEAD_HOME would be another folder.
+  std::vector<std::string> environment = {"BULKHEAD_HOME=" + home.root().native()};
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with(prefix)) environment.emplace_back(*entry);
+    const std::string_view text = *entry;
+    if (IsPassedOn(text.substr(0, text.find('=')))) environment.emplace_back(text);
   }
   return environment;
 }

@@ -1,5 +1,6 @@
 #include "broker/control/execs.h"
 
+#include "agentlink/supervisor/words.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -23,50 +24,66 @@ Result<core::Place> PlaceOf(const core::Session& core, const Exec& exec) {
   return now && now->volume == place.volume ? *now : place;
 }
 
-}  // namespace
-
-Execs::Running::~Running() {
-  const auto owner = session.lock();
-  if (owner && visit) owner->lives().Kill(*visit);
-}
-
-Result<Exec::Answer> Execs::Start(const std::shared_ptr<host::HostedSession>& session,
-                                  const Exec& exec) {
-  std::vector<std::string> argv;
-  argv.reserve(exec.argv.size());
-  for (const wire::Bytes& argument : exec.argv) argv.push_back(argument.data);
-  if (argv.empty()) return Error{Code::kInvalid, "give the command to run in `argv`"};
-  BH_ASSIGN(const core::Place place, PlaceOf(*session->core(), exec));
-
-  const std::string name = RandomHex(8);
-  Running& running = running_[name];
-  running.session = session;
-  if (!place.living) running.visit = session->lives().Visit(place);
-  auto command = session->lives().Run(running.visit.value_or(place.life), std::move(argv));
-  if (!command) {
-    running_.erase(name);
-    return command.error();
+Result<void> CheckCommand(const Exec& exec) {
+  if (exec.argv.empty() != exec.shell.value_or(false)) {
+    return Error{Code::kInvalid, "give either the command to run in `argv`, or `shell`"};
   }
-  running.command = std::move(*command);
-  return Exec::Answer{name};
-}
-
-Result<Execs::Running*> Execs::Find(const std::string& name) {
-  const auto found = running_.find(name);
-  if (found != running_.end()) return &found->second;
-  return Error{Code::kNotFound, "the command has ended, or was killed when the broker restarted"};
-}
-
-Result<void> Execs::Write(ExecWrite write, const Responder& respond) {
-  BH_ASSIGN(Running* const running, Find(write.exec));
-  if (running->writer) return Error{Code::kInvalid, "wait for the last exec_write's answer"};
-  running->writer = respond;
-  running->command->Write(std::move(write.data.data), write.end,
-                          [running] { (*std::exchange(running->writer, std::nullopt))(Empty{}); });
+  if (exec.detach.value_or(false) && (exec.terminal || exec.argv.empty())) {
+    return Error{Code::kInvalid, "a detached command cannot have a terminal, or be a shell"};
+  }
+  if (exec.kill_after_ms && *exec.kill_after_ms <= Duration()) {
+    return Error{Code::kInvalid, "a command's timeout must be more than 0"};
+  }
   return {};
 }
 
-Result<void> Execs::Read(const ExecRead& read, const Responder& respond) {
+Error CannotDetach(const core::Place& place) {
+  return Fail(Code::kStopped,
+              "{} is not running, and a detached command lasts only as long as the agent's life; "
+              "start the agent, or run the command attached",
+              place.instance);
+}
+
+}  // namespace
+
+Result<void> Execs::Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
+                       const Responder& respond) {
+  BH_TRY(CheckCommand(exec));
+  BH_ASSIGN(const core::Place place, PlaceOf(*session->core(), exec));
+  const bool detach = exec.detach.value_or(false);
+  if (detach && !place.living) return CannotDetach(place);
+  session->lives().Enter(place, [place, exec, detach, respond,
+                                 weak = std::weak_ptr(running_)](Result<host::Lives::Entry> entry) {
+    if (!entry) return respond(entry.error());
+    if (detach && entry->stay) return respond(CannotDetach(place));
+    const auto running = weak.lock();
+    if (!running) return;
+    const std::string name = RandomHex(8);
+    (*running)[name] = {std::move(entry->stay),
+                        entry->life->Run(supervisor::AsStrings(exec.argv),
+                                         {exec.terminal, exec.kill_after_ms, detach})};
+    respond(Exec::Answer{.exec = name, .passing = place.volume.empty()});
+  });
+  return {};
+}
+
+Result<Execs::Running*> Execs::Find(const std::string& name) {
+  const auto found = running_->find(name);
+  if (found != running_->end()) return &found->second;
+  return Error{Code::kNotFound, "the command has ended, or was killed when the broker restarted"};
+}
+
+Result<void> Execs::Do(ExecWrite write, const Responder& respond) {
+  BH_ASSIGN(Running* const running, Find(write.exec));
+  if (running->writer) return Error{Code::kInvalid, "wait for the last exec_write's answer"};
+  running->writer = respond;
+  running->command->Write(std::move(write.data.data), write.end, [running] {
+    (*std::exchange(running->writer, std::nullopt))(wire::Empty{});
+  });
+  return {};
+}
+
+Result<void> Execs::Do(const ExecRead& read, const Responder& respond) {
   BH_ASSIGN(Running* const running, Find(read.exec));
   if (std::exchange(running->reading, true)) {
     return Error{Code::kInvalid, "wait for the last exec_read's answer"};
@@ -74,10 +91,18 @@ Result<void> Execs::Read(const ExecRead& read, const Responder& respond) {
   running->command->Read([this, running, respond, name = read.exec](sandbox::ExecOutput output) {
     running->reading = false;
     const std::optional<int32_t> exit_code = output.exit_code;
-    if (exit_code && running->writer) (*running->writer)(Empty{});
-    respond(ExecRead::Answer{{std::move(output.out)}, {std::move(output.err)}, exit_code});
-    if (exit_code) running_.erase(name);
+    if (exit_code && running->writer) (*running->writer)(wire::Empty{});
+    respond(ExecRead::Answer{
+        {std::move(output.out)}, {std::move(output.err)}, exit_code, output.timed_out});
+    if (exit_code) running_->erase(name);
   });
+  return {};
+}
+
+Result<void> Execs::Do(const ExecResize& resize, const Responder& respond) {
+  BH_ASSIGN(Running* const running, Find(resize.exec));
+  running->command->Resize(resize.size);
+  respond(wire::Empty{});
   return {};
 }
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "broker/control/calls.h"
+#include "broker/control/inside_calls.h"
 #include "broker/control/responder.h"
 #include "broker/host/hosted_session.h"
 
@@ -11,16 +11,16 @@ namespace bulkhead::control {
 // The commands that one connection runs in sandboxes. Destroying it kills them.
 class Execs {
  public:
-  Result<Exec::Answer> Start(const std::shared_ptr<host::HostedSession>& session, const Exec& exec);
-  Result<void> Write(ExecWrite write, const Responder& respond);
-  Result<void> Read(const ExecRead& read, const Responder& respond);
+  // An error is the answer; otherwise `respond` has been called, or will be.
+  Result<void> Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
+                  const Responder& respond);
+  Result<void> Do(ExecWrite write, const Responder& respond);
+  Result<void> Do(const ExecRead& read, const Responder& respond);
+  Result<void> Do(const ExecResize& resize, const Responder& respond);
 
  private:
   struct Running {
-    ~Running();
-
-    std::weak_ptr<host::HostedSession> session;
-    std::optional<core::LifeId> visit;  // The sandbox that was started for it.
+    host::Lives::Stay stay;
     std::unique_ptr<sandbox::Exec> command;
     std::optional<Responder> writer;
     bool reading = false;
@@ -28,7 +28,9 @@ class Execs {
 
   Result<Running*> Find(const std::string& name);
 
-  std::map<std::string, Running> running_;
+  // Shared, since a sandbox may be ready only after this is gone.
+  std::shared_ptr<std::map<std::string, Running>> running_ =
+      std::make_shared<std::map<std::string, Running>>();
 };
 
 }  // namespace bulkhead::control

@@ -29,12 +29,12 @@ struct Traffic {
 // What one life may make the broker hold.
 struct Bounds {
   size_t connections = 256;
-  Duration head_time = std::chrono::seconds(30);  // From a request's first byte to its body.
-  Duration keep_alive = std::chrono::minutes(10);
+  Duration head_time = std::chrono::seconds(30);   // From a request's first byte to its body.
+  Duration keep_alive = std::chrono::minutes(10);  // Between requests, or half closed.
   Duration connect_time = std::chrono::seconds(30);
   // Of connections, and again of denials, that are recorded one by one.
   double event_burst = 2000;
-  double events_per_second = 50;
+  double events_per_second = 20;
 };
 
 struct GatewayOptions {

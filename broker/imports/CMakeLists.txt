@@ -1,5 +1,3 @@
-find_package(LibArchive REQUIRED)
-
 # Light, since the `bulkhead` program links it too.
 bulkhead_library(broker_tools SOURCES exposure.cc paths.cc shims.cc tools.cc LINKS agentlink_wire)
 

@@ -26,8 +26,10 @@ struct LifeFolder {
   std::filesystem::path warden() const { return path / "warden"; }  // Its ProcessId.
   std::filesystem::path launch_log() const { return path / "launch.log"; }
   std::filesystem::path stamp() const { return path / "stamp"; }  // Of a seed not yet copied.
-  std::filesystem::path told() const { return path / "told"; }  // To start the agent.
+  std::filesystem::path told() const { return path / "told"; }    // To start the agent.
   std::filesystem::path ending() const { return path / "ending"; }
+  std::filesystem::path enclosure() const { return path / "enclosure"; }  // Its limits and cgroups.
+  std::filesystem::path freezer() const { return path / "freezer"; }  // Names a v1 freezer's state.
 
   std::filesystem::path path;
 };

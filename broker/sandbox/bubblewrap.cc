@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <mutex>
 
+#include "agentlink/supervisor/low_ports.h"
 #include "base/format.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/host_backend.h"
+#include "broker/sandbox/layering.h"
+#include "broker/sandbox/plan_builder.h"
 #include "broker/sandbox/probe.h"
 #include "broker/sandbox/seccomp.h"
 
@@ -15,6 +18,7 @@ namespace bulkhead::sandbox {
 namespace {
 
 namespace fs = std::filesystem;
+using Chosen = PlanBuilder::Chosen;
 
 constexpr const char* kWorkspace = "/workspace";
 constexpr const char* kOurs = "/run/bulkhead";
@@ -22,169 +26,12 @@ constexpr const char* kAgentlink = "/run/bulkhead/bin/agentlink";
 constexpr const char* kGate = "/run/bulkhead/gate";
 constexpr const char* kSeed = "/run/bulkhead/seed";
 
-// Whether `path` is `folder` or lies in it.
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  const fs::path way = path.lexically_normal().lexically_relative(folder.lexically_normal());
-  return !way.empty() && *way.begin() != "..";
-}
-
-// Collects bubblewrap's options, and what the warden must get ready for them.
-class PlanBuilder {
- public:
-  // With `stage`, the warden mounts everything first in a namespace of its own: for a user who
-  // cannot reach the host's paths, or a bubblewrap that cannot bound a tmpfs.
-  explicit PlanBuilder(bool stage) : stage_(stage) {}
-
-  void Add(std::initializer_list<std::string_view> words) {
-    for (const std::string_view word : words) options_.append(word).push_back('\0');
-  }
-
-  // Returns the number of a descriptor that has `content`.
-  std::string Input(std::string content) {
-    plan_.inputs.push_back(std::move(content));
-    return std::to_string(supervisor::kFirstInputFd + plan_.inputs.size() - 1);
-  }
-
-  void Bind(std::string_view option, const fs::path& from, const fs::path& to) {
-    Add({option, stage_ ? Stage({.from = from}) : from.native(), to.native()});
-  }
-
-  void Tmpfs(std::string_view at, uint64_t size) {
-    if (stage_) return Add({"--bind", Stage({.tmpfs_size = size}), at});
-    Add({"--perms", "1777", "--size", std::to_string(size), "--tmpfs", at});
-  }
-
-  // The options go by descriptor, which keeps them out of the host's process list.
-  supervisor::Plan Finish(const fs::path& bwrap) && {
-    plan_.argv = {bwrap, "--args", Input(std::move(options_)), kAgentlink, "supervise", "serve"};
-    return std::move(plan_);
-  }
-
- private:
-  std::string Stage(supervisor::Staged staged) {
-    staged.at = Format("{}/{}", supervisor::kStage, plan_.staged.size());
-    return plan_.staged.emplace_back(std::move(staged)).at;
-  }
-
-  bool stage_;
-  std::string options_;
-  supervisor::Plan plan_;
-};
-
 // What is found out once.
 struct Host {
   Bwrap bwrap;
   std::string filter;
+  std::string root_filter;
   std::vector<fs::path> etc;
-};
-
-void AddConfinement(PlanBuilder& plan, const Host& host, const std::string& instance) {
-  // Named one by one, since --unshare-all goes on without those that it cannot have.
-  plan.Add({"--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts",
-            "--unshare-cgroup"});
-  plan.Add({"--uid", kUserId, "--gid", kUserId, "--hostname", HostNameOf(instance)});
-  plan.Add({"--cap-drop", "ALL", "--new-session", "--seccomp", plan.Input(host.filter)});
-  if (host.bwrap.has_disable_userns) plan.Add({"--disable-userns"});  // The filter does so too.
-  // The parent is the warden, not the broker.
-  plan.Add({"--as-pid-1", "--die-with-parent", "--chdir", "/"});
-}
-
-void AddSystem(PlanBuilder& plan, const Host& host, const std::string& instance,
-               const fs::path& home) {
-  const auto share = [&](const fs::path& folder) {
-    plan.Add({"--ro-bind", folder.native(), folder.native()});
-    if (!IsWithin(home, folder)) return;
-    plan.Add({"--tmpfs", home.native(), "--remount-ro", home.native()});
-  };
-  share("/usr");
-  for (const fs::path top : {"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}) {
-    std::error_code error;
-    if (const fs::path target = fs::read_symlink(top, error); !error) {
-      plan.Add({"--symlink", target.native(), top.native()});
-    } else if (fs::exists(top, error)) {
-      share(top);
-    }
-  }
-  for (auto& [path, content] : MadeUpEtc(instance)) {
-    plan.Add({"--perms", "0644", "--file", plan.Input(std::move(content)), path});
-  }
-  for (const fs::path& path : host.etc) plan.Add({"--ro-bind-try", path.native(), path.native()});
-  plan.Add({"--proc", "/proc", "--dev", "/dev", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"});
-  // No namespace hides the names of the user's keys.
-  if (access("/proc/keys", F_OK) == 0) plan.Add({"--ro-bind", "/dev/null", "/proc/keys"});
-}
-
-Result<void> AddMounts(PlanBuilder& plan, std::vector<topologies::Mount> mounts) {
-  std::ranges::sort(mounts, {}, &topologies::Mount::to);  // An outer one before those within it.
-  for (const topologies::Mount& mount : mounts) {
-    std::error_code error;
-    const fs::path from = fs::canonical(mount.from, error);
-    if (error) return SystemError(error.value(), "cannot mount " + mount.from.native());
-    plan.Bind("--ro-bind", from, mount.to);
-  }
-  return {};
-}
-
-class Bubblewrap final : public HostBackend {
- public:
-  using HostBackend::HostBackend;
-
-  Layout LayoutOf(const LifeSpec& spec) const override {
-    return {.workspace = kWorkspace,
-            .home = kUserHome,
-            .socket = kGate / LifeFolder{spec.folder}.agent_socket().filename(),
-            .seed = kSeed,
-            .programs = fs::path(kAgentlink).parent_path(),
-            .env = {{"USER", kUserName}, {"LOGNAME", kUserName}}};
-  }
-
-  std::string Explain(const std::string& printed) const override {
-    return ExplainRefusal(printed, Restrictions::OfThisHost());
-  }
-
- private:
-  // A failure is not remembered, so installing bubblewrap needs no new broker.
-  Result<const Host*> Probe() {
-    const std::scoped_lock lock(mutex_);
-    if (!host_) {
-      BH_ASSIGN(Bwrap bwrap, ProbeBwrap(options().bwrap));
-      BH_ASSIGN(std::string filter, BuildSeccompFilter());
-      host_ = Host{std::move(bwrap), std::move(filter), SharedEtc()};
-    }
-    return &*host_;
-  }
-
-  Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
-    const bool is_root = geteuid() == 0;
-    const supervisor::User user = is_root ? supervisor::User{options().uid, options().gid}
-                                          : supervisor::User{geteuid(), getegid()};
-    if (is_root) BH_TRY(CheckSandboxUser(user.uid, user.gid));
-    BH_ASSIGN(const Host* host, Probe());
-    const Volume volume{spec.volume};
-    BH_TRY(PrepareVolume(volume, user.uid, user.gid));
-
-    PlanBuilder builder(is_root || !host->bwrap.has_size);
-    AddConfinement(builder, *host, spec.instance);
-    AddSystem(builder, *host, spec.instance, options().home);
-    builder.Tmpfs("/tmp", options().tmp_size);
-    builder.Tmpfs("/dev/shm", options().shm_size);
-    builder.Bind("--bind", volume.workspace(), kWorkspace);
-    builder.Bind("--bind", volume.home(), kUserHome);
-    builder.Bind("--ro-bind", options().agentlink, kAgentlink);
-    // The folder, since a mounted socket would go dead with the broker that listens on it.
-    builder.Bind("--ro-bind", LifeFolder{spec.folder}.gate(), kGate);
-    if (spec.seed) builder.Bind("--ro-bind", spec.seed->folder, kSeed);
-    BH_TRY(AddMounts(builder, spec.agent.mounts));
-    // Last, since each is a tmpfs with no bound.
-    builder.Add({"--remount-ro", "/dev", "--remount-ro", "/"});
-
-    supervisor::Plan plan = std::move(builder).Finish(host->bwrap.program);
-    if (is_root) plan.user = user;
-    return plan;
-  }
-
-  std::mutex mutex_;
-  std::optional<Host> host_;
 };
 
 Result<void> CheckSource(const fs::path& source, const fs::path& home) {
@@ -201,14 +48,8 @@ Result<void> CheckSource(const fs::path& source, const fs::path& home) {
 }
 
 Result<void> CheckTarget(const fs::path& to) {
-  // An agent could leave a symlink on the way, and bubblewrap before 0.12 follows it to the host.
-  for (const char* writable : {kWorkspace, kUserHome}) {
-    if (!IsWithin(to, writable)) continue;
-    return Fail(Code::kInvalid,
-                "{} is the agent's to change; mount it elsewhere, such as /data, or use `files`",
-                writable);
-  }
-  for (const char* needed : {kUserHome, kOurs, "/usr", "/etc", "/tmp", "/proc", "/dev"}) {
+  for (const char* needed :
+       {kWorkspace, kUserHome, kOurs, "/usr", "/etc", "/tmp", "/proc", "/dev"}) {
     if (!IsWithin(needed, to)) continue;
     return Fail(Code::kInvalid, "that would hide {}; mount it elsewhere, such as /data", needed);
   }
@@ -220,6 +61,185 @@ Result<void> CheckTarget(const fs::path& to) {
   return {};
 }
 
+Result<void> CheckMount(const topologies::Mount& mount, const fs::path& home) {
+  BH_TRY(CheckSource(mount.from, home));
+  for (const char* writable : {kWorkspace, kUserHome}) {
+    if (!IsWithin(mount.to, writable)) continue;
+    return Fail(Code::kInvalid,
+                "{} is the agent's to change; mount it elsewhere, such as /data, or use `files`",
+                writable);
+  }
+  return CheckTarget(mount.to);
+}
+
+const char* HomeOf(const LifeSpec& spec) { return spec.root.is_image ? kImageHome : kUserHome; }
+
+void AddConfinement(PlanBuilder& plan, const Host& host, const LifeSpec& spec) {
+  // Named one by one, since --unshare-all goes on without those that it cannot have.
+  plan.Add({"--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts",
+            "--unshare-cgroup"});
+  const char* id = spec.agent.root ? "0" : kUserId;
+  plan.Add({"--uid", id, "--gid", id, "--hostname", HostNameOf(spec.instance)});
+  plan.Add({"--cap-drop", "ALL", "--new-session", "--seccomp",
+            plan.Input(spec.agent.root ? host.root_filter : host.filter)});
+  if (host.bwrap.has_disable_userns) plan.Add({"--disable-userns"});  // The filter does so too.
+  plan.Add({"--info-fd", std::to_string(supervisor::kInfoFd), "--block-fd",
+            std::to_string(supervisor::kBlockFd)});
+  // The parent is the warden, not the broker.
+  plan.Add({"--as-pid-1", "--die-with-parent", "--chdir", "/"});
+}
+
+void AddHostSystem(PlanBuilder& plan, const Host& host, const std::string& instance,
+                   const fs::path& home) {
+  const auto share = [&](const fs::path& folder) {
+    plan.Share(folder);
+    if (!IsWithin(home, folder)) return;
+    plan.Add({"--tmpfs", home.native(), "--remount-ro", home.native()});
+  };
+  share("/usr");
+  for (const fs::path top : {"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}) {
+    std::error_code error;
+    if (const fs::path target = fs::read_symlink(top, error); !error) {
+      plan.Symlink(top, target, Chosen::kByUs);
+    } else if (fs::exists(top, error)) {
+      share(top);
+    }
+  }
+  for (auto& [path, content] : MadeUpEtc(instance)) plan.File(path, std::move(content));
+  for (const fs::path& path : host.etc) plan.Share(path);
+  plan.Symlink("/var/tmp", "/tmp", Chosen::kByUs);
+}
+
+void AddToImage(PlanBuilder& plan, const fs::path& image, const std::string& instance) {
+  for (auto& [path, content] : EtcOverImage(instance, image)) plan.File(path, std::move(content));
+  // For a login shell, whose profile sets PATH anew.
+  if (HasFolder(image, "usr/local/bin")) {
+    plan.Symlink("/usr/local/bin/agentlink", kAgentlink, Chosen::kByUs);
+  }
+}
+
+void AddScratch(PlanBuilder& plan, const Options& options, const topologies::Resources& limits) {
+  plan.Special("--proc", "/proc");
+  plan.Special("--dev", "/dev");
+  // No namespace hides the names of the user's keys.
+  if (access("/proc/keys", F_OK) == 0) plan.Add({"--ro-bind", "/dev/null", "/proc/keys"});
+  const auto bounded = [](uint64_t size, std::optional<uint64_t> limit) {
+    return std::max(std::min(size, limit.value_or(size)), 4 * kKiB);  // 0 would be no bound.
+  };
+  plan.Tmpfs("/tmp", bounded(options.tmp_size, limits.disk));
+  plan.Tmpfs("/dev/shm", bounded(options.shm_size, limits.memory));
+}
+
+Result<void> AddTools(PlanBuilder& plan, const imports::Tools& tools, const fs::path& home) {
+  for (const std::string& path : tools.mounts) {
+    Result<void> result = CheckSource(path, home);
+    if (result) result = CheckTarget(path);
+    if (!result) return Fail(Code::kInvalid, "`tools` has {}: {}", path, result.error().message);
+    plan.Show(path, path, Chosen::kByUser);
+  }
+  for (const auto& [path, target] : tools.symlinks) plan.Symlink(path, target, Chosen::kByUser);
+  for (const std::string& path : tools.masked) {
+    if (access(path.c_str(), F_OK) == 0) plan.CoverWithEmptyFile(path);
+  }
+  return {};
+}
+
+Result<void> AddMounts(PlanBuilder& plan, std::vector<topologies::Mount> mounts) {
+  std::ranges::sort(mounts, {}, &topologies::Mount::to);  // An outer one before those within it.
+  for (const topologies::Mount& mount : mounts) {
+    std::error_code error;
+    const fs::path from = fs::canonical(mount.from, error);
+    if (error) return SystemError(error.value(), "cannot mount " + mount.from.native());
+    plan.Show(from, mount.to, Chosen::kByUser);
+  }
+  return {};
+}
+
+Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& options,
+                      const LifeSpec& spec, const Stacks& stacks) {
+  if (stacks.root) plan.Keep(stacks.root->top, stacks.root->overlay, "/");
+  if (spec.root.is_image) {
+    AddToImage(plan, Layer{spec.layers / spec.root.layers.back()}.root(), spec.instance);
+  } else {
+    AddHostSystem(plan, host, spec.instance, options.home);
+  }
+  AddScratch(plan, options, spec.agent.limits);
+  plan.Keep(stacks.workspace.top, stacks.workspace.overlay, kWorkspace);
+  plan.Keep(stacks.home.top, stacks.home.overlay, HomeOf(spec));
+  plan.Show(options.agentlink, kAgentlink, Chosen::kByUs);
+  // The folder, since a mounted socket would go dead with the broker that listens on it.
+  plan.Show(LifeFolder{spec.folder}.gate(), kGate, Chosen::kByUs);
+  if (spec.seed) plan.Show(spec.seed->folder, kSeed, Chosen::kByUs);
+  BH_TRY(AddTools(plan, spec.tools, options.home));
+  BH_TRY(AddMounts(plan, spec.agent.mounts));
+  // Last, since each is a tmpfs with no bound.
+  plan.Add({"--remount-ro", "/dev"});
+  if (!stacks.root) plan.Add({"--remount-ro", "/"});
+  return {};
+}
+
+class Bubblewrap final : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  Layout LayoutOf(const LifeSpec& spec) const override {
+    const char* user = spec.agent.root ? "root" : kUserName;
+    // With that, pip installs in $HOME by itself where its Python is read-only.
+    Layout layout{.workspace = kWorkspace,
+                  .home = HomeOf(spec),
+                  .socket = kGate / LifeFolder{spec.folder}.agent_socket().filename(),
+                  .seed = kSeed,
+                  .programs = fs::path(kAgentlink).parent_path(),
+                  .env = {{"USER", user}, {"LOGNAME", user}, {"PIP_BREAK_SYSTEM_PACKAGES", "1"}}};
+    // An image's own Node can be written to.
+    if (!spec.root.is_image || !spec.tools.mounts.empty()) {
+      layout.env["npm_config_prefix"] = layout.home / ".local";
+    }
+    return layout;
+  }
+
+  std::string Explain(const std::string& printed) const override {
+    return ExplainRefusal(printed, Restrictions::OfThisHost());
+  }
+
+ private:
+  // A failure is not remembered, so installing bubblewrap needs no new broker.
+  Result<const Host*> Probe() {
+    const std::scoped_lock lock(mutex_);
+    if (!host_) {
+      BH_ASSIGN(Bwrap bwrap, ProbeBwrap(options().bwrap));
+      BH_ASSIGN(std::string filter, BuildSeccompFilter(false));
+      BH_ASSIGN(std::string root_filter, BuildSeccompFilter(true));
+      host_ = Host{std::move(bwrap), std::move(filter), std::move(root_filter), SharedEtc()};
+    }
+    return &*host_;
+  }
+
+  Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
+    const bool is_root = geteuid() == 0;
+    const supervisor::User user = is_root ? supervisor::User{options().uid, options().gid}
+                                          : supervisor::User{geteuid(), getegid()};
+    if (is_root) BH_TRY(CheckSandboxUser(user.uid, user.gid));
+    BH_ASSIGN(const Host* host, Probe());
+    BH_ASSIGN(const Stacks stacks, PrepareStacks(spec, user.uid, user.gid));
+
+    // Layers are staged, and the stage would hide any other source that lies beneath it.
+    const bool is_layered = stacks.root || stacks.workspace.overlay || stacks.home.overlay;
+    PlanBuilder builder(is_root || !host->bwrap.has_size || is_layered);
+    AddConfinement(builder, *host, spec);
+    BH_TRY(AddFiles(builder, *host, options(), spec, stacks));
+    supervisor::Plan plan = std::move(builder).Finish(
+        host->bwrap.program, Volume{spec.volume}.lock(), {kAgentlink, "supervise", "serve"});
+    if (is_root) plan.user = user;
+    plan.opens_low_ports = true;
+    if (spec.is_bake) plan.parent = getpid();
+    return plan;
+  }
+
+  std::mutex mutex_;
+  std::optional<Host> host_;
+};
+
 }  // namespace
 
 std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options) {
@@ -228,8 +248,7 @@ std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options) {
 
 Result<void> CheckBubblewrap(const topologies::Agent& agent, const fs::path& home) {
   for (const topologies::Mount& mount : agent.mounts) {
-    Result<void> result = CheckSource(mount.from, home);
-    if (result) result = CheckTarget(mount.to);
+    const Result<void> result = CheckMount(mount, home);
     if (result) continue;
     return Fail(Code::kInvalid, "{} cannot mount {} at {}: {}", agent.name, mount.from.native(),
                 mount.to.native(), result.error().message);

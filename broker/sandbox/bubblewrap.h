@@ -8,7 +8,7 @@
 
 namespace bulkhead::sandbox {
 
-// Namespaces and a seccomp filter around the host's /usr.
+// Namespaces and a seccomp filter around the host's /usr, or around an image.
 std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options);
 
 Result<void> CheckBubblewrap(const topologies::Agent& agent, const std::filesystem::path& home);

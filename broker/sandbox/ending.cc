@@ -9,7 +9,7 @@ namespace bulkhead::sandbox {
 std::string Ending::Describe() const {
   switch (cause) {
     case Cause::kExited:
-      return Format("exited with code {}", number);
+      return Format("exited with code {}{}", number, detail.empty() ? "" : "; " + detail);
     case Cause::kSignalled: {
       const char* name = sigabbrev_np(number);
       return Format("was killed by signal {}{}", number,

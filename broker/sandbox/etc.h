@@ -1,6 +1,6 @@
 #pragma once
 
-// The /etc of a sandbox that has the host's /usr.
+// What a sandbox has in /etc.
 
 #include <filesystem>
 #include <map>
@@ -13,13 +13,22 @@ namespace bulkhead::sandbox {
 inline constexpr const char* kUserName = "agent";
 inline constexpr const char* kUserId = "1000";
 inline constexpr const char* kUserHome = "/home/agent";
+// For either user, since that is where an image and its templates' setup left their things.
+inline constexpr const char* kImageHome = "/root";
 
 std::string HostNameOf(const std::string& instance);
 // Settings for git, without which it refuses to commit.
 std::string GitIdentity(const std::string& instance);
 
-// The content of each file, by its path.
+// For a sandbox that has the host's /usr: the content of each file, by its path.
 std::map<std::string, std::string> MadeUpEtc(const std::string& instance);
+
+// Likewise, what is added to the image that is unpacked in `image`.
+std::map<std::string, std::string> EtcOverImage(const std::string& instance,
+                                                const std::filesystem::path& image);
+
+// Whether an image has that folder, with no symlink on the way to it.
+bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& folder);
 
 // The parts of the host's /etc that programs in /usr need, and that hold nothing of a user's.
 std::vector<std::filesystem::path> SharedEtc();

@@ -38,11 +38,16 @@ void ExecChannel::Read(std::function<void(ExecOutput)> done) {
   OfferOutput();
 }
 
+void ExecChannel::Resize(supervisor::WindowSize size) {
+  if (send_) send_(supervisor::Resize{id_, size});
+}
+
 void ExecChannel::OfferOutput() {
   if (!reader_ || read_turn_.armed()) return;
   if (output_.out.empty() && output_.err.empty() && !output_.exit_code) return;
   read_turn_.Set({}, [this] {
-    ExecOutput output = std::exchange(output_, {.exit_code = output_.exit_code});
+    ExecOutput output =
+        std::exchange(output_, {.exit_code = output_.exit_code, .timed_out = output_.timed_out});
     const auto size = static_cast<uint32_t>(output.out.size() + output.err.size());
     if (send_) send_(supervisor::Credit{id_, size});
     std::exchange(reader_, nullptr)(std::move(output));
@@ -65,10 +70,11 @@ Result<void> ExecChannel::Take(const supervisor::Credit& credit) {
   return {};
 }
 
-void ExecChannel::Finish(int32_t exit_code, std::string_view last_words) {
+void ExecChannel::Finish(int32_t exit_code, bool timed_out, std::string_view last_words) {
   send_ = nullptr;
   output_.err += last_words;
   output_.exit_code = exit_code;
+  output_.timed_out = timed_out;
   SendInput();
   OfferOutput();
 }

@@ -22,11 +22,12 @@ class ExecChannel final : public Exec {
 
   void Write(std::string data, bool end, std::function<void()> taken) override;
   void Read(std::function<void(ExecOutput)> done) override;
+  void Resize(supervisor::WindowSize size) override;
 
   // These fail if the supervisor has broken the rules of flow control.
   Result<void> Take(const supervisor::Data& data);
   Result<void> Take(const supervisor::Credit& credit);
-  void Finish(int32_t exit_code, std::string_view last_words = {});
+  void Finish(int32_t exit_code, bool timed_out, std::string_view last_words = {});
 
  private:
   void SendInput();

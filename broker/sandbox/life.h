@@ -8,6 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "agentlink/supervisor/terminal.h"
+#include "base/fd.h"
+#include "base/time.h"
 #include "broker/sandbox/ending.h"
 #include "broker/sandbox/spec.h"
 
@@ -21,17 +24,29 @@ struct LifeEvents {
   // The life's folder then holds only the ending, for a broker that crashes before it has stored
   // it; Sandboxes::Reap removes that.
   std::function<void(const Ending&)> ended;
+  // Something in the sandbox connected to one of LifeSpec::ports. The descriptor is one end of a
+  // Unix socket pair, non-blocking, and its other end is the connection: shutdown and close pass
+  // through. At most supervisor::kMostAccepted are open, and more wait in the sandbox.
+  std::function<void(uint16_t port, Fd)> connected;
+};
+
+struct ExecOptions {
+  std::optional<supervisor::Terminal> terminal;  // In place of pipes; all output is then `out`.
+  std::optional<Duration> timeout;               // Kills it, and every process that came of it.
+  // The command belongs to the life and prints to its log. The Exec ends once it has started.
+  bool detach = false;
 };
 
 struct ExecOutput {
   std::string out;
   std::string err;
   std::optional<int32_t> exit_code;  // With the last output; 128 + N for signal N.
+  bool timed_out = false;            // With the exit code.
 };
 
-// A command in a sandbox. Destroying it kills the command, and no callback runs afterwards. It may
-// outlast its Life: a command whose sandbox ends exits with 137 and says why on stderr. Callbacks
-// run on the loop, never inside a call, and may destroy it.
+// A command in a sandbox. Destroying it kills the command with every process that came of it, and
+// no callback runs afterwards. It may outlast its Life: a command whose sandbox ends exits with 137
+// and says why on stderr. Callbacks run on the loop, never inside a call, and may destroy it.
 class Exec {
  public:
   virtual ~Exec() = default;
@@ -40,6 +55,8 @@ class Exec {
   virtual void Write(std::string data, bool end, std::function<void()> taken) = 0;
   // Waits for output or the exit. A command that is not read is held up. One at a time.
   virtual void Read(std::function<void(ExecOutput)> done) = 0;
+  // Does nothing to a command that has no terminal.
+  virtual void Resize(supervisor::WindowSize size) = 0;
 };
 
 // One start of an agent. Destroying it leaves the sandbox running, for Sandboxes::Adopt.
@@ -52,8 +69,14 @@ class Life {
   // Of the sandbox's first process, on the host. Known from `started` until `ended`.
   virtual std::optional<int32_t> pid() const = 0;
   // Runs a command in the workspace, with the agent's environment. It may be called before
-  // `started`. A missing program exits with 127, and one that cannot be run with 126.
-  virtual std::unique_ptr<Exec> Run(std::vector<std::string> argv) = 0;
+  // `started`. A missing program exits with 127, and one that cannot be run with 126. With no
+  // `argv` it is bash, or else sh.
+  virtual std::unique_ptr<Exec> Run(std::vector<std::string> argv, ExecOptions options = {}) = 0;
+  // Connects to a server on the sandbox's loopback, and gives a descriptor as `connected` does. It
+  // may be called before `started`. `done` runs once, on the loop, even if the Life is destroyed.
+  virtual void Dial(uint16_t port, std::function<void(Result<Fd>)> done) = 0;
+  // How many commands of Run's, but for detached ones, and connections of Dial's are open.
+  virtual size_t visitors() const = 0;
 };
 
 }  // namespace bulkhead::sandbox

@@ -66,6 +66,23 @@ void LinkDriver::Flush() {
   if (flushing_) watch_.WhenWritable([this] { Flush(); });
 }
 
+LinkDriver::Turn LinkDriver::WhenClear(std::function<void()> send) {
+  auto turn = std::make_shared<std::function<void()>>(std::move(send));
+  turns_.push_back(turn);
+  if (!std::exchange(giving_turns_, true)) watch_.WhenWritable([this] { GiveTurns(); });
+  return turn;
+}
+
+void LinkDriver::GiveTurns() {
+  while (!turns_.empty() && !flushing_) {
+    const Turn turn = turns_.front().lock();
+    turns_.pop_front();
+    if (turn) (*turn)();
+  }
+  giving_turns_ = !turns_.empty();
+  if (giving_turns_) watch_.WhenWritable([this] { GiveTurns(); });
+}
+
 void LinkDriver::End(std::optional<Error> error) {
   ended_ = true;
   on_end_(std::move(error));

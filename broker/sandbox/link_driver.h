@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "agentlink/supervisor/link.h"
@@ -17,12 +19,17 @@ class LinkDriver {
              std::function<void(std::optional<Error>)> on_end);
 
   void Send(const supervisor::ToSupervisor& frame);
+  // Bulk data takes turns, so that little is ever queued. `send` runs on a later turn of the loop,
+  // once the socket has taken all before it, unless the Turn has been dropped by then.
+  using Turn = std::shared_ptr<std::function<void()>>;
+  [[nodiscard]] Turn WhenClear(std::function<void()> send);
   // Takes at once all that a supervisor sent before it died.
   void Drain();
 
  private:
   void Listen();
   void Flush();
+  void GiveTurns();
   bool ReadSome();
   Result<void> Dispatch();
   void End(std::optional<Error> error);
@@ -31,7 +38,9 @@ class LinkDriver {
   Watch watch_;
   std::function<Result<void>(supervisor::ToBroker)> on_frame_;
   std::function<void(std::optional<Error>)> on_end_;
+  std::deque<Turn::weak_type> turns_;
   bool flushing_ = false;
+  bool giving_turns_ = false;
   bool ended_ = false;
 };
 

@@ -2,9 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/format.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/host_backend.h"
+#include "broker/sandbox/layering.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -22,14 +25,20 @@ class Local final : public HostBackend {
             .socket = LifeFolder{spec.folder}.agent_socket(),
             .seed = spec.seed ? spec.seed->folder : "",
             .programs = options().agentlink.parent_path(),
-            .env = {{"GIT_CONFIG_SYSTEM", GitConfigPath(spec)}}};
+            .env = {{"GIT_CONFIG_SYSTEM", GitConfigPath(spec)},
+                    {"npm_config_prefix", volume.home() / ".local"}}};
   }
 
   std::string Explain(const std::string& printed) const override { return printed; }
 
  private:
   Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
-    BH_TRY(PrepareVolume({spec.volume}, geteuid(), getegid()));
+    BH_ASSIGN(const Stacks stacks, PrepareStacks(spec, geteuid(), getegid()));
+    if (stacks.workspace.overlay) {
+      return Fail(Code::kUnsupported,
+                  "its workspace is a copy-on-write copy, which `sandbox: local` cannot enter; use "
+                  "`sandbox: bubblewrap`, or start a new session");
+    }
     BH_TRY(ReplaceFile(GitConfigPath(spec), GitIdentity(spec.instance), false));
     return supervisor::Plan{.argv = {options().agentlink, "supervise", "serve"}};
   }
@@ -42,11 +51,20 @@ std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options) {
 }
 
 Result<void> CheckLocal(const topologies::Agent& agent) {
-  if (agent.mounts.empty()) return {};
-  return Fail(Code::kInvalid,
-              "{} has `mounts`, which `sandbox: local` cannot make; use `sandbox: bubblewrap`, or "
-              "copy them in with `files`",
-              agent.name);
+  const auto refuse = [&](const char* key, const char* instead) {
+    return Fail(
+        Code::kInvalid,
+        "{} has `{}`, which `sandbox: local` cannot give it; use `sandbox: bubblewrap`, or {}",
+        agent.name, key, instead);
+  };
+  const auto is_host = [](const topologies::Base& base) {
+    return base.kind == topologies::Base::Kind::kHost;
+  };
+  if (!agent.mounts.empty()) return refuse("mounts", "copy them in with `files`");
+  if (agent.workspace) return refuse("workspace", "copy it in with `files`");
+  if (!std::ranges::all_of(agent.bases, is_host)) return refuse("template", "`template: host`");
+  if (agent.root) return refuse("user: root", "leave that out");
+  return {};
 }
 
 }  // namespace bulkhead::sandbox

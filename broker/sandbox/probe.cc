@@ -28,6 +28,12 @@ constexpr int kHelpTimeoutMs = 10'000;
 constexpr const char* kInstall =
     "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
 
+constexpr std::string_view kAllowWarden =
+    "AppArmor restricts them (kernel.apparmor_restrict_unprivileged_userns is 1), and templates "
+    "and `workspace` need one; allow `agentlink` to make it with `echo \"abi <abi/4.0>, profile "
+    "agentlink $(realpath $(command -v agentlink)) flags=(unconfined) { userns, }\" | sudo tee "
+    "/etc/apparmor.d/agentlink && sudo apparmor_parser -r /etc/apparmor.d/agentlink`";
+
 fs::path FindBwrap() {
   const char* path = std::getenv("PATH");
   return FindOnPath("bwrap", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
@@ -151,10 +157,12 @@ Restrictions Restrictions::OfThisHost() {
 
 std::string ExplainRefusal(const std::string& printed, const Restrictions& restrictions) {
   if (!IsAboutNamespaces(printed)) return printed;
+  // Bubblewrap's own profile does not cover the warden, which mounts the layers.
+  const bool is_warden = restrictions.apparmor && printed.find("warden's") != std::string::npos;
   return Format(
       "user namespaces are refused here, so nothing was run: {}. `sandbox: local` runs an agent "
       "with no isolation at all. ({})",
-      FixFor(restrictions), printed);
+      is_warden ? kAllowWarden : FixFor(restrictions), printed);
 }
 
 }  // namespace bulkhead::sandbox

@@ -22,10 +22,10 @@ namespace {
 // file handles, the kernel's log, and clone3, whose flags a filter cannot read.
 constexpr const char* kGranted =
     // Files.
-    "access cachestat chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 "
-    "faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat "
+    "access cachestat chdir chmod close close_range copy_file_range creat dup dup2 dup3 "
+    "faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 "
     "fcntl fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync "
-    "ftruncate futimesat getcwd getdents getdents64 getxattr ioctl lchown lgetxattr link linkat "
+    "ftruncate futimesat getcwd getdents getdents64 getxattr ioctl lgetxattr link linkat "
     "listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat mknod mknodat "
     "newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 "
     "read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile "
@@ -48,8 +48,7 @@ constexpr const char* kGranted =
     "process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max sched_get_priority_min "
     "sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
     "sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield seccomp "
-    "set_robust_list set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority "
-    "setregid setresgid setresuid setreuid setrlimit setsid setuid vfork wait4 waitid "
+    "set_robust_list set_tid_address setpgid setpriority setrlimit setsid vfork wait4 waitid "
     // Signals.
     "kill pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask "
     "rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack "
@@ -64,20 +63,29 @@ constexpr const char* kGranted =
     "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
     "semtimedop shmat shmctl shmdt shmget";
 
+constexpr const char* kNamingUsers =
+    "chown fchown fchownat lchown setfsgid setfsuid setgid setgroups setregid setresgid setresuid "
+    "setreuid setuid";
+
 struct Rule {
   uint32_t action;
   int call;
   std::vector<scmp_arg_cmp> conditions;
 };
 
-std::vector<Rule> Rules() {
-  std::vector<Rule> rules;
-  std::istringstream names(kGranted);
+void AddCalls(std::vector<Rule>& rules, uint32_t action, const char* calls) {
+  std::istringstream names(calls);
   for (std::string name; names >> name;) {
     // A negative number is a call that this architecture or libseccomp does not have.
     const int call = seccomp_syscall_resolve_name(name.c_str());
-    if (call >= 0) rules.push_back({SCMP_ACT_ALLOW, call});
+    if (call >= 0) rules.push_back({action, call});
   }
+}
+
+std::vector<Rule> Rules(bool for_root) {
+  std::vector<Rule> rules;
+  AddCalls(rules, SCMP_ACT_ALLOW, kGranted);
+  AddCalls(rules, for_root ? SCMP_ACT_ERRNO(0) : SCMP_ACT_ALLOW, kNamingUsers);
   for (const int call : {SCMP_SYS(clone), SCMP_SYS(unshare)}) {
     rules.push_back({SCMP_ACT_ALLOW, call, {{0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, 0}}});
     rules.push_back(
@@ -92,13 +100,17 @@ std::vector<Rule> Rules() {
                      SCMP_SYS(socket),
                      {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, protocol}}});
   }
+  // useradd and its kin give up on any other refusal.
+  rules.push_back({SCMP_ACT_ERRNO(EPROTONOSUPPORT),
+                   SCMP_SYS(socket),
+                   {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, NETLINK_AUDIT}}});
   rules.push_back({SCMP_ACT_ALLOW, SCMP_SYS(socketpair), {{0, SCMP_CMP_EQ, AF_UNIX}}});
   return rules;
 }
 
 }  // namespace
 
-Result<std::string> BuildSeccompFilter() {
+Result<std::string> BuildSeccompFilter(bool for_root) {
   const std::string failure = "cannot build the seccomp filter";
   const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
                                                       seccomp_release);
@@ -106,7 +118,7 @@ Result<std::string> BuildSeccompFilter() {
   if (!filter || !file) return SystemError(errno, failure);
   // A search tree in place of a list, which the kernel would walk for every call at each start.
   int status = seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2);
-  for (const Rule& rule : Rules()) {
+  for (const Rule& rule : Rules(for_root)) {
     if (status != 0) break;
     status = seccomp_rule_add_array(filter.get(), rule.action, rule.call, rule.conditions.size(),
                                     rule.conditions.data());

@@ -32,7 +32,8 @@ struct LifeSpec {
   std::optional<std::string> snapshot;  // The layer that is the agent's `workspace`.
   imports::Tools tools;
   std::string search_path;  // The PATH of whoever started the session, for suggesting `tools`.
-  bool ends_with_broker = false;  // For a sandbox that no later broker would adopt.
+  // A template's setup. It ends with the broker, and its volume becomes a Layer.
+  bool is_bake = false;
 
   std::map<std::string, std::string> env;  // Secrets and services' addresses; never stored.
   std::vector<uint16_t> ports;             // Listened on, on the sandbox's loopback.

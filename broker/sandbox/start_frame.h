@@ -1,16 +1,12 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "agentlink/supervisor/frames.h"
 #include "broker/sandbox/backend.h"
 
 namespace bulkhead::sandbox {
 
-// What the supervisor needs to start the agent, its whole environment included.
-supervisor::Start StartFrame(const LifeSpec& spec, Layout layout);
-
-std::vector<wire::Bytes> AsBytes(const std::vector<std::string>& words);
+// What the supervisor needs to start the agent. Its environment may hold secrets, so it goes over
+// the stream link and nowhere else.
+supervisor::Start StartFrame(const LifeSpec& spec, const Layout& layout);
 
 }  // namespace bulkhead::sandbox

@@ -7,11 +7,14 @@
 #include <cstdio>
 #include <map>
 
+#include "agentlink/supervisor/words.h"
 #include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/sandbox/environment.h"
 #include "broker/sandbox/exec_channel.h"
 #include "broker/sandbox/link_driver.h"
+#include "broker/sandbox/ports.h"
 #include "broker/sandbox/sandboxes.h"
 #include "broker/sandbox/start_frame.h"
 
@@ -39,14 +42,17 @@ Result<std::optional<Seed>> PrepareLife(const LifeSpec& spec, const fs::path& ho
   return spec.seed;
 }
 
-Ending EndingOf(const supervisor::Ended& ended) {
+Ending EndingOf(const supervisor::Ended& ended, const LifeSpec& spec) {
+  constexpr int kNotFound = 127;  // From a shell.
   switch (ended.outcome) {
     case supervisor::Outcome::kExited:
-      return {Cause::kExited, ended.number};
+      return {Cause::kExited, ended.number, ended.number == kNotFound ? SuggestTools(spec) : ""};
     case supervisor::Outcome::kSignalled:
       return {Cause::kSignalled, ended.number};
-    case supervisor::Outcome::kNotStarted:
-      return {Cause::kNoProgram, 0, Excerpt(ended.reason, 500)};
+    case supervisor::Outcome::kNotStarted: {
+      const std::string hint = SuggestTools(spec);
+      return {Cause::kNoProgram, 0, Excerpt(ended.reason, 500) + (hint.empty() ? "" : "; " + hint)};
+    }
     case supervisor::Outcome::kStopped:
       break;
   }
@@ -58,7 +64,7 @@ class SupervisedLife final : public Life {
   SupervisedLife(Loop& loop, Backend& backend, LifeSpec spec, LifeEvents events)
       : loop_(loop), backend_(backend), spec_(std::move(spec)), events_(std::move(events)) {}
 
-  ~SupervisedLife() override { EndExecs(); }
+  ~SupervisedLife() override { EndChannels(); }
 
   void Start(const fs::path& home) {
     const auto seed = std::make_shared<Result<std::optional<Seed>>>(std::nullopt);
@@ -94,7 +100,7 @@ class SupervisedLife final : public Life {
 
   std::optional<int32_t> pid() const override { return box_ ? box_->pid() : std::nullopt; }
 
-  std::unique_ptr<Exec> Run(std::vector<std::string> argv) override {
+  std::unique_ptr<Exec> Run(std::vector<std::string> argv, ExecOptions options) override {
     const uint64_t id = ++last_channel_;
     auto exec =
         std::make_unique<ExecChannel>(loop_, id, [this, id](supervisor::ToSupervisor frame) {
@@ -102,9 +108,18 @@ class SupervisedLife final : public Life {
           Send(std::move(frame));
         });
     execs_[id] = exec.get();
-    alive_ ? Send(supervisor::OpenExec{id, AsBytes(argv)}) : EndExecs();
+    alive_ ? Send(supervisor::OpenExec{id, supervisor::AsBytes(argv), std::move(options.terminal),
+                                       options.timeout, options.detach})
+           : EndChannels();
     return exec;
   }
+
+  void Dial(uint16_t port, std::function<void(Result<Fd>)> done) override {
+    const uint64_t id = ++last_channel_;
+    if (ports_.BeginDial(id, std::move(done))) Send(supervisor::Dial{id, port});
+  }
+
+  size_t visitors() const override { return execs_.size() + ports_.dialed(); }
 
  private:
   void Create() {
@@ -150,7 +165,7 @@ class SupervisedLife final : public Life {
     if (greeted_ == std::holds_alternative<supervisor::Hello>(frame)) {
       return Fail(Code::kInvalid, "a frame out of turn");
     }
-    return std::visit([this](const auto& fields) { return On(fields); }, frame);
+    return std::visit([this](const auto& fields) { return this->On(fields); }, frame);
   }
 
   Result<void> On(const supervisor::Hello& hello) {
@@ -202,19 +217,25 @@ class SupervisedLife final : public Life {
   }
 
   Result<void> On(const supervisor::Ended& ended) {
-    Conclude(EndingOf(ended));
+    Conclude(EndingOf(ended, spec_));
     return {};
   }
 
   Result<void> On(const supervisor::Exited& exited) {
-    if (auto entry = execs_.extract(exited.channel)) entry.mapped()->Finish(exited.code);
+    if (auto entry = execs_.extract(exited.channel)) {
+      entry.mapped()->Finish(exited.code, exited.timed_out);
+    }
     return {};
   }
+
+  Result<void> On(const supervisor::Dialed& dialed) { return ports_.Take(*link_, dialed); }
+  Result<void> On(const supervisor::Accepted& accepted) { return ports_.Take(*link_, accepted); }
+  Result<void> On(const supervisor::Close& close) { return ports_.Pass(close); }
 
   // Data and Credit. The channel may have been closed while the frame was on its way.
   Result<void> On(const auto& frame) {
     const auto entry = execs_.find(frame.channel);
-    return entry == execs_.end() ? Result<void>() : entry->second->Take(frame);
+    return entry == execs_.end() ? ports_.Pass(frame) : entry->second->Take(frame);
   }
 
   // Fixes the ending. The supervisor is not believed that all is dead, so the box must go first.
@@ -256,10 +277,10 @@ class SupervisedLife final : public Life {
 
   void Finish() {
     deadline_.Cancel();
+    EndChannels();
     link_.reset();
     box_.reset();
     alive_.reset();
-    EndExecs();
     ClearFolder();
     if (!started_turn_.armed()) return TellEnded();
     started_turn_.Cancel();
@@ -269,11 +290,13 @@ class SupervisedLife final : public Life {
 
   void TellEnded() { std::exchange(events_.ended, nullptr)(ending_.value_or(Ending{})); }
 
-  void EndExecs() {
+  void EndChannels() {
     const std::string why = ending_ ? ending_->Describe() : "is no longer attached";
     for (const auto& [id, exec] : std::exchange(execs_, {})) {
-      exec->Finish(128 + SIGKILL, Format("the command was cut off: {} {}\n", spec_.instance, why));
+      exec->Finish(128 + SIGKILL, false,
+                   Format("the command was cut off: {} {}\n", spec_.instance, why));
     }
+    ports_.Close(Fail(Code::kGone, "{} {}", spec_.instance, why));
   }
 
   // What cannot be removed here is left to Reap, which reports it.
@@ -282,7 +305,8 @@ class SupervisedLife final : public Life {
     std::error_code ignored;
     for (fs::directory_iterator entry(folder_.path, error), end; entry != end;
          entry.increment(error)) {
-      if (entry->path() != folder_.ending()) fs::remove_all(entry->path(), ignored);
+      if (entry->path() == folder_.ending() || entry->path() == folder_.enclosure()) continue;
+      fs::remove_all(entry->path(), ignored);
     }
     fs::remove(folder_.path, ignored);  // If there is no ending in it.
   }
@@ -301,6 +325,7 @@ class SupervisedLife final : public Life {
   std::optional<LinkDriver> link_;
   std::vector<supervisor::ToSupervisor> waiting_;  // For Hello.
   std::map<uint64_t, ExecChannel*> execs_;
+  Ports ports_{loop_, spec_, events_.connected};
   uint64_t last_channel_ = 0;
   uint64_t received_ = 0;  // Of the agent's output.
   uint64_t kept_ = 0;      // What the supervisor has been told of that.

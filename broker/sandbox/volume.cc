@@ -35,17 +35,20 @@ Result<void> RemoveEntry(int folder, const char* name, bool is_folder) {
 }  // namespace
 
 Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid) {
-  for (const fs::path& part : {volume.workspace(), volume.home()}) {
-    std::error_code error;
-    fs::create_directories(part, error);
-    if (error) return SystemError(error.value(), "cannot create " + part.native());
-    struct stat status {};
-    if (lstat(part.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
-      return Fail(Code::kFailed, "{} is not a folder; remove it", part.native());
-    }
-    if (status.st_uid != uid) BH_TRY(HandOver(part, uid, gid));
-    if ((status.st_mode & S_IRWXU) != S_IRWXU) chmod(part.c_str(), status.st_mode | S_IRWXU);
+  BH_TRY(PrepareFolder(volume.workspace(), uid, gid));
+  return PrepareFolder(volume.home(), uid, gid);
+}
+
+Result<void> PrepareFolder(const fs::path& part, uid_t uid, gid_t gid) {
+  std::error_code error;
+  fs::create_directories(part, error);
+  if (error) return SystemError(error.value(), "cannot create " + part.native());
+  struct stat status {};
+  if (lstat(part.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+    return Fail(Code::kFailed, "{} is not a folder; remove it", part.native());
   }
+  if (status.st_uid != uid) BH_TRY(HandOver(part, uid, gid));
+  if ((status.st_mode & S_IRWXU) != S_IRWXU) chmod(part.c_str(), status.st_mode | S_IRWXU);
   return {};
 }
 

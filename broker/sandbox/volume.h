@@ -17,6 +17,11 @@ namespace bulkhead::sandbox {
 struct Volume {
   std::filesystem::path workspace() const { return folder / "workspace"; }
   std::filesystem::path home() const { return folder / "home"; }
+  // What it has written elsewhere, on the root whose uppermost layer has that name.
+  std::filesystem::path root(const std::string& layer) const { return folder / "roots" / layer; }
+  std::filesystem::path work() const { return folder / "work"; }  // The kernel's, for overlays.
+  std::filesystem::path pins() const { return folder / "pins"; }  // The layers that it needs.
+  std::filesystem::path lock() const { return folder / "lock"; }
   std::filesystem::path stamp() const { return folder / "stamp"; }  // Of the last seed it had.
 
   std::filesystem::path folder;
@@ -24,6 +29,9 @@ struct Volume {
 
 // Creates what is missing of a volume, and makes it usable by that user.
 Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid);
+
+// The same for one of its folders.
+Result<void> PrepareFolder(const std::filesystem::path& part, uid_t uid, gid_t gid);
 
 // Removes a volume, or a folder with volumes in it, whatever an agent left there. It follows no
 // symlink. A folder that does not exist is not an error.

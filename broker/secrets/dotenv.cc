@@ -81,6 +81,9 @@ Result<std::string> TakeQuoted(std::string_view& rest) {
 Result<std::string> TakeValue(std::string_view& rest) {
   if (TrimFront(rest) && rest.starts_with('#')) return "";
   if (rest.starts_with('"') || rest.starts_with('\'')) return TakeQuoted(rest);
+  if (rest.starts_with("\u201c") || rest.starts_with("\u2018")) {
+    return Error{Code::kInvalid, "the value starts with a curly quote; use a straight one"};
+  }
   std::string_view value = TakeUntil(rest, rest.find('\n'));
   for (size_t hash = value.find('#'); hash != kNowhere; hash = value.find('#', hash + 1)) {
     if (std::string_view before = value.substr(0, hash); TrimBack(before)) {

@@ -36,16 +36,7 @@ Error Missing(const std::vector<std::string>& names) {
               one ? names[0] : "NAME");
 }
 
-Result<void> CheckValues(const topologies::Topology& topology, const Secrets& secrets) {
-  for (const auto& [name, value] : secrets) {
-    if (value.size() > kLongestValue) {
-      return Fail(Code::kInvalid, "the secret {} is longer than {}", name,
-                  FormatSize(kLongestValue));
-    }
-    if (!IsUtf8(value) || value.find('\0') != std::string::npos) {
-      return Fail(Code::kInvalid, "the secret {} is not UTF-8 text; give it in base64", name);
-    }
-  }
+Result<void> CheckHeaders(const topologies::Topology& topology, const Secrets& secrets) {
   for (const topologies::Service& service : topology.services) {
     for (const topologies::Header& header : service.headers) {
       if (!header.secret || topologies::FitsHeader(secrets.at(*header.secret))) continue;
@@ -59,6 +50,19 @@ Result<void> CheckValues(const topologies::Topology& topology, const Secrets& se
 }
 
 }  // namespace
+
+Result<void> CheckValues(const Secrets& secrets) {
+  for (const auto& [name, value] : secrets) {
+    if (value.size() > kLongestValue) {
+      return Fail(Code::kInvalid, "the secret {} is longer than {}", name,
+                  FormatSize(kLongestValue));
+    }
+    if (!IsUtf8(value) || value.find('\0') != std::string::npos) {
+      return Fail(Code::kInvalid, "the secret {} is not UTF-8 text; give it in base64", name);
+    }
+  }
+  return {};
+}
 
 Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& stored,
                       const Secrets& given) {
@@ -74,7 +78,8 @@ Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& store
     }
   }
   if (!missing.empty()) return Missing(missing);
-  BH_TRY(CheckValues(topology, merged));
+  BH_TRY(CheckValues(merged));
+  BH_TRY(CheckHeaders(topology, merged));
   return merged;
 }
 

@@ -14,6 +14,9 @@ namespace bulkhead::secrets {
 // Values by name.
 using Secrets = std::map<std::string, std::string>;
 
+// Each must be text that a variable can hold.
+Result<void> CheckValues(const Secrets& secrets);
+
 // What a session of `topology` keeps: each secret that it needs, as `given` or else as `stored`.
 // An empty value counts as none. The error (kInvalid) names all that are missing and how to give
 // them, or one whose value cannot stand where the topology puts it.

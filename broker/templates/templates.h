@@ -52,7 +52,7 @@ class Work {
   virtual ~Work() = default;
 };
 
-struct Bakery;
+class Bakery;
 
 // Templates, images and workspace snapshots, each made once and shared. It lives on the loop, and
 // outlives its Work and the loop's Run. Callbacks run on the loop and never inside a call; `done`
@@ -69,7 +69,7 @@ class Templates {
   void Apply(const Prepared& prepared, size_t base, sandbox::LifeSpec& spec) const;
 
   // These three do as calls.h says.
-  std::unique_ptr<Work> Build(Request request, std::optional<std::string> name,
+  std::unique_ptr<Work> Build(Request request, const std::optional<std::string>& name,
                               std::function<void(Result<std::vector<Listing>>)> done);
   std::vector<Listing> List() const;
   void Remove(const std::vector<std::string>& names, bool unused,

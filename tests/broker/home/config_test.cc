@@ -15,7 +15,8 @@ using testing::HasSubstr;
 
 TEST(Config, ChangesOnlyWhatItNames) {
   const Result<Config> config = ParseConfig(
-      "limits: {body: 2MiB, agents: 5}\nidle_exit: 1m\nidle_replica: 50ms\nsandbox_uid: 70000",
+      "limits: {body: 2MiB, agents: 5}\nidle_exit: 1m\nidle_replica: 50ms\nsandbox_uid: 70000\n"
+      "template_cache: 3GiB\nbake_timeout: 5m",
       "c");
   ASSERT_TRUE(config) << config.error().message;
   EXPECT_EQ(config->limits.body, 2 * kMiB);
@@ -24,6 +25,8 @@ TEST(Config, ChangesOnlyWhatItNames) {
   EXPECT_EQ(config->idle_exit, 1min);
   EXPECT_EQ(config->idle_replica, 50ms);
   EXPECT_EQ(config->sandbox_uid, 70'000);
+  EXPECT_EQ(config->template_cache, 3 * kGiB);
+  EXPECT_EQ(config->bake_timeout, 5min);
   EXPECT_TRUE(ParseConfig("# nothing yet\n", "c"));
 }
 

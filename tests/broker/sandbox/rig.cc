@@ -90,6 +90,9 @@ Watched& Rig::Watch(const LifeSpec& spec, bool adopt) {
                           [&watched](const Ending& ending) {
                             EXPECT_FALSE(watched.ending);
                             watched.ending = ending;
+                          },
+                          [&watched](uint16_t port, Fd socket) {
+                            watched.connections.emplace_back(port, std::move(socket));
                           }};
   watched.life = adopt ? sandboxes().Adopt(spec, events) : sandboxes().Start(spec, events);
   return watched;
@@ -149,6 +152,7 @@ ExecOutput Rig::ReadToEnd(Exec& exec) {
     all.out += output.out;
     all.err += output.err;
     all.exit_code = output.exit_code;
+    all.timed_out = output.timed_out;
     if (!output.exit_code) exec.Read(take);
   };
   exec.Read(take);

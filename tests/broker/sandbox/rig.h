@@ -35,6 +35,7 @@ struct Watched {
   std::unique_ptr<Life> life;
   bool started = false;
   std::optional<Ending> ending;
+  std::vector<std::pair<uint16_t, Fd>> connections;
 };
 
 // Plays the broker, with real sandboxes.

@@ -1,0 +1,120 @@
+#include "agentlink/supervisor/connections.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace bulkhead::supervisor {
+namespace {
+
+// A round of reads ends once this much is queued, which is all that anything else waits behind.
+constexpr size_t kRound = 4 * kPiece;
+// Before accepting again, when there was no descriptor to be had.
+constexpr Duration kStarvedPause{100};
+
+std::string NothingListens(uint16_t port) { return Format("nothing listens on port {}", port); }
+
+}  // namespace
+
+void Connections::Open(const Dial& dial) {
+  // Or whoever may reach a server on that port would get this agent's way out instead.
+  if (std::ranges::find(listeners_, dial.port, PortOf) != listeners_.end()) {
+    return link_.Send(
+        Dialed{dial.channel,
+               Format("port {} leads out of the sandbox, not to a server in it", dial.port)});
+  }
+  Connect(dial.channel, dial.port, Loopback::kV4);
+}
+
+void Connections::Connect(uint64_t channel, uint16_t port, Loopback address) {
+  Result<Fd> socket = ConnectToLoopback(address, port);
+  if (socket) {
+    dialing_[channel] = {port, address, std::move(*socket)};
+  } else {
+    // The sandbox may well have no IPv6, and then it is the refusal on IPv4 that counts.
+    link_.Send(
+        Dialed{channel, address == Loopback::kV4 ? socket.error().message : NothingListens(port)});
+  }
+}
+
+void Connections::FinishDial(uint64_t channel, int error) {
+  Dialing dial = std::move(dialing_.extract(channel).mapped());
+  // A server that has already reset the connection may have sent something first.
+  if (error == 0 || error == ECONNRESET || error == EPIPE) {
+    bridges_.try_emplace(channel, channel, std::move(dial.socket));
+    link_.Send(Dialed{channel});
+  } else if (error != ECONNREFUSED) {
+    link_.Send(Dialed{channel,
+                      SystemError(error, Format("cannot connect to port {}", dial.port)).message});
+  } else if (dial.address == Loopback::kV4) {
+    Connect(channel, dial.port, Loopback::kV6);
+  } else {
+    link_.Send(Dialed{channel, NothingListens(dial.port)});
+  }
+}
+
+void Connections::Accept(const Fd& listener) {
+  while (may_accept()) {
+    Result<Fd> client = AcceptClient(listener);
+    if (!client) starved_until_ = Clock::now() + kStarvedPause;
+    if (!client || !*client) return;
+    const uint64_t channel = next_channel_++;
+    bridges_.try_emplace(channel, channel, std::move(*client));
+    ++accepted_;
+    link_.Send(Accepted{channel, PortOf(listener)});
+  }
+}
+
+void Connections::Want(Poller& poller, bool room) const {
+  if (may_accept()) {
+    for (const Fd& listener : listeners_) poller.Want(listener.get(), POLLIN);
+  } else if (accepted_ < kMostAccepted) {
+    poller.WakeAt(starved_until_);
+  }
+  for (const auto& [channel, dial] : dialing_) poller.Want(dial.socket.get(), POLLOUT);
+  for (const auto& [channel, bridge] : bridges_) {
+    if (room && bridge.wants_to_read()) poller.Want(bridge.fd(), POLLIN);
+    if (bridge.wants_to_write()) poller.Want(bridge.fd(), POLLOUT);
+  }
+}
+
+void Connections::Pump(const Poller& poller, bool room) {
+  for (auto next = dialing_.begin(); next != dialing_.end();) {
+    const auto entry = next++;
+    if (const auto error = ConnectionError(entry->second.socket)) FinishDial(entry->first, *error);
+  }
+  for (const Fd& listener : listeners_) {
+    if (poller.Ready(listener.get())) Accept(listener);
+  }
+  if (room) Read(poller);
+  for (auto next = bridges_.begin(); next != bridges_.end();) {
+    const auto entry = next++;
+    if (poller.Ready(entry->second.fd())) Settle(entry);
+  }
+}
+
+void Connections::Read(const Poller& poller) {
+  auto entry = bridges_.upper_bound(last_read_);
+  for (size_t left = bridges_.size(); left > 0 && link_.unsent() < kRound; --left, ++entry) {
+    if (entry == bridges_.end()) entry = bridges_.begin();
+    if (!poller.Ready(entry->second.fd())) continue;
+    last_read_ = entry->first;
+    if (std::optional<Data> data = entry->second.Read()) link_.Send(std::move(*data));
+  }
+}
+
+void Connections::Settle(Bridges::iterator entry) {
+  Bridge& bridge = entry->second;
+  if (const std::optional<Credit> credit = bridge.Write()) link_.Send(*credit);
+  if (const std::optional<Close> close = bridge.Finish()) link_.Send(*close);
+  if (!bridge.done()) return;
+  accepted_ -= entry->first >= kFirstAccepted ? 1 : 0;
+  bridges_.erase(entry);
+}
+
+bool Connections::Delivered() {
+  for (const Fd& listener : listeners_) Accept(listener);
+  return std::ranges::all_of(bridges_, [](const auto& entry) { return entry.second.delivered(); });
+}
+
+}  // namespace bulkhead::supervisor

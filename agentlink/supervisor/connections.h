@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "agentlink/supervisor/bridge.h"
+#include "agentlink/supervisor/link.h"
+#include "agentlink/supervisor/loopback.h"
+#include "agentlink/supervisor/poller.h"
+
+namespace bulkhead::supervisor {
+
+// The supervisor's end of the TCP connections that one stream link carries, in both directions.
+class Connections {
+ public:
+  // The listeners outlast links, so a client that connects between two of them waits.
+  Connections(SupervisorLink& link, const std::vector<Fd>& listeners)
+      : link_(link), listeners_(listeners) {}
+
+  void Open(const Dial& dial);
+  // Data, Credit or Close. The broker is trusted to keep the rules.
+  void Take(const auto& frame) {
+    const auto entry = bridges_.find(frame.channel);
+    if (entry != bridges_.end() && entry->second.Take(frame)) Settle(entry);
+  }
+
+  // `room` is whether the link can take more data.
+  void Want(Poller& poller, bool room) const;
+  void Pump(const Poller& poller, bool room);
+
+  // No client waits, and all that was sent from the sandbox has been passed on.
+  bool Delivered();
+
+ private:
+  using Bridges = std::map<uint64_t, Bridge>;
+
+  struct Dialing {
+    uint16_t port = 0;
+    Loopback address = Loopback::kV4;
+    Fd socket;
+  };
+
+  bool may_accept() const { return accepted_ < kMostAccepted && Clock::now() >= starved_until_; }
+  void Accept(const Fd& listener);
+  void Connect(uint64_t channel, uint16_t port, Loopback address);
+  void FinishDial(uint64_t channel, int error);
+  void Read(const Poller& poller);
+  void Settle(Bridges::iterator entry);
+
+  SupervisorLink& link_;
+  const std::vector<Fd>& listeners_;
+  std::map<uint64_t, Dialing> dialing_;
+  Bridges bridges_;
+  uint64_t next_channel_ = kFirstAccepted;
+  size_t accepted_ = 0;     // Of bridges_.
+  uint64_t last_read_ = 0;  // The next round begins after this channel.
+  Clock::time_point starved_until_;
+};
+
+}  // namespace bulkhead::supervisor

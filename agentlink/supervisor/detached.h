@@ -1,0 +1,35 @@
+#pragma once
+
+#include <list>
+#include <string>
+
+#include "agentlink/supervisor/backlog.h"
+#include "agentlink/supervisor/family.h"
+
+namespace bulkhead::supervisor {
+
+// The commands that belong to the life, and not to a channel. Their output joins the agent's.
+class Detached {
+ public:
+  explicit Detached(Backlog& backlog) : backlog_(backlog) {}
+
+  void Add(Family family, const OpenExec& open);
+  // As for Family.
+  void Reaped(pid_t pid, int exit_code);
+
+  void Want(Poller& poller) const;
+  void KeepDeadlines();
+  // Takes a piece of each one's output. False if there was none.
+  bool TakeOutput();
+
+ private:
+  struct Entry {
+    Family family;
+    std::string if_late;  // For the log.
+  };
+
+  Backlog& backlog_;
+  std::list<Entry> entries_;  // Until they have exited, and nothing holds their pipes.
+};
+
+}  // namespace bulkhead::supervisor

@@ -1,0 +1,83 @@
+#include "base/format.h"
+#include "base/units.h"
+#include "bench/commands.h"
+#include "bench/machine.h"
+#include "bench/measures.h"
+#include "bench/options.h"
+#include "bench/rig.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// The agent checks which root it has, in the same way on both.
+constexpr std::string_view kTopology = R"(
+templates:
+  large:
+    setup:
+      - mkdir -p /opt/data && head -c {} /dev/urandom | split -a 5 -b 64K - /opt/data/
+agents:
+  starter:
+    files: []
+    template: {}
+    run: test {} -s /opt/data/aaaaa && exec agentlink send operator started
+)";
+
+struct Report {
+  std::string ToString() const {
+    return Format(
+        "{} starts of each in turn, from `up` to the agent's first message\n\n"
+        "from host:     p50 {:.2f} ms\nfrom template: p50 {:.2f} ms, {:.2f} x host\n"
+        "baking its {} took {:.2f} s\n",
+        count, host_ms, template_ms, ratio, FormatSize(template_bytes), bake_s);
+  }
+
+  uint64_t count = 0;
+  uint64_t template_bytes = 0;
+  double bake_s = 0;
+  double host_ms = 0;
+  double template_ms = 0;
+  double ratio = 0;
+  Machine machine = Machine::Describe();
+
+  BH_FIELDS(count, template_bytes, bake_s, host_ms, template_ms, ratio, machine)
+};
+
+Result<int> Template(const cli::Arguments& arguments) {
+  Report report;
+  BH_ASSIGN(report.template_bytes, SizeOf(arguments, "1GiB"));
+  BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  const std::string on_host = Format(kTopology, report.template_bytes, "host", "!");
+  const std::string on_template = Format(kTopology, report.template_bytes, "large", "");
+  BH_ASSIGN(const Clock::duration baked, rig->TimeUp(on_template, 1));
+  report.bake_s = Rounded(std::chrono::duration<double>(baked).count());
+
+  Latencies host;
+  Latencies large;
+  for (uint64_t i = 0; i < report.count; ++i) {
+    BH_ASSIGN(const Clock::duration from_host, rig->TimeUp(on_host, 1));
+    BH_ASSIGN(const Clock::duration from_template, rig->TimeUp(on_template, 1));
+    host.Add(from_host);
+    large.Add(from_template);
+  }
+  report.host_ms = Rounded(host.Percentile(50) / 1000);
+  report.template_ms = Rounded(large.Percentile(50) / 1000);
+  report.ratio = Rounded(large.Percentile(50) / host.Percentile(50));
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+cli::Command TemplateCommand() {
+  return {.name = "template",
+          .summary = "Times a start from a large template against a start from the host",
+          .details = "Each start is a new session. The template is baked once, beforehand.",
+          .example = "bulkhead-bench template --count 200",
+          .parameters = {cli::Parameter::Option("--size", "SIZE", "Of the template (1GiB)"),
+                         cli::Parameter::Option("--count", "N", "Starts of each kind (50)"),
+                         JsonParameter()},
+          .run = Template};
+}
+
+}  // namespace bulkhead::bench

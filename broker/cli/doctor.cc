@@ -1,0 +1,91 @@
+#include "broker/cli/doctor.h"
+
+#include <unistd.h>
+
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/cli/doctor_checks.h"
+#include "broker/cli/style.h"
+#include "broker/imports/paths.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using Part = DoctorCheck::Part;
+
+enum class Status { kOk, kFailed, kSkipped };
+BH_ENUM_NAMES(Status, "ok", "failed", "skipped")
+
+struct Finding {
+  std::string name;
+  Status status = Status::kOk;
+  bool required = false;
+  std::string detail;  // Printable, and one line.
+
+  BH_FIELDS(name, status, required, detail)
+};
+
+struct Report {
+  bool ok = true;  // The default sandbox is fit for use.
+  std::vector<Finding> checks;
+
+  BH_FIELDS(ok, checks)
+};
+
+// Fails only when it is interrupted.
+Result<Finding> Examine(const DoctorCheck& check, Clinic& clinic, bool has_sandbox) {
+  Finding finding{.name = std::string(check.name),
+                  .required = check.part == Part::kSandbox || check.part == Part::kIsolation,
+                  .detail = std::string(check.claim)};
+  if (!has_sandbox && check.part != Part::kApart) {
+    finding.status = Status::kSkipped;
+    finding.detail = "it needs bubblewrap to work";
+  } else if (const Result<void> result = check.run(clinic); !result) {
+    if (result.error().code == Code::kCancelled) return result.error();
+    finding.status = Status::kFailed;
+    finding.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));
+  }
+  return finding;
+}
+
+std::string Line(const Finding& finding) {
+  Tone tone = finding.status == Status::kOk ? Tone::kGood : Tone::kFaint;
+  if (finding.status == Status::kFailed) tone = finding.required ? Tone::kBad : Tone::kWarning;
+  const std::string status = Format("{:<8}", NameOf(finding.status));
+  return Format("{} {:<13} {}", Style::For(STDOUT_FILENO).Paint(tone, status), finding.name,
+                finding.detail);
+}
+
+Result<int> Doctor(const Arguments& arguments) {
+  const bool json = arguments.Has("--json");
+  BH_ASSIGN(const std::unique_ptr<Clinic> clinic, Clinic::Open());
+  Report report;
+  bool has_sandbox = true;
+  for (const DoctorCheck& check : DoctorChecks()) {
+    BH_ASSIGN(Finding finding, Examine(check, *clinic, has_sandbox));
+    if (finding.status != Status::kOk && finding.required) report.ok = false;
+    if (check.part == Part::kSandbox) has_sandbox = report.ok;
+    if (!json) BH_TRY(PrintLine(Line(finding)));
+    report.checks.push_back(std::move(finding));
+  }
+  if (json) BH_TRY(PrintLine(ToJson(report)));
+  if (!report.ok) Note("the default sandbox cannot be used until what failed above is fixed");
+  return report.ok ? 0 : 1;
+}
+
+}  // namespace
+
+Command DoctorCommand() {
+  return {.name = "doctor",
+          .summary = "Try each isolation feature for real, and say how to fix what fails",
+          .details =
+              "It runs tiny agents under a broker of its own, and leaves nothing behind. It exits "
+              "with 1 only if the default sandbox cannot be used.",
+          .example = "bulkhead doctor\nbulkhead doctor --json",
+          .parameters = {Parameter::Flag("--json", "Print one JSON object")},
+          .run = Doctor};
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "broker/cli/doctor_clinic.h"
+
+namespace bulkhead::cli {
+
+struct DoctorCheck {
+  enum class Part {
+    kSandbox,    // Whether there is a default sandbox at all. It is the first.
+    kIsolation,  // Without it, the default sandbox is unfit for use.
+    kFeature,    // Needs the default sandbox, which does without it.
+    kApart,
+  };
+
+  std::string_view name;
+  Part part;
+  std::string_view claim;  // What holds if it passes.
+  // The error says what happened, and how to fix it.
+  Result<void> (*run)(Clinic& clinic);
+};
+
+std::vector<DoctorCheck> DoctorChecks();
+
+}  // namespace bulkhead::cli

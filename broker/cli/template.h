@@ -1,0 +1,11 @@
+#pragma once
+
+#include <vector>
+
+#include "agentlink/cli/command.h"
+
+namespace bulkhead::cli {
+
+std::vector<Command> TemplateCommands();
+
+}  // namespace bulkhead::cli

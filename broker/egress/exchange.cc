@@ -1,0 +1,249 @@
+#include "broker/egress/exchange.h"
+
+#include "base/format.h"
+#include "broker/egress/mask.h"
+#include "broker/egress/rewrite.h"
+
+// g++ 12 miscompiles some expressions around co_await, so each has a statement to itself.
+
+namespace bulkhead::egress {
+namespace {
+
+using Step = Stream::Step;
+
+// Closing at once could fail the agent's upload before it has read the answer.
+constexpr Duration kLinger = std::chrono::seconds(5);
+
+// One request and its response. The two flow at the same time, each a buffer at a time, so nothing
+// needs to know of `Expect: 100-continue` or of an answer that comes early.
+class Exchange : public std::enable_shared_from_this<Exchange> {
+ public:
+  explicit Exchange(Connection& connection)
+      : connection_(connection),
+        agent_(connection.agent),
+        origin_(connection.origin),
+        uploader_ended_(connection.shared().loop) {}
+
+  // Returns whether another may follow.
+  Task<bool> Run() {
+    const Result<bool> asked = co_await ReadRequest();
+    if (connection_.closed() || (asked && !*asked)) co_return false;
+    Result<void> result = asked ? ChooseRoute() : asked.error();
+    if (result) {
+      result = co_await Forward();
+    } else {
+      const std::string& to = connection_.door().to;
+      connection_.shared().recorder.Deny(to.empty() ? "the proxy" : to, result.error().message);
+    }
+    if (result) co_return keep_alive_;
+    connection_.Leave(result.error().message);
+    if (answering_) co_return false;
+    const std::string refusal = Refusal(result.error(), request_.head().method != "HEAD");
+    connection_.SetDeadline(kLinger);
+    co_await agent_.Write(refusal);
+    co_return false;
+  }
+
+ private:
+  // False if the agent has left.
+  Task<Result<bool>> ReadRequest() {
+    const Bounds& bounds = connection_.shared().options.bounds;
+    Step step = Step::kDone;
+    connection_.busy = false;
+    connection_.SetDeadline(bounds.keep_alive);
+    if (agent_.input.empty()) step = co_await agent_.Read();
+    connection_.busy = true;
+    connection_.SetDeadline(bounds.head_time);
+    Result<bool> whole = false;
+    while (step == Step::kDone) {
+      whole = request_.ParseHead(agent_.input);
+      if (!whole || *whole) break;
+      step = co_await agent_.Read();
+    }
+    connection_.ClearDeadline();
+    co_return whole;
+  }
+
+  Result<void> ChooseRoute() {
+    const Shared& shared = connection_.shared();
+    // Only the proxy has none: a connection is closed when its door leaves the plan.
+    const topologies::Service* service = FindService(shared.plan, connection_.door().to);
+    BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
+                                         : RouteToUrl(request_.head(), *service, shared.secrets));
+    return {};
+  }
+
+  Task<Result<void>> Forward() {
+    Result<void> result;
+    reused_ = !route_.tunnel && connection_.IsAt(route_.endpoint, route_.tls);
+    if (!reused_) result = co_await connection_.Reach(route_.endpoint, route_.tls);
+    if (!result) co_return result;
+    if (route_.tunnel) {
+      co_await agent_.Write("HTTP/1.1 200 Connection established\r\n\r\n");
+      co_await connection_.Relay();
+      co_return result;
+    }
+
+    connection_.Spawn(Upload(shared_from_this()));
+    result = co_await Download();
+    agent_.Interrupt();
+    if (!uploaded_) origin_.Interrupt();
+    co_await uploader_ended_.Wait();
+    agent_.Resume();
+
+    if (upload_error_) co_return Result<void>(*upload_error_);
+    if (result && switched_) co_await connection_.Relay();
+    if (result && !origin_keeps_alive_) connection_.Leave(std::nullopt);
+    co_return result;
+  }
+
+  static Task<void> Upload(std::shared_ptr<Exchange> self) {
+    co_await self->SendRequest();
+    if (self->uploaded_) co_await self->WatchAgent();
+    self->uploader_ended_.Open();
+  }
+
+  Task<void> SendRequest() {
+    const bool chunked = request_.head().chunked;
+    std::string out = std::move(route_.head);
+    while (true) {
+      const Result<std::string> piece = request_.ParseBody(agent_.input);
+      if (!piece) co_return Abandon(piece.error());
+      Frame(out, *piece, chunked, request_.done());
+      const Step written = co_await origin_.Write(out);
+      uploaded_ = written == Step::kDone && request_.done();
+      if (written != Step::kDone || uploaded_) co_return;
+      out.clear();
+      const Step read = co_await agent_.Read();
+      if (agent_.interrupted()) co_return;
+      if (read != Step::kDone) co_return Abandon(Fail(Code::kInvalid, "the request was cut short"));
+    }
+  }
+
+  void Abandon(const Error& error) {
+    upload_error_ = error;
+    origin_.Interrupt();
+  }
+
+  // Lets the origin see the agent leave, so that a model can stop working for nobody.
+  Task<void> WatchAgent() {
+    if (!agent_.input.empty()) co_return;
+    const Step step = co_await agent_.Read();
+    if (step == Step::kDone || !agent_.usable()) co_return;
+    origin_.EndWriting();
+    connection_.CloseWhenOriginIsSilent();
+    const bool gone = co_await agent_.AwaitHangUp();
+    if (gone) connection_.Close(std::nullopt);
+  }
+
+  Task<Result<void>> Download() {
+    const bool to_head = request_.head().method == "HEAD";
+    while (true) {
+      Parser response(to_head ? Parser::Kind::kResponseToHead : Parser::Kind::kResponse);
+      Result<void> result = co_await ReadResponseHead(response);
+      if (!result) co_return result;
+      const Head& head = response.head();
+      if (head.status >= 200) {
+        result = co_await SendResponse(response);
+        co_return result;
+      }
+      switched_ = head.status == 101;
+      if (head.status < 100 || (switched_ && !(route_.websocket && uploaded_))) {
+        co_return OriginFault("sent a status that nothing asked for");
+      }
+      const std::string interim = Mask(route_.secrets).Apply(ResponseHead(head, false, true), true);
+      if (request_.head().http11) co_await agent_.Write(interim);
+      if (switched_) co_return result;
+    }
+  }
+
+  Task<Result<void>> ReadResponseHead(Parser& response) {
+    while (true) {
+      const Result<bool> whole = response.ParseHead(origin_.input);
+      if (!whole) co_return OriginFault("gave a bad answer: " + whole.error().message);
+      if (*whole) co_return Result<void>();
+      const Step step = co_await origin_.Read();
+      if (step != Step::kDone) break;
+      reused_ = false;
+    }
+    // The origin closed a kept connection just as it was used. Clients try again when they see the
+    // same, but not when they get a 502.
+    answering_ = reused_ && !upload_error_;
+    co_return OriginFault("hung up without an answer");
+  }
+
+  Task<Result<void>> SendResponse(Parser& response) {
+    const Head& head = response.head();
+    const bool http11 = request_.head().http11;
+    const bool chunked = http11 && !head.length && !response.done();
+    keep_alive_ = http11 && request_.head().keep_alive && uploaded_;
+    origin_keeps_alive_ = head.keep_alive;
+    answering_ = true;
+    std::string out = Mask(route_.secrets).Apply(ResponseHead(head, chunked, keep_alive_), true);
+    Mask mask = head.status >= 300 ? Mask(route_.secrets) : Mask();
+    while (true) {
+      Result<std::string> piece = response.ParseBody(origin_.input);
+      if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
+      Frame(out, mask.Apply(std::move(*piece), response.done()), chunked, response.done());
+      const Step written = co_await agent_.Write(out);
+      if (written != Step::kDone) co_return Fail(Code::kCancelled, "the agent hung up");
+      if (response.done()) co_return Result<void>();
+      out.clear();
+      const Step read = co_await origin_.Read();
+      if (read == Step::kFailed || (read == Step::kEnded && !response.End())) {
+        co_return OriginFault("hung up in the middle of its answer");
+      }
+    }
+  }
+
+  static void Frame(std::string& out, std::string_view piece, bool chunked, bool last) {
+    if (!chunked) {
+      out += piece;
+      return;
+    }
+    AppendChunk(out, piece);
+    if (last) out += kLastChunk;
+  }
+
+  Error OriginFault(const std::string& what) const {
+    const std::string& failure = origin_.stream().failure();
+    return Fail(Code::kFailed, "{} {}{}", Authority(route_.endpoint), what,
+                failure.empty() ? "" : ": " + failure);
+  }
+
+  Connection& connection_;
+  Socket& agent_;
+  Socket& origin_;
+  Parser request_{Parser::Kind::kRequest};
+  Route route_;
+  Latch uploader_ended_;
+  std::optional<Error> upload_error_;
+  bool reused_ = false;     // The origin has said nothing since an earlier exchange.
+  bool uploaded_ = false;   // The origin has the whole request.
+  bool answering_ = false;  // It is too late for an answer of the broker's own.
+  bool switched_ = false;
+  bool keep_alive_ = false;
+  bool origin_keeps_alive_ = false;
+};
+
+}  // namespace
+
+Task<void> ServeHttp(Connection& connection) {
+  bool more = true;
+  while (more) {
+    const auto exchange = std::make_shared<Exchange>(connection);
+    more = co_await exchange->Run();
+  }
+  connection.busy = false;
+  connection.Leave(std::nullopt);
+  connection.agent.EndWriting();
+  connection.SetDeadline(kLinger);
+  Step step = Step::kDone;
+  while (step == Step::kDone) {
+    connection.agent.input.clear();
+    step = co_await connection.agent.Read();
+  }
+  connection.Close(std::nullopt);
+}
+
+}  // namespace bulkhead::egress

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bulkhead::egress {
+
+// Overwrites secrets in a stream with as many asterisks, so that lengths stay true.
+class Mask {
+ public:
+  Mask() = default;
+  // Leaves out secrets so short that they would match ordinary text.
+  explicit Mask(std::vector<std::string> secrets);
+
+  // Unless `piece` is the `last`, holds back an ending that may be the start of a secret.
+  std::string Apply(std::string piece, bool last);
+
+ private:
+  std::vector<std::string> secrets_;
+  std::string held_;
+};
+
+}  // namespace bulkhead::egress

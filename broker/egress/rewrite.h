@@ -1,0 +1,34 @@
+#pragma once
+
+// What becomes of a request's head on its way out, and of a response's on its way in.
+
+#include <string>
+#include <vector>
+
+#include "broker/egress/gateway.h"
+#include "broker/egress/http.h"
+#include "broker/egress/policy.h"
+
+namespace bulkhead::egress {
+
+struct Route {
+  Endpoint endpoint;  // Yet to be judged.
+  bool tls = false;
+  bool tunnel = false;     // CONNECT, which has no `head`.
+  bool websocket = false;  // The origin may switch protocols.
+  std::string head;
+  std::vector<std::string> secrets;  // Those in `head`.
+};
+
+Result<Route> RouteThroughProxy(const Head& request);
+Result<Route> RouteToUrl(const Head& request, const topologies::Service& service,
+                         const SecretValues& secrets);
+
+// `chunked` and `keep_alive` describe the connection to the agent.
+std::string ResponseHead(const Head& response, bool chunked, bool keep_alive);
+
+// A whole response of the broker's own. Clients show either the reason phrase or the body, so both
+// hold the message.
+std::string Refusal(const Error& error, bool with_body = true);
+
+}  // namespace bulkhead::egress

@@ -1,0 +1,120 @@
+#pragma once
+
+// The coroutines' view of a stream. Internal, since it includes Asio.
+
+#include "broker/asio.h"
+#include "broker/egress/stream.h"
+
+namespace bulkhead::egress {
+
+template <class T>
+using Task = asio::awaitable<T>;
+
+// One coroutine may read while another writes.
+class Socket {
+ public:
+  using Step = Stream::Step;
+
+  explicit Socket(Loop& loop) : descriptor_(loop.context()) {}
+
+  // No coroutine may be using it.
+  Result<void> Open(Fd fd) {
+    Close();
+    boost::system::error_code error;
+    descriptor_.assign(fd.get(), error);
+    if (error) return Error{Code::kFailed, error.message()};
+    stream_ = Stream(fd.Release());
+    input.clear();
+    Resume();
+    return {};
+  }
+
+  void Close() {
+    boost::system::error_code ignored;
+    descriptor_.close(ignored);
+  }
+
+  // Fails what is under way, and all that follows until Resume.
+  void Interrupt() {
+    interrupted_ = true;
+    boost::system::error_code ignored;
+    descriptor_.cancel(ignored);
+  }
+  void Resume() { interrupted_ = false; }
+
+  Task<Step> Connect() {
+    return Repeat(Step::kWantsWrite, [this] { return stream_.Connected(); });
+  }
+  Task<Step> Handshake(const std::string& host) {
+    return Repeat(Step::kDone, [this, host] { return stream_.Handshake(host); });
+  }
+  // Appends to `input`. It waits first, so that a fast peer cannot keep the loop to itself.
+  Task<Step> Read() {
+    return Repeat(stream_.buffered() ? Step::kDone : Step::kWantsRead,
+                  [this] { return stream_.Read(input); });
+  }
+  Task<Step> Write(std::string_view bytes) {
+    return Repeat(Step::kDone, [this, bytes]() mutable { return stream_.Write(bytes); });
+  }
+  void EndWriting() {
+    if (usable()) stream_.EndWriting();
+  }
+
+  // True once the peer can no longer read, and false if it is interrupted.
+  Task<bool> AwaitHangUp() { return Wait(Descriptor::wait_error); }
+
+  // Whether it is open, and the peer has neither said anything more nor left.
+  bool IsQuiet() { return usable() && input.empty() && stream_.Read(input) == Step::kWantsRead; }
+
+  bool usable() const { return descriptor_.is_open() && !interrupted_; }
+  bool interrupted() const { return interrupted_; }
+  const Stream& stream() const { return stream_; }
+
+  std::string input;  // Read, and not yet used.
+
+ private:
+  using Descriptor = asio::posix::stream_descriptor;
+
+  Task<bool> Wait(Descriptor::wait_type type) {
+    if (!usable()) co_return false;
+    boost::system::error_code error;
+    co_await descriptor_.async_wait(type, asio::redirect_error(asio::use_awaitable, error));
+    co_return !error && usable();
+  }
+
+  Task<Step> Repeat(Step step, std::function<Step()> attempt) {
+    do {
+      bool ready = usable();
+      if (step == Step::kWantsRead) ready = co_await Wait(Descriptor::wait_read);
+      if (step == Step::kWantsWrite) ready = co_await Wait(Descriptor::wait_write);
+      step = ready ? attempt() : Step::kFailed;
+    } while (step == Step::kWantsRead || step == Step::kWantsWrite);
+    co_return step;
+  }
+
+  Descriptor descriptor_;
+  Stream stream_;
+  bool interrupted_ = false;
+};
+
+// Lets one coroutine wait for something that happens once.
+class Latch {
+ public:
+  explicit Latch(Loop& loop) : timer_(loop.context(), asio::steady_timer::time_point::max()) {}
+
+  void Open() {
+    open_ = true;
+    timer_.cancel();
+  }
+
+  Task<void> Wait() {
+    boost::system::error_code ignored;
+    if (!open_) co_await timer_.async_wait(asio::redirect_error(asio::use_awaitable, ignored));
+  }
+
+ private:
+  asio::steady_timer timer_;
+  bool open_ = false;
+};
+
+}  // namespace bulkhead::egress

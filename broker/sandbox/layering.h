@@ -1,0 +1,40 @@
+#pragma once
+
+// How a volume stands on layers. These block.
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agentlink/supervisor/stage.h"
+#include "base/result.h"
+#include "broker/sandbox/spec.h"
+
+namespace bulkhead::sandbox {
+
+// A writable folder of a volume, and what lies beneath it, if anything.
+struct Stack {
+  std::filesystem::path top;
+  std::optional<supervisor::Overlay> overlay;
+};
+
+struct Stacks {
+  std::optional<Stack> root;  // The plain `host` has none.
+  Stack workspace;
+  Stack home;
+};
+
+// Creates what the volume lacks for this life, and records which layers it now needs.
+//
+// The root and $HOME follow the spec. Each root has a top folder of its own, since what was
+// installed on one template would break another. /workspace stays on the layers that it had when
+// the agent first changed it, since those changes mean nothing on others.
+Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid);
+
+// The names of the layers that a volume needs.
+std::vector<std::string> LayersUnder(const Volume& volume);
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,58 @@
+#include <thread>
+
+#include "broker/imports/root.h"
+#include "broker/imports/workspace.h"
+#include "broker/templates/maker.h"
+
+namespace bulkhead::templates {
+namespace {
+
+Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer, imports::Job job) {
+  if (const auto* workspace = std::get_if<topologies::Workspace>(&recipe.source)) {
+    job.into = layer.workspace();
+    BH_TRY(imports::SnapshotWorkspace(*workspace, job));
+    return sandbox::Root();
+  }
+  job.into = layer.root();
+  BH_ASSIGN(imports::ImageConfig config,
+            imports::ImportRoot(std::get<topologies::Base>(recipe.source), job));
+  return sandbox::Root{
+      .is_image = true, .env = std::move(config.env), .workdir = std::move(config.workdir)};
+}
+
+// On a thread of its own: it may take minutes, and sandboxes need the loop's threads to start.
+class Import final : public Maker {
+ public:
+  Import(Loop& loop, const Options& options, const Recipe& recipe, const Draft& draft,
+         MakerEvents events)
+      : events_(std::make_shared<MakerEvents>(std::move(events))) {
+    imports::Job job{.uid = options.uid, .gid = options.gid, .home = options.home};
+    const std::weak_ptr<MakerEvents> weak = events_;
+    job.progress = [&loop, weak](const std::string& line) {
+      loop.Post([weak, line] {
+        if (const auto listening = weak.lock()) listening->progress(line);
+      });
+    };
+    thread_ = std::jthread([&loop, weak, recipe, draft, job](std::stop_token stop) mutable {
+      job.stop = std::move(stop);
+      loop.Post([weak, root = Fill(recipe, draft.layer(), job)] {
+        if (const auto listening = weak.lock()) listening->done(root);
+      });
+    });
+  }
+
+  void Cancel() override { thread_.request_stop(); }
+
+ private:
+  std::shared_ptr<MakerEvents> events_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
+                                   const Draft& draft, MakerEvents events) {
+  return std::make_unique<Import>(loop, options, recipe, draft, std::move(events));
+}
+
+}  // namespace bulkhead::templates

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/result.h"
+#include "broker/sandbox/root.h"
+#include "broker/templates/drafts.h"
+#include "broker/templates/recipe.h"
+#include "broker/templates/templates.h"
+
+namespace bulkhead::templates {
+
+// These run on the loop, and never inside a call.
+struct MakerEvents {
+  std::function<void(const std::string& line)> progress;
+  // Once, when nothing of it runs any more. The root lacks the new layer. It may destroy the Maker.
+  std::function<void(Result<sandbox::Root>)> done;
+};
+
+// Fills the layer of a draft, by a recipe.
+class Maker {
+ public:
+  virtual ~Maker() = default;
+
+  // Soon leads to `done`.
+  virtual void Cancel() = 0;
+};
+
+// For an image or a workspace.
+std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
+                                   const Draft& draft, MakerEvents events);
+
+struct BakeOrder {
+  const Recipe& recipe;
+  const Request& request;
+  const Draft& draft;
+  std::filesystem::path layers;
+  sandbox::Root base;
+  Duration timeout;
+};
+
+// For a template: runs its setup in a sandbox.
+Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Sandboxes& sandboxes,
+                                         const BakeOrder& order, MakerEvents events);
+
+}  // namespace bulkhead::templates

@@ -1,0 +1,1 @@
+bulkhead_test(broker_imports_test LINKS broker_imports agentlink_manifest LibArchive::LibArchive)

@@ -1,0 +1,1 @@
+bulkhead_test(secrets_test LINKS broker_secrets)

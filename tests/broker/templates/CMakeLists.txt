@@ -1,0 +1,1 @@
+bulkhead_test(broker_templates_test LINKS broker_templates)
