@@ -81,7 +81,7 @@ Result<wire::Empty> Drain(agentlink::Client& client, const Backlog& backlog) {
 Result<void> PlayFiller(agentlink::Client& client) { return TakeOrders<Backlog>(client, Fill); }
 Result<void> PlayDrainer(agentlink::Client& client) { return TakeOrders<Backlog>(client, Drain); }
 
-struct Report {
+struct BacklogReport {
   std::string ToString() const {
     return Format(
         "{} messages of {} bytes in {} mailboxes, durability {}\n\n"
@@ -135,7 +135,7 @@ Result<Cost> Have(Rig& rig, const std::string& agent, const Backlog& backlog) {
 }
 
 Result<int> MeasureBacklog(const cli::Arguments& arguments) {
-  Report report;
+  BacklogReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.messages, CountOf(arguments, 1'000'000, 100'000'000));
   report.mailboxes = std::max(kFewestMailboxes, (report.messages - 1) / kMostInAMailbox + 1);

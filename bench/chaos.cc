@@ -17,7 +17,7 @@ namespace {
 
 // Each sender has one stream straight to the auditor, and one through the workers.
 constexpr int kSenders = 3;
-constexpr std::string_view kTopology = R"(
+constexpr std::string_view kChaosTopology = R"(
 agents:
   sender: {run: [./bulkhead-bench, agent, sender], replicas: 3}
   worker: {run: [./bulkhead-bench, agent, worker], replicas: 4, restart: always}
@@ -93,11 +93,11 @@ Result<void> PlayAuditor(agentlink::Client& client) {
   }
 }
 
-struct Report {
+struct ChaosReport {
   std::string ToString() const {
     std::string text = Format("{} of kills under load, durability {}, seed {}\n\n",
                               FormatDuration(duration_ms), durability, seed);
-    const auto row = [&](const char* name, uint64_t value) {
+    const auto row = [&](std::string_view name, uint64_t value) {
       text += Format("{:16}{:10}\n", name, value);
     };
     row("brokers killed", brokers_killed);
@@ -134,7 +134,7 @@ Result<bool> KillAWorker(Rig& rig, uint64_t dice) {
 }
 
 // Kills both at once, then the broker alone, then a worker alone, and so on.
-Result<void> WreakHavoc(Rig& rig, Report& report) {
+Result<void> WreakHavoc(Rig& rig, ChaosReport& report) {
   std::mt19937_64 random(report.seed);
   const Clock::time_point end = Clock::now() + report.duration_ms;
   for (uint64_t round = 0; Clock::now() < end; ++round) {
@@ -157,8 +157,8 @@ bool IsDrained(const control::SessionInfo& session) {
          std::ranges::all_of(session.mailboxes, empty);
 }
 
-Result<void> RunUnderHavoc(Rig& rig, Report& report) {
-  BH_TRY(rig.Up(report.durability, kTopology));
+Result<void> RunUnderHavoc(Rig& rig, ChaosReport& report) {
+  BH_TRY(rig.Up(report.durability, kChaosTopology));
   std::vector<wire::MessageId> shifts;
   for (int i = 0; i < kSenders; ++i) {
     const std::string name = Format("sender.{}", i);
@@ -182,7 +182,7 @@ Result<void> RunUnderHavoc(Rig& rig, Report& report) {
 }
 
 Result<int> Chaos(const cli::Arguments& arguments) {
-  Report report;
+  ChaosReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(const std::optional<Duration> duration, arguments.FindDuration("--duration"));
   report.duration_ms = duration.value_or(std::chrono::seconds(60));

@@ -11,7 +11,7 @@
 namespace bulkhead::bench {
 namespace {
 
-constexpr std::string_view kTopology = R"(
+constexpr std::string_view kFailoverTopology = R"(
 agents:
   holder: {run: [./bulkhead-bench, agent, holder], replicas: 3}
 queues: [jobs]
@@ -57,7 +57,7 @@ Result<control::SessionInfo> AwaitReceivers(Rig& rig, int64_t count) {
 // From SIGKILL of a job's holder until another has the job. In a new session each time, so that
 // no back-off of restarts plays a part.
 Result<Clock::duration> FailOver(Rig& rig, const std::string& durability) {
-  BH_TRY(rig.Up(durability, kTopology));
+  BH_TRY(rig.Up(durability, kFailoverTopology));
   BH_ASSIGN(const wire::Send::Answer job, rig.Call(wire::Send{.to = "jobs"}));
   BH_ASSIGN(const Receipt first, AwaitReceipt(rig, job.message, 1));
   BH_ASSIGN(const control::SessionInfo session, AwaitReceivers(rig, 3));
@@ -76,7 +76,7 @@ Result<Clock::duration> FailOver(Rig& rig, const std::string& durability) {
   return Clock::duration(second.at) - killed.time_since_epoch();
 }
 
-struct Report {
+struct FailoverReport {
   std::string ToString() const {
     return Format(
         "{} kills of a job's holder, durability {}\n\n"
@@ -94,7 +94,7 @@ struct Report {
 };
 
 Result<int> Failover(const cli::Arguments& arguments) {
-  Report report;
+  FailoverReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());

@@ -8,7 +8,7 @@
 namespace bulkhead::bench {
 namespace {
 
-constexpr std::string_view kTopology = R"(
+constexpr std::string_view kRoundtripTopology = R"(
 agents:
   direct_asker: {run: [./bulkhead-bench, agent, asker]}
   direct_echo: {run: [./bulkhead-bench, agent, echo]}
@@ -83,7 +83,7 @@ struct Standing {
   BH_FIELDS(name, p50_us, p99_us, ratio)
 };
 
-struct Report {
+struct RoundtripReport {
   std::string ToString() const {
     std::string text = Format("{} asks of {} bytes each, durability {}, {}\n\n", count, body_bytes,
                               durability, core ? Format("pinned to core {}", *core) : "not pinned");
@@ -129,7 +129,7 @@ Result<std::vector<Standing>> Race(const std::vector<Contender*>& contenders, ui
 }
 
 Result<int> Roundtrip(const cli::Arguments& arguments) {
-  Report report;
+  RoundtripReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.count, CountOf(arguments, 20'000, 10'000'000));
   if (!arguments.Has("--free")) {
@@ -137,7 +137,7 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   }
   BH_ASSIGN(const std::unique_ptr<Contender> floor, StartFloor());
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  BH_TRY(rig->Up(report.durability, kTopology));
+  BH_TRY(rig->Up(report.durability, kRoundtripTopology));
   Sandboxes direct(*rig, "direct");
   Sandboxes zmq(*rig, "zmq");
   BH_ASSIGN(report.results, Race({floor.get(), &direct, &zmq}, report.count));

@@ -10,7 +10,7 @@ namespace bulkhead::bench {
 namespace {
 
 // The agent checks which root it has, in the same way on both.
-constexpr std::string_view kTopology = R"(
+constexpr std::string_view kTemplateTopology = R"(
 templates:
   large:
     setup:
@@ -22,7 +22,7 @@ agents:
     run: test {} -s /opt/data/aaaaa && exec agentlink send operator started
 )";
 
-struct Report {
+struct TemplateReport {
   std::string ToString() const {
     return Format(
         "{} starts of each in turn, from `up` to the agent's first message\n\n"
@@ -43,12 +43,12 @@ struct Report {
 };
 
 Result<int> Template(const cli::Arguments& arguments) {
-  Report report;
+  TemplateReport report;
   BH_ASSIGN(report.template_bytes, SizeOf(arguments, "1GiB"));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  const std::string on_host = Format(kTopology, report.template_bytes, "host", "!");
-  const std::string on_template = Format(kTopology, report.template_bytes, "large", "");
+  const std::string on_host = Format(kTemplateTopology, report.template_bytes, "host", "!");
+  const std::string on_template = Format(kTemplateTopology, report.template_bytes, "large", "");
   BH_ASSIGN(const Clock::duration baked, rig->TimeUp(on_template, 1));
   report.bake_s = Rounded(std::chrono::duration<double>(baked).count());
 

@@ -44,7 +44,7 @@ agents:
       exec sleep infinity
 )sh";
 
-struct Report {
+struct WorkspaceReport {
   std::string ToString() const {
     return Format(
         "{} agents on a repository of {}, until each has run `git status` and committed\n\n"
@@ -75,7 +75,7 @@ Result<int> Workspace(const cli::Arguments& arguments) {
   const std::filesystem::path repository = rig->scratch() / "repository";
   const std::string quoted = cli::ValueToJson(wire::Body::Of(repository.native()));
   BH_TRY(rig->TimeUp(Format(kMaker, quoted, size / 2), 1));
-  Report report;
+  WorkspaceReport report;
   report.repository_bytes = DiskUse(repository);
 
   const uint64_t before = DiskUse(rig->scratch());

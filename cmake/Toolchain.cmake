@@ -9,11 +9,18 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# Each target is compiled as one file, which halves the time of a cold build and of clang-tidy.
+# So two files of one folder may not give one name to two things.
+option(BULKHEAD_UNITY "Compile each target as one file" ON)
+set(CMAKE_UNITY_BUILD ${BULKHEAD_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # Off for users, whose newer compilers may warn about more.
 option(BULKHEAD_WERROR "Treat warnings as errors" OFF)
 add_compile_options(
   -Wall -Wextra -Wshadow=local -Wno-missing-field-initializers
   -Wno-restrict  # g++ 12 reports overlaps that do not exist in std::string concatenation
+  -Wno-subobject-linkage  # In a unity build, g++ takes every source for a header.
   -fstack-protector-strong -ffunction-sections -fdata-sections
   $<$<BOOL:${BULKHEAD_WERROR}>:-Werror>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)

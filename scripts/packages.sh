@@ -19,6 +19,8 @@ TEST_PACKAGES=(
 LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git python3-venv shellcheck)
 
 is_installed() {
+  # Other builds of Node.js bring their own npm, and conflict with Debian's.
+  if [[ $1 == npm ]] && [[ -x /usr/bin/npm ]]; then return; fi
   dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
 }
 

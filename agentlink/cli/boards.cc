@@ -30,7 +30,7 @@ Result<void> PrintRow(const Arguments& arguments, const BoardEntry& entry) {
   return PrintLine(Printable(entry.key) + "\t" + Printable(value));
 }
 
-Result<int> Get(const Caller& caller, const Arguments& arguments) {
+Result<int> GetEntry(const Caller& caller, const Arguments& arguments) {
   const wire::BoardGet get{arguments.Text("BOARD"), arguments.Text("KEY")};
   BH_TRY(PrepareInto(arguments));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
@@ -186,7 +186,7 @@ std::vector<Command> BoardCommands(const Caller& caller) {
            .example = "plan owner --json",
            .parameters = {Board(), Key(), P::Option("--into", "DIR", "Save its attachments there"),
                           P::Flag("--json", "Also print its version and writer")}},
-          Get),
+          GetEntry),
       caller.Define(SetCommand(), Set),
       caller.Define(
           {.name = "board delete",

@@ -17,7 +17,7 @@
 namespace bulkhead::cli {
 namespace {
 
-using Words = std::span<const std::string>;
+using CommandLine = std::span<const std::string>;
 
 // Or the broker's socket would take the number of a closed stdout, and be sent a body. Each is
 // opened the wrong way round, so that using it still fails.
@@ -49,7 +49,7 @@ Result<int> Show(std::string_view text) {
   return 0;
 }
 
-Result<int> RunCommand(const Program& program, const Command& command, Words words) {
+Result<int> RunCommand(const Program& program, const Command& command, CommandLine words) {
   const Result<Arguments> arguments = Parse(command, words);
   if (!arguments) {
     return Fail(Code::kInvalid, "{}\nUsage: {}\nSee `{} {} --help`.", arguments.error().message,
@@ -60,7 +60,7 @@ Result<int> RunCommand(const Program& program, const Command& command, Words wor
 }
 
 // For words that name no command of `group`, or with no group none of the program's.
-Result<int> Explain(const Program& program, const std::string& group, Words words) {
+Result<int> Explain(const Program& program, const std::string& group, CommandLine words) {
   if (words.empty()) {
     Note(ProgramHelp(program, group));
     return ExitCodeFor(Code::kInvalid);
@@ -78,7 +78,7 @@ Result<int> Dispatch(const Program& program, std::vector<std::string> arguments)
     arguments.resize(std::min<size_t>(arguments.size(), 2));
     arguments.emplace_back("--help");
   }
-  const Words words = arguments;
+  const CommandLine words = arguments;
   if (words.empty()) return Explain(program, "", words);
   if (words[0] == "--version") return Show(Format("{} {}\n", program.name, Version()));
   if (const Command* command =

@@ -43,7 +43,7 @@ void AppendCommand(std::string& out, std::string_view name, std::string_view dat
   out.append(name).append(data);
 }
 
-Error Malformed() { return {Code::kInvalid, "the bytes are not ZMTP 3; use a ZeroMQ DEALER"}; }
+Error MalformedFrame() { return {Code::kInvalid, "the bytes are not ZMTP 3; use a ZeroMQ DEALER"}; }
 
 }  // namespace
 
@@ -86,7 +86,7 @@ Result<void> ZmtpStream::ReadGreeting() {
   if (differs(0, [](int byte) { return byte == 0xff; }) ||
       differs(9, [](int byte) { return (byte & 1) != 0; }) ||
       differs(10, [](int major) { return major >= 3; })) {
-    return Malformed();
+    return MalformedFrame();
   }
   if (bytes.size() < kGreetingSize) return {};
   if (bytes.substr(kMechanismOffset, 5) != std::string_view("NULL\0", 5)) {
@@ -107,12 +107,12 @@ Result<void> ZmtpStream::CheckPeer(std::string_view properties) const {
     if (*value == wanted) return {};
     return Fail(Code::kUnsupported, "connect with a {} socket, not {}", wanted, Excerpt(*value));
   }
-  return Malformed();
+  return MalformedFrame();
 }
 
 Result<void> ZmtpStream::Obey(std::string_view command, std::string& out) {
   const std::optional<std::string_view> name = TakeSized(command, 1);
-  if (!name || (*name == "READY") == ready_) return Malformed();
+  if (!name || (*name == "READY") == ready_) return MalformedFrame();
   if (*name == "READY") {
     ready_ = true;
     return CheckPeer(command);
@@ -128,14 +128,14 @@ Result<std::optional<std::string_view>> ZmtpStream::Next(std::string& out) {
     const std::string_view bytes = Unread();
     const auto flags = static_cast<uint8_t>(bytes[0]);
     const bool is_command = (flags & kCommand) != 0;
-    if (flags > (kMore | kLong | kCommand) || (!is_command && !ready_)) return Malformed();
+    if (flags > (kMore | kLong | kCommand) || (!is_command && !ready_)) return MalformedFrame();
     if ((flags & kMore) != 0) {
       return Error{Code::kInvalid, "a call is one frame; send no delimiter and no further parts"};
     }
     const size_t header = (flags & kLong) != 0 ? 9 : 2;
     if (bytes.size() < header) break;
     const uint64_t size = BigEndian(bytes.substr(1, header - 1));
-    if (is_command && size > kMostCommand) return Malformed();
+    if (is_command && size > kMostCommand) return MalformedFrame();
     if (size > max_frame_) {
       return Fail(Code::kTooLarge,
                   "a frame of {} is over the {} that one may hold (see limits.body); attach large "

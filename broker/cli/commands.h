@@ -18,7 +18,15 @@ Command PsCommand();
 Command LogsCommand();
 Command TraceCommand();
 Command ExecCommand();
+Command ShellCommand();
+Command CopyCommand();
+Command ForwardCommand();
+Command PauseCommand();
+Command ResumeCommand();
 Command StopInstanceCommand();
+std::vector<Command> TemplateCommands();
+Command InitCommand();
+Command DoctorCommand();
 std::vector<Command> DeadLetterCommands();
 
 Command ServeBrokerCommand();

@@ -3,8 +3,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
-#include "broker/cli/inside.h"
 #include "broker/cli/interruption.h"
 #include "broker/control/inside_calls.h"
 

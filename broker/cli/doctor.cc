@@ -1,4 +1,4 @@
-#include "broker/cli/doctor.h"
+#include "broker/cli/commands.h"
 
 #include <unistd.h>
 

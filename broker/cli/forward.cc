@@ -4,9 +4,9 @@
 #include "agentlink/supervisor/loopback.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/forwarder.h"
-#include "broker/cli/inside.h"
 #include "broker/cli/interruption.h"
 
 namespace bulkhead::cli {

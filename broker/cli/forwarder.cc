@@ -16,7 +16,7 @@ namespace {
 
 // More clients wait to be accepted.
 constexpr size_t kMostClients = 256;
-constexpr size_t kPiece = 128 * kKiB;
+constexpr size_t kForwardedPiece = 128 * kKiB;
 
 }  // namespace
 
@@ -126,7 +126,7 @@ bool Forwarder::ToClient(Client& client) {
 
 bool Forwarder::ToServer(Client& client) {
   if (client.writing || client.client_ended) return true;
-  std::array<char, kPiece> piece;
+  std::array<char, kForwardedPiece> piece;
   const ssize_t count = recv(client.socket.get(), piece.data(), piece.size(), 0);
   if (count < 0) return errno == EAGAIN;
   client.client_ended = count == 0;

@@ -1,4 +1,4 @@
-#include "broker/cli/init.h"
+#include "broker/cli/commands.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -15,7 +15,7 @@ namespace bulkhead::cli {
 namespace {
 
 // On a thread of its own, so that the user can leave even while the command waits for the broker.
-[[noreturn]] void Listen(sigset_t caught, int happened) {
+[[noreturn]] void AwaitSignals(sigset_t caught, int happened) {
   // Some programs, such as `timeout`, send each signal twice.
   constexpr std::chrono::milliseconds kEcho{500};
   int number = 0;
@@ -41,7 +41,7 @@ Result<Interruption> Interruption::Catch() {
   const int happened = eventfd(0, EFD_CLOEXEC);
   if (happened < 0) return FailErrno("cannot watch for signals");
   pthread_sigmask(SIG_BLOCK, &caught, nullptr);
-  std::thread(Listen, caught, happened).detach();
+  std::thread(AwaitSignals, caught, happened).detach();
   return Interruption(happened);
 }
 

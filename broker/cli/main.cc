@@ -4,7 +4,6 @@
 #include "agentlink/cli/shared.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
-#include "broker/cli/inside.h"
 #include "broker/client/keeper.h"
 
 namespace bulkhead::cli {
@@ -18,10 +17,11 @@ void FillClosedStreams() {
 }
 
 std::vector<Command> AllCommands() {
-  std::vector<Command> commands = {RunCommand(),    UpCommand(),    DownCommand(),  RemoveCommand(),
-                                   PruneCommand(),  CheckCommand(), PsCommand(),    LogsCommand(),
-                                   TraceCommand(),  ExecCommand(),  ShellCommand(), CopyCommand(),
-                                   ForwardCommand()};
+  std::vector<Command> commands = {
+      InitCommand(),   CheckCommand(),  RunCommand(),   UpCommand(),
+      DownCommand(),   RemoveCommand(), PruneCommand(), PauseCommand(),
+      ResumeCommand(), PsCommand(),     LogsCommand(),  TraceCommand(),
+      ExecCommand(),   ShellCommand(),  CopyCommand(),  ForwardCommand()};
   const Caller caller{
       .program = "bulkhead", .session = SessionParameter(), .connect = ConnectAsOperator};
   Command message_status;
@@ -31,6 +31,8 @@ std::vector<Command> AllCommands() {
   }
   commands.push_back(StopInstanceCommand());
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
+  for (Command& command : TemplateCommands()) commands.push_back(std::move(command));
+  commands.push_back(DoctorCommand());
   commands.push_back(ServeBrokerCommand());
   commands.push_back(StatusCommand(std::move(message_status)));
   commands.push_back(ShutdownCommand());

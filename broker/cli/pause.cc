@@ -1,4 +1,4 @@
-#include "broker/cli/pause.h"
+#include "broker/cli/commands.h"
 
 #include "broker/cli/connect.h"
 #include "broker/control/calls.h"

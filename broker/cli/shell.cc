@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "broker/cli/inside.h"
+#include "broker/cli/commands.h"
 #include "broker/cli/raw_terminal.h"
 #include "broker/cli/relay.h"
 

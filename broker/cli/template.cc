@@ -1,4 +1,4 @@
-#include "broker/cli/template.h"
+#include "broker/cli/commands.h"
 
 #include <unistd.h>
 
@@ -53,7 +53,7 @@ Result<int> Build(const Arguments& arguments) {
   return 0;
 }
 
-Result<int> List(const Arguments& arguments) {
+Result<int> ListTemplates(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   BH_ASSIGN(const auto cache, channel->Call(templates::List{}));
   if (arguments.Has("--json")) {
@@ -67,7 +67,7 @@ Result<int> List(const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Remove(const Arguments& arguments) {
+Result<int> RemoveTemplates(const Arguments& arguments) {
   const templates::Remove remove{arguments.List("NAME"), arguments.Has("--unused")};
   if (remove.names.empty() && !*remove.unused) {
     return Error{Code::kInvalid, "give a NAME or key from `bulkhead template list`, or --unused"};
@@ -96,7 +96,7 @@ std::vector<Command> TemplateCommands() {
        .summary = "List the templates, images and workspaces in the cache",
        .example = "bulkhead template list",
        .parameters = {Parameter::Flag("--json", "Print a JSON list")},
-       .run = List},
+       .run = ListTemplates},
       {.name = "template rm",
        .summary = "Remove entries from the cache, and the templates baked on them",
        .details = "If a session uses one of them, nothing is removed.",
@@ -104,7 +104,7 @@ std::vector<Command> TemplateCommands() {
        .parameters =
            {Parameter::Positional("NAME", "A name, or the start of a key").Optional().Repeated(),
             Parameter::Flag("--unused", "Every entry that no session uses")},
-       .run = Remove}};
+       .run = RemoveTemplates}};
 }
 
 }  // namespace bulkhead::cli

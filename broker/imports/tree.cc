@@ -25,7 +25,7 @@ constexpr mode_t kFolderBits = S_ISVTX | ACCESSPERMS;
 using Place = std::optional<std::string>;
 using MakeMissing = std::function<Result<void>(const std::string& place)>;
 
-Error Cannot(std::string_view verb, std::string_view name) {
+Error CannotChange(std::string_view verb, std::string_view name) {
   const int number = errno;
   return SystemError(number, Format("cannot {} {}", verb, Excerpt(name, 200)));
 }
@@ -58,7 +58,7 @@ Result<Place> Resolve(int root, std::string_view path, const MakeMissing& make =
     if (++symlinks > kMaxSymlinks) return SystemError(ELOOP, Excerpt(path, 200));
     std::array<char, PATH_MAX> buffer;
     const ssize_t length = readlinkat(root, next.c_str(), buffer.data(), buffer.size());
-    if (length <= 0) return Cannot("read", path);
+    if (length <= 0) return CannotChange("read", path);
     if (buffer[0] == '/') here = kRoot;
     const std::vector<std::string> target = Split(std::string_view(buffer.data(), length), '/');
     ahead.insert(ahead.end(), target.rbegin(), target.rend());
@@ -121,7 +121,7 @@ Result<void> Tree::AddFolder(std::string_view name, mode_t mode) {
     BH_TRY(Clear(place));
     return MakeFolder(place, mode);
   }
-  if (fchmodat(root_.get(), place.c_str(), mode, 0) != 0) return Cannot("create", name);
+  if (fchmodat(root_.get(), place.c_str(), mode, 0) != 0) return CannotChange("create", name);
   return meter_->Charge(place == kRoot ? 0 : 1, 0);
 }
 
@@ -129,11 +129,11 @@ Result<void> Tree::AddFile(std::string_view name, mode_t mode, timespec modified
                            const Fill& fill) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   const Fd file(openat(root_.get(), place.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file) return Cannot("create", name);
+  if (!file) return CannotChange("create", name);
   BH_TRY(fill(file.get()));
   if (fchmod(file.get(), (mode & ACCESSPERMS) | S_IRUSR) != 0 ||
       futimens(file.get(), Times(modified).data()) != 0) {
-    return Cannot("create", name);
+    return CannotChange("create", name);
   }
   return Own(place);
 }
@@ -142,7 +142,7 @@ Result<void> Tree::AddSymlink(std::string_view name, const std::string& target, 
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   if (symlinkat(target.c_str(), root_.get(), place.c_str()) != 0 ||
       utimensat(root_.get(), place.c_str(), Times(modified).data(), AT_SYMLINK_NOFOLLOW) != 0) {
-    return Cannot("create", name);
+    return CannotChange("create", name);
   }
   return Own(place);
 }
@@ -159,14 +159,14 @@ Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing)
                 Excerpt(name, 200), Excerpt(existing, 200));
   }
   if (linkat(root_.get(), source->c_str(), root_.get(), place.c_str(), 0) == 0) return {};
-  return Cannot("create the hard link", name);
+  return CannotChange("create the hard link", name);
 }
 
 Result<void> Tree::SetModified(std::string_view name, timespec modified) {
   BH_ASSIGN(const Place place, Find(name, false));
   if (place &&
       utimensat(root_.get(), place->c_str(), Times(modified).data(), AT_SYMLINK_NOFOLLOW) != 0) {
-    return Cannot("set the time of", name);
+    return CannotChange("set the time of", name);
   }
   return {};
 }
@@ -218,7 +218,7 @@ Result<void> Tree::MakeFolder(const std::string& place, mode_t mode) {
   BH_TRY(meter_->Charge(1, 0));
   if (mkdirat(root_.get(), place.c_str(), 0700) != 0 ||
       fchmodat(root_.get(), place.c_str(), mode, 0) != 0) {
-    return Cannot("create", place);
+    return CannotChange("create", place);
   }
   return Own(place);
 }
@@ -235,7 +235,7 @@ Result<void> Tree::Clear(const std::string& place) {
   if (kind == 0) return {};
   recent_.reset();
   if (kind == S_IFDIR) return sandbox::RemoveTree(folder_ / place);
-  return unlinkat(root_.get(), place.c_str(), 0) == 0 ? Result<void>() : Cannot("replace", place);
+  return unlinkat(root_.get(), place.c_str(), 0) == 0 ? Result<void>() : CannotChange("replace", place);
 }
 
 Result<void> Tree::ClearOlder(const std::string& place) {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/format.h"
 #include "tests/topologies/reading.h"
 #include "topologies/checks.h"
 #include "topologies/endpoints.h"
@@ -21,7 +22,7 @@ using testing::Not;
 using Kind = Base::Kind;
 using Variables = std::map<std::string, std::string>;
 
-constexpr const char* kTeam = R"(
+constexpr const char* kTeamWithInputs = R"(
 params: {branch: main, gcc: 12, repo: ., org: acme}
 defaults: {limits: {memory: 512MiB, cpus: 0.5, disk: 2GiB}}
 agents:
@@ -69,11 +70,11 @@ TEST(Inputs, FillAnAgent) {
                     .secrets = {{"TOKEN", "GIT_TOKEN"}, {"NPM", "NPM"}}};
   const Agent web{
       .name = "web", .workspace = Workspace{"/teams/site"}, .secrets = {{"NPM", "NPM"}}};
-  EXPECT_THAT(Good(kTeam).agents, ElementsAre(coder, web));
+  EXPECT_THAT(Good(kTeamWithInputs).agents, ElementsAre(coder, web));
 }
 
 TEST(Inputs, FillTemplatesServicesAndPorts) {
-  const Topology team = Good(kTeam);
+  const Topology team = Good(kTeamWithInputs);
   EXPECT_EQ(team.templates.at(1),
             (Template{.name = "python",
                       .from = {Kind::kPath, "/teams/one/root.tar", "./root.tar"},
@@ -96,7 +97,7 @@ TEST(Inputs, FillTemplatesServicesAndPorts) {
 }
 
 TEST(Relations, FollowTemplatesLinksAndSecrets) {
-  const Topology team = Good(kTeam);
+  const Topology team = Good(kTeamWithInputs);
   const Base& tested = team.agents[0].bases[0];
   EXPECT_THAT(Lineage(team, tested), ElementsAre(&team.templates.at(1), &team.templates.at(0)));
   EXPECT_EQ(Origin(team, tested).where, "/teams/one/root.tar");
@@ -108,7 +109,7 @@ TEST(Relations, FollowTemplatesLinksAndSecrets) {
 
 TEST(Params, TakeTheValuesGivenAsTheyAre) {
   const Result<Topology> team =
-      With(kTeam, {{"branch", "{a: $b}"}, {"gcc", "13"}, {"repo", "/r"}, {"org", ""}});
+      With(kTeamWithInputs, {{"branch", "{a: $b}"}, {"gcc", "13"}, {"repo", "/r"}, {"org", ""}});
   ASSERT_TRUE(team) << team.error().message;
   EXPECT_EQ(team->agents[0].env.at("BRANCH"), "{a: $b}");
   EXPECT_EQ(team->agents[0].bases[1].where, "docker://gcc:13");
@@ -119,11 +120,11 @@ TEST(Params, TakeTheValuesGivenAsTheyAre) {
 }
 
 TEST(Params, AreCheckedLikeWhatIsWritten) {
-  EXPECT_THAT(With(kTeam, {{"brnch", "x"}}).error().message,
+  EXPECT_THAT(With(kTeamWithInputs, {{"brnch", "x"}}).error().message,
               HasSubstr("--param names an unknown param \"brnch\" (did you mean branch?)"));
-  EXPECT_THAT(With(kTeam, {{"org", "a\r\nb: c"}}).error().message, HasSubstr("a line break"));
-  EXPECT_THAT(With(kTeam, {{"branch", "\xff"}}).error().message, HasSubstr("not UTF-8"));
-  EXPECT_THAT(With(kTeam, {{"repo", ""}}).error().message, HasSubstr("the path is empty"));
+  EXPECT_THAT(With(kTeamWithInputs, {{"org", "a\r\nb: c"}}).error().message, HasSubstr("a line break"));
+  EXPECT_THAT(With(kTeamWithInputs, {{"branch", "\xff"}}).error().message, HasSubstr("not UTF-8"));
+  EXPECT_THAT(With(kTeamWithInputs, {{"repo", ""}}).error().message, HasSubstr("the path is empty"));
   EXPECT_THAT(With("params: [p]\ndefaults: {env: {A: {param: p}}}\nagents: [a, b, c]",
                    {{"p", std::string(5 * kMiB, 'x')}})
                   .error()
@@ -310,7 +311,7 @@ TEST(Inputs, MustBeOnTheHost) {
 }
 
 TEST(Flows, ShowTheNetworkAndWhoCanReadEachSecret) {
-  const Topology team = Good(kTeam);
+  const Topology team = Good(kTeamWithInputs);
   EXPECT_THAT(
       ListFlows(team, {{"coder", {"/opt/\x1b"}}}),
       AllOf(HasSubstr("coder            my-model: https://model.test/v1, as $MY_MODEL_URL\n"),

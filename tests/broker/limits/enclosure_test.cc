@@ -158,7 +158,8 @@ class Enclosed : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Cgroups, Enclosed, testing::Values(" - cgroup", " - cgroup ", "no mount"),
                          [](const auto& kind) {
-                           return std::array{"All", "V1", "None"}[kind.index];
+                           const std::vector<std::string> names({"All", "V1", "None"});
+return names[kind.index];
                          });
 
 TEST_P(Enclosed, ALifeWithoutLimitsTakesNothing) {
