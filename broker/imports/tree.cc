@@ -235,7 +235,8 @@ Result<void> Tree::Clear(const std::string& place) {
   if (kind == 0) return {};
   recent_.reset();
   if (kind == S_IFDIR) return sandbox::RemoveTree(folder_ / place);
-  return unlinkat(root_.get(), place.c_str(), 0) == 0 ? Result<void>() : CannotChange("replace", place);
+  return unlinkat(root_.get(), place.c_str(), 0) == 0 ? Result<void>()
+                                                      : CannotChange("replace", place);
 }
 
 Result<void> Tree::ClearOlder(const std::string& place) {

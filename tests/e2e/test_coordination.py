@@ -79,7 +79,10 @@ def test_a_range_follows_the_backlog_down_to_zero(bulkhead):
 def test_a_lead_creates_revisits_and_stops_an_instance(bulkhead):
     diary = "agentlink serve -- sh -c 'cat >> diary; cat diary'"
     team = bulkhead.up(
-        {"agents": {"lead": {}, "coder": {"run": diary, "replicas": "0..2"}}, "links": ["lead -> coder"]}
+        {
+            "agents": {"lead": {}, "coder": {"run": diary, "replicas": "0..2"}},
+            "links": ["lead -> coder"],
+        }
     )
     said = team.sh(
         "lead",
@@ -92,13 +95,18 @@ def test_a_lead_creates_revisits_and_stops_an_instance(bulkhead):
 
 
 def test_a_batch_keeps_what_failed_and_repeats_nothing(bulkhead):
-    bulkhead.write("task.sh", 'ls; n=$(cat); echo "task $n" >&2; echo "$n" > mark; [ $((n % 20)) != 7 ]')
+    bulkhead.write(
+        "task.sh", 'ls; n=$(cat); echo "task $n" >&2; echo "$n" > mark; [ $((n % 20)) != 7 ]'
+    )
     task = {"run": "agentlink serve -- sh task.sh", "files": ["task.sh"], "fresh": True}
     team = bulkhead.up({"agents": {"task": {**task, "replicas": 8, "keep": "failed"}}})
     operator = team.operator()
 
     def submit():
-        asks = [operator.start("ask", to="task", body=str(n), key=str(n), detach=True) for n in range(60)]
+        asks = [
+            operator.start("ask", to="task", body=str(n), key=str(n), detach=True)
+            for n in range(60)
+        ]
         return [operator.answer(ask)["message"] for ask in asks]
 
     ids = submit()

@@ -51,7 +51,9 @@ def test_a_pipeline_loses_and_repeats_nothing_while_the_broker_is_killed(bulkhea
         {
             "durability": durability,
             "agents": {
-                "source": {"run": f"for n in $(seq {count}); do agentlink send relay $n >/dev/null; echo $n; done"},
+                "source": {
+                    "run": f"for n in $(seq {count}); do agentlink send relay $n >/dev/null; echo $n; done"
+                },
                 "relay": {"run": "agentlink serve --to operator -- cat"},
             },
             "links": ["source -> relay"],
@@ -121,7 +123,9 @@ def test_power_cuts_lose_nothing_that_was_acknowledged(bulkhead):
     acknowledged = {}
     for cut in range(4):
         operator = team.operator()
-        calls = {operator.start("send", to="jobs", body=f"{cut}.{n}"): f"{cut}.{n}" for n in range(600)}
+        calls = {
+            operator.start("send", to="jobs", body=f"{cut}.{n}"): f"{cut}.{n}" for n in range(600)
+        }
         first = operator.answer(min(calls))
         broker.tell("cut")
         answers = {min(calls): first} | {call: operator.poll(call) for call in list(calls)[1:]}
@@ -170,7 +174,11 @@ def test_a_full_disk_refuses_writes_and_recovers_once_there_is_room(bulkhead):
             acknowledged.append(body)
         assert "full" in sent.err
         os.unlink(f"{seen}/ballast")
-        eventually(lambda: team.run("send", "operator", "-", "--key", number, stdin=body, code=None).code == 0)
+        eventually(
+            lambda: (
+                team.run("send", "operator", "-", "--key", number, stdin=body, code=None).code == 0
+            )
+        )
         assert team.run("ask", "w", "after").out == "after"
         for expected in [*acknowledged, body]:
             assert team.run("recv").stdout == expected

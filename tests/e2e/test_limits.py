@@ -25,7 +25,7 @@ SEVERAL_IDLES = 1.0
 MEMORY = "dd if=/dev/zero of=/dev/null count=1 bs={}M"
 PROCESSES = "for i in $(seq {}); do sleep 1 & done; wait"
 DISK = "for i in $(seq {}); do head -c 1M /dev/zero > part$i; done"
-DELETED = "for i in 3 4 5; do eval \"exec $i> f\"; head -c {}M /dev/zero >&$i; rm f; done"
+DELETED = 'for i in 3 4 5; do eval "exec $i> f"; head -c {}M /dev/zero >&$i; rm f; done'
 
 
 def until_state(session, name, state):
@@ -95,7 +95,9 @@ def test_cpus_slows_an_agent_and_does_not_end_it(bulkhead):
     spinner = {"run": "while :; do :; done", "limits": {"cpus": 0.05}}
     started = time.monotonic()
     session = bulkhead.up({"agents": {"slow": spinner}})
-    used = eventually(lambda: (cpu := measured(session, "slow").get("cpu_seconds", 0)) > 0.1 and cpu)
+    used = eventually(
+        lambda: (cpu := measured(session, "slow").get("cpu_seconds", 0)) > 0.1 and cpu
+    )
     # However slow the machine is, the kernel gives no more than the share.
     assert used < 0.05 * (time.monotonic() - started) + 0.05
     assert session.agent("slow")["state"] == "running"
@@ -139,7 +141,9 @@ def test_a_limit_that_cannot_be_kept_is_an_error(bulkhead, limit):
 @pytest.mark.root
 def test_a_limit_that_was_hit_while_no_broker_ran_is_named(bulkhead):
     script = f"touch ready; until [ -e go ]; do sleep 0.01; done; exec {MEMORY.format(80)}"
-    session = bulkhead.up({"agents": {"hog": {"run": script, "limits": {"memory": "32MiB"}}, "b": {}}})
+    session = bulkhead.up(
+        {"agents": {"hog": {"run": script, "limits": {"memory": "32MiB"}}, "b": {}}}
+    )
     ready = volume_file(bulkhead, "ready")
     cgroups = cgroups_of(bulkhead)
     assert cgroups
@@ -222,7 +226,9 @@ def test_an_answer_wakes_the_agent_that_waits_for_it(bulkhead):
 
 
 def test_a_forwarded_connection_wakes_a_server(bulkhead):
-    script = "import http.server as h; h.test(h.SimpleHTTPRequestHandler, port=8000, bind='127.0.0.1')"
+    script = (
+        "import http.server as h; h.test(h.SimpleHTTPRequestHandler, port=8000, bind='127.0.0.1')"
+    )
     session = bulkhead.up({"agents": {"web": {"run": ["python3", "-uc", script], "idle": IDLE}}})
     session.start("logs", "-f").expect("Serving")
     forward = session.start("forward", "web", "0:8000")
@@ -286,7 +292,9 @@ def test_a_busy_agent_is_never_taken_for_idle(bulkhead, model):
 
 def test_timeouts_hold_across_a_broker_restart_and_a_pause(bulkhead):
     sleeper = {"run": "exec sleep 600"}
-    life = bulkhead.up({"agents": {"a": sleeper | {"timeout": "2s"}, "b": sleeper}}, "--name", "life")
+    life = bulkhead.up(
+        {"agents": {"a": sleeper | {"timeout": "2s"}, "b": sleeper}}, "--name", "life"
+    )
     whole = bulkhead.up({"timeout": "2s", "agents": {"a": sleeper}}, "--name", "whole")
     life.run("pause")
     deadline = time.monotonic() + 2

@@ -122,9 +122,11 @@ TEST(Params, TakeTheValuesGivenAsTheyAre) {
 TEST(Params, AreCheckedLikeWhatIsWritten) {
   EXPECT_THAT(With(kTeamWithInputs, {{"brnch", "x"}}).error().message,
               HasSubstr("--param names an unknown param \"brnch\" (did you mean branch?)"));
-  EXPECT_THAT(With(kTeamWithInputs, {{"org", "a\r\nb: c"}}).error().message, HasSubstr("a line break"));
+  EXPECT_THAT(With(kTeamWithInputs, {{"org", "a\r\nb: c"}}).error().message,
+              HasSubstr("a line break"));
   EXPECT_THAT(With(kTeamWithInputs, {{"branch", "\xff"}}).error().message, HasSubstr("not UTF-8"));
-  EXPECT_THAT(With(kTeamWithInputs, {{"repo", ""}}).error().message, HasSubstr("the path is empty"));
+  EXPECT_THAT(With(kTeamWithInputs, {{"repo", ""}}).error().message,
+              HasSubstr("the path is empty"));
   EXPECT_THAT(With("params: [p]\ndefaults: {env: {A: {param: p}}}\nagents: [a, b, c]",
                    {{"p", std::string(5 * kMiB, 'x')}})
                   .error()

@@ -159,7 +159,7 @@ class Enclosed : public testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(Cgroups, Enclosed, testing::Values(" - cgroup", " - cgroup ", "no mount"),
                          [](const auto& kind) {
                            const std::vector<std::string> names({"All", "V1", "None"});
-return names[kind.index];
+                           return names[kind.index];
                          });
 
 TEST_P(Enclosed, ALifeWithoutLimitsTakesNothing) {
