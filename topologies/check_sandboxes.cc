@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <set>
 
 #include "base/text.h"
 #include "topologies/findings.h"
+#include "topologies/fit.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
@@ -17,21 +17,6 @@ using Part = Place::Part;
 
 // Each is a layer of an overlay, whose options must fit a page.
 constexpr size_t kLongestLineage = 16;
-
-bool IsAtOrUnder(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(path, folder).in2 == folder.end();
-}
-
-std::optional<std::string_view> Disturbed(const fs::path& target) {
-  // The first two are the agent's to change, so it could redirect a mount point in them.
-  for (const char* own : {"/workspace", "/home/agent", "/proc", "/dev", "/run/bulkhead"}) {
-    if (IsAtOrUnder(target, own) || IsAtOrUnder(own, target)) return own;
-  }
-  for (const char* needed : {"/usr", "/etc", "/tmp"}) {
-    if (target == needed) return needed;
-  }
-  return std::nullopt;
-}
 
 void CheckFiles(const std::vector<File>& files, Place place, Findings& findings) {
   std::map<fs::path, fs::path> sources;
@@ -59,10 +44,8 @@ void CheckMounts(const std::vector<Mount>& mounts, size_t agent, Findings& findi
     if (!mount.to.is_absolute()) {
       findings.Report(place,
                       "mounts: \"{}\" must be an absolute path in the sandbox, such as /data", to);
-    } else if (const std::optional<std::string_view> needed = Disturbed(mount.to)) {
-      findings.Report(place,
-                      "mounts: {} would disturb the sandbox's own {}; use a path such as /data", to,
-                      *needed);
+    } else if (const Result<void> free = CheckMountTarget(mount.to); !free) {
+      findings.Report(place, "mounts: {}", free.error().message);
     } else if (!targets.insert(mount.to).second) {
       findings.Report(place, "mounts: something is already mounted at {}", to);
     }

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/topology_file.h"
+#include "broker/home/home.h"
 #include "broker/imports/tools.h"
 #include "topologies/checks.h"
+#include "topologies/fit.h"
 #include "topologies/flows.h"
 #include "topologies/relations.h"
 
@@ -88,8 +90,14 @@ std::string FlowsAsText(const topologies::Topology& topology, const ToolsByAgent
         notes[agent].push_back(Format("{} read-only, for the tool {} ({})", path, tool, kind));
       }
     }
-    for (const std::string& path : found.masked) {
-      notes[agent].push_back(path + " hidden, as it may hold credentials");
+    std::map<std::string, std::vector<std::string>> masked;  // By folder.
+    for (const std::string& file : found.masked) {
+      const std::filesystem::path path = file;
+      masked[path.parent_path()].push_back(path.filename());
+    }
+    for (const auto& [folder, names] : masked) {
+      notes[agent].push_back(
+          Format("{}/ has {} emptied, in case of credentials", folder, Join(names)));
     }
   }
   return topologies::ListFlows(topology, notes);
@@ -107,6 +115,26 @@ Result<ToolsByAgent> FindAllTools(const TopologyFile& file) {
   return tools;
 }
 
+// What `run` would refuse, although the file is sound.
+Result<void> CheckAllFit(const topologies::Topology& topology, const ToolsByAgent& tools) {
+  const Result<std::filesystem::path> located = Home::Locate();
+  const std::filesystem::path state = located ? *located : std::filesystem::path();
+  std::vector<std::string> problems;
+  for (const topologies::Agent& agent : topology.agents) {
+    if (const Result<void> fit = topologies::CheckFit(agent, state); !fit) {
+      problems.push_back(fit.error().message);
+    }
+    const auto found = tools.find(agent.name);
+    if (found == tools.end() || agent.sandbox == topologies::SandboxKind::kLocal) continue;
+    for (const std::string& path : found->second.mounts) {
+      if (const Result<void> fit = topologies::CheckToolPath(path, state); !fit) {
+        problems.push_back(Format("{}: {}", agent.name, fit.error().message));
+      }
+    }
+  }
+  return problems.empty() ? Result<void>() : Error{Code::kInvalid, Join(problems, "\n")};
+}
+
 Result<int> Check(const Arguments& arguments) {
   const std::optional<std::string> graph = arguments.Find("--graph");
   const bool json = arguments.Has("--json");
@@ -117,6 +145,7 @@ Result<int> Check(const Arguments& arguments) {
   BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
   BH_ASSIGN(const ToolsByAgent tools, FindAllTools(file));
   const topologies::Topology& topology = file.topology;
+  BH_TRY(CheckAllFit(topology, tools));
   for (const std::string& warning : topologies::Warnings(topology)) Note("warning: " + warning);
   if (graph) {
     BH_TRY(Print(graph == "dot" ? DotGraph(topology) : MermaidGraph(topology)));

@@ -3,7 +3,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/difference.h"
+#include "broker/control/secret_files.h"
 #include "topologies/checks.h"
+#include "topologies/fit.h"
 #include "topologies/names.h"
 
 namespace bulkhead::control {
@@ -78,6 +80,25 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     claim_ = std::move(claim);
     if (const Result<void> found = FindSession(name); !found) return respond_(found.error());
     if (!topology_) return StoreFiles();
+    up_.secret_files ? CheckExposure() : Prepare();
+  }
+
+ private:
+  void CheckExposure() {
+    std::vector<std::filesystem::path> files;
+    for (const wire::Bytes& file : *up_.secret_files) files.emplace_back(file.data);
+    const auto checked = std::make_shared<Result<void>>();
+    broker_.facilities().loop.Offload(
+        [checked, files, topology = topology_, home = broker_.facilities().home.root()] {
+          *checked = CheckSecretFiles(*topology, files, home);
+        },
+        [this, checked, self = shared_from_this()] {
+          if (*checked) *checked = CheckBroker();
+          *checked ? Prepare() : respond_(checked->error());
+        });
+  }
+
+  void Prepare() {
     record_.source = std::move(*up_.topology);
     const uint64_t errand = errands_->Begin([self = shared_from_this()] { self->work_.reset(); });
     work_ = broker_.facilities().templates.Prepare(
@@ -92,7 +113,6 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
         });
   }
 
- private:
   Result<void> CheckBroker() const {
     if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
     if (!respond_.is_wanted()) return Error{Code::kCancelled, "nobody waits for it"};
@@ -173,9 +193,11 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     if (!session_) {
       session_ = broker_.directory().Add(record_);
       if (session_->core() == nullptr) return respond_(session_->failure());
-    } else if (topology_) {
+    } else if (topology_ || secrets_ != session_->secrets()) {
+      if (!topology_) topology_ = session_->topology();
       Difference difference =
-          Compare({*session_->topology(), session_->record()}, {*topology_, record_});
+          Compare({*session_->topology(), session_->record(), session_->secrets()},
+                  {*topology_, record_, secrets_});
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
       session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
@@ -215,7 +237,7 @@ Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facil
   BH_ASSIGN(Topology topology,
             host::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
-    BH_TRY(sandbox::CheckAgent(agent, facilities.home.root()));
+    BH_TRY(topologies::CheckFit(agent, facilities.home.root()));
     BH_TRY(facilities.enclosures.Check(agent));
     BH_TRY(egress::PlanFor(*topology, agent, agent.name));
   }

@@ -17,7 +17,15 @@ fs::path PathFromEnvironment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-Result<fs::path> Locate() {
+Error Unusable(const fs::path& root, const std::string& why) {
+  return Fail(Code::kFailed,
+              "cannot keep state in {}: {}; set BULKHEAD_HOME to a folder of your own",
+              root.native(), why);
+}
+
+}  // namespace
+
+Result<fs::path> Home::Locate() {
   if (fs::path named = PathFromEnvironment("BULKHEAD_HOME"); !named.empty()) return named;
   // The XDG specification has a relative path ignored.
   if (const fs::path state = PathFromEnvironment("XDG_STATE_HOME"); state.is_absolute()) {
@@ -28,14 +36,6 @@ Result<fs::path> Locate() {
   }
   return Fail(Code::kInvalid, "there is no folder for Bulkhead's state; set BULKHEAD_HOME or HOME");
 }
-
-Error Unusable(const fs::path& root, const std::string& why) {
-  return Fail(Code::kFailed,
-              "cannot keep state in {}: {}; set BULKHEAD_HOME to a folder of your own",
-              root.native(), why);
-}
-
-}  // namespace
 
 Result<Home> Home::Open() {
   BH_ASSIGN(const fs::path named, Locate());

@@ -9,7 +9,9 @@ namespace bulkhead {
 // $BULKHEAD_HOME, and where things are in it.
 class Home {
  public:
-  // Finds the folder from the environment, and creates it with mode 0700.
+  // Finds the folder from the environment. It need not exist.
+  static Result<std::filesystem::path> Locate();
+  // Finds it, and creates it with mode 0700.
   static Result<Home> Open();
 
   explicit Home(std::filesystem::path root) : root_(std::move(root)) {}

@@ -13,6 +13,7 @@
 #include "broker/sandbox/plan_builder.h"
 #include "broker/sandbox/probe.h"
 #include "broker/sandbox/seccomp.h"
+#include "topologies/fit.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -33,44 +34,6 @@ struct Host {
   std::string root_filter;
   std::vector<fs::path> etc;
 };
-
-Result<void> CheckSource(const fs::path& source, const fs::path& home) {
-  std::error_code error;
-  const fs::path from = fs::weakly_canonical(source, error);
-  if (error) return SystemError(error.value(), "it cannot be reached");
-  const fs::path state = fs::weakly_canonical(home, error);
-  if (IsWithin(state, from) || IsWithin(from, state)) {
-    return Fail(Code::kInvalid,
-                "that would expose $BULKHEAD_HOME ({}); mount a folder that is apart from it",
-                home.native());
-  }
-  return {};
-}
-
-Result<void> CheckTarget(const fs::path& to) {
-  for (const char* needed :
-       {kWorkspace, kUserHome, kOurs, "/usr", "/etc", "/tmp", "/proc", "/dev"}) {
-    if (!IsWithin(needed, to)) continue;
-    return Fail(Code::kInvalid, "that would hide {}; mount it elsewhere, such as /data", needed);
-  }
-  for (const char* closed : {kOurs, "/proc", "/dev"}) {
-    if (!IsWithin(to, closed)) continue;
-    return Fail(Code::kInvalid, "{} is the sandbox's own; mount it elsewhere, such as /data",
-                closed);
-  }
-  return {};
-}
-
-Result<void> CheckMount(const topologies::Mount& mount, const fs::path& home) {
-  BH_TRY(CheckSource(mount.from, home));
-  for (const char* writable : {kWorkspace, kUserHome}) {
-    if (!IsWithin(mount.to, writable)) continue;
-    return Fail(Code::kInvalid,
-                "{} is the agent's to change; mount it elsewhere, such as /data, or use `files`",
-                writable);
-  }
-  return CheckTarget(mount.to);
-}
 
 const char* HomeOf(const LifeSpec& spec) { return spec.root.is_image ? kImageHome : kUserHome; }
 
@@ -132,9 +95,7 @@ void AddScratch(PlanBuilder& plan, const Options& options, const topologies::Res
 
 Result<void> AddTools(PlanBuilder& plan, const imports::Tools& tools, const fs::path& home) {
   for (const std::string& path : tools.mounts) {
-    Result<void> result = CheckSource(path, home);
-    if (result) result = CheckTarget(path);
-    if (!result) return Fail(Code::kInvalid, "`tools` has {}: {}", path, result.error().message);
+    BH_TRY(topologies::CheckToolPath(path, home));
     plan.Show(path, path, Chosen::kByUser);
   }
   for (const auto& [path, target] : tools.symlinks) plan.Symlink(path, target, Chosen::kByUser);
@@ -244,16 +205,6 @@ class Bubblewrap final : public HostBackend {
 
 std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options) {
   return std::make_unique<Bubblewrap>(loop, options);
-}
-
-Result<void> CheckBubblewrap(const topologies::Agent& agent, const fs::path& home) {
-  for (const topologies::Mount& mount : agent.mounts) {
-    const Result<void> result = CheckMount(mount, home);
-    if (result) continue;
-    return Fail(Code::kInvalid, "{} cannot mount {} at {}: {}", agent.name, mount.from.native(),
-                mount.to.native(), result.error().message);
-  }
-  return {};
 }
 
 }  // namespace bulkhead::sandbox

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 
 #include "broker/sandbox/backend.h"
@@ -10,7 +9,5 @@ namespace bulkhead::sandbox {
 
 // Namespaces and a seccomp filter around the host's /usr, or around an image.
 std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options);
-
-Result<void> CheckBubblewrap(const topologies::Agent& agent, const std::filesystem::path& home);
 
 }  // namespace bulkhead::sandbox

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/format.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/host_backend.h"
@@ -48,23 +46,6 @@ class Local final : public HostBackend {
 
 std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options) {
   return std::make_unique<Local>(loop, options);
-}
-
-Result<void> CheckLocal(const topologies::Agent& agent) {
-  const auto refuse = [&](const char* key, const char* instead) {
-    return Fail(
-        Code::kInvalid,
-        "{} has `{}`, which `sandbox: local` cannot give it; use `sandbox: bubblewrap`, or {}",
-        agent.name, key, instead);
-  };
-  const auto is_host = [](const topologies::Base& base) {
-    return base.kind == topologies::Base::Kind::kHost;
-  };
-  if (!agent.mounts.empty()) return refuse("mounts", "copy them in with `files`");
-  if (agent.workspace) return refuse("workspace", "copy it in with `files`");
-  if (!std::ranges::all_of(agent.bases, is_host)) return refuse("template", "`template: host`");
-  if (agent.root) return refuse("user: root", "leave that out");
-  return {};
 }
 
 }  // namespace bulkhead::sandbox

@@ -10,6 +10,4 @@ namespace bulkhead::sandbox {
 // No sandbox: the supervisor runs on the host, as the broker's user.
 std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options);
 
-Result<void> CheckLocal(const topologies::Agent& agent);
-
 }  // namespace bulkhead::sandbox

@@ -47,10 +47,6 @@ struct Reaping : std::enable_shared_from_this<Reaping> {
 
 }  // namespace
 
-Result<void> CheckAgent(const topologies::Agent& agent, const fs::path& home) {
-  return agent.sandbox == SandboxKind::kLocal ? CheckLocal(agent) : CheckBubblewrap(agent, home);
-}
-
 Result<fs::path> PrepareAgentSocket(const fs::path& life_folder) {
   const LifeFolder folder{life_folder};
   std::error_code error;

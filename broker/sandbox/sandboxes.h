@@ -26,10 +26,6 @@ struct Options {
   uint64_t shm_size = 256 * kMiB;
 };
 
-// Says what the agent's kind of sandbox cannot do for it, and the fix. `home` is $BULKHEAD_HOME.
-// It starts nothing; Start makes the same check.
-Result<void> CheckAgent(const topologies::Agent& agent, const std::filesystem::path& home);
-
 // Creates a life's folder if need be, and returns where the broker must listen for that life's
 // agent, before Start or Adopt. Listen with mode 0666: the sandbox may be another user.
 Result<std::filesystem::path> PrepareAgentSocket(const std::filesystem::path& life_folder);

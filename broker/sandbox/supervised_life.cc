@@ -17,6 +17,7 @@
 #include "broker/sandbox/ports.h"
 #include "broker/sandbox/sandboxes.h"
 #include "broker/sandbox/start_frame.h"
+#include "topologies/fit.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -33,7 +34,7 @@ constexpr uint64_t kKeptStep = 32 * kKiB;
 // Returns the seed if the volume has not had it. Its stamp waits in the life's folder until the
 // supervisor has copied it, which a later broker may be the one to hear.
 Result<std::optional<Seed>> PrepareLife(const LifeSpec& spec, const fs::path& home) {
-  BH_TRY(CheckAgent(spec.agent, home));
+  BH_TRY(topologies::CheckFit(spec.agent, home));
   BH_TRY(PrepareAgentSocket(spec.folder));
   if (!spec.seed) return spec.seed;
   const Result<std::string> had = ReadFile(Volume{spec.volume}.stamp(), kKiB);
@@ -49,10 +50,8 @@ Ending EndingOf(const supervisor::Ended& ended, const LifeSpec& spec) {
       return {Cause::kExited, ended.number, ended.number == kNotFound ? SuggestTools(spec) : ""};
     case supervisor::Outcome::kSignalled:
       return {Cause::kSignalled, ended.number};
-    case supervisor::Outcome::kNotStarted: {
-      const std::string hint = SuggestTools(spec);
-      return {Cause::kNoProgram, 0, Excerpt(ended.reason, 500) + (hint.empty() ? "" : "; " + hint)};
-    }
+    case supervisor::Outcome::kNotStarted:
+      return {Cause::kNoProgram, 0, Excerpt(ended.reason, 500)};
     case supervisor::Outcome::kStopped:
       break;
   }

@@ -4,6 +4,7 @@
 #include <stop_token>
 
 #include "base/format.h"
+#include "broker/imports/editable.h"
 #include "broker/templates/bakery.h"
 
 namespace bulkhead::templates {
@@ -89,6 +90,7 @@ Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroun
   Needs needs;
   if (!agent.tools.empty()) {
     BH_ASSIGN(needs.prepared.tools, imports::FindTools(agent.tools, surroundings));
+    if (agent.workspace) imports::PointEditablesAtCopy(agent.workspace->from, needs.prepared.tools);
   }
   if (const auto path = surroundings.env.find("PATH"); path != surroundings.env.end()) {
     needs.prepared.search_path = path->second;
@@ -134,10 +136,9 @@ Templates::~Templates() = default;
 std::unique_ptr<Work> Templates::Prepare(Request request,
                                          std::function<void(Result<PreparedAgents>)> done) {
   const auto all = std::make_shared<std::map<std::string, Needs>>();
-  auto ask = [all, topology = request.topology, surroundings = request.surroundings,
-              home = bakery_->options().home](Survey& survey) -> Result<void> {
+  auto ask = [all, topology = request.topology,
+              surroundings = request.surroundings](Survey& survey) -> Result<void> {
     for (const topologies::Agent& agent : topology->agents) {
-      BH_TRY(sandbox::CheckAgent(agent, home));
       Result<Needs> needs = SurveyAgent(agent, surroundings, survey);
       if (!needs) return Fail(needs.error().code, "{}: {}", agent.name, needs.error().message);
       (*all)[agent.name] = std::move(*needs);

@@ -128,8 +128,8 @@ TEST_F(Bubblewrap, RefusesMountsThatAreUnsafeOrMissing) {
   for (const fs::path& from : {scratch_.top(), scratch_.top() / "alias", scratch_.home() / "log"}) {
     EXPECT_THAT(Refusal(from, "/data"), HasSubstr("would expose $BULKHEAD_HOME"));
   }
-  EXPECT_THAT(Refusal(data, "/workspace/data"), HasSubstr("/workspace is the agent's to change"));
-  EXPECT_THAT(Refusal(data, "/usr/"), HasSubstr("would hide /usr"));
+  EXPECT_THAT(Refusal(data, "/workspace/data"), HasSubstr("the sandbox's own /workspace"));
+  EXPECT_THAT(Refusal(data, "/usr/"), HasSubstr("the sandbox's own /usr"));
   EXPECT_THAT(Refusal(data / "absent", "/data"), HasSubstr("data/absent: No such file"));
 }
 
@@ -169,14 +169,6 @@ TEST(ExplainRefusal, NamesTheFixForEachCause) {
   EXPECT_THAT(ExplainRefusal(printed, {.none_allowed = true}), HasSubstr("max_user_namespaces="));
   EXPECT_EQ(ExplainRefusal("bwrap: Can't mkdir /usr/x", {.apparmor = true}),
             "bwrap: Can't mkdir /usr/x");
-}
-
-TEST(CheckAgent, RefusesMountsWithoutASandbox) {
-  const Result<void> result = CheckAgent(
-      {.name = "coder", .mounts = {{"/usr", "/data"}}, .sandbox = topologies::SandboxKind::kLocal},
-      "/state");
-  ASSERT_FALSE(result);
-  EXPECT_THAT(result.error().message, HasSubstr("coder has `mounts`"));
 }
 
 // A stand-in for the supervisor sends these bytes, and then stays.
