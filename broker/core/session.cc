@@ -241,7 +241,13 @@ bool Session::IsAtWork(LifeId life) const { return state_->post.tickets().CountH
 
 uint64_t Session::MessagesOf(LifeId life) const {
   const Instance* instance = state_->roster.FindLiving(life);
-  return instance == nullptr ? 0 : instance->sent + instance->received;
+  if (instance == nullptr) return 0;
+  uint64_t messages = instance->sent + instance->received;
+  if (state_->context.policy.FindAgent(AgentOf(instance->name)) == nullptr) return messages;
+  for (const std::string& mailbox : state_->roster.MailboxesOf(instance->name)) {
+    messages += state_->post.mailboxes().DepthOf(mailbox).ready;
+  }
+  return messages;
 }
 
 void Session::NoteFrozen(LifeId life, bool frozen) {

@@ -199,6 +199,14 @@ void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
       agent.disk = usage.disk;
     });
   });
+  if (!core_) return;
+  for (core::AgentInfo& agent : info->agents) {
+    const Result<core::Place> place = core_->PlaceOfInstance(agent.name);
+    if (!place || place->living || place->volume.empty()) continue;
+    facilities_.enclosures.MeasureDisk(
+        folder().volumes() / place->volume,
+        [info, &agent](const limits::Usage& usage) { agent.disk = usage.disk; });
+  }
 }
 
 void HostedSession::VisitRunning(core::SessionInfo& info,

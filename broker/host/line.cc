@@ -73,6 +73,7 @@ void Line::Dispatch(const std::shared_ptr<HostedSession>& session, core::LifeId 
                                 DidYouMean(request.op, wire::OpNames<wire::Command>())));
   }
   if (!*command) return Refuse(request, command->error());
+  if (Defers(**command)) return Stall(request, std::nullopt);
   if (uncommitted_ != session) CommitEarlierCalls();
   core::Session* core = session->core();
   if (core == nullptr) {

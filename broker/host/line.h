@@ -37,6 +37,8 @@ class Line : public gate::Handler {
  protected:
   virtual void OnCall(const Request& request) = 0;
   void OnClosed() override;
+  // Whether the call, and all behind it, must wait for RetryStalled.
+  virtual bool Defers(const wire::Command& /*command*/) { return false; }
 
   // Does one of an agent's operations.
   void Dispatch(const std::shared_ptr<HostedSession>& session, core::LifeId life,
@@ -49,6 +51,7 @@ class Line : public gate::Handler {
   void CommitEarlierCalls();
 
   Facilities& facilities() { return facilities_; }
+  core::ConnectionId id() const { return id_; }
 
  private:
   void OnFrame(std::string_view frame) override;

@@ -5,8 +5,8 @@
 #include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "broker/core/policy.h"
+#include "broker/host/agent_line.h"
 #include "broker/host/hosted_session.h"
-#include "broker/host/line.h"
 #include "broker/host/log.h"
 
 namespace bulkhead::host {
@@ -15,25 +15,6 @@ namespace {
 using sandbox::Cause;
 
 constexpr size_t kMostUnsent = 64 * kMiB;
-
-// The calls of one life.
-class AgentLine : public Line {
- public:
-  AgentLine(Facilities& facilities, gate::Connection& connection,
-            std::weak_ptr<HostedSession> session, core::LifeId life)
-      : Line(facilities, connection), session_(std::move(session)), life_(life) {}
-
- private:
-  void OnCall(const Request& request) override {
-    if (request.session) {
-      return Refuse(request, {Code::kUnsupported, "an agent's socket is its session; name none"});
-    }
-    if (const auto session = session_.lock()) Dispatch(session, life_, request);
-  }
-
-  std::weak_ptr<HostedSession> session_;
-  core::LifeId life_;
-};
 
 size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base) {
   const auto found = std::find_if(agent.bases.begin(), agent.bases.end(),
@@ -205,10 +186,17 @@ void RunningLife::NoteEnded(sandbox::Ending ending) {
     listener_ ? listener_->Drain(finish) : finish();
   };
   if (!enclosure_) return drain(std::move(ending));
-  const std::shared_ptr<limits::Enclosure> enclosure = std::move(enclosure_);
-  enclosure->Conclude(std::move(ending), [drain, enclosure](sandbox::Ending concluded) {
-    drain(std::move(concluded));
-  });
+  concluded_ = std::move(enclosure_);
+  concluded_->Conclude(std::move(ending), drain);
+}
+
+bool RunningLife::CanHitLimit() const {
+  const auto& enclosure = enclosure_ ? enclosure_ : concluded_;
+  return !killed_ && enclosure && enclosure->CanBeHit();
+}
+
+void RunningLife::Inquire(std::function<void(bool)> done) {
+  (enclosure_ ? enclosure_ : concluded_)->Inquire(std::move(done));
 }
 
 void RunningLife::Kill() {
@@ -241,6 +229,8 @@ void RunningLife::SetFrozen(bool frozen) {
       freeze_failure_ =
           Fail(changed.error().code, "{}: {}", place_.instance, changed.error().message);
       LogError(freeze_failure_->message);
+      core::Session* const core = session_.core();
+      if (core != nullptr && enclosure_) core->NoteFrozen(place_.life, enclosure_->IsFrozen());
     }
     session_.Notify();
   };

@@ -33,6 +33,10 @@ class RunningLife {
   // Null unless it can be entered. Thaws a life that was frozen for being idle.
   sandbox::Life* Enter();
 
+  bool CanHitLimit() const;
+  // Only if it can. Tells, later, whether it has hit a limit and so is ending.
+  void Inquire(std::function<void(bool)> done);
+
   void SetPaused(bool paused);
   bool is_changing_state() const { return state_changes_ > 0; }
   std::optional<Error> TakeFreezeFailure() { return std::exchange(freeze_failure_, std::nullopt); }
@@ -64,6 +68,7 @@ class RunningLife {
   std::unique_ptr<gate::Listener> listener_;
   std::unique_ptr<egress::Gateway> gateway_;
   std::unique_ptr<limits::Enclosure> enclosure_;  // Null once the sandbox has ended.
+  std::unique_ptr<limits::Enclosure> concluded_;  // The same from then on.
   std::unique_ptr<sandbox::Life> life_;
 
   bool launched_ = false;

@@ -190,6 +190,11 @@ bool Confinement::IsHit() {
   return record().hit.has_value();
 }
 
+bool Confinement::IsHitOrFull() {
+  if (!IsHit() && record().disk_allowed > 0) CheckDisk();
+  return record().hit.has_value();
+}
+
 std::optional<uint64_t> Confinement::CheckDisk() {
   const Result<uint64_t> used = MeasureVolume(volume_, Processes(), ClosedFolders::kOpenBriefly);
   {
@@ -210,9 +215,8 @@ std::optional<uint64_t> Confinement::CheckDisk() {
 Ending Confinement::Explain(const Ending& ending) {
   // A life that was stopped for another reason is not blamed for what nobody had noticed.
   if (ending.cause != Cause::kKilled && ending.cause != Cause::kNeverRan && !IsHit()) {
-    const Record now = record();
-    if (now.disk && IsFileSizeSignal(ending)) NoteHit(Cause::kDisk);
-    if (now.disk && now.disk_allowed > 0) CheckDisk();
+    if (record().disk && IsFileSizeSignal(ending)) NoteHit(Cause::kDisk);
+    IsHitOrFull();
   }
   return record().hit.value_or(ending);
 }

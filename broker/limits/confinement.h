@@ -51,6 +51,8 @@ class Confinement {
 
   // Whether any limit has been hit, after asking the kernel about its own.
   bool IsHit();
+  // The same, after measuring the volume too.
+  bool IsHitOrFull();
   // Measures, and returns how much more may be written; nothing if the limit is hit.
   std::optional<uint64_t> CheckDisk();
 

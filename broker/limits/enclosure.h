@@ -53,6 +53,13 @@ class Enclosure {
 
   virtual void Measure(std::function<void(Usage)> done) = 0;
 
+  // Whether it has a limit that would end it.
+  virtual bool CanBeHit() const = 0;
+  // Looks now, without waiting for a watch to notice, and tells whether a limit has been hit.
+  // Unless the life is concluded, `hit` has then come first. This alone may be called after
+  // Conclude.
+  virtual void Inquire(std::function<void(bool)> done) = 0;
+
   // The last call, at LifeEvents::ended. Gives back all that was taken, and gives `ending`, or the
   // limit that was its real cause.
   virtual void Conclude(sandbox::Ending ending, std::function<void(sandbox::Ending)> done) = 0;

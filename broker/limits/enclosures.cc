@@ -5,6 +5,7 @@
 #include "broker/limits/disk_watch.h"
 #include "broker/limits/grounds.h"
 #include "broker/limits/idle_watch.h"
+#include "broker/limits/inquest.h"
 
 namespace bulkhead::limits {
 namespace {
@@ -69,6 +70,15 @@ class HostEnclosure final : public Enclosure {
   void Measure(std::function<void(Usage)> done) override {
     grounds_.measurements.Add([confinement = confinement_] { return confinement->Measure(); },
                               std::move(done));
+  }
+
+  bool CanBeHit() const override { return has_kernel_limit_ || has_disk_limit_; }
+
+  void Inquire(std::function<void(bool)> done) override {
+    inquest_.Ask([this, alive = std::weak_ptr(alive_), done = std::move(done)](bool is_hit) {
+      if (is_hit && !alive.expired()) TellHit();
+      done(is_hit);
+    });
   }
 
   void Conclude(sandbox::Ending ending, std::function<void(sandbox::Ending)> done) override {
@@ -169,6 +179,7 @@ class HostEnclosure final : public Enclosure {
   const std::shared_ptr<Confinement> confinement_;
 
   Lane lane_{grounds_.loop, 1};
+  Inquest inquest_{has_disk_limit_ ? grounds_.disk_checks : lane_, confinement_};
   std::optional<int32_t> supervisor_;
   size_t changes_ = 0;
   size_t questions_ = 0;
@@ -201,6 +212,15 @@ std::unique_ptr<Enclosure> Enclosures::Adopt(const sandbox::LifeSpec& spec,
                                              EnclosureEvents events) {
   return std::make_unique<HostEnclosure>(*grounds_, spec, Record::Of({spec.folder}),
                                          std::move(events));
+}
+
+void Enclosures::MeasureDisk(const std::filesystem::path& volume, std::function<void(Usage)> done) {
+  grounds_->measurements.Add(
+      [volume] {
+        const Result<uint64_t> used = MeasureVolume(volume, {}, ClosedFolders::kSkip);
+        return used ? Usage{.disk = *used} : Usage{};
+      },
+      std::move(done));
 }
 
 void Enclosures::Release(const std::filesystem::path& life_folder, std::function<void()> done) {

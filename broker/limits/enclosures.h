@@ -31,6 +31,9 @@ class Enclosures {
   // Beside Sandboxes::Adopt. The limits are those that the life started with.
   std::unique_ptr<Enclosure> Adopt(const sandbox::LifeSpec& spec, EnclosureEvents events);
 
+  // For a volume that no life is using.
+  void MeasureDisk(const std::filesystem::path& volume, std::function<void(Usage)> done);
+
   // For a life's folder whose enclosure was not concluded, before Sandboxes::Reap: thaws and kills
   // what is in the cgroups that it records, and removes them. It ends in bounded time.
   void Release(const std::filesystem::path& life_folder, std::function<void()> done);

@@ -10,7 +10,7 @@
 namespace bulkhead::limits {
 
 // Loop::Offload, in order and no more than `width` at a time, so that a thousand lives cannot take
-// every thread. Work that was added is done even if the lane is destroyed.
+// every thread. Work that was added is done even if the lane is destroyed. A copy is the same lane.
 class Lane {
  public:
   Lane(Loop& loop, size_t width);

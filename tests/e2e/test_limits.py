@@ -1,25 +1,20 @@
-"""Limits, pausing and idle freezing. Every hog is bounded, and harmless if its limit fails."""
+"""Limits and costs. Every hog is bounded, and harmless if its limit fails."""
 
 import contextlib
-import http.server
 import os
 import re
 import signal
-import threading
 import time
-import urllib.request
-from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, eventually, is_alive
+from harness import eventually, is_alive
+from harness.lives import cgroups_of, until_state, volume_file
 
 ECHO = {"run": ["agentlink", "serve", "--", "cat"]}
 SHELL = {"run": ["agentlink", "serve", "--", "sh"]}
 COUNTER = {"run": "while :; do echo >> count; sleep 0.01; done"}
-IDLE = "200ms"
-# Long enough for an agent to be frozen several times over, if it were going to be.
-SEVERAL_IDLES = 1.0
+ALL_LIMITS = {"memory": "64MiB", "cpus": 1, "processes": 20, "disk": "8MiB"}
 
 # `dd` holds one block in memory.
 MEMORY = "dd if=/dev/zero of=/dev/null count=1 bs={}M"
@@ -28,39 +23,9 @@ DISK = "for i in $(seq {}); do head -c 1M /dev/zero > part$i; done"
 DELETED = 'for i in 3 4 5; do eval "exec $i> f"; head -c {}M /dev/zero >&$i; rm f; done'
 
 
-def until_state(session, name, state):
-    return eventually(
-        lambda: (agent := session.agent(name)).get("state") == state and agent,
-        f"{name} to be {state}",
-    )
-
-
 def measured(session, name):
     agents = session.run("ps", "--json").json()["agents"]
     return next(agent for agent in agents if agent["name"] == name)
-
-
-def volume_file(bulkhead, name):
-    return eventually(lambda: next(bulkhead.home.glob(f"sessions/*/volumes/*/**/{name}"), None))
-
-
-def is_still(file):
-    before = file.stat().st_size
-    time.sleep(0.15)
-    return file.stat().st_size == before
-
-
-def cgroups_of(bulkhead):
-    """The folders of the cgroups that were made for this test's sandboxes."""
-    mounts = [line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
-    mounts = [(words[3], Path(words[4])) for words in mounts if words[-3].startswith("cgroup")]
-    paths = set()
-    for pid in bulkhead.processes():
-        with contextlib.suppress(OSError):
-            text = Path(f"/proc/{pid}/cgroup").read_text()
-            paths.update(re.findall(r":(/[^:]*bulkhead-[0-9a-f]{16})$", text, re.MULTILINE))
-    found = {at / os.path.relpath(path, root) for path in paths for root, at in mounts}
-    return {folder for folder in found if folder.exists()}
 
 
 @pytest.mark.root
@@ -91,16 +56,71 @@ def test_a_hog_ends_by_name_and_its_neighbour_goes_on(bulkhead, key, value, hog,
 
 
 @pytest.mark.root
-def test_cpus_slows_an_agent_and_does_not_end_it(bulkhead):
-    spinner = {"run": "while :; do :; done", "limits": {"cpus": 0.05}}
+@pytest.mark.parametrize(
+    ("key", "value", "hog"),
+    [
+        ("memory", "32MiB", "exec " + MEMORY.format(80)),
+        ("processes", 10, PROCESSES.format(20)),
+        ("disk", "8MiB", "exec head -c 20M /dev/zero > file"),
+    ],
+    ids=["memory", "processes", "disk"],
+)
+def test_a_failure_is_put_down_to_a_limit_only_if_one_was_hit(bulkhead, key, value, hog):
+    session = bulkhead.up({"agents": {"hog": SHELL | {"limits": {key: value}, "attempts": 1}}})
+    assert session.run("ask", "hog", "exit 3", "--json", code=None).json()["ended"] == "exit"
+    bulkhead.kill_broker()  # The next one must keep the limit.
+    assert session.run("ask", "hog", "kill -9 $$", "--json", code=None).json()["ended"] == "signal"
+    reply = session.run("ask", "hog", hog, "--json", code=1).json()
+    assert reply["ended"] == key
+    assert f"hog ran out of {key}" in reply["error"]
+
+
+@pytest.mark.each_user
+def test_each_job_of_a_batch_has_the_limit_to_itself(bulkhead):
+    worker = SHELL | {"fresh": True, "limits": {"disk": "8MiB"}, "attempts": 1}
+    session = bulkhead.up({"agents": {"worker": worker}})
+    jobs = [DISK.format(size) + "; test ! -e part9" for size in (7, 9, 7)]
+    requests = [session.run("ask", "worker", job, "--detach").out.strip() for job in jobs]
+    replies = [session.run("wait", request, "--json", code=None).json() for request in requests]
+    assert [reply["ok"] for reply in replies] == [True, False, True]
+    assert replies[1]["ended"] == "disk"
+
+
+@pytest.mark.root
+def test_a_holder_that_dies_under_its_limits_gives_back_its_message(bulkhead):
+    session = bulkhead.up({"agents": {"a": {"limits": ALL_LIMITS}}})
+    session.run("send", "a", "job")
+    with contextlib.closing(session.dealer("a")) as holder:
+        assert holder.call("recv")["messages"][0]["attempt"] == 1
+    assert session.dealer("a").call("recv")["messages"][0]["attempt"] == 2
+    assert session.agent("a")["lives"] == 1
+
+
+@pytest.mark.each_user
+def test_tmp_is_no_larger_than_the_disk_limit(bulkhead):
+    session = bulkhead.up({"agents": {"a": {"limits": {"disk": "8MiB"}}}})
+    session.sh("a", "head -c 7M /dev/zero > /tmp/under")
+    assert "No space left" in session.sh("a", "head -c 2M /dev/zero > /tmp/over", code=1).err
+    assert session.agent("a")["state"] == "running"
+
+
+@pytest.mark.root
+def test_cpus_slows_only_an_agent_that_wants_more(bulkhead):
+    spinner = {"run": "while :; do :; done"}
+    agents = {"slow": spinner | {"limits": {"cpus": 0.05}}, "b": spinner | {"limits": {"cpus": 2}}}
     started = time.monotonic()
-    session = bulkhead.up({"agents": {"slow": spinner}})
+    session = bulkhead.up({"agents": agents})
     used = eventually(
-        lambda: (cpu := measured(session, "slow").get("cpu_seconds", 0)) > 0.1 and cpu
+        lambda: (cpu := measured(session, "slow").get("cpu_seconds", 0)) > 0.08 and cpu
     )
     # However slow the machine is, the kernel gives no more than the share.
     assert used < 0.05 * (time.monotonic() - started) + 0.05
     assert session.agent("slow")["state"] == "running"
+    counters = "".join(
+        file.read_text() for folder in cgroups_of(bulkhead) for file in folder.glob("cpu.stat")
+    )
+    throttled = [int(count) > 0 for count in re.findall(r"nr_throttled (\d+)", counters)]
+    assert sorted(throttled) == [False, True]
 
 
 @pytest.mark.each_user
@@ -157,161 +177,6 @@ def test_a_limit_that_was_hit_while_no_broker_ran_is_named(bulkhead):
     assert not any(folder.exists() for folder in cgroups)
 
 
-@pytest.mark.each_user
-def test_ten_rounds_of_write_pause_and_resume_lose_nothing(bulkhead):
-    session = bulkhead.up({"agents": {"writer": SHELL}})
-    pid = until_state(session, "writer", "running")["pid"]
-    for number in range(10):
-        session.run("ask", "writer", f"echo {number} > file{number}")
-        session.run("pause")
-        assert session.agent("writer")["state"] == "paused"
-        session.run("resume")
-    assert session.sh("writer", "cat file*").out.split() == list("0123456789")
-    assert session.agent("writer")["pid"] == pid
-
-
-@pytest.mark.each_user
-def test_a_paused_agent_wakes_only_by_resume(bulkhead):
-    session = bulkhead.up({"agents": {"counter": COUNTER, "echo": ECHO, "awake": ECHO}})
-    count = volume_file(bulkhead, "count")
-    session.run("pause", "counter")
-    session.run("pause", "echo")
-    request = session.run("ask", "echo", "later", "--detach").out.strip()
-    assert session.run("ask", "awake", "now").out.strip() == "now"
-    session.exec("counter", "true")
-    assert is_still(count)
-
-    bulkhead.kill_broker()
-    until_state(session, "counter", "paused")
-    assert is_still(count)
-    assert [session.agent("echo")[key] for key in ("state", "mail", "held")] == ["paused", 1, 0]
-
-    session.run("resume")
-    assert session.run("wait", request).out.strip() == "later"
-    eventually(lambda: not is_still(count))
-
-
-def test_pausing_an_unknown_agent_is_an_error(bulkhead):
-    session = bulkhead.up({"agents": {"coder": {}}})
-    for command in ("pause", "resume"):
-        result = session.run(command, "codr", code=None)
-        assert result.code != 0
-        assert "coder" in result.err
-
-
-@pytest.mark.each_user
-def test_an_idle_agent_is_frozen_until_a_message_or_a_command(bulkhead):
-    session = bulkhead.up({"agents": {"echo": ECHO | {"idle": IDLE}}})
-    until_state(session, "echo", "frozen")
-    assert session.run("ask", "echo", "one").out.strip() == "one"
-    until_state(session, "echo", "frozen")
-    command = session.start_sh("echo", "echo in; read line", stdin=None)
-    command.expect("in")
-    assert session.agent("echo")["state"] == "running"
-    command.close()
-
-    until_state(session, "echo", "frozen")
-    bulkhead.kill_broker()
-    assert session.run("ask", "echo", "two").out.strip() == "two"
-    assert session.agent("echo")["lives"] == 1
-
-
-def test_an_answer_wakes_the_agent_that_waits_for_it(bulkhead):
-    asker = {"run": "agentlink ask slow question > answer", "idle": IDLE}
-    session = bulkhead.up({"agents": {"asker": asker, "slow": {}}, "links": ["asker -> slow"]})
-    assert "slow" in until_state(session, "asker", "frozen")["waits_for"]
-    request = session.agentlink("slow", "recv", "--json").json()["id"]
-    session.agentlink("slow", "reply", request, "42")
-    assert until_state(session, "asker", "exited")["exit_code"] == 0
-
-
-def test_a_forwarded_connection_wakes_a_server(bulkhead):
-    script = (
-        "import http.server as h; h.test(h.SimpleHTTPRequestHandler, port=8000, bind='127.0.0.1')"
-    )
-    session = bulkhead.up({"agents": {"web": {"run": ["python3", "-uc", script], "idle": IDLE}}})
-    session.start("logs", "-f").expect("Serving")
-    forward = session.start("forward", "web", "0:8000")
-    port = eventually(lambda: re.search(r"127\.0\.0\.1:(\d+)", forward.out + forward.err))[1]
-    until_state(session, "web", "frozen")
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{port}/", timeout=PATIENCE) as response:
-        assert response.status == 200
-
-
-@pytest.fixture
-def model():
-    """A server on loopback that thinks until it is told to answer."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.set()
-            server.answer.wait(PATIENCE)
-            self.send_response(204)
-            self.end_headers()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.answer = threading.Event(), threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.answer.set()
-        server.shutdown()
-
-
-@pytest.mark.each_user
-def test_a_busy_agent_is_never_taken_for_idle(bulkhead, model):
-    agents = {
-        "computing": {"run": "until [ -e stop ]; do :; done; exec sleep 600"},
-        "holding": SHELL,
-        "calling": {"run": 'curl -sS "$MODEL_URL/think"; exec sleep 600'},
-        "lazy": {"run": "exec sleep 600"},
-    }
-    service = {"url": f"http://127.0.0.1:{model.server_port}", "url_env": "MODEL_URL"}
-    session = bulkhead.up(
-        {
-            "defaults": {"idle": IDLE},
-            "agents": agents,
-            "services": {"model": service},
-            "links": ["calling -> model"],
-        }
-    )
-    request = session.run("ask", "holding", "exec sleep 600", "--detach").out.strip()
-    eventually(lambda: session.agent("holding")["held"])
-    assert model.asked.wait(PATIENCE)
-    until_state(session, "lazy", "frozen")
-    time.sleep(SEVERAL_IDLES)
-    for name in ("computing", "holding", "calling"):
-        assert session.agent(name)["state"] == "running", name
-
-    model.answer.set()
-    session.run("cancel", request)
-    session.sh("computing", "touch stop")
-    for name in ("computing", "holding", "calling"):
-        until_state(session, name, "frozen")
-
-
-def test_timeouts_hold_across_a_broker_restart_and_a_pause(bulkhead):
-    sleeper = {"run": "exec sleep 600"}
-    life = bulkhead.up(
-        {"agents": {"a": sleeper | {"timeout": "2s"}, "b": sleeper}}, "--name", "life"
-    )
-    whole = bulkhead.up({"timeout": "2s", "agents": {"a": sleeper}}, "--name", "whole")
-    life.run("pause")
-    deadline = time.monotonic() + 2
-    pid = bulkhead.broker_pid()
-    os.kill(pid, signal.SIGSTOP)
-    time.sleep(max(0, deadline - time.monotonic()))
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not is_alive(pid))
-    assert until_state(life, "a", "exited")["ended"] == "timed out after 2s"
-    assert life.agent("b")["state"] == "paused"
-    eventually(lambda: whole.info()["state"] == "stopped")
-    assert whole.info()["ended"] == "the session timed out after 2s"
-
-
-ALL_LIMITS = {"memory": "64MiB", "cpus": 1, "processes": 20, "disk": "8MiB"}
-
-
 @pytest.mark.root
 @pytest.mark.parametrize("outcome", ["hangs", "fails"])
 def test_a_start_that_hangs_or_fails_gives_back_its_cgroups(bulkhead, outcome):
@@ -342,7 +207,7 @@ def test_a_start_that_hangs_or_fails_gives_back_its_cgroups(bulkhead, outcome):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("command", ["rm", "down"])
+@pytest.mark.parametrize("command", ["rm", "down", "shutdown"])
 def test_nothing_is_left_of_a_frozen_session(bulkhead, command):
     session = bulkhead.up({"agents": {"a": COUNTER | {"limits": ALL_LIMITS}, "b": COUNTER}})
     volume_file(bulkhead, "count")
@@ -351,14 +216,16 @@ def test_nothing_is_left_of_a_frozen_session(bulkhead, command):
     until_state(session, "a", "paused")
     cgroups = cgroups_of(bulkhead)
     assert len(cgroups) >= 3
-    session.run(command)
+    bulkhead.run(command, *([] if command == "shutdown" else [session.name]))
     assert not any(folder.exists() for folder in cgroups)
     assert not any("count" in line for line in bulkhead.processes().values())
 
 
 @pytest.mark.each_user
 def test_ps_shows_what_each_agent_costs(bulkhead):
-    session = bulkhead.up({"agents": {"worker": SHELL}})
+    session = bulkhead.up(
+        {"agents": {"worker": SHELL, "gone": {"run": "head -c 2M /dev/zero > f"}}}
+    )
     session.run("ask", "worker", "head -c 3M /dev/zero > file; seq 300000 | sort -r | wc -l")
     eventually(lambda: session.agent("worker").get("waits_for") == "mail")
     worker = measured(session, "worker")
@@ -367,7 +234,11 @@ def test_ps_shows_what_each_agent_costs(bulkhead):
     assert worker["disk"] >> 20 == 3
     assert worker["received"] == 1
 
-    headings, row = session.run("ps").out.split("\n\n")[1].splitlines()
+    until_state(session, "gone", "exited")
+    assert measured(session, "gone")["disk"] >> 20 == 2
+
+    headings, *rows = session.run("ps").out.split("\n\n")[1].splitlines()
+    row = next(row for row in rows if row.startswith("worker"))
     shown = dict(zip(headings.split(), row.split(maxsplit=len(headings.split()) - 1), strict=True))
     assert re.fullmatch(r"\d+\.\ds", shown["CPU"])
     assert re.fullmatch(r"3(\.\d+)?MiB", shown["DISK"])

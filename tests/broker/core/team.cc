@@ -47,6 +47,8 @@ void Team::Settle() {
   for (const Order& order : effects.orders) {
     if (order.kind == Order::Kind::kStart) lives_[order.place.instance] = order.place.life;
     if (order.kind == Order::Kind::kKill) killed.push_back(order.place.life);
+    if (order.kind == Order::Kind::kFreeze) frozen_.insert(order.place.life);
+    if (order.kind == Order::Kind::kThaw) frozen_.erase(order.place.life);
     if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.place.volume);
   }
   for (const LifeId life : killed) session_->LifeEnded(life, {"was killed"}, now_);
@@ -130,6 +132,11 @@ void Team::Exit(const std::string& instance, int code) {
 void Team::Kill(const std::string& instance) {
   session_->LifeEnded(LifeOf(instance), {"was killed by signal 9", std::nullopt, 9}, now_);
   Settle();
+}
+
+void Team::Freeze(const std::string& instance) {
+  frozen_.insert(LifeOf(instance));
+  session_->NoteFrozen(LifeOf(instance), true);
 }
 
 void Team::Pass(Duration time) {

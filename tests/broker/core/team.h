@@ -49,6 +49,8 @@ class Team {
   void Disconnect(const std::string& who);
   void Exit(const std::string& instance, int code);
   void Kill(const std::string& instance);
+  // As the shell does when an agent has done nothing for its `idle`.
+  void Freeze(const std::string& instance);
   void Pass(Duration time);
   void RestartBroker();
   void Down();
@@ -61,6 +63,7 @@ class Team {
   storage::MemoryStore& store() { return store_; }
   std::vector<std::string> Living() const;
   const std::vector<std::string>& removed_volumes() const { return removed_volumes_; }
+  bool IsFrozen(const std::string& instance) const { return frozen_.contains(LifeOf(instance)); }
   LifeId LifeOf(const std::string& who) const;
   Instant now() const { return now_; }
 
@@ -77,6 +80,7 @@ class Team {
   std::unique_ptr<Session> session_;
   Instant now_{std::chrono::hours(1)};
   std::map<std::string, LifeId> lives_;
+  std::set<LifeId> frozen_;
   std::map<std::string, Client> clients_;
   std::map<uint64_t, Heard> heard_;
   uint64_t serial_ = 0;
