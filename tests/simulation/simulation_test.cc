@@ -28,8 +28,8 @@ TEST(Simulation, ReachesEveryKindOfEventAndFault) {
     for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
   }
   for (const char* kind :
-       {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled", "lock", "ended",
-        "client killed", "broker killed", "power lost", "sync failed", "down"}) {
+       {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled", "lock", "board",
+        "ended", "client killed", "broker killed", "power lost", "sync failed", "down"}) {
     EXPECT_GT(counts[kind], 50) << kind;
   }
 }

@@ -1,10 +1,11 @@
 #include "tests/simulation/world/model.h"
 
+#include <algorithm>
+
 #include "agentlink/wire/codec.h"
 #include "broker/core/policy.h"
 
 namespace bulkhead::simulation {
-namespace {
 
 // The keys of all the events that the audit reads.
 struct Event {
@@ -17,9 +18,14 @@ struct Event {
   std::optional<MessageId> copy_of;
   std::optional<MessageId> reply_to;
   uint32_t attempt = 0;
+  std::string error;
+  wire::Body value;
+  uint64_t version = 0;
 
-  BH_FIELDS(event, id, from, to, body, key, copy_of, reply_to, attempt)
+  BH_FIELDS(event, id, from, to, body, key, copy_of, reply_to, attempt, error, value, version)
 };
+
+namespace {
 
 struct Fate {
   Event sent;
@@ -42,6 +48,11 @@ void Model::Acknowledged(const std::string& token, MessageId id,
                          const std::optional<std::string>& key) {
   if (!key) NoteId(id, token);
   (topology_.durability == topologies::Durability::kDisk ? promised_ : unsynced_).insert(id);
+}
+
+void Model::Wrote(const std::string& token, uint64_t if_version, uint64_t version) {
+  Require(version == if_version + 1, token + " replaced a version that its writer had not seen");
+  if (topology_.durability == topologies::Durability::kDisk) written_.insert(token);
 }
 
 void Model::Synced() { promised_.merge(unsynced_); }
@@ -91,14 +102,52 @@ void Model::Unlocking(const std::string& client) {
   if (lock_holder_ == client) lock_holder_.clear();
 }
 
+// A failure costs one attempt, being stopped costs none, and only the last makes a dead letter.
+void Model::AuditAttempts(const std::vector<Event>& journal) const {
+  std::map<MessageId, std::string> addresses;
+  std::map<MessageId, uint32_t> spent;
+  for (const Event& event : journal) {
+    if (event.event == "sent") {
+      addresses[event.id] = event.to;
+    } else if (event.event == "delivered") {
+      Require(event.attempt == ++spent[event.id], event.id.ToString() + " miscounted an attempt");
+    } else if (event.event == "returned" && event.error.find("was stopped") != std::string::npos) {
+      --spent[event.id];
+    } else if (event.event == "dead" && event.error.starts_with("gave up")) {
+      Require(spent[event.id] == AttemptsOf(addresses[event.id]),
+              event.id.ToString() + " was given up with attempts left");
+    }
+  }
+}
+
+void Model::AuditBoard(const std::vector<Event>& journal) const {
+  std::set<std::string> tokens;
+  for (const Event& event : journal) {
+    if (event.event != "board") continue;
+    const std::string token(*event.value.bytes());
+    Require(tokens.insert(token).second, token + " was written twice");
+    Require(!refused_.contains(token), token + " was written, and its writer told that it was not");
+    Require(event.version == tokens.size(), token + " has a version out of turn");
+  }
+  Require(std::ranges::includes(tokens, written_), "a board write was acknowledged and lost");
+}
+
 void Model::Audit(const std::vector<wire::Body>& journal) const {
+  std::vector<Event> events;
+  events.reserve(journal.size());
+  for (const wire::Body& event : journal) events.push_back(*wire::Decode<Event>(event.packed()));
+  AuditMessages(events);
+  AuditAttempts(events);
+  AuditBoard(events);
+}
+
+void Model::AuditMessages(const std::vector<Event>& journal) const {
   std::map<MessageId, Fate> fates;
   std::set<std::string> tokens;
   std::set<std::string> keys;
   std::map<std::string, uint64_t> last_sent;        // By sending client and address.
   std::map<std::string, MessageId> last_delivered;  // By sender and reader.
-  for (const wire::Body& packed : journal) {
-    const Event event = *wire::Decode<Event>(packed.packed());
+  for (const Event& event : journal) {
     if (event.id == MessageId{}) continue;
     const std::string name = event.id.ToString();
     Fate& fate = fates[event.id];

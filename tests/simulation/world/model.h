@@ -17,6 +17,8 @@ struct Violation {
   std::string what;
 };
 
+struct Event;
+
 void Require(bool holds, const std::string& what);
 
 // What clients were told, to hold against each other as it happens and against the journal at the
@@ -31,6 +33,10 @@ class Model {
   void Releasing(const std::string& client, std::optional<MessageId> id = {});
   bool IsSureHolder(const std::string& client, MessageId id) const;
 
+  // To the one key that all write, each on condition of the version that it last saw.
+  void Wrote(const std::string& token, uint64_t if_version, uint64_t version);
+  void Refused(const std::string& token) { refused_.insert(token); }
+
   void Locked(const std::string& client);
   void Unlocking(const std::string& client);
 
@@ -44,12 +50,17 @@ class Model {
  private:
   void NoteId(MessageId id, const std::string& token);
   uint32_t AttemptsOf(const std::string& address) const;
+  void AuditMessages(const std::vector<Event>& journal) const;
+  void AuditAttempts(const std::vector<Event>& journal) const;
+  void AuditBoard(const std::vector<Event>& journal) const;
 
   const topologies::Topology& topology_;
   std::map<MessageId, std::string> tokens_;
   std::set<MessageId> promised_;  // Must never be lost.
   std::set<MessageId> unsynced_;  // Acknowledged under `process`, and may be.
   std::map<MessageId, std::string> holders_;
+  std::set<std::string> written_;  // To the board, and never to be lost.
+  std::set<std::string> refused_;
   std::string lock_holder_;
 };
 

@@ -60,15 +60,19 @@ void Program::Act(bool draining) {
     return Call(recv);
   }
   if (draining || pending_.size() >= kMostInFlight) return;
-  if (role_.locks && !has_lock_ && !IsPending<wire::Lock>() && dice_.OneIn(4)) {
+  if (role_.uses_board && !has_lock_ && !IsPending<wire::Lock>() && dice_.OneIn(4)) {
     return Call(wire::Lock{"plan", "k"});
+  }
+  if (role_.uses_board && dice_.OneIn(8)) {
+    const std::string token = NextToken();
+    return Call(wire::BoardSet{"plan", "count", wire::Body::Of(token), {}, version_seen_}, token);
   }
   if (!mine_.empty() && dice_.OneIn(12)) return Call(wire::Cancel{dice_.Pick(mine_)});
   if (!role_.targets.empty()) SendSomething();
 }
 
 void Program::SendSomething() {
-  const std::string token = name_ + ":" + std::to_string(calls_ + 1);
+  const std::string token = NextToken();
   const std::string& to = dice_.Pick(role_.targets);
   const wire::Body body = wire::Body::Of(token);
   std::optional<std::string> key;
@@ -138,6 +142,9 @@ void Program::HearSuccess(const Pending& pending, const std::string& frame) {
   } else if (std::holds_alternative<wire::Step>(command)) {
     model_.Acknowledged(pending.token + ">",
                         wire::Decode<wire::Step::Answer>(frame)->messages.at(0), std::nullopt);
+  } else if (const auto* write = std::get_if<wire::BoardSet>(&command)) {
+    version_seen_ = wire::Decode<wire::BoardSet::Answer>(frame)->version;
+    model_.Wrote(pending.token, *write->if_version, version_seen_);
   } else if (std::holds_alternative<wire::Lock>(command)) {
     has_lock_ = true;
     model_.Locked(name_);
@@ -154,6 +161,12 @@ void Program::Hear(const std::string& frame) {
   });
   if (header.ok) return HearSuccess(pending, frame);
   const Code code = CodeFromName(header.error->code);
+  if (code == Code::kConflict) {
+    version_seen_ = header.error->current ? header.error->current->version : 0;
+    Require(std::get<wire::BoardSet>(pending.call.command).if_version != version_seen_,
+            pending.token + " was refused although it had the version");
+    model_.Refused(pending.token);
+  }
   const bool is_refusal_of_late =
       code == Code::kNotHeld || code == Code::kNotFound || code == Code::kDenied;
   Require(code != Code::kInvalid && code != Code::kFailed && code != Code::kUnsupported &&

@@ -16,7 +16,7 @@ class Program {
   struct Role {
     std::vector<std::string> targets;
     std::optional<std::string> next;  // Where it forwards some of its mail.
-    bool locks = false;
+    bool uses_board = false;
   };
 
   Program(std::string name, Role role, Model& model, Dice& dice)
@@ -44,6 +44,7 @@ class Program {
 
   void Call(wire::Command command, std::string token = "", bool quiet = false,
             bool must_succeed = false);
+  std::string NextToken() const { return name_ + ":" + std::to_string(calls_ + 1); }
   void SendSomething();
   void SettleSomething(bool draining);
   void HearSuccess(const Pending& pending, const std::string& frame);
@@ -63,6 +64,7 @@ class Program {
   // Its settling of an earlier delivery may fall on a later one.
   std::set<MessageId> doubted_;
   bool has_lock_ = false;
+  uint64_t version_seen_ = 0;
 };
 
 }  // namespace bulkhead::simulation

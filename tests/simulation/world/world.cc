@@ -36,8 +36,8 @@ std::string PickTopology(Dice& dice) {
 
 Program::Role RoleOf(std::string_view agent) {
   if (agent == "worker") return {.next = "sink"};
-  if (agent == "sink") return {.locks = true};
-  return {.targets = {"jobs", "jobs", "worker", "worker.0", "news", "sink"}, .locks = true};
+  if (agent == "sink") return {.uses_board = true};
+  return {.targets = {"jobs", "jobs", "worker", "worker.0", "news", "sink"}, .uses_board = true};
 }
 
 class World {
