@@ -61,7 +61,10 @@ Result<Answered> AwaitWithProgress(Channel& channel, CallId call, const Interrup
     BH_ASSIGN(std::optional<Answered> answered, channel.Next({}, wake));
     if (!answered) continue;
     if (answered->call == call) {
-      listener.CatchUp();
+      // The broker may be leaving, and another call would start the next.
+      const bool is_off =
+          answered->failure && answered->failure->ToError().code == Code::kCancelled;
+      if (!is_off) listener.CatchUp();
       return std::move(*answered);
     }
     listener.Hear(*answered);

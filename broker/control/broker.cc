@@ -105,6 +105,8 @@ BrokerStatus::Answer Broker::Status() const {
 
 void Broker::Shutdown(bool leave_running, std::function<void()> done) {
   shutting_down_ = true;
+  // Their clients would otherwise start a broker, and ask again.
+  if (!leave_running) preparations_.CallOff({}, {Code::kCancelled, "the broker was shut down"});
   const auto left = std::make_shared<size_t>(1);
   const auto count_down = [this, left, done = std::move(done)] {
     if (--*left > 0) return;

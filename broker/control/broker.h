@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "broker/control/preparations.h"
 #include "broker/gate/listener.h"
 #include "broker/host/directory.h"
 
@@ -28,6 +29,7 @@ class Broker {
 
   host::Facilities& facilities() { return *facilities_; }
   host::Directory& directory() { return *directory_; }
+  Preparations& preparations() { return preparations_; }
   BrokerStatus::Answer Status() const;
 
   // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
@@ -50,6 +52,7 @@ class Broker {
   std::optional<host::Facilities> facilities_;
   std::optional<host::Directory> directory_;
   std::unique_ptr<gate::Listener> listener_;
+  Preparations preparations_;
   Timer idle_timer_;
   Timer recovery_timer_;
   std::optional<bool> sessions_live_;

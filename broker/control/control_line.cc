@@ -68,7 +68,7 @@ Result<void> ControlLine::Serve(const Request& request, InsideCommand& command,
 
 Result<void> ControlLine::Serve(const Request& /*request*/, TemplateCommand& command,
                                 const Responder& respond) {
-  return ServeTemplateCommand(facilities(), std::move(command), errands_, respond);
+  return ServeTemplateCommand(broker_, std::move(command), errands_, respond);
 }
 
 void ControlLine::OnClosed() {
@@ -111,6 +111,8 @@ Result<void> ControlLine::Do(const Request& request, Down& /*down*/, const Respo
 
 Result<void> ControlLine::Do(const Request& request, Remove& /*remove*/, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
+  broker_.preparations().CallOff(session->name(),
+                                 Fail(Code::kCancelled, "{} was removed", session->name()));
   // An `up` that waits for this session's agents to start has the name until they have ended.
   session->Stop("it is being removed");
   host::Directory& directory = broker_.directory();

@@ -34,7 +34,7 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
 
 // Starts the agents, and answers once they have started or failed to.
 void StartAgents(Directory& directory, const Session& session, Directory::Claim claim,
-                 Up::Answer answer, const Responder& respond) {
+                 const Preparation& preparation, Up::Answer answer, const Responder& respond) {
   const bool never_ran = session->lives().logs().empty();
   session->lives().TakeSandboxFailure();
   if (core::Session* core = session->core()) core->Start(Now());
@@ -44,6 +44,10 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
   session->Until([=, &directory, claim = std::move(claim), answer = std::move(answer)] {
     if (session->core() == nullptr) {
       respond(session->failure());
+      return true;
+    }
+    if (preparation->called_off) {
+      respond(*preparation->called_off);
       return true;
     }
     for (const core::Place& place : starting) {
@@ -68,13 +72,14 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
 class Bringing : public std::enable_shared_from_this<Bringing> {
  public:
   Bringing(Broker& broker, Up up, Topology topology, std::string caller, Responder respond,
-           std::shared_ptr<Errands> errands)
+           std::shared_ptr<Errands> errands, const std::string& name)
       : broker_(broker),
         up_(std::move(up)),
         topology_(std::move(topology)),
         caller_(std::move(caller)),
         respond_(std::move(respond)),
-        errands_(std::move(errands)) {}
+        errands_(std::move(errands)),
+        preparation_(broker.preparations().Begin(name)) {}
 
   void Begin(const std::string& name, Directory::Claim claim) {
     claim_ = std::move(claim);
@@ -101,12 +106,20 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   void Prepare() {
     record_.source = std::move(*up_.topology);
     const uint64_t errand = errands_->Begin([self = shared_from_this()] { self->work_.reset(); });
+    preparation_->cancel = [weak = weak_from_this(), errand](const Error& why) {
+      const auto self = weak.lock();
+      if (!self) return;
+      self->work_.reset();
+      self->errands_->Finish(errand);
+      self->respond_(why);
+    };
     work_ = broker_.facilities().templates.Prepare(
         {topology_, secrets_, record_.source.surroundings,
          [this](const std::string& line) { errands_->Say(line); }},
         [this, errand](Result<templates::PreparedAgents> prepared) {
           const auto self = shared_from_this();
           errands_->Finish(errand);
+          preparation_->cancel = nullptr;
           if (!prepared) return respond_(prepared.error());
           record_.prepared = std::move(*prepared);
           StoreFiles();
@@ -114,6 +127,7 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   }
 
   Result<void> CheckBroker() const {
+    if (preparation_->called_off) return *preparation_->called_off;
     if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
     if (!respond_.is_wanted()) return Error{Code::kCancelled, "nobody waits for it"};
     if (const auto& failure = broker_.facilities().store.failure()) return *failure;
@@ -206,7 +220,7 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
     session_->core()->Open(up_.end_when_idle.value_or(false), Now());
     if (!up_.hold.value_or(false)) {
-      return StartAgents(broker_.directory(), session_, claim_, answer_, respond_);
+      return StartAgents(broker_.directory(), session_, claim_, preparation_, answer_, respond_);
     }
     session_->Commit();
     errands_->Begin([held = std::weak_ptr(session_)] {
@@ -224,6 +238,7 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   std::string caller_;
   Responder respond_;
   std::shared_ptr<Errands> errands_;
+  Preparation preparation_;
   Directory::Claim claim_;
   Session session_;
   host::SessionRecord record_;
@@ -267,8 +282,9 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
         Excerpt(*name));
   }
   if (!name) name = directory.UnusedName(topology->name);
-  const auto bringing = std::make_shared<Bringing>(broker, std::move(up), std::move(topology),
-                                                   std::move(caller), respond, std::move(errands));
+  const auto bringing =
+      std::make_shared<Bringing>(broker, std::move(up), std::move(topology), std::move(caller),
+                                 respond, std::move(errands), *name);
   directory.WithClaim(*name, [bringing, name = *name](Directory::Claim claim) {
     bringing->Begin(name, std::move(claim));
   });
@@ -277,9 +293,11 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
 
 void StartHeld(Broker& broker, const Session& session, const Responder& respond) {
   Directory& directory = broker.directory();
-  directory.WithClaim(session->name(), [&directory, session, respond](Directory::Claim claim) {
-    StartAgents(directory, session, std::move(claim), {}, respond);
-  });
+  const Preparation preparation = broker.preparations().Begin(session->name());
+  directory.WithClaim(session->name(),
+                      [&directory, session, preparation, respond](Directory::Claim claim) {
+                        StartAgents(directory, session, std::move(claim), preparation, {}, respond);
+                      });
 }
 
 }  // namespace bulkhead::control

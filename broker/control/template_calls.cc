@@ -12,12 +12,19 @@ auto Answering(const Responder& respond) {
   };
 }
 
-Result<void> Build(host::Facilities& facilities, templates::Build& build,
-                   const std::shared_ptr<Errands>& errands, const Responder& respond) {
+Result<void> Build(Broker& broker, templates::Build& build, const std::shared_ptr<Errands>& errands,
+                   const Responder& respond) {
+  host::Facilities& facilities = broker.facilities();
   BH_ASSIGN(auto topology,
             host::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
   const auto work = std::make_shared<std::unique_ptr<templates::Work>>();
-  const uint64_t errand = errands->Begin([work] { work->reset(); });
+  const Preparation preparation = broker.preparations().Begin("");
+  const uint64_t errand = errands->Begin([work, preparation] { work->reset(); });
+  preparation->cancel = [work, errands, errand, respond](const Error& why) {
+    work->reset();
+    errands->Finish(errand);
+    respond(why);
+  };
   *work = facilities.templates.Build(
       {std::move(topology), std::move(build.secrets), build.topology.surroundings,
        [errands](const std::string& line) { errands->Say(line); }},
@@ -30,11 +37,13 @@ Result<void> Build(host::Facilities& facilities, templates::Build& build,
 
 }  // namespace
 
-Result<void> ServeTemplateCommand(host::Facilities& facilities, TemplateCommand command,
+Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
                                   const std::shared_ptr<Errands>& errands,
                                   const Responder& respond) {
-  if (auto* build = std::get_if<templates::Build>(&command))
-    return Build(facilities, *build, errands, respond);
+  if (auto* build = std::get_if<templates::Build>(&command)) {
+    return Build(broker, *build, errands, respond);
+  }
+  host::Facilities& facilities = broker.facilities();
   if (const auto* remove = std::get_if<templates::Remove>(&command)) {
     facilities.templates.Remove(remove->names, remove->unused.value_or(false),
                                 Answering<templates::Remove::Answer>(respond));

@@ -3,8 +3,8 @@
 #include <memory>
 #include <variant>
 
+#include "broker/control/broker.h"
 #include "broker/control/errands.h"
-#include "broker/host/facilities.h"
 #include "broker/templates/calls.h"
 
 namespace bulkhead::control {
@@ -12,7 +12,7 @@ namespace bulkhead::control {
 using TemplateCommand = std::variant<templates::Build, templates::List, templates::Remove>;
 
 // An error is the answer; otherwise `respond` has been called, or will be.
-Result<void> ServeTemplateCommand(host::Facilities& facilities, TemplateCommand command,
+Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
                                   const std::shared_ptr<Errands>& errands,
                                   const Responder& respond);
 
