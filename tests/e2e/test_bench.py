@@ -58,6 +58,11 @@ def test_a_backlog_outlasts_the_broker(bulkhead):
     assert report["fill_peak_mib"] > 0
 
 
+def test_template_times_both_kinds_of_start(bulkhead):
+    report = bench(bulkhead, "template", "--size", "1MiB", "--count", 2, "--json").json()
+    assert report["ratio"] == pytest.approx(report["template_ms"] / report["host_ms"], abs=0.02)
+
+
 def test_failover_reaches_one_other_worker(bulkhead):
     report = bench(bulkhead, "failover", "--count", 3, "--json").json()
     assert 0 < report["p50_ms"] <= report["max_ms"]
