@@ -71,7 +71,7 @@ bool IsUtf8(std::string_view bytes) {
         continue;
       }
     }
-    const size_t length = FirstCharacter(bytes).length;
+    const size_t length = static_cast<uint8_t>(bytes[0]) < 0x80 ? 1 : FirstCharacter(bytes).length;
     if (length == 0) return false;
     bytes.remove_prefix(length);
   }

@@ -2,6 +2,8 @@
 
 // Keys sort as bytes, so numbers in them are big-endian and of one width.
 
+#include <endian.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -9,9 +11,8 @@
 namespace bulkhead::storage {
 
 inline void AppendNumber(std::string& key, uint64_t number, int bytes = 8) {
-  for (int shift = 8 * (bytes - 1); shift >= 0; shift -= 8) {
-    key += static_cast<char>(number >> shift);
-  }
+  number = htobe64(number);
+  key.append(reinterpret_cast<const char*>(&number + 1) - bytes, bytes);
 }
 
 inline std::string NumberedKey(std::string prefix, uint64_t number) {

@@ -16,6 +16,8 @@ constexpr char kExpiring = 'X';
 constexpr size_t kGenerations = 4;
 // Bounds the memory of the changed rows, and the time to replay them.
 constexpr uint64_t kCheckpointBytes = 4 * kMiB;
+// Little enough to stay in the processor's cache.
+constexpr size_t kMostUnapplied = 32 * kKiB;
 
 std::string SessionPrefix(uint64_t session) { return NumberedKey("s", session); }
 
@@ -63,7 +65,8 @@ Ledger::Ledger(const View& view, uint64_t session, Options options)
     if (LastNumber(key) != ++last_record_) ThrowDamaged("a journal record is missing");
     bytes_since_checkpoint_ += record.size();
     ReadRecord(record, [&](Kind kind, std::string_view row, std::string_view value) {
-      if (kind != Kind::kEvent) Change(kind, std::string(row), std::string(value));
+      changes_since_checkpoint_ += kind != Kind::kEvent;
+      Change(kind, row, value);
     });
     return true;
   };
@@ -76,16 +79,21 @@ void Ledger::EraseSession(uint64_t session, Batch& batch) {
 }
 
 std::string Ledger::RecordKey(uint64_t record) const {
-  return NumberedKey(prefix_ + kJournal, record);
+  std::string key;
+  key.reserve(prefix_.size() + 1 + sizeof record);
+  AppendNumber(key.append(prefix_) += kJournal, record);
+  return key;
 }
 
 std::optional<std::string> Ledger::Get(std::string_view key) const {
+  if (behind_[static_cast<uint8_t>(key[0])]) CatchUp();
   if (const auto found = changed_.find(key); found != changed_.end()) return found->second.value;
   return *OrThrow(view_.Get(std::string(prefix_).append(key)));
 }
 
 void Ledger::Scan(const std::string& prefix, const std::string& from,
                   const View::Visitor& visit) const {
+  CatchUp();
   const std::string until = EndOf(prefix);
   auto next = changed_.lower_bound(from);
   bool going = true;
@@ -114,43 +122,47 @@ std::vector<Ledger::Row> Ledger::Rows(const std::string& prefix) const {
 }
 
 void Ledger::Log(Kind kind, std::string_view key, std::string_view value) {
-  wire::Writer writer(record_);
+  wire::Writer writer(log_);
   writer.Uint(static_cast<uint64_t>(kind));
   writer.Bin(key);
   writer.Bin(value);
+  if (kind == Kind::kEvent) return;
+  ++changes_since_checkpoint_;
+  behind_[static_cast<uint8_t>(key[0])] = true;
 }
 
-void Ledger::Change(Kind kind, std::string key, std::string value) {
-  ++changes_since_checkpoint_;
-  const auto [entry, is_new] = changed_.try_emplace(std::move(key));
-  Changed& changed = entry->second;
-  if (is_new) changed.may_be_stored = kind == Kind::kPut || kind == Kind::kErase;
+void Ledger::CatchUp() const {
+  ReadRecord(std::string_view(log_).substr(applied_), std::bind_front(&Ledger::Change, this));
+  applied_ = log_.size();
+  behind_.reset();
+}
+
+void Ledger::Change(Kind kind, std::string_view key, std::string_view value) const {
+  if (kind == Kind::kEvent) return;
+  auto entry = changed_.lower_bound(key);
+  if (entry == changed_.end() || entry->first != key) {
+    const bool may_be_stored = kind == Kind::kPut || kind == Kind::kErase;
+    entry = changed_.emplace_hint(entry, key, Changed{.may_be_stored = may_be_stored});
+  }
   if (kind != Kind::kErase) {
-    changed.value = std::move(value);
-  } else if (changed.may_be_stored) {
-    changed.value.reset();
+    entry->second.value = value;
+  } else if (entry->second.may_be_stored) {
+    entry->second.value.reset();
   } else {
     changed_.erase(entry);
   }
 }
 
-void Ledger::Put(std::string key, std::string value) {
-  Log(Kind::kPut, key, value);
-  Change(Kind::kPut, std::move(key), std::move(value));
-}
+void Ledger::Put(std::string_view key, std::string_view value) { Log(Kind::kPut, key, value); }
 
-void Ledger::Insert(std::string key, std::string value) {
+void Ledger::Insert(std::string_view key, std::string_view value) {
   Log(Kind::kInsert, key, value);
-  Change(Kind::kInsert, std::move(key), std::move(value));
 }
 
-void Ledger::Erase(std::string key) {
-  Log(Kind::kErase, key, {});
-  Change(Kind::kErase, std::move(key), {});
-}
+void Ledger::Erase(std::string_view key) { Log(Kind::kErase, key, {}); }
 
 void Ledger::EraseAll(const std::string& prefix) {
-  for (Row& row : Rows(prefix)) Erase(std::move(row.key));
+  for (const Row& row : Rows(prefix)) Erase(row.key);
 }
 
 std::string Ledger::Expiring(std::string_view key) const { return ExpiringKey(generation(), key); }
@@ -164,26 +176,28 @@ std::optional<std::string> Ledger::GetExpiring(std::string_view key) const {
 
 void Ledger::Record(std::string_view event) { Log(Kind::kEvent, {}, event); }
 
-void Ledger::RecordAs(std::string key, std::string event) {
+void Ledger::RecordAs(std::string_view key, std::string_view event) {
   Log(Kind::kEventRow, key, event);
-  Change(Kind::kEventRow, std::move(key), std::move(event));
 }
 
 Batch Ledger::Take(bool checkpoint) {
   Batch batch;
-  if (record_.empty()) return batch;
-  bytes_since_checkpoint_ += record_.size();
-  batch.changes.push_back({Batch::Kind::kPut, RecordKey(++last_record_), std::move(record_)});
-  record_.clear();
-  record_.reserve(2 * kKiB);
+  if (step_ == log_.size()) return batch;
+  bytes_since_checkpoint_ += log_.size() - step_;
+  batch.changes.push_back({Batch::Kind::kPut, RecordKey(++last_record_), log_.substr(step_)});
+  if (log_.size() >= kMostUnapplied) CatchUp();
   if (checkpoint || changes_since_checkpoint_ >= options_.checkpoint_changes ||
       bytes_since_checkpoint_ >= std::min(kCheckpointBytes, options_.journal_limit / 16)) {
     Checkpoint(batch);
   }
+  log_.erase(0, std::exchange(applied_, 0));
+  if (log_.empty() && log_.capacity() > 2 * kMostUnapplied) log_.shrink_to_fit();
+  step_ = log_.size();
   return batch;
 }
 
 void Ledger::Checkpoint(Batch& batch) {
+  CatchUp();
   for (auto& [key, changed] : changed_) {
     batch.changes.push_back({changed.value ? Batch::Kind::kPut : Batch::Kind::kErase, prefix_ + key,
                              std::move(changed.value).value_or("")});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -24,6 +25,7 @@ struct Fault {
 // A step's events and its changes to rows go into one journal record. The changed rows stay in
 // memory until a checkpoint stores them under keys of their own, so a row that comes and goes in
 // between, as most do, is never stored by itself. Opening replays the records since the checkpoint.
+// Even in memory, changes are sorted into rows only once a read or a checkpoint needs them.
 //
 // Row keys start with a lower-case letter. Every member that reads may throw Fault.
 class Ledger {
@@ -47,10 +49,10 @@ class Ledger {
   void Scan(const std::string& prefix, const std::string& from, const View::Visitor& visit) const;
   std::vector<Row> Rows(const std::string& prefix) const;
 
-  void Put(std::string key, std::string value);
+  void Put(std::string_view key, std::string_view value);
   // A Put of a key that does not exist, which is cheaper to erase again.
-  void Insert(std::string key, std::string value);
-  void Erase(std::string key);
+  void Insert(std::string_view key, std::string_view value);
+  void Erase(std::string_view key);
   void EraseAll(const std::string& prefix);
 
   // The key for a row that is kept only as long as the journal's present part, and its reader.
@@ -59,7 +61,7 @@ class Ledger {
 
   void Record(std::string_view event);
   // Records an event that is also the value of a new row, in one copy.
-  void RecordAs(std::string key, std::string event);
+  void RecordAs(std::string_view key, std::string_view event);
 
   // Ends the step. The batch, which is empty if nothing changed, must be written before the ledger
   // is used again.
@@ -91,7 +93,8 @@ class Ledger {
   template <class Visit>
   static void ReadRecord(std::string_view record, const Visit& visit);
   void Log(Kind kind, std::string_view key, std::string_view value);
-  void Change(Kind kind, std::string key, std::string value);
+  void Change(Kind kind, std::string_view key, std::string_view value) const;
+  void CatchUp() const;
   void Checkpoint(Batch& batch);
   std::string RecordKey(uint64_t record) const;
   uint32_t generation() const { return head_.first_generation + head_.generations.size() - 1; }
@@ -101,8 +104,11 @@ class Ledger {
   Options options_;
   Head head_;
   uint64_t last_record_ = 0;
-  std::map<std::string, Changed, std::less<>> changed_;
-  std::string record_;
+  std::string log_;             // The end of the journal, from no later than `applied_` or `step_`.
+  size_t step_ = 0;             // Where the present step begins.
+  mutable size_t applied_ = 0;  // What precedes this is in `changed_`.
+  mutable std::bitset<256> behind_;  // The first bytes of the keys that follow.
+  mutable std::map<std::string, Changed, std::less<>> changed_;
   uint64_t changes_since_checkpoint_ = 0;
   uint64_t bytes_since_checkpoint_ = 0;
 };

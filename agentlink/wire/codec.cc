@@ -43,13 +43,21 @@ std::optional<size_t> Decoder::Enter(Type type) {
   return token->number;
 }
 
-bool Decoder::ReadKey(std::string_view& key) {
-  const std::optional<Token> token = reader_.Next();
-  if (!token || token->type != Type::kStr) {
-    return Refuse({Code::kInvalid, "map keys must be strings"});
-  }
-  key = token->bytes;
-  return true;
+bool Decoder::EnterRecord(Keys& keys) {
+  keys.ignored = std::exchange(options_.ignored, {});
+  const std::optional<size_t> count = Enter(Type::kMap);
+  keys.left = count.value_or(0);
+  Advance(keys, count.has_value());
+  return keys.ok;
+}
+
+void Decoder::Advance(Keys& keys, bool value_was_read) {
+  keys.ok = value_was_read;
+  keys.pending = keys.ok && keys.left > 0;
+  if (!keys.pending) return;
+  --keys.left;
+  if (reader_.NextString(keys.next)) return;
+  keys.ok = keys.pending = Refuse({Code::kInvalid, "map keys must be strings"});
 }
 
 bool Decoder::BeginField(std::string_view name, uint64_t& seen, uint64_t bit) {
@@ -103,11 +111,8 @@ bool Decoder::ReadInteger(uint64_t& bits, int64_t min, uint64_t max) {
 }
 
 bool Decoder::Read(std::string_view& text) {
-  const std::optional<Token> token = reader_.Next();
-  if (!token || token->type != Type::kStr) return Expected("a string");
-  if (options_.strict && !IsUtf8(token->bytes)) return Expected("valid UTF-8");
-  text = token->bytes;
-  return true;
+  if (!reader_.NextString(text)) return Expected("a string");
+  return !options_.strict || IsUtf8(text) || Expected("valid UTF-8");
 }
 
 bool Decoder::Read(std::string& text) {

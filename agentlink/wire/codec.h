@@ -164,27 +164,39 @@ class Decoder {
     }
     return count.has_value();
   }
+  // Each pass over the fields takes as many keys as come in their order, which is mostly all.
   template <Record T>
   bool Read(T& record) {
-    const auto ignored = std::exchange(options_.ignored, {});
-    const std::optional<size_t> count = Enter(Token::Type::kMap);
-    uint64_t seen = 0;
-    for (size_t i = 0; i < count; ++i) {
-      std::string_view key;
-      if (!ReadKey(key)) return false;
-      std::optional<bool> read;
+    Keys keys;
+    if (!EnterRecord(keys)) return false;
+    while (keys.pending) {
+      const size_t before = keys.left;
       uint64_t bit = 1;
-      T::VisitFields(record, [&](std::string_view name, auto& field) {
-        if (!read && name == key) read = BeginField(name, seen, bit) && ReadField(field);
-        bit <<= 1;
-      });
-      if (!read) read = SkipUnknown(key, ignored, &FieldNames<T>);
-      if (!*read) return false;
+      T::VisitFields(
+          record, [&](std::string_view name, auto& field) __attribute__((always_inline)) {
+            if (keys.pending && name == keys.next) {
+              Advance(keys, BeginField(name, keys.seen, bit) && ReadField(field));
+            }
+            bit <<= 1;
+          });
+      if (keys.pending && keys.left == before) {
+        Advance(keys, SkipUnknown(keys.next, keys.ignored, &FieldNames<T>));
+      }
     }
-    return count.has_value();
+    return keys.ok;
   }
 
  private:
+  // The place in a record's map.
+  struct Keys {
+    std::string_view next;
+    bool pending = false;  // `next` has been read, and its value has not.
+    bool ok = true;
+    size_t left = 0;  // After `next`.
+    uint64_t seen = 0;
+    std::span<const std::string_view> ignored;
+  };
+
   template <class T>
   static std::vector<std::string> FieldNames() {
     std::vector<std::string> names;
@@ -198,7 +210,8 @@ class Decoder {
   bool ReadField(std::optional<Body>& field) { return Read(field.emplace()); }
   bool ReadField(auto& field) { return SkipNil() || Read(field); }
 
-  bool ReadKey(std::string_view& key);
+  bool EnterRecord(Keys& keys);
+  void Advance(Keys& keys, bool value_was_read);
   bool ReadInteger(uint64_t& bits, int64_t min, uint64_t max);
   bool ReadChoice(size_t& index, std::span<const std::string_view> names);
   bool BeginField(std::string_view name, uint64_t& seen, uint64_t bit);

@@ -11,8 +11,13 @@ namespace {
 
 using Type = Token::Type;
 
+constexpr uint8_t kShortString = 0xa0;
+constexpr size_t kLongestShortString = 31;
+
 struct Sink {
-  void write(const char* bytes, size_t size) { out.append(bytes, size); }  // NOLINT: msgpack's name
+  [[gnu::always_inline]] void write(const char* bytes, size_t size) {  // NOLINT: msgpack's name
+    size == 1 ? out.push_back(*bytes) : void(out.append(bytes, size));
+  }
 
   std::string& out;
 };
@@ -87,7 +92,7 @@ void Writer::Float(double value) {
   Pack(out_, [&](auto& packer) { packer.pack_double(value); });
 }
 
-void Writer::Str(std::string_view text) {
+[[gnu::flatten]] void Writer::Str(std::string_view text) {
   Pack(out_, [&](auto& packer) { packer.pack_str(text.size()); });
   Raw(text);
 }
@@ -157,6 +162,19 @@ std::optional<Token> Reader::Next() {
   if (tag < 0xd0) return Token{Type::kUint, *bits};
   const int unused = 64 - (8 << (tag - 0xd0));
   return Signed(static_cast<int64_t>(*bits << unused) >> unused);
+}
+
+bool Reader::NextString(std::string_view& text) {
+  const size_t size = rest_.empty() ? SIZE_MAX : static_cast<uint8_t>(rest_[0]) ^ kShortString;
+  if (size <= kLongestShortString && size < rest_.size()) {
+    text = {rest_.data() + 1, size};
+    rest_.remove_prefix(1 + size);
+    return true;
+  }
+  const std::optional<Token> token = Next();
+  if (!token || token->type != Type::kStr) return false;
+  text = token->bytes;
+  return true;
 }
 
 std::optional<std::string_view> Reader::Skip() {

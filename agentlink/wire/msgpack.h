@@ -47,6 +47,8 @@ class Reader {
 
   // Nothing at the end, and on a value that is malformed or cut short.
   std::optional<Token> Next();
+  // The same, and quicker, for a value that must be a string.
+  bool NextString(std::string_view& text);
   // Passes a whole value and returns its bytes.
   std::optional<std::string_view> Skip();
 

@@ -18,7 +18,7 @@ Code CodeOf(Ended ended) {
 
 Result<Asking::Whereabouts> Asking::Locate(const Call& call, MessageId id) const {
   if (!post_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", id.ToString());
-  Whereabouts found{post_.tickets().Find(id)};
+  Whereabouts found{post_.HasJustEnded(id) ? std::nullopt : post_.tickets().Find(id)};
   if (!found.ticket) found.settled = post_.FindSettled(id);
   const std::string& sender = found.ticket    ? found.ticket->from
                               : found.settled ? found.settled->to

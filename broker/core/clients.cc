@@ -95,12 +95,12 @@ Result<std::optional<Outcome>> Clients::Admit(const Call& call, std::optional<ui
 
 void Clients::Remember(const Call& call) {
   if (IsUnnamed(call.client.name)) return;
-  std::string key = OutcomeKey(call.client, call.id);
+  const std::string key = OutcomeKey(call.client, call.id);
   if (clients_.at(call.client).outcomes.insert_or_assign(call.id, *call.outcome).second) {
     ++remembered_[call.client.life];
-    context_.ledger.Insert(std::move(key), wire::Encode(*call.outcome));
+    context_.ledger.Insert(key, wire::Encode(*call.outcome));
   } else {
-    context_.ledger.Put(std::move(key), wire::Encode(*call.outcome));
+    context_.ledger.Put(key, wire::Encode(*call.outcome));
   }
 }
 

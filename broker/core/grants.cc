@@ -46,8 +46,8 @@ Result<void> Grants::Add(std::string_view caller, std::string_view ref, StoredAr
 void Grants::Give(std::string_view receiver, const std::vector<wire::Attachment>& attachments) {
   if (receiver == kOperator) return;
   for (const wire::Attachment& attachment : attachments) {
-    std::string key = Key(Table::kGrant, receiver, attachment.ref);
-    if (!context_.ledger.Get(key)) context_.ledger.Insert(std::move(key), {});
+    const std::string key = Key(Table::kGrant, receiver, attachment.ref);
+    if (!context_.ledger.Get(key)) context_.ledger.Insert(key, {});
   }
 }
 

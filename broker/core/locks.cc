@@ -69,7 +69,7 @@ void Locks::Release(std::string key) {
   if (owner->second.empty()) by_client_.erase(owner);
   context_.Record(LockChanged{held.board, held.key, held.by, false});
   context_.Raise(SignalKind::kLock, key);
-  context_.ledger.Erase(std::move(key));
+  context_.ledger.Erase(key);
 }
 
 void Locks::ReleaseAll(const ClientId& client) {

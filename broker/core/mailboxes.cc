@@ -20,7 +20,8 @@ std::string BacklogKey(const std::string& lane_key, MessageId id) {
 }
 
 bool IsReady(const Ticket& ticket) {
-  return ticket.stage == Stage::kQueued || (ticket.stage == Stage::kReturned && !ticket.due);
+  return ticket.stage == Stage::kQueued || ticket.stage == Stage::kFront ||
+         (ticket.stage == Stage::kReturned && !ticket.due);
 }
 
 }  // namespace

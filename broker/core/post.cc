@@ -65,7 +65,7 @@ std::optional<Instant> Post::HoldDeadline(const Ticket& ticket) const {
   return deadline;
 }
 
-MessageId Post::StoreContent(Sent& content, Ticket& ticket) {
+MessageId Post::StoreContent(Sent content, Ticket& ticket) {
   content.id = ticket.id = {next_id_.value++};
   content.request = ticket.kind == MessageKind::kRequest;
   ticket.from = content.from;
@@ -73,7 +73,8 @@ MessageId Post::StoreContent(Sent& content, Ticket& ticket) {
   ticket.size = content.body.size();
   context_.ledger.RecordAs(Key(Table::kContent, content.id),
                            context_.EncodeEvent(content, Sent::kEvent));
-  return content.id;
+  just_sent_ = std::move(content);
+  return ticket.id;
 }
 
 std::string Post::StoredContent(const Ticket& ticket) const {
@@ -83,14 +84,14 @@ std::string Post::StoredContent(const Ticket& ticket) const {
 }
 
 MessageId Post::Send(Sent content, Ticket ticket) {
-  const MessageId id = StoreContent(content, ticket);
-  tickets_.Add(ticket);
+  const MessageId id = StoreContent(std::move(content), ticket);
+  tickets_.Add(std::move(ticket));
   return id;
 }
 
 MessageId Post::Publish(Sent content, std::span<const std::string> mailboxes) {
   Ticket original{.stage = Stage::kFanned, .copies = mailboxes.size()};
-  const MessageId id = StoreContent(content, original);
+  const MessageId id = StoreContent(std::move(content), original);
   tickets_.Add(original);
   for (const std::string& mailbox : mailboxes) {
     tickets_.Add({.id = {next_id_.value++},
@@ -105,7 +106,10 @@ MessageId Post::Publish(Sent content, std::span<const std::string> mailboxes) {
 }
 
 wire::Message Post::Read(const Ticket& ticket) const {
-  auto content = DecodeRow<Sent>(StoredContent(ticket));
+  return Present(ticket, DecodeRow<Sent>(StoredContent(ticket)));
+}
+
+wire::Message Post::Present(const Ticket& ticket, Sent content) const {
   const topologies::Queue* queue = QueueOf(ticket);
   return {.id = ticket.id,
           .from = std::move(content.from),
@@ -127,7 +131,10 @@ wire::Message Post::Deliver(const Ticket& ticket, Delivery delivery) {
   held.delivery = std::move(delivery);
   held.due = HoldDeadline(held);
   tickets_.Replace(ticket, held);
-  return Read(held);
+  if (!just_sent_ || just_sent_->id != held.id) return Read(held);
+  wire::Message message = Present(held, std::move(*just_sent_));
+  just_sent_.reset();
+  return message;
 }
 
 void Post::PassToLife(const Ticket& ticket) {
@@ -143,13 +150,12 @@ void Post::Renew(const Ticket& ticket) {
   tickets_.Replace(ticket, renewed);
 }
 
-void Post::AddPiece(const Ticket& before, std::string data) {
+void Post::AddPiece(const Ticket& before, std::string_view data) {
   Ticket after = before;
   const uint64_t number = before.pieces.value_or(0);
   after.pieces = number + 1;
   after.streamed_bytes = before.streamed_bytes.value_or(0) + data.size();
-  context_.ledger.Put(context_.ledger.Expiring(Key(Table::kPiece, after.id, number)),
-                      std::move(data));
+  context_.ledger.Put(context_.ledger.Expiring(Key(Table::kPiece, after.id, number)), data);
   tickets_.Replace(before, after);
   context_.Raise(SignalKind::kPiece, after.id);
 }
@@ -288,11 +294,15 @@ void Post::Conclude(const Ticket& ticket, Settled settled, std::string_view even
   context_.ledger.RecordAs(awaits_asker ? Key(Table::kUncollected, ticket.id)
                                         : context_.ledger.Expiring(Key(Table::kSettled, ticket.id)),
                            context_.EncodeEvent(settled, event));
+  just_settled_.reset();
   if (!settled.request) return;
   for (const SignalKind kind : {SignalKind::kAnswer, SignalKind::kEnd, SignalKind::kPiece}) {
     context_.Raise(kind, ticket.id);
   }
-  if (!ticket.mail) return;
+  if (!ticket.mail) {
+    if (!awaits_asker) just_settled_ = std::move(settled);
+    return;
+  }
   Send({.from = std::move(settled.from),
         .to = ticket.from,
         .body = std::move(settled.body),
@@ -341,23 +351,32 @@ void Post::Tick() {
 }
 
 std::optional<Settled> Post::FindSettled(MessageId id) const {
+  if (HasJustEnded(id)) return just_settled_;
   auto row = context_.ledger.Get(Key(Table::kUncollected, id));
   if (!row) row = context_.ledger.GetExpiring(Key(Table::kSettled, id));
   return DecodeIfAny<Settled>(row);
 }
 
 void Post::Collect(MessageId id) {
-  std::optional<std::string> row = context_.ledger.Get(Key(Table::kUncollected, id));
+  if (HasJustEnded(id)) return;
+  const std::optional<std::string> row = context_.ledger.Get(Key(Table::kUncollected, id));
   if (!row) return;
   context_.ledger.Erase(Key(Table::kUncollected, id));
-  context_.ledger.Put(context_.ledger.Expiring(Key(Table::kSettled, id)), std::move(*row));
+  context_.ledger.Put(context_.ledger.Expiring(Key(Table::kSettled, id)), *row);
 }
 
 std::optional<Ticket> Post::FindDeadLetter(MessageId id) const {
   return DecodeIfAny<Ticket>(context_.ledger.Get(Key(Table::kDeadLetter, id)));
 }
 
+void Post::EndStep() {
+  tickets_.EndStep();
+  just_sent_.reset();
+  just_settled_.reset();
+}
+
 void Post::Revive(const Ticket& dead_letter) {
+  just_settled_.reset();
   context_.ledger.Erase(Key(Table::kDeadLetter, dead_letter.id));
   context_.ledger.Erase(Key(Table::kUncollected, dead_letter.id));
   dead_letters_.Add(-1);
@@ -366,7 +385,7 @@ void Post::Revive(const Ticket& dead_letter) {
   ticket.attempt = 0;
   ticket.delivery.reset();
   ticket.finding.reset();
-  tickets_.Add(ticket);
+  tickets_.Add(std::move(ticket));
 }
 
 void Post::Drop(const Ticket& dead_letter) {

@@ -39,7 +39,7 @@ class Post {
   wire::Message Read(const Ticket& ticket) const;
   void PassToLife(const Ticket& ticket);
   void Renew(const Ticket& ticket);
-  void AddPiece(const Ticket& before, std::string data);
+  void AddPiece(const Ticket& before, std::string_view data);
 
   // By its holder.
   void Settle(const Ticket& ticket, Finding finding, Response response = {});
@@ -64,12 +64,15 @@ class Post {
   void Revive(const Ticket& dead_letter);
   void Drop(const Ticket& dead_letter);
 
+  void EndStep();
+  bool HasJustEnded(MessageId id) const { return just_settled_ && just_settled_->id == id; }
   std::vector<Release> TakeReleases() { return std::exchange(releases_, {}); }
 
  private:
   enum class Closer { kHolder, kBroker, kBurial };
 
-  MessageId StoreContent(Sent& content, Ticket& ticket);
+  MessageId StoreContent(Sent content, Ticket& ticket);
+  wire::Message Present(const Ticket& ticket, Sent content) const;
   std::string StoredContent(const Ticket& ticket) const;
   Settled Summarize(const Ticket& ticket, Finding finding) const;
   void Close(const Ticket& ticket, Finding finding, Response response, Closer closer);
@@ -88,6 +91,9 @@ class Post {
   Counter dead_letters_;
   MessageId next_id_;
   std::vector<Release> releases_;
+  // A reader or an asker that waits is served in the same step, and so without the ledger.
+  std::optional<Sent> just_sent_;
+  std::optional<Settled> just_settled_;  // Not one that is kept until it is collected.
 };
 
 }  // namespace bulkhead::core

@@ -189,7 +189,7 @@ Verdict Reading::Stream(Call& call, wire::Stream& stream) {
                 "a piece holds {} (limits.body), and all of them no more than the link's max_size",
                 FormatSize(context_.limits.body));
   }
-  post_.AddPiece(origin, std::move(stream.data.data));
+  post_.AddPiece(origin, stream.data.data);
   call.outcome = {std::string(wire::Stream::kOp)};
   clients_.Remember(call);
   return Verdict::Of(call, wire::Empty{});

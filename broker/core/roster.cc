@@ -23,6 +23,30 @@ struct KeptVolume {
   BH_FIELDS(volume, base)
 };
 
+// What each delivery changes in an instance: four numbers, which cost less than its whole row.
+struct Progress {
+  static std::string Encode(const Instance& instance) {
+    std::string row;
+    row.reserve(4 * sizeof(uint64_t));
+    for (const uint64_t number :
+         {static_cast<uint64_t>(instance.life), instance.sent, instance.received,
+          instance.last_received.value_or(MessageId{}).value}) {
+      storage::AppendNumber(row, number);
+    }
+    return row;
+  }
+
+  static void Apply(std::string_view row, Instance& instance) {
+    const auto at = [&](size_t index) {
+      return storage::LastNumber(row.substr(0, 8 * (index + 1)));
+    };
+    if (LifeId{at(0)} != instance.life || at(2) <= instance.received) return;
+    instance.sent = at(1);
+    instance.received = at(2);
+    if (at(3) != 0) instance.last_received = MessageId{at(3)};
+  }
+};
+
 std::vector<std::string> InstanceNames(const Agent& agent) {
   if (!agent.replicas) return {agent.name};
   std::vector<std::string> names;
@@ -55,6 +79,9 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     auto stored = DecodeRow<Instance>(row.value);
     Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
     instance = std::move(stored);
+    if (const auto progress = context_.ledger.Get(Key(Table::kProgress, instance.name))) {
+      Progress::Apply(*progress, instance);
+    }
     instance.active_at = context_.now;
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
     if (instance.stopping) Command(Order::Kind::kKill, instance);
@@ -212,6 +239,7 @@ void Roster::Erase(Instance& instance) {
   const std::string name = instance.name;
   if (instance.creator) grants_.RevokeAll(name);
   context_.ledger.Erase(Key(Table::kInstance, name));
+  context_.ledger.Erase(Key(Table::kProgress, name));
   const auto crew = crews_.find(AgentOf(name));
   crew->second.erase(name);
   if (crew->second.empty()) crews_.erase(crew);
@@ -322,9 +350,9 @@ void Roster::AnnounceClosures(std::string_view instance) {
 void Roster::NoteDelivery(Instance& instance, const wire::Message& message) {
   instance.active_at = context_.now;
   ++instance.received;
-  instance.worked = true;
   if (!message.reply_to) instance.last_received = message.id;
-  Save(instance);
+  if (!std::exchange(instance.worked, true)) return Save(instance);
+  context_.ledger.Put(Key(Table::kProgress, instance.name), Progress::Encode(instance));
 }
 
 void Roster::NoteReleases() {

@@ -29,6 +29,7 @@ enum class Table : char {
   kOutcome = 'o',      // life, client, call: Outcome
   kUncollected = 'p',  // id: Settled, until its asker has had it
   kBacklog = 'q',      // the lane's key, id
+  kProgress = 'r',     // instance: its life, counts and last message, if later than its row's
   kPiece = 't',        // id, number: streamed bytes. Expires.
   kKeptVolume = 'v',   // volume
   kBoardChange = 'w',  // board, revision: BoardWritten. Expires.
@@ -47,7 +48,9 @@ inline void AppendPart(std::string& key, LifeId life) {
 
 template <class... Parts>
 std::string Key(Table table, const Parts&... parts) {
-  std::string key(1, static_cast<char>(table));
+  std::string key;
+  if constexpr (sizeof...(parts) > 1) key.reserve(80);
+  key += static_cast<char>(table);
   (AppendPart(key, parts), ...);
   return key;
 }

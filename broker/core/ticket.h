@@ -12,12 +12,13 @@ BH_ENUM_NAMES(MessageKind, "plain", "request", "reply")
 
 enum class Stage {
   kQueued,     // In the backlog, never delivered.
+  kFront,      // Never delivered, but not in the backlog, since nothing was ready before it.
   kHeld,       // By a client or a life.
   kReturned,   // Back in its mailbox, and ready unless it is `due` later.
   kForwarded,  // A request that waits for the answer to `next`.
   kFanned,     // A topic's message, which waits for its copies.
 };
-BH_ENUM_NAMES(Stage, "queued", "held", "returned", "forwarded", "fanned")
+BH_ENUM_NAMES(Stage, "queued", "front", "held", "returned", "forwarded", "fanned")
 
 // What a link allows to cross it, in either direction.
 struct Allowance {

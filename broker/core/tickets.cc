@@ -4,7 +4,8 @@ namespace bulkhead::core {
 namespace {
 
 bool IsInFlight(const Ticket& ticket) {
-  return ticket.stage == Stage::kHeld || ticket.stage == Stage::kReturned;
+  return ticket.stage == Stage::kFront || ticket.stage == Stage::kHeld ||
+         ticket.stage == Stage::kReturned;
 }
 
 bool IsInMailbox(const Ticket& ticket) {
@@ -34,34 +35,50 @@ Ticket Tickets::Get(MessageId id) const {
   return std::move(*ticket);
 }
 
-void Tickets::Add(const Ticket& ticket) {
-  context_.ledger.Insert(KeyOf(ticket), wire::Encode(ticket));
-  Index(ticket);
+void Tickets::Add(Ticket ticket) {
+  if (ticket.stage == Stage::kQueued && mailboxes_.DepthOf(ticket.mailbox).ready == 0) {
+    ticket.stage = Stage::kFront;
+    unstored_.insert(ticket.id);
+  } else {
+    context_.ledger.Insert(KeyOf(ticket), wire::Encode(ticket));
+  }
+  Index(std::move(ticket));
+}
+
+void Tickets::EndStep() {
+  for (const MessageId id : unstored_) {
+    context_.ledger.Insert(Key(Table::kInFlight, id), wire::Encode(in_flight_.at(id)));
+  }
+  unstored_.clear();
+}
+
+void Tickets::EraseRow(const Ticket& ticket) {
+  if (unstored_.erase(ticket.id) == 0) context_.ledger.Erase(KeyOf(ticket));
 }
 
 void Tickets::Replace(const Ticket& before, const Ticket& after) {
   Unindex(before);
-  if (IsInFlight(before) == IsInFlight(after)) {
+  if (IsInFlight(before) != IsInFlight(after)) {
+    EraseRow(before);
+    context_.ledger.Insert(KeyOf(after), wire::Encode(after));
+  } else if (!unstored_.contains(after.id)) {
     context_.ledger.Put(KeyOf(after), wire::Encode(after));
-    Index(after);
-  } else {
-    context_.ledger.Erase(KeyOf(before));
-    Add(after);
   }
+  Index(after);
   if (IsInMailbox(before) && !IsInMailbox(after)) context_.Raise(SignalKind::kRoom, before.mailbox);
 }
 
 void Tickets::Remove(const Ticket& before) {
   Unindex(before);
-  context_.ledger.Erase(KeyOf(before));
+  EraseRow(before);
   if (IsInMailbox(before)) context_.Raise(SignalKind::kRoom, before.mailbox);
 }
 
-void Tickets::Index(const Ticket& ticket) {
+void Tickets::Index(Ticket ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Add(ticket);
-  if (IsInFlight(ticket)) in_flight_.emplace(ticket.id, ticket);
   if (ticket.stage == Stage::kHeld) holds_[ticket.delivery->life].insert(ticket.id);
   if (ticket.due) due_.emplace(*ticket.due, ticket.id);
+  if (const MessageId id = ticket.id; IsInFlight(ticket)) in_flight_.emplace(id, std::move(ticket));
 }
 
 void Tickets::Unindex(const Ticket& ticket) {

@@ -8,7 +8,8 @@
 namespace bulkhead::core {
 
 // Stores the tickets, and keeps the mailboxes, the holds and the deadlines in step with them.
-// Tickets in flight (held or returned) are in memory too; the rest are in the ledger alone.
+// Tickets in flight (at the front, held or returned) are in memory too; the rest are in the ledger
+// alone.
 class Tickets {
  public:
   explicit Tickets(Context& context);
@@ -17,9 +18,11 @@ class Tickets {
   Ticket Get(MessageId id) const;  // For one that must exist.
 
   // `before` is the ticket as it is stored.
-  void Add(const Ticket& ticket);
+  void Add(Ticket ticket);
   void Replace(const Ticket& before, const Ticket& after);
   void Remove(const Ticket& before);
+  // Stores the tickets that came to a front in this step, which have mostly been delivered since.
+  void EndStep();
 
   std::vector<MessageId> HeldBy(LifeId life) const;
   size_t CountHeldBy(LifeId life) const;
@@ -30,12 +33,14 @@ class Tickets {
   const Mailboxes& mailboxes() const { return mailboxes_; }
 
  private:
-  void Index(const Ticket& ticket);
+  void EraseRow(const Ticket& ticket);
+  void Index(Ticket ticket);
   void Unindex(const Ticket& ticket);
 
   Context& context_;
   Mailboxes mailboxes_;
   std::map<MessageId, Ticket> in_flight_;
+  std::set<MessageId> unstored_;
   std::map<LifeId, std::set<MessageId>> holds_;
   std::set<std::pair<Instant, MessageId>> due_;
 };

@@ -3,7 +3,7 @@
 #include <rocksdb/env.h>
 #include <rocksdb/file_system.h>
 
-#include "storage/rocks/stamps.h"
+#include "storage/rocks/checksum.h"
 
 namespace bulkhead::storage {
 namespace {

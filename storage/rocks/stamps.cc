@@ -1,7 +1,6 @@
 #include "storage/rocks/stamps.h"
 
 #include <unistd.h>
-#include <zlib.h>
 
 #include <charconv>
 #include <optional>
@@ -10,6 +9,7 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "storage/database.h"
+#include "storage/rocks/checksum.h"
 
 namespace bulkhead::storage {
 namespace {
@@ -40,12 +40,6 @@ Result<void> CheckFormat(const std::filesystem::path& folder) {
 }
 
 }  // namespace
-
-uint32_t Checksum(std::string_view bytes, uint32_t so_far) {
-  if (bytes.empty()) return so_far;  // zlib starts afresh when it is given a null pointer.
-  return static_cast<uint32_t>(
-      crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
 
 std::string Seal(std::string_view text) {
   return Format("{} {:08x}\n{}", text.size(), Checksum(text), text);

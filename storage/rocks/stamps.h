@@ -11,9 +11,6 @@
 
 namespace bulkhead::storage {
 
-// The CRC-32 of `bytes`, after other bytes whose CRC-32 was `so_far`.
-uint32_t Checksum(std::string_view bytes, uint32_t so_far = 0);
-
 // Puts the length and checksum of `text` in a line before it.
 std::string Seal(std::string_view text);
 // The text of a sealed file. Whatever follows that text in the file is ignored.

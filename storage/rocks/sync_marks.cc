@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "storage/rocks/checksum.h"
 #include "storage/rocks/stamps.h"
 
 namespace bulkhead::storage {

@@ -7,7 +7,7 @@
 
 #include "base/format.h"
 #include "base/units.h"
-#include "storage/rocks/stamps.h"
+#include "storage/rocks/checksum.h"
 
 namespace bulkhead::storage {
 namespace {

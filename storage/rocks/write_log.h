@@ -25,7 +25,7 @@ struct LogPlace {
 // The write-ahead log, in the files writes-N.log. It stands in for RocksDB's own, through which
 // each write costs more than all the system calls of a round trip together.
 //
-// A record is its length, that length's complement, its bytes, and the CRC-32 of the file so far.
+// A record is its length, that length's complement, its bytes, and the CRC-32C of the file so far.
 class WriteLog {
  public:
   static constexpr size_t kFraming = 3 * kWordSize;  // Around each record.
