@@ -1,6 +1,3 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "agentlink/cli/shared.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
@@ -8,13 +5,6 @@
 
 namespace bulkhead::cli {
 namespace {
-
-// Otherwise the next file to be opened would take a closed stream's number, and its output.
-void FillClosedStreams() {
-  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
-  }
-}
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = {
@@ -44,7 +34,6 @@ std::vector<Command> AllCommands() {
 
 int main(int argc, char** argv) {
   using namespace bulkhead;
-  cli::FillClosedStreams();
   if (argc > 0 && argv[0] == client::kKeeperName) return client::KeeperMain();
   return cli::Run({.name = "bulkhead",
                    .summary = "Runs teams of sandboxed agents that talk only along declared links.",

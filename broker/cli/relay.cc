@@ -33,7 +33,7 @@ class Input {
     std::string piece(64 * kKiB, '\0');
     const ssize_t count = read(STDIN_FILENO, piece.data(), piece.size());
     if (count < 0 && (errno == EINTR || errno == EAGAIN)) return;
-    if (count < 0) NoteError(FailErrno("cannot read stdin"));
+    if (count < 0 && errno != EBADF) NoteError(FailErrno("cannot read stdin"));
     ended_ = count <= 0;
     piece.resize(ended_ ? 0 : count);
     write_ = channel_.Start(control::ExecWrite{exec_, {std::move(piece)}, ended_});

@@ -1,15 +1,13 @@
 """`bulkhead run`, in a pipe and on a terminal."""
 
-import contextlib
 import os
 import re
-import select
 import signal
-import subprocess
 
 import pytest
 
-from harness import PATIENCE, Session, eventually
+from harness import Session, eventually
+from harness.terminal import Terminal
 
 
 def lead(script, **keys):
@@ -27,48 +25,6 @@ def states(bulkhead):
 def assert_nothing_runs(bulkhead):
     assert all("bulkhead-" in command for command in bulkhead.processes().values())
     assert [path.name for path in bulkhead.home.rglob("*") if path.is_socket()] == ["control.sock"]
-
-
-class Terminal:
-    """A command with a terminal of its own."""
-
-    def __init__(self, bulkhead, *args, **env):
-        self.screen = b""
-        self._master, slave = os.openpty()
-        self.process = subprocess.Popen(
-            ["setsid", "--ctty", "bulkhead", *args],
-            env=bulkhead.env | {"TERM": "xterm"} | env,
-            cwd=bulkhead.work,
-            stdin=slave,
-            stdout=slave,
-            stderr=slave,
-        )
-        os.close(slave)
-
-    def _read(self):
-        assert select.select([self._master], [], [], PATIENCE)[0], self.screen
-        with contextlib.suppress(OSError):
-            piece = os.read(self._master, 65536)
-            self.screen += piece
-            return piece
-        return b""
-
-    def expect(self, text):
-        while text not in self.screen:
-            assert self._read(), self.screen
-
-    def type(self, keys):
-        os.write(self._master, keys)
-
-    def hang_up(self):
-        os.close(self._master)
-        return self.process.wait(PATIENCE)
-
-    def wait(self):
-        while self._read():
-            pass
-        self.process.wait(PATIENCE)
-        return self.hang_up()
 
 
 def test_the_answer_alone_is_on_stdout_and_nothing_is_left(bulkhead):
@@ -214,8 +170,14 @@ def test_an_answer_that_cannot_be_written_keeps_the_session(bulkhead):
 def test_closed_streams_are_no_failure(bulkhead):
     bulkhead.topology(serving("seq 100000 >&2; cat"))
     bulkhead.spawn("bash", "-c", "set -o pipefail; bulkhead run team.yaml hi 2>&1 | true").wait()
-    bulkhead.spawn("sh", "-c", "bulkhead run team.yaml hi <&- >&- 2>&-").wait()
+    bulkhead.spawn("sh", "-c", "bulkhead run team.yaml hi <&- 2>&-").wait()
     assert states(bulkhead) == []
+
+
+def test_an_answer_is_not_lost_to_a_closed_stdout(bulkhead):
+    bulkhead.topology(serving("cat"))
+    err = bulkhead.spawn("sh", "-c", "bulkhead run team.yaml precious >&-").wait(1).err
+    assert bulkhead.run(*re.search(r"bulkhead (wait .*)", err)[1].split()).out == "precious"
 
 
 def test_a_waiting_lead_is_pointed_out_and_sigterm_stops_it(bulkhead):
