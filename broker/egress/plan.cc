@@ -93,10 +93,12 @@ class Planner {
     }
   }
 
+  // An agent that may reach nothing through it has it too, to be told which link it lacks.
   void OpenProxy() {
     const auto has_hosts = [](const Service& service) { return !service.hosts.empty(); };
+    const auto is_web = [&](const Service& service) { return has_hosts(service) || service.url; };
     if (std::ranges::none_of(plan_.linked, has_hosts) &&
-        std::ranges::none_of(plan_.unlinked, has_hosts)) {
+        std::ranges::none_of(plan_.unlinked, is_web)) {
       return;
     }
     const std::string proxy = Format("http://127.0.0.1:{}", OpenFrom(kProxyPort, Door{}));

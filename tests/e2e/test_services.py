@@ -136,6 +136,14 @@ def test_a_denial_names_the_missing_link_and_the_proxy_cannot_be_avoided(bulkhea
     assert "marked" not in session.run("trace", "--json").out
 
 
+def test_an_agent_that_calls_a_model_without_a_link_is_told_which(bulkhead, serve):
+    origin = serve("127.0.0.2")
+    session = bulkhead.up(team({"model": model(origin, "127.0.0.2")}))
+    assert "add `b -> model`" in session.sh("b", f"{CURL} -v {origin.url}/v1", code=56).err
+    assert events(session, "denied")[0]["to"] == "model"
+    assert origin.connections == 0
+
+
 def test_a_name_reaches_loopback_only_if_its_service_declares_it(bulkhead, serve):
     port = serve("127.0.0.1", tls=False).server_port
     services = {
@@ -176,7 +184,8 @@ def test_a_url_service_gets_the_key_and_the_sandbox_never_does(bulkhead, serve):
     assert "under /v1" in session.sh("a", f"{CURL} --path-as-is $URL/../hello").out
 
     everything = """cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true
-        find / \\( -path /usr -o -path /proc -o -path /dev \\) -prune -o -type f -exec cat {} + || :"""
+        find / \\( -path /usr -o -path /proc -o -path /dev \\) -prune \
+            -o -type f -exec cat {} + || :"""
     found = session.sh("a", everything).out
     assert "API_KEY=" in found
     assert "bad key" in found
@@ -189,7 +198,8 @@ WEBSOCKET_CLIENT = """if True:
     url = urllib.parse.urlsplit(os.environ["URL"])
     stream = socket.create_connection((url.hostname, url.port)).makefile("rwb", 0)
     stream.write(f"GET {url.path}/socket HTTP/1.1\\r\\nHost: {url.netloc}\\r\\n".encode()
-                 + b"Connection: Upgrade\\r\\nUpgrade: websocket\\r\\nSec-WebSocket-Version: 13\\r\\n"
+                 + b"Connection: Upgrade\\r\\nUpgrade: websocket\\r\\n"
+                 + b"Sec-WebSocket-Version: 13\\r\\n"
                  + b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\\r\\n\\r\\n")
     status, *_ = iter(stream.readline, b"\\r\\n")
     stream.write(b"\\x81\\x84\\0\\0\\0\\0ping")
@@ -251,9 +261,12 @@ def test_services_come_back_with_the_broker(bulkhead, serve):
     origin = serve("127.0.0.1")
     session = bulkhead.up(team({"model": model(origin)}))
     del bulkhead.env["MODEL_KEY"]
-    session.sh("a", f"{CURL} $URL/refuse")
+    script = f"{CURL} -N $URL/events || {CURL} $URL/refuse; echo"
+    session.run("exec", "a", "--detach", "--", "sh", "-c", script)
+    logs = session.start("logs", "-f")
+    logs.expect("data: first")
     bulkhead.kill_broker()
-    session.sh("a", f"{CURL} $URL/refuse")
+    logs.expect("bad key")
     assert [headers["Authorization"] for _, headers in origin.requests] == [f"Bearer {KEY}"] * 2
 
 
