@@ -107,6 +107,7 @@ void ForkMinded(int report) {
   if (terminal) {
     ioctl(STDIN_FILENO, TIOCSCTTY, 0);
     if (terminal->term) setenv("TERM", terminal->term->c_str(), 1);
+    setenv("PS1", "$AGENTLINK_NAME:$PWD$ ", 0);  // A shell's own would not say where it is.
   }
   execvp(argv[0], argv);
   ReportErrno(report);
@@ -128,7 +129,8 @@ Error ExplainExec(const std::string& program, int number) {
     return Fail(Code::kNotFound, "{}: no such file; `files` and `mounts` bring files in", name);
   }
   if (exists) return Fail(Code::kNotFound, "{0}: no such program on PATH; write ./{0}", name);
-  return Fail(Code::kNotFound, "{}: no such program on PATH", name);
+  return Fail(Code::kNotFound,
+              "{0}: no such program on PATH; an agent gets the host's with `tools: [{0}]`", name);
 }
 
 // For kernels that do not list a process's children.
