@@ -11,6 +11,11 @@ namespace {
 // A full mailbox is buried over many turns of the loop, so that other work goes on.
 constexpr size_t kBurialsAtOnce = 256;
 
+bool IsLimit(wire::Ended ended) {
+  return ended == wire::Ended::kMemory || ended == wire::Ended::kProcesses ||
+         ended == wire::Ended::kDisk;
+}
+
 }  // namespace
 
 Session::State::State(const storage::View& view, Options options, Instant now)
@@ -79,7 +84,10 @@ void Session::State::BuryClosedMail() {
       oldest = std::min(oldest.value_or(id), id);
     });
     if (oldest) {
-      post.Bury(post.tickets().Get(*oldest), closure->finding);
+      const Ticket ticket = post.tickets().Get(*oldest);
+      Finding finding = closure->finding;
+      if (ticket.finding && IsLimit(ticket.finding->ended)) finding.ended = ticket.finding->ended;
+      post.Bury(ticket, std::move(finding));
       ++buried;
     } else {
       closed_mailboxes.erase(closed_mailboxes.begin());
@@ -292,6 +300,7 @@ Result<Effects> Session::TakeEffects() {
     state.BuryClosedMail();
     state.WakeWaiting();
     state.Schedule();
+    state.post.EndStep();
     return Effects{state.context.ledger.Take(std::exchange(state.wants_checkpoint, false)),
                    state.switchboard.TakeOutgoing(), state.roster.TakeOrders()};
   });
