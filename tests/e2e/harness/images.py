@@ -1,4 +1,4 @@
-"""Small root file systems and images, made from this machine's programs, and a registry for them."""
+"""Small root file systems and images, made from the host's programs, and a registry for them."""
 
 import gzip
 import hashlib
