@@ -161,7 +161,7 @@ std::string DescribeContent(const wire::Body& body, std::span<const wire::Attach
 }
 
 std::string DescribeEnd(const core::LifeEnded& ended) {
-  const std::string what = ended.agent + ' ' + ended.how;
+  std::string what = ended.agent + ' ' + ended.how;
   if (!ended.restart_in_ms) return what;
   if (*ended.restart_in_ms == Duration::zero()) return what + "; it restarts";
   return what + "; it restarts in " + FormatDuration(*ended.restart_in_ms);

@@ -206,7 +206,7 @@ Result<int> RunSession(const Arguments& arguments) {
   console.Progress("");
 
   Attendant attendant(*channel, console, opened, out.value_or("."));
-  const Result<int> exit_code = SeeThrough(attendant, interruption, arguments.Has("--keep"));
+  Result<int> exit_code = SeeThrough(attendant, interruption, arguments.Has("--keep"));
   if (exit_code) return exit_code;
   console.Progress("");
   if (exit_code.error().code == Code::kNotFound) {

@@ -21,7 +21,7 @@ class Socket {
   Result<void> Open(Fd fd) {
     Close();
     boost::system::error_code error;
-    descriptor_.assign(fd.get(), error);
+    std::ignore = descriptor_.assign(fd.get(), error);
     if (error) return Error{Code::kFailed, error.message()};
     stream_ = Stream(fd.Release());
     input.clear();
@@ -31,14 +31,14 @@ class Socket {
 
   void Close() {
     boost::system::error_code ignored;
-    descriptor_.close(ignored);
+    std::ignore = descriptor_.close(ignored);
   }
 
   // Fails what is under way, and all that follows until Resume.
   void Interrupt() {
     interrupted_ = true;
     boost::system::error_code ignored;
-    descriptor_.cancel(ignored);
+    std::ignore = descriptor_.cancel(ignored);
   }
   void Resume() { interrupted_ = false; }
 
