@@ -1,5 +1,7 @@
 add_subdirectory(wire)
 add_subdirectory(artifact)
 add_subdirectory(client)
+add_subdirectory(python)
 add_subdirectory(supervisor)
 add_subdirectory(cli)
+add_subdirectory(mcp)

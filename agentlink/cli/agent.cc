@@ -6,6 +6,7 @@
 #include "agentlink/cli/output.h"
 #include "agentlink/cli/serve/serve.h"
 #include "agentlink/cli/shared.h"
+#include "agentlink/mcp/agent_command.h"
 #include "agentlink/wire/calls.h"
 #include "base/format.h"
 #include "base/text.h"
@@ -81,6 +82,7 @@ Program AgentProgram() {
                      .parameters = {P::Flag("--json", "Print one JSON object")}},
                     Whoami),
       ServeCommand(caller),
+      mcp::AgentCommand(caller),
   };
   std::ranges::move(SharedCommands(caller), std::back_inserter(commands));
   commands.push_back(caller.Define({.name = "renew",

@@ -1,4 +1,15 @@
-bulkhead_library(bulkhead_cli LINKS agentlink_commands agentlink_supervisor bulkhead_client bulkhead_topologies broker_secrets broker_tools)
+bulkhead_library(bulkhead_cli LINKS agentlink_commands agentlink_mcp agentlink_supervisor bulkhead_client bulkhead_topologies broker_secrets broker_tools)
+
+# `init --agent` carries an example's files, as C++ strings.
+set(embedded "")
+foreach(name claude.yaml codex.yaml gemini.yaml team-roles.md team-turn.sh)
+  set(path ${PROJECT_SOURCE_DIR}/topologies/examples/coding/${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  string(APPEND embedded "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT coding_team_files.inc CONTENT "@embedded@" @ONLY)
+target_include_directories(bulkhead_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(bulkhead main.cc)
 target_link_libraries(bulkhead PRIVATE bulkhead_cli)

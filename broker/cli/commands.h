@@ -27,6 +27,7 @@ Command StopInstanceCommand();
 std::vector<Command> TemplateCommands();
 Command InitCommand();
 Command DoctorCommand();
+Command McpCommand();
 std::vector<Command> DeadLetterCommands();
 
 Command ServeBrokerCommand();

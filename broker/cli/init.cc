@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/cli/coding_team.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -57,25 +58,41 @@ std::string ShellWord(const std::string& path) {
   return Format("'{}'", word);
 }
 
+// False if the file exists.
+Result<bool> CreateWith(const std::filesystem::path& path, std::string_view text) {
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file && errno == EEXIST) return false;
+  if (!file) return Error{Code::kInvalid, FailErrno("cannot create {}", path.native()).message};
+  if (const Result<void> written = WriteAll(file.get(), text); !written) {
+    unlink(path.c_str());
+    return Fail(written.error().code, "{}: {}", path.native(), written.error().message);
+  }
+  return true;
+}
+
 Result<int> Init(const Arguments& arguments) {
   std::filesystem::path path = arguments.Find("FILE").value_or(std::string(kDefaultFile));
   if (std::error_code error; std::filesystem::is_directory(path, error)) path /= kDefaultFile;
-  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file && errno == EEXIST) {
+  CodingTeam team{.topology = kTopology};
+  if (arguments.Has("--agent")) {
+    BH_ASSIGN(team, CodingTeam::Of(arguments.Text("--agent")));
+  }
+  BH_ASSIGN(const bool created, CreateWith(path, team.topology));
+  if (!created) {
     return Fail(Code::kInvalid,
                 "{} exists, and is left as it is; name a new file: bulkhead init FILE",
                 path.native());
   }
-  if (!file) return Error{Code::kInvalid, FailErrno("cannot create {}", path.native()).message};
-  if (const Result<void> written = WriteAll(file.get(), kTopology); !written) {
-    unlink(path.c_str());
-    return Fail(written.error().code, "{}: {}", path.native(), written.error().message);
+  for (const CodingTeam::Companion& companion : team.companions) {
+    const std::filesystem::path beside = path.parent_path() / companion.name;
+    BH_ASSIGN(const bool is_new, CreateWith(beside, companion.text));
+    Note(is_new ? "wrote " + beside.native() : beside.native() + " exists, and is used as it is");
   }
   BH_TRY(PrintLine(Printable(path.native())));
   Note(
       Format("see what it allows:  bulkhead check {0}\n"
-             "run it:              bulkhead run {0}",
-             ShellWord(path)));
+             "run it:              bulkhead run {0}{1}",
+             ShellWord(path), arguments.Has("--agent") ? " 'YOUR TASK'" : ""));
   return 0;
 }
 
@@ -88,7 +105,9 @@ Command InitCommand() {
           .example =
               "bulkhead init\n"
               "bulkhead run team.yaml",
-          .parameters = {Parameter::Positional("FILE", "Where; by default team.yaml").Optional()},
+          .parameters = {Parameter::Positional("FILE", "Where; by default team.yaml").Optional(),
+                         Parameter::Option("--agent", "PROGRAM",
+                                           "Write a coding team of claude, codex or gemini")},
           .run = Init};
 }
 

@@ -22,6 +22,7 @@ std::vector<Command> AllCommands() {
   commands.push_back(StopInstanceCommand());
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
   for (Command& command : TemplateCommands()) commands.push_back(std::move(command));
+  commands.push_back(McpCommand());
   commands.push_back(DoctorCommand());
   commands.push_back(ServeBrokerCommand());
   commands.push_back(StatusCommand(std::move(message_status)));

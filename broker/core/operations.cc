@@ -1,6 +1,7 @@
 #include "broker/core/operations.h"
 
 #include "agentlink/wire/dispatch.h"
+#include "agentlink/wire/mail_count.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -135,9 +136,15 @@ Verdict Operations::Do(Call& call, wire::Stop& stop) {
 
 Verdict Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
   const Context& context = parts_.context;
-  return Verdict::Of(
-      call, wire::Whoami::Answer{call.caller, session_, context.policy.SendsTo(call.caller),
-                                 context.policy.HearsFrom(call.caller), context.limits.body});
+  const wire::Whoami::Answer answer{call.caller, session_, context.policy.SendsTo(call.caller),
+                                    context.policy.HearsFrom(call.caller), context.limits.body};
+  wire::MailCount count;
+  for (const std::string& mailbox : parts_.roster.MailboxesOf(call.caller)) {
+    count.mail += parts_.post.mailboxes().DepthOf(mailbox).ready;
+  }
+  Verdict verdict;
+  if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer, count);
+  return verdict;
 }
 
 }  // namespace bulkhead::core

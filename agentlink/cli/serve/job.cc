@@ -48,6 +48,11 @@ Launch LaunchFor(const ServeOptions& options, const wire::Message& message,
                         {"AGENTLINK_IN", folder / "in"},
                         {"AGENTLINK_OUT", folder / "out"}},
                 .own_session = true};
+  // Always set, so that a `serve` inside another's command passes on none of the outer one's.
+  launch.env["AGENTLINK_REPLY_TO"] = message.reply_to ? message.reply_to->ToString() : "";
+  launch.env["AGENTLINK_ERROR"] = PrintableLines(message.error.value_or(""));
+  // Only one lease is renewed at a time.
+  launch.env["AGENTLINK_DEFER"] = message.lease_ms ? "" : folder / kDeferFile;
   if (!options.cd) return launch;
   launch.folder = folder / "in";
   constexpr auto kTree = wire::ArtifactKind::kTree;

@@ -12,6 +12,9 @@
 
 namespace bulkhead::cli {
 
+// In the message's folder: $AGENTLINK_DEFER.
+inline constexpr std::string_view kDeferFile = "defer";
+
 struct ServeOptions {
   std::filesystem::path program;  // Relative only when it is to come with the attachments.
   std::vector<std::string> argv;

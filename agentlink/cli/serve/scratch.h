@@ -20,6 +20,9 @@ class Scratch {
   Result<std::filesystem::path> MakeFolder(const wire::Message& message) const;
   void Clear() const;
 
+  // For what must outlast a message, and this process.
+  std::filesystem::path Beside(std::string_view name) const { return root_.parent_path() / name; }
+
  private:
   Scratch(std::filesystem::path root, Fd lock) : root_(std::move(root)), lock_(std::move(lock)) {}
 

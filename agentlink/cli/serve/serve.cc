@@ -9,6 +9,7 @@
 
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/output.h"
+#include "agentlink/cli/serve/deferrals.h"
 #include "agentlink/cli/serve/job.h"
 #include "agentlink/cli/serve/scratch.h"
 #include "agentlink/wire/calls.h"
@@ -61,7 +62,7 @@ class Server {
       const Result<wire::Recv::Answer> received = Receive();
       if (!received && !IsPassing(received.error().code)) return received.error();
       if (!received) Pause(received.error());
-      if (received && !received->messages.empty()) Serve(received->messages.front());
+      if (received && !received->messages.empty()) Take(received->messages.front());
     }
   }
 
@@ -76,10 +77,30 @@ class Server {
     return answered.As<wire::Recv::Answer>();
   }
 
+  void Take(const Message& message) {
+    if (deferrals_.Readopt(message)) return;
+    const std::optional<wire::MessageId> deferred = deferrals_.WaitingFor(message);
+    if (deferred && IsHeld(*deferred)) {
+      reply_ = message.id;
+      return Serve(deferrals_.Continuation(*deferred, message));
+    }
+    if (deferred) deferrals_.Forget(*deferred);
+    Serve(message);
+  }
+
+  bool IsHeld(wire::MessageId message) {
+    const auto ended = channel_.Call(wire::WatchHold{message, Duration(0)});
+    return !ended && (ended.error().code == Code::kTimeout || IsPassing(ended.error().code));
+  }
+
   void Serve(const Message& message) {
     paused_for_.clear();
+    is_deferred_ = false;
     if (message.lease_ms) channel_.Repeat(wire::Renew{message.id}, *message.lease_ms / 3);
     std::optional<Settlement> settlement = Work(message);
+    if (!is_deferred_) deferrals_.Forget(message.id);
+    // First, since a settlement is not known to have succeeded until the next message comes.
+    if (reply_) std::ignore = channel_.Call(wire::Ack{{*std::exchange(reply_, {})}});
     while (settlement) {
       const Result<void> settled =
           std::visit([&](const auto& op) { return Settle(op); }, *settlement);
@@ -89,7 +110,7 @@ class Server {
     Tidy();
   }
 
-  // Nothing when the message is no longer held.
+  // Nothing when the message is deferred, or no longer held.
   std::optional<Settlement> Work(const Message& message) {
     const auto could_not_run = [&](const Error& error) {
       Log(message, error.message);
@@ -104,11 +125,28 @@ class Server {
         RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
     if (!outcome) return could_not_run(outcome.error());
     if (outcome->exit_code == 0) files_ = Files::kSpent;
+    if (outcome->exit_code == 0 && !outcome->released) {
+      Result<Awaited> awaited = NewlyAwaited(*folder);
+      if (!awaited) return Refusal(message, 0, awaited.error());
+      is_deferred_ = deferrals_.Update(message, std::move(*awaited));
+      if (is_deferred_) return std::nullopt;
+    }
     if (!outcome->released) return Conclude(message, *outcome, capture);
     if (outcome->released != wire::Ended::kAnswered) {
       Log(message, Format("no longer held ({})", NameOf(*outcome->released)));
     }
     return std::nullopt;
+  }
+
+  // A message would wait for ever for a request that does not exist, or is another agent's.
+  Result<Awaited> NewlyAwaited(const std::filesystem::path& folder) {
+    BH_ASSIGN(Awaited awaited, ReadAwaited(folder / kDeferFile));
+    for (const wire::MessageId id : awaited) {
+      const auto status = channel_.Call(wire::Status{id});
+      if (status || IsPassing(status.error().code)) continue;
+      return Fail(status.error().code, "$AGENTLINK_DEFER: {}", status.error().message);
+    }
+    return awaited;
   }
 
   Settlement Conclude(const Message& message, const Outcome& outcome, const Capture& capture) {
@@ -197,7 +235,10 @@ class Server {
   Channel& channel_;
   ServeOptions options_;
   Scratch scratch_;
-  std::optional<CallId> recv_;  // The one that went with the last settlement.
+  Deferrals deferrals_{scratch_.Beside("deferred")};
+  std::optional<wire::MessageId> reply_;  // The mail that the present run continues with.
+  bool is_deferred_ = false;              // The present message.
+  std::optional<CallId> recv_;            // The one that went with the last settlement.
   Files files_ = Files::kNone;
   std::string paused_for_;
 };
@@ -237,7 +278,10 @@ Command ServeCommand(const Caller& caller) {
            "The command gets the body on stdin, the id in $AGENTLINK_MESSAGE and the attachments "
            "in the folder $AGENTLINK_IN. Its stdout and the files that it puts in $AGENTLINK_OUT "
            "are the reply.\n\nIf it fails, a request is answered with all that and the exit code. "
-           "Any other message is tried again, and so is a request on exit 75 or a signal.",
+           "Any other message is tried again, and so is a request on exit 75 or a signal.\n\n"
+           "To wait for others without running, it appends the ids from `ask --detach --mail` to "
+           "the file $AGENTLINK_DEFER and exits. It is run again with each reply, and the last "
+           "run's output is the answer.",
        .example = "--cd -- make test\n--to reviewer -- ./fix.sh",
        .parameters = {P::Option("--to", "NEXT",
                                 "Send the output on to NEXT, whose answer is the reply"),

@@ -1,0 +1,77 @@
+#include "agentlink/cli/serve/deferrals.h"
+
+#include <unistd.h>
+
+#include "agentlink/cli/command.h"
+#include "agentlink/cli/output.h"
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/units.h"
+
+namespace bulkhead::cli {
+
+Result<Awaited> ReadAwaited(const std::filesystem::path& file) {
+  Awaited awaited;
+  if (access(file.c_str(), F_OK) != 0) return awaited;
+  BH_ASSIGN(const std::string text, ReadFile(file, kMiB));
+  for (size_t at = 0, end = 0; at < text.size(); at = end + 1) {
+    end = std::min(text.find('\n', at), text.size());
+    if (end == at) continue;
+    BH_ASSIGN(const wire::MessageId id, ParseId("$AGENTLINK_DEFER", text.substr(at, end - at)));
+    awaited.insert(id);
+  }
+  return awaited;
+}
+
+bool Deferrals::Readopt(const wire::Message& message) {
+  Result<Awaited> awaited = ReadAwaited(folder_ / message.id.ToString());
+  if (!awaited || awaited->empty()) return false;
+  deferred_[message.id] = {message.request, message.attempt, std::move(*awaited)};
+  return true;
+}
+
+std::optional<wire::MessageId> Deferrals::WaitingFor(const wire::Message& reply) const {
+  if (!reply.reply_to) return std::nullopt;
+  for (const auto& [id, deferral] : deferred_) {
+    if (deferral.awaited.contains(*reply.reply_to)) return id;
+  }
+  // The reply has overtaken the message's return, which must then not wait for it.
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end;
+       entry.increment(error)) {
+    const Result<Awaited> awaited = ReadAwaited(entry->path());
+    if (awaited && awaited->contains(*reply.reply_to)) unlink(entry->path().c_str());
+  }
+  return std::nullopt;
+}
+
+wire::Message Deferrals::Continuation(wire::MessageId deferred, wire::Message reply) const {
+  const Deferral& deferral = deferred_.at(deferred);
+  reply.id = deferred;
+  reply.request = deferral.request;
+  reply.attempt = deferral.attempt;
+  return reply;
+}
+
+bool Deferrals::Update(const wire::Message& message, Awaited more) {
+  if (const auto found = deferred_.find(message.id); found != deferred_.end()) {
+    more.insert(found->second.awaited.begin(), found->second.awaited.end());
+  }
+  if (message.reply_to) more.erase(*message.reply_to);
+  if (more.empty()) return false;
+
+  std::string lines;
+  for (const wire::MessageId id : more) lines += id.ToString() + '\n';
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  const Result<void> kept = ReplaceFile(folder_ / message.id.ToString(), lines, /*sync=*/false);
+  if (!kept) Note(Format("serve: {}; a restart would begin this work again", kept.error().message));
+  deferred_[message.id] = {message.request, message.attempt, std::move(more)};
+  return true;
+}
+
+void Deferrals::Forget(wire::MessageId message) {
+  if (deferred_.erase(message) > 0) unlink((folder_ / message.ToString()).c_str());
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "agentlink/cli/shared.h"
+
+namespace bulkhead::mcp {
+
+// `agentlink mcp`.
+cli::Command AgentCommand(const cli::Caller& caller);
+
+}  // namespace bulkhead::mcp

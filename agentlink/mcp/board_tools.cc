@@ -1,0 +1,91 @@
+#include "agentlink/mcp/desk.h"
+#include "base/format.h"
+
+namespace bulkhead::mcp {
+namespace {
+
+Report Heading(const wire::BoardEntry& entry) {
+  return Report()
+      .Text("key", entry.key)
+      .Number("version", static_cast<int64_t>(entry.version))
+      .Text("by", entry.by);
+}
+
+Result<Report> ListKeys(const Visit& visit) {
+  BH_ASSIGN(const wire::BoardList::Answer listed,
+            visit.line.Call(wire::BoardList{.board = visit.arguments.Text("board"),
+                                            .after = visit.arguments.Find("after")}));
+  Page page;
+  for (const wire::BoardEntry& entry : listed.entries) {
+    if (!page.Add(Heading(entry))) break;
+  }
+  return Report()
+      .List("keys", page.items())
+      .Flag("more", listed.more || page.items().size() < listed.entries.size());
+}
+
+Result<Report> BoardReadTool(Visit& visit) {
+  if (!visit.arguments.Has("key")) return ListKeys(visit);
+  if (visit.arguments.Has("after")) return Error{Code::kInvalid, "give `key` or `after`, not both"};
+  const std::string& board = visit.arguments.Text("board");
+  BH_ASSIGN(const wire::BoardGet::Answer found,
+            visit.line.Call(wire::BoardGet{board, visit.arguments.Text("key")}));
+  if (!found.entry) return Report().Number("version", 0).Flag("exists", false);
+  Report report = Heading(*found.entry);
+  BH_TRY(visit.desk.files().Present(visit.line.channel(),
+                                    {.label = "board",
+                                     .body_key = "value",
+                                     .body = found.entry->value,
+                                     .attachments = found.entry->artifacts},
+                                    kToolBudget, report));
+  return report;
+}
+
+Result<Report> BoardWriteTool(Visit& visit) {
+  const cli::Arguments& arguments = visit.arguments;
+  const bool deletes = arguments.Has("delete");
+  if (deletes == (arguments.Has("value") || arguments.Has("attach"))) {
+    return Error{Code::kInvalid, "give either a `value` or `delete`"};
+  }
+  wire::BoardSet write{.board = arguments.Text("board"),
+                       .key = arguments.Text("key"),
+                       .value = wire::Body::Of(arguments.Text("value"))};
+  if (deletes) write.deleted = true;
+  BH_ASSIGN(write.if_version, arguments.FindNumber("if_version"));
+  BH_ASSIGN(write.artifacts, StoreAttached(visit));
+  BH_ASSIGN(const wire::BoardSet::Answer written, visit.line.Call(write));
+  return Report().Number("version", static_cast<int64_t>(written.version));
+}
+
+}  // namespace
+
+std::vector<Tool> BoardTools(Desk& desk) {
+  const Field board{"board", Field::Type::kText, "The board.", true};
+  std::vector<Tool> tools;
+  if (const std::string boards = desk.DescribePeers(&Team::hear_from, true); !boards.empty()) {
+    tools.push_back(desk.Define(
+        {.name = "board_read",
+         .description = "Get a value that the team shares, or list the keys. Boards: " + boards,
+         .fields = {board,
+                    {"key", Field::Type::kText, "Without it, the keys are listed."},
+                    {"after", Field::Type::kText, "To list `more`: the last key so far."}}},
+        BoardReadTool));
+  }
+  if (const std::string boards = desk.DescribePeers(&Team::send_to, true); !boards.empty()) {
+    tools.push_back(desk.Define(
+        {.name = "board_write",
+         .description = "Set or delete a value that the team shares. Boards: " + boards,
+         .effect = Effect::kDestroys,
+         .fields = WithAttachments(
+             desk, {board,
+                    {"key", Field::Type::kText, "The key.", true},
+                    {"value", Field::Type::kText, "Replaces the one that is there."},
+                    {"delete", Field::Type::kFlag, "Delete the key instead."},
+                    {"if_version", Field::Type::kNumber,
+                     "Fail unless the key is at this version; 0 if it must not exist."}})},
+        BoardWriteTool));
+  }
+  return tools;
+}
+
+}  // namespace bulkhead::mcp

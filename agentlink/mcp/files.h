@@ -1,0 +1,53 @@
+#pragma once
+
+// All that the tools do with files: where what arrives is saved, and what may be read and attached.
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "agentlink/client/channel.h"
+#include "agentlink/mcp/report.h"
+
+namespace bulkhead::mcp {
+
+// What a message, a reply or a board's entry carries.
+struct Content {
+  std::string label;  // Starts the name of its folder. Not an agent's choice.
+  std::string_view body_key = "body";
+  const wire::Body& body;
+  std::span<const wire::Attachment> attachments;
+  std::optional<std::string> error;
+};
+
+class Files {
+ public:
+  // With `shared`, only what is in those folders or in `inbox` may be attached.
+  static Result<Files> Open(const std::filesystem::path& inbox,
+                            std::optional<std::vector<std::filesystem::path>> shared);
+
+  // Adds the content to `report`, which then has about `budget` bytes at most. Attachments, and
+  // whatever is too long, are saved in the inbox, and the report says where.
+  Result<void> Present(agentlink::Channel& channel, const Content& content, size_t budget,
+                       Report& report) const;
+
+  // A page of a file in the inbox, or of the names in a folder there.
+  Result<Report> Read(const std::string& path, uint64_t offset) const;
+
+  Result<std::vector<wire::Attachment>> Attach(agentlink::Channel& channel,
+                                               const std::vector<std::string>& paths,
+                                               bool gitignore) const;
+  std::string DescribeAttachable() const;
+
+ private:
+  Result<std::filesystem::path> Attachable(const std::string& path) const;
+
+  std::filesystem::path inbox_;
+  std::optional<std::vector<std::filesystem::path>> shared_;
+};
+
+// Whether `path` is `folder` or is in it. Both are canonical.
+bool Encloses(const std::filesystem::path& folder, const std::filesystem::path& path);
+
+}  // namespace bulkhead::mcp

@@ -1,0 +1,246 @@
+#include "agentlink/mcp/protocol.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "base/version.h"
+
+namespace bulkhead::mcp {
+namespace {
+
+using nlohmann::json;
+using Meaning = std::variant<Response, Invocation, Cancellation>;
+
+// Newest first.
+constexpr auto kHandshakeVersions =
+    std::to_array<std::string_view>({"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"});
+constexpr std::string_view kStatelessVersion = "2026-07-28";
+constexpr const char* kVersionKey = "io.modelcontextprotocol/protocolVersion";
+constexpr const char* kServerKey = "io.modelcontextprotocol/serverInfo";
+
+constexpr int kParseError = -32700;
+constexpr int kInvalidRequest = -32600;
+constexpr int kNoSuchMethod = -32601;
+constexpr int kInvalidParams = -32602;
+constexpr int kUnsupportedVersion = -32022;
+
+// Null if there is none, or `object` is no object.
+const json& Member(const json& object, const char* key) {
+  static const json kNull;
+  const auto found = object.find(key);
+  return found == object.end() ? kNull : *found;
+}
+
+std::string TextMember(const json& object, const char* key) {
+  const json& value = Member(object, key);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+std::string Dump(const json& value) {
+  return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+std::string Envelope(std::string_view id, std::string_view key, const json& value) {
+  return Report().Text("jsonrpc", "2.0").Json("id", id).Json(key, Dump(value)).ToJson() + '\n';
+}
+
+Response Fault(std::string_view id, int code, std::string_view message, json data = {}) {
+  json error = {{"code", code}, {"message", message}};
+  if (!data.is_null()) error["data"] = std::move(data);
+  return {Envelope(id, "error", error)};
+}
+
+json Identity(const Offer& offer) { return {{"name", offer.name}, {"version", Version()}}; }
+
+Response Success(const Offer& offer, const Addressee& addressee, json result) {
+  if (addressee.stateless) {
+    result["resultType"] = "complete";
+    result["_meta"][kServerKey] = Identity(offer);
+  }
+  return {Envelope(addressee.id, "result", result)};
+}
+
+// What the server says of itself names one agent's peers, so it is not to be kept or shared.
+Response Listing(const Offer& offer, const Addressee& addressee, json result) {
+  if (addressee.stateless) result.update({{"ttlMs", 0}, {"cacheScope", "private"}});
+  return Success(offer, addressee, std::move(result));
+}
+
+json Introduction(const Offer& offer) {
+  return {{"capabilities", {{"tools", json::object()}}}, {"instructions", offer.instructions}};
+}
+
+json AllVersions() {
+  json versions = kHandshakeVersions;
+  versions.insert(versions.begin(), kStatelessVersion);
+  return versions;
+}
+
+bool HasHandshake(std::string_view version) {
+  return std::ranges::count(kHandshakeVersions, version) > 0;
+}
+
+json SchemaOf(const Field& field) {
+  constexpr auto kNames = std::to_array<const char*>({"string", "array", "integer", "boolean"});
+  json schema = {{"type", kNames[static_cast<size_t>(field.type)]}, {"description", field.help}};
+  if (field.type == Field::Type::kTexts) schema["items"]["type"] = "string";
+  if (field.type == Field::Type::kNumber) schema["minimum"] = 0;
+  if (!field.choices.empty()) schema["enum"] = field.choices;
+  return schema;
+}
+
+json Declaration(const Tool& tool) {
+  json schema = {
+      {"type", "object"}, {"properties", json::object()}, {"additionalProperties", false}};
+  for (const Field& field : tool.fields) {
+    schema["properties"][std::string(field.name)] = SchemaOf(field);
+    if (field.required) schema["required"].push_back(field.name);
+  }
+  return {{"name", tool.name},
+          {"description", tool.description},
+          {"inputSchema", std::move(schema)},
+          {"annotations",
+           {{"readOnlyHint", tool.effect == Effect::kReads},
+            {"destructiveHint", tool.effect == Effect::kDestroys},
+            {"openWorldHint", false}}}};
+}
+
+Result<void> TakeArgument(const Field& field, const json& value, cli::Arguments& arguments) {
+  const auto wrong = [&](std::string_view wanted) {
+    return Fail(Code::kInvalid, "`{}` must be {}", field.name, wanted);
+  };
+  switch (field.type) {
+    case Field::Type::kText:
+      if (!value.is_string()) return wrong("a string");
+      arguments.Add(field.name, value.get<std::string>());
+      if (!field.choices.empty() &&
+          std::ranges::count(field.choices, arguments.Text(field.name)) == 0) {
+        return wrong("one of: " + Join(field.choices));
+      }
+      break;
+    case Field::Type::kTexts:
+      if (!value.is_array()) return wrong("a list of strings");
+      for (const json& item : value) {
+        if (!item.is_string()) return wrong("a list of strings");
+        arguments.Add(field.name, item.get<std::string>());
+      }
+      break;
+    case Field::Type::kNumber: {
+      const double number = value.is_number() ? value.get<double>() : -1;
+      if (number < 0 || number > 0x1p53 || number != std::floor(number)) {
+        return wrong("a whole number, 0 or more");
+      }
+      arguments.Add(field.name, std::to_string(static_cast<uint64_t>(number)));
+      break;
+    }
+    case Field::Type::kFlag:
+      if (!value.is_boolean()) return wrong("true or false");
+      if (value.get<bool>()) arguments.Add(field.name, "");
+  }
+  return {};
+}
+
+Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& arguments) {
+  if (!given.is_null() && !given.is_object()) {
+    return Error{Code::kInvalid, "the arguments must be an object"};
+  }
+  std::vector<std::string> names;
+  for (const Field& field : tool.fields) {
+    const json& value = Member(given, names.emplace_back(field.name).c_str());
+    if (!value.is_null()) BH_TRY(TakeArgument(field, value, arguments));
+  }
+  for (auto member = given.begin(); member != given.end(); ++member) {
+    if (std::ranges::count(names, member.key()) > 0) continue;
+    return Fail(Code::kInvalid, "{} has no argument `{}`{}; it takes: {}", tool.name,
+                Excerpt(member.key()), DidYouMean(member.key(), names), Join(names));
+  }
+  for (const Field& field : tool.fields) {
+    if (field.required && !arguments.Has(field.name)) {
+      return Fail(Code::kInvalid, "{} needs `{}`", tool.name, field.name);
+    }
+  }
+  return {};
+}
+
+Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& params) {
+  const std::string name = TextMember(params, "name");
+  const auto tool = std::ranges::find(offer.tools, name, &Tool::name);
+  if (tool == offer.tools.end()) {
+    return Fault(addressee.id, kInvalidParams, Format("there is no tool \"{}\"", Excerpt(name)));
+  }
+  Invocation invocation{.addressee = addressee, .tool = &*tool};
+  const Result<void> taken =
+      TakeArguments(*tool, Member(params, "arguments"), invocation.arguments);
+  if (!taken) invocation.problem = taken.error();
+  return invocation;
+}
+
+Meaning Route(const Offer& offer, const std::string& id, const std::string& method,
+              const json& params) {
+  if (method == "initialize") {
+    const std::string wanted = TextMember(params, "protocolVersion");
+    json result = Introduction(offer);
+    result["protocolVersion"] = HasHandshake(wanted) ? wanted : kHandshakeVersions.front();
+    result["serverInfo"] = Identity(offer);
+    return Success(offer, {id}, std::move(result));
+  }
+  const std::string version = TextMember(Member(params, "_meta"), kVersionKey);
+  if (!version.empty() && version != kStatelessVersion && !HasHandshake(version)) {
+    return Fault(id, kUnsupportedVersion, "unsupported protocol version",
+                 {{"supported", AllVersions()}, {"requested", version}});
+  }
+  const Addressee addressee{id, version == kStatelessVersion};
+  if (method == "server/discover") {
+    json result = Introduction(offer);
+    result["supportedVersions"] = AllVersions();
+    return Listing(offer, {id, true}, std::move(result));
+  }
+  if (method == "tools/list") {
+    json tools = json::array();
+    for (const Tool& tool : offer.tools) tools.push_back(Declaration(tool));
+    return Listing(offer, addressee, {{"tools", std::move(tools)}});
+  }
+  if (method == "tools/call") return Invoke(offer, addressee, params);
+  if (method == "ping") return Success(offer, addressee, json::object());
+  return Fault(id, kNoSuchMethod, Format("there is no method \"{}\"", Excerpt(method)));
+}
+
+bool IsId(const json& id) { return id.is_string() || id.is_number_integer(); }
+
+}  // namespace
+
+// Parsing does not recurse, and nothing here copies or prints a value that may be deep.
+Meaning Interpret(const Offer& offer, std::string_view line) {
+  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return Response{};
+  const json message = json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (message.is_discarded()) return Fault("null", kParseError, "the line is not JSON");
+  if (!message.is_object()) return Response{RefusalLine("null", "send one JSON object a line")};
+  const std::string method = TextMember(message, "method");
+  const json& params = Member(message, "params");
+  if (!message.contains("id")) {
+    const json& id = Member(params, "requestId");
+    if (method == "notifications/cancelled" && IsId(id)) return Cancellation{Dump(id)};
+    return Response{};
+  }
+  if (message.contains("result") || message.contains("error")) return Response{};
+  const json& id = Member(message, "id");
+  if (!IsId(id)) return Response{RefusalLine("null", "an id is a string or a whole number")};
+  if (method.empty()) return Response{RefusalLine(Dump(id), "a request needs a method")};
+  return Route(offer, Dump(id), method, params);
+}
+
+std::string ResultLine(const Offer& offer, const Addressee& addressee, const Answer& answer) {
+  const json content = {{"type", "text"}, {"text", answer.report.ToJson()}};
+  return Success(offer, addressee,
+                 {{"content", json::array({content})}, {"isError", answer.failed}})
+      .line;
+}
+
+std::string RefusalLine(std::string_view id, std::string_view why) {
+  return Fault(id, kInvalidRequest, why).line;
+}
+
+}  // namespace bulkhead::mcp

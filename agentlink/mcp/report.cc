@@ -1,0 +1,71 @@
+#include "agentlink/mcp/report.h"
+
+#include <algorithm>
+
+#include "agentlink/cli/json.h"
+#include "base/text.h"
+
+namespace bulkhead::mcp {
+namespace {
+
+constexpr size_t kMostIdsListed = 12;
+
+std::string_view WholeCharacters(std::string_view text, size_t size) {
+  const auto continues = [&](size_t at) { return at < text.size() && (text[at] & 0xc0) == 0x80; };
+  for (int back = 0; back < 3 && size > 0 && continues(size); ++back) --size;
+  return text.substr(0, size);
+}
+
+}  // namespace
+
+Report& Report::Text(std::string_view key, std::string_view text) {
+  return Json(key, JsonString(text));
+}
+
+Report& Report::Number(std::string_view key, int64_t number) {
+  return Json(key, std::to_string(number));
+}
+
+Report& Report::Flag(std::string_view key, bool flag) { return Json(key, flag ? "true" : "false"); }
+
+Report& Report::Ids(std::string_view key, const std::vector<wire::MessageId>& ids) {
+  std::vector<std::string> quoted(std::min(ids.size(), kMostIdsListed));
+  for (size_t i = 0; i < quoted.size(); ++i) quoted[i] = JsonString(ids[i].ToString());
+  if (ids.size() > quoted.size()) quoted.push_back(JsonString("..."));
+  return Json(key, '[' + Join(quoted, ",") + ']');
+}
+
+Report& Report::List(std::string_view key, const std::vector<Report>& items) {
+  std::vector<std::string> objects(items.size());
+  std::ranges::transform(items, objects.begin(), &Report::ToJson);
+  return Json(key, '[' + Join(objects, ",") + ']');
+}
+
+Report& Report::Json(std::string_view key, std::string_view json) {
+  members_.append(members_.empty() ? "" : ",").append(JsonString(key)).append(":").append(json);
+  return *this;
+}
+
+bool Page::Add(Report item) {
+  const size_t size = item.size() + 1;
+  if (size > room_ && !items_.empty()) return false;
+  room_ -= std::min(size, room_);
+  items_.push_back(std::move(item));
+  return true;
+}
+
+std::string JsonString(std::string_view text) {
+  return cli::ValueToJson(IsUtf8(text) ? wire::Body::Of(text) : wire::Body::Of(Printable(text)));
+}
+
+std::string_view Fitting(std::string_view text, size_t room) {
+  std::string_view part = WholeCharacters(text, room);
+  while (!part.empty()) {
+    const size_t size = JsonString(part).size();
+    if (size <= room) break;
+    part = WholeCharacters(part, part.size() * room / size);
+  }
+  return part;
+}
+
+}  // namespace bulkhead::mcp

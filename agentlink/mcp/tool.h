@@ -1,0 +1,64 @@
+#pragma once
+
+// A tool is plain data and a function, as a command is. Its arguments are checked against its
+// fields before it runs, on a thread of its own.
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agentlink/cli/command.h"
+#include "agentlink/client/transport.h"
+#include "agentlink/mcp/report.h"
+
+namespace bulkhead::mcp {
+
+// Many clients give up on a call after a minute. So a tool waits for others this long,
+inline constexpr std::chrono::seconds kLongestWait{45};
+// and whatever else holds it up, the client has an answer after this long.
+inline constexpr std::chrono::seconds kLongestCall{50};
+
+struct Field {
+  enum class Type { kText, kTexts, kNumber, kFlag };  // A number is whole, and not negative.
+
+  std::string_view name;
+  Type type = Type::kText;
+  std::string help;
+  bool required = false;
+  std::vector<std::string> choices;
+};
+
+// What a client is told of a tool, to decide whether to ask its user first.
+enum class Effect { kReads, kAdds, kDestroys };
+
+struct Request {
+  cli::Arguments arguments;      // A flag is there only if it is true.
+  std::optional<Error> problem;  // With the arguments, for the tool to report.
+  agentlink::Deadline wait_until;
+  agentlink::Deadline answer_by;
+  int abandoned = -1;  // Readable once nobody waits for the answer.
+};
+
+struct Answer {
+  static Answer Of(const Error& error);
+
+  Report report;
+  bool failed = false;
+};
+
+struct Tool {
+  std::string_view name;
+  std::string description;
+  Effect effect = Effect::kAdds;
+  std::vector<Field> fields;
+  std::function<Answer(const Request&)> run;
+};
+
+struct Offer {
+  std::string_view name;
+  std::string instructions;
+  std::vector<Tool> tools;
+};
+
+}  // namespace bulkhead::mcp

@@ -1,0 +1,34 @@
+# A planner, two coders and a reviewer, each Claude Code in a sandbox with its own copy of a git
+# repository. None of them has your key. The result comes back as work.bundle.
+#   ANTHROPIC_API_KEY=... bulkhead run FILE 'Add a --quiet flag'
+#   git fetch work.bundle HEAD:from-team
+
+lead: planner
+params:
+  repository: .   # from this file's folder; set with --param repository=PATH
+  model: ""       # by default, the program's own choice
+
+defaults:
+  run: agentlink serve -- sh team-turn.sh claude
+  files: [team-turn.sh, team-roles.md]
+  workspace: {param: repository}
+  tools: [claude]   # add what your project is built with, such as cargo or ./.venv
+  env: {TEAM_MODEL: {param: model}}
+  restart: on-failure
+
+agents:
+  planner: {description: "Splits a task, merges the parts and has them reviewed"}
+  coder: {description: Carries out one part and returns its commits, replicas: 2}
+  reviewer: {description: Judges the commits in an attached git bundle}
+
+services:
+  model:
+    url: https://api.anthropic.com
+    url_env: ANTHROPIC_BASE_URL
+    key_env: ANTHROPIC_API_KEY   # in the sandboxes, a placeholder
+    headers: {x-api-key: {secret: ANTHROPIC_API_KEY}}
+
+links:
+  - planner -> coder -> model
+  - planner -> reviewer -> model
+  - planner -> model
