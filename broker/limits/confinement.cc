@@ -225,7 +225,7 @@ Result<void> Confinement::Release() {
   const std::scoped_lock lock(mutex_);
   released_ = true;
   // It may be inside one of the others.
-  const Result<void> thawed = record_.freezer ? record_.freezer->Remove() : Result<void>();
+  Result<void> thawed = record_.freezer ? record_.freezer->Remove() : Result<void>();
   BH_TRY(record_.cgroups.Remove());
   return thawed;
 }

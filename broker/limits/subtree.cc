@@ -105,7 +105,7 @@ Result<Cgroup> Subtree::Enter(pid_t pid) {
   if (!top_) {
     BH_ASSIGN(top_, source_ == Source::kScope ? AskForScope() : found_);
   }
-  const Cgroup top = top_.value_or(found_);
+  Cgroup top = top_.value_or(found_);
   if (!ready_) BH_TRY(PassControllersDown(top));
   ready_ = true;
   // One that was forked before the broker moved is where we have no rights.

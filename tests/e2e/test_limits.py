@@ -66,7 +66,7 @@ def test_a_hog_ends_by_name_and_its_neighbour_goes_on(bulkhead, key, value, hog,
     ids=["memory", "processes", "disk"],
 )
 def test_a_failure_is_put_down_to_a_limit_only_if_one_was_hit(bulkhead, key, value, hog):
-    session = bulkhead.up({"agents": {"hog": SHELL | {"limits": {key: value}, "attempts": 1}}})
+    session = bulkhead.up({"agents": {"hog": SHELL | {"limits": {key: value}}}})
     assert session.run("ask", "hog", "exit 3", "--json", code=None).json()["ended"] == "exit"
     bulkhead.kill_broker()  # The next one must keep the limit.
     assert session.run("ask", "hog", "kill -9 $$", "--json", code=None).json()["ended"] == "signal"

@@ -4,7 +4,10 @@ namespace bulkhead::core {
 namespace {
 
 using namespace std::chrono_literals;
-using namespace testing;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
 
 constexpr char kSleepers[] =
     "{defaults: {idle: 5m, restart: always}, agents: {lead: {}, coder: {replicas: 2}},"
@@ -177,6 +180,18 @@ TEST(Idleness, EndsWithMailThatIsNotYetReadOrNotYetSettled) {
   EXPECT_TRUE(team.session().IsAtWork(life));
   team.Ack("coder.0", id);
   EXPECT_FALSE(team.session().IsAtWork(life));
+}
+
+TEST(Limit, IsNamedOnlyInTheReplyToWhatItsLifeHeld) {
+  Team team("{agents: [a]}");
+  const MessageId held = team.Ask("operator", "a", "large");
+  const MessageId behind = team.Ask("operator", "a", "small");
+  team.Recv("a");
+  team.session().LifeEnded(team.LifeOf("a"),
+                           {.how = "ran out of memory", .limit = wire::Ended::kMemory}, team.now());
+  team.Settle();
+  EXPECT_EQ(team.Wait("operator", held).ended, wire::Ended::kMemory);
+  EXPECT_EQ(team.Wait("operator", behind).ended, wire::Ended::kGone);
 }
 
 }  // namespace
