@@ -1,7 +1,10 @@
 #include "broker/cli/topology_file.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
+#include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/home/config.h"
@@ -24,6 +27,24 @@ Result<std::map<std::string, std::string>> ParseParams(const Arguments& argument
   return params;
 }
 
+// A topology on stdin is read as if it were the file "topology" in the current folder.
+Result<topologies::Source> LoadFileOrStdin(const Arguments& arguments, const Limits& limits) {
+  if (arguments.Text("FILE") != "-") return topologies::LoadSource(arguments.Text("FILE"), limits);
+  if (arguments.Find("MESSAGE") == "-") {
+    return Error{Code::kInvalid, "stdin can hold the topology or the message, but not both"};
+  }
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::current_path(error);
+  if (error) return SystemError(error.value(), "cannot resolve the current folder");
+  Result<std::string> text = ReadAll(STDIN_FILENO, limits.topology);
+  if (!text) {
+    return Fail(text.error().code, "cannot read a topology of up to {} (limits.topology): {}",
+                FormatSize(limits.topology), text.error().message);
+  }
+  const char* home = std::getenv("HOME");
+  return topologies::Source{std::move(*text), folder / "topology", home != nullptr ? home : ""};
+}
+
 }  // namespace
 
 Parameter ParamParameter() {
@@ -38,7 +59,7 @@ Parameter SecretsParameter() {
 Result<TopologyFile> TopologyFile::Load(const Arguments& arguments) {
   BH_ASSIGN(const Config config, LoadConfig());
   TopologyFile file;
-  BH_ASSIGN(file.source, topologies::LoadSource(arguments.Text("FILE"), config.limits));
+  BH_ASSIGN(file.source, LoadFileOrStdin(arguments, config.limits));
   BH_ASSIGN(file.source.params, ParseParams(arguments));
   Result<topologies::Topology> read = topologies::ReadAndCheckHost(file.source, config.limits);
   // Editors look for "file:line:column" at the start of a line.

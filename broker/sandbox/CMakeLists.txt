@@ -1,3 +1,3 @@
 bulkhead_library(broker_sandbox
   LINKS agentlink_supervisor broker_loop
-  PRIVATE_LINKS agentlink_manifest bulkhead_topologies PkgConfig::seccomp)
+  PRIVATE_LINKS agentlink_manifest agentlink_python bulkhead_topologies PkgConfig::seccomp)

@@ -59,6 +59,7 @@ struct Layout {
   std::filesystem::path socket;            // The agent's.
   std::filesystem::path seed;              // If the life has one.
   std::filesystem::path programs;          // The folder that has `agentlink`.
+  std::filesystem::path python;            // The Python package, if this kind brings it.
   std::map<std::string, std::string> env;  // What else this kind sets.
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "agentlink/python/archive.h"
 #include "agentlink/supervisor/low_ports.h"
 #include "base/format.h"
 #include "broker/sandbox/etc.h"
@@ -24,6 +25,7 @@ using Chosen = PlanBuilder::Chosen;
 constexpr const char* kWorkspace = "/workspace";
 constexpr const char* kOurs = "/run/bulkhead";
 constexpr const char* kAgentlink = "/run/bulkhead/bin/agentlink";
+constexpr const char* kPython = "/run/bulkhead/agentlink.zip";
 constexpr const char* kGate = "/run/bulkhead/gate";
 constexpr const char* kSeed = "/run/bulkhead/seed";
 
@@ -116,6 +118,24 @@ Result<void> AddMounts(PlanBuilder& plan, std::vector<topologies::Mount> mounts)
   return {};
 }
 
+// git touches a pack whenever it stores an object that the pack has, and an overlay would copy the
+// whole file for that. Where the pack is read-only, git writes the one object instead.
+void ShareKeptPacks(PlanBuilder& plan, const fs::path& snapshot) {
+  constexpr size_t kMostPacks = 64;
+  const fs::path packs = ".git/objects/pack";
+  if (!HasFolder(snapshot, packs)) return;
+  size_t shared = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(snapshot / packs, error), end;
+       entry != end && shared < kMostPacks; entry.increment(error)) {
+    const fs::path pack = fs::path(entry->path()).replace_extension(".pack");
+    if (entry->path().extension() != ".keep" || !is_regular_file(symlink_status(pack, error)))
+      continue;
+    plan.Show(pack, kWorkspace / packs / pack.filename(), Chosen::kByUser);
+    ++shared;
+  }
+}
+
 Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& options,
                       const LifeSpec& spec, const Stacks& stacks) {
   if (stacks.root) plan.Keep(stacks.root->top, stacks.root->overlay, "/");
@@ -126,8 +146,12 @@ Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& option
   }
   AddScratch(plan, options, spec.agent.limits);
   plan.Keep(stacks.workspace.top, stacks.workspace.overlay, kWorkspace);
+  if (spec.snapshot && stacks.workspace.overlay) {
+    ShareKeptPacks(plan, stacks.workspace.overlay->layers.front());
+  }
   plan.Keep(stacks.home.top, stacks.home.overlay, HomeOf(spec));
   plan.Show(options.agentlink, kAgentlink, Chosen::kByUs);
+  plan.File(kPython, std::string(agentlink::PythonArchive()));
   // The folder, since a mounted socket would go dead with the broker that listens on it.
   plan.Show(LifeFolder{spec.folder}.gate(), kGate, Chosen::kByUs);
   if (spec.seed) plan.Show(spec.seed->folder, kSeed, Chosen::kByUs);
@@ -151,6 +175,7 @@ class Bubblewrap final : public HostBackend {
                   .socket = kGate / LifeFolder{spec.folder}.agent_socket().filename(),
                   .seed = kSeed,
                   .programs = fs::path(kAgentlink).parent_path(),
+                  .python = kPython,
                   .env = {{"USER", user}, {"LOGNAME", user}, {"PIP_BREAK_SYSTEM_PACKAGES", "1"}}};
     // An image's own Node can be written to.
     if (!spec.root.is_image || !spec.tools.mounts.empty()) {

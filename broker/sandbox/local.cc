@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "agentlink/python/archive.h"
 #include "base/format.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/host_backend.h"
@@ -23,6 +24,7 @@ class Local final : public HostBackend {
             .socket = LifeFolder{spec.folder}.agent_socket(),
             .seed = spec.seed ? spec.seed->folder : "",
             .programs = options().agentlink.parent_path(),
+            .python = spec.folder / "agentlink.zip",
             .env = {{"GIT_CONFIG_SYSTEM", GitConfigPath(spec)},
                     {"npm_config_prefix", volume.home() / ".local"}}};
   }
@@ -38,6 +40,7 @@ class Local final : public HostBackend {
                   "`sandbox: bubblewrap`, or start a new session");
     }
     BH_TRY(ReplaceFile(GitConfigPath(spec), GitIdentity(spec.instance), false));
+    BH_TRY(ReplaceFile(LayoutOf(spec).python, agentlink::PythonArchive(), false));
     return supervisor::Plan{.argv = {options().agentlink, "supervise", "serve"}};
   }
 };

@@ -8,6 +8,7 @@ from harness.installation import REPOSITORY
 
 CONFORMANCE = REPOSITORY / "tests/conformance"
 PROGRAMS = CONFORMANCE / "drivers"
+PYTHON_PACKAGES = REPOSITORY / "agentlink/python"
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,16 @@ class Driver:
     host_env: dict[str, str] = field(default_factory=dict)  # Added when it is the operator.
 
 
+def _python(*options: str, **env: str) -> Driver:
+    """In a sandbox it imports the package that the broker brings."""
+    argv: list[str | Path] = ["/usr/bin/python3", "-B", *options, PROGRAMS / "python_driver.py"]
+    return Driver(argv, env=env, host_env={"PYTHONPATH": str(PYTHON_PACKAGES)})
+
+
 # A function is called when its driver is first needed, so it may build something.
 DRIVERS: dict[str, Callable[[], Driver]] = {
     "cli": lambda: Driver(["/usr/bin/python3", PROGRAMS / "cli_driver.py"]),
+    "python": _python,
+    "python-asyncio": lambda: _python(DRIVE_ASYNCIO="1"),
+    "python-stdlib": lambda: _python("-S"),  # Which hides pyzmq and msgpack.
 }

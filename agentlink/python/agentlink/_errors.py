@@ -1,0 +1,126 @@
+"""An exception for each of the wire's error codes."""
+
+from agentlink._records import Entry, Frame, Reply, decode
+from agentlink._version import __version__
+
+
+class Error(Exception):
+    """Any refusal. One whose code has no class of its own is raised as this."""
+
+    code = "failed"
+
+
+class InvalidError(Error, ValueError):
+    code = "invalid"
+
+
+class TooLargeError(InvalidError):
+    code = "too_large"
+
+
+class UnsupportedError(Error):
+    code = "unsupported"
+
+
+class DeniedError(Error):
+    code = "denied"
+
+
+class TimedOutError(Error, TimeoutError):
+    """Nothing is cancelled: `wait` can still have the replies to the requests in `pending`."""
+
+    code = "timeout"
+    pending: tuple[str, ...] = ()
+
+
+class FullError(Error):
+    code = "full"
+
+
+class NotHeldError(Error):
+    code = "not_held"
+
+
+class ConflictError(Error):
+    code = "conflict"
+    current: Entry | None = None
+
+
+class NotFoundError(Error):
+    code = "not_found"
+
+
+class StoppedError(Error):
+    code = "stopped"
+
+
+class StorageError(Error):
+    code = "storage"
+
+
+class UnavailableError(Error):
+    code = "unavailable"
+
+
+class RequestError(Error):
+    """The work failed, or the request ended without an answer."""
+
+    reply: Reply | None = None  # None only if the message was never sent.
+
+
+class GoneError(RequestError):
+    code = "gone"
+
+
+class DeadError(RequestError):
+    code = "dead"
+
+
+class CancelledError(RequestError):
+    code = "cancelled"
+
+
+KINDS: dict[str, type[Error]] = {
+    kind.code: kind
+    for kind in (
+        *(Error, InvalidError, TooLargeError, UnsupportedError, DeniedError, TimedOutError),
+        *(FullError, NotHeldError, ConflictError, NotFoundError, StoppedError, StorageError),
+        *(UnavailableError, GoneError, DeadError, CancelledError),
+    )
+}
+
+
+def from_wire(failure: Frame) -> Error:
+    code = failure.get("code", "failed")
+    error = KINDS.get(code, Error)(failure.get("message", "the broker gave no reason"))
+    error.code = code
+    if isinstance(error, TimedOutError):
+        request = failure.get("request")
+        error.pending = (request,) if request else tuple(failure.get("pending") or ())
+    elif isinstance(error, ConflictError) and failure.get("current"):
+        error.current = decode(Entry, failure["current"])
+    elif isinstance(error, RequestError) and failure.get("reply"):
+        error.reply = decode(Reply, failure["reply"])
+    return error
+
+
+def from_reply(reply: Reply) -> RequestError:
+    error = RequestError(f"{reply.sender} failed {reply.id}: {reply.error or reply.ended}")
+    error.reply = reply
+    return error
+
+
+def is_misfit(error: Error) -> bool:
+    """Whether the broker refused an operation or a key because it has never heard of it."""
+    words = str(error)
+    unknown = "unknown op" in words or "unknown field" in words
+    return isinstance(error, UnsupportedError) and unknown
+
+
+def explain_misfit(error: Error, broker: str | None) -> UnsupportedError:
+    which = f"the broker is version {broker}" if broker else "the broker may be older"
+    return UnsupportedError(
+        f"{error}\nThis Python client is version {__version__}, and {which}. Install the client "
+        "that came with the broker, or upgrade Bulkhead and run "
+        "`bulkhead shutdown --leave-running`."
+    )

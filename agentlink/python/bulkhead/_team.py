@@ -1,0 +1,200 @@
+"""The operator of one session: all that an agent can do, and the control API's calls."""
+
+import contextlib
+import enum
+import logging
+import math
+import os
+import subprocess
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentlink._blocking import Client, blocking, blocking_iterator
+from agentlink._channel import Call
+from agentlink._client import AsyncClient
+from agentlink._errors import Error, NotFoundError, TimedOutError
+from agentlink._records import AnyPath, decode
+from agentlink._waiting import Waiter
+from bulkhead._broker import Broker
+
+_log = logging.getLogger("bulkhead")
+
+_PIECE = 64 * 1024  # Of a command's input.
+
+
+class Ending(enum.Enum):
+    """What leaving a `with` block does to the session."""
+
+    LEAVE = enum.auto()
+    STOP = enum.auto()
+    REMOVE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of what an agent printed: not whole lines, and not safe for a terminal."""
+
+    agent: str
+    stream: str  # stdout or stderr.
+    at: int  # Milliseconds since 1970.
+    data: bytes
+
+
+class AsyncTeam(AsyncClient):
+    """Made by `up_async` and `connect_async`."""
+
+    def __init__(self, broker: Broker, waiter: Waiter, name: str, ending: Ending) -> None:
+        super().__init__(broker.channel(name), waiter, broker.program, name)
+        self.name = name
+        self._broker = broker
+        self._ending = ending
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._ending is Ending.LEAVE:
+            return await self.close()
+        # A client of its own, since the block may have closed this one.
+        ender = AsyncTeam(self._broker, self._waiter, self.name, Ending.LEAVE)
+        try:
+            with contextlib.suppress(NotFoundError):
+                await ender.down()
+                if self._ending is Ending.REMOVE:
+                    await ender._remove_unless_wanted(failed=exception[0] is not None)
+        finally:
+            await ender.close()
+            await self.close()
+
+    async def _remove_unless_wanted(self, failed: bool) -> None:
+        if failed or (await self.ps()).get("kept_volumes"):
+            advice = "session %s is stopped and kept: see `bulkhead logs %s`, then `bulkhead rm %s`"
+            _log.warning(advice, *[self.name] * 3)
+        else:
+            await self.remove()
+
+    async def down(self) -> None:
+        """Stops the session and keeps its data. Returns once nothing of it runs."""
+        await self.call("down")
+
+    async def remove(self) -> None:
+        """Stops the session and deletes its data."""
+        await self.call("rm")
+
+    async def pause(self, agent: str | None = None) -> None:
+        await self.call("pause", agent=agent)
+
+    async def resume(self, agent: str | None = None) -> None:
+        await self.call("resume", agent=agent)
+
+    async def ps(self, *, usage: bool = False) -> dict[str, Any]:
+        """The session, as `bulkhead ps SESSION --json` prints it."""
+        return dict((await self.call("ps", usage=usage or None))["sessions"][0])
+
+    async def events(
+        self, *, follow: bool = False, from_end: bool = False
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        """The journal, as `bulkhead trace --json` prints it. `follow` goes on until it stops."""
+        page = await self.call("events", from_end=from_end or None, follow=follow or None)
+        while True:
+            if page.get("trimmed"):
+                _log.warning("some of %s's events are no longer kept (limits.journal)", self.name)
+            for event in page["events"]:
+                yield event
+            if page.get("stopped") or not (follow or page["events"]):
+                return
+            page = await self.call("events", cursor=page["cursor"], follow=follow or None)
+
+    async def logs(
+        self, agent: str | None = None, *, message: str | None = None, follow: bool = False
+    ) -> AsyncGenerator[Output, None]:
+        """What all agents printed, or one, or the life that last held `message`."""
+        cursor = None
+        while True:
+            page = await self.call(
+                "logs", agent=agent, message=message, cursor=cursor, follow=follow or None
+            )
+            for output in page["output"]:
+                yield decode(Output, output)
+            if page.get("stopped") or not (follow or page["output"]):
+                return
+            cursor = page["cursor"]
+
+    async def dead_letters(self) -> list[dict[str, Any]]:
+        letters: list[dict[str, Any]] = []
+        after = None
+        while page := (await self.call("dead_list", after=after))["letters"]:
+            letters += page
+            after = page[-1]["id"]
+        return letters
+
+    async def retry_dead(self, message: str) -> None:
+        await self.call("dead_retry", message=message)
+
+    async def drop_dead(self, message: str) -> None:
+        await self.call("dead_drop", message=message)
+
+    async def exec(
+        self,
+        agent: str,
+        command: str | Sequence[AnyPath],
+        *,
+        stdin: str | bytes = b"",
+        timeout: float | None = None,
+    ) -> "subprocess.CompletedProcess[bytes]":
+        """Runs a command in an agent's sandbox: a string by `sh -c`, and a list as it is.
+
+        At the timeout it is killed, and TimedOutError is raised.
+        """
+        argv = ["sh", "-c", command] if isinstance(command, str) else list(command)
+        # A command ends with its connection, so one of its own ends it if this is interrupted.
+        async with AsyncTeam(self._broker, self._waiter, self.name, Ending.LEAVE) as line:
+            started = await line.call(
+                "exec",
+                agent=agent,
+                argv=[os.fsencode(word) for word in argv],
+                kill_after_ms=None if timeout is None else max(1, math.ceil(timeout * 1000)),
+            )
+            line._feed(started["exec"], stdin.encode() if isinstance(stdin, str) else stdin, 0)
+            out, err = bytearray(), bytearray()
+            while True:
+                piece = await line.call("exec_read", exec=started["exec"])
+                out += piece["out"]
+                err += piece["err"]
+                if piece.get("timed_out"):
+                    raise TimedOutError(f"{command!r} was killed after {timeout} s")
+                if (code := piece.get("exit_code")) is not None:
+                    return subprocess.CompletedProcess(argv, code, bytes(out), bytes(err))
+
+    def _feed(self, command: str, data: bytes, at: int) -> None:
+        """Goes on in the channel's thread, since the command may print before it reads on."""
+        end = at + _PIECE
+        write = Call.of(
+            "exec_write", {"exec": command, "data": data[at:end], "end": end >= len(data)}
+        )
+
+        def go_on() -> None:
+            if end < len(data) and isinstance(write.outcome, dict):
+                with contextlib.suppress(Error):
+                    self._feed(command, data, end)
+
+        write.on_end = go_on
+        self._channel.start(write)
+
+
+class Team(Client):
+    """Made by `up` and `connect`."""
+
+    def __init__(self, inner: AsyncTeam) -> None:
+        super().__init__(inner)
+        self.name = inner.name
+
+    down = blocking(AsyncTeam.down)
+    remove = blocking(AsyncTeam.remove)
+    pause = blocking(AsyncTeam.pause)
+    resume = blocking(AsyncTeam.resume)
+    ps = blocking(AsyncTeam.ps)
+    events = blocking_iterator(AsyncTeam.events)
+    logs = blocking_iterator(AsyncTeam.logs)
+    dead_letters = blocking(AsyncTeam.dead_letters)
+    retry_dead = blocking(AsyncTeam.retry_dead)
+    drop_dead = blocking(AsyncTeam.drop_dead)
+    exec = blocking(AsyncTeam.exec)
