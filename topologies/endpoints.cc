@@ -52,7 +52,7 @@ bool IsHostName(std::string_view name) {
 Result<std::string> ParseHostName(std::string_view text) {
   if (std::optional<std::string> address = AsAddress(text)) return std::move(*address);
   std::string name = LowerCase(text);
-  if (name.ends_with('.')) name.pop_back();
+  if (name.ends_with('.') && name != "*.") name.pop_back();
   if (name == "*" || IsHostName(name.starts_with("*.") ? name.substr(2) : name)) return name;
   std::string_view hint;
   if (name.starts_with('.') || name.find('*') != kNowhere) {
