@@ -105,6 +105,13 @@ Result<Opening> Opening::Prepare(const Arguments& arguments) {
   opening.up.topology = file.ForBroker();
   opening.up.topology->sandbox = arguments.Find("--sandbox");
   BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, &file.topology));
+  for (const std::string& path : arguments.List("--secrets")) {
+    std::error_code error;  // A pipe has no path.
+    const std::filesystem::path real = std::filesystem::canonical(path, error);
+    if (error) continue;
+    if (!opening.up.secret_files) opening.up.secret_files.emplace();
+    opening.up.secret_files->push_back({real});
+  }
   // A named session may have the rest already, which only the broker knows.
   if (!opening.up.name) BH_TRY(secrets::Merge(file.topology, {}, opening.up.secrets));
   if (!arguments.Has("MESSAGE") && !arguments.Has("--attach")) return opening;

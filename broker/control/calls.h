@@ -56,8 +56,10 @@ struct Up {
   // Starts no agent until `start`, so that an opening message can be queued first.
   std::optional<bool> hold;
   std::map<std::string, std::string> secrets;  // Added to those that the session has.
+  // Where they were read from, as paths without symlinks. It fails if `topology` shows one.
+  std::optional<std::vector<wire::Bytes>> secret_files;
 
-  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets)
+  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files)
 };
 
 // What this connection's `up` or `template_build` has had to say since the last such call. It waits

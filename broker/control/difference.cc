@@ -30,8 +30,8 @@ void CompareLists(std::string_view kind, const std::vector<T>& before, const std
 }
 
 template <class T>
-T EntryOf(const std::map<std::string, T>& entries, const std::string& agent) {
-  const auto found = entries.find(agent);
+T EntryOf(const std::map<std::string, T>& entries, const std::string& name) {
+  const auto found = entries.find(name);
   return found == entries.end() ? T{} : found->second;
 }
 
@@ -40,8 +40,10 @@ auto WhatRuns(const Declared& declared, const Agent& agent) {
   const templates::Prepared prepared = EntryOf(declared.record.prepared, agent.name);
   const Result<egress::Plan> planned = egress::PlanFor(declared.topology, agent, agent.name);
   const egress::Plan network = planned ? *planned : egress::Plan();
+  std::map<std::string, std::string> secrets = agent.secrets;
+  for (auto& [variable, secret] : secrets) secret = EntryOf(declared.secrets, secret);
   return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, agent.fresh, agent.root,
-                    agent.workspace, agent.limits, agent.idle, agent.secrets, prepared.roots,
+                    agent.workspace, agent.limits, agent.idle, secrets, prepared.roots,
                     prepared.tools, EntryOf(declared.record.seeds, agent.name), network.ports(),
                     network.env);
 }
@@ -76,6 +78,11 @@ Difference Compare(const Declared& old, const Declared& now) {
   CompareLists("service", before.services, after.services, difference, changed);
   CompareLists("template", before.templates, after.templates, difference, changed);
   CompareLists("link", before.links, after.links, difference, changed);
+  for (const auto& [name, value] : now.secrets) {
+    if (old.secrets.contains(name) && old.secrets.at(name) != value) {
+      difference.changes.push_back("changed secret " + name);
+    }
+  }
   if (before.lead != after.lead) difference.changes.emplace_back("changed lead");
   if (before.durability != after.durability) difference.changes.emplace_back("changed durability");
   if (before.timeout != after.timeout) difference.changes.emplace_back("changed timeout");

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "broker/host/record.h"
+#include "broker/secrets/secrets.h"
 
 namespace bulkhead::control {
 
@@ -18,6 +19,7 @@ struct Difference {
 struct Declared {
   const topologies::Topology& topology;
   const host::SessionRecord& record;
+  const secrets::Secrets& secrets;
 };
 
 Difference Compare(const Declared& before, const Declared& after);
