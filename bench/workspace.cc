@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kAgents = 5;
 
-// Half of the size is files that do not compress, and half is their history.
+// Half of the size is files that do not compress, and half is their history, in one pack.
 constexpr std::string_view kMaker = R"(
 agents:
   maker:
@@ -24,7 +24,9 @@ agents:
       head -c "$BYTES" /dev/urandom | split -a 5 -b 64K - data/
       echo original > README
       touch -d yesterday README data/*
-      git init -q && git -c core.compression=0 add . && git -c gc.auto=0 commit -qm first
+      git init -q && git -c core.compression=0 -c core.bigFileThreshold=1 add .
+      git -c gc.auto=0 commit -qm first
+      sync -f .
       agentlink send operator done
 )";
 
@@ -38,6 +40,7 @@ agents:
     run: |
       set -e
       changes=$(git status --porcelain) && test -z "$changes"
+      cp data/aaaaa again && git add again
       echo "$AGENTLINK_NAME" >> README && git -c gc.auto=0 commit -qam edit
       test "$(git rev-list --count HEAD) $(wc -l < README)" = '2 2'
       agentlink send operator done
@@ -48,20 +51,22 @@ struct WorkspaceReport {
   std::string ToString() const {
     return Format(
         "{} agents on a repository of {}, until each has run `git status` and committed\n\n"
-        "first session: {:.2f} s\nnext session:  {:.2f} s\n"
+        "first session: {:.2f} s\nnext session:  {:.2f} s\nafter an edit: {:.2f} s\n"
         "disk:          {}, which is {:.2f} copies\n",
-        agents, FormatSize(repository_bytes), first_s, next_s, FormatSize(used_bytes), copies);
+        agents, FormatSize(repository_bytes), first_s, next_s, edited_s, FormatSize(used_bytes),
+        copies);
   }
 
   uint64_t agents = kAgents;
   uint64_t repository_bytes = 0;
   double first_s = 0;
   double next_s = 0;
+  double edited_s = 0;
   uint64_t used_bytes = 0;
   double copies = 0;
   Machine machine = Machine::Describe();
 
-  BH_FIELDS(agents, repository_bytes, first_s, next_s, used_bytes, copies, machine)
+  BH_FIELDS(agents, repository_bytes, first_s, next_s, edited_s, used_bytes, copies, machine)
 };
 
 Result<double> SecondsToStart(Rig& rig, const std::string& topology) {
@@ -82,6 +87,8 @@ Result<int> Workspace(const cli::Arguments& arguments) {
   const std::string team = Format(kTeam, kAgents, quoted);
   BH_ASSIGN(report.first_s, SecondsToStart(*rig, team));
   BH_ASSIGN(report.next_s, SecondsToStart(*rig, team));
+  BH_TRY(ReplaceFile(repository / "README", "original\n", /*sync=*/false));
+  BH_ASSIGN(report.edited_s, SecondsToStart(*rig, team));
   report.used_bytes = std::max(DiskUse(rig->scratch()), before) - before;
   report.copies = Rounded(static_cast<double>(report.used_bytes) / report.repository_bytes);
 

@@ -121,6 +121,9 @@ Result<fs::path> FindProgram(const std::string& name) {
     at = end + 1;
   }
   std::string hint;
+  if (std::getenv("AGENTLINK_NAME") != nullptr) {
+    hint = Format("; an agent gets the host's with `tools: [{}]`", Excerpt(name, 200));
+  }
   if (name.find(' ') != std::string::npos) hint = "; for a shell command, use sh -c";
   if (exists) hint = "; write ./" + name;
   return Fail(Code::kInvalid, "{}: no such program on PATH{}", Excerpt(name, 200), hint);

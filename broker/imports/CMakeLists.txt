@@ -1,8 +1,10 @@
 # Light, since the `bulkhead` program links it too.
-bulkhead_library(broker_tools SOURCES exposure.cc paths.cc shims.cc tools.cc LINKS agentlink_wire)
+bulkhead_library(broker_tools
+  SOURCES editable.cc exposure.cc paths.cc shims.cc tools.cc
+  LINKS agentlink_wire)
 
 bulkhead_library(broker_imports
   SOURCES git_config.cc image.cc listing.cc meter.cc program.cc registry.cc repository.cc root.cc
-          tar.cc tree.cc workspace.cc
+          stamps.cc tar.cc tree.cc workspace.cc
   LINKS broker_tools
   PRIVATE_LINKS agentlink_artifact broker_sandbox LibArchive::LibArchive)

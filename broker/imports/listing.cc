@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 
 #include "agentlink/artifact/files.h"
@@ -53,7 +54,11 @@ Result<void> CopyContent(int from, int to, const Entry& entry, Meter& meter) {
 }
 
 // False if it has been deleted.
-Result<bool> CopyFile(const Entry& entry, Tree& tree, Meter& meter) {
+Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, Meter& meter) {
+  if (const std::optional<fs::path> same = earlier.Unchanged(entry.name, entry.status)) {
+    BH_ASSIGN(const bool shared, tree.Share(entry.name, *same));
+    if (shared) return true;
+  }
   const Fd from(open(entry.source.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   if (!from && errno == ENOENT) return false;
   struct stat status {};
@@ -64,11 +69,6 @@ Result<bool> CopyFile(const Entry& entry, Tree& tree, Meter& meter) {
 }
 
 }  // namespace
-
-std::string Stamp(const struct stat& status) {
-  return Format("{} {} {}.{} {}.{}\n", status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
 
 Result<Listing> Listing::Of(const fs::path& folder, const Job& job) {
   Listing listing(job);
@@ -119,6 +119,10 @@ Result<std::optional<Entry>> Listing::Find(const fs::path& source, std::string n
   return IsCopied(entry.status.st_mode) ? std::optional(std::move(entry)) : std::nullopt;
 }
 
+bool Listing::Has(const fs::path& source) const {
+  return std::ranges::find(entries_, source.native(), &Entry::source) != entries_.end();
+}
+
 Result<void> Listing::Add(Entry entry) {
   BH_TRY(meter_.Afford(entries_.size(), 0));
   entries_.push_back(std::move(entry));
@@ -151,17 +155,28 @@ std::string Listing::Key() const {
   return hash.Finish().hex();
 }
 
-Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed) const {
+Stamps Listing::FileStamps() const {
+  Stamps stamps;
+  for (const Entry& entry : entries_) {
+    if (S_ISREG(entry.status.st_mode)) stamps.Note(entry.name, entry.status);
+  }
+  return stamps;
+}
+
+Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed,
+                           const Stamps& earlier) const {
   std::map<std::pair<dev_t, ino_t>, const Entry*> copies;  // A file with many names has one.
   uint64_t total = 0;
+  uint64_t changed = 0;
   for (const Entry& entry : entries_) {
     if (S_ISREG(entry.status.st_mode) && copies.emplace(Identity(entry.status), nullptr).second) {
       total += entry.status.st_size;
+      if (!earlier.Unchanged(entry.name, entry.status)) changed += entry.status.st_size;
     }
   }
   Meter meter(meter_.job());
   BH_TRY(meter.Afford(0, total));
-  meter.Begin(Format("copying {} from {}", FormatSize(total), top().source));
+  meter.Begin(Format("copying {} from {}", FormatSize(changed), top().source));
   BH_ASSIGN(Tree tree, Tree::Create(meter.job().into, meter));
 
   for (const Entry& entry : entries_) {
@@ -176,7 +191,7 @@ Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed) cons
     } else if (const Entry*& copy = copies[Identity(status)]; copy != nullptr) {
       BH_TRY(tree.AddHardLink(name, copy->name));
     } else {
-      BH_ASSIGN(const bool copied, CopyFile(entry, tree, meter));
+      BH_ASSIGN(const bool copied, CopyFile(entry, earlier, tree, meter));
       if (copied) copy = &entry;
       if (copied || !needed || !needed(entry)) continue;
       return Fail(Code::kFailed, "{} was deleted meanwhile; try again", Printable(source));

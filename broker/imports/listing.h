@@ -11,11 +11,9 @@
 #include "base/result.h"
 #include "broker/imports/job.h"
 #include "broker/imports/meter.h"
+#include "broker/imports/stamps.h"
 
 namespace bulkhead::imports {
-
-// Changes whenever a file is written or replaced.
-std::string Stamp(const struct stat& status);
 
 // What a copy of a host folder will hold. Making one reads no content, so it also tells cheaply
 // whether an earlier copy is still good.
@@ -35,6 +33,7 @@ class Listing {
 
   const Entry& top() const { return entries_.front(); }
   size_t size() const { return entries_.size(); }
+  bool Has(const std::filesystem::path& source) const;  // A path without symlinks.
 
   // What a folder holds, by name, without following symlinks: its files, folders and symlinks,
   // but never $BULKHEAD_HOME nor the contents of a /proc or /sys.
@@ -50,7 +49,10 @@ class Listing {
 
   std::string Key() const;
   // Into the job's folder. A file that was deleted since is left out, unless it is `needed`.
-  Result<void> Copy(const std::function<bool(const Entry&)>& needed = nullptr) const;
+  // Files that are unchanged since an `earlier` copy are shared with it.
+  Result<void> Copy(const std::function<bool(const Entry&)>& needed = nullptr,
+                    const Stamps& earlier = {}) const;
+  Stamps FileStamps() const;
 
  private:
   explicit Listing(const Job& job) : meter_(job) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -18,6 +19,8 @@ using Entry = Listing::Entry;
 
 constexpr std::string_view kPointer = "gitdir:";
 constexpr int kMaxAlternates = 5;  // One behind another, as in git.
+// From this size a pack is marked as kept, or each agent's `git gc` would write a copy of it.
+constexpr off_t kLargePack = 16 * kMiB;
 
 constexpr auto kOwnParts =
     std::to_array<const char*>({"HEAD", "index", "info/sparse-checkout", "ORIG_HEAD", "MERGE_HEAD",
@@ -34,6 +37,9 @@ Result<void> AddPart(Listing& listing, const Entry& entry) {
   const bool is_draft = name.native().starts_with("tmp_") || name.native().starts_with(".tmp");
   if (is_draft && IsHistory(entry)) return {};
   BH_TRY(listing.Add(entry));
+  if (name.extension() == ".pack" && IsHistory(entry) && entry.status.st_size >= kLargePack) {
+    BH_TRY(listing.AddMadeUp(fs::path(entry.name).replace_extension(".keep"), ""));
+  }
   if (!entry.is_folder()) return {};
   BH_ASSIGN(const std::vector<Entry> inner, listing.Read(entry));
   for (const Entry& next : inner) BH_TRY(AddPart(listing, next));
@@ -87,7 +93,16 @@ std::optional<Repository> Repository::At(const fs::path& folder, std::stop_token
   return repository;
 }
 
-std::string Repository::Excludes() const { return TextOf(common_ / "info/exclude"); }
+Result<std::string> Repository::Excludes() const {
+  const char* config = std::getenv("XDG_CONFIG_HOME");
+  const char* home = std::getenv("HOME");
+  fs::path usual = config != nullptr ? config : "";
+  if (usual.empty() && home != nullptr) usual = fs::path(home) / ".config";
+  BH_ASSIGN(const std::string file, Git({"--git-dir", own_, "config", "--type=path", "--default",
+                                         usual.empty() ? "/dev/null" : usual / "git/ignore",
+                                         "--get", "core.excludesFile"}));
+  return TextOf(folder_ / Trimmed(file)) + '\n' + TextOf(common_ / "info/exclude");
+}
 
 Result<std::vector<std::string>> Repository::Tracked() const {
   BH_ASSIGN(const std::string listed,
@@ -121,6 +136,9 @@ Result<std::string> Repository::Git(const std::vector<std::string>& arguments) c
   // A repository's own settings could otherwise have git run a program, or fetch.
   Program git{.argv = {"git", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"},
               .env = {"GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=", "GIT_OPTIONAL_LOCKS=0"}};
+  for (const char* name : {"HOME", "XDG_CONFIG_HOME"}) {
+    if (const char* value = std::getenv(name)) git.env.push_back(Format("{}={}", name, value));
+  }
   git.argv.insert(git.argv.end(), arguments.begin(), arguments.end());
   return Run(git, [this]() -> Result<void> {
     if (stop_.stop_requested()) return Fail(Code::kCancelled, "it was cancelled");

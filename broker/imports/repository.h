@@ -20,8 +20,8 @@ class Repository {
   // The one that `folder`/.git is, or points to.
   static std::optional<Repository> At(const std::filesystem::path& folder, std::stop_token stop);
 
-  // The patterns that it ignores beside those in .gitignore files.
-  std::string Excludes() const;
+  // The patterns that it ignores beside those in .gitignore files: the user's, then its own.
+  Result<std::string> Excludes() const;
 
   // The absolute paths of its tracked files and submodules, sorted.
   Result<std::vector<std::string>> Tracked() const;

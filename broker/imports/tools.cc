@@ -241,7 +241,7 @@ Result<Tools> FindTools(const std::vector<std::string>& tools, const Surrounding
   Exposure exposure;
   for (const std::string& tool : tools) {
     if (const Result<void> added = Finder(surroundings, found).Add(tool, exposure); !added) {
-      return Fail(added.error().code, "cannot use the tool {}: {}", Printable(tool),
+      return Fail(Code::kInvalid, "cannot use the tool {}: {}", Printable(tool),
                   added.error().message);
     }
   }

@@ -162,6 +162,11 @@ Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing)
   return CannotChange("create the hard link", name);
 }
 
+Result<bool> Tree::Share(std::string_view name, const std::filesystem::path& file) {
+  BH_ASSIGN(const std::string place, MakeRoomFor(name));
+  return linkat(AT_FDCWD, file.c_str(), root_.get(), place.c_str(), 0) == 0;
+}
+
 Result<void> Tree::SetModified(std::string_view name, timespec modified) {
   BH_ASSIGN(const Place place, Find(name, false));
   if (place &&

@@ -33,6 +33,8 @@ class Tree {
   Result<void> AddFile(std::string_view name, mode_t mode, timespec modified, const Fill& fill);
   Result<void> AddSymlink(std::string_view name, const std::string& target, timespec modified);
   Result<void> AddHardLink(std::string_view name, std::string_view existing);
+  // Gives `name` to a trusted file outside. False if that cannot be done, so it must be copied.
+  Result<bool> Share(std::string_view name, const std::filesystem::path& file);
   Result<void> SetModified(std::string_view name, timespec modified);
   Result<void> Remove(std::string_view name);
 

@@ -25,7 +25,8 @@ class GitRules {
     BH_ASSIGN(std::vector<std::string> tracked, repository.Tracked());
     GitRules rules;
     rules.tracked_ = std::make_shared<std::vector<std::string>>(std::move(tracked));
-    rules.Push(repository.Excludes(), folder);
+    BH_ASSIGN(const std::string excludes, repository.Excludes());
+    rules.Push(excludes, folder);
     return rules;
   }
 
@@ -191,10 +192,21 @@ Result<std::string> WorkspaceKey(const topologies::Workspace& workspace, const f
   return listing->Key();
 }
 
-Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job) {
+Result<bool> WorkspaceHas(const topologies::Workspace& workspace, const fs::path& home,
+                          const fs::path& file) {
+  const Job job{.home = home};
   const Result<Listing> listing = Select(workspace, job);
+  if (!listing) return About(workspace, listing.error());
+  return listing->Has(file);
+}
+
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job,
+                               const fs::path& earlier) {
+  const Result<Listing> listing = Select(workspace, job);
+  if (!listing) return About(workspace, listing.error());
   // A repack moves objects from one file to another, and a copy with neither has lost them.
-  const Result<void> copied = listing ? listing->Copy(IsHistory) : listing.error();
+  Result<void> copied = listing->Copy(IsHistory, Stamps::Of(earlier, job.uid));
+  if (copied) copied = listing->FileStamps().SaveBeside(job.into);
   return copied ? copied : About(workspace, copied.error());
 }
 

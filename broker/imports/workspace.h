@@ -15,9 +15,15 @@ Result<std::string> WorkspaceKey(const topologies::Workspace& workspace,
                                  const std::filesystem::path& home,
                                  const std::stop_token& stop = {});
 
+// Whether the snapshot would have `file`, a path on the host without symlinks.
+Result<bool> WorkspaceHas(const topologies::Workspace& workspace, const std::filesystem::path& home,
+                          const std::filesystem::path& file);
+
 // Copies the folder to `job.into` with its git history, less what git ignores and `exclude`
 // names, plus what `include` names. The repositories in the copy stand alone, and their
-// configuration has no credentials.
-Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job);
+// configuration has no credentials. If `earlier` is another snapshot, the two share unchanged
+// files.
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job,
+                               const std::filesystem::path& earlier = {});
 
 }  // namespace bulkhead::imports

@@ -53,6 +53,17 @@ Result<void> CreateFolder(const fs::path& folder) {
   return {};
 }
 
+// Of the same folder. If it is removed meanwhile, its files are copied instead of shared.
+std::optional<sandbox::Layer> LatestCopy(const Cache& cache, const Recipe& recipe) {
+  for (const std::string& key : cache.KeysByUse()) {
+    const Entry& entry = *cache.Find(key);
+    if (entry.kind == Kind::kWorkspace && std::ranges::count(entry.names, recipe.name) > 0) {
+      return sandbox::Layer{cache.folder() / key};
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Bakery::Bakery(Loop& loop, sandbox::Sandboxes& sandboxes, Options options)
@@ -84,7 +95,8 @@ Result<void> Bakery::Begin(Making& making, const Request& request) {
                        root ? Store(making, std::move(*root)) : Conclude(making, root.error());
                      }};
   if (recipe.kind() != Kind::kTemplate) {
-    making.maker = StartImport(loop_, options_, recipe, making.draft, std::move(events));
+    making.maker = StartImport(loop_, options_, recipe, making.draft, LatestCopy(cache_, recipe),
+                               std::move(events));
     return {};
   }
   const sandbox::Root base = recipe.base ? cache_.Find(*recipe.base)->root : sandbox::Root();

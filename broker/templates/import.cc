@@ -7,10 +7,11 @@
 namespace bulkhead::templates {
 namespace {
 
-Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer, imports::Job job) {
+Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer,
+                           const std::optional<sandbox::Layer>& earlier, imports::Job job) {
   if (const auto* workspace = std::get_if<topologies::Workspace>(&recipe.source)) {
     job.into = layer.workspace();
-    BH_TRY(imports::SnapshotWorkspace(*workspace, job));
+    BH_TRY(imports::SnapshotWorkspace(*workspace, job, earlier ? earlier->workspace() : ""));
     return sandbox::Root();
   }
   job.into = layer.root();
@@ -24,7 +25,7 @@ Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer, im
 class Import final : public Maker {
  public:
   Import(Loop& loop, const Options& options, const Recipe& recipe, const Draft& draft,
-         MakerEvents events)
+         const std::optional<sandbox::Layer>& earlier, MakerEvents events)
       : events_(std::make_shared<MakerEvents>(std::move(events))) {
     imports::Job job{.uid = options.uid, .gid = options.gid, .home = options.home};
     const std::weak_ptr<MakerEvents> weak = events_;
@@ -33,12 +34,13 @@ class Import final : public Maker {
         if (const auto listening = weak.lock()) listening->progress(line);
       });
     };
-    thread_ = std::jthread([&loop, weak, recipe, draft, job](std::stop_token stop) mutable {
-      job.stop = std::move(stop);
-      loop.Post([weak, root = Fill(recipe, draft.layer(), job)] {
-        if (const auto listening = weak.lock()) listening->done(root);
-      });
-    });
+    thread_ =
+        std::jthread([&loop, weak, recipe, draft, earlier, job](std::stop_token stop) mutable {
+          job.stop = std::move(stop);
+          loop.Post([weak, root = Fill(recipe, draft.layer(), earlier, job)] {
+            if (const auto listening = weak.lock()) listening->done(root);
+          });
+        });
   }
 
   void Cancel() override { thread_.request_stop(); }
@@ -51,8 +53,9 @@ class Import final : public Maker {
 }  // namespace
 
 std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
-                                   const Draft& draft, MakerEvents events) {
-  return std::make_unique<Import>(loop, options, recipe, draft, std::move(events));
+                                   const Draft& draft, const std::optional<sandbox::Layer>& earlier,
+                                   MakerEvents events) {
+  return std::make_unique<Import>(loop, options, recipe, draft, earlier, std::move(events));
 }
 
 }  // namespace bulkhead::templates

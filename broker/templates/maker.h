@@ -29,8 +29,10 @@ class Maker {
 };
 
 // For an image or a workspace.
+// A workspace shares what has not changed with `earlier`, another copy of the same folder.
 std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
-                                   const Draft& draft, MakerEvents events);
+                                   const Draft& draft, const std::optional<sandbox::Layer>& earlier,
+                                   MakerEvents events);
 
 struct BakeOrder {
   const Recipe& recipe;

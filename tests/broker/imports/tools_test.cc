@@ -67,7 +67,7 @@ TEST_F(ToolsTest, SeesThroughPyenvsShimsAsPyenvWould) {
   Write(".python-version", "# The latest\n3.12\n");
   EXPECT_THAT(Find({"python"}), HasSubstr("mounts ~/.pyenv/versions/3.12.10;"));
   user_.env["PYENV_VERSION"] = "../..";
-  EXPECT_THAT(Find({"python"}), Fails("not_found", "pyenv install"));
+  EXPECT_THAT(Find({"python"}), Fails("invalid", "pyenv install"));
 }
 
 TEST_F(ToolsTest, GivesARustToolchainWithoutCargosHome) {
@@ -80,7 +80,7 @@ TEST_F(ToolsTest, GivesARustToolchainWithoutCargosHome) {
     Program(Format(".rustup/toolchains/{}/bin/rustc", name));
   }
   SetPath("~/.cargo/bin");
-  EXPECT_THAT(Find({"cargo"}), Fails("not_found", "rustup default"));
+  EXPECT_THAT(Find({"cargo"}), Fails("invalid", "rustup default"));
   Write(".rustup/settings.toml", "default_toolchain = \"stable-x86\"\n");
   EXPECT_EQ(Find({"cargo", "rustc"}),
             "rustup; rustup; mounts ~/.rustup/toolchains/stable-x86; "
@@ -140,7 +140,7 @@ TEST_F(ToolsTest, GivesOnlyTheVenvOfAProjectThatIsOne) {
             "VIRTUAL_ENV=~/project");
   fs::remove(scratch_ / "project/bin/python");
   Link("project/bin/python", "~/.local/share/keyring");
-  EXPECT_THAT(Find({"~/project"}), Fails("not_found", "make the venv again"));
+  EXPECT_THAT(Find({"~/project"}), Fails("invalid", "make the venv again"));
 }
 
 TEST_F(ToolsTest, TakesPlainThingsAsTheyAreAndRefusesTheRest) {
@@ -149,9 +149,9 @@ TEST_F(ToolsTest, TakesPlainThingsAsTheyAreAndRefusesTheRest) {
   SetPath("/usr/bin:/bin:~/asdf/shims");
   EXPECT_THAT(Find({"sh", "~/go/"}),
               testing::StartsWith("system; folder; mounts ~/go; path ~/go/bin"));
-  EXPECT_THAT(Find({"no-such-tool"}), Fails("not_found", "no-such-tool: it is not on PATH"));
-  EXPECT_THAT(Find({"~/missing"}), Fails("not_found", "no such program or folder"));
-  EXPECT_THAT(Find({"ruby"}), Fails("unsupported", "is a shim"));
+  EXPECT_THAT(Find({"no-such-tool"}), Fails("invalid", "no-such-tool: it is not on PATH"));
+  EXPECT_THAT(Find({"~/missing"}), Fails("invalid", "no such program or folder"));
+  EXPECT_THAT(Find({"ruby"}), Fails("invalid", "is a shim"));
   EXPECT_THAT(Find({"~"}), Fails("invalid", "all of your home"));
   EXPECT_THAT(Find({"~/.."}), Fails("invalid", "all of your home"));
 }

@@ -247,7 +247,7 @@ TEST_P(Contract, AnUnreadExecWaitsAndHoldsUpNoOther) {
 TEST_P(Contract, ExecNamesAMissingProgram) {
   const ExecOutput output = ReadToEnd(*Started(Spec("")).life->Run({"python9"}));
   EXPECT_EQ(output.exit_code, 127);
-  EXPECT_EQ(output.err, "python9: no such program on PATH\n");
+  EXPECT_THAT(output.err, testing::StartsWith("python9: no such program on PATH; "));
 }
 
 TEST_P(Contract, ExecEndsThoughItLeavesAProcessBehind) {
