@@ -27,7 +27,7 @@ struct Finding {
   BH_FIELDS(name, status, required, detail)
 };
 
-struct Report {
+struct Diagnosis {
   bool ok = true;  // The default sandbox is fit for use.
   std::vector<Finding> checks;
 
@@ -61,7 +61,7 @@ std::string Line(const Finding& finding) {
 Result<int> Doctor(const Arguments& arguments) {
   const bool json = arguments.Has("--json");
   BH_ASSIGN(const std::unique_ptr<Clinic> clinic, Clinic::Open());
-  Report report;
+  Diagnosis report;
   bool has_sandbox = true;
   for (const DoctorCheck& check : DoctorChecks()) {
     BH_ASSIGN(Finding finding, Examine(check, *clinic, has_sandbox));
