@@ -30,14 +30,19 @@ std::string PathOf(const LifeSpec& spec, const Layout& layout, const Variables& 
   return Join(folders, ":");
 }
 
-// Of a string `run`, its first word.
-std::string ProgramOf(const std::vector<std::string>& run) {
-  if (run.size() != 3 || fs::path(run[0]).filename() != "sh" || run[1] != "-c") {
-    return run.empty() ? "" : run[0];
+// The words of `run` that could be programs' names. A long script is not read to its end.
+std::vector<std::string> WordsOf(const std::vector<std::string>& run) {
+  constexpr size_t kMostWords = 64;
+  constexpr std::string_view kBetween = " \t\n;&|<>()`'\"";
+  const std::string text = Join(run, " ");
+  std::vector<std::string> words;
+  for (size_t at = 0; at < text.size() && words.size() < kMostWords;) {
+    std::string word = text.substr(at, text.find_first_of(kBetween, at) - at);
+    at += word.size() + 1;
+    if (word.empty() || word[0] == '.' || word.find('/') != std::string::npos) continue;
+    if (word != "agentlink") words.push_back(std::move(word));
   }
-  std::string_view script = run[2];
-  if (script.starts_with("exec ")) script.remove_prefix(5);
-  return std::string(script.substr(0, script.find_first_of(" \t\n;&|<>")));
+  return words;
 }
 
 }  // namespace
@@ -55,6 +60,10 @@ Variables EnvironmentOf(const LifeSpec& spec, const Layout& layout) {
     Override(variables, *others);
   }
   variables["PATH"] = PathOf(spec, layout, variables);
+  if (!layout.python.empty()) {
+    std::string& path = variables["PYTHONPATH"];
+    path += (path.empty() ? "" : ":") + layout.python.native();
+  }
   variables["AGENTLINK_NAME"] = spec.instance;
   variables["AGENTLINK_SESSION"] = spec.session;
   return variables;
@@ -67,17 +76,17 @@ fs::path WorkingFolderOf(const LifeSpec& spec, const Layout& layout) {
 }
 
 std::string SuggestTools(const LifeSpec& spec) {
-  const std::string program = ProgramOf(spec.agent.run);
-  if (program.empty() || program.find('/') != std::string::npos ||
-      std::ranges::count(spec.agent.tools, program) > 0) {
-    return "";
+  if (spec.is_bake) return "";
+  const std::string provided = Join(spec.tools.path, ":") + ':' + kSystemPath;
+  for (const std::string& word : WordsOf(spec.agent.run)) {
+    // One of the system's is in a `host` sandbox already, and cannot be brought into an image.
+    if (!FindOnPath(word, provided).empty()) continue;
+    const fs::path found = FindOnPath(word, spec.search_path);
+    if (found.empty()) continue;
+    return Format("the host has {}, which `tools: [{}]` brings in", Excerpt(found.native(), 200),
+                  Excerpt(word));
   }
-  const fs::path found = FindOnPath(program, spec.search_path);
-  std::error_code error;
-  // One of the system's is in a `host` sandbox already, and cannot be brought into an image.
-  if (found.empty() || fs::canonical(found, error).native().starts_with("/usr/")) return "";
-  return Format("the host has {}, which `tools: [{}]` brings in", Excerpt(found.native(), 200),
-                Excerpt(program));
+  return "if a program was not found, `tools` can bring in the host's";
 }
 
 }  // namespace bulkhead::sandbox

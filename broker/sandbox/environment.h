@@ -16,8 +16,8 @@ std::map<std::string, std::string> EnvironmentOf(const LifeSpec& spec, const Lay
 // Where the agent and its commands start. It exists in the sandbox.
 std::filesystem::path WorkingFolderOf(const LifeSpec& spec, const Layout& layout);
 
-// For an agent whose program was not found: a sentence that suggests `tools` if the host has the
-// program and the sandbox does not, or else nothing.
+// For an agent whose shell did not find a program: a sentence that suggests `tools`, and names the
+// program if `run` has one that the host has and the sandbox does not.
 std::string SuggestTools(const LifeSpec& spec);
 
 }  // namespace bulkhead::sandbox
