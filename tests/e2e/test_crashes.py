@@ -52,7 +52,8 @@ def test_a_pipeline_loses_and_repeats_nothing_while_the_broker_is_killed(bulkhea
             "durability": durability,
             "agents": {
                 "source": {
-                    "run": f"for n in $(seq {count}); do agentlink send relay $n >/dev/null; echo $n; done"
+                    "run": f"for n in $(seq {count}); do "
+                    "agentlink send relay $n >/dev/null; echo $n; done"
                 },
                 "relay": {"run": "agentlink serve --to operator -- cat"},
             },
@@ -74,7 +75,7 @@ def test_a_pipeline_loses_and_repeats_nothing_while_the_broker_is_killed(bulkhea
     assert team.agent("relay")["lives"] == 1
     eventually(lambda: team.agent("source")["state"] == "exited")
     printed = team.run("logs", "source", "--json").json_lines()
-    assert "".join(piece["text"] for piece in printed).split() == numbers
+    assert "".join(piece["data"] for piece in printed).split() == numbers
 
 
 def test_one_key_sent_three_times_with_restarts_between_is_one_message(bulkhead):

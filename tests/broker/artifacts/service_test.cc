@@ -5,7 +5,7 @@
 namespace bulkhead::artifacts {
 namespace {
 
-using namespace artifact;  // NOLINT(google-build-using-namespace)
+using namespace artifact;
 
 class TransferTest : public ServiceTest {
  protected:

@@ -8,7 +8,7 @@
 namespace bulkhead::storage {
 namespace {
 
-using namespace artifact;  // NOLINT(google-build-using-namespace)
+using namespace artifact;
 using wire::ArtifactKind;
 
 constexpr auto kFile = ArtifactKind::kFile;
