@@ -43,7 +43,7 @@ Result<int> ServeAgent(const cli::Caller& caller, const cli::Arguments& argument
   channel.reset();
   const std::string inbox = arguments.Find("--into").value_or(Variable("HOME").value_or("/tmp") +
                                                               "/.cache/agentlink/mail");
-  BH_ASSIGN(Files files, Files::Open(inbox, std::nullopt));
+  BH_ASSIGN(Files files, Files::OfAgent(inbox));
   Desk desk(connect, std::move(files),
             {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}}, PresentTurn());
   return ServeStdio(

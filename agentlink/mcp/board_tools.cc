@@ -33,7 +33,8 @@ Result<Report> BoardReadTool(Visit& visit) {
   if (!found.entry) return Report().Number("version", 0).Flag("exists", false);
   Report report = Heading(*found.entry);
   BH_TRY(visit.desk.files().Present(visit.line.channel(),
-                                    {.label = "board",
+                                    {.session = visit.team.session,
+                                     .label = "board",
                                      .body_key = "value",
                                      .body = found.entry->value,
                                      .attachments = found.entry->artifacts},

@@ -109,6 +109,11 @@ Result<std::string> ReadPart(const fs::path& path, uint64_t offset, uint64_t& si
   return part;
 }
 
+bool IsInAny(const std::vector<fs::path>& folders, const fs::path& path) {
+  return std::ranges::any_of(folders,
+                             [&](const fs::path& folder) { return Encloses(folder, path); });
+}
+
 }  // namespace
 
 bool Encloses(const fs::path& folder, const fs::path& path) {
@@ -116,19 +121,31 @@ bool Encloses(const fs::path& folder, const fs::path& path) {
          folder.end();
 }
 
-Result<Files> Files::Open(const fs::path& inbox, std::optional<std::vector<fs::path>> shared) {
+Result<Files> Files::OfAgent(const fs::path& inbox) {
   Files files;
-  const bool is_new = !IsSaved(inbox);
   BH_TRY(MakeFolders(inbox));
-  if (is_new) chmod(inbox.c_str(), S_IRWXU);
   BH_ASSIGN(files.inbox_, Canonical(inbox));
+  files.readable_ = {files.inbox_};
+  return files;
+}
+
+Result<Files> Files::OfOperator(const fs::path& inbox, const std::vector<std::string>& sessions,
+                                std::vector<fs::path> shared) {
+  BH_ASSIGN(Files files, OfAgent(inbox));
+  files.readable_.clear();
+  for (const std::string& session : sessions) {
+    const fs::path& folder = files.readable_.emplace_back(files.inbox_ / session);
+    if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
+      return FailErrno("cannot make {}", folder.native());
+    }
+  }
   files.shared_ = std::move(shared);
   return files;
 }
 
 Result<void> Files::Present(agentlink::Channel& channel, const Content& content, size_t budget,
                             Report& report) const {
-  const fs::path folder = inbox_ / FolderName(content);
+  const fs::path folder = inbox_ / content.session.value_or("") / FolderName(content);
   if (!content.attachments.empty()) {
     BH_TRY(PresentAttachments(channel, content.attachments, folder / "attachments", budget / 5,
                               report));
@@ -139,7 +156,7 @@ Result<void> Files::Present(agentlink::Channel& channel, const Content& content,
 
 Result<Report> Files::Read(const std::string& path, uint64_t offset) const {
   const Result<fs::path> found = Canonical(path);
-  if (!found || !Encloses(inbox_, *found)) {
+  if (!found || !IsInAny(readable_, *found)) {
     return Fail(Code::kDenied,
                 "\"{}\" is not a file that came in the mail; give a path from a result, under {}",
                 Excerpt(path, 300), inbox_.native());
@@ -163,8 +180,7 @@ Result<Report> Files::Read(const std::string& path, uint64_t offset) const {
 Result<fs::path> Files::Attachable(const std::string& path) const {
   const Result<fs::path> found = Canonical(path);
   if (!shared_) return found ? Result<fs::path>(path) : found;
-  const auto encloses = [&](const fs::path& folder) { return Encloses(folder, *found); };
-  if (found && (encloses(inbox_) || std::ranges::any_of(*shared_, encloses))) return found;
+  if (found && (IsInAny(readable_, *found) || IsInAny(*shared_, *found))) return found;
   return Fail(Code::kDenied, "\"{}\" does not exist or may not be attached. {}", Excerpt(path, 300),
               DescribeAttachable());
 }

@@ -14,7 +14,8 @@ namespace bulkhead::mcp {
 
 // What a message, a reply or a board's entry carries.
 struct Content {
-  std::string label;  // Starts the name of its folder. Not an agent's choice.
+  std::optional<std::string> session;  // The operator's.
+  std::string label;                   // Starts the name of its folder. Not an agent's choice.
   std::string_view body_key = "body";
   const wire::Body& body;
   std::span<const wire::Attachment> attachments;
@@ -23,9 +24,13 @@ struct Content {
 
 class Files {
  public:
-  // With `shared`, only what is in those folders or in `inbox` may be attached.
-  static Result<Files> Open(const std::filesystem::path& inbox,
-                            std::optional<std::vector<std::filesystem::path>> shared);
+  // An agent may attach whatever it can reach, since its sandbox is the boundary.
+  static Result<Files> OfAgent(const std::filesystem::path& inbox);
+  // The operator may attach only the mail of `sessions`, each of which has a folder in the inbox,
+  // and what is in the `shared` folders, which are canonical.
+  static Result<Files> OfOperator(const std::filesystem::path& inbox,
+                                  const std::vector<std::string>& sessions,
+                                  std::vector<std::filesystem::path> shared);
 
   // Adds the content to `report`, which then has about `budget` bytes at most. Attachments, and
   // whatever is too long, are saved in the inbox, and the report says where.
@@ -44,6 +49,7 @@ class Files {
   Result<std::filesystem::path> Attachable(const std::string& path) const;
 
   std::filesystem::path inbox_;
+  std::vector<std::filesystem::path> readable_;
   std::optional<std::vector<std::filesystem::path>> shared_;
 };
 

@@ -65,7 +65,8 @@ Result<Report> PresentReply(const Visit& visit, const wire::Reply& reply, size_t
   report.Text("id", reply.id.ToString()).Text("from", reply.from).Flag("ok", reply.ok);
   if (!reply.ok) report.Text("ended", NameOf(reply.ended));
   BH_TRY(visit.desk.files().Present(visit.line.channel(),
-                                    {.label = reply.id.ToString(),
+                                    {.session = visit.team.session,
+                                     .label = reply.id.ToString(),
                                      .body = reply.body,
                                      .attachments = reply.artifacts,
                                      .error = reply.error},
@@ -163,7 +164,8 @@ Report PresentMessage(const Visit& visit, const wire::Message& message, size_t b
   if (message.reply_to) report.Text("reply_to", message.reply_to->ToString());
   if (message.attempt > 1) report.Number("attempt", message.attempt);
   const Result<void> saved = visit.desk.files().Present(visit.line.channel(),
-                                                        {.label = message.id.ToString(),
+                                                        {.session = visit.team.session,
+                                                         .label = message.id.ToString(),
                                                          .body = message.body,
                                                          .attachments = message.artifacts,
                                                          .error = message.error},

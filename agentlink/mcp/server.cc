@@ -134,7 +134,9 @@ class StdioServer {
   }
 
   void Refuse(const Addressee& addressee, const Error& error) {
-    Write(ResultLine(offer_, addressee, Answer::Of(error)));
+    Answer answer = Answer::Of(error);
+    answer.report.Json("mail_waiting", "null");
+    Write(ResultLine(offer_, addressee, answer));
   }
 
   void Write(std::string_view line) {

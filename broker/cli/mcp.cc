@@ -167,15 +167,19 @@ Result<fs::path> DefaultMcpInbox() {
   return Error{Code::kInvalid, "HOME is not set; name a folder for mail's files with --into"};
 }
 
-Result<mcp::Files> OperatorFiles(const Arguments& arguments) {
+Result<mcp::Files> OperatorFiles(const Arguments& arguments, const std::vector<mcp::Team>& teams) {
   std::vector<fs::path> shared;
   for (const std::string& folder : arguments.List("--share")) {
     BH_ASSIGN(shared.emplace_back(), AttachableFolder(arguments, "--share", folder));
   }
   BH_ASSIGN(const fs::path given,
             arguments.Has("--into") ? fs::path(arguments.Text("--into")) : DefaultMcpInbox());
-  BH_ASSIGN(const fs::path inbox, AttachableFolder(arguments, "--into", given));
-  return mcp::Files::Open(inbox, std::move(shared));
+  std::vector<std::string> sessions;
+  for (const mcp::Team& team : teams) {
+    sessions.push_back(team.session.value_or(""));
+    BH_TRY(AttachableFolder(arguments, "--into", given / sessions.back()));
+  }
+  return mcp::Files::OfOperator(given, sessions, std::move(shared));
 }
 
 Result<int> ServeOperator(const Arguments& arguments) {
@@ -193,7 +197,7 @@ Result<int> ServeOperator(const Arguments& arguments) {
                   path);
     }
   }
-  BH_ASSIGN(mcp::Files files, OperatorFiles(arguments));
+  BH_ASSIGN(mcp::Files files, OperatorFiles(arguments, teams));
   mcp::Desk desk([] { return ConnectAsOperator({}); }, std::move(files), std::move(teams));
   mcp::Offer offer{
       .name = "bulkhead",

@@ -19,7 +19,7 @@ TEAM = """
       slow: {description: Thinks for a long time}
       shouter: {run: "agentlink serve -- sh -c 'tr a-z A-Z; cp -r $AGENTLINK_IN/. $AGENTLINK_OUT'"}
       stranger: {}
-    queues: {jobs: {lease: 3s}}
+    queues: {jobs: {lease: 5s}}
     boards: [plan]
     links:
       - boss -> model
@@ -151,7 +151,7 @@ def test_long_errors_and_many_attachments_fit_the_budget_too(sdk, team):
     (request,) = client.call("ask", to="slow", body="", seconds=0)["pending"]
     team.sh("slow", f"""
         agentlink recv
-        for n in $(seq 60); do name=$(printf '%0200d' $n); : > $name; set -- "$@" --attach $name; done
+        for name in $(seq -f %0200g 60); do : > $name; set -- "$@" --attach $name; done
         agentlink reply {request} done "$@" --error "$(yes '"' | head -c 4000)!"
     """)  # fmt: skip
     (reply,) = client.call("wait")["replies"]
@@ -168,7 +168,7 @@ def test_a_receive_that_is_silently_abandoned_loses_no_mail(sdk, team):
     sent = boss.call("send", to="model", body="do not lose me")["message"]
     eventually(lambda: team.agent("model")["held"] == 1)
 
-    assert client.call("board_read", board="plan")["mail_waiting"] == 1
+    eventually(lambda: client.call("board_read", board="plan")["mail_waiting"] == 1)
     for _ in range(5):  # More often than a message has attempts.
         assert [message["id"] for message in client.call("receive")["messages"]] == [sent]
 
@@ -204,7 +204,7 @@ def test_a_request_stays_held_until_it_is_answered(sdk, team):
     assert client.call("receive", seen=[first])["to_answer"] == [first]
     boss.call("cancel", message=second)
 
-    assert client.call("receive", seconds=4)["messages"] == [], "the lease of 3 s is renewed"
+    assert client.call("receive", seconds=6)["messages"] == [], "the lease of 5 s is renewed"
     assert client.call("reply", id=first, body="one") == {"answered": first, "mail_waiting": 0}
     (reply,) = boss.call("wait", messages=[first])["replies"]
     assert (reply["body"], reply["attempt"]) == ("one", 1)
@@ -365,6 +365,7 @@ def test_the_operator_runs_only_the_topologies_that_were_named(sdk, bulkhead):
 def test_the_operator_attaches_and_reads_only_what_was_shared_or_sent(sdk, bulkhead):
     private = bulkhead.write("shared-not/key", "made-up key")
     bulkhead.write("shared/notes", "notes")
+    others = bulkhead.write(bulkhead.root / "user/.cache/bulkhead/mail/another-team/body", "")
     (bulkhead.work / "shared/link").symlink_to(private)
     client = sdk.connect(bulkhead, "mcp", bulkhead.topology(ECHO), "--share", "shared")
     client.call("up")
@@ -374,7 +375,8 @@ def test_the_operator_attaches_and_reads_only_what_was_shared_or_sent(sdk, bulkh
     assert returned.startswith(bulkhead.env["HOME"] + "/.cache/bulkhead/mail/")
     assert read_whole(client, returned + "/notes") == b"notes"
     client.call("send", to="echo", body="", attach=[returned + "/notes"])
-    for path in (str(private), "shared/../shared-not/key", "shared/link", returned + "/link", "."):
+    outside = [str(private), str(others), ".", "shared/../shared-not/key"]
+    for path in (*outside, "shared/link", returned + "/link"):
         assert client.refusal("send", to="echo", body="", attach=[path]).startswith("denied")
         assert client.refusal("read", path=path).startswith("denied")
 

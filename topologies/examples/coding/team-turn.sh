@@ -12,16 +12,18 @@ longest_body=10000
 
 roles() {
   printf 'You are %s.\n\n' "$AGENTLINK_NAME"
-  cat "$HOME/team-roles.md"
+  cat team-roles.md
 }
 
 run_claude() {
   mkdir -p "$HOME/.claude"
   roles >"$HOME/.claude/CLAUDE.md"
+  # Without alwaysLoad, a turn may begin before the tools are there.
+  server='{"command": "agentlink", "args": ["mcp"], "alwaysLoad": true}'
   [ ! -e "$started" ] || set -- --continue
   IS_SANDBOX=1 CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 \
     claude --print "$@" ${TEAM_MODEL:+--model "$TEAM_MODEL"} --dangerously-skip-permissions \
-    --mcp-config '{"mcpServers": {"agentlink": {"command": "agentlink", "args": ["mcp"]}}}'
+    --mcp-config "{\"mcpServers\": {\"agentlink\": $server}}"
 }
 
 run_codex() {
@@ -69,17 +71,23 @@ mark_base() {
     echo "the workspace is not a git repository with a commit; use --param repository=PATH" >&2
     exit 1
   fi
-  cp team-roles.md "$HOME"
   mkdir -p .git/info
   git -c core.quotePath=false ls-files --others --exclude-standard --directory |
     sed 's/[][*?\\]/\\&/g; s|^|/|' >>.git/info/exclude
   git tag --force team-base >/dev/null
+  # With one author and date, every member makes the very same commit of these.
+  date=$(git log -1 --format=%cI)
+  git diff --quiet HEAD ||
+    GIT_AUTHOR_NAME=team GIT_AUTHOR_EMAIL=team@localhost GIT_AUTHOR_DATE=$date \
+      GIT_COMMITTER_NAME=team GIT_COMMITTER_EMAIL=team@localhost GIT_COMMITTER_DATE=$date \
+      git commit --quiet --all --message 'Edits that were not committed when the team started'
   touch "$HOME/.team-based"
 }
 
 write_prompt() {
   # `serve` removes its folders after this turn, and a later one may need them.
-  kept=$(mktemp -d "$HOME/mail.XXXXXX")
+  mkdir -p "$HOME/mail"
+  kept=$(mktemp -d "$HOME/mail/XXXXXX")
   cat >"$kept/body"
   if [ -n "$AGENTLINK_REPLY_TO" ]; then
     echo "$AGENTLINK_FROM replies to your request $AGENTLINK_REPLY_TO."
