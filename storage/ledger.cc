@@ -87,7 +87,8 @@ std::string Ledger::RecordKey(uint64_t record) const {
 
 std::optional<std::string> Ledger::Get(std::string_view key) const {
   if (behind_[static_cast<uint8_t>(key[0])]) CatchUp();
-  if (const auto found = changed_.find(key); found != changed_.end()) return found->second.value;
+  const Changes& changes = changed_[key[0]];
+  if (const auto found = changes.find(key); found != changes.end()) return found->second.value;
   return *OrThrow(view_.Get(std::string(prefix_).append(key)));
 }
 
@@ -95,17 +96,18 @@ void Ledger::Scan(const std::string& prefix, const std::string& from,
                   const View::Visitor& visit) const {
   CatchUp();
   const std::string until = EndOf(prefix);
-  auto next = changed_.lower_bound(from);
+  const Changes& changes = changed_[prefix[0]];
+  auto next = changes.lower_bound(from);
   bool going = true;
   const auto visit_changed_before = [&](std::string_view key) {
-    for (; going && next != changed_.end() && next->first < key; ++next) {
+    for (; going && next != changes.end() && next->first < key; ++next) {
       if (next->second.value) going = visit(next->first, *next->second.value);
     }
   };
   const auto merge = [&](std::string_view key, std::string_view value) {
     key.remove_prefix(prefix_.size());
     visit_changed_before(key);
-    if (going && (next == changed_.end() || next->first != key)) going = visit(key, value);
+    if (going && (next == changes.end() || next->first != key)) going = visit(key, value);
     return going;
   };
   (void)OrThrow(view_.Scan(prefix_ + from, prefix_ + until, merge));
@@ -139,17 +141,21 @@ void Ledger::CatchUp() const {
 
 void Ledger::Change(Kind kind, std::string_view key, std::string_view value) const {
   if (kind == Kind::kEvent) return;
-  auto entry = changed_.lower_bound(key);
-  if (entry == changed_.end() || entry->first != key) {
+  Changes& changes = changed_[key[0]];
+  // Rows mostly come in the order of their keys, and go in the same order.
+  auto entry = changes.empty() || changes.rbegin()->first < key ? changes.end()
+               : changes.begin()->first == key                  ? changes.begin()
+                                                                : changes.lower_bound(key);
+  if (entry == changes.end() || entry->first != key) {
     const bool may_be_stored = kind == Kind::kPut || kind == Kind::kErase;
-    entry = changed_.emplace_hint(entry, key, Changed{.may_be_stored = may_be_stored});
+    entry = changes.emplace_hint(entry, key, Changed{.may_be_stored = may_be_stored});
   }
   if (kind != Kind::kErase) {
     entry->second.value = value;
   } else if (entry->second.may_be_stored) {
     entry->second.value.reset();
   } else {
-    changed_.erase(entry);
+    changes.erase(entry);
   }
 }
 
@@ -198,9 +204,11 @@ Batch Ledger::Take(bool checkpoint) {
 
 void Ledger::Checkpoint(Batch& batch) {
   CatchUp();
-  for (auto& [key, changed] : changed_) {
-    batch.changes.push_back({changed.value ? Batch::Kind::kPut : Batch::Kind::kErase, prefix_ + key,
-                             std::move(changed.value).value_or("")});
+  for (auto& [table, changes] : changed_) {
+    for (auto& [key, changed] : changes) {
+      batch.changes.push_back({changed.value ? Batch::Kind::kPut : Batch::Kind::kErase,
+                               prefix_ + key, std::move(changed.value).value_or("")});
+    }
   }
   changed_.clear();
   changes_since_checkpoint_ = 0;

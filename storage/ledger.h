@@ -80,6 +80,7 @@ class Ledger {
     std::optional<std::string> value;
     bool may_be_stored = true;
   };
+  using Changes = std::map<std::string, Changed, std::less<>>;
   // What a checkpoint knows. The journal and the expiring rows are dropped a generation at a time.
   struct Head {
     uint64_t checkpoint = 0;  // The last record whose changes are in the stored rows.
@@ -107,8 +108,8 @@ class Ledger {
   std::string log_;             // The end of the journal, from no later than `applied_` or `step_`.
   size_t step_ = 0;             // Where the present step begins.
   mutable size_t applied_ = 0;  // What precedes this is in `changed_`.
-  mutable std::bitset<256> behind_;  // The first bytes of the keys that follow.
-  mutable std::map<std::string, Changed, std::less<>> changed_;
+  mutable std::bitset<256> behind_;          // The first bytes of the keys that follow.
+  mutable std::map<char, Changes> changed_;  // By the keys' first byte.
   uint64_t changes_since_checkpoint_ = 0;
   uint64_t bytes_since_checkpoint_ = 0;
 };

@@ -25,6 +25,7 @@ struct Context {
   storage::Ledger ledger;
   Policy policy;
   Limits limits;
+  size_t front_size = 0;
   Instant now;
   Waits waits;
 };

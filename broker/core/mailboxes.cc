@@ -33,6 +33,7 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
     lane.first_unread = lane.head;
     Mailbox& mailbox = mailboxes_[lane.mailbox];
     mailbox.depth.ready += lane.count;
+    mailbox.depth.backlog += lane.count;
     mailbox.depth.messages += lane.count;
     mailbox.depth.bytes += lane.bytes;
     context_.Raise(SignalKind::kMail, lane.mailbox);
@@ -56,6 +57,7 @@ void Mailboxes::Add(const Ticket& ticket) {
   const std::string key = LaneKey(ticket);
   Lane& lane = LaneOf(mailbox, key, ticket);
   if (ticket.stage == Stage::kQueued) {
+    ++mailbox.depth.backlog;
     Enqueue(key, lane, ticket);
   } else {
     lane.ready.insert(ticket.id);
@@ -74,7 +76,10 @@ void Mailboxes::Remove(const Ticket& ticket) {
     --mailbox.depth.ready;
     const std::string key = LaneKey(ticket);
     Lane& lane = LaneOf(mailbox, key, ticket);
-    if (ticket.stage == Stage::kQueued) Dequeue(key, lane, ticket);
+    if (ticket.stage == Stage::kQueued) {
+      --mailbox.depth.backlog;
+      Dequeue(key, lane, ticket);
+    }
     if (lane.ready.erase(ticket.id) == 0) --lane.unread;
     if (lane.ready.empty() && lane.unread == 0) mailbox.lanes.erase(key);
   }

@@ -11,7 +11,8 @@ namespace bulkhead::core {
 
 // What is in one mailbox.
 struct Depth {
-  uint64_t ready = 0;  // Could be delivered now.
+  uint64_t ready = 0;    // Could be delivered now.
+  uint64_t backlog = 0;  // Of those, the ones that are in the ledger alone.
   uint64_t held = 0;
   uint64_t messages = 0;  // Those two, and those that back off.
   uint64_t bytes = 0;

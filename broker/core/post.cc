@@ -10,6 +10,7 @@ namespace {
 using wire::Ended;
 
 constexpr Duration kLongestBackoff = std::chrono::minutes(1);
+constexpr size_t kLargestRecent = 2 * kKiB;
 
 Duration Backoff(Duration first, uint32_t attempt) {
   const Duration doubled = first * (int64_t{1} << std::min<uint32_t>(attempt - 1, 16));
@@ -73,7 +74,11 @@ MessageId Post::StoreContent(Sent content, Ticket& ticket) {
   ticket.size = content.body.size();
   context_.ledger.RecordAs(Key(Table::kContent, content.id),
                            context_.EncodeEvent(content, Sent::kEvent));
-  just_sent_ = std::move(content);
+  if (ticket.size <= kLargestRecent && content.artifacts.empty() && !content.error) {
+    recent_contents_.emplace_hint(recent_contents_.end(), ticket.id, std::move(content));
+    if (recent_contents_.size() > context_.front_size)
+      recent_contents_.erase(recent_contents_.begin());
+  }
   return ticket.id;
 }
 
@@ -131,10 +136,8 @@ wire::Message Post::Deliver(const Ticket& ticket, Delivery delivery) {
   held.delivery = std::move(delivery);
   held.due = HoldDeadline(held);
   tickets_.Replace(ticket, held);
-  if (!just_sent_ || just_sent_->id != held.id) return Read(held);
-  wire::Message message = Present(held, std::move(*just_sent_));
-  just_sent_.reset();
-  return message;
+  const auto recent = recent_contents_.extract(held.id);
+  return recent ? Present(held, std::move(recent.mapped())) : Read(held);
 }
 
 void Post::PassToLife(const Ticket& ticket) {
@@ -283,6 +286,7 @@ void Post::Close(const Ticket& ticket, Finding finding, Response response, Close
 
 void Post::Conclude(const Ticket& ticket, Settled settled, std::string_view event) {
   tickets_.Remove(ticket);
+  recent_contents_.erase(ticket.id);
   settled.id = ticket.id;
   settled.to = ticket.from;
   settled.address = ticket.to;
@@ -371,7 +375,6 @@ std::optional<Ticket> Post::FindDeadLetter(MessageId id) const {
 
 void Post::EndStep() {
   tickets_.EndStep();
-  just_sent_.reset();
   just_settled_.reset();
 }
 

@@ -91,9 +91,10 @@ class Post {
   Counter dead_letters_;
   MessageId next_id_;
   std::vector<Release> releases_;
-  // A reader or an asker that waits is served in the same step, and so without the ledger.
-  std::optional<Sent> just_sent_;
-  std::optional<Settled> just_settled_;  // Not one that is kept until it is collected.
+  // Spare the ledger a read: small contents that wait for their first delivery, and the reply that
+  // ended a request in this step, unless that is kept until it is collected.
+  std::map<MessageId, Sent> recent_contents_;
+  std::optional<Settled> just_settled_;
 };
 
 }  // namespace bulkhead::core

@@ -23,6 +23,7 @@ Session::State::State(const storage::View& view, Options options, Instant now)
       context{{view, options.number, {options.limits.journal, options.checkpoint_changes}},
               Policy(std::move(options.topology)),
               options.limits,
+              options.front_size,
               now},
       standing(
           DecodeIfAny<Standing>(context.ledger.Get(Key(Table::kSession))).value_or(Standing{})),

@@ -79,6 +79,7 @@ class Session {
     Limits limits;
     Duration idle_replica{};
     uint64_t checkpoint_changes = 4096;
+    size_t front_size = 2048;  // With this many tickets in memory, more go to the backlogs.
   };
 
   // A session that has stored nothing is stopped, and has never run.

@@ -12,7 +12,7 @@ BH_ENUM_NAMES(MessageKind, "plain", "request", "reply")
 
 enum class Stage {
   kQueued,     // In the backlog, never delivered.
-  kFront,      // Never delivered, but not in the backlog, since nothing was ready before it.
+  kFront,      // Never delivered, but not in the backlog, which was empty.
   kHeld,       // By a client or a life.
   kReturned,   // Back in its mailbox, and ready unless it is `due` later.
   kForwarded,  // A request that waits for the answer to `next`.

@@ -35,8 +35,13 @@ Ticket Tickets::Get(MessageId id) const {
   return std::move(*ticket);
 }
 
+bool Tickets::HasRoomAtFront(std::string_view mailbox) const {
+  const Depth depth = mailboxes_.DepthOf(mailbox);
+  return depth.ready == 0 || (depth.backlog == 0 && in_flight_.size() < context_.front_size);
+}
+
 void Tickets::Add(Ticket ticket) {
-  if (ticket.stage == Stage::kQueued && mailboxes_.DepthOf(ticket.mailbox).ready == 0) {
+  if (ticket.stage == Stage::kQueued && HasRoomAtFront(ticket.mailbox)) {
     ticket.stage = Stage::kFront;
     unstored_.insert(ticket.id);
   } else {

@@ -33,6 +33,7 @@ class Tickets {
   const Mailboxes& mailboxes() const { return mailboxes_; }
 
  private:
+  bool HasRoomAtFront(std::string_view mailbox) const;
   void EraseRow(const Ticket& ticket);
   void Index(Ticket ticket);
   void Unindex(const Ticket& ticket);

@@ -24,7 +24,7 @@ std::string Heard::error() const {
 }
 
 Team::Team(const std::string& topology, Limits limits)
-    : options_{1, "team", Parse(topology), 0, limits, std::chrono::seconds(5), 50} {
+    : options_{1, "team", Parse(topology), 0, limits, std::chrono::seconds(5), 50, 2} {
   RestartBroker();
   Up();
 }

@@ -52,7 +52,8 @@ class World {
                      *topologies::Read({text_, "/t.yaml", "/"}, {})),
                  .limits = {.mailbox_messages = dice_.OneIn(2) ? 2 + dice_.Below(6) : 1000},
                  .idle_replica = std::chrono::seconds(3),
-                 .checkpoint_changes = 1 + dice_.Below(400)},
+                 .checkpoint_changes = 1 + dice_.Below(400),
+                 .front_size = dice_.Below(12)},
         model_(*options_.topology) {}
 
   const std::string& text() const { return text_; }
