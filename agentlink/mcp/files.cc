@@ -178,7 +178,7 @@ Result<Report> Files::Read(const std::string& path, uint64_t offset) const {
 }
 
 Result<fs::path> Files::Attachable(const std::string& path) const {
-  const Result<fs::path> found = Canonical(path);
+  Result<fs::path> found = Canonical(path);
   if (!shared_) return found ? Result<fs::path>(path) : found;
   if (found && (IsInAny(readable_, *found) || IsInAny(*shared_, *found))) return found;
   return Fail(Code::kDenied, "\"{}\" does not exist or may not be attached. {}", Excerpt(path, 300),

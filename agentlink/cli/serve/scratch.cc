@@ -70,7 +70,7 @@ Result<Scratch> Scratch::ClaimIn(const fs::path& parent) {
 }
 
 Result<fs::path> Scratch::MakeFolder(const wire::Message& message) const {
-  const fs::path folder = root_ / Format("{}.{}", message.id.ToString(), message.attempt);
+  fs::path folder = root_ / Format("{}.{}", message.id.ToString(), message.attempt);
   std::error_code error;
   // With its parents, since a command may have emptied the cache.
   fs::create_directories(folder / "in", error);
