@@ -153,6 +153,10 @@ Result<wire::BoardGet::Answer> Client::BoardGet(std::string board, std::string k
   return Call(wire::BoardGet{std::move(board), std::move(key)});
 }
 
+Result<void> Client::BoardDelete(std::string board, std::string key) {
+  return Do(wire::BoardSet{.board = std::move(board), .key = std::move(key), .deleted = true});
+}
+
 Result<wire::BoardList::Answer> Client::BoardList(const wire::BoardList& list) {
   return Call(list);
 }
@@ -180,6 +184,20 @@ Result<Attachment> Client::Put(const std::filesystem::path& path,
 
 Result<void> Client::Get(const Attachment& attachment, const std::filesystem::path& destination) {
   return artifact::Get(*channel_, attachment, destination);
+}
+
+Result<void> Client::Get(std::string_view ref, const std::filesystem::path& destination) {
+  return artifact::Get(*channel_, ref, destination);
+}
+
+Result<std::vector<std::filesystem::path>> Client::Fetch(const std::vector<Attachment>& artifacts,
+                                                         const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  for (const Attachment& attachment : artifacts) {
+    BH_TRY(artifact::GetInto(*channel_, attachment, folder));
+    paths.push_back(folder / attachment.name);
+  }
+  return paths;
 }
 
 }  // namespace bulkhead::agentlink

@@ -1,6 +1,6 @@
 #pragma once
 
-// The C++ library for agents. Link the target agentlink_client.
+// The C++ library for agents, Bulkhead::agentlink.
 //
 //   BH_ASSIGN(Client client, Client::Connect());
 //   BH_ASSIGN(const Reply reply, client.Ask({.to = "coder", .body = Body::Of("fix the parser")}));
@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
@@ -46,6 +47,7 @@ class Client {
  public:
   static Result<Client> Connect(const ClientOptions& options = {});
 
+  explicit Client(std::unique_ptr<Channel> channel);
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
   ~Client();
@@ -87,6 +89,7 @@ class Client {
   // Boards.
   Result<uint64_t> BoardSet(const wire::BoardSet& set);  // The key's new version.
   Result<wire::BoardGet::Answer> BoardGet(std::string board, std::string key);
+  Result<void> BoardDelete(std::string board, std::string key);
   Result<wire::BoardList::Answer> BoardList(const wire::BoardList& list);
   Result<wire::BoardWatch::Answer> BoardWatch(const wire::BoardWatch& watch);
   Result<void> Lock(std::string board, std::string key, std::optional<Duration> timeout = {});
@@ -102,6 +105,10 @@ class Client {
                          const artifact::PutOptions& options = {});
   // Makes `destination` a copy of the file or folder.
   Result<void> Get(const Attachment& attachment, const std::filesystem::path& destination);
+  Result<void> Get(std::string_view ref, const std::filesystem::path& destination);
+  // Saves a message's or a reply's artifacts in `folder` under their names, and gives the paths.
+  Result<std::vector<std::filesystem::path>> Fetch(const std::vector<Attachment>& artifacts,
+                                                   const std::filesystem::path& folder = ".");
 
   // What came with the last refusal: the request of an Ask that timed out, the requests still
   // pending after a Wait, or the current entry after a conflict.
@@ -111,8 +118,6 @@ class Client {
   Channel& channel() { return *channel_; }
 
  private:
-  explicit Client(std::unique_ptr<Channel> channel);
-
   template <class Answer>
   Result<Answer> Finish(CallId call);
   template <class Op>

@@ -26,9 +26,17 @@ def _python(*options: str, **env: str) -> Driver:
     return Driver(argv, env=env, host_env={"PYTHONPATH": str(PYTHON_PACKAGES)})
 
 
+def _cpp(**env: str) -> Driver:
+    program = REPOSITORY / "build/tests/conformance/cpp-driver"
+    assert program.exists(), f"build the CMake target {program.name}"
+    return Driver([program], mounts=[program.parent], env=env)
+
+
 # A function is called when its driver is first needed, so it may build something.
 DRIVERS: dict[str, Callable[[], Driver]] = {
     "cli": lambda: Driver(["/usr/bin/python3", PROGRAMS / "cli_driver.py"]),
+    "cpp": _cpp,
+    "cpp-direct": lambda: _cpp(DRIVE_DIRECT="1"),
     "python": _python,
     "python-asyncio": lambda: _python(DRIVE_ASYNCIO="1"),
     "python-stdlib": lambda: _python("-S"),  # Which hides pyzmq and msgpack.
