@@ -1,13 +1,15 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "bench/commands.h"
+#include "bench/costs/commands.h"
 
 namespace bulkhead::bench {
 namespace {
 
 Result<int> PlayRole(const cli::Arguments& arguments) {
   std::vector<std::string> names;
-  for (const auto& roles : {RoundtripRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles()}) {
+  for (const auto& roles : {RoundtripRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles(),
+                            ExecRoles(), ArtifactRoles(), ScaleRoles(), SoakRoles()}) {
     for (const Role& role : roles) {
       names.emplace_back(role.name);
       if (role.name != arguments.Text("ROLE")) continue;
@@ -39,7 +41,8 @@ int main(int argc, char** argv) {
       {.name = "bulkhead-bench",
        .summary = "Measures the broker beside this program, with agents in real sandboxes.",
        .commands = {RoundtripCommand(), ChaosCommand(), BacklogCommand(), FailoverCommand(),
-                    WorkspaceCommand(), TemplateCommand(), AgentCommand()},
+                    WorkspaceCommand(), TemplateCommand(), StartCommand(), ExecCommand(),
+                    ArtifactCommand(), ScaleCommand(), SoakCommand(), AgentCommand()},
        .footer =
            "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
            "It exits with 1 if a promise about messages is broken, and never for being slow."},

@@ -1,0 +1,190 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "bench/costs/cargo.h"
+#include "bench/costs/commands.h"
+#include "bench/costs/duel.h"
+#include "bench/options.h"
+#include "bench/rig.h"
+
+namespace bulkhead::bench {
+namespace {
+
+constexpr std::string_view kArtifactTopology = R"(
+agents:
+  shipper: {{run: [./bulkhead-bench, agent, shipper]}}
+  reader: {{run: [./bulkhead-bench, agent, reader], replicas: {}}}
+links: [shipper -> reader]
+)";
+
+constexpr uint64_t kManyReaders = 16;
+constexpr const char* kCargo = "cargo";
+
+struct Shipment {
+  uint64_t files = 0;  // Of a tree; or else it is a file of `size`.
+  uint64_t size = 0;
+  uint64_t readers = 1;
+
+  BH_FIELDS(files, size, readers)
+};
+
+// In nanoseconds.
+struct ShipmentTimes {
+  int64_t baseline = 0;
+  int64_t store = 0;
+  int64_t whole = 0;
+  int64_t store_again = 0;
+
+  BH_FIELDS(baseline, store, whole, store_again)
+};
+
+// So that no step is slowed by the writes of the one before.
+Result<Clock::time_point> StartAfterWrites() {
+  BH_ASSIGN(const Fd here, Open(".", O_RDONLY));
+  syncfs(here.get());
+  return Clock::now();
+}
+
+int64_t Since(Clock::time_point start) { return (Clock::now() - start).count(); }
+
+// Asks all the readers at once, and expects `answer` of each.
+Result<void> AskReaders(agentlink::Client& client, uint64_t readers,
+                        const std::vector<wire::Attachment>& artifacts, std::string_view answer) {
+  std::vector<wire::MessageId> requests;
+  for (uint64_t i = 0; i < readers; ++i) {
+    const std::string to = readers == 1 ? "reader" : Format("reader.{}", i);
+    BH_ASSIGN(requests.emplace_back(), client.AskDetached({.to = to, .artifacts = artifacts}));
+  }
+  BH_ASSIGN(const std::vector<wire::Reply> replies, client.Wait(requests));
+  for (const wire::Reply& reply : replies) {
+    if (!reply.ok) return Error{Code::kFailed, cli::DescribeFailure(reply)};
+    if (reply.body.bytes() != answer) return Error{Code::kFailed, "a reader's copy differs"};
+  }
+  return {};
+}
+
+Result<int64_t> StoreAgain(agentlink::Client& client, const Shipment& shipment) {
+  BH_TRY(ChangeCargoTree(kCargo, shipment.files));
+  BH_ASSIGN(const Clock::time_point start, StartAfterWrites());
+  BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
+  const int64_t taken = Since(start);
+  BH_TRY(client.Get(stored, "again"));
+  BH_ASSIGN(const std::string wanted, HashAndCopy(kCargo, ""));
+  BH_ASSIGN(const std::string found, HashAndCopy("again", ""));
+  if (found != wanted) return Error{Code::kFailed, "the changed tree was not stored as it is"};
+  return taken;
+}
+
+Result<ShipmentTimes> Ship(agentlink::Client& client, const Shipment& shipment) {
+  BH_TRY(shipment.files > 0 ? MakeCargoTree(kCargo, shipment.files)
+                            : MakeCargoFile(kCargo, shipment.size));
+  ShipmentTimes times;
+  BH_ASSIGN(Clock::time_point start, StartAfterWrites());
+  std::string digest;
+  for (uint64_t i = 0; i < shipment.readers; ++i) {
+    BH_ASSIGN(digest, HashAndCopy(kCargo, Format("copy{}", i)));
+  }
+  times.baseline = Since(start);
+
+  BH_ASSIGN(start, StartAfterWrites());
+  BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
+  times.store = Since(start);
+  BH_TRY(AskReaders(client, shipment.readers, {stored}, "fetched"));
+  times.whole = Since(start);
+  BH_TRY(AskReaders(client, shipment.readers, {}, digest));
+  if (shipment.files > 0) {
+    BH_ASSIGN(times.store_again, StoreAgain(client, shipment));
+  }
+  return times;
+}
+
+Result<void> PlayShipper(agentlink::Client& client) { return TakeOrders<Shipment>(client, Ship); }
+
+// Fetches what is attached. With nothing attached, it answers with the digest of its copy.
+Result<void> PlayReader(agentlink::Client& client) {
+  while (true) {
+    BH_ASSIGN(const std::vector<wire::Message> requests, client.Recv());
+    const wire::Message& request = requests.front();
+    std::string answer = "fetched";
+    if (request.artifacts.empty()) {
+      BH_ASSIGN(answer, HashAndCopy(kCargo, ""));
+    } else {
+      BH_TRY(client.Get(request.artifacts.front(), kCargo));
+    }
+    BH_TRY(client.Respond({.message = request.id, .body = wire::Body::Of(answer)}));
+  }
+}
+
+// Each time in a new session, so that the store has none of it.
+Result<void> TimeShipments(Rig& rig, const std::string& name, const Shipment& shipment,
+                           DuelReport& report) {
+  Latencies baseline;
+  Latencies store;
+  Latencies whole;
+  Latencies again;
+  for (uint64_t i = 0; i < report.count; ++i) {
+    BH_TRY(rig.Up(report.durability, Format(kArtifactTopology, shipment.readers)));
+    BH_TRY(rig.Until("the agents to wait for mail", [](const control::SessionInfo& session) {
+      return std::ranges::all_of(session.agents, &control::AgentInfo::receiving);
+    }));
+    BH_ASSIGN(const wire::MessageId order, rig.Give("shipper", shipment));
+    BH_ASSIGN(const auto times, rig.Collect<ShipmentTimes>(order, 10 * kPatience));
+    baseline.Add(Clock::duration(times.baseline));
+    store.Add(Clock::duration(times.store));
+    whole.Add(Clock::duration(times.whole));
+    again.Add(Clock::duration(times.store_again));
+  }
+  const std::string copies = shipment.readers == 1 ? "once" : Format("{} times", shipment.readers);
+  report.results.push_back(Duel::Of(name, whole, "hash and copy " + copies, baseline));
+  if (shipment.files > 0)
+    report.results.push_back(Duel::Of("tree again", again, "its first put", store));
+  return {};
+}
+
+Result<int> Artifact(const cli::Arguments& arguments) {
+  BH_ASSIGN(const std::optional<uint64_t> given, arguments.FindNumber("--files"));
+  const uint64_t files = given.value_or(20'000);
+  if (files < 1 || files > 500'000) return Error{Code::kInvalid, "--files is from 1 to 500000"};
+  BH_ASSIGN(const uint64_t size, SizeOf(arguments, "1GiB"));
+  const std::vector<std::pair<std::string, Shipment>> shipments = {
+      {"tree", {.files = files}},
+      {"file", {.size = size}},
+      {"readers", {.size = size / kManyReaders, .readers = kManyReaders}}};
+  const std::optional<std::string> only = arguments.Find("--only");
+  if (only && !std::ranges::any_of(shipments, [&](const auto& row) { return row.first == only; })) {
+    return Fail(Code::kInvalid, "--only is tree, file or readers, not '{}'", Excerpt(*only));
+  }
+  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 5));
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  for (const auto& [name, shipment] : shipments) {
+    if (!only || only == name) BH_TRY(TimeShipments(*rig, name, shipment, report));
+  }
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+std::vector<Role> ArtifactRoles() { return {{"shipper", PlayShipper}, {"reader", PlayReader}}; }
+
+cli::Command ArtifactCommand() {
+  using cli::Parameter;
+  return {.name = "artifact",
+          .summary = "Times a tree and a large file from one sandbox to another",
+          .details =
+              "Also the tree again with one file changed, and a sixteenth of the file to 16 "
+              "readers. It checks every copy, and needs four times SIZE of disk.",
+          .example = "bulkhead-bench artifact --only file --free",
+          .parameters = DuelParameters("Times that each is sent (5)",
+                                       {Parameter::Option("--only", "ROW", "tree, file or readers"),
+                                        Parameter::Option("--files", "N", "In the tree (20000)"),
+                                        Parameter::Option("--size", "SIZE", "Of the file (1GiB)")}),
+          .run = Artifact};
+}
+
+}  // namespace bulkhead::bench

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "bench/commands.h"
+
+namespace bulkhead::bench {
+
+cli::Command StartCommand();
+cli::Command ExecCommand();
+cli::Command ArtifactCommand();
+cli::Command ScaleCommand();
+cli::Command SoakCommand();
+
+std::vector<Role> ExecRoles();
+std::vector<Role> ArtifactRoles();
+std::vector<Role> ScaleRoles();
+std::vector<Role> SoakRoles();
+
+}  // namespace bulkhead::bench

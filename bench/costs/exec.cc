@@ -1,0 +1,110 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "agentlink/supervisor/processes.h"
+#include "base/format.h"
+#include "bench/costs/commands.h"
+#include "bench/costs/duel.h"
+#include "bench/options.h"
+#include "bench/rig.h"
+#include "broker/control/inside_calls.h"
+
+namespace bulkhead::bench {
+namespace {
+
+constexpr std::string_view kExecTopology = R"(
+agents:
+  idle: {files: []}
+  typist:
+    run: [./bulkhead-bench, agent, typist]
+    files: [bulkhead-bench, bulkhead-bench-empty]
+queues: [sent]
+links: [typist -> sent]
+)";
+
+struct ShellLine {
+  std::string text;
+
+  BH_FIELDS(text)
+};
+
+struct LineTime {
+  int64_t nanoseconds = 0;
+
+  BH_FIELDS(nanoseconds)
+};
+
+// Types each line into one shell that lasts, and times it until the shell prints its exit code.
+Result<void> PlayTypist(agentlink::Client& client) {
+  BH_ASSIGN(const supervisor::Child shell, supervisor::Spawn({"sh"}, {}));
+  const int keys = shell.pipes[STDIN_FILENO].get();
+  const int screen = shell.pipes[STDOUT_FILENO].get();
+  fcntl(screen, F_SETFL, 0);
+  return TakeOrders<ShellLine>(client, [&](auto&, const ShellLine& line) -> Result<LineTime> {
+    const std::string typed = line.text + " >/dev/null 2>&1; echo $?\n";
+    std::array<char, 8> code{};
+    const Clock::time_point start = Clock::now();
+    BH_TRY(WriteAll(keys, typed));
+    const ssize_t length = read(screen, code.data(), code.size());
+    const Clock::duration taken = Clock::now() - start;
+    if (length != 2 || code[0] != '0') return Fail(Code::kFailed, "`{}` failed", line.text);
+    return LineTime{taken.count()};
+  });
+}
+
+Result<Clock::duration> Type(Rig& rig, std::string line) {
+  BH_ASSIGN(const wire::MessageId order, rig.Give("typist", ShellLine{std::move(line)}));
+  BH_ASSIGN(const LineTime time, rig.Collect<LineTime>(order));
+  return Clock::duration(time.nanoseconds);
+}
+
+Result<void> ExpectQueued(Rig& rig, uint64_t count) {
+  BH_ASSIGN(const control::SessionInfo session, rig.Session());
+  for (const control::MailboxInfo& mailbox : session.mailboxes) {
+    if (mailbox.name == "sent" && mailbox.mail == count) return {};
+  }
+  return Fail(Code::kFailed, "the queue does not hold the {} messages that were sent", count);
+}
+
+Result<Clock::duration> ExecTrue(Rig& rig) {
+  const Clock::time_point start = Clock::now();
+  BH_ASSIGN(const auto begun, rig.Call(control::Exec{.agent = "idle", .argv = {{"/bin/true"}}}));
+  BH_ASSIGN(const auto ended, rig.Call(control::ExecRead{begun.exec}));
+  if (ended.exit_code != 0) return Error{Code::kFailed, "`true` failed: " + ended.err.data};
+  return Clock::now() - start;
+}
+
+Result<int> Exec(const cli::Arguments& arguments) {
+  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 1000));
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_TRY(rig->Up(report.durability, kExecTopology));
+  BH_ASSIGN(const std::vector<Latencies> execs,
+            Alternate(report.count,
+                      {[] { return TimeProgram({"/bin/true"}); }, [&] { return ExecTrue(*rig); }}));
+  uint64_t sent = 0;
+  const Trial empty = [&] { return Type(*rig, "./bulkhead-bench-empty"); };
+  const Trial send = [&] { return Type(*rig, Format("agentlink send sent {}", ++sent)); };
+  BH_ASSIGN(const std::vector<Latencies> lines, Alternate(report.count, {empty, send}));
+  BH_TRY(ExpectQueued(*rig, sent));
+  report.results = {Duel::Of("exec true", execs[1], "a local spawn", execs[0]),
+                    Duel::Of("agentlink send", lines[1], "an empty static program", lines[0])};
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+std::vector<Role> ExecRoles() { return {{"typist", PlayTypist}}; }
+
+cli::Command ExecCommand() {
+  return {.name = "exec",
+          .summary = "Times `true` in a live sandbox, and `agentlink send` from a shell",
+          .details = "They take turns with a local spawn, and with an empty static program.",
+          .example = "bulkhead-bench exec --json",
+          .parameters = DuelParameters("Runs of each (1000)"),
+          .run = Exec};
+}
+
+}  // namespace bulkhead::bench

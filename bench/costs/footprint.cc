@@ -1,0 +1,51 @@
+#include "bench/costs/footprint.h"
+
+#include <cstdlib>
+#include <ctime>
+#include <filesystem>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/units.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// From a line of /proc's such as "name: 12 kB". It is 0 for a thread that has just ended.
+uint64_t StatusNumber(const std::filesystem::path& task, std::string_view name) {
+  const Result<std::string> status = ReadFile(task / "status", 64 * kKiB);
+  const size_t line = status ? status->find(Format("\n{}:", name)) : std::string::npos;
+  if (line == std::string::npos) return 0;
+  return std::strtoull(status->c_str() + line + name.size() + 2, nullptr, 10);
+}
+
+std::vector<std::filesystem::path> EntriesOf(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> entries;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  return entries;
+}
+
+}  // namespace
+
+Result<Footprint> Footprint::Of(pid_t pid) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+    return Fail(Code::kFailed, "process {} has ended", pid);
+  }
+  const std::filesystem::path process = Format("/proc/{}", pid);
+  Footprint footprint{.resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
+                      .descriptors = EntriesOf(process / "fd").size(),
+                      .cpu_ns = static_cast<uint64_t>(used.tv_sec * 1'000'000'000 + used.tv_nsec)};
+  for (const std::filesystem::path& task : EntriesOf(process / "task")) {
+    footprint.wake_ups += StatusNumber(task, "voluntary_ctxt_switches");
+  }
+  return footprint;
+}
+
+}  // namespace bulkhead::bench

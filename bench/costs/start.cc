@@ -1,0 +1,78 @@
+#include "base/format.h"
+#include "bench/costs/commands.h"
+#include "bench/costs/duel.h"
+#include "bench/options.h"
+#include "bench/rig.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// No sandbox waits ready: each is made for the first message to a new name.
+constexpr std::string_view kStartTopology = R"(
+agents:
+  starter: {run: [agentlink, send, operator, started], replicas: 0..1, files: []}
+)";
+
+// The kernel clears namespaces away in the background, which the next start should not pay for.
+constexpr Duration kSettling{30};
+
+// The same namespaces as a sandbox has, and the fewest mounts that a program can run with.
+std::vector<std::string> BareBubblewrap() {
+  std::vector<std::string> argv = {"bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev"};
+  for (const char* folder : {"/usr", "/bin", "/lib", "/lib64"}) {
+    std::error_code error;
+    if (const std::filesystem::path target = std::filesystem::read_symlink(folder, error); !error) {
+      argv.insert(argv.end(), {"--symlink", target, folder});
+    } else {
+      argv.insert(argv.end(), {"--ro-bind-try", folder, folder});
+    }
+  }
+  argv.emplace_back("/bin/true");
+  return argv;
+}
+
+Result<Clock::duration> StartInstance(Rig& rig, const std::string& instance) {
+  const Clock::time_point start = Clock::now();
+  BH_TRY(rig.Call(wire::Send{.to = instance}));
+  BH_ASSIGN(const wire::Recv::Answer mail, rig.Call(wire::Recv{}));
+  const Clock::duration taken = Clock::now() - start;
+  const wire::Message& first = mail.messages.front();
+  if (first.from != instance || first.body.bytes() != "started") {
+    return Fail(Code::kFailed, "{} spoke in place of {}", first.from, instance);
+  }
+  BH_TRY(rig.Call(wire::Ack{{first.id}}));
+  BH_TRY(rig.Call(wire::Stop{instance}));
+  return taken;
+}
+
+Result<int> Start(const cli::Arguments& arguments) {
+  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 100));
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_TRY(rig->Up(report.durability, kStartTopology));
+  uint64_t number = 0;
+  const Trial bare = [&]() -> Result<Clock::duration> {
+    BH_TRY(rig->Pause(kSettling));
+    return TimeProgram(BareBubblewrap());
+  };
+  const Trial ours = [&]() -> Result<Clock::duration> {
+    BH_TRY(rig->Pause(kSettling));
+    return StartInstance(*rig, Format("starter.n{}", ++number));
+  };
+  BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, {bare, ours}));
+  report.results = {Duel::Of("start", times[1], "bare bubblewrap", times[0])};
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+cli::Command StartCommand() {
+  return {.name = "start",
+          .summary = "Times a new sandbox, from the request to its agent's first message",
+          .details = "It takes turns with bare bubblewrap running `true`.",
+          .example = "bulkhead-bench start --count 500",
+          .parameters = DuelParameters("Starts of each (100)"),
+          .run = Start};
+}
+
+}  // namespace bulkhead::bench
