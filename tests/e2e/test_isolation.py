@@ -40,7 +40,11 @@ def test_host_environment_and_processes_are_out_of_reach(bulkhead):
     assert "AGENTLINK_NAME=a" in everything
     assert "marked" not in everything
     assert str(bulkhead.root) not in everything
-    assert session.sh("a", "exec cat /proc/[0-9]*/comm").out.split() == ["agentlink", "cat"]
+    assert session.sh("a", "exec cat /proc/[0-9]*/comm").out.split() == [
+        "agentlink",
+        "minder",
+        "cat",
+    ]
 
 
 def test_host_network_is_out_of_reach(bulkhead):
