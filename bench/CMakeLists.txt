@@ -1,5 +1,7 @@
 bulkhead_library(bulkhead_bench LINKS agentlink_commands agentlink_client bulkhead_client)
 add_subdirectory(costs)
+add_subdirectory(messages)
+add_subdirectory(peers)
 
 add_executable(bulkhead-bench main.cc)
-target_link_libraries(bulkhead-bench PRIVATE bulkhead_bench bulkhead_bench_costs)
+target_link_libraries(bulkhead-bench PRIVATE bulkhead_bench bulkhead_bench_costs bulkhead_bench_messages)

@@ -9,6 +9,7 @@
 namespace bulkhead::bench {
 
 cli::Command RoundtripCommand();
+cli::Command ThroughputCommand();
 cli::Command ChaosCommand();
 cli::Command BacklogCommand();
 cli::Command FailoverCommand();
@@ -21,7 +22,7 @@ struct Role {
   Result<void> (*play)(agentlink::Client& client);
 };
 
-std::vector<Role> RoundtripRoles();
+std::vector<Role> MessageRoles();
 std::vector<Role> ChaosRoles();
 std::vector<Role> BacklogRoles();
 std::vector<Role> FailoverRoles();

@@ -2,17 +2,19 @@
 #include "base/text.h"
 #include "bench/commands.h"
 #include "bench/costs/commands.h"
+#include "bench/machine.h"
 
 namespace bulkhead::bench {
 namespace {
 
 Result<int> PlayRole(const cli::Arguments& arguments) {
   std::vector<std::string> names;
-  for (const auto& roles : {RoundtripRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles(),
+  for (const auto& roles : {MessageRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles(),
                             ExecRoles(), ArtifactRoles(), ScaleRoles(), SoakRoles()}) {
     for (const Role& role : roles) {
       names.emplace_back(role.name);
       if (role.name != arguments.Text("ROLE")) continue;
+      if (arguments.Has("--pin")) BH_TRY(PinToOneCore());
       using enum agentlink::TransportKind;
       const auto transport = arguments.Has("--zmq") ? kZmq : kDirect;
       BH_ASSIGN(agentlink::Client client, agentlink::Client::Connect({.transport = transport}));
@@ -28,7 +30,9 @@ cli::Command AgentCommand() {
           .summary = "Plays a part in a sandbox; the other commands start it",
           .example = "bulkhead-bench agent echo",
           .parameters = {cli::Parameter::Positional("ROLE", "The part to play"),
-                         cli::Parameter::Flag("--zmq", "Use the cppzmq transport, not direct")},
+                         cli::Parameter::Flag("--zmq", "Use the cppzmq transport, not direct"),
+                         cli::Parameter::Flag(
+                             "--pin", "Keep to one core, as a container does not by itself")},
           .run = PlayRole};
 }
 
@@ -40,9 +44,10 @@ int main(int argc, char** argv) {
   return bulkhead::cli::Run(
       {.name = "bulkhead-bench",
        .summary = "Measures the broker beside this program, with agents in real sandboxes.",
-       .commands = {RoundtripCommand(), ChaosCommand(), BacklogCommand(), FailoverCommand(),
-                    WorkspaceCommand(), TemplateCommand(), StartCommand(), ExecCommand(),
-                    ArtifactCommand(), ScaleCommand(), SoakCommand(), AgentCommand()},
+       .commands = {RoundtripCommand(), ThroughputCommand(), ChaosCommand(), BacklogCommand(),
+                    FailoverCommand(), WorkspaceCommand(), TemplateCommand(), StartCommand(),
+                    ExecCommand(), ArtifactCommand(), ScaleCommand(), SoakCommand(),
+                    AgentCommand()},
        .footer =
            "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
            "It exits with 1 if a promise about messages is broken, and never for being slow."},

@@ -36,20 +36,6 @@ class Latencies {
   std::vector<int64_t> nanoseconds_;
 };
 
-// Times `exchange`, which sends a payload and gives back its echo, and checks each echo.
-template <class Exchange>
-Result<Latencies> TimeEchoes(uint64_t first, uint64_t count, Exchange exchange) {
-  Latencies latencies;
-  for (uint64_t number = first; number < first + count; ++number) {
-    const std::string payload = Payload(number);
-    const Clock::time_point start = Clock::now();
-    BH_ASSIGN(const std::string echo, exchange(payload));
-    latencies.Add(Clock::now() - start);
-    if (echo != payload) return Error{Code::kFailed, "a reply differs from what was sent"};
-  }
-  return latencies;
-}
-
 // To two decimals, for reports.
 double Rounded(double value);
 

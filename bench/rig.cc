@@ -73,7 +73,8 @@ Result<void> Rig::Up(std::string_view durability, std::string_view topology, Dur
       .text = {Format("durability: {}\ndefaults: {{files: [bulkhead-bench]}}\n{}", durability,
                       topology)},
       .path = {launcher_->broker_program().replace_filename("bench.yaml")},
-      .home = {scratch_}};
+      .home = {scratch_},
+      .sandbox = sandbox_};
   BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}, patience));
   session_ = started.session.name;
   channel_->SetSession(session_);

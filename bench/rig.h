@@ -34,6 +34,9 @@ class Rig {
   // leaves out the removal, and may be minutes.
   Result<Clock::duration> TimeUp(std::string_view topology, uint64_t messages);
 
+  // The kind of every agent in the sessions that are started from now on.
+  void UseSandbox(std::string kind) { sandbox_ = std::move(kind); }
+
   // Holds the home, and is removed with it.
   const std::filesystem::path& scratch() const { return scratch_; }
 
@@ -80,6 +83,7 @@ class Rig {
   const std::filesystem::path scratch_;
   Fd interrupted_;
   std::optional<client::Launcher> launcher_;
+  std::optional<std::string> sandbox_;
   std::optional<std::string> session_;
   std::unique_ptr<agentlink::Channel> channel_;
 };

@@ -6,18 +6,23 @@ BUILD_PACKAGES=(
   "${SANDBOX_PACKAGES[@]}" g++ libc6-dev cmake ninja-build pkg-config
   cppzmq-dev libzmq3-dev libmsgpack-cxx-dev librocksdb-dev libspdlog-dev libboost-dev
   libarchive-dev libcli11-dev libmimalloc-dev libseccomp-dev libssl-dev libxxhash-dev libyaml-dev
-  nlohmann-json3-dev
+  nlohmann-json3-dev libhiredis-dev libnats-dev
 )
 # What the agents of the examples run.
 EXAMPLE_PACKAGES=(cppcheck git make python3 shellcheck)
+# What scripts/package runs.
+DEB_PACKAGES=(dpkg-dev file)
+WHEEL_PACKAGES=(ca-certificates python3-pip)
+NPM_PACKAGES=(ca-certificates nodejs npm)
 TEST_PACKAGES=(
+  "${DEB_PACKAGES[@]}" bash-completion fish mandoc python3-jsonschema python3-yaml systemd zsh
   "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
   busybox-static ca-certificates curl mount netbase nodejs npm openssl postgresql procps
   python3-pip python3-venv skopeo
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
-LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git python3-venv shellcheck)
+LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck)
 
 is_installed() {
   # Other builds of Node.js bring their own npm, and conflict with Debian's.

@@ -57,11 +57,5 @@ TEST(Latencies, GivesPercentilesByRank) {
   EXPECT_EQ(latencies.Percentile(100), 200);
 }
 
-TEST(TimeEchoes, RefusesAStaleEcho) {
-  const auto stale = [](const std::string&) -> Result<std::string> { return Payload(0); };
-  EXPECT_TRUE(TimeEchoes(0, 1, stale).ok());
-  EXPECT_FALSE(TimeEchoes(0, 2, stale).ok());
-}
-
 }  // namespace
 }  // namespace bulkhead::bench

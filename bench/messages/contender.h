@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/messages/drill.h"
+#include "bench/messages/peer_process.h"
+#include "bench/rig.h"
+
+namespace bulkhead::bench {
+
+// A client that takes orders: an agent in a sandbox, or a process of a peer's.
+class Player {
+ public:
+  virtual ~Player() = default;
+
+  virtual Result<void> Give(const Order& order) = 0;
+  virtual Result<Outcome> Collect(Duration patience) = 0;
+};
+
+std::unique_ptr<Player> AgentPlayer(Rig& rig, std::string agent);
+std::unique_ptr<Player> ProcessPlayer(std::unique_ptr<PeerProcess> process);
+
+// Shares out a server's CPU time, on all its threads. What it does in the background between
+// turns goes to the next turn, so none is left out.
+class CpuMeter {
+ public:
+  explicit CpuMeter(pid_t pid) : pid_(pid) {}
+
+  Result<int64_t> NanosecondsSinceLastRead();
+
+ private:
+  pid_t pid_;
+  int64_t read_ = 0;
+};
+
+// What a report says about a contender.
+struct Entrant {
+  std::string name;
+  bool peer = false;  // It is not Bulkhead.
+  std::string keeps;  // What a message outlasts: nothing, process or disk.
+  std::string about;  // Its version and set-up.
+
+  BH_FIELDS(name, peer, keeps, about)
+};
+
+// One way to get messages from some processes to others, through one in the middle.
+struct Contender {
+  Entrant entrant;
+  std::shared_ptr<CpuMeter> middle;
+  std::vector<std::unique_ptr<PeerProcess>> servers;  // And an echo, which takes no orders.
+  std::vector<std::unique_ptr<Player>> senders;       // Or one asker.
+  std::vector<std::unique_ptr<Player>> workers;
+};
+
+struct Absent {
+  std::string name;
+  std::string reason;
+
+  BH_FIELDS(name, reason)
+};
+
+// Says what each row is and who is absent, to go under a table.
+std::string Legend(const std::vector<Entrant>& entrants, const std::vector<Absent>& absent,
+                   std::string_view durability);
+
+}  // namespace bulkhead::bench

@@ -1,0 +1,58 @@
+#pragma once
+
+// Starts the contenders.
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "agentlink/cli/command.h"
+#include "bench/messages/contender.h"
+
+namespace bulkhead::bench {
+
+// The options that the benchmarks of messages share.
+struct Conditions {
+  // Also pins this process, and so all that it starts, if `pin`.
+  static Result<Conditions> Set(const cli::Arguments& arguments, bool pin);
+  std::string ToString() const;
+
+  std::string durability;
+  uint64_t body_bytes = 0;
+  uint64_t repeats = 0;
+  std::string sandbox;
+  std::optional<uint32_t> core;
+
+  BH_FIELDS(durability, body_bytes, repeats, sandbox, core)
+};
+
+// `own`, and then those of Conditions and --json.
+std::vector<cli::Parameter> WithConditions(std::vector<cli::Parameter> own);
+
+// The value of a numeric option.
+Result<uint64_t> NumberOf(const cli::Arguments& arguments, std::string_view option, uint64_t usual,
+                          uint64_t least, uint64_t most);
+// The names that an option lists with commas, which must be `known` ones. "none" lists none.
+Result<std::vector<std::string>> NamesOf(const cli::Arguments& arguments, std::string_view option,
+                                         std::string_view usual,
+                                         const std::vector<std::string>& known);
+
+// The value of an agent's `run` key that plays a C++ role.
+std::string RunRole(std::string_view role, const Conditions& conditions, bool zmq = false);
+
+struct Lineup {
+  std::vector<Contender> contenders;
+  std::vector<Absent> absent;
+};
+
+// Starts a session with an asker and an echo for each of `clients`, which are of PairClients.
+std::vector<std::string> PairClients();
+Result<void> AddPairs(Rig& rig, const std::vector<std::string>& clients,
+                      const Conditions& conditions, Lineup& lineup);
+
+// Adds each peer with that many senders and workers, or for a `crew` of 0 with an asker and an
+// echo. One that is not installed or does not start is absent.
+Result<void> AddPeers(Rig& rig, const std::vector<std::string>& names, const Conditions& conditions,
+                      uint64_t crew, Lineup& lineup);
+
+}  // namespace bulkhead::bench

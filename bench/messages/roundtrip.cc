@@ -1,0 +1,193 @@
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "bench/commands.h"
+#include "bench/machine.h"
+#include "bench/messages/lineup.h"
+#include "bench/messages/plot.h"
+#include "bench/messages/record.h"
+#include "bench/options.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// Round trips before it is the next contender's turn. Short turns share the machine's noise out.
+constexpr uint64_t kTurn = 500;
+// In an open loop a turn is a whole repeat, so that a queue can build; its times must fit a body.
+constexpr uint64_t kLongestTurn = 100'000;
+
+struct Standing : Entrant, Percentiles {
+  double cpu_us = 0;  // For each round trip, in all three processes.
+  // Of its median to the floor's, and to each of these peers' where it matches the durability.
+  std::optional<double> ratio;
+  std::optional<double> redis_ratio;
+  std::optional<double> jetstream_ratio;
+
+  BH_FIELDS(name, peer, keeps, about, p50_us, p50_us_range, p99_us, p99_us_range, p999_us,
+            p999_us_range, cpu_us, ratio, redis_ratio, jetstream_ratio)
+};
+
+struct RoundtripReport {
+  std::string Workload() const {
+    return Format("{} x {} asks, {}{}", conditions.repeats, count,
+                  rate != 0 ? Format("{} due each second", rate) : "one after another",
+                  after != 0 ? Format(", after {} of Bulkhead's", after) : "");
+  }
+
+  std::string ToString() const {
+    std::string text =
+        Format("{}\n{}\n\n{:11}{}{:>7}{:>9}{:>9}{:>13}\n", Workload(), conditions.ToString(), "",
+               Percentiles::Heading(), "CPU us", "x floor", "x redis", "x jetstream");
+    const auto cell = [](std::optional<double> ratio) {
+      return ratio ? Format("{:.2f}", *ratio) : "-";
+    };
+    for (const Standing& row : results) {
+      text += Format("{:11}{}{:7.1f}{:>9}{:>9}{:>13}\n", row.name, row.ToString(), row.cpu_us,
+                     cell(row.ratio), cell(row.redis_ratio), cell(row.jetstream_ratio));
+    }
+    return text + Legend({results.begin(), results.end()}, absent, conditions.durability);
+  }
+
+  Conditions conditions;
+  uint64_t count = 0;  // In each repeat.
+  uint64_t rate = 0;
+  uint64_t after = 0;
+  std::vector<Standing> results;
+  std::vector<Absent> absent;
+  Machine machine = Machine::Describe();
+
+  BH_FIELDS(conditions, count, rate, after, results, absent, machine)
+};
+
+Result<Outcome> TakeTurn(Contender& contender, const Order& order) {
+  const Duration allowed = kPatience + Duration(order.count * (order.rate != 0 ? 1000 : 100));
+  Player& asker = *contender.senders.front();
+  BH_TRY(asker.Give(order));
+  BH_ASSIGN(Outcome outcome, asker.Collect(allowed));
+  BH_ASSIGN(const int64_t middle, contender.middle->NanosecondsSinceLastRead());
+  outcome.cpu_ns += middle;
+  return outcome;
+}
+
+// A tenth as many round trips as will be timed. Bulkhead's clients first make those of --after.
+Result<void> WarmUp(std::vector<Contender>& contenders, const RoundtripReport& report) {
+  for (Contender& contender : contenders) {
+    uint64_t left = report.count * report.conditions.repeats / 10 + 1;
+    if (!contender.entrant.peer) left += report.after;
+    while (left > 0) {
+      const uint64_t count = std::min(left, kLongestTurn);
+      left -= count;
+      BH_TRY(TakeTurn(contender, {~left - count, count, report.conditions.body_bytes}));
+    }
+  }
+  return {};
+}
+
+Result<std::vector<Record>> Race(std::vector<Contender>& contenders,
+                                 const RoundtripReport& report) {
+  std::vector<Record> records(contenders.size());
+  Order order{.size = report.conditions.body_bytes, .rate = report.rate};
+  for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
+    for (uint64_t left = report.count; left > 0; left -= order.count, order.first += order.count) {
+      order.count = std::min(left, report.rate != 0 ? kLongestTurn : kTurn);
+      for (size_t i = 0; i < contenders.size(); ++i) {
+        BH_ASSIGN(const Outcome outcome, TakeTurn(contenders[i], order));
+        records[i].Add(repeat, outcome);
+      }
+    }
+  }
+  return records;
+}
+
+std::vector<Standing> Rank(const std::vector<Contender>& contenders,
+                           const std::vector<Record>& records, std::string_view durability) {
+  std::vector<Standing> rows;
+  rows.reserve(contenders.size());
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    rows.push_back({contenders[i].entrant, records[i].Summary(), records[i].CpuMicroseconds()});
+  }
+  const auto over = [&](const Standing& row, std::string_view name) -> std::optional<double> {
+    for (const Standing& other : rows) {
+      if (other.name != name || (name != "floor" && other.keeps != durability)) continue;
+      return Rounded(row.p50_us / other.p50_us);
+    }
+    return std::nullopt;
+  };
+  for (Standing& row : rows) {
+    row.ratio = over(row, "floor");
+    row.redis_ratio = over(row, "redis");
+    row.jetstream_ratio = over(row, "jetstream");
+  }
+  return rows;
+}
+
+Result<void> Draw(const std::string& path, const RoundtripReport& report,
+                  const std::vector<Record>& records) {
+  std::vector<Curve> curves;
+  for (size_t i = 0; i < records.size(); ++i) {
+    const Standing& row = report.results[i];
+    curves.push_back({row.peer ? row.name : "Bulkhead " + row.name, row.peer, &records[i].all()});
+  }
+  const std::string svg =
+      PlotLatencies("A request and its reply: latency by percentile (lower is better)",
+                    Format("{}; {}", report.Workload(), report.conditions.ToString()), curves);
+  BH_ASSIGN(const Fd file, Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  return WriteAll(file.get(), svg);
+}
+
+Result<int> Roundtrip(const cli::Arguments& arguments) {
+  RoundtripReport report;
+  BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
+  const uint64_t usual = report.conditions.durability == "disk" ? 500 : 4000;
+  BH_ASSIGN(report.count, CountOf(arguments, usual, 10'000'000));
+  BH_ASSIGN(report.rate, NumberOf(arguments, "--rate", 0, 1, 10'000'000));
+  BH_ASSIGN(report.after, NumberOf(arguments, "--after", 0, 0, 1'000'000'000));
+  BH_ASSIGN(const auto clients, NamesOf(arguments, "--clients", "direct,zmq", PairClients()));
+  BH_ASSIGN(const auto peers, NamesOf(arguments, "--peers", "router,nats,redis,jetstream",
+                                      {"router", "nats", "redis", "jetstream", "autogen"}));
+  const std::optional<std::string> svg = arguments.Find("--svg");
+  if (svg) BH_TRY(Open(*svg, O_WRONLY | O_CREAT, 0666));  // To fail now, and not at the end.
+
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  rig->UseSandbox(report.conditions.sandbox);
+  Lineup lineup;
+  BH_TRY(AddPeers(*rig, {"floor"}, report.conditions, 0, lineup));
+  if (lineup.contenders.empty()) return Error{Code::kFailed, lineup.absent.front().reason};
+  BH_TRY(AddPairs(*rig, clients, report.conditions, lineup));
+  BH_TRY(AddPeers(*rig, peers, report.conditions, 0, lineup));
+  report.absent = lineup.absent;
+
+  BH_TRY(WarmUp(lineup.contenders, report));
+  BH_ASSIGN(const std::vector<Record> records, Race(lineup.contenders, report));
+  report.results = Rank(lineup.contenders, records, report.conditions.durability);
+  BH_TRY(PrintReport(arguments, report));
+  if (svg) BH_TRY(Draw(*svg, report, records));
+  return 0;
+}
+
+}  // namespace
+
+cli::Command RoundtripCommand() {
+  using cli::Parameter;
+  return {.name = "roundtrip",
+          .summary = "Times an ask and its reply between two sandboxes, beside the peers",
+          .details =
+              "All take turns with the floor: a loop that only copies bytes between two sockets.",
+          .example =
+              "bulkhead-bench roundtrip --svg latency.svg\n"
+              "bulkhead-bench roundtrip --clients python --peers autogen --count 500",
+          .parameters = WithConditions(
+              {Parameter::Option("--count", "N", "Asks in each repeat (4000; under disk 500)"),
+               Parameter::Option("--rate", "N", "Open loop: asks come due at N a second"),
+               Parameter::Option("--after", "N", "Each of Bulkhead's clients first makes N asks"),
+               Parameter::Option("--clients", "LIST", "Also python, typescript (direct,zmq)"),
+               Parameter::Option("--peers", "LIST",
+                                 "Also autogen; or none (router,nats,redis,jetstream)"),
+               Parameter::Flag("--free", "Do not pin everything to one core"),
+               Parameter::Option("--svg", "FILE", "Draw latency by percentile")}),
+          .run = Roundtrip};
+}
+
+}  // namespace bulkhead::bench
