@@ -39,6 +39,12 @@ def npm_packages(*pins: str, scripts: bool = False) -> Path:
     return _once(kind, pins, lambda to: [*install, "--prefix", to, *pins])
 
 
+def made_once(kind: str, pins: Sequence[str], script: str, *words: str | Path) -> Path:
+    """What a shell script, given `words`, makes in an empty folder. `pins` name all its inputs."""
+    command = ["sh", "-ec", f'cd "$0"\n{script}']
+    return _once(kind, pins, lambda to: [*command, to, *map(str, words)])
+
+
 def _once(kind: str, pins: Sequence[str], command: Callable[[str], list[str]]) -> Path:
     """The folder appears whole or not at all, however many processes ask for it."""
     digest = hashlib.sha256(" ".join(sorted(pins)).encode()).hexdigest()[:8]

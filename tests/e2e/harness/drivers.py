@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.installation import REPOSITORY
+from harness.typescript import project
 
 CONFORMANCE = REPOSITORY / "tests/conformance"
 PROGRAMS = CONFORMANCE / "drivers"
@@ -32,6 +33,10 @@ def _cpp(**env: str) -> Driver:
     return Driver([program], mounts=[program.parent], env=env)
 
 
+def _typescript() -> Driver:
+    return Driver(["node", project() / "typescript_driver.js"], mounts=[project()])
+
+
 # A function is called when its driver is first needed, so it may build something.
 DRIVERS: dict[str, Callable[[], Driver]] = {
     "cli": lambda: Driver(["/usr/bin/python3", PROGRAMS / "cli_driver.py"]),
@@ -40,4 +45,5 @@ DRIVERS: dict[str, Callable[[], Driver]] = {
     "python": _python,
     "python-asyncio": lambda: _python(DRIVE_ASYNCIO="1"),
     "python-stdlib": lambda: _python("-S"),  # Which hides pyzmq and msgpack.
+    "typescript": _typescript,
 }

@@ -1,0 +1,142 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import { chmod, stat } from "node:fs/promises";
+import { join } from "node:path";
+
+import { Call, type Channel } from "./channel.js";
+import {
+  BulkheadError,
+  explainMisfit,
+  ignoring,
+  isMisfit,
+  refuseOthers,
+  TooLargeError,
+} from "./errors.js";
+import { checked, type Program } from "./program.js";
+import { type Attachment, type Frame, fromAttachments, toAttachment } from "./records.js";
+import { type Abortable, until, type Until, type Waiting } from "./waiting.js";
+
+const MIB = 1 << 20;
+const ENVELOPE = 256; // More than the keys that the channel adds to a call.
+
+/** A path, something already stored, or a list of them. */
+export type Attach = string | Attachment | readonly (string | Attachment)[];
+
+export interface PutOptions extends Abortable {
+  exclude?: string | readonly string[] | undefined;
+  gitignore?: boolean | undefined;
+}
+
+/** The ground that a client's operations stand on: making calls, and moving files. */
+export class Caller implements AsyncDisposable {
+  readonly #program: Program;
+
+  protected constructor(
+    protected readonly channel: Channel,
+    program: Program,
+  ) {
+    this.#program = program;
+  }
+
+  /** Gives back held messages and locks. Calls that still wait reject with UnavailableError. */
+  close(): Promise<void> {
+    return this.channel.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** Makes any call of the wire, and gives its answer. Both have the wire's keys. */
+  async call(op: string, fields: Frame = {}, waiting?: Waiting): Promise<Frame> {
+    return this.callUntil(op, fields, until(waiting));
+  }
+
+  protected async callUntil(op: string, fields: Frame, end: Until): Promise<Frame> {
+    return this.finish(new Call(op, fields, end.deadline), end.signal);
+  }
+
+  protected async finish(call: Call, signal: AbortSignal | undefined): Promise<Frame> {
+    if (call.pairs.bytes.length + ENVELOPE > 2 * MIB) await this.#checkSize(call, signal);
+    try {
+      return await this.channel.make(call, signal);
+    } catch (error) {
+      throw isMisfit(error) ? explainMisfit(error, await this.#brokerVersion(call)) : error;
+    }
+  }
+
+  /** A frame over the limit would end the connection, and with it every hold. */
+  async #checkSize({ op, pairs }: Call, signal: AbortSignal | undefined): Promise<void> {
+    const most = (await this.call("whoami", {}, { signal })).max_body as number;
+    if (pairs.bytes.length + ENVELOPE > Math.max(most, MIB) + MIB) {
+      throw new TooLargeError(
+        `this ${op} takes ${pairs.bytes.length} bytes, and a body holds ${most} (limits.body); ` +
+          "attach it as a file instead",
+      );
+    }
+  }
+
+  /** Only the control socket tells. */
+  async #brokerVersion(refused: Call): Promise<string | undefined> {
+    if (!this.channel.address.session || refused.op === "broker_status") return undefined;
+    const status = await this.call("broker_status").catch(ignoring(BulkheadError));
+    return status?.version as string | undefined;
+  }
+
+  async #run(command: string, words: string[], { signal, ...others }: Abortable): Promise<string> {
+    refuseOthers(others);
+    const { session } = this.channel.address;
+    const all = [command, ...(session ? [session] : []), ...words];
+    return checked(await this.#program.run(all, { signal }));
+  }
+
+  /** Stores a file or folder. That shares it with nobody until it is attached. */
+  async put(path: string, options: PutOptions = {}): Promise<Attachment> {
+    const { exclude = [], gitignore, ...rest } = options;
+    const words = [exclude].flat().map((glob) => `--exclude=${glob}`);
+    if (gitignore) words.push("--gitignore");
+    return toAttachment(JSON.parse(await this.#run("put", ["--json", ...words, "--", path], rest)));
+  }
+
+  /** Makes `path` a copy of an attachment, or of the artifact with that ref. */
+  async get(artifact: Attachment | string, path: string, options: Abortable = {}): Promise<void> {
+    const isRef = typeof artifact === "string";
+    await this.#run("get", ["--", isRef ? artifact : artifact.ref, path], options);
+    if (!isRef && artifact.executable && artifact.kind === "file") {
+      const mode = (await stat(path)).mode & 0o777;
+      await chmod(path, mode | ((mode & 0o444) >> 2));
+    }
+  }
+
+  /** Saves all the attachments in a folder, under their sender's names, and gives the paths. */
+  async fetch(
+    source: { readonly artifacts: readonly Attachment[] },
+    into = ".",
+    options: Abortable = {},
+  ): Promise<string[]> {
+    const paths = [];
+    for (const attachment of source.artifacts) {
+      const path = join(into, attachment.name);
+      await this.get(attachment, path, options);
+      paths.push(path);
+    }
+    return paths;
+  }
+
+  /** The wire's `artifacts`. */
+  protected async stored(attach: Attach = [], signal?: AbortSignal): Promise<Frame[] | undefined> {
+    return fromAttachments(await storeAll(this, attach, signal));
+  }
+}
+
+export async function storeAll(
+  caller: Caller,
+  attach: Attach,
+  signal?: AbortSignal,
+): Promise<Attachment[]> {
+  const attachments = [];
+  for (const item of [attach].flat()) {
+    attachments.push(typeof item === "string" ? await caller.put(item, { signal }) : item);
+  }
+  return attachments;
+}

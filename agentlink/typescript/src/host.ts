@@ -1,0 +1,5 @@
+// "bulkhead-agentlink/host": for a program that runs teams.
+
+export * from "./shared.js";
+export { connect, type Topology, up, type UpOptions } from "./starting.js";
+export type { Executed, ExecOptions, JournalEvent, Output, SessionInfo, Team } from "./team.js";

@@ -1,0 +1,32 @@
+// What both entry points export.
+
+export type { BoardSetOptions, BoardWatchOptions, Lock } from "./boards.js";
+export type { Attach, PutOptions } from "./caller.js";
+export type { AskOptions, Client, DetachOptions, RecvOptions } from "./client.js";
+export type { ReplyOptions, SendOptions } from "./client.js";
+export {
+  BulkheadError,
+  CancelledError,
+  ConflictError,
+  DeadError,
+  DeniedError,
+  FullError,
+  GoneError,
+  InvalidError,
+  NotFoundError,
+  NotHeldError,
+  RequestError,
+  StoppedError,
+  StorageError,
+  TimedOutError,
+  TooLargeError,
+  UnavailableError,
+  UnsupportedError,
+} from "./errors.js";
+export type { Attachment, Entry, Frame, Identity, Message, Named } from "./records.js";
+export type { Peer, Reply, Status } from "./records.js";
+export { Answer, type AnswerOptions, type Handler, RetryError } from "./serving.js";
+export type { ServeOptions } from "./serving.js";
+export { Step, type Stepped, type StepSendOptions } from "./step.js";
+export { version } from "./version.js";
+export type { Abortable, Waiting } from "./waiting.js";

@@ -1,0 +1,212 @@
+import { Buffer } from "node:buffer";
+
+import type { Broker } from "./broker.js";
+import { Client } from "./client.js";
+import { BulkheadError, ignoring, NotFoundError, refuseOthers, TimedOutError } from "./errors.js";
+import { type Frame, idOf, type Named } from "./records.js";
+import { type Abortable, timeLeft, until, type Waiting } from "./waiting.js";
+
+const PIECE = 64 * 1024; // Of a command's input.
+
+/** What closing a team does to its session. */
+type Ending = "leave" | "stop" | "remove";
+
+/** As `bulkhead ps SESSION --json` prints it. */
+export interface SessionInfo extends Frame {
+  name: string;
+  state: string;
+  agents: (Frame & { name: string; state: string })[];
+}
+
+/** As `bulkhead trace --json` prints it. */
+export interface JournalEvent extends Frame {
+  event: string;
+}
+
+/** A piece of what an agent printed: not whole lines, and not safe for a terminal. */
+export interface Output {
+  readonly agent: string;
+  readonly stream: "stdout" | "stderr";
+  /** Milliseconds since 1970. */
+  readonly at: number;
+  readonly data: Buffer;
+}
+
+export interface ExecOptions extends Waiting {
+  stdin?: string | Uint8Array | undefined;
+}
+
+export interface Executed {
+  readonly exitCode: number;
+  readonly stdout: Buffer;
+  readonly stderr: Buffer;
+}
+
+interface Following extends Abortable {
+  /** Goes on until the session stops. */
+  follow?: boolean | undefined;
+}
+
+export function warn(words: string): void {
+  process.emitWarning(words, "BulkheadWarning");
+}
+
+/** The operator of one session: all that an agent can do, and the control API's calls. */
+export class Team extends Client {
+  readonly #broker: Broker;
+  readonly #ending: Ending;
+  #closing: Promise<void> | undefined;
+
+  /** Use `up` or `connect`. */
+  constructor(
+    broker: Broker,
+    readonly name: string,
+    ending: Ending,
+  ) {
+    super(broker.channel(name), broker.program);
+    this.#broker = broker;
+    this.#ending = ending;
+  }
+
+  /** Also stops or removes the session, if it came from `up`. */
+  override close(): Promise<void> {
+    return (this.#closing ??= this.#end()
+      .catch(ignoring(NotFoundError))
+      .finally(() => super.close()));
+  }
+
+  /** Closes the client, and leaves the session as it is. */
+  detach(): Promise<void> {
+    return (this.#closing ??= super.close());
+  }
+
+  async #end(): Promise<void> {
+    if (this.#ending === "leave") return;
+    await this.down();
+    if (this.#ending === "stop") return;
+    if ((await this.ps()).kept_volumes) {
+      warn(`session ${this.name} has kept volumes, so it stays until \`bulkhead rm ${this.name}\``);
+    } else {
+      await this.remove();
+    }
+  }
+
+  /** Stops the session and keeps its data. Resolves once nothing of it runs. */
+  async down(): Promise<void> {
+    await this.call("down");
+  }
+
+  /** Stops the session and deletes its data. */
+  async remove(): Promise<void> {
+    await this.call("rm");
+  }
+
+  async pause(agent?: string): Promise<void> {
+    await this.call("pause", { agent });
+  }
+
+  async resume(agent?: string): Promise<void> {
+    await this.call("resume", { agent });
+  }
+
+  async ps({ usage, ...rest }: Abortable & { usage?: boolean } = {}): Promise<SessionInfo> {
+    return ((await this.call("ps", { usage }, rest)).sessions as [SessionInfo])[0];
+  }
+
+  /** The journal. With `fromEnd`, only what happens after the iteration has begun. */
+  async *events(
+    options: Following & { fromEnd?: boolean | undefined } = {},
+  ): AsyncGenerator<JournalEvent, void> {
+    const { follow, fromEnd, ...rest } = options;
+    let page = await this.call("events", { from_end: fromEnd, follow }, rest);
+    while (true) {
+      if (page.trimmed) warn(`some of ${this.name}'s events are no longer kept (limits.journal)`);
+      const events = page.events as JournalEvent[];
+      yield* events;
+      if (page.stopped || !(follow || events.length > 0)) return;
+      page = await this.call("events", { cursor: page.cursor, follow }, rest);
+    }
+  }
+
+  /** What all agents printed, or one, or the life that last held `message`. */
+  async *logs(
+    options: Following & { agent?: string | undefined; message?: Named | undefined } = {},
+  ): AsyncGenerator<Output, void> {
+    const { agent, message, follow, ...rest } = options;
+    const fields = { agent, message: message && idOf(message), follow };
+    let page: Frame = {};
+    while (true) {
+      page = await this.call("logs", { ...fields, cursor: page.cursor }, rest);
+      const output = page.output as Output[];
+      yield* output;
+      if (page.stopped || !(follow || output.length > 0)) return;
+    }
+  }
+
+  /** With the keys that `bulkhead dead list --json` prints. */
+  async deadLetters(): Promise<(Frame & { id: string })[]> {
+    const letters: (Frame & { id: string })[] = [];
+    while (true) {
+      const answer = await this.call("dead_list", { after: letters.at(-1)?.id });
+      const page = answer.letters as typeof letters;
+      if (page.length === 0) return letters;
+      letters.push(...page);
+    }
+  }
+
+  async retryDead(message: Named): Promise<void> {
+    await this.call("dead_retry", { message: idOf(message) });
+  }
+
+  async dropDead(message: Named): Promise<void> {
+    await this.call("dead_drop", { message: idOf(message) });
+  }
+
+  /**
+   * Runs a command in an agent's sandbox: a string by `sh -c`, and a list as it is. The timeout and
+   * the signal kill it.
+   */
+  async exec(
+    agent: string,
+    command: string | readonly string[],
+    { stdin = "", timeoutMs, signal, ...others }: ExecOptions = {},
+  ): Promise<Executed> {
+    refuseOthers(others);
+    const argv = typeof command === "string" ? ["sh", "-c", command] : command;
+    const left = timeLeft(until({ timeoutMs }).deadline);
+    const fields = {
+      agent,
+      argv: argv.map((word) => Buffer.from(word)),
+      kill_after_ms: left === undefined ? undefined : Math.max(1, left),
+    };
+    // A command ends with its connection, so one of its own ends it if this is aborted.
+    const line = new Team(this.#broker, this.name, "leave");
+    try {
+      const { exec } = await line.call("exec", fields, { signal });
+      // Not awaited, since the command may print before it reads on, or never read at all.
+      void line.#feed(exec, Buffer.from(stdin)).catch(ignoring(BulkheadError));
+      const [out, err]: [Buffer[], Buffer[]] = [[], []];
+      while (true) {
+        const piece = await line.call("exec_read", { exec }, { signal });
+        out.push(piece.out as Buffer);
+        err.push(piece.err as Buffer);
+        if (piece.timed_out) {
+          throw new TimedOutError(`\`${argv.join(" ")}\` was killed after ${String(timeoutMs)} ms`);
+        }
+        if (typeof piece.exit_code === "number") {
+          const [stdout, stderr] = [Buffer.concat(out), Buffer.concat(err)];
+          return { exitCode: piece.exit_code, stdout, stderr };
+        }
+      }
+    } finally {
+      await line.close();
+    }
+  }
+
+  async #feed(exec: unknown, input: Buffer): Promise<void> {
+    for (let at = 0, end = false; !end; at += PIECE) {
+      end = at + PIECE >= input.length;
+      await this.call("exec_write", { exec, data: input.subarray(at, at + PIECE), end });
+    }
+  }
+}
