@@ -2,6 +2,8 @@
 
 #include "broker/asio.h"
 
+#include <poll.h>
+
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/thread_pool.hpp>
 
@@ -54,10 +56,15 @@ Timer::~Timer() { Cancel(); }
 void Timer::Set(std::chrono::milliseconds delay, std::function<void()> callback) {
   constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
   state_->callback = std::move(callback);
-  state_->timer.expires_after(std::min(delay, kLongest));
-  state_->timer.async_wait([state = state_, setting = ++state_->setting](auto /*error*/) {
+  auto due = [state = state_, setting = ++state_->setting](auto... /*error*/) {
     if (state->setting == setting) std::exchange(state->callback, nullptr)();
-  });
+  };
+  if (delay.count() <= 0) {  // Spares two system calls and an interrupt.
+    state_->timer.cancel();
+    return asio::post(state_->timer.get_executor(), std::move(due));
+  }
+  state_->timer.expires_after(std::min(delay, kLongest));
+  state_->timer.async_wait(std::move(due));
 }
 
 void Timer::Cancel() {
@@ -71,24 +78,38 @@ bool Timer::armed() const { return state_->callback != nullptr; }
 struct Watch::State : std::enable_shared_from_this<State> {
   State(asio::io_context& context, int fd) : descriptor(context, fd) {}
 
-  void Wait(asio::posix::descriptor_base::wait_type type, std::function<void()> callback) {
-    descriptor.async_wait(type, [self = shared_from_this(), callback = std::move(callback)](auto) {
-      if (self->descriptor.is_open()) callback();
-    });
+  void Wait(int16_t event, std::function<void()> callback) {
+    using Base = asio::posix::descriptor_base;
+    auto woken = [self = shared_from_this(), event, callback = std::move(callback)](auto) mutable {
+      if (!self->descriptor.is_open()) return;
+      self->IsGenuine(event) ? callback() : self->Wait(event, std::move(callback));
+    };
+    descriptor.async_wait(event == POLLIN ? Base::wait_read : Base::wait_write, std::move(woken));
+  }
+
+  // Asio reuses its record of a descriptor even while an event for the last owner is queued, and
+  // then wakes the new one. That would pass for the death of a process. Only a first wake-up can be
+  // such an event, so later ones cost no system call.
+  bool IsGenuine(int16_t event) {
+    pollfd wanted{.fd = descriptor.native_handle(), .events = event};
+    if ((confirmed & event) == 0 && poll(&wanted, 1, 0) <= 0) return false;
+    confirmed |= event;
+    return true;
   }
 
   asio::posix::stream_descriptor descriptor;
+  int confirmed = 0;
 };
 
 Watch::Watch(Loop& loop, int fd) : state_(std::make_shared<State>(loop.context(), fd)) {}
 Watch::~Watch() { state_->descriptor.release(); }
 
 void Watch::WhenReadable(std::function<void()> callback) {
-  state_->Wait(asio::posix::descriptor_base::wait_read, std::move(callback));
+  state_->Wait(POLLIN, std::move(callback));
 }
 
 void Watch::WhenWritable(std::function<void()> callback) {
-  state_->Wait(asio::posix::descriptor_base::wait_write, std::move(callback));
+  state_->Wait(POLLOUT, std::move(callback));
 }
 
 }  // namespace bulkhead
