@@ -36,6 +36,7 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
     mailbox.depth.backlog += lane.count;
     mailbox.depth.messages += lane.count;
     mailbox.depth.bytes += lane.bytes;
+    if (lane.base) mailbox.depth.choosy += lane.count;
     context_.Raise(SignalKind::kMail, lane.mailbox);
     mailbox.lanes.emplace(key, std::move(lane));
   }
@@ -54,6 +55,7 @@ void Mailboxes::Add(const Ticket& ticket) {
   if (ticket.stage == Stage::kHeld) ++mailbox.depth.held;
   if (!IsReady(ticket)) return;
   ++mailbox.depth.ready;
+  if (ticket.base) ++mailbox.depth.choosy;
   const std::string key = LaneKey(ticket);
   Lane& lane = LaneOf(mailbox, key, ticket);
   if (ticket.stage == Stage::kQueued) {
@@ -74,6 +76,7 @@ void Mailboxes::Remove(const Ticket& ticket) {
   if (ticket.stage == Stage::kHeld) --mailbox.depth.held;
   if (IsReady(ticket)) {
     --mailbox.depth.ready;
+    if (ticket.base) --mailbox.depth.choosy;
     const std::string key = LaneKey(ticket);
     Lane& lane = LaneOf(mailbox, key, ticket);
     if (ticket.stage == Stage::kQueued) {

@@ -16,6 +16,7 @@ struct Depth {
   uint64_t held = 0;
   uint64_t messages = 0;  // Those two, and those that back off.
   uint64_t bytes = 0;
+  uint64_t choosy = 0;  // Of the ready ones, those that ask for a template.
 };
 
 // The messages of one kind that one sender sent to one address of a mailbox.

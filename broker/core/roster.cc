@@ -67,6 +67,10 @@ std::string_view Explain(StopReason reason) {
   }
 }
 
+Closure Undeclared(std::string why) {
+  return {.finding = {.ended = wire::Ended::kGone, .error = std::move(why)}, .undeclared = true};
+}
+
 bool IsBlameless(const Instance& instance) {
   return instance.stopping && instance.stopping != StopReason::kTimeout;
 }
@@ -434,7 +438,7 @@ std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
   const Node* node = context_.policy.Find(AgentOf(mailbox));
   if (node == nullptr ||
       (node->agent == nullptr && node->queue == nullptr && node->name != kOperator)) {
-    return closed(Format("{} was removed from the topology", mailbox));
+    return Undeclared(Format("{} was removed from the topology", mailbox));
   }
   if (node->name != mailbox) {
     const Instance* instance = Find(mailbox);
@@ -457,6 +461,16 @@ std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
   Closure closure = closed(Format("nobody is left to read {}: ", mailbox), departed);
   closure.requests_only = true;
   return closure;
+}
+
+std::optional<Closure> Roster::ClosureFor(std::string_view mailbox, MessageKind kind,
+                                          const std::optional<std::string>& base) const {
+  std::optional<Closure> closure = ClosureOf(mailbox);
+  if (closure && (!closure->requests_only || kind == MessageKind::kRequest)) return closure;
+  if (!base) return std::nullopt;
+  const Node& node = *context_.policy.Find(AgentOf(mailbox));
+  if (std::ranges::count(TemplatesOf(node), *base) > 0) return std::nullopt;
+  return Undeclared(Format("{} no longer has the template {}", node.name, *base));
 }
 
 }  // namespace bulkhead::core

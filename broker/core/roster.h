@@ -13,6 +13,7 @@ namespace bulkhead::core {
 struct Closure {
   Finding finding;
   bool requests_only = false;  // A queue keeps its other messages for a reader that may be added.
+  bool undeclared = false;     // The topology lacks what it needs, so a restart would not help.
 };
 
 // The instances of every agent, and what becomes of them as lives start and end.
@@ -62,6 +63,9 @@ class Roster {
   // The mailboxes that get a copy of a topic's message.
   std::vector<std::string> Subscribers(const Node& topic) const;
   std::optional<Closure> ClosureOf(std::string_view mailbox) const;
+  // The same for one message in it, which may ask for a template that is no longer on offer.
+  std::optional<Closure> ClosureFor(std::string_view mailbox, MessageKind kind,
+                                    const std::optional<std::string>& base) const;
   // An instance of the agent if all have exited for good; one that failed, if any did.
   const Instance* Departed(std::string_view agent) const;
   size_t CountNamed(std::string_view agent) const;

@@ -67,26 +67,29 @@ void Session::State::WakeWaiting() {
     if (!signal) return;
     switchboard.Wake(*signal);
     const std::string_view mailbox = std::string_view(*signal).substr(1);
-    if (KindOf(*signal) != SignalKind::kMail || post.mailboxes().DepthOf(mailbox).ready == 0)
-      continue;
+    if (KindOf(*signal) != SignalKind::kMail) continue;
+    const Depth depth = post.mailboxes().DepthOf(mailbox);
+    if (depth.ready == 0) continue;
     scheduler.NoteMail(mailbox);
     roster.WakeReaders(mailbox);
-    if (roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
+    if (depth.choosy > 0 || roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
   }
 }
 
 void Session::State::BuryClosedMail() {
   for (size_t buried = 0; buried < kBurialsAtOnce && !closed_mailboxes.empty();) {
     const std::string& mailbox = *closed_mailboxes.begin();
-    const std::optional<Closure> closure = roster.ClosureOf(mailbox);
     std::optional<MessageId> oldest;
+    Finding finding;
     post.mailboxes().VisitHeads(mailbox, [&](const LaneName& lane, MessageId id, uint64_t) {
-      if (!closure || (closure->requests_only && lane.kind != MessageKind::kRequest)) return;
-      oldest = std::min(oldest.value_or(id), id);
+      if (oldest && *oldest < id) return;
+      std::optional<Closure> closure = roster.ClosureFor(mailbox, lane.kind, lane.base);
+      if (!closure) return;
+      oldest = id;
+      finding = std::move(closure->finding);
     });
     if (oldest) {
       const Ticket ticket = post.tickets().Get(*oldest);
-      Finding finding = closure->finding;
       if (ticket.finding && IsLimit(ticket.finding->ended)) finding.ended = ticket.finding->ended;
       post.Bury(ticket, std::move(finding));
       ++buried;

@@ -107,7 +107,12 @@ SessionInfo Session::Describe() const {
       // The empty places of a range are one row, and only when there is nothing else to show.
       if (IsElastic(agent) && instance.phase == Phase::kIdle && !instance.creator &&
           row.mail == 0) {
-        unused = {agent.name, row.state, row.sandbox, std::nullopt, unused.lives + row.lives};
+        unused = {.name = agent.name,
+                  .state = row.state,
+                  .sandbox = row.sandbox,
+                  .lives = unused.lives + row.lives,
+                  .sent = unused.sent + row.sent,
+                  .received = unused.received + row.received};
       } else {
         info.agents.push_back(std::move(row));
       }
@@ -186,7 +191,8 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
     } else if (const auto settled = ticket ? std::nullopt : state.post.FindSettled(id)) {
       place = {settled->from, settled->life};
     } else if (!ticket) {
-      return Fail(Code::kNotFound, "{} has no message {}", state.name, id.ToString());
+      return Fail(Code::kNotFound, "{} has no message {}, or it is no longer kept (limits.journal)",
+                  state.name, id.ToString());
     }
     if (place.life == kOperatorLife) {
       return Fail(Code::kNotFound, "no agent has held {}", id.ToString());
@@ -249,8 +255,13 @@ Result<void> Session::RetryDeadLetter(MessageId id, Instant now) {
   return state.Guard([&]() -> Result<void> {
     const std::optional<Ticket> letter = state.post.FindDeadLetter(id);
     if (!letter) return NoDeadLetter(id);
-    const std::optional<Closure> closure = state.roster.ClosureOf(letter->mailbox);
-    if (closure && (!closure->requests_only || letter->kind == MessageKind::kRequest)) {
+    const std::optional<Closure> closure =
+        state.roster.ClosureFor(letter->mailbox, letter->kind, letter->base);
+    if (closure && closure->undeclared) {
+      return Fail(Code::kGone, "{}; put it back with `bulkhead up FILE --name {}`, or drop {}",
+                  *closure->finding.error, state.name, id.ToString());
+    }
+    if (closure) {
       return Fail(Code::kGone,
                   "{0}; `bulkhead down {1}` and `bulkhead up --name {1}` start it anew",
                   *closure->finding.error, state.name);

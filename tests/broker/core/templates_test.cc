@@ -107,16 +107,46 @@ TEST(MessageTemplate, OnlyThoseThatTheTopologyAllowsCanBeChosen) {
   EXPECT_THAT(AskIn(lasting, "py").error(), HasSubstr("only a message for a `fresh` agent"));
 }
 
-TEST(MessageTemplate, MailForOneThatLeftTheTopologyRunsInNoOther) {
+TEST(MessageTemplate, MailForOneThatLeftTheTopologyIsADeadLetterUntilItIsBack) {
+  for (const char* to : {"task", "jobs"}) {
+    Team team(WithTemplates("{fresh: true, template: [py, go]}"));
+    AskIn(team, "py", to);
+    const MessageId request = AskIn(team, "go", to).As<wire::Ask::Answer>().message;
+    team.Change(WithTemplates("{fresh: true, template: py}"));
+    EXPECT_EQ(team.State(request), "dead");
+    EXPECT_THAT(team.Wait("boss", request).error.value_or(""),
+                HasSubstr("no longer has the template go"));
+    EXPECT_EQ(ServeOne(team), "py");
+    EXPECT_THAT(TemplatesInUse(team), IsEmpty());
+
+    const Result<void> early = team.session().RetryDeadLetter(request, team.now());
+    ASSERT_FALSE(early);
+    EXPECT_THAT(early.error().message, HasSubstr("put it back with `bulkhead up FILE"));
+    team.Change(WithTemplates("{fresh: true, template: [py, go]}"));
+    ASSERT_TRUE(team.session().RetryDeadLetter(request, team.now()));
+    team.Settle();
+    EXPECT_THAT(TemplatesInUse(team), ElementsAre("go"));
+  }
+}
+
+TEST(MessageTemplate, HeldMailThatComesBackAfterItsTemplateHasLeftIsADeadLetterToo) {
   Team team(WithTemplates("{fresh: true, template: [py, go]}"));
-  AskIn(team, "py");
   const MessageId request = AskIn(team, "go").As<wire::Ask::Answer>().message;
-  team.Change(WithTemplates("{fresh: true, template: py}"));
-  EXPECT_EQ(ServeOne(team), "py");
-  EXPECT_THAT(TemplatesInUse(team), IsEmpty());
-  EXPECT_EQ(team.State(request), "queued");
-  team.Change(WithTemplates("{fresh: true, template: [py, go]}"));
-  EXPECT_THAT(TemplatesInUse(team), ElementsAre("go"));
+  team.Recv("task");
+  team.Change(WithTemplates("{}"));
+  team.RestartBroker();
+  EXPECT_EQ(team.State(request), "held");
+  team.Change(WithTemplates("{}"), {"task"});
+  EXPECT_EQ(team.State(request), "dead");
+}
+
+TEST(FreshAgent, AtRestItsRowCountsTheMessagesOfAllItsLives) {
+  Team team(WithTemplates("{fresh: true, replicas: 2}"));
+  team.Ask("boss", "task", "one");
+  team.Ask("boss", "task", "two");
+  ServeOne(team, "task.0");
+  ServeOne(team, "task.1");
+  EXPECT_EQ(team.session().Describe().agents.back().received, 2);
 }
 
 }  // namespace
