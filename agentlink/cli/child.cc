@@ -121,9 +121,7 @@ Result<fs::path> FindProgram(const std::string& name) {
     at = end + 1;
   }
   std::string hint;
-  if (std::getenv("AGENTLINK_NAME") != nullptr) {
-    hint = Format("; an agent gets the host's with `tools: [{}]`", Excerpt(name, 200));
-  }
+  if (std::getenv("AGENTLINK_NAME") != nullptr) hint = "; " + supervisor::AdviceForMissing(name);
   if (name.find(' ') != std::string::npos) hint = "; for a shell command, use sh -c";
   if (exists) hint = "; write ./" + name;
   return Fail(Code::kInvalid, "{}: no such program on PATH{}", Excerpt(name, 200), hint);

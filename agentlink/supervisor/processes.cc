@@ -83,19 +83,6 @@ Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
   }
 }
 
-// Returns only in a new child, of which this process has become the minder.
-void ForkMinded(int report) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
-  setsid();
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t parent = getppid();
-  const pid_t program = fork();
-  if (program < 0) ReportErrno(report);
-  if (program > 0) Mind(program, parent, all);
-}
-
 [[noreturn]] void ExecChild(char** argv, const std::array<Fd, 3>& standard,
                             const std::optional<Terminal>& terminal, int report) {
   sigset_t none;
@@ -111,6 +98,25 @@ void ForkMinded(int report) {
   }
   execvp(argv[0], argv);
   ReportErrno(report);
+}
+
+// The same in a new child, of which this process becomes the minder.
+[[noreturn]] void ExecMinded(char** argv, const std::array<Fd, 3>& standard,
+                             const std::optional<Terminal>& terminal, int report) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setsid();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t parent = getppid();
+  // Copying the memory again would be a tenth of a short command. The child changes nothing in it
+  // but the environment, of which a minder makes no use.
+  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+  const pid_t program = vfork();
+  if (program == 0) ExecChild(argv, standard, terminal, report);
+  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+  if (program < 0) ReportErrno(report);
+  Mind(program, parent, all);
 }
 
 Error ExplainExec(const std::string& program, int number) {
@@ -129,8 +135,7 @@ Error ExplainExec(const std::string& program, int number) {
     return Fail(Code::kNotFound, "{}: no such file; `files` and `mounts` bring files in", name);
   }
   if (exists) return Fail(Code::kNotFound, "{0}: no such program on PATH; write ./{0}", name);
-  return Fail(Code::kNotFound,
-              "{0}: no such program on PATH; an agent gets the host's with `tools: [{0}]`", name);
+  return Fail(Code::kNotFound, "{}: no such program on PATH; {}", name, AdviceForMissing(program));
 }
 
 // For kernels that do not list a process's children.
@@ -171,13 +176,25 @@ Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& op
   child.pid = fork();
   if (child.pid < 0) return FailErrno("cannot start {}", Excerpt(argv[0]));
   if (child.pid == 0) {
-    if (options.minded) ForkMinded(report.write.get());
-    ExecChild(pointers.data(), theirs, options.terminal, report.write.get());
+    (options.minded ? ExecMinded : ExecChild)(pointers.data(), theirs, options.terminal,
+                                              report.write.get());
   }
   report.write.Reset();
   int number = 0;
   if (read(report.read.get(), &number, sizeof number) > 0) return ExplainExec(argv[0], number);
   return child;
+}
+
+std::string AdviceForMissing(const std::string& program) {
+  if (program == "sh") {
+    return "this image has no shell, so write each command as a list, such as [/app, --flag], or "
+           "choose an image that has one";
+  }
+  // What is in the host's /usr is in a `host` sandbox already, and cannot be brought into an image.
+  return Format(
+      "install it in a template, or if the host has it outside /usr, bring it in with `tools: "
+      "[{}]`",
+      Excerpt(program, 200));
 }
 
 void KillFamily(pid_t minder) {

@@ -32,6 +32,9 @@ struct SpawnOptions {
 // A missing program is kNotFound.
 Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options = {});
 
+// What to do about a program that is not on a sandbox's PATH.
+std::string AdviceForMissing(const std::string& program);
+
 // Has a minder that is not yet reaped kill all below it. It exits once they are dead.
 void KillFamily(pid_t minder);
 

@@ -86,7 +86,8 @@ std::string SuggestTools(const LifeSpec& spec) {
     return Format("the host has {}, which `tools: [{}]` brings in", Excerpt(found.native(), 200),
                   Excerpt(word));
   }
-  return "if a program was not found, `tools` can bring in the host's";
+  return "if a program was not found, `files` can bring in a script, and `tools` an install of the "
+         "host's";
 }
 
 }  // namespace bulkhead::sandbox

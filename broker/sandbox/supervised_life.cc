@@ -221,9 +221,15 @@ class SupervisedLife final : public Life {
   }
 
   Result<void> On(const supervisor::Exited& exited) {
-    if (auto entry = execs_.extract(exited.channel)) {
-      entry.mapped()->Finish(exited.code, exited.timed_out);
-    }
+    auto entry = execs_.extract(exited.channel);
+    if (!entry) return {};
+    // Why it is being killed, such as for a limit, is settled only once it has ended.
+    const bool is_cut_off = killing_ && !exited.timed_out && exited.code == 128 + SIGKILL;
+    entry.mapped()->Finish(
+        exited.code, exited.timed_out,
+        is_cut_off ? Format("the command was cut off: {} was ended; `bulkhead ps {}` says why\n",
+                            spec_.instance, spec_.session)
+                   : "");
     return {};
   }
 

@@ -55,6 +55,12 @@ def test_a_hog_ends_by_name_and_its_neighbour_goes_on(bulkhead, key, value, hog,
     assert session.agent("modest")["state"] == "running"
 
 
+def test_a_command_that_a_limit_cuts_off_is_told_where_to_look(bulkhead):
+    session = bulkhead.up({"agents": {"hog": {"limits": {"disk": "2MiB"}}}})
+    hog = session.sh("hog", DISK.format(3) + "; exec sleep 600", code=137)
+    assert "the command was cut off: hog " in hog.err
+
+
 @pytest.mark.root
 @pytest.mark.parametrize(
     ("key", "value", "hog"),

@@ -67,6 +67,19 @@ def test_an_image_in_any_form_keeps_its_env_and_workdir(bulkhead, layout, regist
     assert registry.pulls == 1
 
 
+def test_an_image_without_a_shell_is_told_to_use_a_list(bulkhead):
+    bulkhead.write("bare.tar", tar(entry("etc/issue", "bare\n"), entry("usr/bin/app")))
+
+    def run(command, code):
+        topology = {"agents": {"a": {"template": "./bare.tar", "run": command}}}
+        return bulkhead.run("run", bulkhead.topology(topology), code=code).err
+
+    refusal = run("agentlink whoami", 1)
+    assert "this image has no shell, so write each command as a list" in refusal
+    assert "tools" not in refusal
+    run(["agentlink", "whoami"], 0)
+
+
 def test_a_pull_that_fails_or_hangs_leaves_nothing(bulkhead, registry):
     file = bulkhead.topology(agents(a=registry.image.replace(":v1", ":v2")))
     assert "no such tag" in bulkhead.run("up", file, code=1).err

@@ -116,7 +116,7 @@ def test_a_missing_program_suggests_tools(bulkhead, home):
         "[cargo]": "`tools: [cargo]`",
         "cd / && cargo build": f"the host has {home}/.cargo/bin/cargo, which `tools: [cargo]`",
         "[agentlink, serve, --, cargo]": "`tools: [cargo]`",
-        "./script": "`tools` can bring in the host's",
+        "./script": "`files` can bring in a script, and `tools` an install",
     }.items():
         bulkhead.topology(f"lead: a\nagents:\n  a:\n    files: [script]\n    run: {run}")
         assert hint in bulkhead.run("run", "team.yaml", code=1).err
