@@ -92,6 +92,7 @@ def test_down_keeps_what_up_resumes_and_rm_deletes(bulkhead):
     assert session.run("down").out == ""
     assert session.run("ps", "--json").json()["state"] == "stopped"
     assert all("bulkhead-" in command for command in bulkhead.processes().values())
+    assert "`bulkhead up --name team`" in bulkhead.run("up", session.name, code=2).err
     assert bulkhead.run("up", "--name", session.name).out == "team\n"
     assert session.exec("box", "cat", "note").out == "kept\n"
     session.run("rm")

@@ -63,6 +63,7 @@ def test_a_setup_writes_anywhere_but_usr_and_each_agent_has_its_own_copy(bulkhea
             files: [greeting]
             env: {STAGE: base, KEPT: "yes"}
             setup:
+              - test -d /opt
               - for folder in /opt/x /etc/x /var/lib/x /x ~/x; do
                   mkdir -p $folder; cp greeting $folder; done
               - "! touch /usr/written"
