@@ -8,8 +8,11 @@
 
 namespace bulkhead::bench {
 
+cli::Command AllCommand();
+cli::Command CompareCommand();
 cli::Command RoundtripCommand();
 cli::Command ThroughputCommand();
+cli::Command FairnessCommand();
 cli::Command ChaosCommand();
 cli::Command BacklogCommand();
 cli::Command FailoverCommand();
@@ -23,6 +26,7 @@ struct Role {
 };
 
 std::vector<Role> MessageRoles();
+std::vector<Role> FairnessRoles();
 std::vector<Role> ChaosRoles();
 std::vector<Role> BacklogRoles();
 std::vector<Role> FailoverRoles();

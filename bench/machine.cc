@@ -45,6 +45,17 @@ std::string Machine::ToString() const {
                 store_in_memory ? "; the store is in memory, so set TMPDIR to time a disk" : "");
 }
 
+std::filesystem::path ProgramFolder() {
+  std::error_code error;
+  return std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
+}
+
+std::filesystem::path PrivateFolder() {
+  std::error_code error;
+  if (exists(ProgramFolder() / "bench", error)) return ProgramFolder();
+  return ProgramFolder().parent_path() / "lib/bulkhead";
+}
+
 std::string ScratchFolder() {
   const char* folder = std::getenv("TMPDIR");
   return folder != nullptr && *folder != '\0' ? folder : "/tmp";

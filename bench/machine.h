@@ -26,6 +26,11 @@ struct Machine {
   BH_FIELDS(version, cpu, cores, kernel, store_in_memory)
 };
 
+// The folder that this program is in.
+std::filesystem::path ProgramFolder();
+// That of its own programs and scripts: the same in a build, and out of the way once installed.
+std::filesystem::path PrivateFolder();
+
 // The folder that scratch homes are made in.
 std::string ScratchFolder();
 

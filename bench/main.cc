@@ -9,8 +9,9 @@ namespace {
 
 Result<int> PlayRole(const cli::Arguments& arguments) {
   std::vector<std::string> names;
-  for (const auto& roles : {MessageRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles(),
-                            ExecRoles(), ArtifactRoles(), ScaleRoles(), SoakRoles()}) {
+  for (const auto& roles :
+       {MessageRoles(), FairnessRoles(), ChaosRoles(), BacklogRoles(), FailoverRoles(), ExecRoles(),
+        ArtifactRoles(), ScaleRoles(), SoakRoles()}) {
     for (const Role& role : roles) {
       names.emplace_back(role.name);
       if (role.name != arguments.Text("ROLE")) continue;
@@ -41,15 +42,21 @@ cli::Command AgentCommand() {
 
 int main(int argc, char** argv) {
   using namespace bulkhead::bench;  // NOLINT(google-build-using-namespace)
+  std::vector<char*> words(argv, argv + argc);
+  std::string all = "all";
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  if (argc == 1 || first == "--json" || first == "--quick" || first.starts_with("--svg")) {
+    words.insert(words.begin() + 1, all.data());
+  }
   return bulkhead::cli::Run(
       {.name = "bulkhead-bench",
        .summary = "Measures the broker beside this program, with agents in real sandboxes.",
-       .commands = {RoundtripCommand(), ThroughputCommand(), ChaosCommand(), BacklogCommand(),
-                    FailoverCommand(), WorkspaceCommand(), TemplateCommand(), StartCommand(),
-                    ExecCommand(), ArtifactCommand(), ScaleCommand(), SoakCommand(),
-                    AgentCommand()},
+       .commands = {AllCommand(), RoundtripCommand(), ThroughputCommand(), FairnessCommand(),
+                    ChaosCommand(), BacklogCommand(), FailoverCommand(), WorkspaceCommand(),
+                    TemplateCommand(), StartCommand(), ExecCommand(), ArtifactCommand(),
+                    ScaleCommand(), SoakCommand(), CompareCommand(), AgentCommand()},
        .footer =
            "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
            "It exits with 1 if a promise about messages is broken, and never for being slow."},
-      argc, argv);
+      static_cast<int>(words.size()), words.data());
 }

@@ -3,4 +3,4 @@ bulkhead_library(bulkhead_bench_drill SOURCES drill.cc LINKS agentlink_wire)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/drill\\.cc$")
-bulkhead_library(bulkhead_bench_messages SOURCES ${sources} LINKS bulkhead_bench_drill bulkhead_bench)
+bulkhead_library(bulkhead_bench_messages SOURCES ${sources} LINKS bulkhead_bench_drill bulkhead_bench_costs)

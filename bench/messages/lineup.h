@@ -2,7 +2,7 @@
 
 // Starts the contenders.
 
-#include <span>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -45,10 +45,11 @@ struct Lineup {
   std::vector<Absent> absent;
 };
 
-// Starts a session with an asker and an echo for each of `clients`, which are of PairClients.
-std::vector<std::string> PairClients();
+// Starts a session with an asker and an echo for each client: direct, zmq, python or typescript.
+// The last finds its package in `node_modules`.
 Result<void> AddPairs(Rig& rig, const std::vector<std::string>& clients,
-                      const Conditions& conditions, Lineup& lineup);
+                      const Conditions& conditions, const std::filesystem::path& node_modules,
+                      Lineup& lineup);
 
 // Adds each peer with that many senders and workers, or for a `crew` of 0 with an asker and an
 // echo. One that is not installed or does not start is absent.

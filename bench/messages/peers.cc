@@ -7,17 +7,13 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "bench/machine.h"
 #include "bench/messages/lineup.h"
 
 namespace bulkhead::bench {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path ProgramFolder() {
-  std::error_code error;
-  return fs::read_symlink("/proc/self/exe", error).parent_path();
-}
 
 // scripts/peers fills the folder beside this program.
 Result<std::string> FindPeerProgram(std::string_view name, std::string_view fix) {
@@ -36,7 +32,7 @@ class PeerStarter {
   PeerStarter(Rig& rig, const std::string& name, const Conditions& conditions)
       : rig_(rig), disk_(conditions.durability == "disk") {
     contender_.entrant = {.name = name, .peer = true, .keeps = "nothing"};
-    client_ = {ProgramFolder() / "bulkhead-bench-peer", name};
+    client_ = {PrivateFolder() / "bulkhead-bench-peer", name};
   }
 
   Result<Contender> Start(uint64_t crew) {
@@ -61,10 +57,15 @@ class PeerStarter {
     const std::string& name = contender_.entrant.name;
     if (name == "redis") return StartRedis();
     if (name == "nats" || name == "jetstream") return StartNats(name == "jetstream");
+    if (name == "autogen") {
+      BH_ASSIGN(const std::string python,
+                FindPeerProgram("autogen-python", "run scripts/peers autogen"));
+      client_ = {python, "-B", PrivateFolder() / "bench/autogen_peer.py"};
+    }
     address_ = name + ".socket";
     BH_ASSIGN(contender_.servers.emplace_back(), StartPart("middle"));
     contender_.entrant.about = greeting_ + ", storing nothing";
-    return {};
+    return contender_.servers.back()->Await([&] { return fs::exists(rig_.scratch() / address_); });
   }
 
   Result<void> StartRedis() {

@@ -79,7 +79,7 @@ Result<void> WarmUp(std::vector<Contender>& contenders, const RoundtripReport& r
     while (left > 0) {
       const uint64_t count = std::min(left, kLongestTurn);
       left -= count;
-      BH_TRY(TakeTurn(contender, {~left - count, count, report.conditions.body_bytes}));
+      BH_TRY(TakeTurn(contender, {left, count, report.conditions.body_bytes}));
     }
   }
   return {};
@@ -137,6 +137,19 @@ Result<void> Draw(const std::string& path, const RoundtripReport& report,
   return WriteAll(file.get(), svg);
 }
 
+Result<std::filesystem::path> NodeModulesOf(const cli::Arguments& arguments,
+                                            const std::vector<std::string>& clients) {
+  if (arguments.Has("--node-modules") != (std::ranges::count(clients, "typescript") > 0)) {
+    return Error{Code::kInvalid, "--clients typescript and --node-modules go together"};
+  }
+  if (!arguments.Has("--node-modules")) return std::filesystem::path();
+  std::error_code error;
+  std::filesystem::path folder =
+      std::filesystem::canonical(arguments.Text("--node-modules"), error);
+  if (!error && std::filesystem::exists(folder / "bulkhead-agentlink", error)) return folder;
+  return Error{Code::kInvalid, "--node-modules has no bulkhead-agentlink; see docs/typescript.md"};
+}
+
 Result<int> Roundtrip(const cli::Arguments& arguments) {
   RoundtripReport report;
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
@@ -144,7 +157,9 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   BH_ASSIGN(report.count, CountOf(arguments, usual, 10'000'000));
   BH_ASSIGN(report.rate, NumberOf(arguments, "--rate", 0, 1, 10'000'000));
   BH_ASSIGN(report.after, NumberOf(arguments, "--after", 0, 0, 1'000'000'000));
-  BH_ASSIGN(const auto clients, NamesOf(arguments, "--clients", "direct,zmq", PairClients()));
+  BH_ASSIGN(const auto clients, NamesOf(arguments, "--clients", "direct,zmq",
+                                        {"direct", "zmq", "python", "typescript"}));
+  BH_ASSIGN(const std::filesystem::path node_modules, NodeModulesOf(arguments, clients));
   BH_ASSIGN(const auto peers, NamesOf(arguments, "--peers", "router,nats,redis,jetstream",
                                       {"router", "nats", "redis", "jetstream", "autogen"}));
   const std::optional<std::string> svg = arguments.Find("--svg");
@@ -155,7 +170,7 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   Lineup lineup;
   BH_TRY(AddPeers(*rig, {"floor"}, report.conditions, 0, lineup));
   if (lineup.contenders.empty()) return Error{Code::kFailed, lineup.absent.front().reason};
-  BH_TRY(AddPairs(*rig, clients, report.conditions, lineup));
+  BH_TRY(AddPairs(*rig, clients, report.conditions, node_modules, lineup));
   BH_TRY(AddPeers(*rig, peers, report.conditions, 0, lineup));
   report.absent = lineup.absent;
 
@@ -171,23 +186,25 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
 
 cli::Command RoundtripCommand() {
   using cli::Parameter;
-  return {.name = "roundtrip",
-          .summary = "Times an ask and its reply between two sandboxes, beside the peers",
-          .details =
-              "All take turns with the floor: a loop that only copies bytes between two sockets.",
-          .example =
-              "bulkhead-bench roundtrip --svg latency.svg\n"
-              "bulkhead-bench roundtrip --clients python --peers autogen --count 500",
-          .parameters = WithConditions(
-              {Parameter::Option("--count", "N", "Asks in each repeat (4000; under disk 500)"),
-               Parameter::Option("--rate", "N", "Open loop: asks come due at N a second"),
-               Parameter::Option("--after", "N", "Each of Bulkhead's clients first makes N asks"),
-               Parameter::Option("--clients", "LIST", "Also python, typescript (direct,zmq)"),
-               Parameter::Option("--peers", "LIST",
-                                 "Also autogen; or none (router,nats,redis,jetstream)"),
-               Parameter::Flag("--free", "Do not pin everything to one core"),
-               Parameter::Option("--svg", "FILE", "Draw latency by percentile")}),
-          .run = Roundtrip};
+  return {
+      .name = "roundtrip",
+      .summary = "Times an ask and its reply between two sandboxes, beside the peers",
+      .details =
+          "All take turns with the floor: a loop that only copies bytes between two sockets.",
+      .example =
+          "bulkhead-bench roundtrip --svg latency.svg\n"
+          "bulkhead-bench roundtrip --clients python --peers autogen --count 500",
+      .parameters = WithConditions(
+          {Parameter::Option("--count", "N", "Asks in each repeat (4000; under disk 500)"),
+           Parameter::Option("--rate", "N", "Open loop: asks come due at N a second"),
+           Parameter::Option("--after", "N", "Each of Bulkhead's clients first makes N asks"),
+           Parameter::Option("--clients", "LIST", "Also python, typescript (direct,zmq)"),
+           Parameter::Option("--node-modules", "DIR", "Where the TypeScript client is installed"),
+           Parameter::Option("--peers", "LIST",
+                             "Also autogen; or none (router,nats,redis,jetstream)"),
+           Parameter::Flag("--free", "Do not pin everything to one core"),
+           Parameter::Option("--svg", "FILE", "Draw latency by percentile")}),
+      .run = Roundtrip};
 }
 
 }  // namespace bulkhead::bench

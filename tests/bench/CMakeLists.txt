@@ -1,1 +1,1 @@
-bulkhead_test(bench_test LINKS bulkhead_bench)
+bulkhead_test(bench_test LINKS bulkhead_bench_messages bulkhead_bench_costs)

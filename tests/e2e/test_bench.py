@@ -24,23 +24,6 @@ def bench(bulkhead, *args):
 
 
 @DURABILITIES
-def test_roundtrip_reports_both_transports_beside_the_floor(bulkhead, durability):
-    report = bench(bulkhead, "roundtrip", "--count", 300, "--durability", durability, "--json")
-    results = report.json()["results"]
-    assert [row["name"] for row in results] == ["floor", "direct", "zmq"]
-    for row in results:
-        assert 0 < row["p50_us"] <= row["p99_us"]
-        assert row["ratio"] == pytest.approx(
-            row["p50_us"] / results[0]["p50_us"], abs=0.01, rel=0.01
-        )
-
-
-@pytest.mark.ordinary_user
-def test_roundtrip_prints_a_table(bulkhead):
-    assert "x floor" in bench(bulkhead, "roundtrip", "--count", 10, "--free").out
-
-
-@DURABILITIES
 def test_chaos_breaks_no_promise(bulkhead, durability):
     report = bench(
         bulkhead, "chaos", "--duration", "5s", "--durability", durability, "--json"

@@ -1,0 +1,199 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/format.h"
+#include "base/units.h"
+#include "bench/commands.h"
+#include "bench/costs/cargo.h"
+#include "bench/machine.h"
+#include "bench/messages/lineup.h"
+#include "bench/messages/record.h"
+#include "bench/options.h"
+
+namespace bulkhead::bench {
+namespace {
+
+constexpr std::string_view kFairnessTopology = R"(
+agents:
+  asker: {{run: {}}}
+  echo: {{run: {}}}
+  flooder: {{run: {}}}
+  drainer: {{run: {}}}
+  mover: {{run: {}}}
+  fetcher: {{run: {}}}
+queues: [flood]
+links: [asker -> echo, flooder -> flood -> drainer, mover -> fetcher]
+)";
+
+constexpr uint64_t kQuietRate = 1000;
+constexpr uint64_t kQuietTurn = 100;  // Asks between looks at whether the noise has ended.
+constexpr uint64_t kFloodPerAsk = 50;
+constexpr uint64_t kFloodInFlight = 1000;
+constexpr const char* kLoad = "load";
+
+enum class Neighbour { kAlone, kFlood, kArtifact };
+BH_ENUM_NAMES(Neighbour, "alone", "flood", "artifact")
+constexpr std::array kNeighbours{Neighbour::kAlone, Neighbour::kFlood, Neighbour::kArtifact};
+
+// With a size, the mover makes its file. Without, it changes the file and moves it.
+Result<Outcome> Move(agentlink::Client& client, const Order& order) {
+  if (order.size != 0) {
+    BH_TRY(MakeCargoFile(kLoad, order.size));
+    return Outcome();
+  }
+  BH_ASSIGN(const Fd file, Open(kLoad, O_WRONLY));
+  BH_TRY(WriteAll(file.get(), NumberedPayload(order.first, kSmallestBody)));
+  BH_ASSIGN(const wire::Attachment stored, client.Put(kLoad));
+  BH_ASSIGN(const wire::Reply reply, client.Ask({.to = "fetcher", .artifacts = {stored}}));
+  if (!reply.ok) return Error{Code::kFailed, cli::DescribeFailure(reply)};
+  return Outcome();
+}
+
+Result<void> PlayMover(agentlink::Client& client) { return TakeOrders<Order>(client, Move); }
+
+struct Disturbance : Percentiles {
+  std::string name;
+  uint64_t asks = 0;
+  double max_us = 0;
+  double ratio = 0;  // Of its p99 to the p99 alone.
+
+  BH_FIELDS(name, asks, p50_us, p50_us_range, p99_us, p99_us_range, p999_us, p999_us_range, max_us,
+            ratio)
+};
+
+struct FairnessReport {
+  std::string ToString() const {
+    std::string text = Format(
+        "A quiet pair, {} asks due each second, while others flood a queue or move {}\n{}\n\n"
+        "{:11}{}{:>10}{:>8}{:>13}\n",
+        kQuietRate, FormatSize(artifact_bytes), conditions.ToString(), "", Percentiles::Heading(),
+        "max us", "asks", "x p99 alone");
+    for (const Disturbance& row : results) {
+      text += Format("{:11}{}{:10.0f}{:8}{:13.2f}\n", row.name, row.ToString(), row.max_us,
+                     row.asks, row.ratio);
+    }
+    return text;
+  }
+
+  Conditions conditions;
+  uint64_t count = 0;
+  uint64_t artifact_bytes = 0;
+  std::vector<Disturbance> results;
+  Machine machine = Machine::Describe();
+
+  BH_FIELDS(conditions, count, artifact_bytes, results, machine)
+};
+
+// Sets the neighbours to work, and gives their orders.
+Result<std::vector<wire::MessageId>> Disturb(Rig& rig, Neighbour neighbour, uint64_t repeat,
+                                             const FairnessReport& report) {
+  std::vector<wire::MessageId> orders;
+  if (neighbour == Neighbour::kArtifact) {
+    BH_ASSIGN(orders.emplace_back(), rig.Give("mover", Order{.first = repeat}));
+  } else if (neighbour == Neighbour::kFlood) {
+    const uint64_t size = report.conditions.body_bytes;
+    const Order flood{.count = std::min(report.count * kFloodPerAsk, kGiB / 4 / size),
+                      .size = size,
+                      .batch = std::min(kFloodInFlight, 16 * kMiB / size)};
+    BH_ASSIGN(orders.emplace_back(), rig.Give("drainer", flood));
+    BH_ASSIGN(orders.emplace_back(), rig.Give("flooder", flood));
+  }
+  return orders;
+}
+
+Result<bool> AnyUnfinished(Rig& rig, const std::vector<wire::MessageId>& orders) {
+  for (const wire::MessageId order : orders) {
+    BH_ASSIGN(const wire::Status::Answer status, rig.Call(wire::Status{order}));
+    if (status.state < wire::MessageState::kDone) return true;
+  }
+  return false;
+}
+
+// The pair asks for as long as the neighbours work, or else `count` times.
+Result<void> AskBeside(Rig& rig, Neighbour neighbour, uint64_t repeat, const FairnessReport& report,
+                       Record& record) {
+  BH_ASSIGN(const Fd disk, Open(rig.scratch(), O_RDONLY));
+  syncfs(disk.get());  // So that no row pays for the writes of the one before.
+  BH_ASSIGN(const auto orders, Disturb(rig, neighbour, repeat, report));
+  Order turn{.count = std::min(kQuietTurn, report.count),
+             .size = report.conditions.body_bytes,
+             .rate = kQuietRate};
+  for (bool more = true; more;) {
+    BH_ASSIGN(const wire::MessageId asks, rig.Give("asker", turn));
+    BH_ASSIGN(const Outcome outcome, rig.Collect<Outcome>(asks));
+    record.Add(repeat, outcome);
+    turn.first += turn.count;
+    BH_ASSIGN(more, orders.empty() ? turn.first < report.count : AnyUnfinished(rig, orders));
+  }
+  std::vector<uint64_t> checksums;
+  for (const wire::MessageId order : orders) {
+    BH_ASSIGN(const Outcome outcome, rig.Collect<Outcome>(order));
+    checksums.push_back(outcome.checksum);
+  }
+  if (checksums.empty() || checksums.front() == checksums.back()) return {};
+  return Error{Code::kFailed, "the flood lost a message, and gave out another twice"};
+}
+
+Result<void> SetStage(Rig& rig, const FairnessReport& report) {
+  const auto run = [&](std::string_view role) { return RunRole(role, report.conditions); };
+  rig.UseSandbox(report.conditions.sandbox);
+  BH_TRY(rig.Up(report.conditions.durability,
+                Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
+                       run("job-taker"), run("mover"), run("reader"))));
+  BH_ASSIGN(const auto making, rig.Give("mover", Order{.size = report.artifact_bytes}));
+  BH_TRY(rig.Collect<Outcome>(making, 10 * kPatience));
+  const Order warm_up{.count = kQuietTurn, .size = report.conditions.body_bytes};
+  BH_ASSIGN(const auto warming, rig.Give("asker", warm_up));
+  BH_TRY(rig.Collect<Outcome>(warming));
+  return {};
+}
+
+Result<int> Fairness(const cli::Arguments& arguments) {
+  FairnessReport report;
+  BH_ASSIGN(report.conditions, Conditions::Set(arguments, arguments.Has("--pin")));
+  BH_ASSIGN(report.count, CountOf(arguments, 1000, 1'000'000));
+  const Result<uint64_t> size = ParseSize(arguments.Find("--artifact").value_or("1GiB"));
+  if (!size || *size < kKiB || *size > 8 * kGiB) {
+    return Error{Code::kInvalid, "--artifact is from 1KiB to 8GiB"};
+  }
+  report.artifact_bytes = *size;
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_TRY(SetStage(*rig, report));
+  std::array<Record, kNeighbours.size()> records;
+  for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
+    for (size_t i = 0; i < records.size(); ++i) {
+      BH_TRY(AskBeside(*rig, kNeighbours[i], repeat, report, records[i]));
+    }
+  }
+  for (size_t i = 0; i < records.size(); ++i) {
+    const Histogram& all = records[i].all();
+    report.results.push_back({records[i].Summary(), std::string(NameOf(kNeighbours[i])),
+                              all.count(), Rounded(all.Microseconds(100)),
+                              Rounded(all.Microseconds(99) / records[0].all().Microseconds(99))});
+  }
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+std::vector<Role> FairnessRoles() { return {{"mover", PlayMover}}; }
+
+cli::Command FairnessCommand() {
+  using cli::Parameter;
+  return {.name = "fairness",
+          .summary = "Times a quiet pair while others flood a queue or move a large artifact",
+          .details = "It needs disk for two copies of the artifact, and one more for each repeat.",
+          .example = "bulkhead-bench fairness --repeats 3",
+          .parameters = WithConditions(
+              {Parameter::Option("--count", "N",
+                                 "Asks alone in each repeat; the flood is 50 times N (1000)"),
+               Parameter::Option("--artifact", "SIZE", "Of the file that is moved (1GiB)"),
+               Parameter::Flag("--pin", "Pin everything to one core")}),
+          .run = Fairness};
+}
+
+}  // namespace bulkhead::bench
