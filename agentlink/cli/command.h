@@ -77,10 +77,12 @@ struct Program {
   std::string_view summary;
   std::vector<Command> commands;  // In the order of --help.
   std::string_view footer;
+  // For completion, if it is set: the values that a positional may have, after those `given`.
+  std::function<std::vector<std::string>(std::string_view name, const Arguments& given)> suggest;
 };
 
-// Runs the command that `argv` names, or answers --help or --version, and gives the exit code.
-// From here on SIGPIPE is ignored, so that a closed pipe is an error like any other.
+// Runs the command that `argv` names, or answers --help, --version, --manual or --complete, and
+// gives the exit code. From here on SIGPIPE is ignored, so a closed pipe is an error like others.
 int Run(const Program& program, int argc, char** argv);
 
 }  // namespace bulkhead::cli

@@ -37,6 +37,8 @@ std::string Table(std::string_view title, const Rows& rows) {
   return table;
 }
 
+}  // namespace
+
 std::string Spelling(const Parameter& parameter) {
   std::string text(parameter.name);
   if (const size_t comma = text.find(','); comma != std::string::npos) text.insert(comma + 1, " ");
@@ -44,7 +46,10 @@ std::string Spelling(const Parameter& parameter) {
   return parameter.repeated ? text + "..." : text;
 }
 
-}  // namespace
+std::string ParameterHelp(const Parameter& parameter) {
+  const bool repeatable = parameter.kind == Kind::kOption && parameter.repeated;
+  return Format("{}{}", parameter.help, repeatable ? " (repeatable)" : "");
+}
 
 std::string Usage(const Program& program, const Command& command) {
   std::string positionals;
@@ -70,10 +75,7 @@ std::string CommandHelp(const Program& program, const Command& command) {
   Rows options;
   for (const Parameter& parameter : command.parameters) {
     const bool is_option = parameter.kind == Kind::kFlag || parameter.kind == Kind::kOption;
-    (is_option ? options : positionals)
-        .emplace_back(
-            Spelling(parameter),
-            Format("{}{}", parameter.help, is_option && parameter.repeated ? " (repeatable)" : ""));
+    (is_option ? options : positionals).emplace_back(Spelling(parameter), ParameterHelp(parameter));
   }
   options.emplace_back("-h, --help", "Print this help");
   help += Table("Arguments", positionals) + Table("Options", options) + "\nExample:\n  ";

@@ -7,6 +7,10 @@
 
 namespace bulkhead::cli {
 
+// "-f, --follow", "--key K" or "ID..."
+std::string Spelling(const Parameter& parameter);
+std::string ParameterHelp(const Parameter& parameter);
+
 // "agentlink send TO [BODY] [OPTIONS]"
 std::string Usage(const Program& program, const Command& command);
 

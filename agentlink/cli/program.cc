@@ -7,7 +7,9 @@
 #include <csignal>
 
 #include "agentlink/cli/command.h"
+#include "agentlink/cli/completion.h"
 #include "agentlink/cli/help.h"
+#include "agentlink/cli/manual.h"
 #include "agentlink/cli/output.h"
 #include "agentlink/cli/parser.h"
 #include "base/format.h"
@@ -81,6 +83,8 @@ Result<int> Dispatch(const Program& program, std::vector<std::string> arguments)
   const CommandLine words = arguments;
   if (words.empty()) return Explain(program, "", words);
   if (words[0] == "--version") return Show(Format("{} {}\n", program.name, Version()));
+  if (words[0] == "--manual") return Show(Manual(program));
+  if (words[0] == "--complete") return Show(Complete(program, words.subspan(1)));
   if (const Command* command =
           words.size() > 1 ? Find(program, words[0] + " " + words[1]) : nullptr) {
     return RunCommand(program, *command, words.subspan(2));

@@ -14,6 +14,7 @@ Command DownCommand();
 Command RemoveCommand();
 Command PruneCommand();
 Command CheckCommand();
+Command SchemaCommand();
 Command PsCommand();
 Command LogsCommand();
 Command TraceCommand();

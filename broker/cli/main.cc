@@ -1,6 +1,7 @@
 #include "agentlink/cli/shared.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
+#include "broker/cli/suggestions.h"
 #include "broker/client/keeper.h"
 
 namespace bulkhead::cli {
@@ -23,6 +24,7 @@ std::vector<Command> AllCommands() {
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
   for (Command& command : TemplateCommands()) commands.push_back(std::move(command));
   commands.push_back(McpCommand());
+  commands.push_back(SchemaCommand());
   commands.push_back(DoctorCommand());
   commands.push_back(ServeBrokerCommand());
   commands.push_back(StatusCommand(std::move(message_status)));
@@ -41,6 +43,7 @@ int main(int argc, char** argv) {
                    .commands = cli::AllCommands(),
                    .footer = "State lives in $BULKHEAD_HOME, by default ~/.local/state/bulkhead.\n"
                              "Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 denied, "
-                             "4 timed out."},
+                             "4 timed out.",
+                   .suggest = cli::SuggestNames},
                   argc, argv);
 }
