@@ -126,12 +126,16 @@ Result<Source> LoadSource(const fs::path& path, const Limits& limits) {
   Result<std::string> text = ReadFile(path, limits.topology);
   if (!text && text.error().code == Code::kTooLarge) return TooLarge(path, limits);
   if (!text) return Error{Code::kInvalid, text.error().message};
+  return SourceAt(path, std::move(*text));
+}
 
+Result<Source> SourceAt(const fs::path& path, std::string text) {
   // The folder is resolved now, so that ".." in the file means the same without the disk.
+  std::error_code error;
   const fs::path folder = fs::canonical(path.has_parent_path() ? path.parent_path() : ".", error);
   if (error) return SystemError(error.value(), "cannot resolve " + Printable(path.native()));
   const char* home = std::getenv("HOME");
-  return Source{std::move(*text), folder / path.filename(), home != nullptr ? home : ""};
+  return Source{std::move(text), folder / path.filename(), home != nullptr ? home : ""};
 }
 
 Result<Topology> Read(const Source& source, const Limits& limits) {

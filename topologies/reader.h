@@ -22,6 +22,9 @@ struct Source {
 // Reads the file, and takes `home` from $HOME.
 Result<Source> LoadSource(const std::filesystem::path& path, const Limits& limits);
 
+// The same for text that is to be read as if it were that file.
+Result<Source> SourceAt(const std::filesystem::path& path, std::string text);
+
 // Touches no file, so a stored source always reads the same. The error (kInvalid) has every
 // problem, one a line, as "file:line:column: message".
 Result<Topology> Read(const Source& source, const Limits& limits);
