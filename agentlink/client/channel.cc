@@ -10,6 +10,7 @@
 #include "agentlink/wire/calls.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "base/version.h"
 
 namespace bulkhead::agentlink {
 namespace {
@@ -84,7 +85,31 @@ bool Pause(Deadline until, std::span<const int> wake) {
   return poll(polled.data(), polled.size(), MillisecondsUntil(until)) > 0;
 }
 
+// Says so if a refusal may come of a broker that is older or newer than this client.
+void NameVersions(wire::Failure& failure, const Channel::Options& options) {
+  const Code code = CodeFromName(failure.code);
+  if (code != Code::kUnsupported && code != Code::kInvalid) return;
+  const auto broker = options.broker_version ? options.broker_version() : std::nullopt;
+  if (broker && *broker != Version()) {
+    failure.message += Format(
+        "\nThis client is version {}, and the broker is version {}. After an upgrade, "
+        "`bulkhead shutdown --leave-running` makes way for the new broker.",
+        Version(), Excerpt(*broker));
+  } else if (!broker && code == Code::kUnsupported && failure.message.starts_with("unknown ")) {
+    failure.message +=
+        Format("\nThis client is version {}, and the broker may be older: see `bulkhead status`.",
+               Version());
+  }
+}
+
 }  // namespace
+
+Error UnreadableAnswer(const Error& why) {
+  return Fail(Code::kUnsupported,
+              "cannot read the broker's answer: {}\nThis client is version {}, and the broker may "
+              "be newer: see `bulkhead status`.",
+              why.message, Version());
+}
 
 struct Channel::State {
   CallId Add(Unanswered call) {
@@ -214,13 +239,11 @@ struct Channel::State {
   void Accept(std::string answer) {
     attempts = 0;
     Result<wire::AnswerHeader> header = wire::Decode<wire::AnswerHeader>(answer);
-    if (!header) {
-      return FailAll(wire::Failure::Of(
-          Fail(Code::kFailed, "cannot read the broker's answer: {}", header.error().message)));
-    }
+    if (!header) return FailAll(wire::Failure::Of(UnreadableAnswer(header.error())));
     if (!header->ok && !header->error) {
       header->error = wire::Failure::Of({Code::kFailed, "the broker gave no reason"});
     }
+    if (header->error) NameVersions(*header->error, options);
     if (!header->id) {
       if (header->error) FailAll(*header->error);
       return;

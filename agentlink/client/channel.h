@@ -15,6 +15,8 @@ namespace bulkhead::agentlink {
 
 enum class CallId : uint64_t {};
 
+Error UnreadableAnswer(const Error& why);
+
 // One answer, still packed.
 struct Answered {
   CallId call{};
@@ -24,7 +26,9 @@ struct Answered {
   template <class Answer>
   Result<Answer> As() const {
     if (failure) return failure->ToError();
-    return wire::Decode<Answer>(frame);
+    Result<Answer> answer = wire::Decode<Answer>(frame);
+    if (!answer) return UnreadableAnswer(answer.error());
+    return answer;
   }
 };
 
@@ -41,6 +45,8 @@ class Channel {
     // Called now and then while the broker is away. An error gives up, and fails the wait.
     // Without it, the channel waits until the broker is back or a call's timeout passes.
     std::function<Result<void>(Duration away)> while_away;
+    // Asked after a refusal that another version of the broker would explain.
+    std::function<std::optional<std::string>()> broker_version;
   };
 
   Channel(std::unique_ptr<Transport> transport, Options options);

@@ -2,14 +2,12 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/client/inputs.h"
 #include "broker/home/config.h"
 #include "broker/secrets/dotenv.h"
-#include "topologies/relations.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -33,16 +31,12 @@ Result<topologies::Source> LoadFileOrStdin(const Arguments& arguments, const Lim
   if (arguments.Find("MESSAGE") == "-") {
     return Error{Code::kInvalid, "stdin can hold the topology or the message, but not both"};
   }
-  std::error_code error;
-  const std::filesystem::path folder = std::filesystem::current_path(error);
-  if (error) return SystemError(error.value(), "cannot resolve the current folder");
   Result<std::string> text = ReadAll(STDIN_FILENO, limits.topology);
   if (!text) {
     return Fail(text.error().code, "cannot read a topology of up to {} (limits.topology): {}",
                 FormatSize(limits.topology), text.error().message);
   }
-  const char* home = std::getenv("HOME");
-  return topologies::Source{std::move(*text), folder / "topology", home != nullptr ? home : ""};
+  return topologies::SourceAt("topology", std::move(*text));
 }
 
 }  // namespace
@@ -68,13 +62,7 @@ Result<TopologyFile> TopologyFile::Load(const Arguments& arguments) {
   return file;
 }
 
-control::TopologySource TopologyFile::ForBroker() const {
-  return {.text = {source.text},
-          .path = {source.path},
-          .home = {source.home},
-          .params = source.params,
-          .surroundings = imports::Surroundings::OfThisProcess(source.path.parent_path())};
-}
+control::TopologySource TopologyFile::ForBroker() const { return client::ForBroker(source); }
 
 Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
                                        const topologies::Topology* topology) {
@@ -86,16 +74,7 @@ Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
     }
   }
   if (topology == nullptr) return written;
-  secrets::Secrets needed;
-  for (const std::string& name : topologies::SecretsNeeded(*topology)) {
-    if (written.contains(name)) {
-      needed[name] = written[name];
-    } else if (const char* value = std::getenv(name.c_str())) {
-      needed[name] = value;
-    }
-  }
-  BH_TRY(secrets::CheckValues(needed));
-  return needed;
+  return client::SecretsFor(*topology, written);
 }
 
 }  // namespace bulkhead::cli

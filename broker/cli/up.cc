@@ -1,8 +1,12 @@
+#include <unistd.h>
+
 #include "agentlink/cli/output.h"
 #include "base/format.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/opening.h"
+#include "broker/client/inputs.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -11,16 +15,24 @@ namespace {
 bool AllStarted(const control::SessionInfo& session, Console& console) {
   bool all = true;
   for (const control::AgentInfo& agent : session.agents) {
-    // One that runs may still have the ending of an earlier life.
-    if (agent.state == control::AgentState::kRunning) continue;
-    if (!agent.ended || !agent.ended->starts_with("could not ")) continue;
+    if (!client::CouldNotStart(agent)) continue;
     console.Say(agent.name + ' ' + *agent.ended, Tone::kBad);
     all = false;
   }
   return all;
 }
 
+// `down review` invites `up review`.
+Result<void> CheckIsNoSessionName(const Arguments& arguments) {
+  const std::string file = arguments.Find("FILE").value_or("");
+  if (!topologies::IsName(file) || access(file.c_str(), F_OK) == 0) return {};
+  return Fail(Code::kInvalid,
+              "there is no file {0}; a session of that name is resumed by `bulkhead up --name {0}`",
+              file);
+}
+
 Result<int> Up(const Arguments& arguments) {
+  BH_TRY(CheckIsNoSessionName(arguments));
   BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
   if (opening.ask) opening.ask->mail = true;
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));

@@ -19,6 +19,17 @@ Error KeepsEnding(const Launcher& launcher) {
               launcher.home().broker_log().native());
 }
 
+// On a connection of its own, since the one that wants to know is in the middle of an answer.
+std::optional<std::string> BrokerVersion(const Home& home) {
+  const auto give_up = [](Duration) -> Result<void> { return Error{Code::kUnavailable, ""}; };
+  Channel channel(agentlink::ZmqTransport(home.control_socket()), {.while_away = give_up});
+  channel.Start(control::BrokerStatus{});
+  const auto answered = channel.Next(agentlink::DeadlineAfter(kLaunchPatience));
+  if (!answered || !*answered) return std::nullopt;
+  const auto status = (*answered)->As<control::BrokerStatus::Answer>();
+  return status ? std::optional(status->version) : std::nullopt;
+}
+
 // Fails with kUnavailable if the broker ends before it answers.
 Result<void> ShutDownOnce(const Launcher& launcher, bool leave_running) {
   Channel channel(agentlink::ZmqTransport(launcher.home().control_socket()),
@@ -45,8 +56,10 @@ Result<std::unique_ptr<Channel>> Connect(const Launcher& launcher,
     if (!launcher.SessionsLive() && ++launches > kMostLaunches) return KeepsEnding(launcher);
     return launcher.EnsureBroker();
   };
-  return std::make_unique<Channel>(agentlink::ZmqTransport(launcher.home().control_socket()),
-                                   Channel::Options{std::move(session), std::move(relaunch)});
+  auto version = [home = launcher.home()] { return BrokerVersion(home); };
+  return std::make_unique<Channel>(
+      agentlink::ZmqTransport(launcher.home().control_socket()),
+      Channel::Options{std::move(session), std::move(relaunch), std::move(version)});
 }
 
 Result<bool> ShutDown(const Launcher& launcher, bool leave_running) {

@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <thread>
 
 #include "base/format.h"
 #include "base/units.h"
 #include "broker/client/keeper.h"
 #include "broker/client/spawn.h"
+#include "broker/imports/paths.h"
 
 namespace bulkhead::client {
 namespace {
@@ -49,6 +51,23 @@ Result<Launcher> Launcher::Find() {
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return SystemError(error.value(), "cannot find this program through /proc/self/exe");
   return Launcher(std::move(home), self.parent_path());
+}
+
+Result<Launcher> Launcher::FindBeside(std::filesystem::path program) {
+  BH_ASSIGN(Home home, Home::Open());
+  if (program.empty()) {
+    const char* path = std::getenv("PATH");
+    const auto found = imports::ProgramsOnPath("bulkhead", path != nullptr ? path : "");
+    if (found.empty()) {
+      return Error{Code::kUnavailable,
+                   "`bulkhead` is not on PATH; add its folder, or give its path as `program`"};
+    }
+    program = found.front();
+  }
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(program, error);
+  if (error) return SystemError(error.value(), "cannot find the program " + program.native());
+  return Launcher(std::move(home), real.parent_path());
 }
 
 bool Launcher::BrokerListens() const { return ConnectUnix(home_.control_socket()).ok(); }

@@ -17,6 +17,9 @@ class Launcher {
   // For the home that the environment names, and the programs beside the running one.
   static Result<Launcher> Find();
 
+  // For another program than ours: those beside `program`, or else beside the `bulkhead` on PATH.
+  static Result<Launcher> FindBeside(std::filesystem::path program);
+
   // `programs` is the absolute path of the folder that holds `bulkhead` and `bulkhead-broker`.
   Launcher(Home home, std::filesystem::path programs)
       : home_(std::move(home)), programs_(std::move(programs)) {}

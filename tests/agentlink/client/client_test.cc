@@ -15,6 +15,7 @@
 #include "base/format.h"
 #include "base/process.h"
 #include "base/units.h"
+#include "tests/agentlink/client/must.h"
 
 namespace bulkhead::agentlink {
 namespace {
@@ -31,13 +32,6 @@ queues: {jobs: {lease: 1h}}
 boards: [plan]
 links: [lead -> coder, lead -> pool, lead -> jobs -> coder, lead -> plan, coder -> plan]
 )";
-
-// The value of a call that must succeed.
-template <class T>
-T Must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>) return std::move(*result);
-}
 
 class ClientTest : public testing::TestWithParam<TransportKind> {
  protected:

@@ -8,6 +8,7 @@
 #include "agentlink/wire/codec.h"
 #include "base/text.h"
 #include "broker/client/control.h"
+#include "broker/client/team.h"
 
 namespace bulkhead {
 namespace {
@@ -166,7 +167,10 @@ void Drive(Client& client) {
 Result<void> Run(const char* session) {
   const auto transport = std::getenv("DRIVE_DIRECT") != nullptr ? agentlink::TransportKind::kDirect
                                                                 : agentlink::TransportKind::kZmq;
-  if (session != nullptr) {
+  if (session != nullptr && transport == agentlink::TransportKind::kZmq) {
+    BH_ASSIGN(Team team, Team::Connect(session));
+    Drive(team);
+  } else if (session != nullptr) {
     BH_ASSIGN(const Home home, Home::Open());
     BH_ASSIGN(Client client, Client::Connect({transport, home.control_socket()}));
     client.channel().SetSession(session);
@@ -181,7 +185,7 @@ Result<void> Run(const char* session) {
 }  // namespace
 }  // namespace bulkhead
 
-int main(int /*count*/, char** words) {  // NOLINT(bugprone-exception-escape)
+int main(int /*count*/, char** words) {
   const bulkhead::Result<void> ran = bulkhead::Run(words[1]);
   if (!ran) std::cerr << ran.error().message << '\n';
   return ran ? 0 : 1;

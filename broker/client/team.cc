@@ -1,0 +1,195 @@
+#include "broker/client/team.h"
+
+#include <cstdio>
+#include <exception>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/client/control.h"
+#include "broker/client/inputs.h"
+#include "broker/home/config.h"
+
+namespace bulkhead {
+namespace {
+
+using agentlink::Channel;
+
+Result<control::Up> UpCall(const topologies::Source& source, const topologies::Topology& topology,
+                           const UpOptions& options) {
+  control::Up up{.topology = client::ForBroker(source)};
+  up.topology->sandbox = options.sandbox;
+  BH_ASSIGN(up.secrets, client::SecretsFor(topology, options.secrets));
+  return up;
+}
+
+Result<void> Tell(Channel& channel, const auto& call) {
+  BH_TRY(channel.Call(call));
+  return {};
+}
+
+}  // namespace
+
+struct Team::State {
+  client::Launcher launcher;
+  std::string name;
+  Instant created_at;  // Tells the session from a later one of its name.
+  Ending ending = Ending::kLeave;
+  std::vector<std::string> warnings;
+  int exceptions = std::uncaught_exceptions();
+};
+
+Result<Team> Team::Up(const TopologyBuilder& topology, const UpOptions& options) {
+  BH_ASSIGN(const Config config, LoadConfig());
+  topologies::Source source;
+  BH_ASSIGN(const auto model, topology.Read(options.params, config.limits, source));
+  BH_ASSIGN(control::Up up, UpCall(source, model, options));
+  return Start(std::move(up), options);
+}
+
+Result<Team> Team::Up(const std::filesystem::path& file, const UpOptions& options) {
+  BH_ASSIGN(const Config config, LoadConfig());
+  BH_ASSIGN(topologies::Source source, topologies::LoadSource(file, config.limits));
+  source.params = options.params;
+  BH_ASSIGN(const auto model, topologies::ReadAndCheckHost(source, config.limits));
+  BH_ASSIGN(control::Up up, UpCall(source, model, options));
+  return Start(std::move(up), options);
+}
+
+Result<Team> Team::Up(const UpOptions& options) {
+  if (!options.name) {
+    return Error{Code::kInvalid, "give a topology, or the `name` of a session to resume"};
+  }
+  if (!options.params.empty() || options.sandbox) {
+    return Error{Code::kInvalid, "`params` and `sandbox` need a topology"};
+  }
+  BH_TRY(secrets::CheckValues(options.secrets));
+  return Start({.secrets = options.secrets}, options);
+}
+
+Result<Team> Team::Start(control::Up up, const UpOptions& options) {
+  up.name = options.name;
+  BH_ASSIGN(auto launcher, client::Launcher::FindBeside(options.program));
+  BH_ASSIGN(auto channel, client::Connect(launcher));
+  BH_ASSIGN(auto answer, channel->Call(up));
+  channel->SetSession(answer.session.name);
+  const Ending ending = options.keep || options.name ? Ending::kStop : Ending::kRemove;
+  Team team(std::move(channel),
+            std::make_unique<State>(State{std::move(launcher), answer.session.name,
+                                          answer.session.created_at, ending,
+                                          std::move(answer.warnings)}));
+
+  std::vector<std::string> failures;
+  for (const core::AgentInfo& agent : answer.session.agents) {
+    if (client::CouldNotStart(agent)) failures.push_back(agent.name + ' ' + *agent.ended);
+  }
+  if (failures.empty()) return team;
+  if (!answer.created) team.SetEnding(Ending::kLeave);  // The rest of it may be at work.
+  return Error{Code::kFailed, Join(failures, "\n")};
+}
+
+Result<Team> Team::Connect(const std::string& name, const std::filesystem::path& program) {
+  BH_ASSIGN(auto launcher, client::Launcher::FindBeside(program));
+  BH_ASSIGN(auto channel, client::Connect(launcher, name));
+  Team team(std::move(channel), std::make_unique<State>(State{std::move(launcher), name}));
+  BH_ASSIGN(const core::SessionInfo session, team.Ps());
+  team.state_->created_at = session.created_at;
+  return team;
+}
+
+Team::Team(std::unique_ptr<Channel> channel, std::unique_ptr<State> state)
+    : Client(std::move(channel)), state_(std::move(state)) {}
+
+Team::Team(Team&& other) noexcept = default;
+
+Team::~Team() {
+  if (!state_) return;
+  if (const Result<void> ended = End(); !ended) {
+    std::fprintf(stderr, "bulkhead: cannot end session %s: %s\n", name().c_str(),
+                 ended.error().message.c_str());
+  }
+}
+
+const std::string& Team::name() const { return state_->name; }
+
+const std::vector<std::string>& Team::warnings() const { return state_->warnings; }
+
+void Team::SetEnding(Ending ending) { state_->ending = ending; }
+
+Result<void> Team::End() {
+  const Ending ending = std::exchange(state_->ending, Ending::kLeave);
+  if (ending == Ending::kLeave) return {};
+  const Result<core::SessionInfo> found = Ps();
+  if (found ? found->created_at != state_->created_at : found.error().code == Code::kNotFound) {
+    return {};
+  }
+  BH_TRY(Down());
+  if (ending == Ending::kStop) return {};
+  BH_ASSIGN(const core::SessionInfo session, Ps());
+  if (session.kept_volumes == 0 && std::uncaught_exceptions() <= state_->exceptions) {
+    return Remove();
+  }
+  const std::string advice = Format(
+      "bulkhead: session {0} is stopped and kept: see `bulkhead logs {0}`, then "
+      "`bulkhead rm {0}`\n",
+      name());
+  std::fputs(advice.c_str(), stderr);
+  return {};
+}
+
+Result<std::unique_ptr<Channel>> Team::Line() const {
+  return client::Connect(state_->launcher, name());
+}
+
+Result<core::SessionInfo> Team::Ps(bool usage) {
+  BH_ASSIGN(auto answer, channel().Call(control::Ps{usage}));
+  if (answer.sessions.empty()) return Fail(Code::kNotFound, "there is no session {}", name());
+  return std::move(answer.sessions.front());
+}
+
+Result<EventStream> Team::Events(const EventOptions& options) {
+  BH_ASSIGN(auto line, Line());
+  return EventStream::Open(std::move(line), options);
+}
+
+Result<std::vector<LogPiece>> Team::Logs(const std::optional<std::string>& agent) {
+  std::vector<LogPiece> pieces;
+  for (control::Logs logs{.agent = agent};;) {
+    BH_ASSIGN(auto page, channel().Call(logs));
+    for (control::Output& output : page.output) {
+      pieces.push_back({output.agent, output.stream, output.at, std::move(output.data.data)});
+    }
+    if (page.output.empty() || page.stopped) return pieces;
+    logs.cursor = page.cursor;
+  }
+}
+
+Result<std::vector<core::DeadLetter>> Team::DeadLetters() {
+  std::vector<core::DeadLetter> letters;
+  for (control::DeadList list;; list.after = letters.back().id) {
+    BH_ASSIGN(auto page, channel().Call(list));
+    if (page.letters.empty()) return letters;
+    for (core::DeadLetter& letter : page.letters) letters.push_back(std::move(letter));
+  }
+}
+
+Result<void> Team::RetryDead(wire::MessageId message) {
+  return Tell(channel(), control::DeadRetry{message});
+}
+
+Result<void> Team::DropDead(wire::MessageId message) {
+  return Tell(channel(), control::DeadDrop{message});
+}
+
+Result<void> Team::Pause(std::optional<std::string> agent) {
+  return Tell(channel(), control::Pause{std::move(agent)});
+}
+
+Result<void> Team::Resume(std::optional<std::string> agent) {
+  return Tell(channel(), control::Resume{std::move(agent)});
+}
+
+Result<void> Team::Down() { return Tell(channel(), control::Down{}); }
+
+Result<void> Team::Remove() { return Tell(channel(), control::Remove{}); }
+
+}  // namespace bulkhead
