@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.installation import REPOSITORY, Bulkhead
+from harness.waiting import PATIENCE
 
 # A block is saved as a file with that ending, whose path is added to the command.
 Runner = tuple[str, Sequence[str | Path]]
@@ -54,8 +55,9 @@ def run_page(
     page: str | Path,
     env: dict[str, str] | None = None,
     runners: Mapping[str, Runner] | None = None,
+    timeout: float = PATIENCE,
 ) -> None:
-    """`env` and `runners` add to the usual ones."""
+    """`env` and `runners` add to the usual ones. `timeout` is for each block."""
     runners = {**RUNNERS, **(runners or {})}
     printed = None
     for block in blocks_of(page):
@@ -67,6 +69,6 @@ def run_page(
         elif block.language in runners and "not-run" not in block.marks:
             ending, command = runners[block.language]
             script = bulkhead.write(f"block_{block.line}{ending}", block.code)
-            printed = bulkhead.spawn(*command, script, env=env).wait().out
+            printed = bulkhead.spawn(*command, script, env=env).wait(timeout=timeout).out
             script.unlink()
     assert printed is not None, f"{page} has no block to run"
