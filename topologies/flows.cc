@@ -61,6 +61,7 @@ std::string OptionsOf(const Link& link) {
 
 std::vector<Vertex> Declared(const Topology& topology) {
   std::vector<Vertex> vertices;
+  vertices.reserve(topology.agents.size());
   for (const Agent& agent : topology.agents) {
     vertices.push_back({agent.name, kAgentShape, NotesOn(agent, topology)});
   }

@@ -51,7 +51,7 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
     if (next_both_ways) piece.remove_suffix(1);
     const std::string_view name = Trim(piece);
     const End end{std::string(name),
-                  node.verbatim ? cursor.After({rest.data(), name.data()}) : cursor};
+                  node.verbatim ? cursor.After(rest.substr(0, name.data() - rest.data())) : cursor};
     if (name.empty() || name.find_first_of(" <>,") != std::string_view::npos) {
       problems.Report(end.position, "links: expected one name on each side of -> or <->, found {}",
                       name.empty() ? "nothing" : Format("\"{}\"", Excerpt(name)));

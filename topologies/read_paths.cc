@@ -36,7 +36,7 @@ fs::path DefaultTarget(const std::string& written, const fs::path& from) {
 
 fs::path Target(const std::string& to, const std::string& written, const fs::path& from) {
   const bool into_folder = to.ends_with('/') && !written.ends_with('/') && written != ".";
-  const fs::path target = Normal(into_folder ? to / from.filename() : fs::path(to));
+  fs::path target = Normal(into_folder ? to / from.filename() : fs::path(to));
   if (!target.is_absolute()) return target;
   const fs::path relative = target.lexically_relative("/workspace");
   return *relative.begin() == ".." ? target : relative;

@@ -36,6 +36,7 @@ std::vector<const Template*> Lineage(const Topology& topology, const Base& base)
 
 const Base& Origin(const Topology& topology, const Base& base) {
   const std::vector<const Template*> lineage = Lineage(topology, base);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): `base` is a part of the topology
   return lineage.empty() ? base : lineage.front()->from;
 }
 
