@@ -113,6 +113,7 @@ def test_the_deb_installs_runs_the_review_upgrades_and_leaves(deb, system):
     depends = run("dpkg-deb", "--field", deb, "Depends")
     for needed in ("bubblewrap", "librocksdb", "libzmq", "libseccomp", "libc6"):
         assert needed in depends
+    assert not re.search("nats|redis", depends)
 
     dpkg = [*system, "dpkg", "--no-triggers", "--log=/dev/null", "--force-unsafe-io"]
     run(*dpkg, "--install", deb)
