@@ -91,9 +91,8 @@ Result<std::vector<wire::MessageId>> Arguments::Ids(std::string_view name) const
 
 Result<uint64_t> ParseNumber(std::string_view name, std::string_view text) {
   uint64_t number = 0;
-  const char* const end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, number);
-  if (parsed.ec == std::errc() && parsed.ptr == end) return number;
+  const auto parsed = std::from_chars(text.begin(), text.end(), number);
+  if (parsed.ec == std::errc() && parsed.ptr == text.end()) return number;
   return Fail(Code::kInvalid, "{}: \"{}\" is not a whole number from 0 up", name, Excerpt(text));
 }
 
