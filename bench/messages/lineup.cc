@@ -31,6 +31,10 @@ std::string Conditions::ToString() const {
                 core ? Format("pinned to core {}", *core) : "not pinned");
 }
 
+uint64_t Conditions::Affordable(uint64_t usual) const {
+  return std::min(usual, 32 * kMiB / body_bytes);
+}
+
 std::vector<cli::Parameter> WithConditions(std::vector<cli::Parameter> own) {
   using cli::Parameter;
   own.insert(own.end(),

@@ -16,6 +16,8 @@ struct Conditions {
   // Also pins this process, and so all that it starts, if `pin`.
   static Result<Conditions> Set(const cli::Arguments& arguments, bool pin);
   std::string ToString() const;
+  // `usual`, or fewer if the bodies are large: the servers keep every one.
+  uint64_t Affordable(uint64_t usual) const;
 
   std::string durability;
   uint64_t body_bytes = 0;

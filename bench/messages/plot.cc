@@ -83,9 +83,9 @@ std::string PlotLatencies(std::string_view title, std::string_view subtitle,
   constexpr int kSteps = 60;
   const Axes axes = AxesFor(curves);
   std::string svg =
-      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 800 416' width='800' height='416' "
+      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 860 416' width='860' height='416' "
       "font-family='sans-serif' font-size='12' fill='#222'>\n"
-      "<rect width='800' height='416' fill='#fff'/>\n";
+      "<rect width='860' height='416' fill='#fff'/>\n";
   svg += Label(kLeft, 26, "font-size='15' font-weight='bold'", title);
   svg += Label(kLeft, 46, "fill='#666'", subtitle) + Grid(axes);
   for (size_t i = 0; i < curves.size(); ++i) {

@@ -152,7 +152,8 @@ Result<void> RunHeats(std::vector<Contender>& contenders, ThroughputReport& repo
 Result<int> Throughput(const cli::Arguments& arguments) {
   ThroughputReport report;
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
-  BH_ASSIGN(const uint64_t count, CountOf(arguments, 40'000, 100'000'000));
+  BH_ASSIGN(const uint64_t count,
+            CountOf(arguments, report.conditions.Affordable(40'000), 100'000'000));
   report.count = (count + kCrew - 1) / kCrew * kCrew;
   const uint64_t fit = std::clamp<uint64_t>(kMiB / 2 / report.conditions.body_bytes, 1, 256);
   BH_ASSIGN(report.batch, NumberOf(arguments, "--batch", std::min<uint64_t>(64, fit), 1, fit));
