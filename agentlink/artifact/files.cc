@@ -13,6 +13,26 @@
 #include "base/units.h"
 
 namespace bulkhead::artifact {
+namespace {
+
+Result<uint64_t> ReadUpTo(const Sink& sink, int file, std::string_view shown, uint64_t limit,
+                          uint64_t likely_size) {
+  std::array<char, 64 * kKiB> buffer;
+  uint64_t offset = 0;
+  while (offset < limit) {
+    const size_t wanted = std::min<uint64_t>(buffer.size(), limit - offset);
+    const ssize_t count = pread(file, buffer.data(), wanted, static_cast<off_t>(offset));
+    if (count == 0) break;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return Cannot("read", shown);
+    BH_TRY(sink({buffer.data(), static_cast<size_t>(count)}));
+    offset += count;
+    if (offset == likely_size && static_cast<size_t>(count) < wanted) break;
+  }
+  return offset;
+}
+
+}  // namespace
 
 Result<Fd> OpenFolderAt(int folder, const char* name, std::string_view shown) {
   Fd fd(openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
@@ -46,18 +66,12 @@ Result<std::vector<std::string>> ListFolder(int folder, std::string_view shown) 
 }
 
 Result<uint64_t> ReadInto(const Sink& sink, int file, std::string_view shown, uint64_t limit) {
-  std::array<char, 64 * kKiB> buffer;
-  uint64_t offset = 0;
-  while (offset < limit) {
-    const size_t wanted = std::min<uint64_t>(buffer.size(), limit - offset);
-    const ssize_t count = pread(file, buffer.data(), wanted, static_cast<off_t>(offset));
-    if (count == 0) break;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return Cannot("read", shown);
-    BH_TRY(sink({buffer.data(), static_cast<size_t>(count)}));
-    offset += count;
-  }
-  return offset;
+  return ReadUpTo(sink, file, shown, limit, limit);
+}
+
+Result<uint64_t> ReadToEnd(const Sink& sink, int file, std::string_view shown,
+                           uint64_t likely_size) {
+  return ReadUpTo(sink, file, shown, UINT64_MAX, likely_size);
 }
 
 std::string_view DescribeType(mode_t mode) {

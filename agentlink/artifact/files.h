@@ -28,6 +28,9 @@ Result<std::vector<std::string>> ListFolder(int folder, std::string_view shown);
 // Passes on a file from its start to its end, or its first `limit` bytes, and counts them.
 Result<uint64_t> ReadInto(const Sink& sink, int file, std::string_view shown,
                           uint64_t limit = UINT64_MAX);
+// The same to its end. If that is at `likely_size`, it takes a system call less to find out.
+Result<uint64_t> ReadToEnd(const Sink& sink, int file, std::string_view shown,
+                           uint64_t likely_size);
 
 // "a FIFO", "a folder" and so on.
 std::string_view DescribeType(mode_t mode);

@@ -163,9 +163,8 @@ Result<uint64_t> StreamLength(std::string_view manifest) {
   return length + reader.content_size();
 }
 
-Result<wire::Attachment> PutTree(Channel& channel, int folder, const fs::path& path,
-                                 const PutOptions& options) {
-  BH_ASSIGN(const std::string manifest, Walk(folder, path, options));
+Result<wire::Attachment> SendTree(Channel& channel, int folder, const fs::path& path,
+                                  const std::string& manifest) {
   if (auto granted = Granted(channel, TreeDigest(Sha256::Of(manifest)))) return *granted;
   BH_ASSIGN(const uint64_t total, StreamLength(manifest));
   return Upload(channel, ArtifactKind::kTree, total, [&](Sender& sender) -> Result<void> {
@@ -177,6 +176,15 @@ Result<wire::Attachment> PutTree(Channel& channel, int folder, const fs::path& p
     return SendFiles(sender, folder, path / "", manifest,
                      answer.have.value_or(std::vector<wire::StreamRange>()));
   });
+}
+
+Result<wire::Attachment> PutTree(Channel& channel, int folder, const fs::path& path,
+                                 const PutOptions& options) {
+  std::optional<DigestCache> cache = DigestCache::For(path);
+  BH_ASSIGN(const std::string manifest, Walk(folder, path, options, cache ? &*cache : nullptr));
+  Result<wire::Attachment> stored = SendTree(channel, folder, path, manifest);
+  if (stored && cache) cache->Save();  // Only now, since a file may have been read in mid-write.
+  return stored;
 }
 
 Result<wire::Attachment> Named(std::string name, Result<wire::Attachment> stored) {

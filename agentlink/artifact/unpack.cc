@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agentlink/artifact/files.h"
+#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -29,10 +30,12 @@ Result<void> Unpacker::Write(std::string_view bytes) {
   while (!bytes.empty()) {
     if (!file_) return Mismatch();
     const std::string_view part = bytes.substr(0, lacking_);
-    if (auto written = WriteAll(file_.get(), part); !written) {
+    Result<void> written;
+    InParallel(
+        part.size(), [&] { written = WriteAll(file_.get(), part); }, [&] { hash_.Add(part); });
+    if (!written) {
       return Fail(written.error().code, "{}: {}", Printable(Shown()), written.error().message);
     }
-    hash_.Add(part);
     lacking_ -= part.size();
     bytes.remove_prefix(part.size());
     BH_TRY(Advance());

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <memory>
+#include <utility>
 
 #include "agentlink/artifact/files.h"
 #include "agentlink/artifact/ignore.h"
@@ -77,8 +78,9 @@ Result<Rules> RulesAround(const fs::path& real) {
 
 class Walker {
  public:
-  Walker(std::string shown, std::string real, const std::vector<std::string>& exclude)
-      : shown_(std::move(shown)), real_(std::move(real)) {
+  Walker(std::string shown, std::string real, const std::vector<std::string>& exclude,
+         DigestCache* cache)
+      : shown_(std::move(shown)), real_(std::move(real)), cache_(cache) {
     for (const std::string_view glob : exclude) {
       exclude_.Add(glob.starts_with("./") ? glob.substr(1) : glob);
     }
@@ -90,9 +92,11 @@ class Walker {
       BH_ASSIGN(rules, RulesIn(folder, real_ + prefix, rules));
     }
     BH_ASSIGN(const std::vector<std::string> names, ListFolder(folder, shown_ + prefix));
+    DigestCache* const cache =
+        cache_ != nullptr && DigestCache::CanTrust(folder) ? cache_ : nullptr;
     for (const std::string& name : names) {
       const bool ignorable = gitignore && name != ".git";
-      BH_TRY(Add(folder, {.path = prefix + name}, ignorable ? rules : nullptr));
+      BH_TRY(Add(folder, {.path = prefix + name}, ignorable ? rules : nullptr, cache));
     }
     return {};
   }
@@ -100,8 +104,8 @@ class Walker {
   std::string Finish() && { return std::move(manifest_).Finish(); }
 
  private:
-  // `rules` is null where git has no say.
-  Result<void> Add(int folder, Entry entry, const Rules& rules) {
+  // `rules` is null where git has no say, and `cache` where it cannot be used.
+  Result<void> Add(int folder, Entry entry, const Rules& rules, DigestCache* cache) {
     const std::string shown = shown_ + entry.path;
     struct stat status {};
     if (fstatat(folder, entry.name(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
@@ -121,7 +125,7 @@ class Walker {
     }
     if (S_ISREG(status.st_mode)) {
       entry.type = (status.st_mode & S_IXUSR) != 0 ? Entry::Type::kExecutable : Entry::Type::kFile;
-      return AddFile(folder, entry, shown);
+      return AddFile(folder, entry, status, shown, cache);
     }
     if (S_ISLNK(status.st_mode)) return AddSymlink(folder, entry, shown);
     return Fail(Code::kInvalid,
@@ -129,15 +133,28 @@ class Walker {
                 Printable(shown), DescribeType(status.st_mode));
   }
 
-  Result<void> AddFile(int folder, Entry& entry, const std::string& shown) {
+  Result<void> AddFile(int folder, Entry& entry, const struct stat& status,
+                       const std::string& shown, DigestCache* cache) {
+    entry.size = status.st_size;
+    if (const std::optional<Digest> known = cache != nullptr ? cache->Find(status) : std::nullopt) {
+      entry.digest = *known;
+    } else {
+      BH_TRY(HashFile(folder, entry, shown));
+    }
+    if (cache != nullptr && std::cmp_equal(entry.size, status.st_size))
+      cache->Note(status, entry.name(), entry.digest);
+    manifest_.Add(entry);
+    return {};
+  }
+
+  Result<void> HashFile(int folder, Entry& entry, const std::string& shown) {
     BH_ASSIGN(const Fd file, OpenFileAt(folder, entry.name(), shown));
     const Sink hash = [this](std::string_view bytes) {
       hash_.Add(bytes);
       return Result<void>();
     };
-    BH_ASSIGN(entry.size, ReadInto(hash, file.get(), shown));
+    BH_ASSIGN(entry.size, ReadToEnd(hash, file.get(), shown, entry.size));
     entry.digest = hash_.Finish();
-    manifest_.Add(entry);
     return {};
   }
 
@@ -153,6 +170,7 @@ class Walker {
 
   std::string shown_;  // The tree's folder as the user named it, with a slash.
   std::string real_;   // And its absolute path.
+  DigestCache* cache_;
   IgnoreList exclude_;
   ManifestWriter manifest_;
   Sha256 hash_;
@@ -160,7 +178,8 @@ class Walker {
 
 }  // namespace
 
-Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& options) {
+Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& options,
+                         DigestCache* cache) {
   fs::path real;
   Rules rules;
   if (options.gitignore) {
@@ -169,7 +188,7 @@ Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& opt
     if (error) return SystemError(error.value(), "cannot find " + Printable(path.native()));
     BH_ASSIGN(rules, RulesAround(real));
   }
-  Walker walker(path / "", real / "", options.exclude);
+  Walker walker(path / "", real / "", options.exclude, cache);
   BH_TRY(walker.AddContents(folder, "", options.gitignore, rules));
   return std::move(walker).Finish();
 }

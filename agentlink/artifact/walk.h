@@ -3,12 +3,14 @@
 #include <filesystem>
 #include <string>
 
+#include "agentlink/artifact/digest_cache.h"
 #include "agentlink/artifact/transfer.h"
 #include "base/result.h"
 
 namespace bulkhead::artifact {
 
 // Hashes what is in `folder`, which is open at `path`, and returns its manifest.
-Result<std::string> Walk(int folder, const std::filesystem::path& path, const PutOptions& options);
+Result<std::string> Walk(int folder, const std::filesystem::path& path, const PutOptions& options,
+                         DigestCache* cache = nullptr);
 
 }  // namespace bulkhead::artifact

@@ -36,7 +36,10 @@ class Direct final : public Transport {
     return {};
   }
 
-  void Send(std::string_view frame) override { ZmtpStream::AppendFrame(out_, frame); }
+  void Send(std::string_view frame) override {
+    if (written_ > out_.size() / 2) out_.erase(0, std::exchange(written_, 0));
+    ZmtpStream::AppendFrame(out_, frame);
+  }
 
   void Flush(Deadline deadline) override {
     for (Write(); socket_ && !out_.empty() && Wait(deadline, {});) Write();
@@ -68,7 +71,7 @@ class Direct final : public Transport {
       shutdown(socket_.get(), SHUT_RDWR);
     }
     written_ = count < 0 ? out_.size() : written_ + count;
-    if (written_ > out_.size() / 2) out_.erase(0, std::exchange(written_, 0));
+    if (written_ == out_.size()) out_.erase(0, std::exchange(written_, 0));
   }
 
   // Waits until the socket can be written or has been read. It reads even when the caller only

@@ -10,9 +10,12 @@
 #include <xxhash.h>
 
 #include <array>
+#include <span>
 #include <system_error>
 
+#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
+#include "storage/blobs/checksum_avx2.h"
 
 namespace bulkhead::storage {
 namespace {
@@ -21,9 +24,13 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kChecksumSize = sizeof(uint64_t);
 constexpr uint64_t kStride = kBlobBlock + kChecksumSize;
+constexpr uint64_t kBlocksWorthSharing = 64;  // Between two threads.
 
 // Seeded, so that a sound block in the wrong place is noticed too.
 uint64_t Checksum(std::string_view block, uint64_t number) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return Xxh3WithAvx2(block.data(), block.size(), number);
+#endif
   return XXH3_64bits_withSeed(block.data(), block.size(), number);
 }
 
@@ -38,22 +45,46 @@ Error Damaged(const fs::path& path, std::string_view how) {
               NameInStore(path), how);
 }
 
-bool WriteBlock(int file, std::string_view block, uint64_t number) {
-  std::string checksum;
-  AppendNumber(checksum, Checksum(block, number));
-  std::string_view sum = checksum;
-  while (!sum.empty()) {
-    const std::array parts = {iovec{const_cast<char*>(block.data()), block.size()},
-                              iovec{const_cast<char*>(sum.data()), sum.size()}};
-    const ssize_t written = writev(file, parts.data(), parts.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) return false;
-    const size_t of_block = std::min<size_t>(written, block.size());
-    block.remove_prefix(of_block);
-    sum.remove_prefix(written - of_block);
+// Gathers blocks and their checksums, since the kernel takes one long write for much less than
+// many that each end within a page.
+class BlockBatch {
+ public:
+  explicit BlockBatch(int file) : file_(file) {}
+
+  // `block` must last until the next Flush.
+  bool Add(std::string_view block, uint64_t number) {
+    if (count_ == kBlocks && !Flush()) return false;
+    checksums_[count_] = htole64(Checksum(block, number));
+    parts_[2 * count_] = {const_cast<char*>(block.data()), block.size()};
+    parts_[2 * count_ + 1] = {&checksums_[count_], kChecksumSize};
+    ++count_;
+    return true;
   }
-  return true;
-}
+
+  bool Flush() {
+    std::span<iovec> rest = std::span(parts_).first(2 * std::exchange(count_, 0));
+    while (!rest.empty()) {
+      const ssize_t count = writev(file_, rest.data(), static_cast<int>(rest.size()));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return false;
+      size_t written = count;
+      for (; !rest.empty() && written >= rest[0].iov_len; rest = rest.subspan(1)) {
+        written -= rest[0].iov_len;
+      }
+      if (rest.empty()) break;
+      rest[0] = {static_cast<char*>(rest[0].iov_base) + written, rest[0].iov_len - written};
+    }
+    return true;
+  }
+
+ private:
+  static constexpr size_t kBlocks = 17;  // A piece, and the last block.
+
+  int file_;
+  size_t count_ = 0;
+  std::array<uint64_t, kBlocks> checksums_{};
+  std::array<iovec, 2 * kBlocks> parts_{};
+};
 
 }  // namespace
 
@@ -66,15 +97,17 @@ Result<void> BlobWriter::Write(std::string_view bytes, bool last) {
   const Fd file(open(path_.c_str(), flags, 0600));
   if (!file) return StoreError(errno, "write", path_);
   const auto start = static_cast<off_t>(blocks_ * kStride);
-  while (pending_.size() + bytes.size() >= kBlobBlock) {
+  std::string joined;
+  BlockBatch batch(file.get());
+  for (bool ended = false; !ended && (last || pending_.size() + bytes.size() >= kBlobBlock);) {
     std::string_view block = bytes.substr(0, kBlobBlock - pending_.size());
     bytes.remove_prefix(block.size());
-    if (!pending_.empty()) block = pending_ += block;
-    if (!WriteBlock(file.get(), block, blocks_++)) return StoreError(errno, "write", path_);
-    pending_.clear();
+    if (!pending_.empty()) block = (joined = std::exchange(pending_, {})).append(block);
+    ended = block.size() < kBlobBlock;
+    if (!batch.Add(block, ended ? blocks_ : blocks_++)) return StoreError(errno, "write", path_);
   }
-  pending_ += bytes;
-  if (last && !WriteBlock(file.get(), pending_, blocks_)) return StoreError(errno, "write", path_);
+  if (!batch.Flush()) return StoreError(errno, "write", path_);
+  pending_ = bytes;
   // Only a hint: the disk works while the rest arrives, which leaves the sync little to do.
   if (blocks_ > 0) sync_file_range(file.get(), start, 0, SYNC_FILE_RANGE_WRITE);
   return {};
@@ -130,7 +163,19 @@ Result<void> BlobReader::Read(uint64_t offset, uint64_t length, std::string& out
 }
 
 Result<void> BlobReader::Check() {
-  for (uint64_t offset = 0; offset <= size_; offset += kBlobBlock) BH_TRY(At(offset));
+  const uint64_t blocks = size_ / kBlobBlock + 1;
+  if (blocks < kBlocksWorthSharing) return CheckBlocks(0, blocks);
+  BH_ASSIGN(BlobReader twin, Open(path_, size_));
+  Result<void> front;
+  Result<void> back;
+  artifact::InParallel(
+      size_ / 2, [&] { front = CheckBlocks(0, blocks / 2); },
+      [&] { back = twin.CheckBlocks(blocks / 2, blocks); });
+  return front ? back : front;
+}
+
+Result<void> BlobReader::CheckBlocks(uint64_t from, uint64_t until) {
+  for (uint64_t number = from; number < until; ++number) BH_TRY(At(number * kBlobBlock));
   return {};
 }
 

@@ -51,6 +51,8 @@ class BlobReader {
   Result<void> Check();
 
  private:
+  Result<void> CheckBlocks(uint64_t from, uint64_t until);
+
   std::filesystem::path path_;
   Fd file_;
   uint64_t size_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -74,9 +75,11 @@ Result<void> Upload::Write(uint64_t offset, std::string_view bytes) {
   if (!planned()) {
     if (offset != position_) return WrongOffset(offset);
     if (artifact_.kind == ArtifactKind::kFile) {
-      hash_.Add(bytes);
       position_ += bytes.size();
-      return blob_->Append(bytes);
+      Result<void> written;
+      artifact::InParallel(
+          bytes.size(), [&] { written = blob_->Append(bytes); }, [&] { hash_.Add(bytes); });
+      return written;
     }
     BH_TRY(WriteManifest(bytes));
     offset = position_;
@@ -147,8 +150,14 @@ Result<void> Upload::WriteFiles(Plan& plan, std::string_view bytes) {
       blob_end_ = extent.end;
     }
     const std::string_view part = bytes.substr(0, blob_end_ - position_);
-    BH_TRY(CheckFiles(plan, part));
-    BH_TRY(position_ == blob_end_ ? blob_->Finish(part) : blob_->Append(part));
+    const bool last = position_ + part.size() == blob_end_;
+    Result<void> checked;
+    Result<void> written;
+    artifact::InParallel(
+        part.size(), [&] { written = last ? blob_->Finish(part) : blob_->Append(part); },
+        [&] { checked = CheckFiles(plan, part); });
+    BH_TRY(checked);
+    BH_TRY(written);
     bytes.remove_prefix(part.size());
   }
   return {};

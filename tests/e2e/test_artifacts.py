@@ -79,6 +79,34 @@ def test_a_tree_arrives_identical_and_later_edits_do_not_reach_it(team):
     assert describe(team, "bob", "in/tree") == sent
 
 
+MAPPED_WRITER = """
+import mmap, os, subprocess
+
+def stored(name):
+    ref = subprocess.check_output(["agentlink", "put", "tree"], text=True).strip()
+    subprocess.check_call(["agentlink", "get", ref, "copy"])
+    return open(f"copy/{name}").read()
+
+with open("tree/mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+    mapped[:] = b"two"
+    os.utime("tree/plain", (1, 1))
+    while os.stat("tree/plain").st_ctime_ns + 2 * 10**8 > os.stat("copy").st_ctime_ns:
+        stored("plain")  # Until both are old enough to be remembered.
+    assert stored("mapped") == "two"
+    mapped[:] = b"six"  # Which moves none of the file's times.
+    assert stored("mapped") == "six"
+with open("tree/plain", "w") as file:
+    file.write("two")
+os.utime("tree/plain", (1, 1))
+assert stored("plain") == "two"
+"""
+
+
+def test_a_folder_stored_again_shows_changes_that_leave_size_and_mtime_alone(team):
+    script = "mkdir tree copy; truncate -s 2M tree/big; printf one | tee tree/mapped tree/plain"
+    team.sh("alice", f"{script}; python3 - <<'END'\n{MAPPED_WRITER}\nEND")
+
+
 def test_exclude_and_gitignore_trim_a_folder_and_a_fifo_is_refused_by_name(team):
     team.sh("alice", "mkdir t; cd t; touch a.c a.o a.log; echo '*.o' > .gitignore; mkfifo pipe")
     assert "t/pipe is a FIFO" in team.agentlink("alice", "send", "bob", "--attach", "t", code=2).err

@@ -169,6 +169,19 @@ TEST_P(BlobStoreTest, ReportsDamageToAnyFileDeletesNothingAndHeals) {
   }
 }
 
+// In pieces so long that two threads share each, and then the check of the stored copy.
+TEST_P(BlobStoreTest, HealsDamageInEitherHalfOfALargeFile) {
+  const std::string content = Noise(70 * kBlobBlock + 5, 1);
+  const StoredArtifact file = *Put(kFile, content, 40 * kBlobBlock + 1);
+  EXPECT_EQ(file.digest, Sha256::Of(content));
+  for (const size_t at : {kBlobBlock, content.size()}) {
+    FlipBit(store_->BlobPath(file.digest), at);
+    EXPECT_FALSE(Holds(file, content));
+    ASSERT_TRUE(Put(kFile, content, content.size()));
+    EXPECT_TRUE(Holds(file, content));
+  }
+}
+
 TEST_P(BlobStoreTest, OffersOnlySoundBlobsOfTheGivenTrees) {
   Files files = MixedFiles();
   const StoredArtifact old = *Put(kTree, StreamOf(files));
