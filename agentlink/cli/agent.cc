@@ -73,8 +73,11 @@ Result<int> Stop(const Caller& caller, const Arguments& arguments) {
 
 }  // namespace
 
-Program AgentProgram() {
+Program AgentProgram(std::string_view wanted) {
   const Caller caller{.program = "agentlink", .connect = Connect};
+  if (wanted == "send" || wanted == "ask") {
+    return {.name = caller.program, .commands = SendingCommands(caller)};
+  }
   std::vector<Command> commands = {
       caller.Define({.name = "whoami",
                      .summary = "Print your name, and whom you may send to and hear from",

@@ -4,6 +4,10 @@
 #include "agentlink/cli/copying.h"
 #include "agentlink/supervisor/supervisor.h"
 
+// The linker puts this in place of setting up and flushing std::cin, std::cout and std::cerr, which
+// a header of CLI11's asks for. That is a tenth of an `agentlink send`, and nothing here uses them.
+extern "C" void SkipStandardStreams() {}
+
 int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "supervise") {
     return bulkhead::supervisor::Main(argc, argv);
@@ -11,5 +15,5 @@ int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "copy") {
     return bulkhead::cli::CopyMain({argv + 2, argv + argc});
   }
-  return bulkhead::cli::Run(bulkhead::cli::AgentProgram(), argc, argv);
+  return bulkhead::cli::Run(bulkhead::cli::AgentProgram(argc > 1 ? argv[1] : ""), argc, argv);
 }

@@ -34,6 +34,9 @@ bool LooksLikeOption(std::string_view word) {
          std::isalpha(static_cast<unsigned char>(word[dashes])) != 0;
 }
 
+// One to which CLI11 gives no meaning.
+bool IsPlain(std::string_view word) { return !word.starts_with('-') && word != "++"; }
+
 Error UnknownOption(const Command& command, std::string_view word) {
   Words known = {"--help"};
   for (const Parameter& parameter : command.parameters) {
@@ -73,6 +76,8 @@ void Declare(CLI::App& app, const Parameter& option) {
 // some bodies, such as "[1,2]", apart.
 Result<Words> ReadOptions(const Command& command, std::span<const std::string> words,
                           Arguments& arguments) {
+  // Setting CLI11 up is a twentieth of a whole `agentlink send`.
+  if (std::ranges::all_of(words, IsPlain)) return Words(words.begin(), words.end());
   CLI::App app;
   app.allow_extras();
   try {

@@ -199,6 +199,9 @@ Result<void> Stage(const std::vector<Staged>& mounts, const std::optional<User>&
     }
     BH_TRY(placer.Make(staged.at, staged.places));
   }
+  // For each mount that it makes, bubblewrap reads the list of them all, and it needs none of
+  // these. Only root is allowed this, and it reaches no further than our namespace.
+  umount2("/sys", MNT_DETACH);
   return {};
 }
 

@@ -55,7 +55,7 @@ void AddConfinement(PlanBuilder& plan, const Host& host, const LifeSpec& spec) {
 }
 
 void AddHostSystem(PlanBuilder& plan, const Host& host, const std::string& instance,
-                   const fs::path& home) {
+                   const fs::path& home, bool is_writable) {
   const auto share = [&](const fs::path& folder) {
     plan.Share(folder);
     if (!IsWithin(home, folder)) return;
@@ -71,7 +71,11 @@ void AddHostSystem(PlanBuilder& plan, const Host& host, const std::string& insta
     }
   }
   for (auto& [path, content] : MadeUpEtc(instance)) plan.File(path, std::move(content));
-  for (const fs::path& path : host.etc) plan.Share(path);
+  for (const fs::path& path : host.etc) {
+    // A copy takes a tenth of the time of a mount, and is the same while nothing can write to it.
+    std::optional<std::string> copy = is_writable ? std::nullopt : ReadIfSmallAndPublic(path);
+    copy ? plan.File(path, std::move(*copy)) : plan.Share(path);
+  }
   plan.Symlink("/var/tmp", "/tmp", Chosen::kByUs);
 }
 
@@ -142,7 +146,9 @@ Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& option
   if (spec.root.is_image) {
     AddToImage(plan, Layer{spec.layers / spec.root.layers.back()}.root(), spec.instance);
   } else {
-    AddHostSystem(plan, host, spec.instance, options.home);
+    AddHostSystem(plan, host, spec.instance, options.home, stacks.root.has_value());
+    // Setups take it for granted. Only in the first layer, where nothing else can have its name.
+    if (spec.is_bake && spec.root.layers.empty()) plan.Add({"--dir", "/opt"});
   }
   AddScratch(plan, options, spec.agent.limits);
   plan.Keep(stacks.workspace.top, stacks.workspace.overlay, kWorkspace);

@@ -34,6 +34,8 @@ constexpr auto kShared = std::to_array<const char*>({
     "/etc/maven/logging",
 });
 
+constexpr uint64_t kSmallFile = 16 * kKiB;
+
 std::string Hosts(const std::string& instance) {
   return Format("127.0.0.1 localhost {}\n::1 localhost\n", HostNameOf(instance));
 }
@@ -118,6 +120,24 @@ bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& 
   return std::ranges::all_of(folder, [&](const std::filesystem::path& name) {
     return is_directory(symlink_status(path /= name, error));
   });
+}
+
+std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& path) {
+  using std::filesystem::perms;
+  const auto others_may = [](const std::filesystem::path& part, perms what) {
+    std::error_code error;
+    return (status(part, error).permissions() & what) == what && !error;
+  };
+  std::error_code error;
+  if (!is_regular_file(path, error) || file_size(path, error) > kSmallFile) return std::nullopt;
+  const std::filesystem::path real = canonical(path, error);
+  if (!others_may(real, perms::others_read)) return std::nullopt;
+  for (std::filesystem::path folder = real; folder.has_relative_path();) {
+    folder = folder.parent_path();
+    if (!others_may(folder, perms::others_exec)) return std::nullopt;
+  }
+  Result<std::string> content = ReadFile(real, kSmallFile);
+  return content ? std::optional(std::move(*content)) : std::nullopt;
 }
 
 std::vector<std::filesystem::path> SharedEtc() {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,5 +33,7 @@ bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& 
 
 // The parts of the host's /etc that programs in /usr need, and that hold nothing of a user's.
 std::vector<std::filesystem::path> SharedEtc();
+// The content of such a file, if it is small and any user can read it.
+std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& path);
 
 }  // namespace bulkhead::sandbox
