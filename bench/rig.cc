@@ -100,7 +100,7 @@ Result<Clock::duration> Rig::TimeUp(std::string_view topology, uint64_t messages
 }
 
 Result<void> Rig::RemoveSession() {
-  if (std::exchange(session_, std::nullopt)) BH_TRY(Call(control::Remove{}));
+  if (std::exchange(session_, std::nullopt)) BH_TRY(Call(control::Remove{}, kLongPatience));
   channel_->SetSession(std::nullopt);
   return {};
 }

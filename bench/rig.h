@@ -22,7 +22,7 @@ inline constexpr Duration kPatience = std::chrono::seconds(60);
 // can stop it all and remove the home.
 class Rig {
  public:
-  // Changes the environment, so call it once, before any thread starts.
+  // Changes the environment, so call it before starting any thread that reads that.
   static Result<std::unique_ptr<Rig>> Start();
   ~Rig();
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "agentlink/artifact/files.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -43,10 +44,18 @@ struct ShipmentTimes {
   BH_FIELDS(baseline, store, whole, store_again)
 };
 
-// So that no step is slowed by the writes of the one before.
-Result<Clock::time_point> StartAfterWrites() {
-  BH_ASSIGN(const Fd here, Open(".", O_RDONLY));
-  syncfs(here.get());
+// So that no step is slowed by the writes of the one before, or by memory that a virtual machine
+// must first get back from its host. Reading a hole touches as much as the step will fill.
+Result<Clock::time_point> StartLevel(const Shipment& shipment) {
+  {
+    BH_ASSIGN(const Fd hole, Open(".", O_RDWR | O_TMPFILE));
+    syncfs(hole.get());
+    const uint64_t bytes = (shipment.size + shipment.files * 8 * kKiB) * (shipment.readers + 1);
+    if (ftruncate(hole.get(), static_cast<off_t>(bytes)) != 0)
+      return FailErrno("cannot make a hole");
+    BH_TRY(
+        artifact::ReadInto([](std::string_view) { return Result<void>(); }, hole.get(), "a hole"));
+  }
   return Clock::now();
 }
 
@@ -70,7 +79,7 @@ Result<void> AskReaders(agentlink::Client& client, uint64_t readers,
 
 Result<int64_t> StoreAgain(agentlink::Client& client, const Shipment& shipment) {
   BH_TRY(ChangeCargoTree(kCargo, shipment.files));
-  BH_ASSIGN(const Clock::time_point start, StartAfterWrites());
+  BH_ASSIGN(const Clock::time_point start, StartLevel(shipment));
   BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
   const int64_t taken = Since(start);
   BH_TRY(client.Get(stored, "again"));
@@ -84,14 +93,14 @@ Result<ShipmentTimes> Ship(agentlink::Client& client, const Shipment& shipment) 
   BH_TRY(shipment.files > 0 ? MakeCargoTree(kCargo, shipment.files)
                             : MakeCargoFile(kCargo, shipment.size));
   ShipmentTimes times;
-  BH_ASSIGN(Clock::time_point start, StartAfterWrites());
+  BH_ASSIGN(Clock::time_point start, StartLevel(shipment));
   std::string digest;
   for (uint64_t i = 0; i < shipment.readers; ++i) {
     BH_ASSIGN(digest, HashAndCopy(kCargo, Format("copy{}", i)));
   }
   times.baseline = Since(start);
 
-  BH_ASSIGN(start, StartAfterWrites());
+  BH_ASSIGN(start, StartLevel(shipment));
   BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
   times.store = Since(start);
   BH_TRY(AskReaders(client, shipment.readers, {stored}, "fetched"));

@@ -16,13 +16,22 @@ namespace {
 
 constexpr std::string_view kExecTopology = R"(
 agents:
-  idle: {files: []}
+  idle: {{files: []}}
   typist:
     run: [./bulkhead-bench, agent, typist]
-    files: [bulkhead-bench, bulkhead-bench-empty]
+    files: [bulkhead-bench, {}]
 queues: [sent]
 links: [typist -> sent]
 )";
+
+// Beside this program in a build, and out of the way once installed.
+std::string_view EmptyProgram() {
+  std::error_code error;
+  const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", error);
+  return exists(own.parent_path() / "bulkhead-bench-empty", error)
+             ? "bulkhead-bench-empty"
+             : "../lib/bulkhead/bulkhead-bench-empty";
+}
 
 struct ShellLine {
   std::string text;
@@ -79,7 +88,7 @@ Result<Clock::duration> ExecTrue(Rig& rig) {
 Result<int> Exec(const cli::Arguments& arguments) {
   BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 1000));
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  BH_TRY(rig->Up(report.durability, kExecTopology));
+  BH_TRY(rig->Up(report.durability, Format(kExecTopology, EmptyProgram())));
   BH_ASSIGN(const std::vector<Latencies> execs,
             Alternate(report.count,
                       {[] { return TimeProgram({"/bin/true"}); }, [&] { return ExecTrue(*rig); }}));
