@@ -10,7 +10,7 @@
 
 #include "base/result.h"
 
-struct SHA256state_st;
+struct SHA256state_st;  // NOLINT(readability-identifier-naming): OpenSSL's.
 
 namespace bulkhead::artifact {
 

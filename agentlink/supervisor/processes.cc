@@ -69,7 +69,6 @@ Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
 
 [[noreturn]] void Mind(pid_t program, pid_t parent, const sigset_t& signals) {
   closefrom(STDERR_FILENO + 1);
-  prctl(PR_SET_NAME, "minder");
   while (true) {
     siginfo_t info{};
     if (sigwaitinfo(&signals, &info) == SIGTERM && info.si_pid == parent) {
@@ -108,6 +107,7 @@ Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
   sigprocmask(SIG_SETMASK, &all, nullptr);
   setsid();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_NAME, "minder");
   const pid_t parent = getppid();
   // Copying the memory again would be a tenth of a short command. The child changes nothing in it
   // but the environment, of which a minder makes no use.
