@@ -18,7 +18,8 @@ std::string Format(fmt::format_string<const Args&...> format, const Args&... arg
 }
 
 template <class... Args>
-Error Fail(Code code, fmt::format_string<const Args&...> format, const Args&... arguments) {
+[[gnu::cold]] Error Fail(Code code, fmt::format_string<const Args&...> format,
+                         const Args&... arguments) {
   return {code, Format(format, arguments...)};
 }
 
@@ -27,7 +28,7 @@ Error SystemError(int number, const std::string& what);
 
 // The same for the last system call: FailErrno("cannot open {}", path).
 template <class... Args>
-Error FailErrno(fmt::format_string<const Args&...> format, const Args&... arguments) {
+[[gnu::cold]] Error FailErrno(fmt::format_string<const Args&...> format, const Args&... arguments) {
   const int number = errno;
   return SystemError(number, Format(format, arguments...));
 }

@@ -38,7 +38,7 @@ struct Error {
   std::string message;
 };
 
-[[noreturn]] void FailCheck(const char* condition, const char* file, int line);
+[[noreturn, gnu::cold]] void FailCheck(const char* condition, const char* file, int line);
 
 // For broken invariants. It stays on in release builds, so no input may be able to reach one.
 #define BH_CHECK(condition) \
@@ -49,8 +49,8 @@ class [[nodiscard]] Result {
  public:
   template <class U = T>
   requires std::is_convertible_v<U, T> Result(U&& value)
-      : state_(std::in_place_index<0>, std::forward<U>(value)) {}            // NOLINT
-  Result(Error error) : state_(std::in_place_index<1>, std::move(error)) {}  // NOLINT
+      : state_(std::in_place_index<0>, std::forward<U>(value)) {}                          // NOLINT
+  [[gnu::cold]] Result(Error error) : state_(std::in_place_index<1>, std::move(error)) {}  // NOLINT
 
   bool ok() const { return state_.index() == 0; }
   explicit operator bool() const { return ok(); }
@@ -79,7 +79,7 @@ template <>
 class [[nodiscard]] Result<void> {
  public:
   Result() = default;
-  Result(Error error) : error_(std::move(error)) {}  // NOLINT
+  [[gnu::cold]] Result(Error error) : error_(std::move(error)) {}  // NOLINT
 
   bool ok() const { return !error_; }
   explicit operator bool() const { return ok(); }

@@ -6,6 +6,7 @@
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <deque>
 
 namespace bulkhead {
 namespace {
@@ -16,8 +17,19 @@ constexpr size_t kWorkerThreads = 6;
 }  // namespace
 
 struct Loop::State {
+  // Posted twice, since what the next poll finds is queued behind the first handler.
+  void RunBehindSoon() {
+    asio::post(context, [this] { asio::post(context, [this] { RunBehind(); }); });
+  }
+  void RunBehind() {
+    behind.front()();
+    behind.pop_front();
+    if (!behind.empty()) RunBehindSoon();
+  }
+
   asio::io_context context{1};
   asio::thread_pool workers{kWorkerThreads};
+  std::deque<std::function<void()>> behind;
 };
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
@@ -34,6 +46,11 @@ void Loop::Run() {
 void Loop::Stop() { state_->context.stop(); }
 
 void Loop::Post(std::function<void()> task) { asio::post(state_->context, std::move(task)); }
+
+void Loop::PostBehind(std::function<void()> task) {
+  state_->behind.push_back(std::move(task));
+  if (state_->behind.size() == 1) state_->RunBehindSoon();
+}
 
 void Loop::Offload(std::function<void()> work, std::function<void()> done) {
   asio::post(state_->workers, [this, work = std::move(work), done = std::move(done)]() mutable {
@@ -106,6 +123,13 @@ Watch::~Watch() { state_->descriptor.release(); }
 
 void Watch::WhenReadable(std::function<void()> callback) {
   state_->Wait(POLLIN, std::move(callback));
+}
+
+void Watch::Read(std::span<char> space, std::function<void(size_t)> done) {
+  auto finished = [state = state_, done = std::move(done)](auto /*error*/, size_t count) {
+    if (state->descriptor.is_open()) done(count);
+  };
+  state_->descriptor.async_read_some(asio::buffer(space.data(), space.size()), std::move(finished));
 }
 
 void Watch::WhenWritable(std::function<void()> callback) {

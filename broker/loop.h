@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <span>
 
 namespace boost::asio {
 class io_context;
@@ -27,6 +28,9 @@ class Loop {
 
   // Runs `task` soon. The one member that any thread may call.
   void Post(std::function<void()> task);
+
+  // The same for bulk work, on the loop only. All that is ready goes ahead of each such task.
+  void PostBehind(std::function<void()> task);
 
   // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
   void Offload(std::function<void()> work, std::function<void()> done);
@@ -60,6 +64,9 @@ class Watch {
 
   void WhenReadable(std::function<void()> callback);
   void WhenWritable(std::function<void()> callback);
+  // Reads once there is something, which is cheaper than waiting and then reading. `done` is given
+  // the count, which is 0 at the end or on an error. `space` must last as long as the watch.
+  void Read(std::span<char> space, std::function<void(size_t)> done);
 
  private:
   struct State;

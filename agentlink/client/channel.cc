@@ -238,7 +238,7 @@ struct Channel::State {
 
   void Accept(std::string answer) {
     attempts = 0;
-    Result<wire::AnswerHeader> header = wire::Decode<wire::AnswerHeader>(answer);
+    Result<wire::AnswerHeader> header = wire::DecodeAnswerHeader(answer);
     if (!header) return FailAll(wire::Failure::Of(UnreadableAnswer(header.error())));
     if (!header->ok && !header->error) {
       header->error = wire::Failure::Of({Code::kFailed, "the broker gave no reason"});

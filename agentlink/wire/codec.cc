@@ -175,6 +175,8 @@ bool Decoder::ReadChoice(size_t& index, std::span<const std::string_view> names)
     index = found - names.begin();
   } else if (options_.strict) {
     return Expected("one of: " + Join({names.begin(), names.end()}));
+  } else if (names.back() == "unknown") {
+    index = names.size() - 1;
   }
   return true;
 }

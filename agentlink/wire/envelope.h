@@ -50,6 +50,8 @@ struct AnswerHeader {
   BH_FIELDS(id, ok, error)
 };
 
+Result<AnswerHeader> DecodeAnswerHeader(std::string_view frame);
+
 // The frame that refuses a call.
 std::string EncodeFailure(std::optional<uint64_t> id, Failure failure);
 std::string EncodeFailure(std::optional<uint64_t> id, const Error& error);

@@ -30,6 +30,7 @@ consteval std::string_view KeyOf(std::string_view member) {
 #define BH_RESCAN1(...) __VA_ARGS__
 
 // BH_ENUM_NAMES(Colour, "red", "green"), beside an enum that counts from 0, makes it a string.
+// If the last name is "unknown", it stands for any word of a later version's.
 #define BH_ENUM_NAMES(Enum, ...)                           \
   constexpr auto EnumNames(Enum /*tag*/) {                 \
     return std::to_array<std::string_view>({__VA_ARGS__}); \

@@ -40,9 +40,10 @@ enum class Ended {
   kMemory,     // Its holder hit that limit, like the next two.
   kProcesses,
   kDisk,
+  kUnknown,
 };
 BH_ENUM_NAMES(Ended, "answered", "exit", "signal", "rejected", "timeout", "cancelled", "lost",
-              "gone", "memory", "processes", "disk")
+              "gone", "memory", "processes", "disk", "unknown")
 
 // The end of a request: its answer, or the broker's word that there will be none.
 struct Reply {
@@ -80,8 +81,8 @@ struct Message {
   BH_FIELDS(id, from, to, body, artifacts, attempt, request, cause, lease_ms, reply_to, error)
 };
 
-enum class MessageState { kQueued, kHeld, kDone, kDead };
-BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead")
+enum class MessageState { kQueued, kHeld, kDone, kDead, kUnknown };
+BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead", "unknown")
 
 struct BoardEntry {
   std::string key;

@@ -138,9 +138,9 @@ Result<std::optional<std::string_view>> ZmtpStream::Next(std::string& out) {
     if (is_command && size > kMostCommand) return MalformedFrame();
     if (size > max_frame_) {
       return Fail(Code::kTooLarge,
-                  "a frame of {} is over the {} that one may hold (see limits.body); attach large "
-                  "data as a file instead",
-                  FormatSize(size), FormatSize(max_frame_));
+                  "a frame of {} bytes is over the {} that one may hold (see limits.body); attach "
+                  "large data as a file instead",
+                  size, max_frame_);
     }
     wanted_ = header + size;
     if (bytes.size() < wanted_) break;

@@ -19,14 +19,12 @@ class Listener {
       : channel_(channel), console_(console), call_(channel.Start(control::Progress{})) {}
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
-  ~Listener() {
-    if (call_) channel_.Abandon(*call_);
-  }
+  ~Listener() { channel_.Abandon(call_); }
 
   // A failure ends the progress only: the work's own answer says how that went.
   void Hear(const Answered& answered) {
     if (answered.call != call_) return;
-    call_.reset();
+    call_ = kNoCall;
     const auto answer = answered.As<control::Progress::Answer>();
     if (!answer || answer->lines.empty()) return;
     for (const std::string& line : answer->lines) console_.Say(line, Tone::kFaint);
@@ -37,17 +35,19 @@ class Listener {
   // The work's answer overtakes lines that came between two calls. Calls are taken in order, so
   // those lines are here once a later call is answered.
   void CatchUp() {
-    while (heard_ && call_ && channel_.Call(control::BrokerStatus{})) {
-      const std::optional<Answered> answered = channel_.Take(*call_);
+    while (heard_ && call_ != kNoCall && channel_.Call(control::BrokerStatus{})) {
+      const std::optional<Answered> answered = channel_.Take(call_);
       if (!answered) return;
       Hear(*answered);
     }
   }
 
  private:
+  static constexpr CallId kNoCall{0};
+
   Channel& channel_;
   Console& console_;
-  std::optional<CallId> call_;
+  CallId call_;
   bool heard_ = false;
 };
 

@@ -42,10 +42,17 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
   }
 }
 
-Mailboxes::Lane& Mailboxes::LaneOf(Mailbox& mailbox, const std::string& key, const Ticket& ticket) {
-  const auto [entry, is_new] = mailbox.lanes.try_emplace(key);
+Mailboxes::Lanes::iterator Mailboxes::LaneOf(Mailbox& mailbox, const Ticket& ticket) {
+  if (const auto first = mailbox.lanes.begin(); first != mailbox.lanes.end()) {
+    const Lane& lane = first->second;
+    if (std::tie(lane.kind, lane.from, lane.to, lane.base) ==
+        std::tie(ticket.kind, ticket.from, ticket.to, ticket.base)) {
+      return first;  // Mostly the only one, and so found without making its key.
+    }
+  }
+  const auto [entry, is_new] = mailbox.lanes.try_emplace(LaneKey(ticket));
   if (is_new) entry->second = {{ticket.mailbox, ticket.from, ticket.to, ticket.kind, ticket.base}};
-  return entry->second;
+  return entry;
 }
 
 void Mailboxes::Add(const Ticket& ticket) {
@@ -56,8 +63,7 @@ void Mailboxes::Add(const Ticket& ticket) {
   if (!IsReady(ticket)) return;
   ++mailbox.depth.ready;
   if (ticket.base) ++mailbox.depth.choosy;
-  const std::string key = LaneKey(ticket);
-  Lane& lane = LaneOf(mailbox, key, ticket);
+  auto& [key, lane] = *LaneOf(mailbox, ticket);
   if (ticket.stage == Stage::kQueued) {
     ++mailbox.depth.backlog;
     Enqueue(key, lane, ticket);
@@ -77,14 +83,14 @@ void Mailboxes::Remove(const Ticket& ticket) {
   if (IsReady(ticket)) {
     --mailbox.depth.ready;
     if (ticket.base) --mailbox.depth.choosy;
-    const std::string key = LaneKey(ticket);
-    Lane& lane = LaneOf(mailbox, key, ticket);
+    const auto place = LaneOf(mailbox, ticket);
+    auto& [key, lane] = *place;
     if (ticket.stage == Stage::kQueued) {
       --mailbox.depth.backlog;
       Dequeue(key, lane, ticket);
     }
     if (lane.ready.erase(ticket.id) == 0) --lane.unread;
-    if (lane.ready.empty() && lane.unread == 0) mailbox.lanes.erase(key);
+    if (lane.ready.empty() && lane.unread == 0) mailbox.lanes.erase(place);
   }
   if (mailbox.depth.messages == 0) mailboxes_.erase(entry);
 }

@@ -59,12 +59,13 @@ class Mailboxes {
 
     BH_FIELDS(mailbox, from, to, kind, base, count, bytes, head)
   };
+  using Lanes = std::map<std::string, Lane>;  // By the key of their rows.
   struct Mailbox {
     Depth depth;
-    std::map<std::string, Lane> lanes;  // By the key of their rows.
+    Lanes lanes;
   };
 
-  Lane& LaneOf(Mailbox& mailbox, const std::string& key, const Ticket& ticket);
+  static Lanes::iterator LaneOf(Mailbox& mailbox, const Ticket& ticket);
   void Enqueue(const std::string& key, Lane& lane, const Ticket& ticket);
   void Dequeue(const std::string& key, Lane& lane, const Ticket& ticket);
   void ReadAhead(const std::string& key, Lane& lane) const;

@@ -135,9 +135,10 @@ wire::Message Post::Deliver(const Ticket& ticket, Delivery delivery) {
   context_.Record(Delivered{held.id, delivery.to, held.attempt, held.copy_of});
   held.delivery = std::move(delivery);
   held.due = HoldDeadline(held);
-  tickets_.Replace(ticket, held);
   const auto recent = recent_contents_.extract(held.id);
-  return recent ? Present(held, std::move(recent.mapped())) : Read(held);
+  wire::Message message = recent ? Present(held, std::move(recent.mapped())) : Read(held);
+  tickets_.Replace(ticket, std::move(held));
+  return message;
 }
 
 void Post::PassToLife(const Ticket& ticket) {

@@ -6,8 +6,8 @@
 
 namespace bulkhead::core {
 
-enum class SessionState { kRunning, kStopping, kStopped };
-BH_ENUM_NAMES(SessionState, "running", "stopping", "stopped")
+enum class SessionState { kRunning, kStopping, kStopped, kUnknown };
+BH_ENUM_NAMES(SessionState, "running", "stopping", "stopped", "unknown")
 
 // idle: a replica of a range, or a fresh agent, that has no sandbox until there is work.
 // frozen: for being idle, until it is needed. paused: by the operator, until it is resumed.
@@ -19,10 +19,11 @@ enum class AgentState {
   kExited,
   kStopped,
   kFrozen,
-  kPaused
+  kPaused,
+  kUnknown
 };
 BH_ENUM_NAMES(AgentState, "starting", "running", "restarting", "idle", "exited", "stopped",
-              "frozen", "paused")
+              "frozen", "paused", "unknown")
 
 struct AgentInfo {
   std::string name;  // Of the instance.

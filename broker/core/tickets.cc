@@ -61,7 +61,7 @@ void Tickets::EraseRow(const Ticket& ticket) {
   if (unstored_.erase(ticket.id) == 0) context_.ledger.Erase(KeyOf(ticket));
 }
 
-void Tickets::Replace(const Ticket& before, const Ticket& after) {
+void Tickets::Replace(const Ticket& before, Ticket after) {
   Unindex(before);
   if (IsInFlight(before) != IsInFlight(after)) {
     EraseRow(before);
@@ -69,8 +69,8 @@ void Tickets::Replace(const Ticket& before, const Ticket& after) {
   } else if (!unstored_.contains(after.id)) {
     context_.ledger.Put(KeyOf(after), wire::Encode(after));
   }
-  Index(after);
   if (IsInMailbox(before) && !IsInMailbox(after)) context_.Raise(SignalKind::kRoom, before.mailbox);
+  Index(std::move(after));
 }
 
 void Tickets::Remove(const Ticket& before) {
@@ -79,7 +79,7 @@ void Tickets::Remove(const Ticket& before) {
   if (IsInMailbox(before)) context_.Raise(SignalKind::kRoom, before.mailbox);
 }
 
-void Tickets::Index(Ticket ticket) {
+void Tickets::Index(Ticket&& ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Add(ticket);
   if (ticket.stage == Stage::kHeld) holds_[ticket.delivery->life].insert(ticket.id);
   if (ticket.due) due_.emplace(*ticket.due, ticket.id);

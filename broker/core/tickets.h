@@ -19,7 +19,7 @@ class Tickets {
 
   // `before` is the ticket as it is stored.
   void Add(Ticket ticket);
-  void Replace(const Ticket& before, const Ticket& after);
+  void Replace(const Ticket& before, Ticket after);
   void Remove(const Ticket& before);
   // Stores the tickets that came to a front in this step, which have mostly been delivered since.
   void EndStep();
@@ -35,7 +35,7 @@ class Tickets {
  private:
   bool HasRoomAtFront(std::string_view mailbox) const;
   void EraseRow(const Ticket& ticket);
-  void Index(Ticket ticket);
+  void Index(Ticket&& ticket);
   void Unindex(const Ticket& ticket);
 
   Context& context_;

@@ -10,7 +10,8 @@ namespace {
 
 using wire::ZmtpStream;
 
-constexpr int kFramesInTurn = 64;
+// After this long, other connections have their turn.
+constexpr std::chrono::microseconds kTurn{100};
 constexpr size_t kMostUnsent = 1 * kMiB;
 constexpr size_t kKeptBuffer = 16 * kKiB;
 
@@ -47,11 +48,13 @@ ProcessId Connection::peer() const {
 }
 
 void Connection::Read() {
-  const std::span<char> space = stream_.Space();
-  const ssize_t count = recv(socket_.get(), space.data(), space.size(), 0);
-  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) return Abort();
-  if (count > 0) stream_.Received(count);
-  Process();
+  watch_->Read(stream_.Space(), [this](size_t count) {
+    if (count == 0) return Abort();
+    stream_.Received(count);
+    if (!bulky_) return Process();
+    paused_ = true;
+    Resume();
+  });
 }
 
 bool Connection::MayProcess() const {
@@ -61,7 +64,8 @@ bool Connection::MayProcess() const {
 void Connection::Process() {
   std::optional<Error> failure;
   bool starved = false;
-  for (int frames = 0; frames < kFramesInTurn && watch_ && MayProcess(); ++frames) {
+  const auto turn_ends = std::chrono::steady_clock::now() + kTurn;
+  while (watch_ && MayProcess()) {
     std::string control;
     const Result<std::optional<std::string_view>> frame = stream_.Next(control);
     if (!deaf_) out_ += control;
@@ -70,12 +74,14 @@ void Connection::Process() {
     starved = !failure && !*frame;
     if (failure || starved) break;
     handler_->OnFrame(**frame);
+    bulky_ = std::chrono::steady_clock::now() >= turn_ends;
+    if (bulky_) break;
   }
   if (handler_) handler_->OnLull();
   if (failure) return Fail(*failure);
   Flush();
   if (!watch_) return;
-  if (starved && accounted_ < kMostUnsent) return watch_->WhenReadable([this] { Read(); });
+  if (starved && accounted_ < kMostUnsent) return Read();
   paused_ = true;
   Resume();
 }
@@ -83,7 +89,7 @@ void Connection::Process() {
 void Connection::Resume() {
   if (!paused_ || !watch_ || !MayProcess()) return;
   paused_ = false;
-  loop_.Post([self = shared_from_this()] {
+  loop_.PostBehind([self = shared_from_this()] {
     if (self->watch_) self->Process();
   });
 }

@@ -85,6 +85,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t accounted_ = 0;
 
   bool paused_ = false;  // Neither reading nor about to.
+  bool bulky_ = false;   // It used up its last turn, so quiet connections go ahead of its next.
   bool awaiting_room_ = false;
   bool deaf_ = false;  // The peer reads no more, though what it sent still counts.
 };

@@ -3,6 +3,7 @@
 #include <rocksdb/env.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/format.h"
@@ -15,6 +16,7 @@ namespace {
 using rocksdb::Status;
 
 constexpr std::string_view kPrefix = "writes-";
+constexpr std::string_view kSeal = "\xff";   // As a record. No change starts with this byte.
 constexpr size_t kLargestRecord = 2 * kGiB;  // So that an offset fits a word.
 
 // Reads the records of one file.
@@ -58,22 +60,26 @@ Status WriteLog::Replay(LogPlace from, const Visitor& visit, Ending& ending) {
   if (Status status = List(files); !status.ok()) return status;
   number_ = std::max(from.file, files.empty() ? 0 : files.back());
   ending = Ending::kNothingNew;
+  bool has_gap = false;
   for (const uint32_t file : files) {
     if (file < from.file) continue;
     std::string bytes;
     if (Status status = ReadFileToString(&disk_, PathOf(file), &bytes); !status.ok()) return status;
-    if (bytes.size() <= (file == from.file ? from.offset : 0)) continue;
-
+    if (has_gap) {
+      if (!bytes.empty()) ending = Ending::kGarbled;
+      continue;
+    }
+    has_gap = true;
     Reader reader(bytes);
     while (const std::optional<std::string_view> record = reader.Next()) {
       const LogPlace end{file, reader.offset()};
-      if (end <= from) continue;
+      has_gap = *record != kSeal;
+      if (end <= from || *record == kSeal) continue;
       if (Status status = visit(*record, end); !status.ok()) return status;
     }
-    const bool cut_short = reader.offset() < bytes.size();
-    const bool garbled = reader.garbled() || (cut_short && file != files.back());
-    ending = garbled ? Ending::kGarbled : Ending::kSound;
-    if (cut_short) break;
+    if (bytes.size() > (file == from.file ? from.offset : 0)) {
+      ending = reader.garbled() ? Ending::kGarbled : Ending::kSound;
+    }
   }
   return Status::OK();
 }
@@ -96,12 +102,13 @@ Result<void> WriteLog::KeepIn(const std::filesystem::path& copy) const {
 
 Status WriteLog::Begin() {
   auto next = std::make_shared<MarkedFile>(PathOf(number_ + 1), marks_);
-  Status status = Sync();
+  Status status = SyncSealed();
+  if (status.ok() && file_) status = Append(kSeal);
   if (status.ok()) status = next->Create(*disk_.GetFileSystem());
   if (!status.ok()) return status;
   ++number_;
   const std::lock_guard lock(mutex_);
-  file_ = std::move(next);
+  sealed_ = std::exchange(file_, std::move(next));
   return status;
 }
 
@@ -118,16 +125,31 @@ Status WriteLog::Append(std::string_view record) {
   return file_->Append(framed_, Checksum(trailer, checksum));
 }
 
+Status WriteLog::SyncSealed() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<MarkedFile> sealed = sealed_;
+  lock.unlock();
+  return sealed ? sealed->Sync() : Status::OK();
+}
+
 Status WriteLog::Sync() {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<MarkedFile> file = file_;
+  const std::array oldest_first{sealed_, file_};
   lock.unlock();
-  return file ? file->Sync() : Status::OK();
+  for (const std::shared_ptr<MarkedFile>& file : oldest_first) {
+    if (Status status = file ? file->Sync() : Status::OK(); !status.ok()) return status;
+  }
+  return Status::OK();
 }
 
 Status WriteLog::DropBefore(uint32_t file) {
   std::vector<uint32_t> files;
-  Status status = List(files);
+  Status status = SyncSealed();  // A later sync would put the mark of a deleted file back.
+  if (status.ok()) status = List(files);
+  if (status.ok()) {
+    const std::lock_guard lock(mutex_);
+    sealed_.reset();  // An open file would keep its room.
+  }
   for (const uint32_t old : files) {
     if (status.ok() && old < file) status = disk_.DeleteFile(PathOf(old));
   }

@@ -25,6 +25,9 @@ struct LogPlace {
 // The write-ahead log, in the files writes-N.log. It stands in for RocksDB's own, through which
 // each write costs more than all the system calls of a round trip together.
 //
+// A log that has a successor ends with a seal. A power loss may take the end of one log and spare
+// the start of the next, and the missing seal shows that gap.
+//
 // A record is its length, that length's complement, its bytes, and the CRC-32C of the file so far.
 class WriteLog {
  public:
@@ -45,7 +48,7 @@ class WriteLog {
   // Links the files into a new folder, where they outlast DropBefore.
   Result<void> KeepIn(const std::filesystem::path& copy) const;
 
-  // Starts a new file. The last one is synced first, so that a power loss leaves no gap.
+  // Seals the present file and starts another, without waiting for the disk.
   rocksdb::Status Begin();
   rocksdb::Status Append(std::string_view record);
   LogPlace end() const { return {number_, static_cast<uint32_t>(file_->end().length)}; }
@@ -55,6 +58,7 @@ class WriteLog {
   rocksdb::Status DropBefore(uint32_t file);
 
  private:
+  rocksdb::Status SyncSealed();
   std::filesystem::path PathOf(uint32_t file) const;
   rocksdb::Status List(std::vector<uint32_t>& files) const;
 
@@ -64,8 +68,9 @@ class WriteLog {
   uint32_t number_ = 0;  // Of the newest file.
   std::string framed_;   // Kept for its buffer.
 
-  std::mutex mutex_;  // For changing file_, and for reading it on other threads.
+  std::mutex mutex_;  // For changing these two, and for reading them on other threads.
   std::shared_ptr<MarkedFile> file_;
+  std::shared_ptr<MarkedFile> sealed_;  // The one before.
 };
 
 }  // namespace bulkhead::storage

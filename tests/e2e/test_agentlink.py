@@ -174,7 +174,9 @@ def test_waiting_for_many_or_the_first(team):
     script = "for n in $(seq 300); do agentlink ask coder $n --detach; done"
     ids = team.sh("lead", script).out.split()
     coder = team.dealer("coder")
-    coder.call("recv", max=300)
+    held = []
+    while len(held) < 300:
+        held += coder.call("recv", max=300)["messages"]
     coder.call("reply", message=ids[7], body="seven")
 
     first = team.agentlink("lead", "wait", "--any", *ids)

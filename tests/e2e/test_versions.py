@@ -93,6 +93,14 @@ def test_a_newer_broker_works_or_is_named(bulkhead, other):
     assert OTHER in status.out
     assert ours in status.err
 
+    def with_new_state(answer):
+        for session in answer.get("sessions", []):
+            session["agents"][0]["state"] = "dreaming"
+        return answer
+
+    other.edit_answer = with_new_state
+    assert "unknown" in other.run("bulkhead", "ps", "team").out
+
     refusal = {"ok": False, "error": {"code": "novel", "message": "a new kind of refusal"}}
     other.edit_answer = lambda answer: answer | refusal
     assert "a new kind of refusal" in other.run("agentlink", "whoami", code=1).err
