@@ -396,3 +396,48 @@ def test_async_work_is_renewed_and_cancelled_with_its_message(bulkhead):
     assert (status["state"], status["attempt"]) == ("held", 1)
     operator.call("cancel", message=job)
     assert operator.call("ask", to="jobs", body="quick")["reply"]["body"] == "next"
+
+
+def test_work_that_outlasts_its_timeout_does_not_settle_the_next_attempt(bulkhead):
+    script = """
+        import agentlink, threading
+        again, moved_on = threading.Event(), threading.Event()
+        agent = agentlink.Agent()
+
+        @agentlink.serve(to="operator", concurrency=2)
+        def work(message):
+            if message.body == "last":  # Only the first attempt's worker is free for this.
+                moved_on.set()
+            elif message.attempt == 1:
+                again.wait()
+                return "stale"
+            elif not again.is_set():
+                agent.send("jobs", "last")
+                again.set()
+                moved_on.wait()
+            return message.body
+    """
+    team = bulkhead.up(
+        {
+            "agents": {"worker": {"run": program(script), "message_timeout": "1s"}},
+            "queues": {"jobs": {"attempts": 20, "backoff": "1ms"}},
+            "links": ["worker -> jobs -> worker"],
+        }
+    )
+    operator = team.operator()
+    operator.call("send", to="jobs", body="first")
+    assert {operator.call("recv")["messages"][0]["body"] for _ in range(2)} == {"first", "last"}
+
+
+def test_a_step_attaches_what_is_stored_and_refuses_a_path(bulkhead):
+    script = """
+        import agentlink, pathlib
+        agent, note = agentlink.Agent(), pathlib.Path("note")
+        note.touch()
+        for attach in (note, "note", ["note"]):
+            with raises(agentlink.InvalidError, "`put`"):
+                agentlink.Step().send("jobs", attach=attach)
+        agent.step(agentlink.Step().send("jobs", attach=agent.put(note)))
+        assert agent.recv().artifacts[0].name == "note"
+    """
+    run_inside(bulkhead.up(ALONE), script)

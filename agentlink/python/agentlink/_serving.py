@@ -50,6 +50,8 @@ class Server:
     ) -> None:
         self._client, self._function, self._to, self._source = client, function, to, source
         self._is_blocking = isinstance(client._waiter, Blocking)
+        self._attempts: dict[str, Message] = {}  # The newest of each message that is in hand.
+        self._attempts_lock = threading.Lock()
 
     async def run(self, concurrency: int) -> None:
         if concurrency < 1:
@@ -62,16 +64,33 @@ class Server:
     async def _take_turns(self) -> None:
         while True:
             message = await self._client.recv(self._source)
+            with self._attempts_lock:
+                self._attempts[message.id] = message
             token = CURRENT.set(message)
             try:
                 with self._renewing(message), contextlib.suppress(NotHeldError):
                     await self._work_on(message)
             except BaseException:
-                self._client._channel.give_back(message.id)
+                if self._is_newest(message):
+                    self._client._channel.give_back(message.id)
                 raise
             finally:
                 CURRENT.reset(token)
-            self._client._channel.settled(message.id)
+                self._put_down(message)
+
+    def _put_down(self, message: Message) -> None:
+        with self._attempts_lock:
+            if self._is_newest(message):
+                del self._attempts[message.id]
+                self._client._channel.settled(message.id)
+
+    def _is_newest(self, message: Message) -> bool:
+        """Work can outlast `message_timeout`, and then the id names another worker's attempt."""
+        return self._attempts.get(message.id) is message
+
+    def _check_newest(self, message: Message) -> None:
+        if not self._is_newest(message):
+            raise NotHeldError(f"{message.id} has been delivered again")
 
     async def _work_on(self, message: Message) -> None:
         try:
@@ -79,6 +98,7 @@ class Server:
             if inspect.isawaitable(result):
                 result = await self._while_held(message, result)
         except RetryError as retry:
+            self._check_newest(message)
             return await self._client.nack(message, _brief(str(retry)) or None)
         except Exception as failure:
             traceback.print_exc()
@@ -103,12 +123,14 @@ class Server:
 
     async def _settle(self, message: Message, answer: Answer) -> None:
         client = self._client
-        if answer.error is None and self._to is not None:
-            files = await client._stored(answer.attach)
-            await client.step(Step().send(self._to, answer.body, attach=files, forwards=message))
+        to = self._to if answer.error is None else None
+        files = await client._stored(answer.attach) if to is not None or message.request else []
+        self._check_newest(message)
+        if to is not None:
+            await client.step(Step().send(to, answer.body, attach=files, forwards=message))
         elif message.request:
             error = None if answer.error is None else _brief(answer.error)
-            await client.reply(message, answer.body, attach=answer.attach, error=error)
+            await client.reply(message, answer.body, attach=files, error=error)
         elif answer.error is None:
             await client.ack(message)
         else:

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from agentlink._errors import InvalidError
 from agentlink._records import Attachment, Frame, Message, encode_attachment, id_of, present
+
+Stored = Attachment | Iterable[Attachment]
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Step:
         message: Message | str,
         body: Any = "",
         *,
-        attach: Iterable[Attachment] = (),
+        attach: Stored = (),
         error: str | None = None,
     ) -> "Step":
         fields = {"message": self._settle(message), "body": body, "error": error}
@@ -43,7 +46,7 @@ class Step:
         to: str,
         body: Any = "",
         *,
-        attach: Iterable[Attachment] = (),
+        attach: Stored = (),
         key: str | None = None,
         cause: Message | str | None = None,
         template: str | None = None,
@@ -70,7 +73,7 @@ class Step:
         key: str,
         value: Any = "",
         *,
-        attach: Iterable[Attachment] = (),
+        attach: Stored = (),
         if_version: int | None = None,
     ) -> "Step":
         fields = {"board": board, "key": key, "value": value, "if_version": if_version}
@@ -84,7 +87,10 @@ class Step:
         self.settles.append(id_of(message))
         return self.settles[-1]
 
-    def _add(self, kind: str, fields: Frame, attach: Iterable[Attachment] = ()) -> "Step":
-        fields["artifacts"] = [encode_attachment(attachment) for attachment in attach] or None
+    def _add(self, kind: str, fields: Frame, attach: Stored = ()) -> "Step":
+        items = list(attach) if isinstance(attach, Iterable) else [attach]
+        if not all(isinstance(item, Attachment) for item in items):
+            raise InvalidError("a step attaches only what is stored; call `put` on a path first")
+        fields["artifacts"] = [encode_attachment(item) for item in items] or None
         self.fields.setdefault(kind, []).append(present(fields))
         return self
