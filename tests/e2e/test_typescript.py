@@ -42,6 +42,16 @@ def test_values_cross_unchanged_or_are_refused(bulkhead):
         }
         await thrown(me.recv({ timeout: 1 }), agentlink.InvalidError, "timeoutMs");
         await thrown(me.recv({ timeoutMs: NaN }), agentlink.InvalidError, "NaN");
+        for (const call of [
+          () => me.recv(1), () => me.send("operator", "", 1), () => me.ask("operator", "", 1),
+          () => me.wait([], 1), () => me.boardSet("plan", "key", "", 1), () => me.serve(String, 1),
+        ]) {
+          await thrown(call(), agentlink.InvalidError, "options go in an object");
+        }
+        const step = new agentlink.Step();
+        assert.throws(() => step.send("operator", "", { attach: "path" }), /call `put`/);
+        step.send("operator", "", { attach: { name: "one", ref: "sha256:0" } });
+        assert.equal(step.fields.send[0].artifacts[0].name, "one");
         await thrown(me.put("absent"), agentlink.BulkheadError, "absent");
         await me.reply(request, { ...request.body, absent: undefined });
     """

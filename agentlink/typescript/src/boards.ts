@@ -1,6 +1,6 @@
 import { type Attach, Caller } from "./caller.js";
 import { Call } from "./channel.js";
-import { BulkheadError, ignoring } from "./errors.js";
+import { BulkheadError, ignoring, optionsOf } from "./errors.js";
 import { type Entry, type Frame, toEntry } from "./records.js";
 import type { Conditional } from "./step.js";
 import { type Abortable, until, type Waiting } from "./waiting.js";
@@ -30,8 +30,9 @@ export class Boards extends Caller {
     board: string,
     key: string,
     value: unknown = "",
-    { attach, ifVersion, ...rest }: BoardSetOptions = {},
+    options: BoardSetOptions = {},
   ): Promise<number> {
+    const { attach, ifVersion, ...rest } = optionsOf(options);
     const artifacts = await this.stored(attach, rest.signal);
     const fields = { board, key, value, artifacts, if_version: ifVersion };
     return (await this.call("board_set", fields, rest)).version as number;
@@ -40,8 +41,9 @@ export class Boards extends Caller {
   async boardDelete(
     board: string,
     key: string,
-    { ifVersion, ...rest }: Conditional & Abortable = {},
+    options: Conditional & Abortable = {},
   ): Promise<void> {
+    const { ifVersion, ...rest } = optionsOf(options);
     await this.call("board_set", { board, key, deleted: true, if_version: ifVersion }, rest);
   }
 
@@ -66,8 +68,10 @@ export class Boards extends Caller {
   async *boardWatch<T = unknown>(
     board: string,
     key?: string,
-    { after, ...waiting }: BoardWatchOptions = {},
+    options: BoardWatchOptions = {},
   ): AsyncGenerator<Entry<T>, void> {
+    const { after: start, ...waiting } = optionsOf(options);
+    let after = start;
     const end = until(waiting);
     const given = new Map<string, number>(); // A later page may be ahead of the first's revision.
     if (after === undefined) {

@@ -1,6 +1,6 @@
 import { Boards } from "./boards.js";
 import type { Attach } from "./caller.js";
-import { fromReply, RequestError, StoppedError, TimedOutError } from "./errors.js";
+import { fromReply, optionsOf, RequestError, StoppedError, TimedOutError } from "./errors.js";
 import type { Frame, Identity, Message, Named, Reply, Status } from "./records.js";
 import { idOf, toIdentity, toMessage, toReply, toStatus } from "./records.js";
 import { beingServed, type Handler, type ServeOptions, Server } from "./serving.js";
@@ -49,10 +49,11 @@ export class Client extends Boards {
   async ask<T = unknown>(
     to: string,
     body: unknown = "",
-    { check = true, ...options }: AskOptions = {},
+    options: AskOptions = {},
   ): Promise<Reply<T>> {
+    const { check = true, ...rest } = optionsOf(options);
     try {
-      const reply = toReply<T>((await this.#post("ask", { to, body }, options)).reply);
+      const reply = toReply<T>((await this.#post("ask", { to, body }, rest)).reply);
       if (!reply.ok) throw fromReply(reply);
       return reply;
     } catch (error) {
@@ -62,16 +63,13 @@ export class Client extends Boards {
   }
 
   /** Gives a request's id, for `wait`. */
-  async askDetached(
-    to: string,
-    body: unknown = "",
-    { mail, ...options }: DetachOptions = {},
-  ): Promise<string> {
-    return (await this.#post("ask", { to, body, detach: true, mail }, options)).message as string;
+  async askDetached(to: string, body: unknown = "", options: DetachOptions = {}): Promise<string> {
+    const { mail, ...rest } = optionsOf(options);
+    return (await this.#post("ask", { to, body, detach: true, mail }, rest)).message as string;
   }
 
   async #post(op: string, fields: Frame, options: SendOptions): Promise<Frame> {
-    const { attach, key, cause = this.#usualCause(), template, ...waiting } = options;
+    const { attach, key, cause = this.#usualCause(), template, ...waiting } = optionsOf(options);
     const artifacts = await this.stored(attach, waiting.signal);
     const all = { ...fields, artifacts, key, cause: cause ? idOf(cause) : undefined, template };
     return this.call(op, all, waiting);
@@ -137,7 +135,8 @@ export class Client extends Boards {
    * The next message, which is held until it is settled or this client ends. With no mail in time,
    * it throws TimedOutError.
    */
-  async recv<T = unknown>({ from, ...waiting }: RecvOptions = {}): Promise<Message<T>> {
+  async recv<T = unknown>(options: RecvOptions = {}): Promise<Message<T>> {
+    const { from, ...waiting } = optionsOf(options);
     const [message] = (await this.call("recv", { from }, waiting)).messages as Frame[];
     if (!message) throw new TimedOutError(`no message came in ${String(waiting.timeoutMs)} ms`);
     return toMessage(message);
@@ -198,7 +197,7 @@ export class Client extends Boards {
 
   /** Calls `handler` with each message, and settles the message with what it gives. */
   async serve<T = unknown>(handler: Handler<T>, options: ServeOptions = {}): Promise<void> {
-    await new Server(this, this.channel, handler).run(options);
+    await new Server(this, this.channel, handler).run(optionsOf(options));
   }
 
   /** Settles, sends and writes boards together, or not at all. */

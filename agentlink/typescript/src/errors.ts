@@ -150,6 +150,14 @@ export function refuseOthers(options: object): void {
   }
 }
 
+/** Destructuring a number gives no keys, so `recv(500)` would wait for ever. */
+export function optionsOf<T extends object>(options: T): T {
+  if (typeof options !== "object") {
+    throw new InvalidError(`options go in an object, and ${String(options)} is not one`);
+  }
+  return options;
+}
+
 /** A `catch` that lets all but one kind of error through. */
 export function ignoring(kind: typeof BulkheadError): (error: unknown) => undefined {
   return (error) => {

@@ -1,4 +1,4 @@
-import { refuseOthers } from "./errors.js";
+import { InvalidError, optionsOf, refuseOthers } from "./errors.js";
 import { type Attachment, type Frame, fromAttachments, idOf, type Named } from "./records.js";
 
 export interface Stepped {
@@ -10,7 +10,7 @@ export interface Stepped {
 
 interface Attached {
   /** What `put` gave, or a message brought. */
-  attach?: readonly Attachment[] | undefined;
+  attach?: Attachment | readonly Attachment[] | undefined;
 }
 
 export interface Addressing {
@@ -67,12 +67,14 @@ export class Step {
     board: string,
     key: string,
     value: unknown = "",
-    { ifVersion, ...rest }: Attached & Conditional = {},
+    options: Attached & Conditional = {},
   ): this {
+    const { ifVersion, ...rest } = optionsOf(options);
     return this.#add("board_set", { board, key, value, if_version: ifVersion }, rest);
   }
 
-  boardDelete(board: string, key: string, { ifVersion, ...rest }: Conditional = {}): this {
+  boardDelete(board: string, key: string, options: Conditional = {}): this {
+    const { ifVersion, ...rest } = optionsOf(options);
     return this.#add("board_set", { board, key, deleted: true, if_version: ifVersion }, rest);
   }
 
@@ -81,9 +83,13 @@ export class Step {
     return idOf(message);
   }
 
-  #add(kind: string, fields: Frame, { attach, ...others }: Attached): this {
+  #add(kind: string, fields: Frame, { attach = [], ...others }: Attached): this {
     refuseOthers(others);
-    (this.fields[kind] ??= []).push({ ...fields, artifacts: fromAttachments(attach) });
+    const stored = [attach].flat();
+    if (stored.some((item) => typeof item !== "object")) {
+      throw new InvalidError("a step attaches only what is stored; call `put` on a path first");
+    }
+    (this.fields[kind] ??= []).push({ ...fields, artifacts: fromAttachments(stored) });
     return this;
   }
 }

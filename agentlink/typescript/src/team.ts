@@ -2,7 +2,14 @@ import { Buffer } from "node:buffer";
 
 import type { Broker } from "./broker.js";
 import { Client } from "./client.js";
-import { BulkheadError, ignoring, NotFoundError, refuseOthers, TimedOutError } from "./errors.js";
+import {
+  BulkheadError,
+  ignoring,
+  NotFoundError,
+  optionsOf,
+  refuseOthers,
+  TimedOutError,
+} from "./errors.js";
 import { type Frame, idOf, type Named } from "./records.js";
 import { type Abortable, timeLeft, until, type Waiting } from "./waiting.js";
 
@@ -169,8 +176,9 @@ export class Team extends Client {
   async exec(
     agent: string,
     command: string | readonly string[],
-    { stdin = "", timeoutMs, signal, ...others }: ExecOptions = {},
+    options: ExecOptions = {},
   ): Promise<Executed> {
+    const { stdin = "", timeoutMs, signal, ...others } = optionsOf(options);
     refuseOthers(others);
     const argv = typeof command === "string" ? ["sh", "-c", command] : command;
     const left = timeLeft(until({ timeoutMs }).deadline);

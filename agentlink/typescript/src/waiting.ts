@@ -1,4 +1,4 @@
-import { InvalidError, refuseOthers } from "./errors.js";
+import { InvalidError, optionsOf, refuseOthers } from "./errors.js";
 
 const FOR_EVER_MS = 1e11; // A longer timeout might not fit on the wire.
 
@@ -18,7 +18,8 @@ export interface Until {
   readonly signal: AbortSignal | undefined;
 }
 
-export function until({ timeoutMs = Infinity, signal, ...others }: Waiting = {}): Until {
+export function until(waiting: Waiting = {}): Until {
+  const { timeoutMs = Infinity, signal, ...others } = optionsOf(waiting);
   refuseOthers(others);
   if (typeof timeoutMs !== "number" || Number.isNaN(timeoutMs)) {
     throw new InvalidError(`timeoutMs is a number of milliseconds, not ${String(timeoutMs)}`);
