@@ -143,10 +143,20 @@ std::string Hex(std::string_view bytes) {
   return text;
 }
 
-std::string RandomHex(size_t bytes) {
-  std::string random(bytes, '\0');
-  BH_CHECK(getrandom(random.data(), bytes, 0) == static_cast<ssize_t>(bytes));
-  return Hex(random);
+static std::string RandomBytes(size_t count) {
+  std::string random(count, '\0');
+  BH_CHECK(getrandom(random.data(), count, 0) == static_cast<ssize_t>(count));
+  return random;
+}
+
+std::string RandomHex(size_t bytes) { return Hex(RandomBytes(bytes)); }
+
+std::string RandomWord(size_t length) {
+  constexpr std::string_view kSigns =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+  std::string word = RandomBytes(length);
+  for (char& sign : word) sign = kSigns[static_cast<uint8_t>(sign) % kSigns.size()];
+  return word;
 }
 
 }  // namespace bulkhead

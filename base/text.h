@@ -27,5 +27,6 @@ std::string DidYouMean(std::string_view word, const std::vector<std::string>& ca
 
 std::string Hex(std::string_view bytes);
 std::string RandomHex(size_t bytes);
+std::string RandomWord(size_t length);  // Of letters and digits.
 
 }  // namespace bulkhead

@@ -21,7 +21,7 @@ add_compile_options(
   -Wall -Wextra -Wshadow=local -Wno-missing-field-initializers
   -Wno-restrict  # g++ 12 reports overlaps that do not exist in std::string concatenation
   -Wno-subobject-linkage  # In a unity build, g++ takes every source for a header.
-  -fstack-protector-strong -ffunction-sections -fdata-sections
+  -fstack-protector-strong -fno-plt -ffunction-sections -fdata-sections
   $<$<BOOL:${BULKHEAD_WERROR}>:-Werror>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 

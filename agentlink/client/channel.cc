@@ -280,7 +280,7 @@ struct Channel::State {
 
   std::unique_ptr<Transport> transport;
   Options options;
-  std::string client = RandomHex(12);
+  std::string client = RandomWord(15);  // The longest that a string holds without allocating.
   uint64_t last_id = 0;
   std::map<uint64_t, Unanswered> unanswered;
   std::deque<uint64_t> quiet;  // The quiet calls that no answer has passed.

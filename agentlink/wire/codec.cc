@@ -48,6 +48,10 @@ bool Decoder::EnterRecord(Keys& keys) {
   const std::optional<size_t> count = Enter(Type::kMap);
   keys.left = count.value_or(0);
   Advance(keys, count.has_value());
+  // An envelope's keys mostly come first, and are passed here without a look at the fields.
+  while (keys.pending && std::ranges::find(keys.ignored, keys.next) != keys.ignored.end()) {
+    Advance(keys, SkipValue());
+  }
   return keys.ok;
 }
 
@@ -74,6 +78,10 @@ bool Decoder::SkipUnknown(std::string_view key, std::span<const std::string_view
     return Refuse(Fail(Code::kUnsupported, "unknown field \"{}\"; the fields here are: {}",
                        Excerpt(key), names.empty() ? "none" : Join(names)));
   }
+  return SkipValue();
+}
+
+bool Decoder::SkipValue() {
   // Skip has no word on why it failed, and CheckValue does.
   const std::string_view rest = reader_.rest();
   return reader_.Skip() || Refuse(CheckValue(rest, options_.nesting).error());

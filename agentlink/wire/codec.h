@@ -217,6 +217,7 @@ class Decoder {
   bool BeginField(std::string_view name, uint64_t& seen, uint64_t bit);
   bool SkipUnknown(std::string_view key, std::span<const std::string_view> ignored,
                    std::vector<std::string> (*known)());
+  bool SkipValue();
   bool SkipNil();
   std::optional<size_t> Enter(Token::Type type);
   bool Expected(std::string_view what);

@@ -90,9 +90,11 @@ void Mailboxes::Remove(const Ticket& ticket) {
       Dequeue(key, lane, ticket);
     }
     if (lane.ready.erase(ticket.id) == 0) --lane.unread;
-    if (lane.ready.empty() && lane.unread == 0) mailbox.lanes.erase(place);
+    if (lane.empty() && mailbox.lanes.size() > 1) mailbox.lanes.erase(place);
   }
-  if (mailbox.depth.messages == 0) mailboxes_.erase(entry);
+  if (mailbox.depth.messages > 0 || spare_ == entry) return;
+  if (spare_ && (*spare_)->second.depth.messages == 0) mailboxes_.erase(*spare_);
+  spare_ = entry;
 }
 
 void Mailboxes::Enqueue(const std::string& key, Lane& lane, const Ticket& ticket) {
@@ -138,6 +140,7 @@ void Mailboxes::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
   const auto found = mailboxes_.find(mailbox);
   if (found == mailboxes_.end()) return;
   for (auto& [key, lane] : found->second.lanes) {
+    if (lane.empty()) continue;
     if (lane.ready.empty()) ReadAhead(key, lane);
     visit(lane, *lane.ready.begin(), lane.ready.size() + lane.unread);
   }
@@ -151,7 +154,9 @@ Depth Mailboxes::DepthOf(std::string_view mailbox) const {
 std::vector<std::string> Mailboxes::Occupied() const {
   std::vector<std::string> names;
   names.reserve(mailboxes_.size());
-  for (const auto& [name, mailbox] : mailboxes_) names.push_back(name);
+  for (const auto& [name, mailbox] : mailboxes_) {
+    if (mailbox.depth.messages > 0) names.push_back(name);
+  }
   return names;
 }
 

@@ -48,6 +48,8 @@ class Mailboxes {
 
  private:
   struct Lane : LaneName {
+    bool empty() const { return ready.empty() && unread == 0; }
+
     // Of the backlog, which is what has never been delivered.
     uint64_t count = 0;
     uint64_t bytes = 0;
@@ -72,6 +74,8 @@ class Mailboxes {
 
   Context& context_;
   std::map<std::string, Mailbox, std::less<>> mailboxes_;
+  // The last to have been emptied, which is kept with a lane since it is likely to be filled next.
+  std::optional<decltype(mailboxes_)::iterator> spare_;
 };
 
 }  // namespace bulkhead::core

@@ -66,7 +66,7 @@ std::optional<Instant> Post::HoldDeadline(const Ticket& ticket) const {
   return deadline;
 }
 
-MessageId Post::StoreContent(Sent content, Ticket& ticket) {
+MessageId Post::StoreContent(Sent&& content, Ticket& ticket) {
   content.id = ticket.id = {next_id_.value++};
   content.request = ticket.kind == MessageKind::kRequest;
   ticket.from = content.from;
@@ -88,7 +88,7 @@ std::string Post::StoredContent(const Ticket& ticket) const {
   return std::move(*content);
 }
 
-MessageId Post::Send(Sent content, Ticket ticket) {
+MessageId Post::Send(Sent&& content, Ticket&& ticket) {
   const MessageId id = StoreContent(std::move(content), ticket);
   tickets_.Add(std::move(ticket));
   return id;
@@ -97,7 +97,7 @@ MessageId Post::Send(Sent content, Ticket ticket) {
 MessageId Post::Publish(Sent content, std::span<const std::string> mailboxes) {
   Ticket original{.stage = Stage::kFanned, .copies = mailboxes.size()};
   const MessageId id = StoreContent(std::move(content), original);
-  tickets_.Add(original);
+  tickets_.Add(Ticket(original));
   for (const std::string& mailbox : mailboxes) {
     tickets_.Add({.id = {next_id_.value++},
                   .from = original.from,
@@ -114,7 +114,7 @@ wire::Message Post::Read(const Ticket& ticket) const {
   return Present(ticket, DecodeRow<Sent>(StoredContent(ticket)));
 }
 
-wire::Message Post::Present(const Ticket& ticket, Sent content) const {
+wire::Message Post::Present(const Ticket& ticket, Sent&& content) const {
   const topologies::Queue* queue = QueueOf(ticket);
   return {.id = ticket.id,
           .from = std::move(content.from),

@@ -32,7 +32,7 @@ class Post {
   const Mailboxes& mailboxes() const { return tickets_.mailboxes(); }
 
   // `ticket` has the kind, the mailbox and what a request needs; the rest comes from `content`.
-  MessageId Send(Sent content, Ticket ticket);
+  MessageId Send(Sent&& content, Ticket&& ticket);
   MessageId Publish(Sent content, std::span<const std::string> mailboxes);
 
   wire::Message Deliver(const Ticket& ticket, Delivery delivery);
@@ -71,8 +71,8 @@ class Post {
  private:
   enum class Closer { kHolder, kBroker, kBurial };
 
-  MessageId StoreContent(Sent content, Ticket& ticket);
-  wire::Message Present(const Ticket& ticket, Sent content) const;
+  MessageId StoreContent(Sent&& content, Ticket& ticket);
+  wire::Message Present(const Ticket& ticket, Sent&& content) const;
   std::string StoredContent(const Ticket& ticket) const;
   Settled Summarize(const Ticket& ticket, Finding finding) const;
   void Close(const Ticket& ticket, Finding finding, Response response, Closer closer);

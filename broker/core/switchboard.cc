@@ -49,7 +49,7 @@ Result<void> Switchboard::Admit(Call& call, const Incoming& incoming) {
   return {};
 }
 
-void Switchboard::Apply(Incoming incoming) {
+void Switchboard::Apply(Incoming&& incoming) {
   Call call{.connection = incoming.connection,
             .client = {incoming.life},
             .id = incoming.id,

@@ -10,7 +10,7 @@ class Switchboard {
  public:
   Switchboard(const Step::Parts& parts, Clients& clients, std::string session);
 
-  void Apply(Incoming incoming);
+  void Apply(Incoming&& incoming);
   // Tries the calls that wait for a signal, in turn, for as long as that can help.
   void Wake(const Signal& signal);
   // For a change that may bear on any call.

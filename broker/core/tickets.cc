@@ -40,7 +40,7 @@ bool Tickets::HasRoomAtFront(std::string_view mailbox) const {
   return depth.ready == 0 || (depth.backlog == 0 && in_flight_.size() < context_.front_size);
 }
 
-void Tickets::Add(Ticket ticket) {
+void Tickets::Add(Ticket&& ticket) {
   if (ticket.stage == Stage::kQueued && HasRoomAtFront(ticket.mailbox)) {
     ticket.stage = Stage::kFront;
     unstored_.insert(ticket.id);

@@ -18,7 +18,7 @@ class Tickets {
   Ticket Get(MessageId id) const;  // For one that must exist.
 
   // `before` is the ticket as it is stored.
-  void Add(Ticket ticket);
+  void Add(Ticket&& ticket);
   void Replace(const Ticket& before, Ticket after);
   void Remove(const Ticket& before);
   // Stores the tickets that came to a front in this step, which have mostly been delivered since.

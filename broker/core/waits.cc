@@ -22,11 +22,11 @@ void Waits::Disarm(Waiting& waiting) {
   if (--load->second.calls == 0) loads_.erase(load);
 }
 
-void Waits::Add(Call call, std::vector<Signal> awaited) {
+void Waits::Add(Call&& call, std::vector<Signal> awaited) {
   const uint64_t turn = call.turn;
   if (call.deadline) by_deadline_.emplace(*call.deadline, turn);
   by_call_[{call.client, call.id}] = turn;
-  Arm(waiting_.emplace(turn, Waiting{std::move(call)}).first->second, std::move(awaited));
+  Arm(waiting_.try_emplace(turn, std::move(call)).first->second, std::move(awaited));
 }
 
 void Waits::Rearm(uint64_t turn, std::vector<Signal> awaited) {

@@ -43,7 +43,7 @@ class Waits {
     size_t bytes = 0;
   };
 
-  void Add(Call call, std::vector<Signal> awaited);
+  void Add(Call&& call, std::vector<Signal> awaited);
   void Rearm(uint64_t turn, std::vector<Signal> awaited);
   void Remove(uint64_t turn);
 
@@ -72,6 +72,8 @@ class Waits {
 
  private:
   struct Waiting {
+    explicit Waiting(Call&& waiting) : call(std::move(waiting)) {}
+
     Call call;
     std::vector<Signal> awaited;
     size_t bytes = 0;

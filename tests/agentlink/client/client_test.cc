@@ -52,6 +52,7 @@ class ClientTest : public testing::TestWithParam<TransportKind> {
   }
 
   static std::string Bulkhead(std::string_view arguments) {
+    // NOLINTNEXTLINE(bugprone-command-processor): the arguments are the test's own.
     FILE* const pipe = popen(Format("'{}' {}", BULKHEAD_PROGRAM, arguments).c_str(), "r");
     std::string output = Must(ReadAll(fileno(pipe), kMiB));
     if (pclose(pipe) != 0) throw std::runtime_error(Format("{}: {}", arguments, output));

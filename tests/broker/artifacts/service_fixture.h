@@ -133,6 +133,7 @@ class ServiceTest : public artifact::ScratchTest {
   Result<void> Collect() {
     const auto live = [this] {
       std::vector<std::string> refs;
+      refs.reserve(session_.stored.size());
       for (const auto& [ref, artifact] : session_.stored) refs.push_back(ref);
       return refs;
     };
