@@ -22,14 +22,17 @@ struct Loop::State {
     asio::post(context, [this] { asio::post(context, [this] { RunBehind(); }); });
   }
   void RunBehind() {
-    behind.front()();
+    const std::function<void()> task = std::move(behind.front());
     behind.pop_front();
-    if (!behind.empty()) RunBehindSoon();
+    task();
+    is_behind_due = !behind.empty();
+    if (is_behind_due) RunBehindSoon();
   }
 
   asio::io_context context{1};
   asio::thread_pool workers{kWorkerThreads};
   std::deque<std::function<void()>> behind;
+  bool is_behind_due = false;
 };
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
@@ -47,9 +50,10 @@ void Loop::Stop() { state_->context.stop(); }
 
 void Loop::Post(std::function<void()> task) { asio::post(state_->context, std::move(task)); }
 
-void Loop::PostBehind(std::function<void()> task) {
-  state_->behind.push_back(std::move(task));
-  if (state_->behind.size() == 1) state_->RunBehindSoon();
+void Loop::PostBehind(std::function<void()> task, Place place) {
+  auto& behind = state_->behind;
+  behind.insert(place == Place::kFirst ? behind.begin() : behind.end(), std::move(task));
+  if (!std::exchange(state_->is_behind_due, true)) state_->RunBehindSoon();
 }
 
 void Loop::Offload(std::function<void()> work, std::function<void()> done) {

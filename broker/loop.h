@@ -30,7 +30,8 @@ class Loop {
   void Post(std::function<void()> task);
 
   // The same for bulk work, on the loop only. All that is ready goes ahead of each such task.
-  void PostBehind(std::function<void()> task);
+  enum class Place { kFirst, kLast };  // Among the bulk work.
+  void PostBehind(std::function<void()> task, Place place = Place::kLast);
 
   // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
   void Offload(std::function<void()> work, std::function<void()> done);

@@ -148,7 +148,15 @@ Result<std::unique_ptr<Session>> Session::Load(const storage::View& view, Option
 }
 
 void Session::Apply(Incoming call, Instant now) {
-  state_->Act(now, [&] { state_->switchboard.Apply(std::move(call)); });
+  (void)state_->Guard([&]() -> Result<void> {
+    state_->context.now = now;
+    // Readers are woken after a run of sends, not within it, so that one `recv` takes many.
+    const bool is_send = std::holds_alternative<wire::Send>(call.command);
+    if (!is_send) state_->WakeWaiting();
+    state_->switchboard.Apply(std::move(call));
+    if (!is_send) state_->WakeWaiting();
+    return {};
+  });
 }
 
 void Session::ConnectionClosed(ConnectionId connection, Instant now) {

@@ -78,7 +78,7 @@ class Session {
     uint32_t epoch = 0;  // Higher than at any earlier load of this session.
     Limits limits;
     Duration idle_replica{};
-    uint64_t checkpoint_changes = 4096;
+    uint64_t checkpoint_changes = 16384;
     size_t front_size = 2048;  // With this many tickets in memory, more go to the backlogs.
   };
 

@@ -10,8 +10,9 @@ namespace {
 
 using wire::ZmtpStream;
 
-// After this long, other connections have their turn.
-constexpr std::chrono::microseconds kTurn{100};
+// Quiet connections are served between the slices of a turn, and busy ones between turns.
+constexpr std::chrono::microseconds kSlice{100};
+constexpr int kSlicesInTurn = 20;
 constexpr size_t kMostUnsent = 1 * kMiB;
 constexpr size_t kKeptBuffer = 16 * kKiB;
 
@@ -51,9 +52,7 @@ void Connection::Read() {
   watch_->Read(stream_.Space(), [this](size_t count) {
     if (count == 0) return Abort();
     stream_.Received(count);
-    if (!bulky_) return Process();
-    paused_ = true;
-    Resume();
+    bulky_ ? ProcessLater(Loop::Place::kLast) : Process();
   });
 }
 
@@ -64,7 +63,7 @@ bool Connection::MayProcess() const {
 void Connection::Process() {
   std::optional<Error> failure;
   bool starved = false;
-  const auto turn_ends = std::chrono::steady_clock::now() + kTurn;
+  const auto slice_ends = std::chrono::steady_clock::now() + kSlice;
   while (watch_ && MayProcess()) {
     std::string control;
     const Result<std::optional<std::string_view>> frame = stream_.Next(control);
@@ -74,9 +73,11 @@ void Connection::Process() {
     starved = !failure && !*frame;
     if (failure || starved) break;
     handler_->OnFrame(**frame);
-    bulky_ = std::chrono::steady_clock::now() >= turn_ends;
-    if (bulky_) break;
+    if (std::chrono::steady_clock::now() < slice_ends) continue;
+    if (++slices_ == kSlicesInTurn) break;
+    return ProcessLater(Loop::Place::kFirst);
   }
+  bulky_ = std::exchange(slices_, 0) > 0;
   if (handler_) handler_->OnLull();
   if (failure) return Fail(*failure);
   Flush();
@@ -89,9 +90,14 @@ void Connection::Process() {
 void Connection::Resume() {
   if (!paused_ || !watch_ || !MayProcess()) return;
   paused_ = false;
-  loop_.PostBehind([self = shared_from_this()] {
+  ProcessLater(Loop::Place::kLast);
+}
+
+void Connection::ProcessLater(Loop::Place place) {
+  const auto process = [self = shared_from_this()] {
     if (self->watch_) self->Process();
-  });
+  };
+  loop_.PostBehind(process, place);
 }
 
 void Connection::Fail(const Error& why) {

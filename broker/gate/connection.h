@@ -65,6 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void Read();
   void Process();
+  void ProcessLater(Loop::Place place);
   bool MayProcess() const;
   void Fail(const Error& why);
   void Account();
@@ -85,7 +86,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t accounted_ = 0;
 
   bool paused_ = false;  // Neither reading nor about to.
-  bool bulky_ = false;   // It used up its last turn, so quiet connections go ahead of its next.
+  int slices_ = 0;       // That this turn has used up.
+  bool bulky_ = false;   // Its last turn was long, so quiet connections go ahead of its next.
   bool awaiting_room_ = false;
   bool deaf_ = false;  // The peer reads no more, though what it sent still counts.
 };
