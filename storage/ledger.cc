@@ -16,6 +16,8 @@ constexpr char kExpiring = 'X';
 constexpr size_t kGenerations = 4;
 // Bounds the memory of the changed rows, and the time to replay them.
 constexpr uint64_t kCheckpointBytes = 4 * kMiB;
+// What a checkpoint stores in a step. More than one, so that it outruns the changes.
+constexpr uint64_t kRowsPerChange = 2;
 // Little enough to stay in the processor's cache.
 constexpr size_t kMostUnapplied = 32 * kKiB;
 
@@ -66,7 +68,7 @@ Ledger::Ledger(const View& view, uint64_t session, Options options)
     bytes_since_checkpoint_ += record.size();
     ReadRecord(record, [&](Kind kind, std::string_view row, std::string_view value) {
       changes_since_checkpoint_ += kind != Kind::kEvent;
-      Change(kind, row, value);
+      Change(kind == Kind::kInsert || kind == Kind::kEventRow ? Kind::kPut : kind, row, value);
     });
     return true;
   };
@@ -129,7 +131,7 @@ void Ledger::Log(Kind kind, std::string_view key, std::string_view value) {
   writer.Bin(key);
   writer.Bin(value);
   if (kind == Kind::kEvent) return;
-  ++changes_since_checkpoint_;
+  ++changes_in_step_;
   behind_[static_cast<uint8_t>(key[0])] = true;
 }
 
@@ -148,7 +150,8 @@ void Ledger::Change(Kind kind, std::string_view key, std::string_view value) con
                                                                 : changes.lower_bound(key);
   if (entry == changes.end() || entry->first != key) {
     const bool may_be_stored = kind == Kind::kPut || kind == Kind::kErase;
-    entry = changes.emplace_hint(entry, key, Changed{.may_be_stored = may_be_stored});
+    entry =
+        changes.emplace_hint(entry, key, Changed{.may_be_stored = may_be_stored, .sweep = sweeps_});
   }
   if (kind != Kind::kErase) {
     entry->second.value = value;
@@ -192,28 +195,55 @@ Batch Ledger::Take(bool checkpoint) {
   bytes_since_checkpoint_ += log_.size() - step_;
   batch.changes.push_back({Batch::Kind::kPut, RecordKey(++last_record_), log_.substr(step_)});
   if (log_.size() >= kMostUnapplied) CatchUp();
-  if (checkpoint || changes_since_checkpoint_ >= options_.checkpoint_changes ||
-      bytes_since_checkpoint_ >= std::min(kCheckpointBytes, options_.journal_limit / 16)) {
-    Checkpoint(batch);
-  }
+  const uint64_t changes = std::exchange(changes_in_step_, 0);
+  changes_since_checkpoint_ += changes;
+  const bool is_due =
+      changes_since_checkpoint_ >= options_.checkpoint_changes ||
+      bytes_since_checkpoint_ >= std::min(kCheckpointBytes, options_.journal_limit / 16);
+  // One that has fallen behind is caught up with at once.
+  const bool at_once = checkpoint || (is_due && sweep_);
+  if (checkpoint || is_due) BeginSweep();
+  if (sweep_) GoOnSweeping(at_once ? UINT64_MAX : kRowsPerChange * changes + 1, batch);
   log_.erase(0, std::exchange(applied_, 0));
   if (log_.empty() && log_.capacity() > 2 * kMostUnapplied) log_.shrink_to_fit();
   step_ = log_.size();
   return batch;
 }
 
-void Ledger::Checkpoint(Batch& batch) {
+void Ledger::BeginSweep() {
   CatchUp();
-  for (auto& [table, changes] : changed_) {
-    for (auto& [key, changed] : changes) {
+  ++sweeps_;
+  changes_since_checkpoint_ = 0;
+  const uint64_t bytes = std::exchange(bytes_since_checkpoint_, 0) + (sweep_ ? sweep_->bytes : 0);
+  sweep_ = {last_record_, bytes, std::string(1, '\0')};
+}
+
+void Ledger::GoOnSweeping(uint64_t rows, Batch& batch) {
+  CatchUp();
+  for (auto table = changed_.lower_bound(sweep_->next[0]); table != changed_.end(); ++table) {
+    Changes& changes = table->second;
+    for (auto row = changes.lower_bound(sweep_->next); row != changes.end();) {
+      auto& [key, changed] = *row;
+      if (rows-- == 0) {
+        sweep_->next = key;
+        return;
+      }
+      if (changed.sweep == sweeps_) {
+        ++row;
+        continue;
+      }
       batch.changes.push_back({changed.value ? Batch::Kind::kPut : Batch::Kind::kErase,
                                prefix_ + key, std::move(changed.value).value_or("")});
+      row = changes.erase(row);
     }
   }
-  changed_.clear();
-  changes_since_checkpoint_ = 0;
-  head_.checkpoint = last_record_;
-  head_.generation_bytes += std::exchange(bytes_since_checkpoint_, 0);
+  EndSweep(batch);
+}
+
+void Ledger::EndSweep(Batch& batch) {
+  head_.checkpoint = sweep_->record;
+  head_.generation_bytes += sweep_->bytes;
+  sweep_.reset();
   if (head_.generation_bytes >= options_.journal_limit / kGenerations) {
     head_.generations.push_back(last_record_ + 1);
     head_.generation_bytes = 0;

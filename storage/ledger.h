@@ -25,7 +25,9 @@ struct Fault {
 // A step's events and its changes to rows go into one journal record. The changed rows stay in
 // memory until a checkpoint stores them under keys of their own, so a row that comes and goes in
 // between, as most do, is never stored by itself. Opening replays the records since the checkpoint.
-// Even in memory, changes are sorted into rows only once a read or a checkpoint needs them.
+// A checkpoint is spread over many steps, so stored rows may be ahead of the last one; the replay
+// sets each of those again. Even in memory, changes are sorted into rows only once a read or a
+// checkpoint needs them.
 //
 // Row keys start with a lower-case letter. Every member that reads may throw Fault.
 class Ledger {
@@ -79,8 +81,15 @@ class Ledger {
   struct Changed {
     std::optional<std::string> value;
     bool may_be_stored = true;
+    uint64_t sweep = 0;  // The last that had begun when the row first changed.
   };
   using Changes = std::map<std::string, Changed, std::less<>>;
+  // A checkpoint under way, which stores the rows that had changed when it began.
+  struct Sweep {
+    uint64_t record = 0;
+    uint64_t bytes = 0;  // Of the journal since the last one began.
+    std::string next;    // The key that it has come to.
+  };
   // What a checkpoint knows. The journal and the expiring rows are dropped a generation at a time.
   struct Head {
     uint64_t checkpoint = 0;  // The last record whose changes are in the stored rows.
@@ -96,7 +105,9 @@ class Ledger {
   void Log(Kind kind, std::string_view key, std::string_view value);
   void Change(Kind kind, std::string_view key, std::string_view value) const;
   void CatchUp() const;
-  void Checkpoint(Batch& batch);
+  void BeginSweep();
+  void GoOnSweeping(uint64_t rows, Batch& batch);
+  void EndSweep(Batch& batch);
   std::string RecordKey(uint64_t record) const;
   uint32_t generation() const { return head_.first_generation + head_.generations.size() - 1; }
 
@@ -110,6 +121,9 @@ class Ledger {
   mutable size_t applied_ = 0;  // What precedes this is in `changed_`.
   mutable std::bitset<256> behind_;          // The first bytes of the keys that follow.
   mutable std::map<char, Changes> changed_;  // By the keys' first byte.
+  std::optional<Sweep> sweep_;
+  uint64_t sweeps_ = 0;
+  uint64_t changes_in_step_ = 0;
   uint64_t changes_since_checkpoint_ = 0;
   uint64_t bytes_since_checkpoint_ = 0;
 };

@@ -45,7 +45,7 @@ TEST(Ledger, BehavesAsAMapThroughCheckpointsAndReopenings) {
     std::optional<Ledger> ledger(std::in_place, store, 7, options);
     std::map<std::string, std::string> model;
     for (int step = 0; step < 200; ++step) {
-      const std::string key = "k" + std::to_string(random() % 12);
+      const std::string key = "jk"[random() % 2] + std::to_string(random() % 12);
       if (random() % 3 == 0) {
         ledger->Erase(key);
         model.erase(key);
@@ -58,10 +58,30 @@ TEST(Ledger, BehavesAsAMapThroughCheckpointsAndReopenings) {
       store.Write(ledger->Take());
       if (random() % 8 == 0) ledger.emplace(store, 7, options);
       std::vector<std::pair<const std::string, std::string>> rows;
-      for (const Ledger::Row& row : ledger->Rows("k")) rows.emplace_back(row.key, row.value);
+      for (const char* table : {"j", "k"}) {
+        for (const Ledger::Row& row : ledger->Rows(table)) rows.emplace_back(row.key, row.value);
+      }
       ASSERT_THAT(rows, testing::ElementsAreArray(model));
     }
   }
+}
+
+TEST(Ledger, SpreadsACheckpointOverStepsAndOpensInTheMiddleOfOne) {
+  const Ledger::Options options{1 << 30, 100};
+  MemoryStore store;
+  Ledger ledger(store, 1, options);
+  for (int i = 0; i < 110; ++i) {
+    ledger.Insert("k" + std::to_string(i), "row");
+    const Batch batch = ledger.Take();
+    EXPECT_LE(batch.changes.size(), 4);
+    store.Write(batch);
+  }
+  EXPECT_GT(store.rows.size(), 110);
+
+  Ledger reopened(store, 1, options);
+  reopened.EraseAll("k");
+  store.Write(reopened.Take(/*checkpoint=*/true));
+  EXPECT_THAT(Ledger(store, 1, options).Rows("k"), testing::IsEmpty());
 }
 
 TEST(Ledger, DropsOldEventsAndExpiringRowsButNoOthers) {
