@@ -30,13 +30,14 @@ constexpr std::array kLegs{
     Leg{"roundtrip --rate 2000", "--count 400", "--count 5 --repeats 1"},
     Leg{"roundtrip --durability disk", "", "--count 5 --repeats 1"},
     Leg{"throughput", "--count 16000 --repeats 3", "--count 200 --repeats 1"},
-    Leg{"throughput --durability disk", "--count 16000 --repeats 3", "--count 80 --repeats 1"},
-    Leg{"fairness", "--repeats 2", "--count 10 --repeats 1 --artifact 1MiB"},
+    Leg{"throughput --durability disk", "--count 8000 --repeats 2", "--count 80 --repeats 1"},
+    Leg{"fairness", "--repeats 2 --artifact 128MiB", "--count 10 --repeats 1 --artifact 1MiB"},
     Leg{"start", "", "--count 1"},
     Leg{"exec", "", "--count 1"},
-    Leg{"artifact --only tree", "--count 1", "--count 1 --files 10"},
-    Leg{"artifact --only file --free", "--count 1", "--count 1 --size 2MiB"},
-    Leg{"scale", "--idle 2s", "--sandboxes 11 --count 10 --idle 100ms"},
+    Leg{"artifact --only tree", "--count 1 --files 5000", "--count 1 --files 10"},
+    Leg{"artifact --only file --free", "--count 1 --size 256MiB", "--count 1 --size 2MiB"},
+    Leg{"scale", "--sandboxes 300 --count 2500 --idle 2s",
+        "--sandboxes 11 --count 10 --idle 100ms"},
 };
 
 std::vector<std::string> WordsOf(const Leg& leg, const cli::Arguments& arguments) {

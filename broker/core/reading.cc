@@ -10,7 +10,7 @@ namespace {
 // A reader gets the oldest message first, but no more than this many from one sender while another
 // has had fewer. So light traffic is in order of arrival, and a flood delays others by a bound.
 constexpr uint32_t kTurnsInRound = 32;
-constexpr uint32_t kMostMessages = 32;  // So that no one `recv` keeps others waiting for long.
+constexpr uint32_t kMostMessages = 64;  // So that no one `recv` keeps others waiting for long.
 
 // A source is a sender, or a queue or topic that the message came through.
 bool Matches(const LaneName& lane, std::string_view source, std::string_view reader) {
