@@ -36,8 +36,7 @@ constexpr std::array kLegs{
     Leg{"exec", "", "--count 1"},
     Leg{"artifact --only tree", "--count 1 --files 5000", "--count 1 --files 10"},
     Leg{"artifact --only file --free", "--count 1 --size 256MiB", "--count 1 --size 2MiB"},
-    Leg{"scale", "--sandboxes 300 --count 2500 --idle 2s",
-        "--sandboxes 11 --count 10 --idle 100ms"},
+    Leg{"scale", "--sandboxes 300 --count 10 --idle 2s", "--sandboxes 11 --count 10 --idle 100ms"},
 };
 
 std::vector<std::string> WordsOf(const Leg& leg, const cli::Arguments& arguments) {
