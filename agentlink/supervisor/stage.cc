@@ -166,7 +166,7 @@ Result<void> MountOverlay(const Overlay& overlay, const Fd& upper, const std::st
 
   const std::string work = PathOf(sources.at(overlay.work));
   std::error_code ignored;  // The kernel refuses to mount while a passing overlay's mark is there.
-  fs::remove_all(work + "/work/incompat", ignored);
+  fs::remove_all(fs::path(work) / "work" / "incompat", ignored);
   const std::string options =
       Format("userxattr,index=off,{}lowerdir={},upperdir={},workdir={}",
              overlay.passing ? "volatile," : "", Join(lower, ":"), PathOf(upper), work);

@@ -300,6 +300,14 @@ def test_a_start_that_fails_gives_back_all_it_took(bulkhead):
     eventually(lambda: not descriptors(bulkhead), "the broker to let go")
 
 
+@pytest.mark.timeout(300)  # The broker waits two minutes for a supervisor.
+def test_a_start_that_hangs_is_given_up_and_gives_back_all_it_took(bulkhead):
+    replace_bwrap(bulkhead, "trap '' TERM; while sleep 600; do :; done")
+    failed = bulkhead.run("up", bulkhead.topology("agents: {a: {}}"), code=1, timeout=240)
+    assert "its supervisor did not answer" in failed.err
+    assert_nothing_is_left(bulkhead)
+
+
 @pytest.mark.each_user
 def test_rm_finishes_while_a_start_hangs(bulkhead):
     flag = replace_bwrap(bulkhead, "trap '' TERM; while sleep 600; do :; done")
