@@ -30,6 +30,8 @@ constexpr std::array kCodes = {
     CodeRow{Code::kStopped, "stopped", 1},
     CodeRow{Code::kStorage, "storage", 1},
     CodeRow{Code::kUnavailable, "unavailable", 1},
+    CodeRow{Code::kRejected, "rejected", 3},
+    CodeRow{Code::kDeadlock, "deadlock", 1},
 };
 
 const CodeRow& RowOf(Code code) {

@@ -26,6 +26,8 @@ enum class Code {
   kStopped,      // The session is not running.
   kStorage,      // The disk refused a write, or holds damaged data.
   kUnavailable,  // The broker cannot be reached.
+  kRejected,     // A person did not approve the message.
+  kDeadlock,     // The wait would close a cycle that nobody can leave.
 };
 
 std::string_view CodeName(Code code);

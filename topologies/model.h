@@ -19,6 +19,25 @@ enum class Durability { kDisk, kProcess };
 enum class SandboxKind { kBubblewrap, kLocal };
 enum class Restart { kNever, kOnFailure, kAlways };
 enum class Keep { kNever, kFailed, kAlways };
+enum class Meter { kAnthropic, kOpenai };
+
+// What a session, or all the instances of one agent, may use before it is halted.
+struct Budget {
+  std::optional<uint64_t> messages;
+  std::optional<uint64_t> chain;  // Messages in a row, each the cause of the next.
+  std::optional<Duration> cpu;
+  std::optional<uint64_t> tokens;  // As metered services count them.
+
+  bool operator==(const Budget&) const = default;
+};
+
+struct Labels {
+  bool is_private = false;  // It holds secrets or private data.
+  bool untrusted = false;   // It reads what strangers wrote.
+  bool trusted = false;     // Of a service: it is no way out, and not untrusted.
+
+  bool operator==(const Labels&) const = default;
+};
 
 // A host file or folder that is copied into the workspace.
 struct File {
@@ -127,6 +146,9 @@ struct Service {
   std::optional<std::string> url_env;
   std::optional<std::string> key_env;
   std::vector<Header> headers;
+  Labels labels;
+  std::optional<Meter> meter;  // Whose answers say how many tokens they used.
+  bool record = false;         // Its answers are kept, for `replay`.
 
   bool operator==(const Service&) const = default;
 };
@@ -155,6 +177,8 @@ struct Agent {
   Resources limits;
   std::optional<Duration> idle;
   std::map<std::string, std::string> secrets;  // The secret that each variable is set to.
+  Budget budget;
+  Labels labels;
 
   bool operator==(const Agent&) const = default;
 };
@@ -176,8 +200,10 @@ struct Link {
   std::string to;
   bool replies = true;
   bool artifacts = true;
-  std::optional<uint64_t> max_size;  // Of a body and its attachments together, replies too.
-  std::vector<uint16_t> ports;       // Of the receiver's, opened on the sender's loopback.
+  std::optional<uint64_t> max_size;        // Of a body and its attachments together, replies too.
+  std::vector<uint16_t> ports;             // Of the receiver's, opened on the sender's loopback.
+  bool approve = false;                    // A person releases each message.
+  std::optional<std::string> accept_risk;  // Why the leak check may pass over this link.
 
   bool operator==(const Link&) const = default;
 };
@@ -189,6 +215,7 @@ struct Topology {
   std::optional<std::string> lead;
   Durability durability = Durability::kDisk;
   std::optional<Duration> timeout;
+  Budget budget;
   std::vector<Agent> agents;
   std::vector<Queue> queues;
   std::vector<std::string> topics;
