@@ -18,7 +18,8 @@ Result<agentlink::Answered> Line::Finish(agentlink::CallId call) const {
   if (answered && *answered) return std::move(**answered);
   channel_.Abandon(call);
   if (!answered) return answered.error();
-  if (IsAbandoned()) return Error{Code::kCancelled, "the call was abandoned"};
+  // Never kCancelled, which is the broker's word that a message was.
+  if (IsAbandoned()) return Error{Code::kUnavailable, "the call was abandoned"};
   return Error{Code::kUnavailable,
                "the broker did not answer in time, and may or may not have done this; try again"};
 }

@@ -195,6 +195,17 @@ def test_a_receive_that_is_cancelled_or_overtaken_loses_no_mail(sdk, team):
     assert [m["body"] for m in client.call("receive", max=8)["messages"]] == ["first", "second"]
 
 
+def test_a_cancelled_call_forgets_no_mail_that_was_shown(sdk, team):
+    client, boss = connect(sdk, team), team.dealer("boss")
+    boss.call("send", to="model", body="first")
+    (shown,) = client.call("receive")["messages"]
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=r"(?i)timed out"):
+            client.finish(client.start("ask", to="operator", body="?", patience=0.3))
+
+    assert client.call("receive", seconds=0)["messages"] == [shown]
+
+
 def test_a_request_stays_held_until_it_is_answered(sdk, team):
     client, boss = connect(sdk, team), team.dealer("boss")
     first, second = (boss.call("ask", to="jobs", body=n, detach=True)["message"] for n in (1, 2))
