@@ -21,6 +21,8 @@ TEST_PACKAGES=(
   python3-pip python3-venv skopeo
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
+# What `scripts/test slow` needs besides.
+SLOW_TEST_PACKAGES=()
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
 LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck)
 

@@ -300,6 +300,7 @@ def test_a_start_that_fails_gives_back_all_it_took(bulkhead):
     eventually(lambda: not descriptors(bulkhead), "the broker to let go")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)  # The broker waits two minutes for a supervisor.
 def test_a_start_that_hangs_is_given_up_and_gives_back_all_it_took(bulkhead):
     replace_bwrap(bulkhead, "trap '' TERM; while sleep 600; do :; done")
