@@ -14,6 +14,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "base/time.h"
 #include "broker/sandbox/life.h"
 
 namespace bulkhead::sandbox {
@@ -34,24 +35,6 @@ struct LifeFolder {
   std::filesystem::path path;
 };
 
-// A sandbox with a supervisor in it. Destroying the object leaves the sandbox as it is.
-class Box {
- public:
-  virtual ~Box() = default;
-
-  // Gives a socket that carries the stream link.
-  virtual void Connect(std::function<void(Result<Fd>)> done) = 0;
-  // Of the supervisor, if it is on this host. Known once Connect is done.
-  virtual std::optional<int32_t> pid() const = 0;
-
-  // Kills everything in the box, without its help. It leads to WhenGone in bounded time.
-  virtual void Destroy() = 0;
-  // `gone` runs when nothing of the box is left, however that came about, and may destroy it.
-  virtual void WhenGone(std::function<void()> gone) = 0;
-  // Why a box went before its supervisor was reached, and the fix.
-  virtual std::string ExplainFailure() const = 0;
-};
-
 // Where things are, as seen from inside a box.
 struct Layout {
   std::filesystem::path workspace;
@@ -63,11 +46,47 @@ struct Layout {
   std::map<std::string, std::string> env;  // What else this kind sets.
 };
 
+// A box that shares no files with the broker, and whose stream may break. `agentlink box RUN` runs
+// in it, and the link carries the agent's socket and files.
+struct Remote {
+  std::filesystem::path run;  // These four are as seen from inside.
+  std::filesystem::path programs;
+  std::filesystem::path workspace;
+  std::filesystem::path home;
+  std::map<std::string, std::string> env;  // Its image's.
+  Duration grace{30'000};                  // For how long it may be cut off.
+};
+
+// A sandbox with a supervisor in it. Destroying the object leaves the sandbox as it is.
+class Box {
+ public:
+  virtual ~Box() = default;
+
+  // Gives a socket that carries the stream link. A remote box is asked again whenever that ends or
+  // falls silent, but never before `done` has run, and the last socket has been closed by then.
+  // kGone means that it is of no use to ask again. Its first answer may take as long as it takes to
+  // make the box, which it must itself bound.
+  virtual void Connect(std::function<void(Result<Fd>)> done) = 0;
+  // Of the supervisor, if it is on this host. Known once Connect is done.
+  virtual std::optional<int32_t> pid() const = 0;
+  // Of a remote back end's box. `grace` is always known, and the rest once Connect has succeeded.
+  virtual Remote remote() const { return {}; }
+
+  // Kills everything in the box, without its help. It leads to WhenGone in bounded time.
+  virtual void Destroy() = 0;
+  // `gone` runs when nothing of the box is left, however that came about, and may destroy it.
+  virtual void WhenGone(std::function<void()> gone) = 0;
+  // Why a box went before its supervisor was reached, and the fix.
+  virtual std::string ExplainFailure() const = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual Layout LayoutOf(const LifeSpec& spec) const = 0;
+  virtual bool is_remote() const { return false; }
+  // Only of one that is not.
+  virtual Layout LayoutOf(const LifeSpec& /*spec*/) const { return {}; }
   // Nothing may run before it can be found again from the life's folder.
   virtual void Create(const LifeSpec& spec,
                       std::function<void(Result<std::unique_ptr<Box>>)> done) = 0;
