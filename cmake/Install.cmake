@@ -8,6 +8,8 @@ set(units lib/systemd/user)
 
 # In one folder, since each looks for the others beside itself.
 install(TARGETS bulkhead bulkhead-broker agentlink bulkhead-bench)
+add_dependencies(programs bulkhead-provider)
+install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/bulkhead-provider TYPE BIN)
 install(TARGETS review-lead bulkhead-bench-empty bulkhead-bench-peer
   DESTINATION ${private_programs})
 install(DIRECTORY bench/scripts/ DESTINATION ${private_programs}/bench PATTERN __pycache__ EXCLUDE)
@@ -33,7 +35,9 @@ endforeach()
 add_custom_target(manuals ALL DEPENDS ${pages})
 add_dependencies(programs manuals)
 file(CREATE_LINK bulkhead.1.gz ${made}/bulkhead-broker.1.gz SYMBOLIC)
-install(FILES ${pages} ${made}/bulkhead-broker.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+file(CREATE_LINK bulkhead.1.gz ${made}/bulkhead-provider.1.gz SYMBOLIC)
+install(FILES ${pages} ${made}/bulkhead-broker.1.gz ${made}/bulkhead-provider.1.gz
+  DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 install(DIRECTORY topologies/examples DESTINATION ${data} USE_SOURCE_PERMISSIONS
   PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,1 @@
+"""The sandbox providers that come with Bulkhead. docs/plugins.md has the protocol they speak."""
