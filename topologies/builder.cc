@@ -74,6 +74,12 @@ TopologyBuilder& TopologyBuilder::Timeout(Setting timeout) {
   return Put("timeout", std::move(timeout));
 }
 
+TopologyBuilder& TopologyBuilder::Budget(const std::string& name, Setting amount) {
+  Setting& entry = Declare("budget", name, amount.at_);
+  entry = std::move(amount);
+  return *this;
+}
+
 TopologyBuilder& TopologyBuilder::Param(const std::string& name, Setting default_value) {
   Setting& param = Declare("params", name, default_value.at_);
   param = std::move(default_value);

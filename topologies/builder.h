@@ -85,6 +85,8 @@ class AgentPart : public TopologyPart {
   BH_SETS(AgentPart, Replicas, "replicas")
   BH_SETS(AgentPart, Fresh, "fresh")
   BH_SETS(AgentPart, Keep, "keep")
+  BH_MAPS(AgentPart, Budget, "budget")
+  BH_ADDS(AgentPart, Label, "labels")
 
   // Any key as a whole: Set("files", nullptr) undoes a default.
   AgentPart Set(const std::string& key, Setting value) {
@@ -113,6 +115,8 @@ class ServicePart : public TopologyPart {
   BH_SETS(ServicePart, KeyEnv, "key_env")
   BH_MAPS(ServicePart, Header, "headers")
   BH_ADDS(ServicePart, Address, "addresses")
+  BH_ADDS(ServicePart, Label, "labels")
+  BH_SETS(ServicePart, Meter, "meter")
 };
 
 class TemplatePart : public TopologyPart {
@@ -135,6 +139,8 @@ class LinkPart : public TopologyPart {
   BH_SETS(LinkPart, Artifacts, "artifacts")
   BH_SETS(LinkPart, MaxSize, "max_size")
   BH_ADDS(LinkPart, Port, "ports")
+  BH_SETS(LinkPart, Approve, "approve")
+  BH_SETS(LinkPart, AcceptRisk, "accept_risk")
 };
 
 #undef BH_SETS
@@ -153,6 +159,7 @@ class TopologyBuilder {
   TopologyBuilder& Lead(Setting agent);
   TopologyBuilder& Durability(Setting durability);
   TopologyBuilder& Timeout(Setting timeout);
+  TopologyBuilder& Budget(const std::string& name, Setting amount);
   // With nullptr for its default, a param must be given.
   TopologyBuilder& Param(const std::string& name, Setting default_value);
   TopologyBuilder& Topic(const std::string& name, CodeLine at = CodeLine::Here());

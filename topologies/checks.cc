@@ -131,27 +131,35 @@ class NameChecker {
     if (!from || !to) return;
 
     const std::string arrow = Format("{} -> {}", link.from, link.to);
-    const bool has_options = link != Link{link.from, link.to};
+    const bool has_options =
+        link != Link{.from = link.from, .to = link.to, .accept_risk = link.accept_risk};
     if (from == Kind::kService) {
       Report(place, "{} leads out of a service, which only answers; write AGENT -> {}", arrow,
              link.from);
     } else if (to == Kind::kService && from != Kind::kAgent) {
       Report(place, "{} starts at {}, and only an agent can link to a service", arrow,
              Describe(*from));
-    } else if (to == Kind::kService) {
-      if (has_options) Report(place, "{} takes no options: the service says what it allows", arrow);
+    } else if (to == Kind::kService && has_options) {
+      Report(place, "{} takes no options but accept_risk: the service says what it allows", arrow);
     } else if (from == Kind::kOperator || to == Kind::kOperator) {
-      if (has_options)
+      if (has_options || link.accept_risk)
         Report(place, "{} takes no options: links never restrict the operator", arrow);
     } else if (from != Kind::kAgent && to != Kind::kAgent) {
       Report(place, "{} joins {} to {}; put an agent between them", arrow, Describe(*from),
              Describe(*to));
     } else if (from != Kind::kAgent && has_options) {
-      Report(place, "{} takes no options; put them on the links into {}", arrow, link.from);
+      Report(place, "{} takes no options but accept_risk; put them on the links into {}", arrow,
+             link.from);
     } else if (!link.replies && to != Kind::kAgent && to != Kind::kQueue) {
       Report(place, "{} cannot take `replies`, as {} never answers", arrow, Describe(*to));
     } else if (!link.ports.empty() && to != Kind::kAgent) {
       Report(place, "{} cannot take `ports`, as {} runs no server", arrow, Describe(*to));
+    } else if (link.approve && to == Kind::kBoard) {
+      Report(place, "{} cannot take `approve`, as a write to a board is no message", arrow);
+    } else if (link.approve && !link.ports.empty()) {
+      Report(place,
+             "{} cannot take both `approve` and `ports`, as nobody would see what a port carries",
+             arrow);
     } else if (*links_.try_emplace(arrow, &link).first->second != link) {
       Report(place, "{} is declared earlier with other options; keep one of the two", arrow);
     }

@@ -49,6 +49,10 @@ std::map<std::string, std::string> ReadEnv(std::initializer_list<Value> maps, Pl
                                            Draft& draft);
 // A string for `sh -c`, or a list of arguments. `advice` follows the report of an empty one.
 std::vector<std::string> ReadCommand(const Value& value, std::string_view advice);
+// Each entry that `own` lacks is taken from `defaults`.
+Budget ReadBudget(const Value& own, const Value& defaults);
+Labels ReadAgentLabels(const Value& list);
+Labels ReadServiceLabels(const Value& list);
 
 // The absolute path that `written` stands for.
 Result<std::filesystem::path> OnHost(const std::string& written, const Source& source);

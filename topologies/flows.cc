@@ -36,8 +36,16 @@ struct Vertex {
   std::vector<std::string> notes;
 };
 
-std::vector<std::string> NotesOn(const Agent& agent, const Topology& topology) {
+std::vector<std::string> NotesOn(const Labels& labels) {
   std::vector<std::string> notes;
+  if (labels.is_private) notes.emplace_back("private");
+  if (labels.untrusted) notes.emplace_back("untrusted");
+  if (labels.trusted) notes.emplace_back("trusted");
+  return notes;
+}
+
+std::vector<std::string> NotesOn(const Agent& agent, const Topology& topology) {
+  std::vector<std::string> notes = NotesOn(agent.labels);
   if (topology.lead == agent.name) notes.emplace_back("lead");
   if (const auto& replicas = agent.replicas; replicas && replicas->range) {
     notes.push_back(Format("{}..{} replicas", replicas->min, replicas->max));
@@ -56,6 +64,8 @@ std::string OptionsOf(const Link& link) {
   if (!link.artifacts) options.emplace_back("no artifacts");
   if (link.max_size) options.push_back("at most " + FormatSize(*link.max_size));
   for (const uint16_t port : link.ports) options.push_back(Format("port {}", port));
+  if (link.approve) options.emplace_back("needs approval");
+  if (link.accept_risk) options.emplace_back("risk accepted");
   return Join(options);
 }
 
@@ -69,7 +79,7 @@ std::vector<Vertex> Declared(const Topology& topology) {
   for (const std::string& topic : topology.topics) vertices.push_back({topic, kTopicShape});
   for (const std::string& board : topology.boards) vertices.push_back({board, kBoardShape});
   for (const Service& service : topology.services)
-    vertices.push_back({service.name, kServiceShape});
+    vertices.push_back({service.name, kServiceShape, NotesOn(service.labels)});
   return vertices;
 }
 
@@ -130,7 +140,8 @@ std::string ListNames(const Topology& topology) {
 std::string ListLinks(const Topology& topology) {
   Rows rows;
   for (const Link& link : topology.links) {
-    rows.emplace_back(Format("{} -> {}", link.from, link.to), OptionsOf(link));
+    rows.emplace_back(Format("{} -> {}", link.from, link.to),
+                      OptionsOf(link) + (link.accept_risk ? ": " + *link.accept_risk : ""));
   }
   return Table("Flows", rows);
 }
@@ -143,6 +154,7 @@ std::string Describe(const Service& service) {
   if (service.tcp) text = "tcp " + ToString(*service.tcp);
   if (service.url) text = ToString(*service.url);
   if (service.url_env) text += Format(", as ${}", *service.url_env);
+  if (service.meter) text += Format(", metered as {}", NameOf(*service.meter));
   if (!service.addresses.empty()) text += ", which may be at " + Join(service.addresses);
   return Format("{}: {}", service.name, text);
 }
@@ -186,6 +198,24 @@ std::string Describe(const Resources& limits) {
   if (limits.processes) parts.push_back(Format("processes {}", *limits.processes));
   if (limits.disk) parts.push_back("disk " + FormatSize(*limits.disk));
   return Join(parts);
+}
+
+std::string Describe(const Budget& budget) {
+  std::vector<std::string> parts;
+  if (budget.messages) parts.push_back(Format("messages {}", *budget.messages));
+  if (budget.chain) parts.push_back(Format("chain {}", *budget.chain));
+  if (budget.cpu) parts.push_back("cpu " + FormatDuration(*budget.cpu));
+  if (budget.tokens) parts.push_back(Format("tokens {}", *budget.tokens));
+  return Join(parts);
+}
+
+std::string ListBudgets(const Topology& topology) {
+  Rows rows;
+  if (topology.budget != Budget()) rows.emplace_back("the session", Describe(topology.budget));
+  for (const Agent& agent : topology.agents) {
+    if (agent.budget != Budget()) rows.emplace_back(agent.name, Describe(agent.budget));
+  }
+  return Table("Budgets", rows);
 }
 
 std::string ListSandboxes(const Topology& topology) {
@@ -247,7 +277,7 @@ std::string ListFlows(const Topology& topology, const ToolNotes& tools) {
   return Format("Topology {}, durability {}{}\n", topology.name, NameOf(topology.durability),
                 topology.timeout ? ", timeout " + FormatDuration(*topology.timeout) : "") +
          ListNames(topology) + ListLinks(topology) + ListNetwork(topology) + ListSecrets(topology) +
-         ListSandboxes(topology) + ListHostPaths(topology, tools) +
+         ListBudgets(topology) + ListSandboxes(topology) + ListHostPaths(topology, tools) +
          "\nThe operator may send to anything, and any agent may send to the operator.\n";
 }
 

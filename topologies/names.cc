@@ -71,6 +71,7 @@ std::string_view NameOf(Durability durability) {
 std::string_view NameOf(SandboxKind kind) { return kSandboxNames.at(static_cast<size_t>(kind)); }
 std::string_view NameOf(Restart restart) { return kRestartNames.at(static_cast<size_t>(restart)); }
 std::string_view NameOf(Keep keep) { return kKeepNames.at(static_cast<size_t>(keep)); }
+std::string_view NameOf(Meter meter) { return kMeterNames.at(static_cast<size_t>(meter)); }
 
 Result<SandboxKind> ParseSandboxKind(std::string_view text) {
   BH_ASSIGN(const size_t index, ParseChoice(text, kSandboxNames));

@@ -36,11 +36,13 @@ inline constexpr std::array<std::string_view, 2> kDurabilityNames = {"disk", "pr
 inline constexpr std::array<std::string_view, 2> kSandboxNames = {"bubblewrap", "local"};
 inline constexpr std::array<std::string_view, 3> kRestartNames = {"never", "on-failure", "always"};
 inline constexpr std::array<std::string_view, 3> kKeepNames = {"never", "failed", "always"};
+inline constexpr std::array<std::string_view, 2> kMeterNames = {"anthropic", "openai"};
 
 std::string_view NameOf(Durability durability);
 std::string_view NameOf(SandboxKind kind);
 std::string_view NameOf(Restart restart);
 std::string_view NameOf(Keep keep);
+std::string_view NameOf(Meter meter);
 
 Result<SandboxKind> ParseSandboxKind(std::string_view text);
 

@@ -146,11 +146,10 @@ std::vector<std::string> ReadCommand(const Value& value, std::string_view advice
 }
 
 Fields AgentFields(const Value& map) {
-  return map.Map(
-      {"run",     "description",     "files",   "workspace", "template", "tools",   "env",
-       "secrets", "mounts",          "sandbox", "user",      "limits",   "restart", "attempts",
-       "timeout", "message_timeout", "idle",    "replicas",  "fresh",    "keep"},
-      {"labels"});
+  return map.Map({"run",     "description", "files",   "workspace",       "template", "tools",
+                  "env",     "secrets",     "mounts",  "sandbox",         "user",     "limits",
+                  "restart", "attempts",    "timeout", "message_timeout", "idle",     "replicas",
+                  "fresh",   "keep",        "budget",  "labels"});
 }
 
 void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Draft& draft) {
@@ -175,6 +174,8 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.idle = fields["idle"].Time();
   agent.root = fields["user"].Choice<User>(kUserNames) == User::kRoot;
   if (fields["limits"]) agent.limits = ReadLimits(own["limits"], defaults["limits"]);
+  if (fields["budget"]) agent.budget = ReadBudget(own["budget"], defaults["budget"]);
+  agent.labels = ReadAgentLabels(fields["labels"]);
   agent.env = ReadEnv({defaults["env"], own["env"]}, {Part::kEnv, index}, draft);
   agent.secrets = ReadSecrets(fields["secrets"], index, draft);
   agent.bases = ReadBases(fields["template"], index, draft);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "topologies/draft.h"
+#include "topologies/names.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -68,17 +69,31 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
   }
 }
 
+// `accept_risk: false` must not waive anything.
+std::optional<std::string> ReadReason(const Value& value) {
+  constexpr std::string_view kExpected = "the reason why the risk is acceptable, in words";
+  const std::optional<std::string> text = value.Text(kExpected);
+  if (!text) return std::nullopt;
+  const std::string reason(Trim(*text));
+  const std::set<std::string> no_reasons = {"", "true", "false", "yes", "no", "on", "off"};
+  if (!no_reasons.contains(LowerCase(reason))) return reason;
+  value.Expected(kExpected);
+  return std::nullopt;
+}
+
 void ReadLongForm(const Value& value, Draft& draft) {
   const std::vector<Entry>& entries = value.node()->entries;
   if (!entries.empty() && entries[0].key->text.find("->") != std::string::npos) {
     return value.Report("a link with options is written {from: a, to: b, replies: false}");
   }
-  const Fields fields =
-      value.Map({"from", "to", "replies", "artifacts", "max_size", "ports"}, {"approve"});
+  const Fields fields = value.Map(
+      {"from", "to", "replies", "artifacts", "max_size", "ports", "approve", "accept_risk"});
   Link link;
   link.replies = fields["replies"].Flag().value_or(link.replies);
   link.artifacts = fields["artifacts"].Flag().value_or(link.artifacts);
   link.max_size = fields["max_size"].Size(1, std::numeric_limits<uint64_t>::max());
+  link.approve = fields["approve"].Flag().value_or(link.approve);
+  link.accept_risk = ReadReason(fields["accept_risk"]);
   std::set<uint16_t> ports;
   for (const Value& item : fields["ports"].OneOrMore()) {
     if (const std::optional<uint64_t> port = item.Count(1, UINT16_MAX)) ports.insert(*port);

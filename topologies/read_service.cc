@@ -57,6 +57,7 @@ void ReadUrlKeys(const Value& name, const Fields& fields, Draft& draft) {
   service.url_env =
       fields["url_env"].Text("a variable's name").value_or(DefaultUrlVariable(service.name));
   service.key_env = fields["key_env"].Text("a variable's name");
+  service.meter = fields["meter"].Choice<Meter>(kMeterNames);
   draft.positions[{Part::kUrlEnv, index}] =
       (fields["url_env"] ? fields["url_env"] : name).position();
   draft.positions[{Part::kKeyEnv, index}] = fields["key_env"].position();
@@ -80,7 +81,7 @@ void CheckKind(const Value& name, const Fields& fields) {
                               kinds.empty() ? "none" : Join(kinds, " and ")));
   }
   if (fields["url"]) return;
-  for (const char* key : {"url_env", "key_env", "headers"}) {
+  for (const char* key : {"url_env", "key_env", "headers", "meter"}) {
     if (fields[key]) fields[key].Report("only a service with a `url` takes this");
   }
 }
@@ -89,8 +90,8 @@ void CheckKind(const Value& name, const Fields& fields) {
 
 void ReadService(const Member& member, Draft& draft) {
   draft.positions[{Part::kService, draft.topology.services.size()}] = member.name.position();
-  const Fields fields =
-      member.value.Map({"hosts", "tcp", "url", "url_env", "key_env", "headers", "addresses"});
+  const Fields fields = member.value.Map(
+      {"hosts", "tcp", "url", "url_env", "key_env", "headers", "addresses", "labels", "meter"});
   CheckKind(member.name, fields);
   Service& service = draft.topology.services.emplace_back();
   service.name = member.name.node()->text;
@@ -99,6 +100,7 @@ void ReadService(const Member& member, Draft& draft) {
   service.hosts = ReadAllAs(hosts, ParseHost, "a host such as example.org or example.org:8443");
   service.tcp = ReadAs(fields["tcp"], ParseHostAndPort, "\"HOST:PORT\"");
   service.addresses = ReadAllAs(fields["addresses"], ParseAddressRange, "an address or a range");
+  service.labels = ReadServiceLabels(fields["labels"]);
   if (fields["url"]) ReadUrlKeys(member.name, fields, draft);
 }
 

@@ -78,6 +78,7 @@ void ReadTop(const Fields& top, const Limits& limits, Problems& problems, Draft&
   topology.durability =
       top["durability"].Choice<Durability>(kDurabilityNames).value_or(topology.durability);
   topology.timeout = top["timeout"].Time();
+  topology.budget = ReadBudget(top["budget"], Value(nullptr, "", problems));
   ReadAgents(top, limits, problems, draft);
   ReadQueues(top["queues"], draft);
   topology.topics = ReadNames(top["topics"], Part::kTopic, draft);
@@ -100,9 +101,8 @@ Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool c
   }
 
   const Fields top =
-      root.Map({"name", "lead", "durability", "timeout", "params", "defaults", "agents",
-                "templates", "queues", "topics", "boards", "services", "links"},
-               {"budget"});
+      root.Map({"name", "lead", "durability", "timeout", "budget", "params", "defaults", "agents",
+                "templates", "queues", "topics", "boards", "services", "links"});
   Params params(top["params"], source.params, kExpansion * limits.topology);
   Draft draft{source, params};
   ReadTop(top, limits, problems, draft);

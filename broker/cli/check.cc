@@ -30,8 +30,10 @@ struct JsonLink {
   bool artifacts = true;
   std::optional<uint64_t> max_size;
   std::vector<uint32_t> ports;
+  std::optional<bool> approve;
+  std::optional<std::string> accept_risk;
 
-  BH_FIELDS(from, to, replies, artifacts, max_size, ports)
+  BH_FIELDS(from, to, replies, artifacts, max_size, ports, approve, accept_risk)
 };
 
 struct JsonFlows {
@@ -75,7 +77,9 @@ std::string FlowsAsJson(const topologies::Topology& topology, const ToolsByAgent
                            link.replies,
                            link.artifacts,
                            link.max_size,
-                           {link.ports.begin(), link.ports.end()}});
+                           {link.ports.begin(), link.ports.end()},
+                           link.approve ? std::optional(true) : std::nullopt,
+                           link.accept_risk});
   }
   for (const auto& [agent, found] : tools) flows.tools[agent] = {found.installs, found.masked};
   return ToJson(flows) + '\n';

@@ -86,6 +86,7 @@ Difference Compare(const Declared& old, const Declared& now) {
   if (before.lead != after.lead) difference.changes.emplace_back("changed lead");
   if (before.durability != after.durability) difference.changes.emplace_back("changed durability");
   if (before.timeout != after.timeout) difference.changes.emplace_back("changed timeout");
+  if (before.budget != after.budget) difference.changes.emplace_back("changed budget");
   return difference;
 }
 

@@ -41,6 +41,10 @@ struct GatewayOptions {
   std::string instance;  // The `from` of its events.
   // Neither may destroy or update the gateway.
   std::function<void(const Event&)> record;
+  // Tokens that a service with a `meter` has used since the last call. The same holds for it.
+  std::function<void(const std::string& service, uint64_t tokens)> metered;
+  // Asked before each request to such a service. The agent gets an error as the status 402.
+  std::function<Result<void>()> may_call_model;
   // Connects to a port of another agent's, and calls back on the loop, at once or later. May be
   // empty if no plan has such a door.
   std::function<void(const std::string& agent, uint16_t port, std::function<void(Result<Fd>)>)>

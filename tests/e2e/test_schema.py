@@ -17,6 +17,7 @@ EVERYTHING = {
     "lead": "a",
     "durability": "process",
     "timeout": "1h",
+    "budget": {"messages": 9, "chain": 9, "cpu": "1m", "tokens": 9},
     "params": {"word": "b", "here": "."},
     "defaults": {"restart": "never"},
     "agents": {
@@ -41,6 +42,8 @@ EVERYTHING = {
             "replicas": "0..2",
             "fresh": False,
             "keep": "failed",
+            "budget": {"chain": 3},
+            "labels": ["untrusted"],
         },
         "b": {"workspace": {"param": "here"}},
     },
@@ -55,6 +58,8 @@ EVERYTHING = {
             "url_env": "URL",
             "key_env": "PLACEHOLDER",
             "headers": {"x-key": {"secret": "KEY", "prefix": "Bearer "}},
+            "labels": ["trusted"],
+            "meter": "openai",
         },
     },
     "templates": {
@@ -69,6 +74,7 @@ EVERYTHING = {
     "links": [
         "a -> jobs -> b",
         {"from": "a", "to": "b", "replies": True, "artifacts": True, "max_size": 9, "ports": [80]},
+        {"from": "b", "to": "a", "approve": True, "accept_risk": "a only counts"},
     ],
 }
 
@@ -84,6 +90,7 @@ EDGES = {
     ("links", 0): ["b<->jobs", " b -> a ", "a ->", "a - b", "a <- b", "a, b -> b"],
     ("links", 1, "max_size"): ["1.5GiB", "2 kb", "3M", "7b", "1iB", "1PiB", "KiB"],
     ("links", 1, "replies"): ["yes", "OFF", "y"],
+    ("links", 2, "accept_risk"): [" ", "no", "False", "no harm"],
     ("links", 1, "ports"): [65535, 65536, [1, "2"], [[1]]],
     ("agents", "a", "replicas"): [3, "3", "1 .. 4", "0..0", "1..", "..2", "1-2"],
     ("agents", "a", "limits", "cpus"): [0.01, 0.001, 8192, 8193, "0.5"],

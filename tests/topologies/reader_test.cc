@@ -152,7 +152,7 @@ TEST(Reader, RefusesBadNames) {
       {"agents: [a]\nqueues: [q]\nlead: q", "3:7: the lead must be an agent"},
       {"agents: [a]\nname: ../x", "2:7: \"../x\" is not a valid name"},
       {"agents: [a]\ntopics: {t: {x: 1}}", "2:14: unknown key \"x\"; there are no options"},
-      {"agents: [a]\nbudget: {}", "2:1: unknown key \"budget\"; this version"},
+      {"agents: [a]\nbudget: {chain: 0}", "2:17: chain: expected a whole number from 1"},
   });
 }
 
@@ -162,7 +162,7 @@ TEST(Reader, RefusesBadAgents) {
       {agent("run: []"), "3:8: run: there is no program"},
       {agent("run: ''"), "3:8: run: the command is empty"},
       {agent("run: \"a\\0\""), "3:8: run: text cannot contain a NUL"},
-      {agent("labels: [x]"), "3:3: unknown key \"labels\"; this version"},
+      {agent("labels: [trusted]"), "3:12: labels: \"trusted\" is not a choice"},
       {agent("sandbox: docker"), "3:12: sandbox: \"docker\" is not a choice"},
       {agent("sandbox: {}"), "3:12: sandbox: \"kind\" is missing"},
       {agent("attempts: 0"), "3:13: attempts: expected a whole number from 1"},
@@ -212,7 +212,8 @@ TEST(Reader, RefusesBadLinks) {
       {link("{from: a, to: operator, artifacts: false}"), "2:8: a -> operator takes no options"},
       {link("{from: a, to: t, replies: false}"), "2:8: a -> t cannot take `replies`"},
       {link("a -> b, {from: a, to: b, replies: false}"), "2:16: a -> b is declared earlier"},
-      {link("{from: a, to: b, approve: true}"), "2:18: unknown key \"approve\"; this version"},
+      {link("{from: a, to: b, approve: true, ports: 80}"), "2:8: a -> b cannot take both"},
+      {link("{from: a, to: b, accept_risk: no}"), "2:31: accept_risk: expected the reason"},
   });
 }
 
