@@ -22,8 +22,9 @@ struct Peer {
   std::optional<bool> artifacts;
   std::optional<uint64_t> max_size;
   std::optional<std::vector<std::string>> templates;  // That a message may choose from.
+  std::optional<bool> approve;                        // A person releases each message.
 
-  BH_FIELDS(name, kind, description, replies, artifacts, max_size, templates)
+  BH_FIELDS(name, kind, description, replies, artifacts, max_size, templates, approve)
 };
 
 struct Whoami {
@@ -62,7 +63,8 @@ struct Send {
 };
 
 // Fails with kTimeout and Failure::request when no reply comes in time. When the request ends
-// without an answer, it fails with kDead, kGone or kCancelled and Failure::reply.
+// without an answer, it fails with kDead, kGone, kCancelled, kRejected or kDeadlock, and
+// Failure::reply.
 struct Ask {
   static constexpr std::string_view kOp = "ask";
   struct Answer {
@@ -100,8 +102,9 @@ struct Wait {
   std::vector<MessageId> messages;
   std::optional<bool> any;
   std::optional<Duration> timeout_ms;
+  std::optional<MessageId> cause;  // The held message whose work waits for this.
 
-  BH_FIELDS(messages, any, timeout_ms)
+  BH_FIELDS(messages, any, timeout_ms, cause)
 };
 
 // Ends a message of the caller's that is queued or held. Cancelling one that has ended succeeds.
@@ -146,8 +149,11 @@ struct Recv {
   std::optional<Duration> timeout_ms;
   std::optional<uint32_t> max;      // 1 by default.
   std::optional<std::string> from;  // A sender, a queue or a topic.
+  // The client handles one message at a time, and cannot go on while a call waits that names that
+  // message as its `cause`. Only among such clients is a cycle of waits a deadlock.
+  std::optional<bool> serial;
 
-  BH_FIELDS(timeout_ms, max, from)
+  BH_FIELDS(timeout_ms, max, from, serial)
 };
 
 // Answers a held request. It has failed when it has an error, a signal or an exit code but 0.
@@ -250,8 +256,9 @@ struct Follow {
   MessageId message;
   uint64_t after = 0;
   std::optional<Duration> timeout_ms;
+  std::optional<MessageId> cause;  // As in Wait.
 
-  BH_FIELDS(message, after, timeout_ms)
+  BH_FIELDS(message, after, timeout_ms, cause)
 };
 
 // On another version it fails with kConflict, and Failure::current if the key exists.
@@ -331,8 +338,9 @@ struct Lock {
   std::string board;
   std::string key;
   std::optional<Duration> timeout_ms;
+  std::optional<MessageId> cause;  // As in Wait.
 
-  BH_FIELDS(board, key, timeout_ms)
+  BH_FIELDS(board, key, timeout_ms, cause)
 };
 
 struct Unlock {

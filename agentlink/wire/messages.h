@@ -32,7 +32,7 @@ enum class Ended {
   kAnswered,   // A reply or an acknowledgement, with no exit code.
   kExit,       // A command exited; see exit_code.
   kSignal,     // A command was killed; see signal.
-  kRejected,   // A nack.
+  kRejected,   // A nack; or, before any attempt, a person who did not approve it.
   kTimeout,    // message_timeout, a lease, or the life's timeout.
   kCancelled,  // By its sender.
   kLost,       // Its holder ended without settling it.
@@ -40,10 +40,11 @@ enum class Ended {
   kMemory,     // Its holder hit that limit, like the next two.
   kProcesses,
   kDisk,
+  kDeadlock,  // Its asker's wait closed a cycle.
   kUnknown,
 };
 BH_ENUM_NAMES(Ended, "answered", "exit", "signal", "rejected", "timeout", "cancelled", "lost",
-              "gone", "memory", "processes", "disk", "unknown")
+              "gone", "memory", "processes", "disk", "deadlock", "unknown")
 
 // The end of a request: its answer, or the broker's word that there will be none.
 struct Reply {
@@ -77,12 +78,15 @@ struct Message {
   // For a reply that comes as mail: the request, and why it failed if it did.
   std::optional<MessageId> reply_to;
   std::optional<std::string> error;
+  std::optional<bool> rejected;  // It only tells that `reply_to`, no request, was not approved.
 
-  BH_FIELDS(id, from, to, body, artifacts, attempt, request, cause, lease_ms, reply_to, error)
+  BH_FIELDS(id, from, to, body, artifacts, attempt, request, cause, lease_ms, reply_to, error,
+            rejected)
 };
 
-enum class MessageState { kQueued, kHeld, kDone, kDead, kUnknown };
-BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead", "unknown")
+// pending: it waits for a person's approval.
+enum class MessageState { kQueued, kHeld, kDone, kDead, kPending, kUnknown };
+BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead", "pending", "unknown")
 
 struct BoardEntry {
   std::string key;

@@ -4,6 +4,7 @@
 // EventHeader.
 
 #include "agentlink/wire/messages.h"
+#include "broker/core/reports.h"
 
 namespace bulkhead::core {
 
@@ -33,8 +34,9 @@ struct Sent {
   std::optional<std::string> key;
   std::optional<MessageId> reply_to;  // For a reply that comes as mail, like `error`.
   std::optional<std::string> error;
+  std::optional<bool> rejected;
 
-  BH_FIELDS(id, from, to, body, artifacts, request, cause, key, reply_to, error)
+  BH_FIELDS(id, from, to, body, artifacts, request, cause, key, reply_to, error, rejected)
 };
 
 struct Delivered {
@@ -84,6 +86,39 @@ struct Denied {
   BH_FIELDS(from, to, error)
 };
 
+struct ApprovalChanged {
+  static constexpr std::string_view kEvent = "approval";
+
+  MessageId id;
+  std::string from;
+  std::string to;
+  std::string state;  // waiting, approved or rejected.
+  std::optional<std::string> reason;
+
+  BH_FIELDS(id, from, to, state, reason)
+};
+
+// A call of `from`'s was failed, since it would have waited for ever.
+struct Deadlocked {
+  static constexpr std::string_view kEvent = "deadlock";
+
+  std::string from;
+  std::vector<std::string> cycle;  // Starts and ends with `from`.
+  std::string error;
+
+  BH_FIELDS(from, cycle, error)
+};
+
+struct BudgetChanged {
+  static constexpr std::string_view kEvent = "budget";
+
+  std::optional<std::string> agent;  // Missing for the session's.
+  std::string state;                 // spent or set.
+  std::string text;
+
+  BH_FIELDS(agent, state, text)
+};
+
 // Also what `board_watch` reads.
 struct BoardWritten : wire::BoardEntry {
   static constexpr std::string_view kEvent = "board";
@@ -131,8 +166,9 @@ struct SessionChanged {
 
   std::string state;  // running, changed, paused, resumed or stopped.
   std::optional<std::string> why;
+  std::optional<Usage> usage;  // When it has stopped.
 
-  BH_FIELDS(state, why)
+  BH_FIELDS(state, why, usage)
 };
 
 }  // namespace bulkhead::core

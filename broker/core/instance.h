@@ -42,7 +42,8 @@ struct Instance {
   std::optional<Instant> due;  // When its back-off ends.
   std::optional<Ending> ending;
   bool paused = false;
-  uint64_t sent = 0;  // Stored with the next change to anything else.
+  std::optional<bool> halted;  // It is a spent budget that pauses it.
+  uint64_t sent = 0;           // Stored with the next change to anything else.
   uint64_t received = 0;
 
   // Of the present life, or the last.
@@ -54,6 +55,7 @@ struct Instance {
   bool worked = false;  // It has received a message.
   bool failed = false;  // Its work on one failed.
   std::optional<MessageId> last_received;
+  std::optional<uint64_t> cpu_ms;  // That has been charged to budgets.
 
   // Not stored.
   Instant active_at;
@@ -61,7 +63,7 @@ struct Instance {
   bool frozen = false;
 
   BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, paused, sent, received, life,
-            volume, base, born_at, stopping, worked, failed, last_received)
+            volume, base, born_at, stopping, worked, failed, last_received, halted, cpu_ms)
 };
 
 // A life, and where it runs or ran.

@@ -60,6 +60,35 @@ struct MailboxInfo {
   BH_FIELDS(name, kind, mail, held)
 };
 
+// What a session, or all the instances of one agent, has used.
+struct Usage {
+  uint64_t messages = 0;          // That agents sent, replies aside.
+  std::optional<uint64_t> chain;  // These two are measured only in a session that has a budget.
+  std::optional<uint64_t> cpu_ms;
+  uint64_t tokens = 0;
+
+  BH_FIELDS(messages, chain, cpu_ms, tokens)
+};
+
+struct BudgetLimits {
+  std::optional<uint64_t> messages;
+  std::optional<uint64_t> chain;
+  std::optional<uint64_t> cpu_ms;
+  std::optional<uint64_t> tokens;
+
+  bool operator==(const BudgetLimits&) const = default;
+  BH_FIELDS(messages, chain, cpu_ms, tokens)
+};
+
+struct BudgetInfo {
+  std::optional<std::string> agent;  // Missing for the session's.
+  Usage used;
+  BudgetLimits limits;
+  std::optional<std::string> spent;  // Which limit halts its owner, the loop, and what to do.
+
+  BH_FIELDS(agent, used, limits, spent)
+};
+
 struct SessionInfo {
   std::string name;
   SessionState state = SessionState::kStopped;
@@ -71,8 +100,26 @@ struct SessionInfo {
   uint64_t kept_volumes = 0;
   std::vector<AgentInfo> agents;
   std::vector<MailboxInfo> mailboxes;
+  uint64_t approvals = 0;             // Messages that wait for a person.
+  std::vector<std::string> warnings;  // Who waits for what, where that may be for ever.
+  Usage usage;
+  std::vector<BudgetInfo> budgets;  // Of those that have limits.
 
-  BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes)
+  BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes,
+            approvals, warnings, usage, budgets)
+};
+
+// A message that waits for a person to approve it.
+struct PendingMessage {
+  wire::MessageId id;
+  std::string from;
+  std::string to;
+  wire::Body body;
+  std::vector<wire::Attachment> artifacts;
+  bool request = false;
+  Instant at;
+
+  BH_FIELDS(id, from, to, body, artifacts, request, at)
 };
 
 struct DeadLetter {

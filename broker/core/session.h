@@ -139,6 +139,22 @@ class Session {
   Result<void> RetryDeadLetter(MessageId id, Instant now);
   Result<void> DropDeadLetter(MessageId id, Instant now);
 
+  Result<std::vector<PendingMessage>> PendingMessages(std::optional<MessageId> after) const;
+  Result<void> Approve(MessageId id, Instant now);
+  Result<void> Reject(MessageId id, const std::string& reason, Instant now);
+
+  // Replaces those limits of the agent, or of the session, that `limits` has.
+  Result<void> SetBudget(const std::optional<std::string>& agent, const BudgetLimits& limits,
+                         Instant now);
+  // The session's, and then those of the agents that have limits.
+  std::vector<BudgetInfo> DescribeBudgets() const;
+  bool HasBudget() const;
+  // `total` is all that the life has used so far.
+  void ChargeCpu(LifeId life, Duration total, Instant now);
+  void ChargeTokens(std::string_view instance, uint64_t tokens, Instant now);
+  // Fails while its agent's budget or the session's is spent.
+  Result<void> MayCallModel(std::string_view instance) const;
+
   std::optional<StoredArtifact> FindGranted(LifeId life, std::string_view ref) const;
   Result<void> AddArtifact(LifeId life, std::string_view ref, const StoredArtifact& artifact);
   uint64_t ArtifactRoom() const;
