@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from .errors import ProviderError
+from .errors import DownError, ProviderError
 from .messages import VERSION, Box, Json, Order, is_box_of, need, read_lifetime, read_owner
 from .options import Options
 from .provider import Provider
@@ -30,9 +30,13 @@ USAGE = f"""Usage: bulkhead-provider {"|".join(VERBS)}
 The broker runs this to manage sandboxes, with a line of JSON on stdin. See plugins.md in the docs.
 """
 MAX_REQUEST = 1 << 20
+# Holds the request, which has been read, when this program has moved to another Python.
+HANDED_OVER = "BULKHEAD_PROVIDER_REQUEST"
 
 
 def read_request() -> Json:
+    if HANDED_OVER in os.environ:
+        return dict(json.loads(os.environ[HANDED_OVER]))
     # A byte at a time, since what follows the line belongs to the stream that `attach` carries.
     line = bytearray()
     while (byte := os.read(0, 1)) not in (b"", b"\n"):
@@ -56,6 +60,14 @@ def load(kind: str) -> type[Provider]:
     return found
 
 
+def hand_over(python: str, verb: str, request: Json) -> None:
+    try:
+        environment = {**os.environ, HANDED_OVER: json.dumps(request)}
+        os.execve(python, [python, sys.argv[0], verb], environment)
+    except OSError as error:
+        raise DownError(f"cannot run {python}, the option `python`: {error.strerror}") from None
+
+
 def answer(verb: str, request: Json) -> dict[str, Any] | None:
     kind = need(request, "kind", str)
     implementation = load(kind)
@@ -69,6 +81,8 @@ def answer(verb: str, request: Json) -> dict[str, Any] | None:
 
     options = Options(kind, implementation.OPTIONS, need(request, "options", dict, {}))
     provider = implementation(kind, read_owner(request), options)
+    if provider.interpreter() and HANDED_OVER not in os.environ:
+        hand_over(provider.interpreter(), verb, request)
     if verb == "list":
         return {"boxes": sorted({b for b in provider.boxes() if is_box_of(provider.owner, b)})}
 

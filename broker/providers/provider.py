@@ -21,6 +21,10 @@ class Provider(ABC):
         self.owner = owner
         self.options = options
 
+    def interpreter(self) -> str:
+        """The Python that the verbs need, if it is not the one that started."""
+        return ""
+
     @abstractmethod
     def create(self, box: Box, order: Order) -> Layout:
         """Makes the box, or finds it, with its network closed and its supervisor started."""
