@@ -9,7 +9,8 @@ bulkhead_library(agentlink_commands
 # Static, so that it runs in any sandbox.
 file(GLOB serve_sources CONFIGURE_DEPENDS serve/*.cc)
 add_executable(agentlink main.cc agent.cc ${serve_sources})
-target_link_libraries(agentlink PRIVATE agentlink_commands agentlink_mcp agentlink_supervisor)
+target_link_libraries(agentlink
+  PRIVATE agentlink_commands agentlink_guest agentlink_mcp agentlink_supervisor)
 target_link_options(agentlink PRIVATE -static)
 foreach(symbol _ZNSt8ios_base4InitC1Ev _ZNSt8ios_base4InitD1Ev)  # See main.cc.
   target_link_options(agentlink PRIVATE

@@ -1,0 +1,1 @@
+bulkhead_library(agentlink_guest LINKS bulkhead_base)
