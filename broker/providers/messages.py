@@ -105,6 +105,7 @@ class Order:
     limits: Limits
     mounts: tuple[Mount, ...]
     lifetime_s: int
+    seccomp: bytes = b""  # The filter of the broker's own sandboxes, for bubblewrap.
 
     @staticmethod
     def read(request: Json, kind: str, can: Abilities) -> "Order":
@@ -128,6 +129,7 @@ class Order:
                 for mount in need(request, "mounts", list, [])
             ),
             lifetime_s=read_lifetime(request),
+            seccomp=bytes.fromhex(need(request, "seccomp", str, "")),
         )
         for asked, able, what in (
             (order.image, can.images, "run a registry's image"),
