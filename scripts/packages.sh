@@ -17,7 +17,7 @@ NPM_PACKAGES=(ca-certificates nodejs npm)
 TEST_PACKAGES=(
   "${DEB_PACKAGES[@]}" bash-completion fish mandoc python3-jsonschema python3-yaml systemd zsh
   "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
-  busybox-static ca-certificates curl mount netbase nodejs npm openssl postgresql procps
+  busybox-static ca-certificates chromium curl mount netbase nodejs npm openssl postgresql procps
   python3-pip python3-venv skopeo
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
