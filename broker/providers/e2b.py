@@ -18,7 +18,7 @@ from .provider import Provider
 
 ENVD_PORT = "49983"
 HOUR = 3600
-# E2B ends or pauses the box on time. A supervisor that also counted would not survive a pause.
+# E2B ends or pauses the box on time. A supervisor that also counted might end before the pause.
 SUPERVISOR_LIFETIME_S = 365 * 24 * HOUR
 RECORD = "e2b.json"
 
@@ -61,7 +61,10 @@ class E2b(Provider):
             choices=("kill", "pause"),
         ),
         "keep_paused": Option(
-            "duration", "How long E2B keeps a paused box; at least 1h", default=30 * 24 * HOUR
+            "duration",
+            "How long E2B keeps a paused box",
+            default=30 * 24 * HOUR,
+            hours=(1, 876_000),
         ),
     }
     ENV = ("E2B_API_KEY", "E2B_DOMAIN", "E2B_API_URL", "E2B_SANDBOX_URL", *TRUST_ENV)
@@ -93,9 +96,6 @@ class E2b(Provider):
         return Service("E2B's sandbox", url, "E2B_SANDBOX_URL", token, headers)
 
     def create(self, box: Box, order: Order) -> Layout:
-        if self.options.number("keep_paused") < HOUR:
-            raise ProviderError("e2b's option keep_paused must be at least 1h")
-        box.folder()
         sandbox = self._make(box, order)
         envd = self._envd(sandbox)
         upload(envd, hosted.UPLOAD, order.agentlink.read_bytes())

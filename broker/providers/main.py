@@ -72,6 +72,8 @@ def answer(verb: str, request: Json) -> dict[str, Any] | None:
     kind = need(request, "kind", str)
     implementation = load(kind)
     if verb == "describe":
+        if given := need(request, "options", dict, {}):
+            Options(kind, implementation.OPTIONS, given)  # So that `check` refuses bad ones.
         return {
             "version": VERSION,
             "options": {name: option.describe() for name, option in implementation.OPTIONS.items()},

@@ -21,8 +21,9 @@ from .provider import Provider
 OLDEST_SDK = (1, 7)
 DAY = 24 * 3600
 MIB = 1 << 20
+CPUS_IN_A_CORE = 2
 # Modal's smallest requests. It bills the request or the use, whichever is more.
-LEAST_CPUS, LEAST_MIB = 0.125, 128
+LEAST_CORES, LEAST_MIB = 0.125, 128
 
 
 @contextlib.contextmanager
@@ -101,7 +102,7 @@ class Modal(Provider):
         "app": Option("string", "The Modal app that holds the boxes", default="bulkhead"),
         "region": Option("string", "Where Modal runs the box, such as us-east"),
         "max_lifetime": Option(
-            "duration", "When Modal ends a box, whatever it is doing; at most 24h", default=DAY
+            "duration", "When Modal ends a box, whatever it is doing", default=DAY, hours=(0.1, 24)
         ),
     }
     ENV = (
@@ -135,8 +136,6 @@ class Modal(Provider):
         return sdk
 
     def create(self, box: Box, order: Order) -> Layout:
-        if not 10 <= self.options.number("max_lifetime") <= DAY:
-            raise ProviderError("modal's option max_lifetime must be from 10s to 24h")
         sdk = self._sdk
         with translated(sdk):
             sandbox = self._make(box, order)
@@ -149,7 +148,8 @@ class Modal(Provider):
 
     def _make(self, box: Box, order: Order) -> Any:
         """Names are unique in an app, so asking twice cannot make two."""
-        sdk, cpus = self._sdk, order.limits.cpus
+        sdk = self._sdk
+        cores = order.limits.cpus and max(order.limits.cpus / CPUS_IN_A_CORE, LEAST_CORES)
         mib = order.limits.memory and -(-int(order.limits.memory) // MIB)
         image = sdk.Image.from_registry(order.image or self.options.text("image"))
         try:
@@ -163,7 +163,7 @@ class Modal(Provider):
                 timeout=int(self.options.number("max_lifetime")),
                 region=self.options.text("region") or None,
                 # A lone number would be a request, not a limit.
-                cpu=cpus and (min(cpus, LEAST_CPUS), cpus),
+                cpu=cores and (LEAST_CORES, cores),
                 memory=mib and (min(mib, LEAST_MIB), mib),
             )
         except sdk.exception.AlreadyExistsError:

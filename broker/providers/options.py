@@ -19,6 +19,7 @@ class Option:
     default: Any = None
     choices: tuple[str, ...] = ()
     required: bool = False
+    hours: tuple[float, float] | None = None  # The shortest and the longest, of a duration.
 
     def describe(self) -> dict[str, Any]:
         described: dict[str, Any] = {"type": self.type, "help": self.help}
@@ -58,6 +59,9 @@ class Options:
             if option.choices and value not in option.choices:
                 choices = ", ".join(option.choices)
                 raise ProviderError(f"{kind}'s option {name} must be one of: {choices}")
+            if option.hours and not option.hours[0] <= value / 3600 <= option.hours[1]:
+                least, most = option.hours
+                raise ProviderError(f"{kind}'s option {name} must be from {least}h to {most}h")
             self._values[name] = value
         for name, option in declared.items():
             if option.required and self._values[name] in (None, "", []):

@@ -215,12 +215,13 @@ def test_fly_starts_nothing_while_the_network_is_open(verbs):
 
 @on(slow=["modal"])
 def test_modal_passes_on_its_options_and_mends_its_stream(verbs):
+    assert "to 24h" in verbs.refused("describe", FAILED, options={"max_lifetime": 90_000})
     verbs.options |= {"app": "mine", "region": "eu-west", "max_lifetime": 7200}
     verbs.do("create", image="gcc:12", limits={"memory": 512 << 20, "cpus": 2})
     asked = verbs.cloud.asked(BOX)
     assert asked["app"] == "ap-mine" and asked["image"][0] == "FROM gcc:12"
     assert asked["scheduler_placement"]["regions"] == ["eu-west"]
-    assert (asked["resources"]["memory_mb_max"], asked["resources"]["milli_cpu_max"]) == (512, 2000)
+    assert (asked["resources"]["memory_mb_max"], asked["resources"]["milli_cpu_max"]) == (512, 1000)
     with verbs.started("attach") as (_, stream):
         verbs.cloud.fail("input", "lose")
         assert_echoes(stream, 100)
