@@ -26,7 +26,12 @@ struct JsonHome {
   BH_FIELDS(home)
 };
 
-Result<int> Serve(const Arguments& /*arguments*/) {
+Result<int> Serve(const Arguments& arguments) {
+  std::string flag = "--log-format";
+  std::optional<std::string> format = arguments.Find(flag);
+  if (format && format != "text" && format != "json") {
+    return Fail(Code::kInvalid, "--log-format is text or json, not \"{}\"", Excerpt(*format));
+  }
   BH_ASSIGN(const Launcher launcher, Launcher::Find());
   if (launcher.BrokerListens()) {
     return Fail(Code::kConflict,
@@ -35,7 +40,8 @@ Result<int> Serve(const Arguments& /*arguments*/) {
                 launcher.home().root().native());
   }
   std::string program = launcher.broker_program();
-  const std::array<char*, 2> argv = {program.data(), nullptr};
+  std::array<char*, 4> argv = {program.data()};
+  if (format) argv = {program.data(), flag.data(), format->data()};
   execv(program.c_str(), argv.data());
   return FailErrno("cannot run {}", program);
 }
@@ -80,7 +86,9 @@ Command ServeBrokerCommand() {
           .details =
               "For a service manager, since any command starts a broker when none runs. It "
               "logs to stderr, and on SIGTERM or Ctrl-C leaves sessions to the next broker.",
-          .example = "bulkhead serve",
+          .example = "bulkhead serve\nbulkhead serve --log-format json",
+          .parameters = {Parameter::Option("--log-format", "FORM",
+                                           "text, or json for an object a line")},
           .run = Serve};
 }
 

@@ -18,6 +18,7 @@
 #include "broker/client/bounded_log.h"
 #include "broker/client/launcher.h"
 #include "broker/client/spawn.h"
+#include "broker/home/config.h"
 
 namespace bulkhead::client {
 namespace {
@@ -64,8 +65,8 @@ class Keeper {
         return Error{Code::kFailed, ending.last_words};
       }
       const bool again = launcher_.SessionsLive();
-      log_.Append(Format("{}: the broker {}{}\n", kKeeperName, ending.How(),
-                         again ? "; starting it again" : ""));
+      Log(Format("{}: the broker {}{}", kKeeperName, ending.How(),
+                 again ? "; starting it again" : ""));
       Report(Format("it {}\n{}", ending.How(), ending.last_words));
       if (!again) break;
       early_crashes = Clock::now() - started < kYoung ? early_crashes + 1 : 0;
@@ -75,6 +76,12 @@ class Keeper {
   }
 
  private:
+  void Log(const std::string& line) {
+    const Result<Config> config = LoadConfig();
+    const bool json = config && config->log_format == LogFormat::kJson;
+    log_.Append(json ? JsonLogLine("error", line) : line + '\n');
+  }
+
   // A lock without a socket belongs to a broker that is starting, or to one that is leaving.
   Result<Ending> RunBrokerInTurn() {
     const auto deadline = Clock::now() + kLaunchPatience;

@@ -31,10 +31,15 @@ int main(int argc, char** argv) {
     return 0;
   }
   const bool on_demand = argc == 2 && std::string_view(argv[1]) == "--on-demand";
-  if (argc > 1 && !on_demand) {
+  std::optional<bulkhead::LogFormat> log_format;
+  if (argc == 3 && std::string_view(argv[1]) == "--log-format") {
+    if (std::string_view(argv[2]) == "json") log_format = bulkhead::LogFormat::kJson;
+    if (std::string_view(argv[2]) == "text") log_format = bulkhead::LogFormat::kText;
+  }
+  if (argc > 1 && !on_demand && !log_format) {
     std::fputs("bulkhead-broker is started by other commands; run `bulkhead serve`\n", stderr);
     return 2;
   }
   KeepFreedMemoryAWhile();
-  return bulkhead::control::Serve(on_demand);
+  return bulkhead::control::Serve(on_demand, nullptr, log_format);
 }

@@ -12,6 +12,7 @@
 #include "base/format.h"
 #include "broker/client/keeper.h"
 #include "broker/control/broker.h"
+#include "broker/host/log.h"
 
 namespace bulkhead::control {
 namespace {
@@ -38,13 +39,14 @@ int Report(const Error& error) {
   return client::kBrokerCannotStart;
 }
 
-Result<int> Run(bool on_demand, rocksdb::Env* env) {
+Result<int> Run(bool on_demand, rocksdb::Env* env, std::optional<LogFormat> log_format) {
   const Fd signals = TakeSignals();
   RaiseDescriptorLimit();
   BH_ASSIGN(const Home home, Home::Open());
   BH_ASSIGN(const Fd lock, Open(home.broker_lock(), O_RDWR | O_CREAT));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return client::kBrokerLockTaken;
   BH_ASSIGN(const Config config, LoadConfig());
+  host::StartLog(log_format.value_or(config.log_format));
 
   Loop loop;
   Broker broker(loop, {home, config, on_demand, env});
@@ -60,8 +62,8 @@ Result<int> Run(bool on_demand, rocksdb::Env* env) {
 
 }  // namespace
 
-int Serve(bool on_demand, rocksdb::Env* env) {
-  const Result<int> code = Run(on_demand, env);
+int Serve(bool on_demand, rocksdb::Env* env, std::optional<LogFormat> log_format) {
+  const Result<int> code = Run(on_demand, env, log_format);
   return code ? *code : Report(code.error());
 }
 

@@ -72,7 +72,7 @@ Result<Config> ParseConfig(std::string_view text, const fs::path& path) {
   const topologies::NodePtr root = topologies::ParseDocument(text, path, kLargestFile, problems);
   const Fields fields = Value(root.get(), "", problems)
                             .Map({"limits", "idle_exit", "idle_replica", "sandbox_uid",
-                                  "template_cache", "bake_timeout"});
+                                  "template_cache", "bake_timeout", "log_format"});
   Config config;
   config.limits = ReadLimits(fields["limits"]);
   config.idle_exit = fields["idle_exit"].Time(Duration(100)).value_or(config.idle_exit);
@@ -81,6 +81,8 @@ Result<Config> ParseConfig(std::string_view text, const fs::path& path) {
   config.template_cache =
       fields["template_cache"].Size(0, 1024 * kTiB).value_or(config.template_cache);
   config.bake_timeout = fields["bake_timeout"].Time().value_or(config.bake_timeout);
+  config.log_format =
+      fields["log_format"].Choice<LogFormat>(kLogFormatNames).value_or(config.log_format);
   if (!problems.empty()) return problems.ToError(path);
   return config;
 }

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/result.h"
 #include "base/time.h"
+#include "broker/home/log_format.h"
 
 namespace bulkhead {
 
@@ -19,6 +20,7 @@ struct Config {
   uint32_t sandbox_uid = 65'533;
   uint64_t template_cache = 20 * kGiB;  // Past this, templates that nothing uses are removed.
   Duration bake_timeout = std::chrono::hours(1);  // For the whole setup of one template.
+  LogFormat log_format = LogFormat::kText;
 };
 
 // Reads bulkhead/config.yaml in the XDG config folder. Without that file, the defaults.

@@ -2,7 +2,12 @@
 
 #include <string_view>
 
+#include "broker/home/log_format.h"
+
 namespace bulkhead::host {
+
+// Also takes in what the store logs. Call it before starting any thread.
+void StartLog(LogFormat format);
 
 // The broker's own log, on stderr. The text is made safe for a terminal.
 void LogInfo(std::string_view text);
