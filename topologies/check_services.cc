@@ -162,6 +162,30 @@ class LinkChecker {
   std::map<const Agent*, Claims> claims_;
 };
 
+// Of a budget or a label that cannot do what it says.
+void WarnOfIdleGuards(const Topology& topology, std::vector<std::string>& warnings) {
+  bool counts_tokens = topology.budget.tokens.has_value();
+  bool has_private = false;
+  bool has_meter = false;
+  bool has_local = false;
+  for (const Agent& agent : topology.agents) {
+    counts_tokens |= agent.budget.tokens.has_value();
+    has_private |= agent.labels.is_private;
+    has_local |= agent.sandbox == SandboxKind::kLocal;
+  }
+  for (const Service& service : topology.services) {
+    has_private |= service.labels.is_private;
+    has_meter |= service.meter.has_value();
+  }
+  if (counts_tokens && !has_meter) {
+    warnings.emplace_back("a budget has `tokens`, but no service has a `meter` to count them");
+  }
+  if (has_private && has_local) {
+    warnings.emplace_back(
+        "the leak check proves nothing here, as `sandbox: local` has the host's files and network");
+  }
+}
+
 }  // namespace
 
 void CheckServices(const Topology& topology, Findings& findings) {
@@ -187,6 +211,7 @@ std::vector<std::string> Warnings(const Topology& topology) {
                                 service.name, *header.secret, ToString(*service.url)));
     }
   }
+  WarnOfIdleGuards(topology, warnings);
   return warnings;
 }
 

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "topologies/endpoints.h"
+#include "topologies/leaks.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
@@ -209,6 +210,18 @@ std::string Describe(const Budget& budget) {
   return Join(parts);
 }
 
+std::string ListExposures(const Topology& topology) {
+  Rows rows;
+  for (const auto& [agent, to_private, to_untrusted, way_out] : Exposures(topology)) {
+    std::vector<std::string> notes;
+    if (to_private) notes.emplace_back("gets private data");
+    if (to_untrusted) notes.emplace_back("gets untrusted text");
+    notes.emplace_back(way_out ? "has a way out" : "has no way out");
+    rows.emplace_back(agent, Join(notes));
+  }
+  return Table("Leak check", rows);
+}
+
 std::string ListBudgets(const Topology& topology) {
   Rows rows;
   if (topology.budget != Budget()) rows.emplace_back("the session", Describe(topology.budget));
@@ -277,7 +290,8 @@ std::string ListFlows(const Topology& topology, const ToolNotes& tools) {
   return Format("Topology {}, durability {}{}\n", topology.name, NameOf(topology.durability),
                 topology.timeout ? ", timeout " + FormatDuration(*topology.timeout) : "") +
          ListNames(topology) + ListLinks(topology) + ListNetwork(topology) + ListSecrets(topology) +
-         ListBudgets(topology) + ListSandboxes(topology) + ListHostPaths(topology, tools) +
+         ListExposures(topology) + ListBudgets(topology) + ListSandboxes(topology) +
+         ListHostPaths(topology, tools) +
          "\nThe operator may send to anything, and any agent may send to the operator.\n";
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "topologies/document.h"
 #include "topologies/draft.h"
+#include "topologies/leaks.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -88,6 +89,22 @@ void ReadTop(const Fields& top, const Limits& limits, Problems& problems, Draft&
   ReadLinks(top["links"], problems, draft);
 }
 
+Result<void> RefuseLeaks(Draft& draft) {
+  const std::vector<Leak> leaks = FindLeaks(draft.topology);
+  if (leaks.empty()) return {};
+  std::string text;
+  for (size_t i = 0; i < std::min(leaks.size(), kMostExplained); ++i) {
+    Problems one;
+    one.Report(draft.positions[leaks[i].place],
+               "leak: {} gets private data and untrusted text, and has a way out", leaks[i].name);
+    text += Format("{}\n{}\n", one.ToError(draft.source.path).message, Explain(leaks[i]));
+  }
+  if (leaks.size() > kMostExplained) text += Format("There are {} leaks in all.\n", leaks.size());
+  return Error{Code::kInvalid, text +
+                                   "A service that may see private data takes `labels: "
+                                   "[trusted]`, and `accept_risk: REASON` waives one link."};
+}
+
 Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool check_host) {
   if (source.text.size() > limits.topology) return TooLarge(source.path, limits);
   Problems problems;
@@ -113,6 +130,7 @@ Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool c
   if (check_host) report(CheckHost(draft.topology));
   if (!problems.empty()) return problems.ToError(source.path);
   RemoveRepeatedLinks(draft.topology);
+  if (check_host) BH_TRY(RefuseLeaks(draft));
   return std::move(draft.topology);
 }
 

@@ -29,7 +29,8 @@ Result<Source> SourceAt(const std::filesystem::path& path, std::string text);
 // problem, one a line, as "file:line:column: message".
 Result<Topology> Read(const Source& source, const Limits& limits);
 
-// Read, where it is also a problem that a path which the topology names is not on this host.
+// Read, where it is also a problem that a path which the topology names is not on this host, or
+// that it leaks. This is for a topology that is about to be used.
 Result<Topology> ReadAndCheckHost(const Source& source, const Limits& limits);
 
 }  // namespace bulkhead::topologies

@@ -9,6 +9,7 @@
 #include "topologies/checks.h"
 #include "topologies/fit.h"
 #include "topologies/flows.h"
+#include "topologies/loops.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::cli {
@@ -151,6 +152,7 @@ Result<int> Check(const Arguments& arguments) {
   const topologies::Topology& topology = file.topology;
   BH_TRY(CheckAllFit(topology, tools));
   for (const std::string& warning : topologies::Warnings(topology)) Note("warning: " + warning);
+  for (const std::string& cycle : topologies::CycleWarnings(topology)) Note("warning: " + cycle);
   if (graph) {
     BH_TRY(Print(graph == "dot" ? DotGraph(topology) : MermaidGraph(topology)));
   } else {
@@ -167,7 +169,8 @@ Command CheckCommand() {
       .summary = "Validate a topology and list its flows",
       .details =
           "Reports every problem at once, and starts nothing. It also lists the hosts that each "
-          "agent reaches, the secrets that a session needs, and what of this host is exposed.",
+          "agent reaches, the secrets that a session needs, and what of this host is exposed. It "
+          "fails if labels show a leak, and warns of cycles that have no budget.",
       .example =
           "bulkhead check team.yaml\n"
           "bulkhead check team.yaml --graph dot | dot -Tsvg > team.svg",

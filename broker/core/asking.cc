@@ -9,8 +9,11 @@ using wire::Ended;
 
 constexpr size_t kMostPieces = 1000;
 
-Code CodeOf(Ended ended) {
+Code CodeOf(const wire::Reply& reply) {
+  const Ended ended = reply.ended;
   if (ended == Ended::kGone) return Code::kGone;
+  if (ended == Ended::kDeadlock) return Code::kDeadlock;
+  if (ended == Ended::kRejected && reply.attempt == 0) return Code::kRejected;
   return ended == Ended::kCancelled ? Code::kCancelled : Code::kDead;
 }
 
@@ -63,7 +66,7 @@ Verdict Asking::AwaitReply(const Call& call, MessageId request) {
   const bool answered = !found.settled->unanswered;
   wire::Reply reply = Collect(call, std::move(*found.settled));
   if (answered) return Verdict::Of(call, wire::Ask::Answer{request, std::move(reply)});
-  auto failure = wire::Failure::Of({CodeOf(reply.ended), reply.error.value_or("")});
+  auto failure = wire::Failure::Of({CodeOf(reply), reply.error.value_or("")});
   failure.request = request;
   failure.reply = std::move(reply);
   return failure;
@@ -154,6 +157,7 @@ Verdict Asking::Status(const Call& call, const wire::Status& status) {
         found.ticket->next ? post_.tickets().Get(*found.ticket->next) : *found.ticket;
     answer.state =
         ticket.stage == Stage::kHeld ? wire::MessageState::kHeld : wire::MessageState::kQueued;
+    if (ticket.stage == Stage::kPending) answer.state = wire::MessageState::kPending;
     answer.attempt = ticket.attempt;
     if (ticket.delivery) answer.holder = ticket.delivery->to;
     if (ticket.finding) answer.reason = ticket.finding->error;
@@ -163,6 +167,14 @@ Verdict Asking::Status(const Call& call, const wire::Status& status) {
     if (answer.attempt > 0) answer.holder = found.settled->from;
     answer.ended = found.settled->ended;
     answer.reason = found.settled->error;
+  }
+  // A reader's own words go back only where its reply could.
+  if (call.caller != kOperator && answer.attempt > 0) {
+    const Result<Route> route = context_.policy.RouteMessage(call.caller, answer.to);
+    if (!route || !route->link->replies || route->to->kind == NodeKind::kTopic) {
+      answer.reason.reset();
+      answer.holder.reset();
+    }
   }
   if (!found.ticket &&
       ((found.settled && found.settled->dead) || post_.FindDeadLetter(status.message))) {

@@ -74,7 +74,7 @@ EVERYTHING = {
     "links": [
         "a -> jobs -> b",
         {"from": "a", "to": "b", "replies": True, "artifacts": True, "max_size": 9, "ports": [80]},
-        {"from": "b", "to": "a", "approve": True, "accept_risk": "a only counts"},
+        {"from": "b", "to": "news", "approve": True, "accept_risk": "a only counts"},
     ],
 }
 

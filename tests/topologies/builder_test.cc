@@ -14,6 +14,7 @@ name: all
 lead: planner
 durability: process
 timeout: 2h
+budget: {chain: 40, cpu: 1m}
 params: {branch: main}
 defaults: {env: {CI: 1}, files: [common.sh]}
 agents:
@@ -36,7 +37,7 @@ agents:
     message_timeout: 30s
   coder: {run: ./fix.sh, files: null, replicas: 0..8, fresh: true, keep: failed}
   server: {sandbox: local}
-  web: {}
+  web: {budget: {messages: 7, tokens: 9}, labels: [private, untrusted]}
 queues: {jobs: {attempts: 5, backoff: 10ms, lease: 1m}}
 topics: [news]
 boards: [plan]
@@ -47,6 +48,8 @@ services:
     url: https://model.example/v1
     url_env: BASE_URL
     key_env: API_KEY
+    labels: [trusted]
+    meter: openai
     headers: {authorization: {secret: KEY, prefix: "Bearer "}}
 templates:
   python:
@@ -58,6 +61,7 @@ templates:
 links:
   - planner -> jobs -> coder
   - {from: planner, to: web, replies: false, artifacts: false, max_size: 64KiB, ports: [80, 81]}
+  - {from: web, to: news, approve: true, accept_risk: only counts}
 )";
 
 TopologyBuilder BuiltWithEveryKey() {
@@ -68,7 +72,8 @@ TopologyBuilder BuiltWithEveryKey() {
   built.Agent("coder").Run("./fix.sh").Set("files", nullptr).Replicas("0..8");
   built.Agent("coder").Fresh(true).Keep("failed");
   built.Agent("server").Sandbox("local");
-  built.Agent("web");
+  built.Agent("web").Budget("messages", 7).Budget("tokens", 9).Label("private").Label("untrusted");
+  built.Budget("chain", 40).Budget("cpu", 1min);
   planner.Run(std::vector<std::string>{"python3", "plan \"it\"\\\n.py"}).Description("naïve");
   planner.File("plan.py").File(std::filesystem::path("tools/v2.sh"), "run.sh");
   planner.Workspace(Setting::Map({{"from", "repo"}, {"exclude", {"build"}}, {"include", ".env"}}));
@@ -87,6 +92,8 @@ TopologyBuilder BuiltWithEveryKey() {
   built.Template("python").Setup({"pip", "install"}).Env("A", "b").Link("pypi");
   built.Link("planner -> jobs -> coder");
   built.Link("planner", "web").Replies(false).Artifacts(false).MaxSize("64KiB").Port(80).Port(81);
+  built.Link("web", "news").Approve(true).AcceptRisk("only counts");
+  built.Service("model").Label("trusted").Meter("openai");
   return built;
 }
 
