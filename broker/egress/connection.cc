@@ -61,6 +61,7 @@ Connection::~Connection() { shared_->accepted.erase(this); }
 
 void Connection::Close(const std::optional<std::string>& error) {
   closed_ = true;
+  if (meter) meter->Settle();
   agent.Close();
   deadline_.Cancel();
   dialled_.Open();

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
 #include "broker/egress/shared.h"
 #include "broker/egress/socket.h"
@@ -47,6 +48,7 @@ class Connection : public Accepted, public std::enable_shared_from_this<Connecti
   Socket agent;
   Socket origin;
   bool busy = false;
+  std::shared_ptr<TokenMeter> meter;  // Of the exchange under way. Closing settles it.
 
  private:
   // From the moment that an endpoint is allowed.

@@ -1,5 +1,7 @@
 #include "broker/egress/exchange.h"
 
+#include <utility>
+
 #include "base/format.h"
 #include "broker/egress/mask.h"
 #include "broker/egress/rewrite.h"
@@ -13,6 +15,9 @@ using Step = Stream::Step;
 
 // Closing at once could fail the agent's upload before it has read the answer.
 constexpr Duration kLinger = std::chrono::seconds(5);
+
+// Clients do not try again after this one.
+constexpr int kPaymentRequired = 402;
 
 // One request and its response. The two flow at the same time, each a buffer at a time, so nothing
 // needs to know of `Expect: 100-continue` or of an answer that comes early.
@@ -31,6 +36,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     Result<void> result = asked ? ChooseRoute() : asked.error();
     if (result) {
       result = co_await Forward();
+      SettleMeter();
     } else {
       const std::string& to = connection_.door().to;
       connection_.shared().recorder.Deny(to.empty() ? "the proxy" : to, result.error().message);
@@ -38,7 +44,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     if (result) co_return keep_alive_;
     connection_.Leave(result.error().message);
     if (answering_) co_return false;
-    const std::string refusal = Refusal(result.error(), request_.head().method != "HEAD");
+    const std::string refusal =
+        Refusal(result.error(), request_.head().method != "HEAD", refusal_status_);
     connection_.SetDeadline(kLinger);
     co_await agent_.Write(refusal);
     co_return false;
@@ -70,7 +77,34 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     const topologies::Service* service = FindService(shared.plan, connection_.door().to);
     BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
                                          : RouteToUrl(request_.head(), *service, shared.secrets));
+    return service != nullptr && service->meter ? StartMeter(*service) : Result<void>();
+  }
+
+  Result<void> StartMeter(const topologies::Service& service) {
+    const Shared& shared = connection_.shared();
+    const Result<void> allowed =
+        shared.options.may_call_model ? shared.options.may_call_model() : Result<void>();
+    if (!allowed) refusal_status_ = kPaymentRequired;
+    if (!allowed || !route_.call) return allowed;
+    connection_.meter = meter_ = std::make_shared<TokenMeter>(
+        *service.meter, *route_.call,
+        [&shared, name = service.name](uint64_t tokens) { shared.recorder.Charge(name, tokens); });
     return {};
+  }
+
+  // An origin that hangs up without a word has done no work that anyone knows of.
+  void SettleMeter() {
+    if (!meter_) return;
+    if (!answered_) meter_->SetOwing(false);
+    meter_->Settle();
+    connection_.meter.reset();
+  }
+
+  // The usage comes last, so a metered answer is read to its end, for a bounded time.
+  void ReadOnForNobody() {
+    if (!std::exchange(deserted_, true)) {
+      connection_.SetDeadline(connection_.shared().options.bounds.keep_alive);
+    }
   }
 
   Task<Result<void>> Forward() {
@@ -107,11 +141,13 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     const bool chunked = request_.head().chunked;
     std::string out = std::move(route_.head);
     while (true) {
-      const Result<std::string> piece = request_.ParseBody(agent_.input);
+      Result<std::string> piece = request_.ParseBody(agent_.input);
+      if (piece && meter_) piece = meter_->PassRequest(*piece, request_.done());
       if (!piece) co_return Abandon(piece.error());
       Frame(out, *piece, chunked, request_.done());
       const Step written = co_await origin_.Write(out);
       uploaded_ = written == Step::kDone && request_.done();
+      if (uploaded_ && meter_ && !answered_) meter_->SetOwing(true);
       if (written != Step::kDone || uploaded_) co_return;
       out.clear();
       const Step read = co_await agent_.Read();
@@ -130,10 +166,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     if (!agent_.input.empty()) co_return;
     const Step step = co_await agent_.Read();
     if (step == Step::kDone || !agent_.usable()) co_return;
-    origin_.EndWriting();
-    connection_.CloseWhenOriginIsSilent();
+    if (!meter_) origin_.EndWriting();
+    if (!deserted_) connection_.CloseWhenOriginIsSilent();
     const bool gone = co_await agent_.AwaitHangUp();
-    if (gone) connection_.Close(std::nullopt);
+    if (gone && meter_) ReadOnForNobody();
+    if (gone && !meter_) connection_.Close(std::nullopt);
   }
 
   Task<Result<void>> Download() {
@@ -172,8 +209,24 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     co_return OriginFault("hung up without an answer");
   }
 
+  // Says whether the answer's body goes through the meter.
+  Result<bool> PrepareToMeter(Head& head, bool has_body) {
+    answered_ = true;
+    if (!meter_) return false;
+    meter_->SetOwing(head.status < 300);
+    if (head.status >= 300) return false;
+    for (const std::string& coding : head.Items("content-encoding")) {
+      if (coding != "identity")
+        return OriginFault("compressed its answer, which the meter cannot read");
+    }
+    if (has_body && (meter_->edits_answer() || !uploaded_)) head.length.reset();
+    return true;
+  }
+
   Task<Result<void>> SendResponse(Parser& response) {
-    const Head& head = response.head();
+    Head head = response.head();
+    const Result<bool> metered = PrepareToMeter(head, !response.done());
+    if (!metered) co_return metered.error();
     const bool http11 = request_.head().http11;
     const bool chunked = http11 && !head.length && !response.done();
     keep_alive_ = http11 && request_.head().keep_alive && uploaded_;
@@ -184,9 +237,13 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     while (true) {
       Result<std::string> piece = response.ParseBody(origin_.input);
       if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
+      if (*metered) *piece = meter_->PassAnswer(*piece, response.done());
       Frame(out, mask.Apply(std::move(*piece), response.done()), chunked, response.done());
       const Step written = co_await agent_.Write(out);
-      if (written != Step::kDone) co_return Fail(Code::kCancelled, "the agent hung up");
+      if (written != Step::kDone && (!*metered || response.done() || connection_.closed())) {
+        co_return Fail(Code::kCancelled, "the agent hung up");
+      }
+      if (written != Step::kDone) ReadOnForNobody();
       if (response.done()) co_return Result<void>();
       out.clear();
       const Step read = co_await origin_.Read();
@@ -218,6 +275,10 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Route route_;
   Latch uploader_ended_;
   std::optional<Error> upload_error_;
+  std::optional<int> refusal_status_;
+  std::shared_ptr<TokenMeter> meter_;
+  bool answered_ = false;   // The origin has given its final status.
+  bool deserted_ = false;   // The agent has gone, and only the meter reads.
   bool reused_ = false;     // The origin has said nothing since an earlier exchange.
   bool uploaded_ = false;   // The origin has the whole request.
   bool answering_ = false;  // It is too late for an answer of the broker's own.

@@ -26,6 +26,10 @@ void Recorder::Deny(const std::string& to, const std::string& why) {
   if (Take(denials_)) Record(core::Denied{options_.instance, to, why});
 }
 
+void Recorder::Charge(const std::string& service, uint64_t tokens) const {
+  if (!stopped_ && options_.metered) options_.metered(service, tokens);
+}
+
 void Recorder::Flush() {
   flush_.Cancel();
   if (connections_.refused + denials_.refused == 0) return;

@@ -19,6 +19,8 @@ class Recorder {
   bool AdmitConnection();
   void Record(const Event& event) const;
   void Deny(const std::string& to, const std::string& why);
+  // However fast they come.
+  void Charge(const std::string& service, uint64_t tokens) const;
 
   // Records how many were left out.
   void Flush();

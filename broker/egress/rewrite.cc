@@ -99,6 +99,36 @@ Result<void> CheckTarget(const Head& request, const topologies::Service& service
   return Fail(Code::kDenied, "the service {} has only the paths under {}", service.name, root);
 }
 
+// Refuses what would use tokens where the meter cannot see it.
+Result<std::optional<ModelCall>> ClassifyCall(const Head& request,
+                                              const topologies::Service& service) {
+  constexpr uint64_t kLongestBody = uint64_t{1} << 40;  // So that adding to it cannot wrap.
+  const auto refuse = [&](std::string_view what) {
+    return Fail(Code::kDenied, "the service {} has a meter, which cannot count {}", service.name,
+                what);
+  };
+  if (request.Items("upgrade") == std::vector<std::string>{"websocket"}) {
+    return refuse("a WebSocket; use plain HTTP");
+  }
+  if (Lower(request.method) != "post") return std::optional<ModelCall>();
+  if (!request.Items("content-encoding").empty())
+    return refuse("a compressed request; send it plain");
+  if (request.length > kLongestBody) return Error{Code::kInvalid, "the body is too long"};
+  std::string path = Lower(FullyDecoded(
+      request.target.substr(0, request.target.find('?')).substr(service.url->path.size())));
+  path.erase(path.find_last_not_of('/') + 1);
+  for (const std::string_view later : {"/batches", "/realtime", "/runs"}) {
+    if (path.find(later) != std::string::npos) return refuse(Format("what {} starts", later));
+  }
+  const bool has_body = request.chunked || request.length > 0;
+  if (has_body && path.ends_with("/completions")) return std::optional(ModelCall::kCompletion);
+  const bool generates =
+      service.meter == topologies::Meter::kAnthropic
+          ? path.ends_with("/messages")
+          : path.find("/responses") != std::string::npos && !path.ends_with("/input_tokens");
+  return std::optional(generates ? ModelCall::kGeneration : ModelCall::kOther);
+}
+
 int StatusFor(Code code) {
   switch (code) {
     case Code::kInvalid:
@@ -161,13 +191,19 @@ Result<Route> RouteToUrl(const Head& request, const topologies::Service& service
     }
     replaced.push_back({header.name, std::move(value)});
   }
-  // A secret cannot be found in a compressed answer.
-  if (!route.secrets.empty() &&
+  Head sent = request;
+  if (service.meter) {
+    BH_ASSIGN(route.call, ClassifyCall(request, service));
+    if (route.call == ModelCall::kCompletion && sent.length) *sent.length += kAskForUsage.size();
+    std::erase_if(replaced, [](const Field& field) { return field.name == "accept-encoding"; });
+  }
+  // Neither a secret nor the usage can be found in a compressed answer.
+  if ((!route.secrets.empty() || service.meter) &&
       std::ranges::find(replaced, "accept-encoding", &Field::name) == replaced.end()) {
     replaced.push_back({"Accept-Encoding", "identity"});
   }
   // Some servers let these override the method, the host or the path.
-  WriteHead(route, request, request.target, std::move(replaced),
+  WriteHead(route, sent, request.target, std::move(replaced),
             {"forwarded", "x-forwarded-host", "x-http-method", "x-http-method-override",
              "x-method-override", "x-original-url", "x-rewrite-url"});
   return route;
@@ -181,13 +217,14 @@ std::string ResponseHead(const Head& response, bool chunked, bool keep_alive) {
   return text + "\r\n";
 }
 
-std::string Refusal(const Error& error, bool with_body) {
+std::string Refusal(const Error& error, bool with_body, std::optional<int> status) {
   std::string message = (error.code == Code::kDenied ? "denied: " : "bulkhead: ") + error.message;
   std::ranges::replace_if(message, IsControl, ' ');
   return Format(
       "HTTP/1.1 {} {}\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: {}\r\n"
       "Connection: close\r\n\r\n{}",
-      StatusFor(error.code), message, message.size() + 1, with_body ? message + '\n' : "");
+      status.value_or(StatusFor(error.code)), message, message.size() + 1,
+      with_body ? message + '\n' : "");
 }
 
 }  // namespace bulkhead::egress

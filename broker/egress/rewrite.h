@@ -7,6 +7,7 @@
 
 #include "broker/egress/gateway.h"
 #include "broker/egress/http.h"
+#include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
 
 namespace bulkhead::egress {
@@ -18,6 +19,7 @@ struct Route {
   bool websocket = false;  // The origin may switch protocols.
   std::string head;
   std::vector<std::string> secrets;  // Those in `head`.
+  std::optional<ModelCall> call;     // For a POST to a service that has a meter.
 };
 
 Result<Route> RouteThroughProxy(const Head& request);
@@ -28,7 +30,7 @@ Result<Route> RouteToUrl(const Head& request, const topologies::Service& service
 std::string ResponseHead(const Head& response, bool chunked, bool keep_alive);
 
 // A whole response of the broker's own. Clients show either the reason phrase or the body, so both
-// hold the message.
-std::string Refusal(const Error& error, bool with_body = true);
+// hold the message. The status follows from the error unless it is given.
+std::string Refusal(const Error& error, bool with_body = true, std::optional<int> status = {});
 
 }  // namespace bulkhead::egress
