@@ -36,10 +36,10 @@ Result<void> Bridge::Take(const Close& /*close*/) {
   return {};
 }
 
-std::optional<Data> Bridge::Read() {
+std::optional<Data> Bridge::Read(size_t piece_size) {
   if (!wants_to_read()) return std::nullopt;
   std::array<char, kPiece> piece;
-  const size_t most = closed_there_ ? kPiece : std::min(credit_, kPiece);
+  const size_t most = closed_there_ ? kPiece : std::min(credit_, piece_size);
   const ssize_t count = recv(fd(), piece.data(), most, MSG_DONTWAIT);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
   read_ended_ = count <= 0;

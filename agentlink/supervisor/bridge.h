@@ -28,7 +28,7 @@ class Bridge {
 
   bool wants_to_read() const { return !read_ended_ && (credit_ > 0 || closed_there_); }
   bool wants_to_write() const { return !input_.empty(); }
-  std::optional<Data> Read();
+  std::optional<Data> Read(size_t piece_size = kPiece);
   std::optional<Credit> Write();
 
   // The socket has sent its last, and may or may not still be reading.

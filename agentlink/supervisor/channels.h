@@ -12,12 +12,13 @@ namespace bulkhead::supervisor {
 // The supervisor's end of all the channels of one stream link. They end with it.
 class Channels {
  public:
-  Channels(SupervisorLink& link, const std::vector<Fd>& listeners)
-      : link_(link), connections_(link, listeners) {}
+  Channels(SupervisorLink& link, const std::vector<Fd>& listeners, Callers* callers)
+      : link_(link), connections_(link, listeners, callers) {}
 
   // Returns the command if it is detached, and so is not the channel's.
   std::optional<Family> Open(const OpenExec& open);
   void Open(const Dial& dial) { connections_.Open(dial); }
+  void Join(uint64_t channel, Fd socket) { connections_.Join(channel, std::move(socket)); }
 
   // Data, Credit, Resize or Close. The channel may have ended while the frame was on its way.
   void Take(const Data& data) { ToCommand(data) ? void() : connections_.Take(data); }

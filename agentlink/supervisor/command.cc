@@ -79,7 +79,7 @@ void Command::PumpOutput(Stream stream, SupervisorLink& link) {
   if (credit_ == 0) return;
   size_t& left = left_[static_cast<size_t>(stream)];
   Fd& pipe = family_.pipe(stream);
-  std::string data = ReadSome(pipe, std::min(credit_, left));
+  std::string data = ReadSome(pipe, std::min({credit_, left, link.piece()}));
   credit_ -= data.size();
   left = !pipe || (data.empty() && family_.exit_code()) ? 0 : left - data.size();
   if (!data.empty()) link.Send(Data{channel_, stream, {std::move(data)}});

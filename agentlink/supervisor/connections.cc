@@ -7,8 +7,8 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// A round of reads ends once this much is queued, which is all that anything else waits behind.
-constexpr size_t kRound = 4 * kPiece;
+// A round of reads ends at this many pieces, which is all that anything else waits behind.
+constexpr size_t kRound = 4;
 // Before accepting again, when there was no descriptor to be had.
 constexpr Duration kStarvedPause{100};
 
@@ -53,23 +53,32 @@ void Connections::FinishDial(uint64_t channel, int error) {
   }
 }
 
-void Connections::Accept(const Fd& listener) {
-  while (may_accept()) {
+void Connections::Accept(Door& door, const Fd& listener) {
+  while (MayAccept(door)) {
     Result<Fd> client = AcceptClient(listener);
     if (!client) starved_until_ = Clock::now() + kStarvedPause;
     if (!client || !*client) return;
-    const uint64_t channel = next_channel_++;
-    bridges_.try_emplace(channel, channel, std::move(*client));
-    ++accepted_;
-    link_.Send(Accepted{channel, PortOf(listener)});
+    const uint64_t channel = door.next_channel++;
+    &door == &gate_ ? link_.Send(Calling{channel, callers_->Identify(*client)})
+                    : link_.Send(Accepted{channel, PortOf(listener)});
+    Join(channel, std::move(*client));
+    ++door.open;
+  }
+}
+
+void Connections::WantClients(Poller& poller, const Door& door, const Fd& listener) const {
+  if (MayAccept(door)) {
+    poller.Want(listener.get(), POLLIN);
+  } else if (door.open < kMostAccepted) {
+    poller.WakeAt(starved_until_);
   }
 }
 
 void Connections::Want(Poller& poller, bool room) const {
-  if (may_accept()) {
-    for (const Fd& listener : listeners_) poller.Want(listener.get(), POLLIN);
-  } else if (accepted_ < kMostAccepted) {
-    poller.WakeAt(starved_until_);
+  // While a link is cut, clients wait in the kernel's queue, which has a bound.
+  if (!link_.awaits_peer()) {
+    for (const Fd& listener : listeners_) WantClients(poller, ports_, listener);
+    if (callers_ != nullptr) WantClients(poller, gate_, callers_->listener());
   }
   for (const auto& [channel, dial] : dialing_) poller.Want(dial.socket.get(), POLLOUT);
   for (const auto& [channel, bridge] : bridges_) {
@@ -84,7 +93,10 @@ void Connections::Pump(const Poller& poller, bool room) {
     if (const auto error = ConnectionError(entry->second.socket)) FinishDial(entry->first, *error);
   }
   for (const Fd& listener : listeners_) {
-    if (poller.Ready(listener.get())) Accept(listener);
+    if (poller.Ready(listener.get())) Accept(ports_, listener);
+  }
+  if (callers_ != nullptr && poller.Ready(callers_->listener().get())) {
+    Accept(gate_, callers_->listener());
   }
   if (room) Read(poller);
   for (auto next = bridges_.begin(); next != bridges_.end();) {
@@ -95,11 +107,13 @@ void Connections::Pump(const Poller& poller, bool room) {
 
 void Connections::Read(const Poller& poller) {
   auto entry = bridges_.upper_bound(last_read_);
-  for (size_t left = bridges_.size(); left > 0 && link_.unsent() < kRound; --left, ++entry) {
+  const size_t piece = link_.piece();
+  for (size_t left = bridges_.size(); left > 0 && link_.unsent() < kRound * piece;
+       --left, ++entry) {
     if (entry == bridges_.end()) entry = bridges_.begin();
     if (!poller.Ready(entry->second.fd())) continue;
     last_read_ = entry->first;
-    if (std::optional<Data> data = entry->second.Read()) link_.Send(std::move(*data));
+    if (std::optional<Data> data = entry->second.Read(piece)) link_.Send(std::move(*data));
   }
 }
 
@@ -108,12 +122,13 @@ void Connections::Settle(Bridges::iterator entry) {
   if (const std::optional<Credit> credit = bridge.Write()) link_.Send(*credit);
   if (const std::optional<Close> close = bridge.Finish()) link_.Send(*close);
   if (!bridge.done()) return;
-  accepted_ -= entry->first >= kFirstAccepted ? 1 : 0;
+  if (entry->first >= kFirstAccepted) --(entry->first >= kFirstCalling ? gate_ : ports_).open;
   bridges_.erase(entry);
 }
 
 bool Connections::Delivered() {
-  for (const Fd& listener : listeners_) Accept(listener);
+  for (const Fd& listener : listeners_) Accept(ports_, listener);
+  if (callers_ != nullptr) Accept(gate_, callers_->listener());
   return std::ranges::all_of(bridges_, [](const auto& entry) { return entry.second.delivered(); });
 }
 

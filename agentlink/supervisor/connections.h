@@ -5,20 +5,25 @@
 #include <vector>
 
 #include "agentlink/supervisor/bridge.h"
+#include "agentlink/supervisor/callers.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/loopback.h"
 #include "agentlink/supervisor/poller.h"
 
 namespace bulkhead::supervisor {
 
-// The supervisor's end of the TCP connections that one stream link carries, in both directions.
+// The supervisor's end of the connections that one stream link carries, in both directions.
 class Connections {
  public:
-  // The listeners outlast links, so a client that connects between two of them waits.
-  Connections(SupervisorLink& link, const std::vector<Fd>& listeners)
-      : link_(link), listeners_(listeners) {}
+  // The listeners outlast links, so a client that connects between two of them waits. Only a
+  // remote box has `callers`.
+  Connections(SupervisorLink& link, const std::vector<Fd>& listeners, Callers* callers)
+      : link_(link), listeners_(listeners), callers_(callers) {}
 
   void Open(const Dial& dial);
+  void Join(uint64_t channel, Fd socket) {
+    bridges_.try_emplace(channel, channel, std::move(socket));
+  }
   // Data, Credit or Close. The broker is trusted to keep the rules.
   void Take(const auto& frame) {
     const auto entry = bridges_.find(frame.channel);
@@ -41,8 +46,17 @@ class Connections {
     Fd socket;
   };
 
-  bool may_accept() const { return accepted_ < kMostAccepted && Clock::now() >= starved_until_; }
-  void Accept(const Fd& listener);
+  // Services and the agent's socket each have their own, so that neither shuts out the other.
+  struct Door {
+    uint64_t next_channel = 0;
+    size_t open = 0;  // Of bridges_.
+  };
+
+  bool MayAccept(const Door& door) const {
+    return door.open < kMostAccepted && Clock::now() >= starved_until_;
+  }
+  void WantClients(Poller& poller, const Door& door, const Fd& listener) const;
+  void Accept(Door& door, const Fd& listener);
   void Connect(uint64_t channel, uint16_t port, Loopback address);
   void FinishDial(uint64_t channel, int error);
   void Read(const Poller& poller);
@@ -50,10 +64,11 @@ class Connections {
 
   SupervisorLink& link_;
   const std::vector<Fd>& listeners_;
+  Callers* callers_;
   std::map<uint64_t, Dialing> dialing_;
   Bridges bridges_;
-  uint64_t next_channel_ = kFirstAccepted;
-  size_t accepted_ = 0;     // Of bridges_.
+  Door ports_{kFirstAccepted};
+  Door gate_{kFirstCalling};
   uint64_t last_read_ = 0;  // The next round begins after this channel.
   Clock::time_point starved_until_;
 };

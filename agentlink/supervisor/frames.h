@@ -28,7 +28,9 @@ inline constexpr size_t kPiece = 64 * kKiB;
 inline constexpr size_t kWindow = 256 * kKiB;
 // The channels that a supervisor opens are numbered from here, and the broker's from 1.
 inline constexpr uint64_t kFirstAccepted = uint64_t{1} << 62;
-// How many of them may be open.
+// Those of them that are to the agent's socket, from here.
+inline constexpr uint64_t kFirstCalling = uint64_t{1} << 63;
+// How many of either sort may be open.
 inline constexpr size_t kMostAccepted = 256;
 
 // The supervisor's first frame on each connection.
@@ -168,9 +170,48 @@ struct Close {
   BH_FIELDS(channel)
 };
 
+// The rest are for remote boxes alone.
+
+// Opens a channel, as Accepted does, to a client that has connected to the agent's socket.
+struct Calling {
+  uint64_t channel = 0;
+  uint32_t caller = 0;  // Numbers its process, or is 0.
+
+  BH_FIELDS(channel, caller)
+};
+
+// Asks for Departed once that caller's process has ended, which may be so already.
+struct Await {
+  uint32_t caller = 0;
+
+  BH_FIELDS(caller)
+};
+
+struct Departed {
+  uint32_t caller = 0;
+
+  BH_FIELDS(caller)
+};
+
+// Opens a connection's channel that carries the trees of tree_stream.h. Before Start, the broker
+// sends the workspace, the home and its kit, and is answered with kTaken or an error's text. After
+// Ended, the first two come `back`.
+struct Transfer {
+  static constexpr std::string_view kTaken = "ok";
+
+  uint64_t channel = 0;
+  bool back = false;
+  std::string workspace;
+  std::string home;
+  std::vector<std::string> excluded;  // Paths that are no part of either.
+
+  BH_FIELDS(channel, back, workspace, home, excluded)
+};
+
 // A frame's kind is its place in these lists.
-using ToSupervisor = std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close, Resize, Dial>;
-using ToBroker =
-    std::variant<Hello, Running, Output, Ended, Data, Credit, Exited, Close, Dialed, Accepted>;
+using ToSupervisor =
+    std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close, Resize, Dial, Await, Transfer>;
+using ToBroker = std::variant<Hello, Running, Output, Ended, Data, Credit, Exited, Close, Dialed,
+                              Accepted, Calling, Departed>;
 
 }  // namespace bulkhead::supervisor

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -38,31 +39,68 @@ void Link<In, Out>::Send(const Out& frame) {
   std::visit([&](const auto& fields) { wire::Encoder(outgoing_).Merged(fields); }, frame);
   const uint32_t length = htonl(outgoing_.size() - start - sizeof length);
   std::memcpy(&outgoing_[start], &length, sizeof length);
+  if (!resumption_) return;
+  resumption_->Write(std::string_view(outgoing_).substr(start));
+  outgoing_.resize(start);
+}
+
+template <class In, class Out>
+Result<void> Link<In, Out>::Resume(Fd socket, const Opening& theirs) {
+  Cut();
+  BH_TRY(resumption_->Resume(theirs.received));
+  socket_ = std::move(socket);
+  return {};
+}
+
+template <class In, class Out>
+void Link<In, Out>::Cut() {
+  socket_.Reset();
+  outgoing_.clear();
+}
+
+template <class In, class Out>
+bool Link<In, Out>::wants_to_write() const {
+  return !outgoing_.empty() || (resumption_ && socket_ && resumption_->has_output());
+}
+
+template <class In, class Out>
+size_t Link<In, Out>::piece() const {
+  return resumption_ ? std::min(resumption_->window() / 4, kPiece) : kPiece;
 }
 
 template <class In, class Out>
 void Link<In, Out>::Flush() {
-  if (outgoing_.empty()) return;
+  if (!wants_to_write()) return;
+  if (outgoing_.empty()) resumption_->Emit(outgoing_, Clock::now());
   const ssize_t sent = send(fd(), outgoing_.data(), outgoing_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent >= 0) {
     outgoing_.erase(0, sent);
   } else if (errno != EAGAIN && errno != EINTR) {
     outgoing_.clear();
+    if (resumption_) shutdown(fd(), SHUT_RDWR);  // Nothing may follow a gap.
   }
 }
 
 template <class In, class Out>
 typename Link<In, Out>::Received Link<In, Out>::Receive() {
+  if (!socket_) return Received::kNothing;
   std::array<char, kPiece> piece;
   const ssize_t count = recv(fd(), piece.data(), piece.size(), MSG_DONTWAIT);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return Received::kNothing;
   if (count <= 0) return Received::kClosed;
-  incoming_.append(piece.data(), count);
+  const std::string_view bytes(piece.data(), count);
+  if (!resumption_) {
+    incoming_ += bytes;
+  } else if (const Result<void> absorbed = resumption_->Absorb(bytes, incoming_, Clock::now());
+             !absorbed) {
+    broken_ = absorbed.error();
+  }
   return Received::kSome;
 }
 
 template <class In, class Out>
 Result<std::optional<In>> Link<In, Out>::Next() {
+  if (broken_) return *broken_;
   const std::string_view rest = std::string_view(incoming_).substr(parsed_);
   if (uint32_t length = 0; rest.size() >= sizeof length) {
     std::memcpy(&length, rest.data(), sizeof length);

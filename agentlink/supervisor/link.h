@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "agentlink/supervisor/frames.h"
+#include "agentlink/supervisor/resumption.h"
 #include "base/fd.h"
 #include "base/result.h"
 
@@ -16,6 +18,14 @@ template <class In, class Out>
 class Link {
  public:
   explicit Link(Fd socket) : socket_(std::move(socket)) {}
+  // A remote life's. It outlasts its sockets, and has none until Resume.
+  Link() : resumption_(std::make_unique<Resumption>()) {}
+
+  // Null for a local life's.
+  Resumption* resumption() const { return resumption_.get(); }
+  // Goes on over a socket on which the openings have been exchanged.
+  Result<void> Resume(Fd socket, const Opening& theirs);
+  void Cut();
 
   int fd() const { return socket_.get(); }
 
@@ -23,7 +33,19 @@ class Link {
   void Send(const Out& frame);
   // Writes what the socket takes. What a closed one refuses is dropped, and Receive reports it.
   void Flush();
-  size_t unsent() const { return outgoing_.size(); }
+  bool wants_to_write() const;
+  size_t unsent() const { return outgoing_.size() + (resumption_ ? resumption_->unsent() : 0); }
+  // All that it holds for the other end, sent or not.
+  size_t kept() const { return outgoing_.size() + unacknowledged(); }
+
+  // Whether bulk data may be sent, and how much of it in one frame.
+  bool has_room() const { return unsent() == 0 && !awaits_peer(); }
+  size_t piece() const;
+  // It has no room until something has been received.
+  bool awaits_peer() const {
+    return resumption_ && (!socket_ || unacknowledged() >= resumption_->window());
+  }
+  size_t unacknowledged() const { return resumption_ ? resumption_->unacknowledged() : 0; }
 
   enum class Received { kSome, kNothing, kClosed };
   // Reads a bounded amount. Take all of it with Next before calling again.
@@ -33,6 +55,8 @@ class Link {
 
  private:
   Fd socket_;
+  std::unique_ptr<Resumption> resumption_;
+  std::optional<Error> broken_;  // By what came under the frames.
   std::string outgoing_;
   std::string incoming_;
   size_t parsed_ = 0;  // Of incoming_.

@@ -48,6 +48,10 @@ Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
   std::array<Fd, 3> theirs;
   for (Fd& fd : theirs) {
     fd.Reset(ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    // Not every emulated kernel has that.
+    if (const char* name = fd ? nullptr : ptsname(master.get())) {
+      fd.Reset(open(name, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    }
     if (!fd) return FailErrno("cannot make a terminal");
   }
   if (termios modes{}; tcgetattr(master.get(), &modes) == 0) {

@@ -13,11 +13,13 @@
 #include <cstdio>
 
 #include "agentlink/supervisor/backlog.h"
+#include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/channels.h"
 #include "agentlink/supervisor/detached.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/setup.h"
+#include "agentlink/supervisor/transfer.h"
 #include "agentlink/supervisor/warden.h"
 #include "agentlink/supervisor/words.h"
 #include "base/format.h"
@@ -32,29 +34,34 @@ constexpr Duration kDeliveryGrace{1000};
 // be a later one, has heard how and destroys the sandbox.
 class Supervisor {
  public:
-  explicit Supervisor(Fd signals) : signals_(std::move(signals)) {}
+  Supervisor(Fd signals, BoxSide* box) : signals_(std::move(signals)), box_(box) {}
 
   void Run() {
     while (!leaving_) {
       const Poller poller = Wait();
-      if (poller.Ready(kListenerFd)) Accept();
+      if (box_ == nullptr && poller.Ready(kListenerFd)) Accept();
       ReadSignals();
       detached_.KeepDeadlines();
       if (!backlog_.full()) TakeOutput();
       ReadLink();
+      if (box_ != nullptr) TendBox(poller);
       WriteLink(poller);
     }
     KillAll();
   }
 
  private:
-  // What belongs to one connection of a broker's.
+  // What belongs to one connection of a broker's, which in a remote box outlasts its streams.
   struct Connection {
     Connection(Fd socket, const std::vector<Fd>& listeners)
-        : link(std::move(socket)), channels(link, listeners) {}
+        : link(std::move(socket)), channels(link, listeners, nullptr) {}
+    Connection(Callers& callers, const std::vector<Fd>& listeners)
+        : channels(link, listeners, &callers) {}
 
     // One that has not resumed may be of a broker that is long gone.
-    bool is_open() const { return resumed && !told_end; }
+    bool is_open() const { return resumed && !is_over(); }
+    // A remote box has its files to send back.
+    bool is_over() const { return told_end && link.resumption() == nullptr; }
 
     SupervisorLink link;
     Channels channels;
@@ -65,19 +72,22 @@ class Supervisor {
 
   Poller Wait() const {
     Poller poller;
-    poller.Want(kListenerFd, POLLIN);
+    box_ != nullptr ? box_->attachments.Want(poller) : poller.Want(kListenerFd, POLLIN);
+    if (box_ != nullptr) box_->callers.Want(poller);
     poller.Want(signals_.get(), POLLIN);
     if (!backlog_.full()) {
       for (const Fd& pipe : agent_.pipes) poller.Want(pipe.get(), POLLIN);
     }
     detached_.Want(poller);
     if (broker_) {
-      const bool room = broker_->link.unsent() == 0;
-      poller.Want(broker_->link.fd(), room ? POLLIN : POLLIN | POLLOUT);
+      const bool room = broker_->link.has_room();
+      poller.Want(broker_->link.fd(), broker_->link.wants_to_write() ? POLLIN | POLLOUT : POLLIN);
       if (broker_->is_open()) {
         broker_->channels.Want(poller, room);
         if (room && backlog_.has_next()) poller.WakeAt({});
-        if (room && ended_) poller.WakeAt(broker_->tell_end_by.value_or(Clock::time_point()));
+        if (room && ended_ && !broker_->told_end) {
+          poller.WakeAt(broker_->tell_end_by.value_or(Clock::time_point()));
+        }
       }
     }
     poller.Wait();
@@ -88,14 +98,43 @@ class Supervisor {
   void Accept() {
     Fd socket(accept4(kListenerFd, nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket) return;
-    backlog_.Rewind();
     broker_.emplace(std::move(socket), listeners_);
+    Greet();
+  }
+
+  void Greet() {
+    backlog_.Rewind();
     broker_->link.Send(Hello{kLinkVersion, started_});
     if (running_) broker_->link.Send(Running{});
   }
 
+  void Attach(Attachments::Arrival arrival) {
+    if (arrival.is_new) {
+      broker_.emplace(box_->callers, listeners_);
+      Greet();
+    }
+    if (!broker_) return;
+    Opening ours = arrival.opening;
+    ours.received = broker_->link.resumption()->received();
+    send(arrival.socket.get(), ours.Encode().data(), Opening::kSize, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (!broker_->link.Resume(std::move(arrival.socket), arrival.opening)) Disconnect();
+  }
+
+  void TendBox(const Poller& poller) {
+    Attachments& attachments = box_->attachments;
+    for (Attachments::Arrival& arrival : attachments.Take(poller)) Attach(std::move(arrival));
+    Resumption* const resumption = broker_ ? broker_->link.resumption() : nullptr;
+    if (attachments.Beat() && resumption != nullptr) resumption->Ping();
+    if (resumption != nullptr && resumption->TakeHeard()) attachments.NoteHeard();
+    leaving_ |= attachments.is_abandoned();
+    for (const uint32_t caller : box_->callers.TakeDeparted(poller)) {
+      if (broker_) broker_->link.Send(Departed{caller});
+    }
+  }
+
   void Disconnect() {
     broker_.reset();
+    if (box_ != nullptr) return box_->attachments.EndConversation();
     leaving_ |= !started_;  // No other broker would start the agent.
   }
 
@@ -139,13 +178,15 @@ class Supervisor {
 
   void ReadLink() {
     if (!broker_) return;
-    if (broker_->link.Receive() == SupervisorLink::Received::kClosed) return Disconnect();
+    if (broker_->link.Receive() == SupervisorLink::Received::kClosed) {
+      return box_ != nullptr ? broker_->link.Cut() : Disconnect();
+    }
     while (true) {
       const Result<std::optional<ToSupervisor>> next = broker_->link.Next();
       if (!next) return Disconnect();
       const std::optional<ToSupervisor>& frame = *next;
       if (!frame) return;
-      if (!broker_->told_end) std::visit([this](const auto& fields) { this->On(fields); }, *frame);
+      if (!broker_->is_over()) std::visit([this](const auto& fields) { this->On(fields); }, *frame);
     }
   }
 
@@ -156,14 +197,15 @@ class Supervisor {
     SupervisorLink& link = broker_->link;
     link.Flush();
     if (!broker_->is_open()) return;
-    const bool room = link.unsent() == 0;
-    while (room && link.unsent() < kPiece) {
+    const bool room = link.has_room();
+    if (link.unacknowledged() > 0) broker_->tell_end_by.reset();  // A slow stream takes its time.
+    while (room && link.unsent() < link.piece()) {
       std::optional<Output> output = backlog_.Next();
       if (!output) break;
       link.Send(std::move(*output));
     }
     broker_->channels.Pump(poller, room);
-    if (room && ended_ && !backlog_.has_next()) TellEnd(*ended_);
+    if (room && ended_ && !broker_->told_end && !backlog_.has_next()) TellEnd(*ended_);
     link.Flush();
   }
 
@@ -218,9 +260,21 @@ class Supervisor {
     if (running_ && !ended_) broker_->channels.Open(dial);
   }
 
+  void On(const Await& await) {
+    if (box_ != nullptr) box_->callers.Await(await.caller);
+  }
+
+  void On(const Transfer& transfer) {
+    if (box_ == nullptr) return;
+    Result<Fd> socket = StartTransfer(transfer, box_->run);
+    socket ? broker_->channels.Join(transfer.channel, std::move(*socket))
+           : broker_->link.Send(Close{transfer.channel});
+  }
+
   void On(const auto& frame) { broker_->channels.Take(frame); }
 
   Fd signals_;
+  BoxSide* box_;
   Fd socket_folder_;
   std::vector<Fd> listeners_;
   std::optional<Connection> broker_;
@@ -235,9 +289,6 @@ class Supervisor {
 
 // Returns the descriptor on which signals arrive.
 Result<Fd> TakeCharge() {
-  closefrom(kListenerFd + 1);
-  fcntl(kListenerFd, F_SETFD, FD_CLOEXEC);
-  fcntl(kListenerFd, F_SETFL, O_NONBLOCK);
   signal(SIGPIPE, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
@@ -260,14 +311,11 @@ Result<Fd> TakeCharge() {
   return fd;
 }
 
-int Serve() {
-  Result<Fd> signals = TakeCharge();
-  if (!signals) {
-    std::fprintf(stderr, "%s\n", signals.error().message.c_str());
-    return 1;
-  }
-  Supervisor(std::move(*signals)).Run();
-  return 0;
+int ServeLocally() {
+  closefrom(kListenerFd + 1);
+  fcntl(kListenerFd, F_SETFD, FD_CLOEXEC);
+  fcntl(kListenerFd, F_SETFL, O_NONBLOCK);
+  return Serve(nullptr);
 }
 
 bool HasListener() {
@@ -279,10 +327,20 @@ bool HasListener() {
 
 }  // namespace
 
+int Serve(BoxSide* box) {
+  Result<Fd> signals = TakeCharge();
+  if (!signals) {
+    std::fprintf(stderr, "%s\n", signals.error().message.c_str());
+    return 1;
+  }
+  Supervisor(std::move(*signals), box).Run();
+  return 0;
+}
+
 int Main(int argc, char** argv) {
   const std::string_view role = argv[argc - 1];
   if (role == "guard" && HasListener()) return Guard();
-  if (role == "serve" && HasListener()) return Serve();
+  if (role == "serve" && HasListener()) return ServeLocally();
   std::fputs("agentlink: only the broker runs `supervise`; see agentlink --help\n", stderr);
   return ExitCodeFor(Code::kInvalid);
 }

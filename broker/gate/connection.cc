@@ -42,6 +42,7 @@ void Connection::Refuse(Error why, std::function<void()> closed) {
 }
 
 ProcessId Connection::peer() const {
+  if (peer_) return *peer_;
   ucred credentials{};
   socklen_t size = sizeof credentials;
   if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return {};

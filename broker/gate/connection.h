@@ -44,6 +44,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Refuse(Error why, std::function<void()> closed);
 
   ProcessId peer() const;
+  // For a socket that only carries another, whose process the kernel does not know.
+  void SetPeer(const ProcessId& process) { peer_ = process; }
 
   // Frames leave in order, at Flush. One that is `held` stops itself and all behind it until
   // Release has been called for it. An empty frame is not sent.
@@ -78,6 +80,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::unique_ptr<Handler> handler_;
   std::function<void()> closed_;
   std::optional<Error> refusal_;
+  std::optional<ProcessId> peer_;
 
   std::string out_;  // May be written.
   size_t out_begin_ = 0;

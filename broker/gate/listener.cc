@@ -44,16 +44,21 @@ void Listener::AwaitConnection() {
 bool Listener::AcceptOne() {
   Fd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket) return false;
+  Admit(std::move(socket));
+  return true;
+}
+
+void Listener::Admit(Fd socket, std::optional<ProcessId> process) {
   const auto connection =
       std::make_shared<Connection>(loop_, std::move(socket), options_.max_frame, budget_);
+  if (process) connection->SetPeer(*process);
   auto closed = [listener = std::weak_ptr(self_), weak = std::weak_ptr(connection)] {
     if (const auto self = listener.lock()) (*self)->Forget(weak.lock());
   };
   if (connections_.size() < options_.max_connections) {
     connections_.insert(connection);
     if (options_.on_count) options_.on_count();
-    connection->Serve(options_.make_handler(*connection), std::move(closed));
-    return true;
+    return connection->Serve(options_.make_handler(*connection), std::move(closed));
   }
   if (refused_.size() >= kMostRefused) refused_.extract(refused_.begin()).value()->Abort();
   refused_.insert(connection);
@@ -62,7 +67,6 @@ bool Listener::AcceptOne() {
                           "or make many calls on one",
                           options_.max_connections),
                      std::move(closed));
-  return true;
 }
 
 void Listener::Forget(const std::shared_ptr<Connection>& connection) {

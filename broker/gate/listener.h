@@ -26,6 +26,9 @@ class Listener {
 
   size_t connections() const { return connections_.size(); }
 
+  // Serves a connection of the same peer's that came another way, from `process` if that is given.
+  void Admit(Fd socket, std::optional<ProcessId> process = std::nullopt);
+
   // Takes no more connections, reads all that has been sent on those there are, and closes them.
   // `done` runs on a later turn of the loop, unless the listener is destroyed first.
   void Drain(std::function<void()> done);

@@ -12,6 +12,7 @@ namespace {
 // Those who follow the journal hear of messages this much later, so that each wake-up of theirs
 // serves many, and messages do not wait for them.
 constexpr Duration kJournalLag{20};
+constexpr Duration kMeterEvery{500};
 
 }  // namespace
 
@@ -24,7 +25,8 @@ HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
       lives_(facilities, *this),
       timer_(facilities.loop),
       notifier_(facilities.loop),
-      recorder_(facilities.loop) {}
+      recorder_(facilities.loop),
+      meter_(facilities.loop) {}
 
 HostedSession::~HostedSession() = default;
 
@@ -47,6 +49,22 @@ void HostedSession::Amend(SessionRecord record,
 void HostedSession::Record(std::string_view event) {
   if (!core_) return;
   core_->Record(event);
+  CommitSoon();
+}
+
+void HostedSession::ChargeTokens(std::string_view instance, uint64_t tokens) {
+  if (!core_) return;
+  core_->ChargeTokens(instance, tokens, Now());
+  CommitSoon();
+}
+
+void HostedSession::ChargeCpu(core::LifeId life, Duration total) {
+  if (!core_) return;
+  core_->ChargeCpu(life, total, Now());
+  CommitSoon();
+}
+
+void HostedSession::CommitSoon() {
   if (!recorder_.armed()) recorder_.Set({}, [this] { Commit(); });
 }
 
@@ -65,6 +83,7 @@ void HostedSession::Load() {
   if (!loaded) return Unload(loaded.error());
   WatchAbsentProcesses();
   lives_.Reconcile();
+  AwaitAbsentRemoteProcesses();
   Commit();
 }
 
@@ -90,6 +109,7 @@ void HostedSession::Retire(Error why) {
 
 void HostedSession::WatchAbsentProcesses() {
   for (const ProcessId& process : core_->AbsentProcesses()) {
+    if (RunningLife::LifeOfRemote(process)) continue;
     Fd fd = OpenProcess(process);
     if (!fd) {
       core_->ProcessEnded(process, Now());
@@ -105,6 +125,15 @@ void HostedSession::WatchAbsentProcesses() {
   }
 }
 
+// Those of a life that is gone go with it.
+void HostedSession::AwaitAbsentRemoteProcesses() {
+  if (!core_) return;
+  for (const ProcessId& process : core_->AbsentProcesses()) {
+    const std::optional<core::LifeId> life = RunningLife::LifeOfRemote(process);
+    if (RunningLife* running = life ? lives_.Find(*life) : nullptr) running->AwaitRemote(process);
+  }
+}
+
 void HostedSession::Commit() {
   if (!core_) return;
   Result<core::Effects> effects = core_->TakeEffects();
@@ -117,6 +146,7 @@ void HostedSession::Commit() {
   Send(effects->outgoing);
   for (const core::Order& order : effects->orders) lives_.Obey(order);
   ArmTimer();
+  ArmMeter();
   if (!steps_.empty() && !effects->batch.changes.empty() && !notifier_.armed()) {
     notifier_.Set(kJournalLag, [this] { Notify(); });
   }
@@ -162,6 +192,14 @@ void HostedSession::ArmTimer() {
   timer_.Set(*due - Now(), [this] {
     core_->Tick(Now());
     Commit();
+  });
+}
+
+void HostedSession::ArmMeter() {
+  if (!core_ || !core_->HasBudget() || !running_ || meter_.armed()) return;
+  meter_.Set(kMeterEvery, [this] {
+    lives_.MeterCpu();
+    ArmMeter();
   });
 }
 

@@ -41,6 +41,9 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
              secrets::Secrets secrets);
   // Adds an event to the journal soon.
   void Record(std::string_view event);
+  // These are stored, and acted on, soon too.
+  void ChargeTokens(std::string_view instance, uint64_t tokens);
+  void ChargeCpu(core::LifeId life, Duration total);
 
   // Returns whether the connection is new to it.
   bool NoteCaller(core::ConnectionId connection) { return callers_.insert(connection).second; }
@@ -69,8 +72,11 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
                     const std::function<void(core::AgentInfo&, RunningLife&)>& visit);
   void Send(const std::vector<core::Outgoing>& outgoing);
   void SetRunning(bool running);
+  void CommitSoon();
   void ArmTimer();
+  void ArmMeter();
   void WatchAbsentProcesses();
+  void AwaitAbsentRemoteProcesses();
 
   Facilities& facilities_;
   SessionRecord record_;
@@ -91,6 +97,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   Timer notifier_;
   bool notifying_soon_ = false;
   Timer recorder_;
+  Timer meter_;
 };
 
 }  // namespace bulkhead::host

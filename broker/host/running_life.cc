@@ -22,6 +22,10 @@ size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::stri
   return found == agent.bases.end() ? 0 : found - agent.bases.begin();
 }
 
+ProcessId RemoteProcess(core::LifeId life, uint32_t caller) {
+  return {-static_cast<int32_t>(caller & INT32_MAX), static_cast<uint64_t>(life)};
+}
+
 }  // namespace
 
 RunningLife::RunningLife(Facilities& facilities, HostedSession& session, core::Place place,
@@ -44,6 +48,8 @@ sandbox::LifeSpec RunningLife::Spec() const {
                          .volume = session_.folder().volumes() / place_.volume};
   // It may have left the topology, and is then adopted only to be killed.
   if (const topologies::Agent* agent = session_.FindAgent(name)) spec.agent = *agent;
+  // So that it gets a cgroup to count its time, where there can be one.
+  if (!spec.agent.budget.cpu) spec.agent.budget.cpu = session_.topology()->budget.cpu;
   if (const auto seed = record.seeds.find(name); seed != record.seeds.end()) {
     spec.seed = {session_.folder().seeds() / seed->second, seed->second};
   }
@@ -99,9 +105,17 @@ Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
   const auto dial = [&session = session_](const std::string& agent, uint16_t port, auto done) {
     session.lives().Dial(agent, port, std::move(done));
   };
-  gateway_ = std::make_unique<egress::Gateway>(
-      facilities_.loop, egress::GatewayOptions{place_.instance, record, dial}, std::move(plan),
-      session_.secrets());
+  egress::GatewayOptions options{place_.instance, record};
+  options.dial = dial;
+  options.metered = [&session = session_, instance = place_.instance](
+                        const std::string& /*service*/, uint64_t tokens) {
+    session.ChargeTokens(instance, tokens);
+  };
+  options.may_call_model = [&session = session_, instance = place_.instance] {
+    return session.core() != nullptr ? session.core()->MayCallModel(instance) : Result<void>();
+  };
+  gateway_ = std::make_unique<egress::Gateway>(facilities_.loop, std::move(options),
+                                               std::move(plan), session_.secrets());
   return {};
 }
 
@@ -109,6 +123,35 @@ void RunningLife::UpdateNetwork() {
   if (!gateway_) return;
   Result<egress::Plan> plan = PlanNetwork();
   gateway_->Update(plan ? std::move(*plan) : egress::Plan{}, session_.secrets());
+}
+
+sandbox::LifeEvents RunningLife::LifeEvents() {
+  return {.started = [this] { NoteStarted(); },
+          .ended = [this](const sandbox::Ending& ending) { NoteEnded(ending); },
+          .connected =
+              [this](uint16_t port, Fd socket) {
+                if (gateway_) gateway_->Accept(port, std::move(socket));
+              },
+          .calling =
+              [this](uint32_t caller, Fd socket) {
+                if (listener_)
+                  listener_->Admit(std::move(socket), RemoteProcess(place_.life, caller));
+              },
+          .departed =
+              [this](uint32_t caller) {
+                if (session_.core() == nullptr) return;
+                session_.core()->ProcessEnded(RemoteProcess(place_.life, caller), Now());
+                session_.Commit();
+              }};
+}
+
+std::optional<core::LifeId> RunningLife::LifeOfRemote(const ProcessId& process) {
+  return process.pid < 0 ? std::optional(core::LifeId{process.birth}) : std::nullopt;
+}
+
+void RunningLife::AwaitRemote(const ProcessId& process) {
+  const auto caller = static_cast<uint32_t>(-process.pid);
+  life_ ? life_->AwaitCaller(caller) : awaited_.push_back(caller);
 }
 
 limits::EnclosureEvents RunningLife::EnclosureEvents() {
@@ -145,12 +188,7 @@ void RunningLife::Launch() {
       });
     }
   }
-  sandbox::LifeEvents events{.started = [this] { NoteStarted(); },
-                             .ended = [this](const sandbox::Ending& ending) { NoteEnded(ending); },
-                             .connected =
-                                 [this](uint16_t port, Fd socket) {
-                                   if (gateway_) gateway_->Accept(port, std::move(socket));
-                                 }};
+  sandbox::LifeEvents events = LifeEvents();
   if (kind_ == Kind::kAdopted) {
     enclosure_ = facilities_.enclosures.Adopt(spec, EnclosureEvents());
     life_ = facilities_.sandboxes.Adopt(std::move(spec), std::move(events));
@@ -159,6 +197,7 @@ void RunningLife::Launch() {
     spec.confine = enclosure_->confine();
     life_ = facilities_.sandboxes.Start(std::move(spec), std::move(events));
   }
+  for (const uint32_t caller : std::exchange(awaited_, {})) life_->AwaitCaller(caller);
   // One that was frozen for being idle is thawed, so that its clients can connect to this broker.
   SetPaused(place_.paused);
   if (killed_) Kill();
@@ -175,8 +214,20 @@ void RunningLife::NoteStarted() {
   Changed();
 }
 
+void RunningLife::NoteLostFiles(const std::string& why) {
+  const std::string text = Format("the changes to its files were not kept: {}", why);
+  LogError(Format("{}: {}: {}", session_.name(), place_.instance, text));
+  session_.lives()
+      .LogOf(place_.instance)
+      ->Append(static_cast<uint64_t>(place_.life), sandbox::Stream::kStderr, Now(), 0,
+               Format("bulkhead: {}\n", text));
+}
+
 void RunningLife::NoteEnded(sandbox::Ending ending) {
+  if (ending.lost_files) NoteLostFiles(*ending.lost_files);
   if (gateway_) gateway_->CloseAll();
+  is_metering_ = false;  // One more time, whatever is under way.
+  MeterCpu();
   const auto drain = [this, alive = std::weak_ptr(alive_)](sandbox::Ending concluded) {
     if (alive.expired()) return;
     const auto finish = [this, concluded = std::move(concluded)] {
@@ -245,6 +296,19 @@ void RunningLife::Describe(core::AgentInfo& info) const {
   info.net_out = traffic.bytes_out;
   info.net_in = traffic.bytes_in;
   if (traffic.busy > 0 && !info.waits_for) info.waits_for = "a service";
+}
+
+void RunningLife::MeterCpu() {
+  const bool is_wanted = session_.core() != nullptr && session_.core()->HasBudget();
+  if (!is_wanted || !enclosure_ || kind_ == Kind::kVisit || std::exchange(is_metering_, true))
+    return;
+  enclosure_->MeasureCpu([this, alive = std::weak_ptr(alive_)](const limits::Usage& usage) {
+    if (alive.expired()) return;
+    is_metering_ = false;
+    if (!usage.cpu_seconds) return;
+    const std::chrono::duration<double> seconds(*usage.cpu_seconds);
+    session_.ChargeCpu(place_.life, std::chrono::round<Duration>(seconds));
+  });
 }
 
 void RunningLife::Measure(std::function<void(limits::Usage)> done) {

@@ -33,6 +33,12 @@ class RunningLife {
   // Null unless it can be entered. Thaws a life that was frozen for being idle.
   sandbox::Life* Enter();
 
+  // A process in a remote box is named by its life and the box's number for it, so that no box can
+  // speak of another's, or of this machine's.
+  static std::optional<core::LifeId> LifeOfRemote(const ProcessId& process);
+  // Tells the core when such a process has ended.
+  void AwaitRemote(const ProcessId& process);
+
   bool CanHitLimit() const;
   // Only if it can. Tells, later, whether it has hit a limit and so is ending.
   void Inquire(std::function<void(bool)> done);
@@ -46,17 +52,21 @@ class RunningLife {
 
   void Describe(core::AgentInfo& info) const;
   void Measure(std::function<void(limits::Usage)> done);
+  // Charges the CPU time that it has used to the budgets, unless that is under way.
+  void MeterCpu();
 
  private:
   sandbox::LifeSpec Spec() const;
   Result<void> Listen();
   Result<void> OpenNetwork(sandbox::LifeSpec& spec);
   Result<egress::Plan> PlanNetwork() const;
+  sandbox::LifeEvents LifeEvents();
   limits::EnclosureEvents EnclosureEvents();
   bool IsBusy();
   void SetFrozen(bool frozen);
   void Changed() const;
   void NoteStarted();
+  void NoteLostFiles(const std::string& why);
   void NoteEnded(sandbox::Ending ending);
 
   Facilities& facilities_;
@@ -71,9 +81,12 @@ class RunningLife {
   std::unique_ptr<limits::Enclosure> concluded_;  // The same from then on.
   std::unique_ptr<sandbox::Life> life_;
 
+  std::vector<uint32_t> awaited_;  // Callers, until it is launched.
+
   bool launched_ = false;
   bool started_ = false;
   bool killed_ = false;
+  bool is_metering_ = false;
   std::optional<sandbox::Ending> ending_;
   uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
   size_t state_changes_ = 0;

@@ -26,8 +26,10 @@ struct LifeFolder {
   std::filesystem::path link_socket() const { return path / "link.sock"; }
   std::filesystem::path warden() const { return path / "warden"; }  // Its ProcessId.
   std::filesystem::path launch_log() const { return path / "launch.log"; }
-  std::filesystem::path stamp() const { return path / "stamp"; }  // Of a seed not yet copied.
-  std::filesystem::path told() const { return path / "told"; }    // To start the agent.
+  std::filesystem::path stamp() const { return path / "stamp"; }      // Of a seed not yet copied.
+  std::filesystem::path told() const { return path / "told"; }        // To start the agent.
+  std::filesystem::path kit() const { return path / "kit"; }          // For a remote box.
+  std::filesystem::path fetched() const { return path / "fetched"; }  // Its volume, coming back.
   std::filesystem::path ending() const { return path / "ending"; }
   std::filesystem::path enclosure() const { return path / "enclosure"; }  // Its limits and cgroups.
   std::filesystem::path freezer() const { return path / "freezer"; }  // Names a v1 freezer's state.
@@ -71,6 +73,8 @@ class Box {
   virtual std::optional<int32_t> pid() const = 0;
   // Of a remote back end's box. `grace` is always known, and the rest once Connect has succeeded.
   virtual Remote remote() const { return {}; }
+  // A remote box that is paused, or being paused or resumed, is not cut off however silent it is.
+  virtual bool paused() const { return false; }
 
   // Kills everything in the box, without its help. It leads to WhenGone in bounded time.
   virtual void Destroy() = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "agentlink/wire/fields.h"
@@ -35,8 +36,9 @@ struct Ending {
   Cause cause = Cause::kLost;
   int32_t number = 0;  // The exit code, or the signal.
   std::string detail;  // The reason and its fix, where there is one. Safe for a terminal.
+  std::optional<std::string> lost_files;  // Why a remote life's volume did not come back.
 
-  BH_FIELDS(cause, number, detail)
+  BH_FIELDS(cause, number, detail, lost_files)
 };
 
 }  // namespace bulkhead::sandbox

@@ -1,5 +1,7 @@
 #include "broker/sandbox/layering.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "agentlink/wire/codec.h"
@@ -54,6 +56,7 @@ Result<Pins> Pin(const LifeSpec& spec) {
   if (spec.snapshot) wanted.insert(wanted.begin(), *spec.snapshot);
   std::error_code error;
   if (!old.workspace.empty() && !fs::is_empty(volume.workspace(), error)) wanted = old.workspace;
+  if (!wanted.empty() && fs::exists(volume.whole(), error)) wanted.clear();
 
   Pins pins{.root = spec.root.layers};
   BH_ASSIGN(pins.workspace, Having(&Layer::workspace, wanted, spec.layers));
@@ -99,6 +102,19 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
   BH_TRY(PrepareFolder(top, uid, gid));
   stacks.root = {top, std::move(overlay)};
   return stacks;
+}
+
+Result<Sources> PrepareSources(const LifeSpec& spec) {
+  const Volume volume{spec.volume};
+  BH_TRY(PrepareVolume(volume, geteuid(), getegid()));
+  BH_ASSIGN(const Pins pins, Pin(spec));
+  BH_ASSIGN(const Names homes, Having(&Layer::home, pins.root, spec.layers));
+  Sources sources{{volume.workspace()}, {volume.home()}};
+  for (const std::string& name : pins.workspace) {
+    sources.workspace.push_back(Layer{spec.layers / name}.workspace());
+  }
+  for (const std::string& name : homes) sources.home.push_back(Layer{spec.layers / name}.home());
+  return sources;
 }
 
 Names LayersUnder(const Volume& volume) {

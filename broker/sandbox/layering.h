@@ -34,6 +34,14 @@ struct Stacks {
 // the agent first changed it, since those changes mean nothing on others.
 Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid);
 
+// The same for a life whose volume is copied to it: the folders that its workspace and its home are
+// made of, the uppermost first.
+struct Sources {
+  std::vector<std::filesystem::path> workspace;
+  std::vector<std::filesystem::path> home;
+};
+Result<Sources> PrepareSources(const LifeSpec& spec);
+
 // The names of the layers that a volume needs.
 std::vector<std::string> LayersUnder(const Volume& volume);
 

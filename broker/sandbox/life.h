@@ -28,6 +28,11 @@ struct LifeEvents {
   // Unix socket pair, non-blocking, and its other end is the connection: shutdown and close pass
   // through. At most supervisor::kMostAccepted are open, and more wait in the sandbox.
   std::function<void(uint16_t port, Fd)> connected;
+  // Likewise, a client connected to the agent's socket in a remote box. `caller` is the box's word
+  // for its process, or 0.
+  std::function<void(uint32_t caller, Fd)> calling;
+  // Answers Life::AwaitCaller.
+  std::function<void(uint32_t caller)> departed;
 };
 
 struct ExecOptions {
@@ -77,6 +82,8 @@ class Life {
   virtual void Dial(uint16_t port, std::function<void(Result<Fd>)> done) = 0;
   // How many commands of Run's, but for detached ones, and connections of Dial's are open.
   virtual size_t visitors() const = 0;
+  // Leads to `departed` when the process that `calling` numbered has ended, under any broker.
+  virtual void AwaitCaller(uint32_t caller) = 0;
 };
 
 }  // namespace bulkhead::sandbox

@@ -17,18 +17,47 @@ constexpr int kMostDrainingReads = 256;
 LinkDriver::LinkDriver(Loop& loop, Fd socket,
                        std::function<Result<void>(supervisor::ToBroker)> on_frame,
                        std::function<void(std::optional<Error>)> on_end)
-    : link_(std::move(socket)),
-      watch_(loop, link_.fd()),
+    : loop_(loop),
+      link_(std::move(socket)),
+      watch_(std::in_place, loop, link_.fd()),
       on_frame_(std::move(on_frame)),
       on_end_(std::move(on_end)) {
   Listen();
 }
 
+LinkDriver::LinkDriver(Loop& loop, std::function<Result<void>(supervisor::ToBroker)> on_frame,
+                       std::function<void(std::optional<Error>)> on_end)
+    : loop_(loop), on_frame_(std::move(on_frame)), on_end_(std::move(on_end)) {}
+
+Result<void> LinkDriver::Resume(Fd socket, const supervisor::Opening& theirs) {
+  Cut();
+  BH_TRY(link_.Resume(std::move(socket), theirs));
+  watch_.emplace(loop_, link_.fd());
+  Listen();
+  Flush();
+  OfferTurns();
+  return {};
+}
+
+void LinkDriver::Cut() {
+  watch_.reset();
+  link_.Cut();
+  flushing_ = giving_turns_ = false;
+}
+
+void LinkDriver::Ping() {
+  resumption().Ping();
+  Flush();
+}
+
 // One read a turn, so that a flood from one sandbox cannot hold the loop.
 void LinkDriver::Listen() {
-  watch_.WhenReadable([this] {
+  watch_->WhenReadable([this] {
     ReadSome();
-    if (!ended_) Listen();
+    if (ended_ || !watch_) return;
+    Listen();
+    Flush();       // What came is to be acknowledged,
+    OfferTurns();  // and may itself have made room.
   });
 }
 
@@ -39,7 +68,9 @@ void LinkDriver::Drain() {
 bool LinkDriver::ReadSome() {
   if (ended_) return false;
   const Received received = link_.Receive();
-  if (received == Received::kClosed) End(std::nullopt);
+  if (received == Received::kClosed) {
+    link_.resumption() != nullptr ? on_end_(std::nullopt) : End(std::nullopt);
+  }
   if (received != Received::kSome) return false;
   if (const Result<void> result = Dispatch(); !result) End(result.error());
   return !ended_;
@@ -49,7 +80,7 @@ Result<void> LinkDriver::Dispatch() {
   while (true) {
     BH_ASSIGN(std::optional<supervisor::ToBroker> frame, link_.Next());
     if (!frame) return {};
-    if (link_.unsent() > kMostUnsent) return Fail(Code::kInvalid, "frames while it read none");
+    if (link_.kept() > kMostUnsent) return Fail(Code::kInvalid, "frames while it read none");
     BH_TRY(on_frame_(std::move(*frame)));
   }
 }
@@ -57,30 +88,40 @@ Result<void> LinkDriver::Dispatch() {
 void LinkDriver::Send(const supervisor::ToSupervisor& frame) {
   if (ended_) return;
   link_.Send(frame);
-  if (!flushing_) Flush();
+  Flush();
 }
 
 void LinkDriver::Flush() {
+  if (flushing_) return;
   link_.Flush();
-  flushing_ = link_.unsent() > 0;
-  if (flushing_) watch_.WhenWritable([this] { Flush(); });
+  flushing_ = link_.wants_to_write();
+  if (!flushing_) return;
+  watch_->WhenWritable([this] {
+    flushing_ = false;
+    Flush();
+  });
 }
 
 LinkDriver::Turn LinkDriver::WhenClear(std::function<void()> send) {
   auto turn = std::make_shared<std::function<void()>>(std::move(send));
   turns_.push_back(turn);
-  if (!std::exchange(giving_turns_, true)) watch_.WhenWritable([this] { GiveTurns(); });
+  OfferTurns();
   return turn;
 }
 
+void LinkDriver::OfferTurns() {
+  if (turns_.empty() || link_.awaits_peer() || std::exchange(giving_turns_, true)) return;
+  watch_->WhenWritable([this] { GiveTurns(); });
+}
+
 void LinkDriver::GiveTurns() {
-  while (!turns_.empty() && !flushing_) {
+  while (!turns_.empty() && link_.has_room()) {
     const Turn turn = turns_.front().lock();
     turns_.pop_front();
     if (turn) (*turn)();
   }
-  giving_turns_ = !turns_.empty();
-  if (giving_turns_) watch_.WhenWritable([this] { GiveTurns(); });
+  giving_turns_ = false;
+  OfferTurns();
 }
 
 void LinkDriver::End(std::optional<Error> error) {

@@ -16,7 +16,8 @@ PortChannel::PortChannel(Loop& loop, LinkDriver& link, uint64_t id, Fd socket,
 
 void PortChannel::Read() {
   reading_ = false;
-  if (std::optional<supervisor::Data> data = bridge_.Read()) link_.Send(std::move(*data));
+  if (std::optional<supervisor::Data> data = bridge_.Read(link_.piece()))
+    link_.Send(std::move(*data));
   Settle();
 }
 

@@ -11,13 +11,21 @@
 namespace bulkhead::sandbox {
 
 using supervisor::kFirstAccepted;
+using supervisor::kFirstCalling;
 using supervisor::kMostAccepted;
 
-Ports::Ports(Loop& loop, const LifeSpec& spec, std::function<void(uint16_t, Fd)> connected)
+namespace {
+
+Error NotFree() { return {Code::kInvalid, "a connection on a channel that is not free"}; }
+
+}  // namespace
+
+Ports::Ports(Loop& loop, const LifeSpec& spec, const LifeEvents& events)
     : loop_(loop),
       instance_(spec.instance),
       ports_(spec.ports),
-      connected_(std::move(connected)),
+      connected_(events.connected),
+      calling_(events.calling),
       announcer_(loop) {}
 
 bool Ports::BeginDial(uint64_t channel, Dialed done) {
@@ -31,7 +39,7 @@ bool Ports::BeginDial(uint64_t channel, Dialed done) {
   return false;
 }
 
-size_t Ports::dialed() const { return dialing_.size() + channels_.size() - accepted_; }
+size_t Ports::dialed() const { return dialing_.size() + dialed_; }
 
 void Ports::Answer(Dialed done, Result<Fd> socket) {
   loop_.Post([done = std::move(done), socket = std::make_shared<Result<Fd>>(std::move(socket))] {
@@ -49,18 +57,34 @@ Result<void> Ports::Take(LinkDriver& link, const supervisor::Dialed& dialed) {
 }
 
 Result<void> Ports::Take(LinkDriver& link, const supervisor::Accepted& accepted) {
-  if (accepted.channel < kFirstAccepted || channels_.contains(accepted.channel)) {
-    return Fail(Code::kInvalid, "a connection on a channel that is not free");
+  if (accepted.channel < kFirstAccepted || accepted.channel >= kFirstCalling) return NotFree();
+  // A life that was adopted may listen on a port that it has since lost.
+  if (!connected_ || std::ranges::find(ports_, accepted.port) == ports_.end()) {
+    return Admit(link, accepted.channel, nullptr);
   }
-  if (accepted_ == kMostAccepted) {
+  return Admit(link, accepted.channel, std::bind_front(connected_, accepted.port));
+}
+
+Result<void> Ports::Take(LinkDriver& link, const supervisor::Calling& calling) {
+  if (calling.channel < kFirstCalling) return NotFree();
+  if (!calling_) return Admit(link, calling.channel, nullptr);
+  return Admit(link, calling.channel, std::bind_front(calling_, calling.caller));
+}
+
+size_t& Ports::OpenOfSort(uint64_t channel) {
+  if (channel < kFirstAccepted) return dialed_;
+  return channel < kFirstCalling ? accepted_ : called_;
+}
+
+Result<void> Ports::Admit(LinkDriver& link, uint64_t channel, std::function<void(Fd)> announce) {
+  if (channels_.contains(channel)) return NotFree();
+  if (OpenOfSort(channel) == kMostAccepted) {
     return Fail(Code::kInvalid, "more than {} connections at once", kMostAccepted);
   }
-  // A life that was adopted may listen on a port that it has since lost.
-  if (!connected_ || std::ranges::find(ports_, accepted.port) == ports_.end() ||
-      arrivals_.size() == kMostAccepted) {
-    link.Send(supervisor::Close{accepted.channel});
-  } else if (Result<Fd> socket = Open(link, accepted.channel)) {
-    arrivals_.push_back({accepted.port, std::move(*socket)});
+  if (!announce || arrivals_.size() == 2 * kMostAccepted) {
+    link.Send(supervisor::Close{channel});
+  } else if (Result<Fd> socket = Open(link, channel)) {
+    arrivals_.push_back({std::move(announce), std::move(*socket)});
     if (!announcer_.armed()) announcer_.Set({}, [this] { Announce(); });
   }
   return {};
@@ -71,8 +95,7 @@ void Ports::Announce() {
   Arrival arrival = std::move(arrivals_.front());
   arrivals_.pop_front();
   if (!arrivals_.empty()) announcer_.Set({}, [this] { Announce(); });
-  const auto connected = connected_;
-  connected(arrival.port, std::move(arrival.socket));
+  arrival.announce(std::move(arrival.socket));
 }
 
 Result<Fd> Ports::Open(LinkDriver& link, uint64_t channel) {
@@ -82,10 +105,9 @@ Result<Fd> Ports::Open(LinkDriver& link, uint64_t channel) {
     link.Send(supervisor::Close{channel});
     return error;
   }
-  const size_t accepted = channel >= kFirstAccepted ? 1 : 0;
-  accepted_ += accepted;
-  channels_.try_emplace(channel, loop_, link, channel, Fd(ends[0]), [this, channel, accepted] {
-    accepted_ -= accepted;
+  ++OpenOfSort(channel);
+  channels_.try_emplace(channel, loop_, link, channel, Fd(ends[0]), [this, channel] {
+    --OpenOfSort(channel);
     channels_.erase(channel);
   });
   return Fd(ends[1]);
@@ -95,7 +117,7 @@ void Ports::Close(Error why) {
   for (auto& [channel, done] : std::exchange(dialing_, {})) Answer(std::move(done), why);
   closed_ = std::move(why);
   channels_.clear();
-  accepted_ = 0;
+  dialed_ = accepted_ = called_ = 0;
   arrivals_.clear();
   announcer_.Cancel();
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "broker/sandbox/life.h"
 #include "broker/sandbox/port_channel.h"
 #include "broker/sandbox/spec.h"
 
@@ -20,7 +21,7 @@ class Ports {
 
   using Dialed = std::function<void(Result<Fd>)>;
 
-  Ports(Loop& loop, const LifeSpec& spec, std::function<void(uint16_t, Fd)> connected);
+  Ports(Loop& loop, const LifeSpec& spec, const LifeEvents& events);
 
   // Whether it was taken on. Then the caller sends Dial; otherwise `done` is told why not.
   bool BeginDial(uint64_t channel, Dialed done);
@@ -28,6 +29,7 @@ class Ports {
 
   Result<void> Take(LinkDriver& link, const supervisor::Dialed& dialed);
   Result<void> Take(LinkDriver& link, const supervisor::Accepted& accepted);
+  Result<void> Take(LinkDriver& link, const supervisor::Calling& calling);
   // Data, Credit or Close. The channel may be one that was refused.
   Result<void> Pass(const auto& frame) {
     const auto entry = channels_.find(frame.channel);
@@ -39,9 +41,13 @@ class Ports {
 
  private:
   struct Arrival {
-    uint16_t port = 0;
+    std::function<void(Fd)> announce;
     Fd socket;
   };
+
+  size_t& OpenOfSort(uint64_t channel);
+  // With no `announce`, it is refused.
+  Result<void> Admit(LinkDriver& link, uint64_t channel, std::function<void(Fd)> announce);
 
   Result<Fd> Open(LinkDriver& link, uint64_t channel);
   void Answer(Dialed done, Result<Fd> socket);
@@ -51,9 +57,12 @@ class Ports {
   std::string instance_;
   std::vector<uint16_t> ports_;
   std::function<void(uint16_t, Fd)> connected_;
+  std::function<void(uint32_t, Fd)> calling_;
   std::map<uint64_t, Dialed> dialing_;
   std::map<uint64_t, PortChannel> channels_;
-  size_t accepted_ = 0;  // Of channels_.
+  size_t dialed_ = 0;  // These three add up to channels_.
+  size_t accepted_ = 0;
+  size_t called_ = 0;
   std::deque<Arrival> arrivals_;
   Timer announcer_;
   std::optional<Error> closed_;

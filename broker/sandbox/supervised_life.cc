@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
+#include <set>
 
 #include "agentlink/supervisor/words.h"
 #include "agentlink/wire/codec.h"
@@ -17,6 +18,8 @@
 #include "broker/sandbox/ports.h"
 #include "broker/sandbox/sandboxes.h"
 #include "broker/sandbox/start_frame.h"
+#include "broker/sandbox/tether.h"
+#include "broker/sandbox/volume_transfer.h"
 #include "topologies/fit.h"
 
 namespace bulkhead::sandbox {
@@ -58,6 +61,15 @@ Ending EndingOf(const supervisor::Ended& ended, const LifeSpec& spec) {
   return {Cause::kKilled};
 }
 
+template <class Frame>
+constexpr bool kIsOfConnection =
+    std::is_same_v<Frame, supervisor::Data> || std::is_same_v<Frame, supervisor::Credit> ||
+    std::is_same_v<Frame, supervisor::Close>;
+
+bool KeepsVolume(const LifeSpec& spec) {
+  return !spec.agent.fresh || spec.agent.keep != topologies::Keep::kNever;
+}
+
 class SupervisedLife final : public Life {
  public:
   SupervisedLife(Loop& loop, Backend& backend, LifeSpec spec, LifeEvents events)
@@ -93,8 +105,9 @@ class SupervisedLife final : public Life {
   void Kill() override {
     if (ending_ || std::exchange(killing_, true)) return;
     if (box_ && !greeted_ && !adopted_) return Conclude({Cause::kKilled});  // Nothing has run.
+    if (heard_) return;
     Send(supervisor::Stop{});
-    deadline_.Set(kStopGrace, [this] { box_ ? box_->Destroy() : Conclude({Cause::kKilled}); });
+    AwaitStop();
   }
 
   std::optional<int32_t> pid() const override { return box_ ? box_->pid() : std::nullopt; }
@@ -107,9 +120,10 @@ class SupervisedLife final : public Life {
           Send(std::move(frame));
         });
     execs_[id] = exec.get();
-    alive_ ? Send(supervisor::OpenExec{id, supervisor::AsBytes(argv), std::move(options.terminal),
-                                       options.timeout, options.detach})
-           : EndChannels();
+    alive_ && !heard_
+        ? Send(supervisor::OpenExec{id, supervisor::AsBytes(argv), std::move(options.terminal),
+                                    options.timeout, options.detach})
+        : EndChannels();
     return exec;
   }
 
@@ -120,7 +134,20 @@ class SupervisedLife final : public Life {
 
   size_t visitors() const override { return execs_.size() + ports_.dialed(); }
 
+  void AwaitCaller(uint32_t caller) override {
+    if (awaited_.insert(caller).second) Send(supervisor::Await{caller});
+  }
+
  private:
+  // A remote box has its grace, since its files would go with it.
+  void AwaitStop() {
+    if (tether_)
+      return deadline_.Set(box_->remote().grace, [this] {
+        Conclude(EndingUnheard("it did not stop within its `grace`"));
+      });
+    deadline_.Set(kStopGrace, [this] { box_ ? box_->Destroy() : Conclude({Cause::kKilled}); });
+  }
+
   void Create() {
     backend_.Create(spec_, [this, alive = std::weak_ptr(alive_)](Result<std::unique_ptr<Box>> box) {
       if (alive.expired()) return box ? (*box)->Destroy() : void();
@@ -137,6 +164,7 @@ class SupervisedLife final : public Life {
 
   // Without a link the box is of no use. How the life ended is decided once it has gone.
   void Connect() {
+    if (backend_.is_remote()) return ConnectRemotely();
     if (!killing_) {
       deadline_.Set(kHelloTimeout, [this] {
         Conclude({adopted_ ? Cause::kLost : Cause::kNoSandbox, 0,
@@ -149,22 +177,64 @@ class SupervisedLife final : public Life {
           loop_, std::move(*socket),
           [this](const supervisor::ToBroker& frame) { return Receive(frame); },
           [this](const std::optional<Error>& error) {
-            if (!error) return box_->Destroy();
-            Conclude({Cause::kLost, 0, "its supervisor sent " + Excerpt(error->message, 200)});
+            error ? Distrust(*error) : box_->Destroy();
           });
     });
   }
 
+  void ConnectRemotely() {
+    link_.emplace(
+        loop_, [this](const supervisor::ToBroker& frame) { return Receive(frame); },
+        [this](const std::optional<Error>& error) {
+          error ? Distrust(*error) : tether_->Reattach("the stream ended");
+        });
+    tether_.emplace(loop_, *box_, *link_, !adopted_,
+                    [this](const Error& why) { OnUnreachable(why); });
+    if (killing_) AwaitStop();
+  }
+
+  void Distrust(const Error& error) {
+    const std::string why = "its supervisor sent " + Excerpt(error.message, 200);
+    Conclude(tether_ && greeted_ ? EndingUnheard(why) : Ending{Cause::kLost, 0, why});
+  }
+
+  void OnUnreachable(const Error& why) {
+    if (why.code == Code::kGone) return box_->Destroy();
+    if (!greeted_ && !adopted_) return Conclude({Cause::kNoSandbox, 0, why.message});
+    // Its provider may be as far out of reach, and its work must not wait for that. Nothing can
+    // be heard from the box any more, so it is left to Reap.
+    Record(EndingUnheard(why.message));
+    Finish(false);
+  }
+
   void Send(supervisor::ToSupervisor frame) {
-    greeted_&& link_ ? link_->Send(frame) : void(waiting_.push_back(std::move(frame)));
+    if (!greeted_) return waiting_.push_back(std::move(frame));
+    if (link_) link_->Send(frame);
   }
 
   Result<void> Receive(const supervisor::ToBroker& frame) {
     if (ending_) return Fail(Code::kInvalid, "a frame after the end");
+    if (transfer_) return std::visit([this](const auto& fields) { return Carry(fields); }, frame);
     if (greeted_ == std::holds_alternative<supervisor::Hello>(frame)) {
       return Fail(Code::kInvalid, "a frame out of turn");
     }
     return std::visit([this](const auto& fields) { return this->On(fields); }, frame);
+  }
+
+  // While files are on their way no agent runs, and so nothing else is listened to.
+  Result<void> Carry(const auto& frame) {
+    if constexpr (kIsOfConnection<std::decay_t<decltype(frame)>>) {
+      if (frame.channel == transfer_->channel()) return transfer_->Take(frame);
+    }
+    return {};
+  }
+
+  void Transfer(VolumeTransfer::Way way, std::function<void(Result<void>)> done) {
+    transfer_.emplace(loop_, *link_, ++last_channel_, spec_, box_->remote(), way,
+                      [this, done = std::move(done)](Result<void> result) {
+                        transfer_.reset();
+                        done(std::move(result));
+                      });
   }
 
   Result<void> On(const supervisor::Hello& hello) {
@@ -174,26 +244,40 @@ class SupervisedLife final : public Life {
     }
     if (adopted_ && !hello.started) {
       Conclude({Cause::kNeverRan});
-      return {};
+    } else if (adopted_ || !tether_) {
+      Greet();
+    } else {
+      link_->Send(supervisor::Kept{});  // No data moves before the first.
+      Transfer(VolumeTransfer::Way::kOut, [this](const Result<void>& sent) {
+        sent
+            ? Greet()
+            : Conclude({Cause::kNoSandbox, 0, "cannot copy its files in: " + sent.error().message});
+      });
     }
+    return {};
+  }
+
+  void Greet() {
     greeted_ = true;
     if (!killing_) deadline_.Cancel();
     if (!adopted_) {
       if (const Result<Fd> told = Open(folder_.told(), O_WRONLY | O_CREAT); !told) {
-        Conclude({Cause::kNoSandbox, 0, told.error().message});
-        return {};
+        return Conclude({Cause::kNoSandbox, 0, told.error().message});
       }
-      Send(StartFrame(spec_, backend_.LayoutOf(spec_)));
+      supervisor::Start start =
+          StartFrame(spec_, tether_ ? RemoteLayout(box_->remote()) : backend_.LayoutOf(spec_));
+      if (tether_) start.seed.reset();  // It went with the volume.
+      Send(std::move(start));
     }
     if (adopted_ && spec_.log) kept_ = received_ = spec_.log->OffsetOf(spec_.number);
     Send(supervisor::Kept{kept_});
     for (supervisor::ToSupervisor& frame : std::exchange(waiting_, {})) Send(std::move(frame));
-    return {};
   }
 
   Result<void> On(const supervisor::Running& /*running*/) {
     if (std::exchange(running_, true)) return Fail(Code::kInvalid, "a frame out of turn");
-    std::rename(folder_.stamp().c_str(), Volume{spec_.volume}.stamp().c_str());  // If seeded.
+    // If it was seeded. A remote life's seed is not in the volume until that has come back.
+    if (!tether_) std::rename(folder_.stamp().c_str(), Volume{spec_.volume}.stamp().c_str());
     started_turn_.Set({}, [this] { TellStarted(); });
     return {};
   }
@@ -216,7 +300,26 @@ class SupervisedLife final : public Life {
   }
 
   Result<void> On(const supervisor::Ended& ended) {
-    Conclude(EndingOf(ended, spec_));
+    const Ending ending = EndingOf(ended, spec_);
+    tether_&& KeepsVolume(spec_) ? Fetch(ending) : Conclude(ending);
+    return {};
+  }
+
+  // The ending is not recorded until the files are back, so a later broker would fetch them too.
+  void Fetch(const Ending& ending) {
+    heard_ = ending;
+    deadline_.Cancel();
+    EndChannels();
+    Transfer(VolumeTransfer::Way::kBack, [this, ending](const Result<void>& fetched) {
+      Conclude(fetched ? ending : EndingUnheard(fetched.error().message));
+    });
+  }
+
+  Result<void> On(const supervisor::Departed& departed) {
+    if (awaited_.erase(departed.caller) == 0) return {};
+    loop_.Post([this, alive = std::weak_ptr(alive_), departed] {
+      if (!alive.expired()) std::function(events_.departed)(departed.caller);
+    });
     return {};
   }
 
@@ -235,6 +338,9 @@ class SupervisedLife final : public Life {
 
   Result<void> On(const supervisor::Dialed& dialed) { return ports_.Take(*link_, dialed); }
   Result<void> On(const supervisor::Accepted& accepted) { return ports_.Take(*link_, accepted); }
+  Result<void> On(const supervisor::Calling& calling) {
+    return tether_ ? ports_.Take(*link_, calling) : Fail(Code::kInvalid, "a frame out of turn");
+  }
   Result<void> On(const supervisor::Close& close) { return ports_.Pass(close); }
 
   // Data and Credit. The channel may have been closed while the frame was on its way.
@@ -249,11 +355,19 @@ class SupervisedLife final : public Life {
     Record(std::move(ending));
     if (box_) {
       deadline_.Cancel();
+      if (tether_) Untether();
       box_->Destroy();
     } else {
       alive_.reset();
       deadline_.Set({}, [this] { Finish(); });
     }
+  }
+
+  // A provider takes its time to destroy a box, in which its clients must be given no more work.
+  void Untether() {
+    transfer_.reset();
+    tether_->Stop();
+    EndChannels();
   }
 
   // Until the store has the ending, this is the only trace of it. If the disk refuses it, a crash
@@ -265,28 +379,33 @@ class SupervisedLife final : public Life {
   }
 
   void OnGone() {
-    if (link_) link_->Drain();
+    if (link_ && !tether_) link_->Drain();
     if (!ending_) Record(EndingUnheard());
     Finish();
   }
 
-  Ending EndingUnheard() const {
-    if (killing_) return {Cause::kKilled};
-    if (!greeted_ && !adopted_) return {Cause::kNoSandbox, 0, box_->ExplainFailure()};
-    return {Cause::kLost, 0, "its sandbox was killed from outside"};
+  Ending EndingUnheard(const std::string& why = "its sandbox was killed from outside") const {
+    const bool never_ran = !greeted_ && !adopted_;
+    if (never_ran && !killing_) return {Cause::kNoSandbox, 0, box_->ExplainFailure()};
+    Ending ending =
+        heard_.value_or(killing_ ? Ending{Cause::kKilled} : Ending{Cause::kLost, 0, why});
+    if (tether_ && !never_ran && KeepsVolume(spec_)) ending.lost_files = why;
+    return ending;
   }
 
   void TellStarted() {
     if (events_.started) std::exchange(events_.started, nullptr)();
   }
 
-  void Finish() {
+  void Finish(bool is_gone = true) {
     deadline_.Cancel();
     EndChannels();
+    transfer_.reset();
+    tether_.reset();
     link_.reset();
     box_.reset();
     alive_.reset();
-    ClearFolder();
+    if (is_gone) ClearFolder();
     if (!started_turn_.armed()) return TellEnded();
     started_turn_.Cancel();
     deadline_.Set({}, [this] { TellEnded(); });
@@ -296,7 +415,8 @@ class SupervisedLife final : public Life {
   void TellEnded() { std::exchange(events_.ended, nullptr)(ending_.value_or(Ending{})); }
 
   void EndChannels() {
-    const std::string why = ending_ ? ending_->Describe() : "is no longer attached";
+    const std::optional<Ending>& ending = ending_ ? ending_ : heard_;
+    const std::string why = ending ? ending->Describe() : "is no longer attached";
     for (const auto& [id, exec] : std::exchange(execs_, {})) {
       exec->Finish(128 + SIGKILL, false,
                    Format("the command was cut off: {} {}\n", spec_.instance, why));
@@ -311,6 +431,7 @@ class SupervisedLife final : public Life {
     for (fs::directory_iterator entry(folder_.path, error), end; entry != end;
          entry.increment(error)) {
       if (entry->path() == folder_.ending() || entry->path() == folder_.enclosure()) continue;
+      if (entry->path() == folder_.fetched()) continue;  // It may be large.
       fs::remove_all(entry->path(), ignored);
     }
     fs::remove(folder_.path, ignored);  // If there is no ending in it.
@@ -328,9 +449,12 @@ class SupervisedLife final : public Life {
 
   std::unique_ptr<Box> box_;
   std::optional<LinkDriver> link_;
-  std::vector<supervisor::ToSupervisor> waiting_;  // For Hello.
+  std::optional<Tether> tether_;  // It is remote.
+  std::optional<VolumeTransfer> transfer_;
+  std::set<uint32_t> awaited_;                     // Callers.
+  std::vector<supervisor::ToSupervisor> waiting_;  // For Greet.
   std::map<uint64_t, ExecChannel*> execs_;
-  Ports ports_{loop_, spec_, events_.connected};
+  Ports ports_{loop_, spec_, events_};
   uint64_t last_channel_ = 0;
   uint64_t received_ = 0;  // Of the agent's output.
   uint64_t kept_ = 0;      // What the supervisor has been told of that.
@@ -339,6 +463,7 @@ class SupervisedLife final : public Life {
   bool greeted_ = false;
   bool running_ = false;
   bool killing_ = false;
+  std::optional<Ending> heard_;  // From a remote box whose files are coming back.
   std::optional<Ending> ending_;
 };
 

@@ -23,6 +23,8 @@ struct Volume {
   std::filesystem::path pins() const { return folder / "pins"; }  // The layers that it needs.
   std::filesystem::path lock() const { return folder / "lock"; }
   std::filesystem::path stamp() const { return folder / "stamp"; }  // Of the last seed it had.
+  // If it exists, workspace() is all of the workspace, as it came from a remote box.
+  std::filesystem::path whole() const { return folder / "whole"; }
 
   std::filesystem::path folder;
 };

@@ -210,7 +210,7 @@ class RuleBreaking : public testing::Test {
 
   Loop loop_;
   LinkDriver link_{loop_, Unheard(), nullptr, nullptr};
-  Ports ports_{loop_, {.ports = {kPort}}, [](uint16_t, Fd) {}};
+  Ports ports_{loop_, {.ports = {kPort}}, {.connected = [](uint16_t, Fd) {}}};
 };
 
 TEST_F(RuleBreaking, TooManyConnections) {

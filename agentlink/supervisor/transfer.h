@@ -1,0 +1,11 @@
+#pragma once
+
+#include "agentlink/supervisor/box.h"
+#include "agentlink/supervisor/frames.h"
+
+namespace bulkhead::supervisor {
+
+// Starts a process that does the box's half of a Transfer, and returns a socket to it.
+Result<Fd> StartTransfer(const Transfer& transfer, const RunFolder& run);
+
+}  // namespace bulkhead::supervisor
