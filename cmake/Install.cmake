@@ -7,7 +7,7 @@ set(private_programs lib/bulkhead)
 set(units lib/systemd/user)
 
 # In one folder, since each looks for the others beside itself.
-install(TARGETS bulkhead bulkhead-broker agentlink bulkhead-bench)
+install(TARGETS bulkhead bulkhead-broker bulkhead-web agentlink bulkhead-bench)
 add_dependencies(programs bulkhead-provider)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/bulkhead-provider TYPE BIN)
 install(TARGETS review-lead bulkhead-bench-empty bulkhead-bench-peer
@@ -36,7 +36,9 @@ add_custom_target(manuals ALL DEPENDS ${pages})
 add_dependencies(programs manuals)
 file(CREATE_LINK bulkhead.1.gz ${made}/bulkhead-broker.1.gz SYMBOLIC)
 file(CREATE_LINK bulkhead.1.gz ${made}/bulkhead-provider.1.gz SYMBOLIC)
+file(CREATE_LINK bulkhead.1.gz ${made}/bulkhead-web.1.gz SYMBOLIC)
 install(FILES ${pages} ${made}/bulkhead-broker.1.gz ${made}/bulkhead-provider.1.gz
+  ${made}/bulkhead-web.1.gz
   DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 install(DIRECTORY topologies/examples DESTINATION ${data} USE_SOURCE_PERMISSIONS

@@ -1,6 +1,6 @@
 # What `agentlink` and `bulkhead` share.
 bulkhead_library(agentlink_commands
-  SOURCES artifacts.cc boards.cc child.cc command.cc completion.cc content.cc copying.cc help.cc
+  SOURCES artifacts.cc boards.cc browsing.cc child.cc command.cc completion.cc content.cc copying.cc help.cc
     json.cc lock.cc manual.cc
     output.cc parser.cc program.cc receiving.cc replies.cc sending.cc shared.cc step.cc
   LINKS agentlink_artifact agentlink_channel

@@ -31,20 +31,21 @@ std::string ToBase64(std::string_view bytes) {
   return text.append(-text.size() % 4, '=');
 }
 
-std::optional<std::string> FromBase64(std::string_view text) {
-  std::string bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of("=\n") + 1)) {
-    if (digit == '\n') continue;  // base64(1) breaks its lines.
-    const size_t value = kAlphabet.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    bits = bits << 6 | value;
-    count += 6;
-    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+// Found beforehand, since the parser takes quadratic time once it is given a callback.
+bool NestsTooDeep(std::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size() && depth <= kDeepestInput; ++i) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted && text[i] == '\\') {
+      ++i;
+    } else if (!quoted && (text[i] == '[' || text[i] == '{')) {
+      ++depth;
+    } else if (!quoted && (text[i] == ']' || text[i] == '}')) {
+      --depth;
+    }
   }
-  if (count == 6) return std::nullopt;
-  return bytes;
+  return depth > kDeepestInput;
 }
 
 // Non-ASCII text stays readable, unless some of it could drive a terminal.
@@ -151,6 +152,22 @@ Result<void> Pack(const json& value, std::string& out) {
 
 }  // namespace
 
+std::optional<std::string> FromBase64(std::string_view text) {
+  std::string bytes;
+  uint32_t bits = 0;
+  int count = 0;
+  for (const char digit : text.substr(0, text.find_last_not_of("=\n") + 1)) {
+    if (digit == '\n') continue;  // base64(1) breaks its lines.
+    const size_t value = kAlphabet.find(digit);
+    if (value == std::string_view::npos) return std::nullopt;
+    bits = bits << 6 | value;
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  if (count == 6) return std::nullopt;
+  return bytes;
+}
+
 std::string PackedToJson(std::string_view packed) { return Convert(packed, /*is_content=*/false); }
 
 std::string ValueToJson(const wire::Body& body) {
@@ -158,14 +175,10 @@ std::string ValueToJson(const wire::Body& body) {
 }
 
 Result<std::string> JsonToPacked(std::string_view text) {
-  bool too_deep = false;
-  const auto keep = [&](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-    too_deep = too_deep || depth > kDeepestInput;
-    return !too_deep;
-  };
+  if (NestsTooDeep(text))
+    return Fail(Code::kTooLarge, "the JSON nests over {} deep", kDeepestInput);
   try {
-    const json value = json::parse(text, keep);
-    if (too_deep) return Fail(Code::kTooLarge, "the JSON nests over {} deep", kDeepestInput);
+    const json value = json::parse(text);
     std::string packed;
     BH_TRY(Pack(value, packed));
     return packed;

@@ -24,11 +24,14 @@ Command CopyCommand();
 Command ForwardCommand();
 Command PauseCommand();
 Command ResumeCommand();
+Command ApproveCommand();
+Command BudgetCommand();
 Command StopInstanceCommand();
 std::vector<Command> TemplateCommands();
 Command InitCommand();
 Command DoctorCommand();
 Command McpCommand();
+Command WebCommand();
 std::vector<Command> DeadLetterCommands();
 
 Command ServeBrokerCommand();

@@ -21,9 +21,12 @@ std::vector<Command> AllCommands() {
         std::move(command);
   }
   commands.push_back(StopInstanceCommand());
+  commands.push_back(ApproveCommand());
+  commands.push_back(BudgetCommand());
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
   for (Command& command : TemplateCommands()) commands.push_back(std::move(command));
   commands.push_back(McpCommand());
+  commands.push_back(WebCommand());
   commands.push_back(SchemaCommand());
   commands.push_back(DoctorCommand());
   commands.push_back(ServeBrokerCommand());

@@ -48,7 +48,12 @@ Result<void> Broker::Start() {
   facilities_.emplace(host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_,
                                        enclosures_, templates_, *artifacts_});
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
-  BH_TRY(directory_->Load());
+  ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
+    Remove(session, [](const Result<void>& removed) {
+      if (!removed) host::LogError(removed.error().message);
+    });
+  });
+  BH_TRY(LoadSessions());
   BH_ASSIGN(listener_, gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
                                                     .max_frame = limits.frame() + limits.topology,
                                                     .make_handler =
@@ -60,6 +65,26 @@ Result<void> Broker::Start() {
   NoteActivity();
   host::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
   return {};
+}
+
+Result<void> Broker::LoadSessions() {
+  BH_TRY(directory_->Load());
+  for (const auto& [name, session] : directory_->sessions()) ties_->Adopt(session);
+  return {};
+}
+
+void Broker::Remove(const host::Directory::Session& session,
+                    std::function<void(Result<void>)> done) {
+  preparations_.CallOff(session->name(), Fail(Code::kCancelled, "{} was removed", session->name()));
+  // An `up` that waits for this session's agents to start has the name until they have ended.
+  session->Stop("it is being removed");
+  directory_->WithClaim(
+      session->name(), [this, session, done = std::move(done)](host::Directory::Claim claim) {
+        const auto present = directory_->Find(session->name());
+        if (!present || *present != session) return done({});
+        directory_->Remove(session,
+                           [done, claim = std::move(claim)](const auto& ended) { done(ended); });
+      });
 }
 
 void Broker::NoteActivity() {
@@ -76,8 +101,9 @@ void Broker::NoteActivity() {
   if (!options_.on_demand || live || !listener_ || listener_->connections() > 0) {
     return idle_timer_.Cancel();
   }
-  idle_timer_.Set(options_.config.idle_exit,
-                  [this] { templates_.busy() ? NoteActivity() : Shutdown(false, [] {}); });
+  idle_timer_.Set(options_.config.idle_exit, [this] {
+    templates_.busy() || ties_->any() ? NoteActivity() : Shutdown(false, [] {});
+  });
 }
 
 void Broker::NoteStoreFailure() {
@@ -91,8 +117,7 @@ void Broker::Recover() {
   if (shutting_down_) return;
   if (!store_.Open()) return recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
   host::LogInfo("the store is open again");
-  if (const Result<void> loaded = directory_->Load(); !loaded)
-    host::LogError(loaded.error().message);
+  if (const Result<void> loaded = LoadSessions(); !loaded) host::LogError(loaded.error().message);
   for (const auto& [id, line] : facilities_->lines) line->RetryStalled();
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "broker/control/preparations.h"
+#include "broker/control/ties.h"
 #include "broker/gate/listener.h"
 #include "broker/host/directory.h"
 
@@ -30,7 +31,11 @@ class Broker {
   host::Facilities& facilities() { return *facilities_; }
   host::Directory& directory() { return *directory_; }
   Preparations& preparations() { return preparations_; }
+  Ties& ties() { return *ties_; }
   BrokerStatus::Answer Status() const;
+
+  // Stops a session and deletes it, even if it is still starting.
+  void Remove(const host::Directory::Session& session, std::function<void(Result<void>)> done);
 
   // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
   void Shutdown(bool leave_running, std::function<void()> done);
@@ -40,6 +45,7 @@ class Broker {
   void NoteActivity();
   void NoteStoreFailure();
   void Recover();
+  Result<void> LoadSessions();
 
   Loop& loop_;
   Options options_;
@@ -51,6 +57,7 @@ class Broker {
   std::unique_ptr<artifacts::Service> artifacts_;
   std::optional<host::Facilities> facilities_;
   std::optional<host::Directory> directory_;
+  std::optional<Ties> ties_;
   std::unique_ptr<gate::Listener> listener_;
   Preparations preparations_;
   Timer idle_timer_;

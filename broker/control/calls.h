@@ -58,8 +58,10 @@ struct Up {
   std::map<std::string, std::string> secrets;  // Added to those that the session has.
   // Where they were read from, as paths without symlinks. It fails if `topology` shows one.
   std::optional<std::vector<wire::Bytes>> secret_files;
+  // A new session is removed once no `tie` has held it for this long.
+  std::optional<Duration> linger_ms;
 
-  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files)
+  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files, linger_ms)
 };
 
 // What this connection's `up` or `template_build` has had to say since the last such call. It waits
@@ -167,8 +169,9 @@ struct Logs {
   std::optional<MessageId> message;   // The life that last held it.
   std::optional<std::string> cursor;  // From the last answer; or "end", to pass all there is.
   std::optional<bool> follow;
+  std::optional<std::vector<std::string>> among;  // Nothing of any other agent or instance.
 
-  BH_FIELDS(agent, message, cursor, follow)
+  BH_FIELDS(agent, message, cursor, follow, among)
 };
 
 // A page of the session's journal, likewise. Each event is a map with `event` and `at`;

@@ -3,6 +3,7 @@
 #include "agentlink/wire/dispatch.h"
 #include "base/format.h"
 #include "broker/control/following.h"
+#include "broker/control/guards.h"
 #include "broker/control/starting.h"
 
 namespace bulkhead::control {
@@ -19,13 +20,15 @@ bool NeedsStore(const Command& command) {
          !std::holds_alternative<Shutdown>(command) && !std::holds_alternative<Progress>(command);
 }
 bool NeedsStore(const InsideCommand& command) { return Inside::NeedsSession(command); }
+bool NeedsStore(const WebCommand& /*command*/) { return true; }
 bool NeedsStore(const TemplateCommand& /*command*/) { return false; }
+bool NeedsStore(const GuardCommand& /*command*/) { return true; }
 
 bool Follows(const auto& command) {
   return std::visit(
       [](const auto& op) {
         if constexpr (requires { op.follow; }) return op.follow.value_or(false);
-        return false;
+        return std::is_same_v<decltype(op), const Tie&>;
       },
       command);
 }
@@ -50,7 +53,8 @@ bool ControlLine::TryAs(const Request& request) {
 }
 
 void ControlLine::OnCall(const Request& request) {
-  if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<TemplateCommand>(request))
+  if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<WebCommand>(request) ||
+      TryAs<TemplateCommand>(request) || TryAs<GuardCommand>(request))
     return;
   const Result<Session> session = SessionOf(request);
   session ? Dispatch(*session, core::kOperatorLife, request) : Refuse(request, session.error());
@@ -69,6 +73,19 @@ Result<void> ControlLine::Serve(const Request& request, InsideCommand& command,
 Result<void> ControlLine::Serve(const Request& /*request*/, TemplateCommand& command,
                                 const Responder& respond) {
   return ServeTemplateCommand(broker_, std::move(command), errands_, respond);
+}
+
+Result<void> ControlLine::Serve(const Request& request, WebCommand& command,
+                                const Responder& respond) {
+  BH_ASSIGN(const Session session, SessionOf(request));
+  ServeWebCommand(broker_, session, command, *errands_, respond);
+  return {};
+}
+
+Result<void> ControlLine::Serve(const Request& request, GuardCommand& command,
+                                const Responder& respond) {
+  BH_ASSIGN(const Session session, LoadedSessionOf(request));
+  return ServeGuardCommand(*session, command, respond);
 }
 
 void ControlLine::OnClosed() {
@@ -111,18 +128,7 @@ Result<void> ControlLine::Do(const Request& request, Down& /*down*/, const Respo
 
 Result<void> ControlLine::Do(const Request& request, Remove& /*remove*/, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
-  broker_.preparations().CallOff(session->name(),
-                                 Fail(Code::kCancelled, "{} was removed", session->name()));
-  // An `up` that waits for this session's agents to start has the name until they have ended.
-  session->Stop("it is being removed");
-  host::Directory& directory = broker_.directory();
-  directory.WithClaim(
-      session->name(), [&directory, session, respond](host::Directory::Claim claim) {
-        const Result<Session> present = directory.Find(session->name());
-        if (!present || *present != session) return respond(Empty{});
-        directory.Remove(session,
-                         [respond, claim = std::move(claim)](const auto& done) { respond(done); });
-      });
+  broker_.Remove(session, [respond](const Result<void>& done) { respond(done); });
   return {};
 }
 

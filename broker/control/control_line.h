@@ -2,8 +2,10 @@
 
 #include "broker/control/broker.h"
 #include "broker/control/errands.h"
+#include "broker/control/guard_calls.h"
 #include "broker/control/inside.h"
 #include "broker/control/template_calls.h"
+#include "broker/control/web_service.h"
 #include "broker/host/line.h"
 
 namespace bulkhead::control {
@@ -29,6 +31,8 @@ class ControlLine : public host::Line {
                      const Responder& respond);
   Result<void> Serve(const host::Request& request, TemplateCommand& command,
                      const Responder& respond);
+  Result<void> Serve(const host::Request& request, WebCommand& command, const Responder& respond);
+  Result<void> Serve(const host::Request& request, GuardCommand& command, const Responder& respond);
   Result<void> SetPaused(const host::Request& request, const std::optional<std::string>& agent,
                          bool paused, const Responder& respond);
 

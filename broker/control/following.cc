@@ -33,7 +33,11 @@ Result<Cursors> ParseCursors(std::string_view text) {
 
 struct LogReader {
   bool Wants(const std::string& instance) const {
-    return !agent || instance == *agent || core::AgentOf(instance) == *agent;
+    const auto names = [&](const std::string& name) {
+      return instance == name || core::AgentOf(instance) == name;
+    };
+    return (!agent || names(*agent)) &&
+           (!among || std::any_of(among->begin(), among->end(), names));
   }
   // Merges the logs by time, as far as every one of them has been read.
   Logs::Answer ReadPage(HostedSession& session, bool& more);
@@ -41,6 +45,7 @@ struct LogReader {
   std::optional<std::string> agent;
   std::optional<uint64_t> life;
   Cursors cursors;
+  std::optional<std::vector<std::string>> among;
 };
 
 Logs::Answer LogReader::ReadPage(HostedSession& session, bool& more) {
@@ -86,9 +91,11 @@ Result<void> ServeLogs(HostedSession& session, const Logs& logs, const Responder
   } else if (logs.agent && !session.lives().logs().contains(*logs.agent)) {
     BH_TRY(session.core()->PlaceOfInstance(*logs.agent));
   }
+  reader.among = logs.among;
   if (logs.cursor == "end") {
-    for (const auto& [instance, log] : session.lives().logs())
-      reader.cursors[instance] = log->End();
+    for (const auto& [instance, log] : session.lives().logs()) {
+      if (!logs.among || reader.Wants(instance)) reader.cursors[instance] = log->End();
+    }
   } else {
     BH_ASSIGN(reader.cursors, ParseCursors(logs.cursor.value_or("")));
   }

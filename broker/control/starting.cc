@@ -148,7 +148,12 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
                   name);
     }
     record_ = session_ ? session_->record() : broker_.directory().NewRecord(name);
-    if (!session_) record_.created_by = caller_;
+    if (!session_) {
+      record_.created_by = caller_;
+      record_.linger_ms = up_.linger_ms;
+    } else if (up_.linger_ms && up_.linger_ms != record_.linger_ms) {
+      return Error{Code::kInvalid, "only a new session can be given linger_ms"};
+    }
     BH_ASSIGN(secrets_,
               secrets::Merge(topology_ ? *topology_ : *session_->topology(),
                              session_ ? session_->secrets() : secrets::Secrets(), up_.secrets));
@@ -206,6 +211,7 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     if (const Result<void> usable = CheckBroker(); !usable) return GiveUp(usable.error());
     if (!session_) {
       session_ = broker_.directory().Add(record_);
+      broker_.ties().Adopt(session_);
       if (session_->core() == nullptr) return respond_(session_->failure());
     } else if (topology_ || secrets_ != session_->secrets()) {
       if (!topology_) topology_ = session_->topology();
@@ -219,6 +225,9 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     }
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
     session_->core()->Open(up_.end_when_idle.value_or(false), Now());
+    for (const core::BudgetInfo& budget : session_->core()->DescribeBudgets()) {
+      if (budget.spent) answer_.warnings.push_back(*budget.spent);
+    }
     if (!up_.hold.value_or(false)) {
       return StartAgents(broker_.directory(), session_, claim_, preparation_, answer_, respond_);
     }

@@ -24,8 +24,9 @@ struct SessionRecord {
   control::TopologySource source;
   std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
   templates::PreparedAgents prepared;
+  std::optional<Duration> linger_ms;  // It is tied: see broker/control/ties.h.
 
-  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared)
+  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms)
 };
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);

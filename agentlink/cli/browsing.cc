@@ -1,0 +1,76 @@
+#include "agentlink/cli/browsing.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <set>
+
+#include "agentlink/artifact/files.h"
+#include "agentlink/cli/output.h"
+#include "agentlink/wire/codec.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace bulkhead::cli {
+namespace {
+
+FolderListing::Kind ListedKind(mode_t mode) {
+  if (S_ISREG(mode)) return FolderListing::Kind::kFile;
+  if (S_ISDIR(mode)) return FolderListing::Kind::kFolder;
+  return S_ISLNK(mode) ? FolderListing::Kind::kSymlink : FolderListing::Kind::kOther;
+}
+
+Result<void> PrintListing(const std::filesystem::path& folder) {
+  FolderListing listing;
+  std::set<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end;
+       it.increment(error)) {
+    names.insert(it->path().filename());
+    if (names.size() <= FolderListing::kMostEntries) continue;
+    names.erase(std::prev(names.end()));
+    listing.more = true;
+  }
+  if (error) return SystemError(error.value(), "cannot list " + Excerpt(folder.native()));
+  for (const std::string& name : names) {
+    struct stat status {};
+    if (lstat((folder / name).c_str(), &status) != 0) continue;
+    listing.entries.push_back(
+        {wire::Body::Of(name), ListedKind(status.st_mode),
+         S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0});
+  }
+  return Print(wire::Encode(listing));
+}
+
+Result<void> PrintRegularFile(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0) return FailErrno("cannot read {}", Excerpt(path));
+  if (!S_ISREG(status.st_mode)) {
+    return Fail(Code::kInvalid, "{} is not a regular file", Excerpt(path));
+  }
+  BH_TRY(artifact::ReadInto(Print, file.get(), path, status.st_size));
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string> ListFolderCommand(const std::string& path) {
+  return {"/proc/self/exe", "browse", "list", path};
+}
+
+std::vector<std::string> PrintFileCommand(const std::string& path) {
+  return {"/proc/self/exe", "browse", "print", path};
+}
+
+int BrowseMain(const std::vector<std::string>& words) {
+  Result<void> done = Error{Code::kInvalid, "only `bulkhead web` runs `agentlink browse`"};
+  if (words.size() == 2 && words[0] == "list") done = PrintListing(words[1]);
+  if (words.size() == 2 && words[0] == "print") done = PrintRegularFile(words[1]);
+  if (done) return 0;
+  Note(done.error().message);
+  return ExitCodeFor(done.error().code);
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,58 @@
+#include "broker/control/ties.h"
+
+#include <algorithm>
+
+namespace bulkhead::control {
+namespace {
+
+constexpr Duration kTimeForFirstHolder = std::chrono::seconds(30);
+
+}  // namespace
+
+Ties::Session Ties::Present(const Entry& entry) const {
+  Session session = entry.session.lock();
+  if (!session) return nullptr;
+  const auto found = directory_.sessions().find(session->name());
+  return found != directory_.sessions().end() && found->second == session ? session : nullptr;
+}
+
+void Ties::Adopt(const Session& session) {
+  const host::SessionRecord& record = session->record();
+  if (!record.linger_ms) return;
+  std::erase_if(entries_, [&](const auto& entry) { return !Present(*entry.second); });
+  std::shared_ptr<Entry>& entry = entries_[record.number];
+  if (entry) return;
+  entry = std::make_shared<Entry>(loop_, session);
+  Arm(*entry, std::max(*record.linger_ms, kTimeForFirstHolder));
+}
+
+std::shared_ptr<void> Ties::Hold(const Session& session) {
+  const auto found = entries_.find(session->record().number);
+  if (found == entries_.end()) return nullptr;
+  ++found->second->holders;
+  found->second->timer.Cancel();
+  const Duration linger = session->record().linger_ms.value_or(Duration());
+  return {this, [this, linger, weak = std::weak_ptr(found->second)](void* /*ties*/) {
+            const auto entry = weak.lock();
+            if (entry && --entry->holders == 0) Arm(*entry, linger);
+          }};
+}
+
+bool Ties::any() const {
+  return std::any_of(entries_.begin(), entries_.end(),
+                     [&](const auto& entry) { return Present(*entry.second) != nullptr; });
+}
+
+void Ties::Arm(Entry& entry, Duration delay) {
+  entry.timer.Set(delay, [this, &entry] { Expire(entry); });
+}
+
+void Ties::Expire(Entry& entry) {
+  const Session session = Present(entry);
+  if (!session) return;
+  // It is tried again, since the session may still be starting, and a removal may fail.
+  Arm(entry, kTimeForFirstHolder);
+  if (!directory_.IsClaimed(session->name()) && !session->awaits_store()) remove_(session);
+}
+
+}  // namespace bulkhead::control

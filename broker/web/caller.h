@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "agentlink/client/channel.h"
+#include "broker/web/fields.h"
+#include "broker/web/site.h"
+#include "broker/web/stream.h"
+
+namespace bulkhead::web {
+
+using agentlink::Answered;
+
+// One request's or one socket's own connection to the broker, and what its token allows. Whatever
+// it waits for, holds or runs ends when it is destroyed.
+class Caller {
+ public:
+  using Then = std::function<Result<void>(const Answered&)>;
+
+  // `scope` is nothing for the administrator, and `session` is empty for calls about none.
+  Caller(Site& site, std::optional<Scope> scope, std::string session);
+
+  Site& site() const { return site_; }
+  const std::optional<Scope>& scope() const { return scope_; }
+  const std::string& session() const { return session_; }
+
+  Result<void> NeedAdministrator() const;
+  Result<void> Need(Grant grant) const;
+  Result<void> NeedToSee(std::string_view agent) const;
+  Result<void> NeedTicket(std::string_view item, const std::optional<std::string>& ticket) const;
+  std::string Ticket(std::string_view item) const { return site_.signer.Ticket(session_, item); }
+  // Fails unless the session is there, and for a token is the one that it was made for.
+  Result<void> CheckSession(std::optional<Instant> created_at);
+
+  // For a call that does not wait long. The error is fit to show.
+  template <class Op>
+  Result<typename Op::Answer> Call(const Op& op) {
+    Result<typename Op::Answer> answer = channel_.Call(op);
+    if (!answer) return Shown(answer.error());
+    return answer;
+  }
+  template <class Op>
+  Result<Fields> CallForFields(const Op& op) {
+    const Result<Answered> answered = channel_.Finish(channel_.Start(op));
+    if (!answered) return Shown(answered.error());
+    return FieldsOf(*answered);
+  }
+  // For one that may: it gives up when the client hangs up.
+  template <class Op>
+  Result<typename Op::Answer> Await(const Op& op, Stream& client) {
+    const auto answer = std::make_shared<std::optional<Answered>>();
+    Start(op, [answer](const Answered& answered) {
+      *answer = answered;
+      return Result<void>();
+    });
+    while (!*answer) BH_TRY(AdvanceFor(client));
+    if ((*answer)->failure) return Shown((*answer)->failure->ToError());
+    return (*answer)->template As<typename Op::Answer>();
+  }
+
+  // `then` runs in a later Advance, which fails if it does.
+  template <class Op>
+  void Start(const Op& op, Then then) {
+    waiting_[channel_.Start(op)] = std::move(then);
+  }
+  Result<void> Flush() { return channel_.Flush(); }
+  // Handles one answer, unless the deadline passes or `wake` is readable first.
+  Result<void> Advance(Deadline deadline, int wake);
+  // The same, and fails once the client has hung up.
+  Result<void> AdvanceFor(Stream& client);
+
+  // The broker writes for its operator, and may name other sessions, agents or the host's paths.
+  Error Shown(const Error& error) const;
+  // An answer without its envelope.
+  Result<Fields> FieldsOf(const Answered& answered) const;
+
+ private:
+  Site& site_;
+  std::optional<Scope> scope_;
+  std::string session_;
+  agentlink::Channel channel_;
+  std::map<agentlink::CallId, Then> waiting_;
+};
+
+}  // namespace bulkhead::web
