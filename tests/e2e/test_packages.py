@@ -12,7 +12,7 @@ from conftest import ORDINARY_UID
 from harness import REPOSITORY, Bulkhead, is_alive
 
 BUILD = REPOSITORY / "build"
-PROGRAMS = ["bulkhead", "bulkhead-broker", "agentlink", "bulkhead-bench"]
+PROGRAMS = ["bulkhead", "bulkhead-broker", "bulkhead-web", "agentlink", "bulkhead-bench"]
 
 # Writes to the system's folders land in memory, and end with the namespace.
 PRIVATE_SYSTEM = """
