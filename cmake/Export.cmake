@@ -44,7 +44,8 @@ bulkhead_export(agentlink OUTPUT bulkhead-agentlink
     agentlink_wire bulkhead_base
   LINKS Bulkhead::system_zmq Bulkhead::system_crypto Threads::Threads)
 bulkhead_export(client OUTPUT bulkhead-client
-  OBJECTS bulkhead_team bulkhead_client broker_home broker_secrets broker_tools bulkhead_topologies
+  OBJECTS bulkhead_team bulkhead_client broker_catalog broker_home broker_secrets broker_tools
+    bulkhead_topologies
   LINKS Bulkhead::agentlink Bulkhead::system_yaml)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Bulkhead)

@@ -147,8 +147,8 @@ Result<topologies::Topology> TopologyBuilder::Read(const Params& params, const L
   std::string json;
   std::vector<CodeLine> lines;
   root_.Write(json, lines);
-  BH_ASSIGN(source, topologies::SourceAt(folder_ / "topology", std::move(json)));
-  source.params = params;
+  BH_ASSIGN(topologies::Source made, topologies::SourceAt(folder_ / "topology", std::move(json)));
+  source = {std::move(made.text), made.path, made.home, params, source.sandbox, source.catalog};
   Result<topologies::Topology> read = topologies::ReadAndCheckHost(source, limits);
   if (!read) return AtCodeLines(read.error(), Printable(source.path.native()), lines);
   return read;

@@ -28,6 +28,9 @@ struct Place {
     kWorkspace,
     kTool,
     kSecret,
+    kIdle,
+    kUser,
+    kLimit,
     // The same for a template.
     kTemplate,
     kTemplateBase,

@@ -23,6 +23,7 @@ struct Draft {
   Params& params;
   Topology topology;
   std::map<Place, Position> positions;
+  std::vector<std::vector<Value>> providers;  // Where each agent's were written.
 };
 
 inline constexpr uint64_t kMostAttempts = 1'000'000;
@@ -53,6 +54,12 @@ std::vector<std::string> ReadCommand(const Value& value, std::string_view advice
 Budget ReadBudget(const Value& own, const Value& defaults);
 Labels ReadAgentLabels(const Value& list);
 Labels ReadServiceLabels(const Value& list);
+
+// For the agent that is last in the draft, whose name is `name`.
+void ReadSandbox(const Value& value, const Value& name, Draft& draft);
+
+// Whether each agent's providers take their options, and can do what it asks.
+std::vector<Flaw> CheckProviders(const Draft& draft, Catalog& catalog);
 
 // The absolute path that `written` stands for.
 Result<std::filesystem::path> OnHost(const std::string& written, const Source& source);

@@ -56,6 +56,7 @@ std::vector<std::string> NotesOn(const Agent& agent, const Topology& topology) {
   if (agent.fresh) notes.emplace_back("fresh");
   if (agent.run.empty()) notes.emplace_back("idle");
   if (agent.sandbox == SandboxKind::kLocal) notes.emplace_back("local: no sandbox");
+  if (!agent.providers.empty()) notes.push_back("in " + Join(KindsOf(agent), ", or else "));
   return notes;
 }
 

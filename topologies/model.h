@@ -16,7 +16,7 @@ namespace bulkhead::topologies {
 inline constexpr std::string_view kOperator = "operator";
 
 enum class Durability { kDisk, kProcess };
-enum class SandboxKind { kBubblewrap, kLocal };
+enum class SandboxKind { kBubblewrap, kLocal, kProvider };
 enum class Restart { kNever, kOnFailure, kAlways };
 enum class Keep { kNever, kFailed, kAlways };
 enum class Meter { kAnthropic, kOpenai };
@@ -153,6 +153,18 @@ struct Service {
   bool operator==(const Service&) const = default;
 };
 
+// A kind of sandbox that a program serves. Only that program can read its options.
+struct ProviderChoice {
+  // Equal for choices that were written alike. Sessions store it.
+  std::string key() const { return kind + '\n' + plugin.native() + '\n' + options; }
+
+  std::string kind;              // "docker", or a plugin's name.
+  std::filesystem::path plugin;  // Absolute. Empty for one of ours.
+  std::string options;           // Tells one set from another.
+
+  bool operator==(const ProviderChoice&) const = default;
+};
+
 struct Agent {
   std::string name;
   std::string description;
@@ -160,6 +172,9 @@ struct Agent {
   std::vector<File> files;
   std::map<std::string, std::string> env;
   std::vector<Mount> mounts;
+  // A life tries each of `providers` until one is not down, and then `sandbox`. That is kProvider
+  // if there is nothing but them.
+  std::vector<ProviderChoice> providers;
   SandboxKind sandbox = SandboxKind::kBubblewrap;
   Restart restart = Restart::kNever;
   uint32_t attempts = 3;

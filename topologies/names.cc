@@ -4,7 +4,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "topologies/values.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -68,14 +67,19 @@ std::string ListSome(const std::vector<std::string>& names) {
 std::string_view NameOf(Durability durability) {
   return kDurabilityNames.at(static_cast<size_t>(durability));
 }
-std::string_view NameOf(SandboxKind kind) { return kSandboxNames.at(static_cast<size_t>(kind)); }
+std::string_view NameOf(SandboxKind kind) {
+  return kind == SandboxKind::kProvider ? "provider" : kSandboxNames.at(static_cast<size_t>(kind));
+}
 std::string_view NameOf(Restart restart) { return kRestartNames.at(static_cast<size_t>(restart)); }
 std::string_view NameOf(Keep keep) { return kKeepNames.at(static_cast<size_t>(keep)); }
 std::string_view NameOf(Meter meter) { return kMeterNames.at(static_cast<size_t>(meter)); }
 
-Result<SandboxKind> ParseSandboxKind(std::string_view text) {
-  BH_ASSIGN(const size_t index, ParseChoice(text, kSandboxNames));
-  return static_cast<SandboxKind>(index);
+std::vector<std::string> KindsOf(const Agent& agent) {
+  std::vector<std::string> kinds;
+  kinds.reserve(agent.providers.size() + 1);
+  for (const ProviderChoice& choice : agent.providers) kinds.push_back(choice.kind);
+  if (agent.sandbox != SandboxKind::kProvider) kinds.emplace_back(NameOf(agent.sandbox));
+  return kinds;
 }
 
 }  // namespace bulkhead::topologies

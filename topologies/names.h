@@ -5,7 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/result.h"
 #include "topologies/model.h"
 
 namespace bulkhead::topologies {
@@ -33,10 +32,17 @@ std::string ListSome(const std::vector<std::string>& names);
 
 // How each choice is spelt, in the order of its enum.
 inline constexpr std::array<std::string_view, 2> kDurabilityNames = {"disk", "process"};
-inline constexpr std::array<std::string_view, 2> kSandboxNames = {"bubblewrap", "local"};
+inline constexpr std::array<std::string_view, 4> kResourceNames = {"memory", "cpus", "processes",
+                                                                   "disk"};
 inline constexpr std::array<std::string_view, 3> kRestartNames = {"never", "on-failure", "always"};
 inline constexpr std::array<std::string_view, 3> kKeepNames = {"never", "failed", "always"};
 inline constexpr std::array<std::string_view, 2> kMeterNames = {"anthropic", "openai"};
+
+// The kinds of SandboxKind before kProvider, and then those that `bulkhead-provider` serves.
+inline constexpr auto kSandboxNames =
+    std::to_array<std::string_view>({"bubblewrap", "local", "docker", "podman", "microvm",
+                                     "firecracker", "ssh", "kubernetes", "e2b", "fly", "modal"});
+inline constexpr size_t kFirstProvider = static_cast<size_t>(SandboxKind::kProvider);
 
 std::string_view NameOf(Durability durability);
 std::string_view NameOf(SandboxKind kind);
@@ -44,6 +50,7 @@ std::string_view NameOf(Restart restart);
 std::string_view NameOf(Keep keep);
 std::string_view NameOf(Meter meter);
 
-Result<SandboxKind> ParseSandboxKind(std::string_view text);
+// The names of an agent's kinds of sandbox, in the order in which they are tried.
+std::vector<std::string> KindsOf(const Agent& agent);
 
 }  // namespace bulkhead::topologies

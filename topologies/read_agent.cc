@@ -75,7 +75,7 @@ std::optional<double> ReadCpus(const Value& value) {
 }
 
 Resources ReadLimits(const Value& own, const Value& defaults) {
-  const std::vector<std::string_view> keys = {"memory", "cpus", "processes", "disk"};
+  const std::vector<std::string_view> keys(kResourceNames.begin(), kResourceNames.end());
   const Fields fields = own.Map(keys).Over(defaults.Map(keys));
   return {.memory = fields["memory"].Size(kLeastMemory, kMostBytes),
           .cpus = ReadCpus(fields["cpus"]),
@@ -101,10 +101,19 @@ std::optional<Replicas> ReadReplicas(const Value& value) {
   return std::nullopt;
 }
 
-std::optional<SandboxKind> ReadSandbox(const Value& value) {
-  const Value kind =
-      value.Is(Node::Kind::kMap) ? value.Map({"kind"}, {"template"}).Required("kind") : value;
-  return kind.Choice<SandboxKind>(kSandboxNames);
+// Where an agent asks for what its kind of sandbox may be unable to do.
+void NoteDemands(const Value& name, const Fields& own, const Fields& defaults, size_t agent,
+                 Draft& draft) {
+  const Fields fields = own.Over(defaults);
+  draft.positions[{Part::kIdle, agent}] = fields["idle"].position();
+  draft.positions[{Part::kUser, agent}] = fields["user"].position();
+  draft.positions.try_emplace({Part::kBase, agent},
+                              (fields["sandbox"] ? fields["sandbox"] : name).position());
+  for (size_t i = 0; i < kResourceNames.size(); ++i) {
+    const Value limit = own["limits"].Find(kResourceNames.at(i));
+    draft.positions[{Part::kLimit, agent, i}] =
+        (limit ? limit : defaults["limits"].Find(kResourceNames.at(i))).position();
+  }
 }
 
 }  // namespace
@@ -163,7 +172,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.name = name.Text().value_or("");
   agent.description = fields["description"].Text().value_or("");
   agent.run = ReadCommand(fields["run"], "for an idle sandbox, leave `run` out");
-  agent.sandbox = ReadSandbox(fields["sandbox"]).value_or(agent.sandbox);
+  ReadSandbox(fields["sandbox"], name, draft);
   agent.restart = fields["restart"].Choice<Restart>(kRestartNames).value_or(agent.restart);
   agent.attempts = fields["attempts"].Count(1, kMostAttempts).value_or(agent.attempts);
   agent.timeout = fields["timeout"].Time();
@@ -183,6 +192,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.files = ReadFiles(fields["files"], {Part::kFileFrom, index}, {Part::kFileTo, index}, draft);
   agent.mounts = ReadMounts(fields["mounts"], index, draft);
   agent.tools = ReadTools(fields["tools"], index, draft);
+  if (!agent.providers.empty()) NoteDemands(name, own, defaults, index, draft);
 }
 
 }  // namespace bulkhead::topologies

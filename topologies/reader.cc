@@ -128,6 +128,7 @@ Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool c
   };
   report(Check(draft.topology, limits));
   if (check_host) report(CheckHost(draft.topology));
+  if (check_host && source.catalog != nullptr) report(CheckProviders(draft, *source.catalog));
   if (!problems.empty()) return problems.ToError(source.path);
   RemoveRepeatedLinks(draft.topology);
   if (check_host) BH_TRY(RefuseLeaks(draft));

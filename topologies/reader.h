@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "base/limits.h"
@@ -11,13 +12,21 @@
 
 namespace bulkhead::topologies {
 
+class Catalog;
+
 // A topology file, with all that its meaning depends on.
 struct Source {
   std::string text;            // YAML or JSON, in UTF-8 or UTF-16.
   std::filesystem::path path;  // Absolute. Paths in the text are relative to its folder.
   std::filesystem::path home;  // What ~ stands for.
   std::map<std::string, std::string> params;  // Those given at the start, as by --param.
+  // Replaces every agent's `sandbox`: kinds with commas between them, or a plugin's absolute path.
+  std::optional<std::string> sandbox;
+  Catalog* catalog = nullptr;  // If set, ReadAndCheckHost consults it about each provider.
 };
+
+// Whether `text` will do for Source::sandbox.
+Result<void> CheckSandboxOption(const std::string& text);
 
 // Reads the file, and takes `home` from $HOME.
 Result<Source> LoadSource(const std::filesystem::path& path, const Limits& limits);

@@ -1,24 +1,9 @@
 #include "topologies/setting.h"
 
-#include <cstdint>
-
 #include "base/format.h"
+#include "topologies/syntax.h"
 
 namespace bulkhead {
-namespace {
-
-// Bytes that are not UTF-8 pass, for the reader to report.
-std::string JsonString(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char byte : text) {
-    if (byte == '"' || byte == '\\') quoted += '\\';
-    const auto code = static_cast<uint8_t>(byte);
-    quoted += code < ' ' ? Format("\\u{:04x}", code) : std::string(1, byte);
-  }
-  return quoted + '"';
-}
-
-}  // namespace
 
 Setting::Setting(std::string text, CodeLine at)
     : kind_(Kind::kText), at_(at), text_(std::move(text)) {}
@@ -78,7 +63,7 @@ void Setting::Write(std::string& json, std::vector<CodeLine>& lines) const {
   if (!lines.empty()) json += '\n';
   lines.push_back(at_);
   if (kind_ == Kind::kNull || kind_ == Kind::kText) {
-    json += kind_ == Kind::kNull ? "null" : JsonString(text_);
+    json += kind_ == Kind::kNull ? "null" : topologies::QuoteJson(text_);
     return;
   }
   const bool is_map = kind_ == Kind::kMap;

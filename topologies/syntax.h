@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "topologies/problems.h"
@@ -10,5 +11,8 @@ namespace bulkhead::topologies {
 // Each feeds decoded text to `tree`. False means that it stopped early, and has reported why.
 bool ParseYaml(std::string_view text, TreeBuilder& tree, Problems& problems);
 bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems);
+
+// As a JSON string. Bytes that are not UTF-8 pass, for whoever reads it to report.
+std::string QuoteJson(std::string_view text);
 
 }  // namespace bulkhead::topologies

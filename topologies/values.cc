@@ -54,6 +54,15 @@ bool Value::Has(std::string_view key) const {
          });
 }
 
+Value Value::Find(std::string_view key) const {
+  const Node* found = nullptr;
+  for (size_t i = 0; Is(Node::Kind::kMap) && i < node_->entries.size(); ++i) {
+    const auto& [name, value] = node_->entries[i];
+    if (name->text == key && value->kind != Node::Kind::kNull) found = value.get();
+  }
+  return {found, std::string(key), *problems_};
+}
+
 void Value::Report(std::string_view message) const {
   problems_->Report(position(), "{}{}{}", label_, label_.empty() ? "" : ": ", message);
 }

@@ -38,6 +38,9 @@ class Value {
   Position position() const { return node_ != nullptr ? node_->position : Position(); }
   // Whether it is a map with this key.
   bool Has(std::string_view key) const;
+  // The value of a map's key, whatever its other keys. A null counts as missing.
+  Value Find(std::string_view key) const;
+  Value Labelled(std::string label) const { return {node_, std::move(label), *problems_}; }
   // Whether further reports are dropped, and so not worth the search for a spelling.
   bool exhausted() const { return problems_->full(); }
 

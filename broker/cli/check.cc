@@ -175,6 +175,7 @@ Command CheckCommand() {
           "bulkhead check team.yaml\n"
           "bulkhead check team.yaml --graph dot | dot -Tsvg > team.svg",
       .parameters = {Parameter::Positional("FILE", "The topology"), ParamParameter(),
+                     SandboxParameter(),
                      Parameter::Option("--graph", "FORM", "Print a graph: mermaid or dot"),
                      Parameter::Flag("--json", "Print the names and links as JSON")},
       .run = Check};

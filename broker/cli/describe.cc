@@ -57,6 +57,24 @@ Sentence Tell(const core::Denied& denied) {
   return {Format("{} -> {}  denied: {}", denied.from, denied.to, denied.error), Tone::kBad};
 }
 
+Sentence Tell(const core::ApprovalChanged& approval) {
+  const std::string what =
+      approval.state == "waiting" ? "waits for approval" : "was " + approval.state;
+  return {Format("{} from {} to {} {}{}", approval.id.ToString(), approval.from, approval.to, what,
+                 After(": ", approval.reason.value_or(""))),
+          Tone::kWarning};
+}
+
+Sentence Tell(const core::Deadlocked& deadlock) {
+  return {Format("{} was refused a wait, for the deadlock {}", deadlock.from,
+                 Join(deadlock.cycle, " → ")),
+          Tone::kBad};
+}
+
+Sentence Tell(const core::BudgetChanged& budget) {
+  return {budget.text, budget.state == "spent" ? Tone::kBad : Tone::kBold};
+}
+
 Sentence Tell(const core::BoardWritten& written) {
   const std::string where = Format("{} -> {}  ", written.by, written.board);
   if (written.deleted.value_or(false)) return {where + "deleted " + Excerpt(written.key)};
@@ -78,8 +96,20 @@ Sentence Tell(const core::LifeEnded& ended) {
   return {DescribeEnd(ended), ended.ok ? Tone::kFaint : Tone::kBad};
 }
 
+std::string TellUsage(const core::Usage& usage) {
+  std::vector<std::string> parts = {Count(usage.messages, "message")};
+  if (usage.chain) parts.push_back(Format("a chain of {}", *usage.chain));
+  if (usage.cpu_ms) parts.push_back(FormatDuration(Duration(*usage.cpu_ms)) + " of CPU");
+  if (usage.tokens > 0) parts.push_back(Count(usage.tokens, "token"));
+  return Join(parts);
+}
+
+Sentence Tell(const core::FellBack& fell) { return {DescribeFallback(fell), Tone::kWarning}; }
+
 Sentence Tell(const core::SessionChanged& changed) {
-  return {"session " + changed.state + After(": ", changed.why.value_or("")), Tone::kBold};
+  return {"session " + changed.state + After(": ", changed.why.value_or("")) +
+              (changed.usage ? "; it used " + TellUsage(*changed.usage) : ""),
+          Tone::kBold};
 }
 
 Sentence Tell(const egress::Connected& connected) {
@@ -137,7 +167,8 @@ Result<Sentence> TellEvent(std::string_view event, std::string_view packed) {
     return TellSettled(event, settled);
   }
   return TellOneOf<core::Sent, core::Delivered, core::Returned, core::Denied, core::BoardWritten,
-                   core::LockChanged, core::LifeStarted, core::LifeEnded, core::SessionChanged,
+                   core::ApprovalChanged, core::Deadlocked, core::BudgetChanged, core::LockChanged,
+                   core::LifeStarted, core::LifeEnded, core::FellBack, core::SessionChanged,
                    egress::Connected, egress::Disconnected, egress::Unrecorded>(event, packed);
 }
 
@@ -165,6 +196,17 @@ std::string DescribeEnd(const core::LifeEnded& ended) {
   if (!ended.restart_in_ms) return what;
   if (*ended.restart_in_ms == Duration::zero()) return what + "; it restarts";
   return what + "; it restarts in " + FormatDuration(*ended.restart_in_ms);
+}
+
+Result<std::string> DescribeEventPlainly(std::string_view packed) {
+  BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(packed));
+  BH_ASSIGN(const Sentence sentence, TellEvent(header.event, packed));
+  return Printable(sentence.text);
+}
+
+std::string DescribeFallback(const core::FellBack& fell) {
+  return Format("{} falls back to {}, since {} is down: {}", fell.agent, fell.to, fell.from,
+                fell.why);
 }
 
 Result<std::string> DescribeEvent(std::string_view packed, const Style& style) {

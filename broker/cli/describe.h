@@ -17,8 +17,11 @@ std::string DescribeContent(const wire::Body& body, std::span<const wire::Attach
 
 // "coder exited with code 3; it restarts in 1s". Not safe for a terminal.
 std::string DescribeEnd(const core::LifeEnded& ended);
+std::string DescribeFallback(const core::FellBack& fell);
 
 // A packed event of the journal, on one printable line that starts with the local time.
 Result<std::string> DescribeEvent(std::string_view packed, const Style& style);
+// The same without its time or colour.
+Result<std::string> DescribeEventPlainly(std::string_view packed);
 
 }  // namespace bulkhead::cli

@@ -191,7 +191,7 @@ Result<int> ServeOperator(const Arguments& arguments) {
     BH_ASSIGN(const TopologyFile file, TopologyFile::Load(one));
     const mcp::Team& team = teams.emplace_back(McpTeamOf(file));
     control::Up up{.name = team.session, .topology = file.ForBroker()};
-    BH_ASSIGN(up.secrets, GatherSecrets(arguments, &file.topology));
+    BH_ASSIGN(up.secrets, GatherSecrets(arguments, &file));
     if (!ups.emplace(team.name, std::move(up)).second) {
       return Fail(Code::kInvalid, "two topologies are called {}; give {} another `name`", team.name,
                   path);

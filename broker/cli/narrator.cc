@@ -6,7 +6,7 @@ namespace bulkhead::cli {
 
 Narrator::Narrator(agentlink::Channel& channel, Console& console,
                    const control::SessionInfo& session)
-    : channel_(channel), console_(console), lines_(console.style()) {
+    : channel_(channel), console_(console), session_(session.name), lines_(console.style()) {
   for (const control::AgentInfo& agent : session.agents) lines_.Expect(agent.name);
   Follow();
 }
@@ -53,6 +53,11 @@ Result<void> Narrator::TellEvents(const control::Events::Answer& page) {
   event_cursor_ = page.cursor;
   for (const wire::Body& event : page.events) {
     BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
+    BH_TRY(TellGuard(header.event, event));
+    if (header.event == core::FellBack::kEvent) {
+      BH_ASSIGN(const auto fell, wire::Decode<core::FellBack>(event.packed()));
+      console_.Say("warning: " + DescribeFallback(fell), Tone::kWarning);
+    }
     if (header.event != core::LifeEnded::kEvent) continue;
     BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
     // Its last words come first, and must not run into those of its next life.
@@ -62,6 +67,17 @@ Result<void> Narrator::TellEvents(const control::Events::Answer& page) {
       console_.Say(DescribeEnd(ended), ended.ok ? Tone::kFaint : Tone::kWarning);
     }
   }
+  return {};
+}
+
+Result<void> Narrator::TellGuard(std::string_view name, const wire::Body& event) {
+  if (name != core::ApprovalChanged::kEvent && name != core::Deadlocked::kEvent) return {};
+  BH_ASSIGN(std::string text, DescribeEventPlainly(event.packed()));
+  if (name == core::ApprovalChanged::kEvent) {
+    BH_ASSIGN(const auto approval, wire::Decode<core::ApprovalChanged>(event.packed()));
+    if (approval.state == "waiting") text += "; see: bulkhead approve " + session_;
+  }
+  console_.Say(text, Tone::kWarning);
   return {};
 }
 

@@ -9,6 +9,7 @@
 #include "broker/cli/progress.h"
 #include "broker/cli/sessions.h"
 #include "broker/cli/topology_file.h"
+#include "broker/client/inputs.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -33,7 +34,7 @@ Result<void> CheckChoices(const Arguments& arguments) {
     return Fail(Code::kInvalid, "\"{}\" cannot name a session; try --name {}", Excerpt(*name),
                 topologies::MakeName(*name));
   }
-  if (const auto kind = arguments.Find("--sandbox")) BH_TRY(topologies::ParseSandboxKind(*kind));
+  BH_TRY(client::SandboxOption(arguments.Find("--sandbox")));
   if (arguments.Has("FILE")) return {};
   if (!arguments.Has("--name")) {
     return Error{Code::kInvalid, "give a topology FILE, or --name and a session to resume"};
@@ -88,8 +89,7 @@ std::vector<Parameter> OpeningParameters(Parameter file) {
   return WithAttach(
       {file, Parameter::Positional("MESSAGE", "What the lead is asked; - reads stdin").Optional(),
        Parameter::Option("--name", "NAME", "The session's name; by default the topology's"),
-       ParamParameter(), SecretsParameter(),
-       Parameter::Option("--sandbox", "KIND", "For every agent: bubblewrap, or local for none")});
+       ParamParameter(), SecretsParameter(), SandboxParameter()});
 }
 
 Result<Opening> Opening::Prepare(const Arguments& arguments) {
@@ -103,8 +103,7 @@ Result<Opening> Opening::Prepare(const Arguments& arguments) {
 
   BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
   opening.up.topology = file.ForBroker();
-  opening.up.topology->sandbox = arguments.Find("--sandbox");
-  BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, &file.topology));
+  BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, &file));
   for (const std::string& path : arguments.List("--secrets")) {
     std::error_code error;  // A pipe has no path.
     const std::filesystem::path real = std::filesystem::canonical(path, error);

@@ -5,7 +5,9 @@
 #include "agentlink/cli/json.h"
 #include "agentlink/cli/output.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "broker/cli/budget.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/table.h"
@@ -96,12 +98,62 @@ std::string ListAgents(const SessionInfo& session, const Style& style) {
   return table.Render(style);
 }
 
+// Empty for a session that has had nothing to do with providers.
+std::string ListBoxes(const SessionInfo& session, const Style& style) {
+  if (!session.box_seconds && std::ranges::none_of(session.agents, [](const AgentInfo& agent) {
+        return agent.fallback.has_value();
+      })) {
+    return "";
+  }
+  Table table({"AGENT", "BOX", "BOX-SECONDS", "FALLBACK"});
+  const auto seconds = [](const std::optional<double>& time) {
+    return Table::Cell{Format("{:.0f}", time.value_or(0))};
+  };
+  for (const AgentInfo& agent : session.agents) {
+    if (!agent.box_seconds && !agent.fallback) continue;
+    table.Add({{agent.name},
+               {agent.box.value_or("")},
+               seconds(agent.box_seconds),
+               {agent.fallback ? Format("to {}, since {}", agent.sandbox, *agent.fallback) : "",
+                Tone::kWarning}});
+  }
+  table.Add({{"(all)"}, {""}, seconds(session.box_seconds), {""}});
+  return '\n' + table.Render(style);
+}
+
 std::string ListMailboxes(const SessionInfo& session, const Style& style) {
   Table table({"MAILBOX", "KIND", "MAIL", "HELD"});
   for (const control::MailboxInfo& mailbox : session.mailboxes) {
     table.Add({{mailbox.name}, {mailbox.kind}, Number(mailbox.mail), Number(mailbox.held)});
   }
   return table.Render(style);
+}
+
+std::string ListUsage(const SessionInfo& session, const Style& style) {
+  std::vector<core::BudgetInfo> budgets = session.budgets;
+  if (budgets.empty() && session.usage.tokens == 0) return "";
+  if (budgets.empty() || budgets.front().agent)
+    budgets.insert(budgets.begin(), {.used = session.usage});
+  return '\n' + ListBudgets(budgets, style);
+}
+
+// What only the operator can do something about. `in_full` is for a session that is listed alone.
+std::string ListWarnings(const SessionInfo& session, bool in_full, const Style& style) {
+  std::vector<std::string> warnings;
+  if (in_full) warnings = session.warnings;
+  for (const core::BudgetInfo& budget : session.budgets) {
+    if (budget.spent && !in_full) warnings.push_back(*budget.spent);
+  }
+  if (session.approvals > 0) {
+    warnings.push_back(
+        Format("{} for approval; see: bulkhead approve {}",
+               Count(session.approvals, "message") + (session.approvals == 1 ? " waits" : " wait"),
+               session.name));
+  }
+  std::string text;
+  for (const std::string& warning : warnings)
+    text += style.Paint(Tone::kWarning, Printable(warning)) + '\n';
+  return text;
 }
 
 Result<int> Ps(const Arguments& arguments) {
@@ -117,24 +169,30 @@ Result<int> Ps(const Arguments& arguments) {
   std::string text = ListSessions(answer.sessions, style);
   if (one) {
     text += '\n' + ListAgents(answer.sessions.front(), style);
+    text += ListBoxes(answer.sessions.front(), style);
     text += '\n' + ListMailboxes(answer.sessions.front(), style);
+    text += ListUsage(answer.sessions.front(), style);
   }
-  BH_TRY(Print(text));
+  std::string warnings;
+  for (const SessionInfo& session : answer.sessions) warnings += ListWarnings(session, one, style);
+  BH_TRY(Print(warnings.empty() ? text : text + '\n' + warnings));
   return 0;
 }
 
 }  // namespace
 
 Command PsCommand() {
-  return {.name = "ps",
-          .summary = "List the sessions, or the agents and mailboxes of one",
-          .details =
-              "CPU, MEMORY and NET-OUT/IN are of an agent's present life, and DISK is what its "
-              "volume takes. SENT/RECV counts messages.",
-          .example = "bulkhead ps\nbulkhead ps review --json",
-          .parameters = {SessionParameter().Optional(),
-                         Parameter::Flag("--json", "Print a list of sessions, or the one named")},
-          .run = Ps};
+  return {
+      .name = "ps",
+      .summary = "List the sessions, or the agents and mailboxes of one",
+      .details =
+          "CPU, MEMORY and NET-OUT/IN are of an agent's present life, and DISK is what its "
+          "volume takes. SENT/RECV counts messages. BOX-SECONDS is for how long it has had boxes "
+          "at providers, in all its lives.",
+      .example = "bulkhead ps\nbulkhead ps review --json",
+      .parameters = {SessionParameter().Optional(),
+                     Parameter::Flag("--json", "Print a list of sessions, or the one named")},
+      .run = Ps};
 }
 
 }  // namespace bulkhead::cli

@@ -27,7 +27,10 @@ Result<int> ForEachSession(const Arguments& arguments, Result<void> (*action)(Ch
 
 Result<int> Down(const Arguments& arguments) {
   return ForEachSession(arguments, [](Channel& channel) -> Result<void> {
-    BH_TRY(channel.Call(control::Down{}));
+    BH_ASSIGN(const auto answer, channel.Call(control::Down{}));
+    for (const std::string& warning : answer.warnings.value_or(std::vector<std::string>())) {
+      Note("warning: " + warning);
+    }
     return {};
   });
 }

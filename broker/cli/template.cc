@@ -39,7 +39,7 @@ std::string Render(const std::vector<Listing>& entries) {
 Result<int> Build(const Arguments& arguments) {
   BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
   templates::Build build{.topology = file.ForBroker(), .name = arguments.Find("NAME")};
-  BH_ASSIGN(build.secrets, GatherSecrets(arguments, &file.topology));
+  BH_ASSIGN(build.secrets, GatherSecrets(arguments, &file));
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/client/inputs.h"
-#include "broker/home/config.h"
+#include "broker/plugins/catalog.h"
 #include "broker/secrets/dotenv.h"
 
 namespace bulkhead::cli {
@@ -50,31 +50,42 @@ Parameter SecretsParameter() {
       .Repeated();
 }
 
+Parameter SandboxParameter() {
+  return Parameter::Option("--sandbox", "KIND",
+                           "For every agent: bubblewrap, docker, e2b,docker, ./plugin, ...");
+}
+
 Result<TopologyFile> TopologyFile::Load(const Arguments& arguments) {
   BH_ASSIGN(const Config config, LoadConfig());
   TopologyFile file;
   BH_ASSIGN(file.source, LoadFileOrStdin(arguments, config.limits));
   BH_ASSIGN(file.source.params, ParseParams(arguments));
+  BH_ASSIGN(file.source.sandbox, client::SandboxOption(arguments.Find("--sandbox")));
+  plugins::Catalog catalog(config);
+  file.source.catalog = &catalog;
   Result<topologies::Topology> read = topologies::ReadAndCheckHost(file.source, config.limits);
+  file.source.catalog = nullptr;
+  file.providers = catalog.providers();
   // Editors look for "file:line:column" at the start of a line.
   if (!read) return Error{read.error().code, "the topology has problems\n" + read.error().message};
   file.topology = std::move(*read);
   return file;
 }
 
-control::TopologySource TopologyFile::ForBroker() const { return client::ForBroker(source); }
+control::TopologySource TopologyFile::ForBroker() const {
+  return client::ForBroker(source, providers);
+}
 
-Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
-                                       const topologies::Topology* topology) {
+Result<secrets::Secrets> GatherSecrets(const Arguments& arguments, const TopologyFile* file) {
   secrets::Secrets written;
   for (const std::string& path : arguments.List("--secrets")) {
-    BH_ASSIGN(const secrets::Secrets file, secrets::ReadDotenv(path));
-    for (const auto& [name, value] : file) {
+    BH_ASSIGN(const secrets::Secrets read, secrets::ReadDotenv(path));
+    for (const auto& [name, value] : read) {
       if (!value.empty()) written[name] = value;
     }
   }
-  if (topology == nullptr) return written;
-  return client::SecretsFor(*topology, written);
+  if (file == nullptr) return written;
+  return client::SecretsFor(file->topology, file->providers, written);
 }
 
 }  // namespace bulkhead::cli

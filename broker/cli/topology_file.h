@@ -11,20 +11,22 @@ namespace bulkhead::cli {
 
 Parameter ParamParameter();
 Parameter SecretsParameter();
+Parameter SandboxParameter();
 
 struct TopologyFile {
-  // Reads FILE with each --param, and checks it against this host and the config file's limits.
+  // Reads FILE with each --param and --sandbox, and checks it against this host, its providers and
+  // the config file's limits.
   static Result<TopologyFile> Load(const Arguments& arguments);
 
   control::TopologySource ForBroker() const;
 
   topologies::Source source;
   topologies::Topology topology;
+  plugins::Providers providers;
 };
 
-// Those that `topology` needs, from --secrets or else the environment; some may be missing. Without
-// a topology, all that --secrets has.
-Result<secrets::Secrets> GatherSecrets(const Arguments& arguments,
-                                       const topologies::Topology* topology);
+// Those that `file` needs, from --secrets or else the environment; some may be missing. Without
+// one, all that --secrets has.
+Result<secrets::Secrets> GatherSecrets(const Arguments& arguments, const TopologyFile* file);
 
 }  // namespace bulkhead::cli

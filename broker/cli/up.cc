@@ -22,6 +22,16 @@ bool AllStarted(const control::SessionInfo& session, Console& console) {
   return all;
 }
 
+// The warnings of a session that was held were given before its agents started.
+void TellFallbacks(const control::SessionInfo& session, Console& console) {
+  for (const control::AgentInfo& agent : session.agents) {
+    if (!agent.fallback) continue;
+    console.Say(Format("warning: {} falls back to {}, since {}", agent.name, agent.sandbox,
+                       *agent.fallback),
+                Tone::kWarning);
+  }
+}
+
 // `down review` invites `up review`.
 Result<void> CheckIsNoSessionName(const Arguments& arguments) {
   const std::string file = arguments.Find("FILE").value_or("");
@@ -35,12 +45,14 @@ Result<int> Up(const Arguments& arguments) {
   BH_TRY(CheckIsNoSessionName(arguments));
   BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
   if (opening.ask) opening.ask->mail = true;
+  const bool is_held = opening.up.hold.has_value();
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
   BH_ASSIGN(const Opened opened,
             OpenSession(*channel, std::move(opening), arguments, interruption, console));
   console.Progress("");
+  if (is_held) TellFallbacks(opened.session, console);
   const std::string& name = opened.session.name;
   BH_TRY(PrintLine(name));
   if (!AllStarted(opened.session, console)) {

@@ -6,18 +6,24 @@
 
 namespace bulkhead::client {
 
-control::TopologySource ForBroker(const topologies::Source& source) {
+control::TopologySource ForBroker(const topologies::Source& source,
+                                  const plugins::Providers& providers) {
   return {.text = {source.text},
           .path = {source.path},
           .home = {source.home},
+          .sandbox = source.sandbox,
           .params = source.params,
-          .surroundings = imports::Surroundings::OfThisProcess(source.path.parent_path())};
+          .surroundings = imports::Surroundings::OfThisProcess(source.path.parent_path()),
+          .providers = providers.empty() ? std::nullopt : std::optional(providers)};
 }
 
 Result<secrets::Secrets> SecretsFor(const topologies::Topology& topology,
+                                    const plugins::Providers& providers,
                                     const secrets::Secrets& given) {
+  std::set<std::string> names = plugins::VariablesOf(providers);
+  names.merge(topologies::SecretsNeeded(topology));
   secrets::Secrets needed;
-  for (const std::string& name : topologies::SecretsNeeded(topology)) {
+  for (const std::string& name : names) {
     if (const auto found = given.find(name); found != given.end()) {
       needed[name] = found->second;
     } else if (const char* value = std::getenv(name.c_str())) {
@@ -26,6 +32,14 @@ Result<secrets::Secrets> SecretsFor(const topologies::Topology& topology,
   }
   BH_TRY(secrets::CheckValues(needed));
   return needed;
+}
+
+Result<std::optional<std::string>> SandboxOption(std::optional<std::string> given) {
+  if (!given) return given;
+  std::error_code ignored;  // It is then refused as a kind.
+  if (given->find('/') != std::string::npos) given = std::filesystem::absolute(*given, ignored);
+  BH_TRY(topologies::CheckSandboxOption(*given));
+  return given;
 }
 
 bool CouldNotStart(const control::AgentInfo& agent) {

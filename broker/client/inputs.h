@@ -8,11 +8,17 @@
 
 namespace bulkhead::client {
 
-control::TopologySource ForBroker(const topologies::Source& source);
+control::TopologySource ForBroker(const topologies::Source& source,
+                                  const plugins::Providers& providers);
 
-// Those that `topology` needs, as `given` or else from the environment; some may be missing.
+// Those that `topology` and its providers need, as `given` or else from the environment; some may
+// be missing.
 Result<secrets::Secrets> SecretsFor(const topologies::Topology& topology,
+                                    const plugins::Providers& providers,
                                     const secrets::Secrets& given);
+
+// --sandbox as a Source takes it, so with a plugin's path made absolute.
+Result<std::optional<std::string>> SandboxOption(std::optional<std::string> given);
 
 // Whether it "could not start" or "could not get a sandbox".
 bool CouldNotStart(const control::AgentInfo& agent);

@@ -7,18 +7,26 @@
 #include "base/text.h"
 #include "broker/client/control.h"
 #include "broker/client/inputs.h"
-#include "broker/home/config.h"
+#include "broker/plugins/catalog.h"
 
 namespace bulkhead {
 namespace {
 
 using agentlink::Channel;
 
-Result<control::Up> UpCall(const topologies::Source& source, const topologies::Topology& topology,
-                           const UpOptions& options) {
-  control::Up up{.topology = client::ForBroker(source)};
-  up.topology->sandbox = options.sandbox;
-  BH_ASSIGN(up.secrets, client::SecretsFor(topology, options.secrets));
+// `read` fills in the rest of the source that it is given, and reads that.
+Result<control::Up> UpCall(
+    const UpOptions& options,
+    const std::function<Result<topologies::Topology>(const Limits&, topologies::Source&)>& read) {
+  BH_ASSIGN(const Config config, LoadConfig());
+  // If there is none, Start says so.
+  const Result<client::Launcher> launcher = client::Launcher::FindBeside(options.program);
+  plugins::Catalog catalog(config, launcher ? launcher->broker_program().parent_path() : "");
+  topologies::Source source{.params = options.params, .catalog = &catalog};
+  BH_ASSIGN(source.sandbox, client::SandboxOption(options.sandbox));
+  BH_ASSIGN(const topologies::Topology topology, read(config.limits, source));
+  control::Up up{.topology = client::ForBroker(source, catalog.providers())};
+  BH_ASSIGN(up.secrets, client::SecretsFor(topology, catalog.providers(), options.secrets));
   return up;
 }
 
@@ -39,19 +47,21 @@ struct Team::State {
 };
 
 Result<Team> Team::Up(const TopologyBuilder& topology, const UpOptions& options) {
-  BH_ASSIGN(const Config config, LoadConfig());
-  topologies::Source source;
-  BH_ASSIGN(const auto model, topology.Read(options.params, config.limits, source));
-  BH_ASSIGN(control::Up up, UpCall(source, model, options));
+  const auto read = [&](const Limits& limits, topologies::Source& source) {
+    return topology.Read(options.params, limits, source);
+  };
+  BH_ASSIGN(control::Up up, UpCall(options, read));
   return Start(std::move(up), options);
 }
 
 Result<Team> Team::Up(const std::filesystem::path& file, const UpOptions& options) {
-  BH_ASSIGN(const Config config, LoadConfig());
-  BH_ASSIGN(topologies::Source source, topologies::LoadSource(file, config.limits));
-  source.params = options.params;
-  BH_ASSIGN(const auto model, topologies::ReadAndCheckHost(source, config.limits));
-  BH_ASSIGN(control::Up up, UpCall(source, model, options));
+  const auto read = [&](const Limits& limits,
+                        topologies::Source& source) -> Result<topologies::Topology> {
+    BH_ASSIGN(const topologies::Source loaded, topologies::LoadSource(file, limits));
+    source = {loaded.text, loaded.path, loaded.home, source.params, source.sandbox, source.catalog};
+    return topologies::ReadAndCheckHost(source, limits);
+  };
+  BH_ASSIGN(control::Up up, UpCall(options, read));
   return Start(std::move(up), options);
 }
 

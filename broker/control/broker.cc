@@ -21,6 +21,7 @@ Broker::Broker(Loop& loop, Options options)
       options_(std::move(options)),
       store_(loop, {.folder = options_.home.store(), .env = options_.env},
              [this] { NoteStoreFailure(); }),
+      boxes_(loop, options_.home.root(), host::LogError),
       sandboxes_(loop, {.home = options_.home.root(),
                         .uid = options_.config.sandbox_uid,
                         .gid = options_.config.sandbox_uid}),
@@ -44,9 +45,11 @@ void Broker::Close() {
 Result<void> Broker::Start() {
   const Limits& limits = options_.config.limits;
   BH_TRY(store_.Open());
+  sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
+  BH_TRY(boxes_.Load());
   BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
   facilities_.emplace(host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_,
-                                       enclosures_, templates_, *artifacts_});
+                                       enclosures_, templates_, *artifacts_, boxes_});
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
   ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
     Remove(session, [](const Result<void>& removed) {
@@ -102,7 +105,7 @@ void Broker::NoteActivity() {
     return idle_timer_.Cancel();
   }
   idle_timer_.Set(options_.config.idle_exit, [this] {
-    templates_.busy() || ties_->any() ? NoteActivity() : Shutdown(false, [] {});
+    templates_.busy() || boxes_.busy() || ties_->any() ? NoteActivity() : Shutdown(false, [] {});
   });
 }
 

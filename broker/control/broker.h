@@ -51,6 +51,7 @@ class Broker {
   Options options_;
   Instant started_at_ = Now();
   host::Store store_;
+  plugins::Boxes boxes_;
   sandbox::Sandboxes sandboxes_;
   limits::Enclosures enclosures_;
   templates::Templates templates_;

@@ -10,6 +10,7 @@
 #include "agentlink/wire/calls.h"
 #include "broker/core/reports.h"
 #include "broker/imports/tools.h"
+#include "broker/plugins/provider.h"
 
 namespace bulkhead::control {
 
@@ -29,9 +30,10 @@ struct TopologySource {
   wire::Bytes home;                    // What ~ means.
   std::optional<std::string> sandbox;  // Replaces every agent's kind.
   std::map<std::string, std::string> params;
-  imports::Surroundings surroundings;  // In which `tools` are found.
+  imports::Surroundings surroundings;           // In which `tools` are found.
+  std::optional<plugins::Providers> providers;  // Each that it names.
 
-  BH_FIELDS(text, path, home, sandbox, params, surroundings)
+  BH_FIELDS(text, path, home, sandbox, params, surroundings, providers)
 };
 
 // With a topology: starts a new session, or applies the difference to the one named and resumes
@@ -88,7 +90,11 @@ struct Start {
 // Answers once nothing of the session runs. Its output and mail can still be read.
 struct Down {
   static constexpr std::string_view kOp = "down";
-  using Answer = Empty;
+  struct Answer {
+    std::optional<std::vector<std::string>> warnings;  // Of boxes that a provider still has.
+
+    BH_FIELDS(warnings)
+  };
 
   BH_FIELDS()
 };

@@ -120,7 +120,7 @@ Result<void> ControlLine::Do(const Request& request, Down& /*down*/, const Respo
   BH_ASSIGN(const Session session, SessionOf(request));
   session->Stop("the operator stopped it");
   session->Until([respond, waited = session.get()] {
-    if (waited->IsAtRest()) respond.AfterSync(Empty{});
+    if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().leftovers()});
     return waited->IsAtRest();
   });
   return {};
@@ -194,6 +194,7 @@ Result<void> ControlLine::Do(const Request& /*request*/, Progress& /*progress*/,
 Result<void> ControlLine::SetPaused(const Request& request, const std::optional<std::string>& agent,
                                     bool paused, const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
+  if (paused) BH_TRY(session->lives().CheckPause(agent));
   BH_TRY(session->core()->SetPaused(agent, paused, Now()));
   session->Commit();
   session->Until([respond, &lives = session->lives()] {

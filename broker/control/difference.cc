@@ -42,10 +42,16 @@ auto WhatRuns(const Declared& declared, const Agent& agent) {
   const egress::Plan network = planned ? *planned : egress::Plan();
   std::map<std::string, std::string> secrets = agent.secrets;
   for (auto& [variable, secret] : secrets) secret = EntryOf(declared.secrets, secret);
-  return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, agent.fresh, agent.root,
-                    agent.workspace, agent.limits, agent.idle, secrets, prepared.roots,
+  std::vector<plugins::Provider> providers;
+  for (const topologies::ProviderChoice& choice : agent.providers) {
+    if (const auto found = host::ProviderOf(declared.record.source, choice)) {
+      providers.push_back(**found);
+    }
+  }
+  return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, providers, agent.fresh,
+                    agent.root, agent.workspace, agent.limits, agent.idle, secrets, prepared.roots,
                     prepared.tools, EntryOf(declared.record.seeds, agent.name), network.ports(),
-                    network.env);
+                    network.env, providers.empty() ? std::vector<topologies::Base>() : agent.bases);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "broker/control/starting.h"
 
+#include <algorithm>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/difference.h"
@@ -25,6 +27,11 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
     answer.warnings.push_back(
         Format("sandbox: local is no sandbox, so {} can read and change all that you can",
                Join(unconfined)));
+  }
+  for (const AgentInfo& agent : answer.session.agents) {
+    if (!agent.fallback) continue;
+    answer.warnings.push_back(
+        Format("{} falls back to {}, since {}", agent.name, agent.sandbox, *agent.fallback));
   }
   for (std::string& warning : topologies::Warnings(*session.topology())) {
     answer.warnings.push_back(std::move(warning));
@@ -65,6 +72,23 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
     }
     return true;
   });
+}
+
+// Those whose every kind of sandbox takes a registry's image by its name.
+std::set<std::string> AgentsThatFetchImages(const topologies::Topology& topology,
+                                            const TopologySource& source) {
+  const auto takes_images = [&](const topologies::ProviderChoice& choice) {
+    const Result<const plugins::Provider*> provider = host::ProviderOf(source, choice);
+    return provider && (*provider)->takes_images;
+  };
+  std::set<std::string> names;
+  for (const topologies::Agent& agent : topology.agents) {
+    if (agent.sandbox == topologies::SandboxKind::kProvider &&
+        std::ranges::all_of(agent.providers, takes_images)) {
+      names.insert(agent.name);
+    }
+  }
+  return names;
 }
 
 // One `up`, from when it has the session's name until it is answered. Its members are its steps, in
@@ -115,7 +139,8 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     };
     work_ = broker_.facilities().templates.Prepare(
         {topology_, secrets_, record_.source.surroundings,
-         [this](const std::string& line) { errands_->Say(line); }},
+         [this](const std::string& line) { errands_->Say(line); },
+         AgentsThatFetchImages(*topology_, record_.source)},
         [this, errand](Result<templates::PreparedAgents> prepared) {
           const auto self = shared_from_this();
           errands_->Finish(errand);
@@ -155,8 +180,10 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
       return Error{Code::kInvalid, "only a new session can be given linger_ms"};
     }
     BH_ASSIGN(secrets_,
-              secrets::Merge(topology_ ? *topology_ : *session_->topology(),
-                             session_ ? session_->secrets() : secrets::Secrets(), up_.secrets));
+              secrets::Merge(
+                  topology_ ? *topology_ : *session_->topology(),
+                  session_ ? session_->secrets() : secrets::Secrets(), up_.secrets,
+                  plugins::VariablesOf((topology_ ? *up_.topology : record_.source).providers)));
     return {};
   }
 
@@ -262,7 +289,10 @@ Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facil
             host::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
     BH_TRY(topologies::CheckFit(agent, facilities.home.root()));
-    BH_TRY(facilities.enclosures.Check(agent));
+    for (const auto& choice : agent.providers) BH_TRY(host::ProviderOf(source, choice));
+    if (agent.sandbox != topologies::SandboxKind::kProvider) {
+      BH_TRY(facilities.enclosures.Check(agent));
+    }
     BH_TRY(egress::PlanFor(*topology, agent, agent.name));
   }
   return topology;

@@ -148,6 +148,19 @@ struct LifeStarted {
   BH_FIELDS(agent, life)
 };
 
+// A provider was down, so a life goes to the next kind in its agent's `sandbox`.
+struct FellBack {
+  static constexpr std::string_view kEvent = "fallback";
+
+  std::string agent;
+  LifeId life{};
+  std::string from;
+  std::string to;
+  std::string why;
+
+  BH_FIELDS(agent, life, from, to, why)
+};
+
 struct LifeEnded {
   static constexpr std::string_view kEvent = "ended";
 

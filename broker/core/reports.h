@@ -45,9 +45,12 @@ struct AgentInfo {
   std::optional<uint64_t> disk;
   uint64_t net_out = 0;  // Bytes through its services and ports.
   uint64_t net_in = 0;
+  std::optional<std::string> box;       // The name of its present life's, at a provider.
+  std::optional<double> box_seconds;    // For which it has had one, in all its lives.
+  std::optional<std::string> fallback;  // Why `sandbox` is not its first choice.
 
   BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code, waits_for,
-            sent, received, cpu_seconds, memory, disk, net_out, net_in)
+            sent, received, cpu_seconds, memory, disk, net_out, net_in, box, box_seconds, fallback)
 };
 
 // A mailbox that is not one instance's: a queue's, a replicated agent's or the operator's.
@@ -100,13 +103,14 @@ struct SessionInfo {
   uint64_t kept_volumes = 0;
   std::vector<AgentInfo> agents;
   std::vector<MailboxInfo> mailboxes;
+  std::optional<double> box_seconds;  // Of all its agents.
   uint64_t approvals = 0;             // Messages that wait for a person.
   std::vector<std::string> warnings;  // Who waits for what, where that may be for ever.
   Usage usage;
   std::vector<BudgetInfo> budgets;  // Of those that have limits.
 
   BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes,
-            approvals, warnings, usage, budgets)
+            approvals, warnings, usage, budgets, box_seconds)
 };
 
 // A message that waits for a person to approve it.

@@ -111,6 +111,8 @@ class Session {
   Result<void> SetPaused(const std::optional<std::string>& agent, bool paused, Instant now);
   // Whether the life holds a message, and so is at work however quiet it is.
   bool IsAtWork(LifeId life) const;
+  // Whether the life waits in a call, as for mail or a reply.
+  bool IsWaiting(LifeId life) const;
   // How many its instance has sent and received, or could receive now.
   uint64_t MessagesOf(LifeId life) const;
   // A life that was frozen for being idle is ordered thawed when it has an answer or mail.

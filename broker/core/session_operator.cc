@@ -20,29 +20,10 @@ AgentState StateOf(const Instance& instance, const topologies::Agent& agent, Cou
   return IsElastic(agent) ? AgentState::kIdle : AgentState::kStarting;
 }
 
-// Empty for a call that only watches, while its agent works.
-std::string WhatIsAwaited(const Call& call) {
-  const auto describe = [&]<class Op>(const Op& op) -> std::string {
-    if constexpr (std::is_same_v<Op, wire::Recv>) return op.from ? "mail from " + *op.from : "mail";
-    if constexpr (std::is_same_v<Op, wire::Send>) return "room at " + op.to;
-    if constexpr (std::is_same_v<Op, wire::Ask>)
-      return (call.outcome ? "a reply from " : "room at ") + op.to;
-    if constexpr (std::is_same_v<Op, wire::Step>) return "room in a mailbox";
-    if constexpr (std::is_same_v<Op, wire::Wait>) {
-      return "the reply to " + op.messages[call.progress.value_or(0)].ToString();
-    }
-    if constexpr (std::is_same_v<Op, wire::Follow>) return "the reply to " + op.message.ToString();
-    if constexpr (std::is_same_v<Op, wire::BoardWatch>) return "a write to " + op.board;
-    if constexpr (std::is_same_v<Op, wire::Lock>)
-      return Format("the lock {} on {}", Excerpt(op.key), op.board);
-    return "";
-  };
-  return std::visit(describe, call.command);
-}
-
-std::optional<std::string> WhatIsAwaited(const Waits& waits, LifeId life) {
+std::optional<std::string> AllThatIsAwaited(const Waits& waits, LifeId life) {
+  constexpr size_t kFew = 16;
   std::set<std::string> things;
-  for (const Call* call : waits.SomeOf(life)) things.insert(WhatIsAwaited(*call));
+  for (const Call* call : waits.SomeOf(life, kFew)) things.insert(WhatIsAwaited(*call));
   things.erase("");
   if (things.empty()) return std::nullopt;
   return Excerpt(Join({things.begin(), things.end()}), 200);
@@ -50,7 +31,9 @@ std::optional<std::string> WhatIsAwaited(const Waits& waits, LifeId life) {
 
 bool IsLifeEvent(std::string_view event) {
   const std::string_view name = DecodeRow<EventHeader>(event).event;
-  return name == LifeStarted::kEvent || name == LifeEnded::kEvent || name == SessionChanged::kEvent;
+  return name == LifeStarted::kEvent || name == LifeEnded::kEvent || name == FellBack::kEvent ||
+         name == SessionChanged::kEvent || name == ApprovalChanged::kEvent ||
+         name == Deadlocked::kEvent || name == BudgetChanged::kEvent;
 }
 
 Error NoDeadLetter(MessageId id) {
@@ -90,16 +73,17 @@ SessionInfo Session::Describe() const {
       const Depth depth = state.post.mailboxes().DepthOf(name);
       AgentInfo row{.name = name,
                     .state = StateOf(instance, agent, state.standing.course),
-                    .sandbox = std::string(topologies::NameOf(agent.sandbox)),
+                    .sandbox = topologies::KindsOf(agent).front(),
                     .lives = instance.lives,
                     .mail = depth.messages - depth.held,
                     .sent = instance.sent,
                     .received = instance.received};
       if (instance.phase == Phase::kLiving) {
-        row.waits_for = WhatIsAwaited(state.context.waits, instance.life);
+        row.waits_for = AllThatIsAwaited(state.context.waits, instance.life);
         row.held = state.post.tickets().CountHeldBy(instance.life);
         row.receiving = state.context.waits.IsAwaited(SignalOf(SignalKind::kMail, name));
       }
+      if (instance.halted) row.waits_for = "a higher budget";
       if (instance.ending) {
         row.ended = instance.ending->how;
         row.exit_code = instance.ending->exit_code;
@@ -122,7 +106,12 @@ SessionInfo Session::Describe() const {
   }
   for (const topologies::Queue& queue : topology.queues) add_mailbox(queue.name, NodeKind::kQueue);
   add_mailbox(kOperator, NodeKind::kOperator);
+  state_->DescribeGuards(info);
   return info;
+}
+
+bool Session::IsWaiting(LifeId life) const {
+  return WhatIsAwaited(state_->context.waits, life).has_value();
 }
 
 std::vector<Place> Session::Lives() const {

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "topologies/document.h"
+#include "topologies/names.h"
 #include "topologies/values.h"
 
 namespace bulkhead {
@@ -72,8 +73,10 @@ Result<Config> ParseConfig(std::string_view text, const fs::path& path) {
   const topologies::NodePtr root = topologies::ParseDocument(text, path, kLargestFile, problems);
   const Fields fields = Value(root.get(), "", problems)
                             .Map({"limits", "idle_exit", "idle_replica", "sandbox_uid",
-                                  "template_cache", "bake_timeout", "log_format"});
-  Config config;
+                                  "template_cache", "bake_timeout", "sandboxes", "log_format"});
+  fields["sandboxes"].Map({topologies::kSandboxNames.begin() + topologies::kFirstProvider,
+                           topologies::kSandboxNames.end()});
+  Config config{.path = path, .document = root};
   config.limits = ReadLimits(fields["limits"]);
   config.idle_exit = fields["idle_exit"].Time(Duration(100)).value_or(config.idle_exit);
   config.idle_replica = fields["idle_replica"].Time(Duration(10)).value_or(config.idle_replica);

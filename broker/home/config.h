@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 
 #include "base/limits.h"
@@ -11,7 +12,11 @@
 
 namespace bulkhead {
 
-// Each member is the key of the same name in the config file.
+namespace topologies {
+struct Node;
+}  // namespace topologies
+
+// Each member but the last two is the key of the same name in the config file.
 struct Config {
   Limits limits;
   Duration idle_exit = std::chrono::seconds(30);    // Of a broker that a command started.
@@ -21,6 +26,10 @@ struct Config {
   uint64_t template_cache = 20 * kGiB;  // Past this, templates that nothing uses are removed.
   Duration bake_timeout = std::chrono::hours(1);  // For the whole setup of one template.
   LogFormat log_format = LogFormat::kText;
+
+  // For `sandboxes`, whose options only each provider can read.
+  std::filesystem::path path;
+  std::shared_ptr<const topologies::Node> document;
 };
 
 // Reads bulkhead/config.yaml in the XDG config folder. Without that file, the defaults.

@@ -9,6 +9,7 @@
 #include "broker/home/home.h"
 #include "broker/host/store.h"
 #include "broker/limits/enclosures.h"
+#include "broker/plugins/boxes.h"
 #include "broker/sandbox/sandboxes.h"
 #include "broker/templates/templates.h"
 
@@ -26,6 +27,7 @@ struct Facilities {
   limits::Enclosures& enclosures;
   templates::Templates& templates;
   artifacts::Service& artifacts;
+  plugins::Boxes& boxes;
 
   std::unordered_map<core::ConnectionId, Line*> lines;
   uint64_t lines_opened = 0;

@@ -180,6 +180,7 @@ void HostedSession::Send(const std::vector<core::Outgoing>& outgoing) {
 void HostedSession::SetRunning(bool running) {
   if (std::exchange(running_, running) == running) return;
   LogInfo(Format("{} is {}", name(), running ? "running" : "stopped"));
+  if (!running) lives_.SweepBoxes();
   on_state_();
   Notify();
 }
@@ -226,6 +227,7 @@ core::SessionInfo HostedSession::Describe() {
   }
   VisitRunning(info,
                [](core::AgentInfo& agent, const RunningLife& running) { running.Describe(agent); });
+  lives_.box_time().Describe(info);
   return info;
 }
 

@@ -30,7 +30,7 @@ core::Ending ForCore(const sandbox::Ending& ending) {
 }  // namespace
 
 Lives::Lives(Facilities& facilities, HostedSession& session)
-    : facilities_(facilities), session_(session) {
+    : facilities_(facilities), session_(session), box_time_(session.folder().box_time()) {
   for (const std::string& instance : ListFolder(session_.folder().logs())) LogOf(instance);
 }
 
@@ -129,8 +129,38 @@ void Lives::KillAll() {
   for (auto& [life, running] : running_) running.Kill();
 }
 
+void Lives::MeterCpu() {
+  for (auto& [life, running] : running_) running.MeterCpu();
+}
+
 void Lives::UpdateNetworks() {
   for (auto& [life, running] : running_) running.UpdateNetwork();
+}
+
+Result<void> Lives::CheckPause(const std::optional<std::string>& agent) const {
+  for (const auto& [life, running] : running_) {
+    const std::string& instance = running.place().instance;
+    if (agent && *agent != instance && *agent != core::AgentOf(instance)) continue;
+    const std::optional<plugins::BoxStatus> box = running.box();
+    if (!box || box->pauses || running.kind() == Kind::kVisit) continue;
+    return Fail(Code::kUnsupported,
+                "{} is in a box of {}, which cannot pause; `bulkhead down` stops it and keeps its "
+                "volume",
+                instance, box->kind);
+  }
+  return {};
+}
+
+void Lives::SweepBoxes() {
+  leftovers_.reset();
+  const std::optional<plugins::Providers>& providers = session_.record().source.providers;
+  if (!providers) return;
+  ++chores_;
+  facilities_.boxes.Sweep(*providers, [this, session = session_.shared_from_this()](auto lines) {
+    if (!lines.empty()) leftovers_ = std::move(lines);
+    --chores_;
+    session->Notify();
+  });
 }
 
 std::optional<Result<void>> Lives::TakeFreezeResult() {
@@ -144,13 +174,22 @@ std::optional<Result<void>> Lives::TakeFreezeResult() {
   return result;
 }
 
-std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place) {
+std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, Stay& awaited) {
   for (auto& [life, running] : running_) {
     if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
     if (sandbox::Life* entered = running.Enter()) return Entry{entered};
     return std::nullopt;
   }
-  if (const auto visit = visits_.find(place.volume); visit != visits_.end()) {
+  const Error no_sandbox{Code::kFailed,
+                         "no sandbox could be made over the volume; broker.log says why"};
+  const auto visit = awaited.use_count() == 0
+                         ? visits_.find(place.volume)
+                         : std::ranges::find_if(visits_, [&](const auto& entry) {
+                             const std::weak_ptr<void>& stay = entry.second.stay;
+                             return !stay.owner_before(awaited) && !awaited.owner_before(stay);
+                           });
+  if (visit == visits_.end() && awaited.use_count() > 0) return no_sandbox;
+  if (visit != visits_.end()) {
     sandbox::Life* entered = running_.at(visit->second.life).Enter();
     if (entered == nullptr) return std::nullopt;
     return Entry{entered, visit->second.stay.lock()};
@@ -172,12 +211,14 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place) {
   RunningLife& running = Add(visited, Kind::kVisit);
   TryLaunch(running);
   if (sandbox::Life* entered = running.Enter()) return Entry{entered, stay};
-  return Error{Code::kFailed, "no sandbox could be made over the volume; broker.log says why"};
+  if (!running.MayFallBack()) return no_sandbox;
+  awaited = stay;
+  return std::nullopt;
 }
 
 void Lives::Enter(const core::Place& place, std::function<void(Result<Entry>)> done) {
-  session_.Until([this, place, done = std::move(done)] {
-    std::optional<Result<Entry>> entry = TryEnter(place);
+  session_.Until([this, place, done = std::move(done), awaited = Stay()]() mutable {
+    std::optional<Result<Entry>> entry = TryEnter(place, awaited);
     if (entry) done(std::move(*entry));
     return entry.has_value();
   });
@@ -234,6 +275,9 @@ void Lives::ReportEndings() {
     if (ending.cause == Cause::kNoSandbox && running.kind() != Kind::kVisit) {
       sandbox_failure_ = Fail(Code::kFailed, "{} {}", running.place().instance, ending.Describe());
     }
+    if (ending.cause == Cause::kNoSandbox && running.kind() == Kind::kVisit) {
+      LogError(Format("{}: {} {}", session_.name(), running.place().instance, ending.Describe()));
+    }
     if (core::Session* core = session_.core()) {
       core->LifeEnded(life, ForCore(ending), Now());
       session_.Commit();
@@ -247,6 +291,7 @@ void Lives::ReportEndings() {
 
 void Lives::Forget(LifeId life) {
   const RunningLife& running = running_.at(life);
+  if (const auto box = running.box()) box_time_.Add(running.place().instance, box->age);
   if (running.kind() == Kind::kVisit) {
     const auto visit = visits_.extract(running.place().volume);
     if (visit.mapped().owns_volume) RemoveVolume(visit.key());

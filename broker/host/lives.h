@@ -27,6 +27,14 @@ class Lives {
   void Obey(const core::Order& order);
   void KillAll();
   void UpdateNetworks();
+  // Fails if a life of that agent or instance, or else of any, is in a box that cannot pause.
+  Result<void> CheckPause(const std::optional<std::string>& agent) const;
+  // Once the session has stopped: has its providers destroy whatever of ours no life has.
+  void SweepBoxes();
+  // What that could not clear away.
+  const std::optional<std::vector<std::string>>& leftovers() const { return leftovers_; }
+  const BoxTime& box_time() const { return box_time_; }
+  void MeterCpu();
 
   // Gives, at once or later, the life that uses a volume, or else an idle sandbox over it. A place
   // without a volume gets a new one for the visit.
@@ -58,7 +66,7 @@ class Lives {
   void Kill(core::LifeId life);
   void TryLaunch(RunningLife& running);
   void LaunchWaiting();
-  std::optional<Result<Entry>> TryEnter(const core::Place& place);
+  std::optional<Result<Entry>> TryEnter(const core::Place& place, Stay& awaited);
   void NoteChange(core::LifeId life);
   bool AwaitsAdoption();
   void ReportEndings();
@@ -79,6 +87,8 @@ class Lives {
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
   bool adopting_ = false;
   std::optional<Error> sandbox_failure_;
+  BoxTime box_time_;
+  std::optional<std::vector<std::string>> leftovers_;
 };
 
 }  // namespace bulkhead::host

@@ -44,15 +44,22 @@ void EraseRecord(const SessionRecord& record, storage::Batch& batch) {
 Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
     const control::TopologySource& source, Limits limits, bool is_new) {
   if (!is_new) limits.topology = limits.agents = UINT32_MAX;
-  const topologies::Source file{source.text.data, source.path.data, source.home.data,
-                                source.params};
+  const topologies::Source file{source.text.data, source.path.data, source.home.data, source.params,
+                                source.sandbox};
   BH_ASSIGN(topologies::Topology topology,
             is_new ? topologies::ReadAndCheckHost(file, limits) : topologies::Read(file, limits));
-  if (source.sandbox) {
-    BH_ASSIGN(const topologies::SandboxKind kind, topologies::ParseSandboxKind(*source.sandbox));
-    for (topologies::Agent& agent : topology.agents) agent.sandbox = kind;
-  }
   return std::make_shared<const topologies::Topology>(std::move(topology));
+}
+
+Result<const plugins::Provider*> ProviderOf(const control::TopologySource& source,
+                                            const topologies::ProviderChoice& choice) {
+  if (source.providers && source.providers->contains(choice.key())) {
+    return &source.providers->at(choice.key());
+  }
+  return Fail(Code::kInvalid,
+              "the call's `providers` lacks {}; start the session with `bulkhead up`, which asks "
+              "each provider about its options",
+              choice.kind);
 }
 
 std::vector<std::string> ListFolder(const std::filesystem::path& folder) {

@@ -38,6 +38,10 @@ void EraseRecord(const SessionRecord& record, storage::Batch& batch);
 Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
     const control::TopologySource& source, Limits limits, bool is_new);
 
+// What whoever started the session found out about one of its topology's providers.
+Result<const plugins::Provider*> ProviderOf(const control::TopologySource& source,
+                                            const topologies::ProviderChoice& choice);
+
 // Where things are in a session's folder.
 struct SessionFolder {
   std::filesystem::path lives() const { return root / "lives"; }
@@ -48,6 +52,7 @@ struct SessionFolder {
   std::filesystem::path volumes() const { return root / "volumes"; }
   std::filesystem::path seeds() const { return root / "seeds"; }
   std::filesystem::path logs() const { return root / "logs"; }
+  std::filesystem::path box_time() const { return root / "box-time"; }
 
   std::filesystem::path root;
 };

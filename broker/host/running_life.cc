@@ -8,6 +8,7 @@
 #include "broker/host/agent_line.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
+#include "topologies/names.h"
 
 namespace bulkhead::host {
 namespace {
@@ -170,8 +171,70 @@ bool RunningLife::IsBusy() {
   if (core == nullptr) return true;
   const egress::Traffic traffic = gateway_ ? gateway_->traffic() : egress::Traffic{};
   const uint64_t activity = core->MessagesOf(place_.life) + traffic.bytes_in + traffic.bytes_out;
+  // A provider's box has no meter that could tell.
+  const bool may_compute = box_ != nullptr && !core->IsWaiting(place_.life);
   return std::exchange(activity_, activity) != activity || core->IsAtWork(place_.life) ||
-         traffic.busy > 0 || life_->visitors() > 0;
+         traffic.busy > 0 || life_->visitors() > 0 || may_compute;
+}
+
+// Settles the spec's kind. An adopted life has the one that it started with, whatever the topology
+// now says.
+Result<void> RunningLife::Enclose(sandbox::LifeSpec& spec) {
+  using topologies::SandboxKind;
+  std::unique_ptr<plugins::BoxEnclosure> box;
+  if (kind_ == Kind::kAdopted) {
+    if (!spec.agent.providers.empty()) placement_.Load(spec.folder);
+    box = facilities_.boxes.Reclaim(spec, EnclosureEvents());
+  } else {
+    BH_ASSIGN(const auto choice, placement_.Choose(spec.agent, IndexOfBase(spec.agent, place_.base),
+                                                   session_.record().source, session_.secrets()));
+    placement_.Save(spec.folder);
+    if (choice) box = facilities_.boxes.Enclose(spec, *choice, EnclosureEvents());
+    if (choice && !choice->image.empty()) spec.root = {.is_image = true};
+  }
+  box_ = box.get();
+  if (box) {
+    spec.agent.sandbox = SandboxKind::kProvider;
+    enclosure_ = std::move(box);
+  } else if (kind_ == Kind::kAdopted) {
+    if (spec.agent.sandbox == SandboxKind::kProvider) spec.agent.sandbox = SandboxKind::kBubblewrap;
+    enclosure_ = facilities_.enclosures.Adopt(spec, EnclosureEvents());
+  } else {
+    enclosure_ = facilities_.enclosures.Create(spec, EnclosureEvents());
+    spec.confine = enclosure_->confine();
+  }
+  return {};
+}
+
+std::optional<plugins::BoxStatus> RunningLife::box() const {
+  return box_ == nullptr ? std::nullopt : std::optional(box_->status());
+}
+
+bool RunningLife::MayFallBack() const {
+  if (box_ == nullptr || started_ || killed_ || kind_ == Kind::kAdopted) return false;
+  const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place_.instance));
+  return agent != nullptr && placement_.CanFallBack(*agent);
+}
+
+void RunningLife::FallBack() {
+  const plugins::BoxStatus refused = box_->status();
+  const std::string next =
+      placement_.FallBack(*session_.FindAgent(core::AgentOf(place_.instance)), refused);
+  const core::FellBack event{place_.instance, place_.life, refused.kind, next,
+                             refused.refusal.value_or("")};
+  session_.Record(wire::Encode(core::EventHeader{core::FellBack::kEvent, Now()}, event));
+  LogInfo(Format("{}: {} falls back to {}, since {}", session_.name(), place_.instance, next,
+                 placement_.why()));
+  std::error_code ignored;
+  std::filesystem::remove(sandbox::LifeFolder{session_.folder().life(place_.life)}.ending(),
+                          ignored);
+  box_ = nullptr;
+  life_.reset();
+  concluded_.reset();
+  gateway_.reset();
+  listener_.reset();
+  Launch();
+  session_.Notify();
 }
 
 void RunningLife::Launch() {
@@ -179,6 +242,9 @@ void RunningLife::Launch() {
   sandbox::LifeSpec spec = Spec();
   Result<void> connected = Listen();
   if (connected) connected = OpenNetwork(spec);
+  if (connected || kind_ == Kind::kAdopted) {
+    if (Result<void> enclosed = Enclose(spec); !enclosed) connected = std::move(enclosed);
+  }
   if (!connected) {
     LogError(Format("{}: {}", session_.name(), connected.error().message));
     killed_ |= kind_ == Kind::kAdopted;
@@ -189,13 +255,13 @@ void RunningLife::Launch() {
     }
   }
   sandbox::LifeEvents events = LifeEvents();
-  if (kind_ == Kind::kAdopted) {
-    enclosure_ = facilities_.enclosures.Adopt(spec, EnclosureEvents());
-    life_ = facilities_.sandboxes.Adopt(std::move(spec), std::move(events));
-  } else {
-    enclosure_ = facilities_.enclosures.Create(spec, EnclosureEvents());
-    spec.confine = enclosure_->confine();
-    life_ = facilities_.sandboxes.Start(std::move(spec), std::move(events));
+  life_ = kind_ == Kind::kAdopted ? facilities_.sandboxes.Adopt(std::move(spec), std::move(events))
+                                  : facilities_.sandboxes.Start(std::move(spec), std::move(events));
+  // A paused box cannot say that it has started, and others wait to hear that.
+  if (box_ != nullptr && box_->IsFrozen() && place_.paused) {
+    facilities_.loop.Post([this, alive = std::weak_ptr(alive_)] {
+      if (!alive.expired() && enclosure_) NoteStarted();
+    });
   }
   for (const uint32_t caller : std::exchange(awaited_, {})) life_->AwaitCaller(caller);
   // One that was frozen for being idle is thawed, so that its clients can connect to this broker.
@@ -210,7 +276,8 @@ void RunningLife::Changed() const {
 
 void RunningLife::NoteStarted() {
   started_ = true;
-  if (const std::optional<int32_t> pid = life_->pid()) enclosure_->Started(*pid);
+  const std::optional<int32_t> pid = life_->pid();
+  if (pid || box_ != nullptr) enclosure_->Started(pid.value_or(0));
   Changed();
 }
 
@@ -230,6 +297,7 @@ void RunningLife::NoteEnded(sandbox::Ending ending) {
   MeterCpu();
   const auto drain = [this, alive = std::weak_ptr(alive_)](sandbox::Ending concluded) {
     if (alive.expired()) return;
+    if (MayFallBack() && box_->status().refusal) return FallBack();
     const auto finish = [this, concluded = std::move(concluded)] {
       ending_ = concluded;
       Changed();
@@ -258,7 +326,7 @@ void RunningLife::Kill() {
 }
 
 sandbox::Life* RunningLife::Enter() {
-  if (!enclosure_ || killed_) return nullptr;
+  if (!enclosure_ || killed_ || MayFallBack()) return nullptr;
   if (!place_.paused) SetPaused(false);
   enclosure_->Stir();
   return life_.get();
@@ -290,6 +358,15 @@ void RunningLife::SetFrozen(bool frozen) {
 
 void RunningLife::Describe(core::AgentInfo& info) const {
   if (life_) info.pid = life_->pid();
+  if (const std::optional<plugins::BoxStatus> status = box()) {
+    info.sandbox = status->kind;
+    info.box = status->name;
+    info.box_seconds = std::chrono::duration<double>(status->age).count();
+  }
+  if (!placement_.why().empty()) {
+    if (box_ == nullptr) info.sandbox = topologies::NameOf(topologies::SandboxKind::kBubblewrap);
+    info.fallback = placement_.why();
+  }
   if (!started_ && kind_ == Kind::kNew) info.state = core::AgentState::kStarting;
   if (!gateway_) return;
   const egress::Traffic traffic = gateway_->traffic();

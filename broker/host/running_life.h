@@ -3,6 +3,7 @@
 #include "broker/egress/gateway.h"
 #include "broker/gate/listener.h"
 #include "broker/host/facilities.h"
+#include "broker/host/placement.h"
 #include "broker/limits/enclosure.h"
 
 namespace bulkhead::host {
@@ -27,6 +28,11 @@ class RunningLife {
   bool is_killed() const { return killed_; }
   // Once every process is dead, all that it sent has been read, and all that it took is given back.
   const std::optional<sandbox::Ending>& ending() const { return ending_; }
+
+  // Of its box, if a provider has been asked for one.
+  std::optional<plugins::BoxStatus> box() const;
+  // It has not started, and will move to another kind of sandbox if this one is down.
+  bool MayFallBack() const;
 
   void Launch();
   void Kill();
@@ -58,6 +64,8 @@ class RunningLife {
  private:
   sandbox::LifeSpec Spec() const;
   Result<void> Listen();
+  Result<void> Enclose(sandbox::LifeSpec& spec);
+  void FallBack();
   Result<void> OpenNetwork(sandbox::LifeSpec& spec);
   Result<egress::Plan> PlanNetwork() const;
   sandbox::LifeEvents LifeEvents();
@@ -80,6 +88,8 @@ class RunningLife {
   std::unique_ptr<limits::Enclosure> enclosure_;  // Null once the sandbox has ended.
   std::unique_ptr<limits::Enclosure> concluded_;  // The same from then on.
   std::unique_ptr<sandbox::Life> life_;
+  const plugins::BoxEnclosure* box_ = nullptr;  // The enclosure, if that is a provider's.
+  Placement placement_;
 
   std::vector<uint32_t> awaited_;  // Callers, until it is launched.
 

@@ -65,8 +65,10 @@ Sandboxes::Sandboxes(Loop& loop, Options options) : loop_(loop) {
     options.agentlink = fs::read_symlink("/proc/self/exe", ignored).replace_filename("agentlink");
   }
   home_ = options.home = fs::weakly_canonical(options.home, ignored);
-  backends_[SandboxKind::kBubblewrap] = MakeBubblewrap(loop, options);
-  backends_[SandboxKind::kLocal] = MakeLocal(loop, options);
+  bubblewrap_ = MakeBubblewrap(loop, options);
+  local_ = MakeLocal(loop, options);
+  Serve(SandboxKind::kBubblewrap, *bubblewrap_);
+  Serve(SandboxKind::kLocal, *local_);
 }
 
 Sandboxes::~Sandboxes() = default;
@@ -86,7 +88,7 @@ void Sandboxes::Reap(const fs::path& life_folder, std::function<void(Result<void
   reaping->loop = &loop_;
   reaping->folder = {life_folder};
   reaping->done = std::move(done);
-  for (const auto& [kind, backend] : backends_) reaping->backends.push_back(backend.get());
+  for (const auto& [kind, backend] : backends_) reaping->backends.push_back(backend);
   reaping->Next();
 }
 

@@ -36,6 +36,9 @@ class Sandboxes {
   Sandboxes(Loop& loop, Options options);
   ~Sandboxes();
 
+  // Adds a back end that outlives this.
+  void Serve(topologies::SandboxKind kind, Backend& backend) { backends_[kind] = &backend; }
+
   // A failure is reported through `events.ended`.
   std::unique_ptr<Life> Start(LifeSpec spec, LifeEvents events);
   // Takes over what an earlier broker started. What is gone or half started ends as lost.
@@ -48,7 +51,9 @@ class Sandboxes {
  private:
   Loop& loop_;
   std::filesystem::path home_;
-  std::map<topologies::SandboxKind, std::unique_ptr<Backend>> backends_;
+  std::unique_ptr<Backend> bubblewrap_;
+  std::unique_ptr<Backend> local_;
+  std::map<topologies::SandboxKind, Backend*> backends_;
 };
 
 }  // namespace bulkhead::sandbox

@@ -65,17 +65,18 @@ Result<void> CheckValues(const Secrets& secrets) {
 }
 
 Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& stored,
-                      const Secrets& given) {
+                      const Secrets& given, const std::set<std::string>& optional) {
   Secrets merged;
-  std::vector<std::string> missing;
-  for (const std::string& name : topologies::SecretsNeeded(topology)) {
+  const auto keep = [&](const std::string& name) {
     const std::string* value = Find(given, name);
     if (value == nullptr) value = Find(stored, name);
-    if (value != nullptr) {
-      merged[name] = *value;
-    } else {
-      missing.push_back(name);
-    }
+    if (value != nullptr) merged[name] = *value;
+    return value != nullptr;
+  };
+  for (const std::string& name : optional) keep(name);
+  std::vector<std::string> missing;
+  for (const std::string& name : topologies::SecretsNeeded(topology)) {
+    if (!keep(name)) missing.push_back(name);
   }
   if (!missing.empty()) return Missing(missing);
   BH_TRY(CheckValues(merged));

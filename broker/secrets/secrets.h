@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 
 #include "base/result.h"
@@ -19,9 +20,10 @@ Result<void> CheckValues(const Secrets& secrets);
 
 // What a session of `topology` keeps: each secret that it needs, as `given` or else as `stored`.
 // An empty value counts as none. The error (kInvalid) names all that are missing and how to give
-// them, or one whose value cannot stand where the topology puts it.
+// them, or one whose value cannot stand where the topology puts it. Those that are `optional`
+// are kept too, if they are there.
 Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& stored,
-                      const Secrets& given);
+                      const Secrets& given, const std::set<std::string>& optional = {});
 
 // None, if there is no such file.
 Result<Secrets> Load(const std::filesystem::path& file);

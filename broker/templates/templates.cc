@@ -86,7 +86,7 @@ struct Needs {
 };
 
 Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroundings& surroundings,
-                          Survey& survey) {
+                          bool fetches, Survey& survey) {
   Needs needs;
   if (!agent.tools.empty()) {
     BH_ASSIGN(needs.prepared.tools, imports::FindTools(agent.tools, surroundings));
@@ -96,7 +96,8 @@ Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroun
     needs.prepared.search_path = path->second;
   }
   for (const Base& base : agent.bases) {
-    BH_ASSIGN(needs.bases.emplace_back(), survey.Add(base));
+    const bool is_fetched = fetches && base.kind == Base::Kind::kRegistry;
+    BH_ASSIGN(needs.bases.emplace_back(), is_fetched ? Key() : survey.Add(base));
   }
   if (agent.workspace) {
     BH_ASSIGN(needs.prepared.snapshot, survey.Add(*agent.workspace));
@@ -136,10 +137,10 @@ Templates::~Templates() = default;
 std::unique_ptr<Work> Templates::Prepare(Request request,
                                          std::function<void(Result<PreparedAgents>)> done) {
   const auto all = std::make_shared<std::map<std::string, Needs>>();
-  auto ask = [all, topology = request.topology,
+  auto ask = [all, topology = request.topology, fetching = request.fetching,
               surroundings = request.surroundings](Survey& survey) -> Result<void> {
     for (const topologies::Agent& agent : topology->agents) {
-      Result<Needs> needs = SurveyAgent(agent, surroundings, survey);
+      Result<Needs> needs = SurveyAgent(agent, surroundings, fetching.contains(agent.name), survey);
       if (!needs) return Fail(needs.error().code, "{}: {}", agent.name, needs.error().message);
       (*all)[agent.name] = std::move(*needs);
     }

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,8 @@ struct Request {
   std::map<std::string, std::string> secrets;  // For the services of the templates' setup.
   imports::Surroundings surroundings;
   std::function<void(const std::string& line)>
-      progress;  // Printable. It must not destroy the Work.
+      progress;                    // Printable. It must not destroy the Work.
+  std::set<std::string> fetching;  // Agents whose providers fetch a registry's image themselves.
 };
 
 // Destroying it cancels whatever nobody else waits for, and no callback runs afterwards. While it

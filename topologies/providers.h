@@ -1,0 +1,36 @@
+#pragma once
+
+// What the reader asks about the providers that a topology names. Only the program that serves a
+// kind knows its options and abilities, and a stored topology must read without it.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "topologies/model.h"
+#include "topologies/reader.h"
+#include "topologies/values.h"
+
+namespace bulkhead::topologies {
+
+struct Abilities {
+  bool pause = false;
+  bool mounts = false;
+  std::vector<std::string> limits;  // By their keys.
+  bool images = false;              // It takes a registry's image by name.
+  bool layers = false;              // It takes a whole root as folders of this host.
+  bool host = false;                // An agent needs no `template`.
+  bool root = false;                // `user: root`
+};
+
+class Catalog {
+ public:
+  virtual ~Catalog() = default;
+
+  // `written` is the choice in the file, and has its options if it is a map. Gives nothing once it
+  // has reported there what is wrong.
+  virtual std::optional<Abilities> Consult(const ProviderChoice& choice, const Value& written,
+                                           const Source& source) = 0;
+};
+
+}  // namespace bulkhead::topologies
