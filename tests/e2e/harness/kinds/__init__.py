@@ -8,6 +8,7 @@ down. Importing a module must start nothing and need no package but the harness'
 
 import contextlib
 import importlib
+import json
 import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,13 +26,26 @@ class Kind:
     # The names of all the provider's boxes, whoever owns them, found without our provider program.
     boxes: Callable[[], set[str]]
     # Makes a box of that name for that owner, tagged as another Bulkhead would have tagged it.
-    plant: Callable[[str, str], None]
+    plant: Callable[[str, str], object] | None
     # What stands after `template:`, given a root folder that has the programs which a test needs.
     template: Callable[[Path], str] = str
-    # Limits that the provider passes on, but that its stand-in does not enforce.
+    # Limits, and "pause", that the provider passes on, but that its stand-in does not enforce.
     unenforced: frozenset[str] = frozenset()
     # False where the stand-in's boxes are not cut off from this host's files and network.
     isolated: bool = True
+    # Its boxes have a route, and something outside them closes it.
+    has_network_device: bool = False
+
+
+def ask_provider(bulkhead: Bulkhead, sandbox: Any, verb: str, owner: str = "0" * 12) -> Any:
+    """Runs the program as the broker would. Options must be written as it takes them."""
+    options = {"kind": sandbox} if isinstance(sandbox, str) else dict(sandbox)
+    program = Path(options.pop("plugin", bulkhead.bin / "bulkhead-provider"))
+    name = options.pop("kind", program.stem)
+    for brokers in ("lifetime", "grace", "start_timeout"):
+        options.pop(brokers, None)
+    request = {"version": 1, "kind": name, "options": options, "owner": owner}
+    return bulkhead.spawn(program, verb, stdin=json.dumps(request) + "\n").wait().json()
 
 
 def modules() -> dict[str, ModuleType]:
