@@ -74,7 +74,7 @@ std::optional<std::string> ReadReason(const Value& value) {
   constexpr std::string_view kExpected = "the reason why the risk is acceptable, in words";
   const std::optional<std::string> text = value.Text(kExpected);
   if (!text) return std::nullopt;
-  const std::string reason(Trim(*text));
+  std::string reason(Trim(*text));
   const std::set<std::string> no_reasons = {"", "true", "false", "yes", "no", "on", "off"};
   if (!no_reasons.contains(LowerCase(reason))) return reason;
   value.Expected(kExpected);

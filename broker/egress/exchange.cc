@@ -82,7 +82,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   Result<void> StartMeter(const topologies::Service& service) {
     const Shared& shared = connection_.shared();
-    const Result<void> allowed =
+    Result<void> allowed =
         shared.options.may_call_model ? shared.options.may_call_model() : Result<void>();
     if (!allowed) refusal_status_ = kPaymentRequired;
     if (!allowed || !route_.call) return allowed;

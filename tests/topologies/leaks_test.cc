@@ -171,7 +171,7 @@ Topology RandomTopology(uint32_t seed) {
       if (from[0] != 'a' || to == "b" || to[0] == 's') continue;
       link.replies = to == "t" || one_in(2);
       link.approve = one_in(4);
-      if (to[0] == 'a' && !link.approve && one_in(6)) link.ports = {80};
+      if (to[0] == 'a' && to != from && !link.approve && one_in(6)) link.ports = {80};
     }
   }
   for (size_t i = 0; Link & link : made.links) {
