@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "broker/client/inputs.h"
 #include "broker/control/web_calls.h"
+#include "broker/plugins/catalog.h"
 #include "broker/web/handlers.h"
 
 namespace bulkhead::web {
@@ -46,17 +47,22 @@ Result<control::Up> PrepareUp(const Settings& settings, const StartRequest& star
   BH_ASSIGN(const std::filesystem::path path, FindTopology(settings, start.topology));
   BH_ASSIGN(topologies::Source source, topologies::LoadSource(path, settings.limits));
   source.params = start.params;
+  BH_ASSIGN(const Config config, LoadConfig());
+  plugins::Catalog catalog(config);
+  source.catalog = &catalog;
   BH_ASSIGN(const auto topology, topologies::ReadAndCheckHost(source, settings.limits));
   secrets::Secrets given = start.secrets;
   given.insert(settings.secrets.begin(), settings.secrets.end());
   control::Up up{
       .name = start.name.value_or(Format("{}-{}", start.topology.substr(0, 48), RandomHex(5))),
-      .topology = client::ForBroker(source),
+      .topology = client::ForBroker(source, catalog.providers()),
       .only_new = true,
       .linger_ms = start.linger_ms};
-  BH_ASSIGN(up.secrets, client::SecretsFor(topology, given));
+  BH_ASSIGN(up.secrets, client::SecretsFor(topology, catalog.providers(), given));
+  // With one of these, such as an API's address, a caller could lead the server's key astray.
+  const std::set<std::string> of_providers = plugins::VariablesOf(catalog.providers());
   for (const auto& [name, value] : start.secrets) {
-    if (up.secrets.contains(name)) continue;
+    if (up.secrets.contains(name) && !of_providers.contains(name)) continue;
     return Fail(Code::kInvalid, "{} uses no secret \"{}\"", start.topology, Excerpt(name));
   }
   for (const std::filesystem::path& file : settings.secret_files) {

@@ -37,7 +37,7 @@ def test_every_command_has_help_with_an_example(bulkhead):
         (["run", "absent.yaml"], "absent.yaml"),
         (["run", "team.yaml", "--attach", "absent"], "absent"),
         (["run", "team.yaml", "--gitignore"], "--attach"),
-        (["run", "team.yaml", "--sandbox", "docker"], "bubblewrap"),
+        (["run", "team.yaml", "--sandbox", "tent"], "bubblewrap"),
         (["run", "team.yaml", "--name", "my team"], "my-team"),
         (["run", "team.yaml", "--out", "team.yaml"], "--out"),
         (["run", "idle.yaml", "hello"], "no lead"),

@@ -163,7 +163,7 @@ TEST(Reader, RefusesBadAgents) {
       {agent("run: ''"), "3:8: run: the command is empty"},
       {agent("run: \"a\\0\""), "3:8: run: text cannot contain a NUL"},
       {agent("labels: [trusted]"), "3:12: labels: \"trusted\" is not a choice"},
-      {agent("sandbox: docker"), "3:12: sandbox: \"docker\" is not a choice"},
+      {agent("sandbox: dokcer"), "3:12: sandbox: \"dokcer\" is not a choice"},
       {agent("sandbox: {}"), "3:12: sandbox: \"kind\" is missing"},
       {agent("attempts: 0"), "3:13: attempts: expected a whole number from 1"},
       {agent("timeout: 0"), "3:12: timeout: expected at least 1ms"},
