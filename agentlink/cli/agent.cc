@@ -39,6 +39,7 @@ std::string DescribePeers(std::string_view title, const std::vector<wire::Peer>&
     if (!peer.replies.value_or(true)) traits.emplace_back("no replies");
     if (!peer.artifacts.value_or(true)) traits.emplace_back("no attachments");
     if (peer.max_size) traits.push_back("at most " + FormatSize(*peer.max_size));
+    if (peer.approve) traits.emplace_back("a person approves each message");
     text += Format("  {} ({}){}\n", peer.name, Join(traits),
                    peer.description ? ": " + *peer.description : "");
   }

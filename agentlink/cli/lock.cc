@@ -52,6 +52,7 @@ Result<int> HoldAndRun(const Caller& caller, const Arguments& arguments, const w
 Result<int> Lock(const Caller& caller, const Arguments& arguments) {
   wire::Lock lock{.board = arguments.Text("BOARD"), .key = arguments.Text("KEY")};
   BH_ASSIGN(lock.timeout_ms, arguments.FindDuration("--timeout"));
+  BH_ASSIGN(lock.cause, CauseOf(caller, arguments));
   Launch launch{.argv = arguments.List("CMD")};
   BH_ASSIGN(launch.program, FindProgram(launch.argv.front()));
   BH_ASSIGN(const pid_t holder, ForkBound());

@@ -42,7 +42,8 @@ Result<int> ReplyPrinter::PrintAnswer(const Answered& answered) {
 Result<int> ReplyPrinter::Wait(std::vector<MessageId> requests, std::optional<Duration> timeout) {
   const bool any = arguments_.Has("--any");
   several_ = requests.size() > 1 && !any;
-  const wire::Wait wait{.messages = requests, .any = any, .timeout_ms = timeout};
+  wire::Wait wait{.messages = requests, .any = any, .timeout_ms = timeout};
+  BH_ASSIGN(wait.cause, CauseOf(caller_, arguments_));
   BH_ASSIGN(const Answered answered, channel_.Finish(channel_.Start(wait)));
   if (IsTimeout(answered)) {
     const std::vector<MessageId> pending = answered.failure->pending.value_or(requests);
@@ -65,6 +66,7 @@ Result<int> ReplyPrinter::Follow(MessageId request, agentlink::Deadline deadline
   BodyPrinter printer;
   bool followed = false;
   wire::Follow follow{.message = request};
+  BH_ASSIGN(follow.cause, CauseOf(caller_, arguments_));
   for (bool ended = false; !ended;) {
     follow.timeout_ms = agentlink::TimeLeft(deadline);
     const Result<wire::Follow::Answer> answer = channel_.Call(follow);
@@ -102,6 +104,8 @@ Result<int> ReplyPrinter::PrintReply(const wire::Reply& reply) {
     BH_TRY(printer.End());
   }
   if (!reply.ok) Note(DescribeFailure(reply));
+  if (reply.ended == wire::Ended::kRejected && reply.attempt == 0)
+    return ExitCodeFor(Code::kRejected);
   return reply.ok ? 0 : 1;
 }
 

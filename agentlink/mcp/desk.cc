@@ -21,6 +21,7 @@ std::string DescribePeer(const wire::Peer& peer) {
   if (!peer.replies.value_or(true)) traits.emplace_back("cannot be asked");
   if (!peer.artifacts.value_or(true)) traits.emplace_back("no attachments");
   if (peer.max_size) traits.push_back("at most " + FormatSize(*peer.max_size));
+  if (peer.approve) traits.emplace_back("a person approves each message");
   if (peer.templates) traits.push_back("templates: " + Join(*peer.templates));
   return traits.empty() ? peer.name : Format("{} ({})", peer.name, Join(traits, "; "));
 }

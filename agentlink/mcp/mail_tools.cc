@@ -76,7 +76,9 @@ Result<Report> PresentReply(const Visit& visit, const wire::Reply& reply, size_t
 
 Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
   BH_ASSIGN(const agentlink::Deadline until, WaitUntil(visit));
-  const auto answer = visit.line.Call(wire::Wait{pending, true, agentlink::TimeLeft(until)});
+  wire::Wait wait{pending, true, agentlink::TimeLeft(until)};
+  if (visit.desk.turn()) wait.cause = visit.desk.turn()->message;
+  const auto answer = visit.line.Call(wait);
   if (!answer && answer.error().code != Code::kTimeout) return answer.error();
   Page page(kListBudget);
   const size_t count = answer ? std::min(answer->replies.size(), kMostInResult) : 0;

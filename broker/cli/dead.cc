@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <functional>
 
 #include "agentlink/cli/json.h"
@@ -8,6 +7,7 @@
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/describe.h"
+#include "broker/cli/each_message.h"
 #include "broker/cli/table.h"
 #include "broker/control/calls.h"
 
@@ -47,7 +47,7 @@ Result<int> List(const Arguments& arguments) {
   return 0;
 }
 
-// Retries or drops the letters, and prints their ids. One that is refused does not stop the rest.
+// Retries or drops the letters.
 template <class Op>
 Result<int> ApplyToLetters(const Arguments& arguments) {
   BH_ASSIGN(std::vector<wire::MessageId> ids, arguments.Ids("ID"));
@@ -61,23 +61,8 @@ Result<int> ApplyToLetters(const Arguments& arguments) {
       return {};
     }));
   }
-  // Calls that are in flight together share a sync.
-  constexpr size_t kTogether = 256;
-  int exit_code = 0;
-  std::vector<agentlink::CallId> calls;
-  for (size_t done = 0; done < ids.size(); ++done) {
-    while (calls.size() < std::min(ids.size(), done + kTogether)) {
-      calls.push_back(channel->Start(Op{ids[calls.size()]}));
-    }
-    BH_ASSIGN(const agentlink::Answered answered, channel->Finish(calls[done]));
-    if (answered.failure) {
-      NoteError(answered.failure->ToError());
-      exit_code = ExitCodeFor(answered.failure->ToError().code);
-    } else {
-      BH_TRY(PrintLine(ids[done].ToString()));
-    }
-  }
-  return exit_code;
+  return CallForEachMessage(*channel, ids,
+                            [&](wire::MessageId id) { return channel->Start(Op{id}); });
 }
 
 }  // namespace

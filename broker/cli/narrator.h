@@ -7,8 +7,8 @@
 
 namespace bulkhead::cli {
 
-// Tells on the console what a session's agents print, and when one fails or restarts. It keeps two
-// calls in flight on a channel that it shares.
+// Tells on the console what a session's agents print, and when one fails or restarts, and what
+// waits for approval. It keeps two calls in flight on a channel that it shares.
 class Narrator {
  public:
   Narrator(agentlink::Channel& channel, Console& console, const control::SessionInfo& session);
@@ -23,11 +23,13 @@ class Narrator {
  private:
   void TellOutput(const control::Logs::Answer& page);
   Result<void> TellEvents(const control::Events::Answer& page);
+  Result<void> TellGuard(std::string_view name, const wire::Body& event);
   Result<void> CatchUpOutput(Instant until);
   void Follow();
 
   agentlink::Channel& channel_;
   Console& console_;
+  std::string session_;
   AgentLines lines_;
   std::optional<std::string> output_cursor_;
   std::optional<uint64_t> event_cursor_;

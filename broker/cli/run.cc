@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "agentlink/cli/output.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
@@ -55,9 +57,7 @@ class Attendant {
       interrupted_ = interruption.Happened();
       if (interrupted_) break;
       if (Clock::now() >= next_glance) {
-        if (!glance_ && (lead_may_wait_ || console_.shows_progress())) {
-          glance_ = channel_.Start(control::Ps{});
-        }
+        if (!glance_) glance_ = channel_.Start(control::Ps{});
         next_glance = Clock::now() + kGlanceEvery;
       }
       BH_ASSIGN(const std::optional<Answered> answered, channel_.Next(next_glance, wake));
@@ -89,6 +89,12 @@ class Attendant {
     if (failure) console_.Say(Format("{} failed: {}", name_, *failure), Tone::kBad);
     const bool kept = failure || keep || session.kept_volumes > 0;
     TellDeadLetters(session, kept);
+    if (session.approvals > 0) {
+      console_.Say(Format("{} ended with {} not yet approved; {}", name_,
+                          Count(session.approvals, "message"),
+                          kept ? "see: bulkhead approve " + name_ : "--keep would keep them"),
+                   Tone::kWarning);
+    }
     if (kept) {
       const std::string volumes =
           session.kept_volumes > 0 ? ", with " + Count(session.kept_volumes, "kept volume") : "";
@@ -125,6 +131,7 @@ class Attendant {
       const auto age = std::chrono::round<std::chrono::seconds>(Now() - session.created_at);
       console_.Progress(Format("{}: {} running, {}; Ctrl-C stops it", name_,
                                Count(running, "agent"), FormatDuration(age)));
+      TellWarnings(session.warnings);
       if (!lead_may_wait_ || !LeadWaits(session)) continue;
       lead_may_wait_ = false;
       console_.Say(Format("the lead, {0}, is waiting for mail, and `run` was given no MESSAGE\n"
@@ -133,6 +140,17 @@ class Attendant {
                    Tone::kWarning);
     }
     return {};
+  }
+
+  // Agents wait for each other in passing all the time, so only what lasts is told, and once.
+  void TellWarnings(const std::vector<std::string>& warnings) {
+    constexpr int kGlancesBeforeWarning = 3;
+    std::map<std::string, int> lasting;
+    for (const std::string& warning : warnings) {
+      const int glances = lasting[warning] = warnings_[warning] + 1;
+      if (glances == kGlancesBeforeWarning) console_.Say(Printable(warning), Tone::kWarning);
+    }
+    warnings_ = std::move(lasting);
   }
 
   Result<void> Deliver() {
@@ -178,6 +196,7 @@ class Attendant {
   std::optional<agentlink::CallId> wait_;
   std::optional<agentlink::CallId> glance_;
   std::optional<wire::Reply> reply_;
+  std::map<std::string, int> warnings_;  // For how many glances each has lasted.
   bool interrupted_ = false;
 };
 

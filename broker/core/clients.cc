@@ -10,8 +10,9 @@ struct HolderRow {
   std::string client;
   int32_t pid = 0;
   uint64_t birth = 0;
+  std::optional<bool> serial;
 
-  BH_FIELDS(life, client, pid, birth)
+  BH_FIELDS(life, client, pid, birth, serial)
 };
 
 std::string OutcomeKey(const ClientId& id, uint64_t call) {
@@ -25,7 +26,9 @@ Clients::Clients(Context& context) : context_(context) {
     auto row = DecodeRow<HolderRow>(stored.value);
     ++remembered_[row.life];
     clients_[{row.life, std::move(row.client)}] = {.process = {row.pid, row.birth},
-                                                   .holding = true};
+                                                   .holding = true,
+                                                   .reading = row.serial.has_value(),
+                                                   .serial = row.serial.has_value()};
   }
 }
 
@@ -104,12 +107,32 @@ void Clients::Remember(const Call& call) {
   }
 }
 
+void Clients::StoreHolder(const ClientId& id, Client& client) {
+  client.holding = true;
+  HolderRow row{id.life, id.name, client.process.pid, client.process.birth};
+  if (client.serial) row.serial = true;
+  context_.ledger.Put(Key(Table::kHolder, id.life, id.name), wire::Encode(row));
+}
+
 void Clients::NoteHolding(const ClientId& id) {
+  if (Client& client = clients_.at(id); !client.holding) StoreHolder(id, client);
+}
+
+void Clients::NoteReading(const ClientId& id, bool serial) {
   Client& client = clients_.at(id);
-  if (std::exchange(client.holding, true)) return;
-  context_.ledger.Put(
-      Key(Table::kHolder, id.life, id.name),
-      wire::Encode(HolderRow{id.life, id.name, client.process.pid, client.process.birth}));
+  client.reading = true;
+  if (std::exchange(client.serial, serial) != serial || !client.holding) StoreHolder(id, client);
+}
+
+std::optional<std::string> Clients::SerialReaderOf(LifeId life) const {
+  std::optional<std::string> reader;
+  for (auto next = clients_.lower_bound({life, {}});
+       next != clients_.end() && next->first.life == life; ++next) {
+    if (!next->second.reading) continue;
+    if (reader || !next->second.serial) return std::nullopt;
+    reader = next->first.name;
+  }
+  return reader;
 }
 
 std::vector<ClientId> Clients::On(ConnectionId connection) const {

@@ -25,6 +25,10 @@ class Clients {
                                        const ProcessId& process);
   void Remember(const Call& call);
   void NoteHolding(const ClientId& id);
+  // The same for one that has been given mail.
+  void NoteReading(const ClientId& id, bool serial);
+  // The life's only client that has been given mail, if that handles one message at a time.
+  std::optional<std::string> SerialReaderOf(LifeId life) const;
 
   std::vector<ClientId> On(ConnectionId connection) const;
   std::vector<ClientId> Of(LifeId life) const;
@@ -41,11 +45,14 @@ class Clients {
     std::optional<ConnectionId> connection;
     ProcessId process;
     bool holding = false;
+    bool reading = false;
+    bool serial = false;
     uint64_t done = 0;
     std::map<uint64_t, Outcome> outcomes;
   };
 
   void Attach(const ClientId& id, Client& client, ConnectionId connection);
+  void StoreHolder(const ClientId& id, Client& client);
   void Pass(const ClientId& id, Client& client, uint64_t done);
 
   Context& context_;

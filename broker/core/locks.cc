@@ -37,8 +37,8 @@ Verdict Locks::Lock(Call& call, const wire::Lock& lock) {
     return Fail(Code::kTooLarge, "{} holds {} locks (limits.waiting_calls); unlock some",
                 call.caller, count);
   }
-  const Held& held =
-      held_[key] = {lock.board, lock.key, call.caller, call.client.life, call.client.name};
+  const Held& held = held_[key] = {lock.board,       lock.key,         call.caller,
+                                   call.client.life, call.client.name, lock.cause};
   by_client_[call.client].insert(key);
   context_.ledger.Insert(key, wire::Encode(held));
   context_.Record(LockChanged{held.board, held.key, held.by, true});
@@ -60,6 +60,11 @@ Verdict Locks::Unlock(Call& call, const wire::Unlock& unlock) {
   call.outcome = {std::string(wire::Unlock::kOp)};
   clients_.Remember(call);
   return Verdict::Of(call, wire::Empty{});
+}
+
+const Locks::Held* Locks::Find(const wire::Lock& lock) const {
+  const auto found = held_.find(Key(Table::kLock, lock.board, lock.key));
+  return found == held_.end() ? nullptr : &found->second;
 }
 
 void Locks::Release(std::string key) {

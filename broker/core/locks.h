@@ -9,23 +9,25 @@ namespace bulkhead::core {
 // A lock is named by a board and a key, and belongs to a client until that unlocks it or ends.
 class Locks {
  public:
-  Locks(Context& context, Clients& clients);
-
-  Verdict Lock(Call& call, const wire::Lock& lock);
-  Verdict Unlock(Call& call, const wire::Unlock& unlock);
-  void ReleaseAll(const ClientId& client);
-
- private:
   struct Held {
     std::string board;
     std::string key;
     std::string by;
     LifeId life{};
     std::string client;
+    std::optional<MessageId> cause;
 
-    BH_FIELDS(board, key, by, life, client)
+    BH_FIELDS(board, key, by, life, client, cause)
   };
 
+  Locks(Context& context, Clients& clients);
+
+  Verdict Lock(Call& call, const wire::Lock& lock);
+  Verdict Unlock(Call& call, const wire::Unlock& unlock);
+  void ReleaseAll(const ClientId& client);
+  const Held* Find(const wire::Lock& lock) const;
+
+ private:
   void Release(std::string key);
 
   Context& context_;

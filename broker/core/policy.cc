@@ -18,6 +18,7 @@ wire::Peer PeerOf(const Node& node, const topologies::Link& link) {
   if (!link.replies) peer.replies = false;
   if (!link.artifacts) peer.artifacts = false;
   peer.max_size = link.max_size;
+  if (link.approve) peer.approve = true;
   if (auto names = TemplatesOf(node); names.size() > 1) peer.templates = std::move(names);
   return peer;
 }
@@ -116,7 +117,8 @@ Result<Route> Policy::RouteMessage(std::string_view caller, std::string_view add
 
 Result<Route> Policy::RouteBoardWrite(std::string_view caller, std::string_view board) const {
   const std::optional<Route> route = RouteTo(NodeOf(caller), board);
-  if (route && route->to->kind == NodeKind::kBoard) return *route;
+  // The reader refuses `approve` here, and no write may ever pass for approved.
+  if (route && route->to->kind == NodeKind::kBoard && !route->link->approve) return *route;
   return Fail(Code::kDenied, "no link from {} to a board {}{}", caller, Excerpt(board),
               Choices(board, caller, "write", SendsTo(caller), true));
 }

@@ -90,24 +90,51 @@ std::string Post::StoredContent(const Ticket& ticket) const {
 
 MessageId Post::Send(Sent&& content, Ticket&& ticket) {
   const MessageId id = StoreContent(std::move(content), ticket);
+  if (ticket.stage == Stage::kPending) {
+    context_.Record(ApprovalChanged{id, ticket.from, ticket.to, "waiting"});
+  }
   tickets_.Add(std::move(ticket));
   return id;
 }
 
-MessageId Post::Publish(Sent content, std::span<const std::string> mailboxes) {
-  Ticket original{.stage = Stage::kFanned, .copies = mailboxes.size()};
+MessageId Post::Publish(Sent content, std::span<const std::string> mailboxes,
+                        std::optional<Chain> chain) {
+  Ticket original{.stage = Stage::kFanned, .copies = mailboxes.size(), .chain = std::move(chain)};
   const MessageId id = StoreContent(std::move(content), original);
   tickets_.Add(Ticket(original));
+  FanOut(original, mailboxes);
+  return id;
+}
+
+void Post::FanOut(const Ticket& original, std::span<const std::string> mailboxes) {
   for (const std::string& mailbox : mailboxes) {
     tickets_.Add({.id = {next_id_.value++},
                   .from = original.from,
                   .to = original.to,
                   .mailbox = mailbox,
                   .size = original.size,
-                  .copy_of = id});
+                  .copy_of = original.id,
+                  .chain = original.chain});
   }
   if (mailboxes.empty()) Close(original, {}, {}, Closer::kHolder);
-  return id;
+}
+
+// At the front, since a backlog takes ids only in rising order.
+void Post::LetThrough(const Ticket& pending) {
+  tickets_.Replace(pending, Unheld(pending, Stage::kFront));
+}
+
+void Post::LetThrough(const Ticket& pending, std::span<const std::string> mailboxes) {
+  Ticket original = Unheld(pending, Stage::kFanned);
+  original.copies = mailboxes.size();
+  original.first_copy = next_id_;
+  tickets_.Replace(pending, original);
+  FanOut(original, mailboxes);
+}
+
+std::optional<Chain> Post::FindChain(MessageId id) const {
+  if (std::optional<Ticket> ticket = tickets_.Find(id)) return std::move(ticket->chain);
+  return DecodeIfAny<Chain>(context_.ledger.GetExpiring(Key(Table::kChain, id)));
 }
 
 wire::Message Post::Read(const Ticket& ticket) const {
@@ -126,7 +153,8 @@ wire::Message Post::Present(const Ticket& ticket, Sent&& content) const {
           .cause = content.cause,
           .lease_ms = queue == nullptr ? std::nullopt : queue->lease,
           .reply_to = content.reply_to,
-          .error = std::move(content.error)};
+          .error = std::move(content.error),
+          .rejected = content.rejected};
 }
 
 wire::Message Post::Deliver(const Ticket& ticket, Delivery delivery) {
@@ -135,6 +163,11 @@ wire::Message Post::Deliver(const Ticket& ticket, Delivery delivery) {
   context_.Record(Delivered{held.id, delivery.to, held.attempt, held.copy_of});
   held.delivery = std::move(delivery);
   held.due = HoldDeadline(held);
+  if (held.chain) {
+    // It may be a cause long after it is settled.
+    context_.ledger.Put(context_.ledger.Expiring(Key(Table::kChain, held.id)),
+                        wire::Encode(*held.chain));
+  }
   const auto recent = recent_contents_.extract(held.id);
   wire::Message message = recent ? Present(held, std::move(recent.mapped())) : Read(held);
   tickets_.Replace(ticket, std::move(held));
@@ -217,13 +250,15 @@ void Post::Return(const Ticket& ticket, std::string why, bool reclaimable) {
   tickets_.Replace(ticket, returned);
 }
 
+void Post::Abort(const Ticket& ticket, Finding finding) {
+  Close(ticket.next ? tickets_.Get(*ticket.next) : ticket, std::move(finding), {}, Closer::kBroker);
+}
+
 void Post::Cancel(const Ticket& ticket) {
   const Finding finding{.ended = Ended::kCancelled, .error = "the message was cancelled"};
-  if (ticket.stage != Stage::kFanned) {
-    return Close(ticket.next ? tickets_.Get(*ticket.next) : ticket, finding, {}, Closer::kBroker);
-  }
-  // The copies have the ids that follow the original's.
-  MessageId id = ticket.id;
+  if (ticket.stage != Stage::kFanned) return Abort(ticket, finding);
+  // The copies have ids in a row.
+  MessageId id = ticket.first_copy ? MessageId{ticket.first_copy->value - 1} : ticket.id;
   for (uint64_t left = *ticket.copies; left > 0 && WasSent({++id.value});) {
     const std::optional<Ticket> copy = tickets_.Find(id);
     if (!copy || copy->copy_of != ticket.id) continue;
@@ -315,7 +350,7 @@ void Post::Conclude(const Ticket& ticket, Settled settled, std::string_view even
         .cause = ticket.id,
         .reply_to = ticket.id,
         .error = std::move(settled.error)},
-       {.kind = MessageKind::kReply, .mailbox = ticket.from});
+       {.kind = MessageKind::kReply, .mailbox = ticket.from, .chain = ticket.chain});
 }
 
 void Post::CloseCopy(MessageId original) {

@@ -33,7 +33,11 @@ class Post {
 
   // `ticket` has the kind, the mailbox and what a request needs; the rest comes from `content`.
   MessageId Send(Sent&& content, Ticket&& ticket);
-  MessageId Publish(Sent content, std::span<const std::string> mailboxes);
+  MessageId Publish(Sent content, std::span<const std::string> mailboxes,
+                    std::optional<Chain> chain);
+  // A pending message goes on to its mailbox, or to the readers of its topic.
+  void LetThrough(const Ticket& pending);
+  void LetThrough(const Ticket& pending, std::span<const std::string> mailboxes);
 
   wire::Message Deliver(const Ticket& ticket, Delivery delivery);
   wire::Message Read(const Ticket& ticket) const;
@@ -49,6 +53,8 @@ class Post {
   // Through no fault of its holder's, so at no cost of an attempt.
   void Return(const Ticket& ticket, std::string why, bool reclaimable = false);
   void Cancel(const Ticket& ticket);
+  // The broker ends it, unanswered and yet no dead letter. Not for a topic's message with copies.
+  void Abort(const Ticket& ticket, Finding finding);
   void Bury(const Ticket& ticket, Finding finding);
 
   // Ends the back-offs, leases and message timeouts that are due.
@@ -58,6 +64,8 @@ class Post {
   std::optional<Settled> FindSettled(MessageId id) const;
   void Collect(MessageId id);
   bool WasSent(MessageId id) const { return id < next_id_; }
+
+  std::optional<Chain> FindChain(MessageId id) const;
 
   uint64_t dead_letters() const { return dead_letters_.value(); }
   std::optional<Ticket> FindDeadLetter(MessageId id) const;
@@ -77,6 +85,7 @@ class Post {
   Settled Summarize(const Ticket& ticket, Finding finding) const;
   void Close(const Ticket& ticket, Finding finding, Response response, Closer closer);
   void Conclude(const Ticket& ticket, Settled settled, std::string_view event);
+  void FanOut(const Ticket& original, std::span<const std::string> mailboxes);
   void CloseCopy(MessageId original);
   void EndHold(const Ticket& ticket, bool failed, bool finished_work);
   void Expire(const Ticket& ticket);

@@ -101,7 +101,7 @@ Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
   if (agent != nullptr && IsElastic(*agent)) roster_.Stir(agent->name);
   if (!answer.messages.empty()) {
     call.outcome = std::move(outcome);
-    clients_.NoteHolding(call.client);
+    clients_.NoteReading(call.client, recv.serial.value_or(false));
     clients_.Remember(call);
   }
   if (!answer.messages.empty() || call.expired) return HandOver(call, answer);

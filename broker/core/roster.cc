@@ -78,7 +78,11 @@ bool IsBlameless(const Instance& instance) {
 }  // namespace
 
 Roster::Roster(Context& context, Post& post, Grants& grants)
-    : context_(context), post_(post), grants_(grants), lives_(context.ledger, "lives") {
+    : context_(context),
+      post_(post),
+      grants_(grants),
+      lives_(context.ledger, "lives"),
+      sent_by_erased_(context.ledger, "sent_by_erased") {
   for (const auto& row : context_.ledger.Rows(Key(Table::kInstance))) {
     auto stored = DecodeRow<Instance>(row.value);
     Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
@@ -151,6 +155,7 @@ void Roster::Revive() {
   for (auto& [agent, crew] : crews_) {
     for (auto& [name, instance] : crew) {
       instance.short_lives = 0;
+      instance.halted.reset();
       if (std::exchange(instance.paused, false) || instance.phase == Phase::kGone ||
           instance.phase == Phase::kBackingOff) {
         EndBackoff(instance);
@@ -181,6 +186,7 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   instance.base = std::move(base);
   instance.worked = instance.failed = instance.finished_work = instance.frozen = false;
   instance.last_received.reset();
+  instance.cpu_ms.reset();
   living_[instance.life] = &instance;
   Save(instance);
   context_.Record(LifeStarted{instance.name, instance.life});
@@ -196,8 +202,9 @@ void Roster::Stop(Instance& instance, StopReason reason) {
   }
 }
 
-void Roster::SetPaused(Instance& instance, bool paused) {
+void Roster::SetPaused(Instance& instance, bool paused, bool by_budget) {
   instance.paused = paused;
+  instance.halted = paused && by_budget ? std::optional(true) : std::nullopt;
   instance.frozen = false;
   Save(instance);
   if (instance.phase == Phase::kLiving) {
@@ -242,6 +249,7 @@ void Roster::Remove(Instance& instance) {
 void Roster::Erase(Instance& instance) {
   const std::string name = instance.name;
   if (instance.creator) grants_.RevokeAll(name);
+  if (instance.sent > 0) sent_by_erased_.Add(static_cast<int64_t>(instance.sent));
   context_.ledger.Erase(Key(Table::kInstance, name));
   context_.ledger.Erase(Key(Table::kProgress, name));
   const auto crew = crews_.find(AgentOf(name));

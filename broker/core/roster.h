@@ -45,13 +45,14 @@ class Roster {
   void Start(Instance& instance, std::optional<std::string> base = {});
   void Stop(Instance& instance, StopReason reason);
   void EndBackoff(Instance& instance);
-  void SetPaused(Instance& instance, bool paused);
+  void SetPaused(Instance& instance, bool paused, bool by_budget = false);
   void Wake(Instance& instance);
   void WakeReaders(std::string_view mailbox);
   void Create(const std::string& name, const std::string& creator);
   void Remove(Instance& instance);
   void LifeEnded(Instance& instance, Ending ending);
 
+  void Save(const Instance& instance);
   void NoteDelivery(Instance& instance, const wire::Message& message);
   void NoteReleases();
   // Takes back a message whose holder has ended, with its life or (without `ending`) alone.
@@ -70,6 +71,9 @@ class Roster {
   const Instance* Departed(std::string_view agent) const;
   size_t CountNamed(std::string_view agent) const;
 
+  // How many messages were sent by instances that no longer exist.
+  uint64_t sent_by_erased() const { return sent_by_erased_.value(); }
+
   // With the template of each.
   const auto& kept_volumes() const { return kept_volumes_; }
 
@@ -79,7 +83,6 @@ class Roster {
   std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
 
  private:
-  void Save(const Instance& instance);
   void Command(Order::Kind kind, const Instance& instance) {
     orders_.push_back({kind, PlaceOf(instance)});
   }
@@ -92,6 +95,7 @@ class Roster {
   Post& post_;
   Grants& grants_;
   Counter lives_;
+  Counter sent_by_erased_;
   std::map<std::string, Crew, std::less<>> crews_;  // By agent.
   std::map<LifeId, Instance*> living_;
   std::map<std::string, std::optional<std::string>> kept_volumes_;

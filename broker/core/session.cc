@@ -34,7 +34,8 @@ Session::State::State(const storage::View& view, Options options, Instant now)
       clients(context),
       boards(context, grants),
       reading(context, post, roster, grants, clients),
-      switchboard({context, post, roster, grants, boards, reading}, clients, name) {
+      budgets(context, post, roster, name),
+      switchboard({context, post, roster, grants, boards, reading, budgets}, clients, name) {
   switchboard.EndUnnamedClients();
   NoteStanding();
   WakeWaiting();
@@ -107,9 +108,11 @@ void Session::State::EndIfOver() {
     return Stop(Format("the lead, {}, {}", lead->name, lead->ending->how), lead->ending->ok());
   }
   const Instance* failed = nullptr;
+  const bool may_rest = standing.end_when_idle && post.tickets().pending() == 0;
+  awaits_approvals = standing.end_when_idle && !may_rest;
   for (const topologies::Agent& agent : topology.agents) {
     const Instance* departed = roster.Departed(agent.name);
-    if (departed == nullptr && !(standing.end_when_idle && scheduler.IsAtRest(agent))) return;
+    if (departed == nullptr && !(may_rest && scheduler.IsAtRest(agent))) return;
     if (departed != nullptr && failed == nullptr && !departed->ending->ok()) failed = departed;
   }
   if (failed == nullptr) return Stop("every agent has exited", true);
@@ -118,10 +121,17 @@ void Session::State::EndIfOver() {
 
 void Session::State::Schedule() {
   roster.NoteReleases();
+  if (budgets.is_any_spent() && standing.end_when_idle && standing.course == Course::kRunning) {
+    Stop(budgets.WhatIsSpent(), false);
+  }
   const std::set<std::string> stirred = roster.TakeStirred();
-  if (standing.course == Course::kRunning && !stirred.empty()) {
+  const bool is_decided = awaits_approvals && post.tickets().pending() == 0;
+  if (standing.course == Course::kRunning && (!stirred.empty() || is_decided)) {
     for (const std::string& stirred_name : stirred) {
-      if (const auto* agent = context.policy.FindAgent(stirred_name)) scheduler.Balance(*agent);
+      const topologies::Agent* agent = context.policy.FindAgent(stirred_name);
+      if (agent == nullptr) continue;
+      if (budgets.is_any_spent()) budgets.Halt(*agent);
+      scheduler.Balance(*agent);
     }
     EndIfOver();
   }
@@ -129,7 +139,7 @@ void Session::State::Schedule() {
   // Askers hear how an agent ended before they hear that the session has.
   if (!closed_mailboxes.empty() || context.waits.has_raised()) return;
   SetCourse(Course::kStopped);
-  context.Record(SessionChanged{"stopped", standing.ended});
+  context.Record(SessionChanged{"stopped", standing.ended, budgets.UsageOf("")});
   switchboard.WakeAll();
   wants_checkpoint = true;
 }
@@ -231,6 +241,7 @@ void Session::Reconfigure(std::shared_ptr<const topologies::Topology> topology,
     context.policy = Policy(std::move(topology));
     context.Record(SessionChanged{"changed", std::move(summary)});
     state_->roster.Conform(changed);
+    state_->budgets.Review();
     for (const std::string& mailbox : state_->post.mailboxes().Occupied()) {
       context.Raise(SignalKind::kMail, mailbox);
     }
@@ -244,12 +255,15 @@ Result<void> Session::SetPaused(const std::optional<std::string>& agent, bool pa
     return Fail(Code::kStopped, "{0} is not running; `bulkhead up --name {0}` starts it",
                 state_->name);
   }
+  // Resuming all leaves out an agent whose own budget is spent.
+  if (!paused) BH_TRY(state_->budgets.CheckUnspent(agent.value_or("")));
   state_->Act(now, [&] {
     for (auto& [name, crew] : state_->roster.crews()) {
       if (state_->context.policy.FindAgent(name) == nullptr) continue;
+      const bool is_spent = !state_->budgets.CheckUnspent(name);
       for (auto& [instance_name, instance] : crew) {
         if (!agent || agent == name || agent == instance_name)
-          state_->roster.SetPaused(instance, paused);
+          state_->roster.SetPaused(instance, paused || is_spent, /*by_budget=*/!paused);
       }
     }
     state_->context.Record(SessionChanged{paused ? "paused" : "resumed", agent});
@@ -287,6 +301,7 @@ void Session::Tick(Instant now) {
     state_->post.Tick();
     state_->WakeWaiting();
     state_->switchboard.ExpireDue();
+    state_->switchboard.BreakLateDeadlocks();
     state_->scheduler.Tick();
   });
 }
@@ -295,6 +310,7 @@ std::optional<Instant> Session::NextDeadline() const {
   const State& state = *state_;
   if (!state.closed_mailboxes.empty() || state.context.waits.has_raised()) return state.context.now;
   std::optional<Instant> deadline = state.scheduler.NextDeadline();
+  KeepEarlier(deadline, state.switchboard.deadlocks().next_sweep());
   if (const auto due = state.post.tickets().NextDue()) KeepEarlier(deadline, due->first);
   if (const auto due = state.context.waits.NextDeadline()) KeepEarlier(deadline, due->first);
   const std::optional<Duration> timeout = state.context.policy.topology().timeout;
@@ -313,8 +329,9 @@ Result<Effects> Session::TakeEffects() {
     state.WakeWaiting();
     state.Schedule();
     state.post.EndStep();
-    return Effects{state.context.ledger.Take(std::exchange(state.wants_checkpoint, false)),
-                   state.switchboard.TakeOutgoing(), state.roster.TakeOrders()};
+    storage::Batch batch = state.context.ledger.Take(std::exchange(state.wants_checkpoint, false));
+    if (!batch.changes.empty()) state.switchboard.deadlocks().NoteChange();
+    return Effects{std::move(batch), state.switchboard.TakeOutgoing(), state.roster.TakeOrders()};
   });
 }
 

@@ -111,7 +111,7 @@ SessionInfo Session::Describe() const {
 }
 
 bool Session::IsWaiting(LifeId life) const {
-  return WhatIsAwaited(state_->context.waits, life).has_value();
+  return AllThatIsAwaited(state_->context.waits, life).has_value();
 }
 
 std::vector<Place> Session::Lives() const {

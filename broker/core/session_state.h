@@ -52,6 +52,7 @@ struct Session::State {
   void BuryClosedMail();
   void Schedule();
   void EndIfOver();
+  void DescribeGuards(SessionInfo& info);
   std::optional<std::string> CallerOf(LifeId life) const;
 
   std::string name;
@@ -64,8 +65,10 @@ struct Session::State {
   Clients clients;
   Boards boards;
   Reading reading;
+  Budgets budgets;
   Switchboard switchboard;
   std::set<std::string> closed_mailboxes;  // That may still have mail to bury.
+  bool awaits_approvals = false;           // Only they may keep it from ending.
   bool wants_checkpoint = false;
   std::optional<Error> fault;
 };

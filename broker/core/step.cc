@@ -46,6 +46,17 @@ Result<void> CheckTemplate(const Node& to, const std::string& name) {
               Join(allowed), DidYouMean(name, allowed));
 }
 
+Error NoRoom(std::string_view mailbox, const Depth& depth) {
+  const bool is_pending = IsWaitingRoom(mailbox);
+  return Fail(
+      Code::kFull,
+      "{} {} has {} messages and {} (limits.mailbox_messages, limits.mailbox_size); nothing "
+      "was sent, so try again once {}",
+      is_pending ? "the link to" : "the mailbox of", mailbox.substr(mailbox.find('>') + 1),
+      depth.messages, FormatSize(depth.bytes),
+      is_pending ? "a person has approved some" : "it has been read");
+}
+
 }  // namespace
 
 Step::Step(const Parts& parts, const Call& call, wire::Step& step, bool open)
@@ -181,6 +192,13 @@ Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
     }
     dispatch.mailboxes = {address};
   }
+  if (route.link->approve) {
+    // Until it is approved, it reaches no reader and creates no instance.
+    created_.erase(address);
+    dispatch.is_topic = false;
+    dispatch.mailboxes = {WaitingRoomOf(call_.caller, address)};
+    dispatch.ticket.stage = Stage::kPending;
+  }
   if (!open_) return Error{Code::kStopped, ""};
   return {};
 }
@@ -241,6 +259,24 @@ std::optional<Verdict> Step::PlanBoardWrites() {
   return std::nullopt;
 }
 
+std::optional<Verdict> Step::AwaitBudget() {
+  uint64_t messages = 0;
+  const Chain* longest = nullptr;
+  for (Dispatch& dispatch : dispatches_) {
+    if (dispatch.repeat_of) continue;
+    const wire::StepSend& send = *dispatch.send;
+    const Chain& chain = dispatch.ticket.chain.emplace(
+        parts_.budgets.ChainAfter(send.cause ? send.cause : send.forwards, call_.caller));
+    if (longest == nullptr || chain.length > longest->length) longest = &chain;
+    ++messages;
+  }
+  if (longest == nullptr || call_.caller == kOperator) return std::nullopt;
+  const Result<void> allowed = parts_.budgets.Allow(call_.caller, messages, *longest);
+  if (allowed) return std::nullopt;
+  if (!call_.expired) return Verdict::Await({SignalOf(SignalKind::kBudget, "")});
+  return Error{Code::kFull, "nothing was sent, since " + allowed.error().message};
+}
+
 std::optional<Verdict> Step::AwaitRoom() const {
   struct Growth {
     int64_t messages = 0;
@@ -277,7 +313,8 @@ std::optional<Verdict> Step::AwaitRoom() const {
   const Limits& limits = parts_.context.limits;
   for (const auto& [mailbox, more] : growth) {
     if (more.messages <= 0) continue;
-    const Depth depth = parts_.post.mailboxes().DepthOf(mailbox);
+    const Depth depth = IsWaitingRoom(mailbox) ? parts_.post.tickets().DepthOfWaitingRoom(mailbox)
+                                               : parts_.post.mailboxes().DepthOf(mailbox);
     const bool fits =
         depth.messages == 0 || (depth.messages + more.messages <= limits.mailbox_messages &&
                                 depth.bytes + more.bytes <= limits.mailbox_size);
@@ -285,10 +322,7 @@ std::optional<Verdict> Step::AwaitRoom() const {
     if (fits && !waits.IsAwaitedBefore(room, call_.turn)) continue;
     signals.push_back(std::move(room));
     if (!call_.expired) return Verdict::Await(std::move(signals));
-    return Fail(Code::kFull,
-                "the mailbox of {} has {} messages and {} (limits.mailbox_messages, "
-                "limits.mailbox_size); nothing was sent, so try again once it has been read",
-                mailbox, depth.messages, FormatSize(depth.bytes));
+    return NoRoom(mailbox, depth);
   }
   if (!is_behind) return std::nullopt;
   if (!call_.expired) return Verdict::Await(std::move(signals));
@@ -322,6 +356,7 @@ MessageId Step::Commit(Dispatch& dispatch) {
                .key = send.key};
   if (Instance* sender = parts_.roster.FindLiving(call_.client.life)) {
     ++sender->sent;
+    if (dispatch.ticket.chain) parts_.budgets.Count(call_.caller, *dispatch.ticket.chain);
     if (!content.cause) content.cause = sender->last_received;
   }
   Post& post = parts_.post;
@@ -330,9 +365,10 @@ MessageId Step::Commit(Dispatch& dispatch) {
     return post.Forward(*dispatch.forwarded, std::move(content), std::move(dispatch.ticket));
   }
   if (dispatch.forwarded) post.Settle(*dispatch.forwarded, {});
-  const MessageId id = dispatch.is_topic
-                           ? post.Publish(std::move(content), dispatch.mailboxes)
-                           : post.Send(std::move(content), std::move(dispatch.ticket));
+  const MessageId id =
+      dispatch.is_topic
+          ? post.Publish(std::move(content), dispatch.mailboxes, std::move(dispatch.ticket.chain))
+          : post.Send(std::move(content), std::move(dispatch.ticket));
   if (send.key) ledger.Insert(SendKey(send), storage::NumberedKey("", id.value));
   return id;
 }
@@ -340,6 +376,9 @@ MessageId Step::Commit(Dispatch& dispatch) {
 std::optional<Verdict> Step::Run(Outcome& outcome) {
   BH_TRY(Plan());
   if (auto refusal = PlanBoardWrites()) return refusal;
+  if (parts_.budgets.is_active()) {
+    if (auto waiting = AwaitBudget()) return waiting;
+  }
   if (auto waiting = AwaitRoom()) return waiting;
 
   for (const std::string& name : created_) parts_.roster.Create(name, call_.caller);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "broker/core/boards.h"
+#include "broker/core/budgets.h"
 #include "broker/core/reading.h"
 
 namespace bulkhead::core {
@@ -16,6 +17,7 @@ class Step {
     Grants& grants;
     Boards& boards;
     Reading& reading;
+    Budgets& budgets;
   };
 
   // `open` is false in a session that is stopped.
@@ -54,6 +56,7 @@ class Step {
   Result<void> PlanDestination(const Route& route, Dispatch& dispatch);
   Result<void> PlanInstance(const topologies::Agent& agent, const std::string& name);
   std::optional<Verdict> PlanBoardWrites();
+  std::optional<Verdict> AwaitBudget();
   std::optional<Verdict> AwaitRoom() const;
   std::string SendKey(const wire::StepSend& send) const;
   MessageId Commit(Dispatch& dispatch);

@@ -2,6 +2,7 @@
 
 #include "agentlink/wire/dispatch.h"
 #include "base/format.h"
+#include "base/text.h"
 
 namespace bulkhead::core {
 namespace {
@@ -22,7 +23,8 @@ Switchboard::Switchboard(const Step::Parts& parts, Clients& clients, std::string
       waits_(parts.context.waits),
       clients_(clients),
       locks_(parts.context, clients),
-      operations_(parts, clients, locks_, std::move(session)) {}
+      operations_(parts, clients, locks_, std::move(session)),
+      deadlocks_({parts.context, parts.post, parts.roster, clients, locks_}) {}
 
 Result<void> Switchboard::Admit(Call& call, const Incoming& incoming) {
   if (incoming.life == kOperatorLife) {
@@ -72,7 +74,7 @@ void Switchboard::Apply(Incoming&& incoming) {
   Verdict verdict = operations_.Try(call, stopped_);
   if (!verdict.awaited.empty()) {
     std::optional<wire::Failure> refusal = CheckRoomToWait(call);
-    if (!refusal) return waits_.Add(std::move(call), std::move(verdict.awaited));
+    if (!refusal) return Park(std::move(call), std::move(verdict.awaited));
     verdict = std::move(*refusal);
   }
   Conclude(call, std::move(verdict));
@@ -80,6 +82,39 @@ void Switchboard::Apply(Incoming&& incoming) {
     clients_.ForgetOutcomes(call.client);
     EndClient(call.client);
   }
+}
+
+void Switchboard::Park(Call&& call, std::vector<Signal> awaited) {
+  const uint64_t turn = call.turn;
+  const bool has_cause = CauseOfWait(call).has_value();
+  waits_.Add(std::move(call), std::move(awaited));
+  if (!has_cause) return;
+  if (const auto deadlock = deadlocks_.ClosedBy(waits_.Get(turn))) Break(*deadlock);
+}
+
+// An ask takes its request with it, so that its repeat fails likewise. Any other wait leaves all as
+// it was.
+void Switchboard::Break(const Deadlock& deadlock) {
+  Call& call = waits_.Get(deadlock.turn);
+  const std::string error = Format(
+      "this wait closes a deadlock, {}: each handles one message at a time, and waits for the "
+      "next; finish the message in hand first, or ask with `detach` and `mail`",
+      Join(deadlock.cycle, " → "));
+  parts_.context.Record(Deadlocked{call.caller, deadlock.cycle, error});
+  if (const auto* ask = std::get_if<wire::Ask>(&call.command)) {
+    if (ask->key) {
+      parts_.context.ledger.Erase(Key(Table::kSendKey, AgentOf(call.caller), ask->to, *ask->key));
+    }
+    return parts_.post.Abort(parts_.post.tickets().Get(call.outcome->messages[0]),
+                             {.ended = wire::Ended::kDeadlock, .error = error});
+  }
+  if (Instance* caller = parts_.roster.FindLiving(call.client.life)) parts_.roster.Wake(*caller);
+  Answer(call, Error{Code::kDeadlock, error});
+  waits_.Remove(deadlock.turn);
+}
+
+void Switchboard::BreakLateDeadlocks() {
+  if (const auto deadlock = deadlocks_.Sweep()) Break(*deadlock);
 }
 
 std::optional<wire::Failure> Switchboard::CheckRoomToWait(const Call& call) const {

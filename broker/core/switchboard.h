@@ -1,5 +1,6 @@
 #pragma once
 
+#include "broker/core/deadlocks.h"
 #include "broker/core/operations.h"
 
 namespace bulkhead::core {
@@ -18,6 +19,11 @@ class Switchboard {
   void ExpireDue();
   void RefuseAll(const Error& error);
 
+  Deadlocks& deadlocks() { return deadlocks_; }
+  const Deadlocks& deadlocks() const { return deadlocks_; }
+  // Those that no new call has closed, but a forward, an approval or a replica's exit.
+  void BreakLateDeadlocks();
+
   void EndClient(const ClientId& client);
   // The life's holds are left for the roster, which knows how it ended.
   void EndLife(LifeId life);
@@ -34,6 +40,8 @@ class Switchboard {
  private:
   Result<void> Admit(Call& call, const Incoming& incoming);
   void Retry(uint64_t turn, bool expired);
+  void Park(Call&& call, std::vector<Signal> awaited);
+  void Break(const Deadlock& deadlock);
   void Conclude(Call& call, Verdict verdict);
   void Answer(const Call& call, Verdict verdict);
   std::optional<wire::Failure> CheckRoomToWait(const Call& call) const;
@@ -44,6 +52,7 @@ class Switchboard {
   Clients& clients_;
   Locks locks_;
   Operations operations_;
+  Deadlocks deadlocks_;
   std::optional<Error> stopped_;
   uint64_t turns_ = 0;
   std::vector<Outgoing> outgoing_;

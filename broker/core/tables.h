@@ -22,6 +22,7 @@ enum class Table : char {
   kGrant = 'g',        // instance, ref
   kInFlight = 'h',     // id: Ticket, once delivered
   kInstance = 'i',     // name: Instance
+  kChain = 'j',        // id: Chain, once delivered. Expires.
   kHolder = 'k',       // life, client: its process
   kLane = 'l',         // mailbox, sender, address, kind, template: its size and head
   kTicket = 'm',       // id: Ticket, when not in flight
@@ -30,7 +31,9 @@ enum class Table : char {
   kUncollected = 'p',  // id: Settled, until its asker has had it
   kBacklog = 'q',      // the lane's key, id
   kProgress = 'r',     // instance: its life, counts and last message, if later than its row's
+  kAccount = 's',      // agent, or none for the session: what its budget has counted
   kPiece = 't',        // id, number: streamed bytes. Expires.
+  kPending = 'u',      // id: the link and size of a message that waits for approval
   kKeptVolume = 'v',   // volume
   kBoardChange = 'w',  // board, revision: BoardWritten. Expires.
   kLock = 'x',         // board, key: its holder

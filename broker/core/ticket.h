@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "broker/core/events.h"
 
@@ -17,8 +18,9 @@ enum class Stage {
   kReturned,   // Back in its mailbox, and ready unless it is `due` later.
   kForwarded,  // A request that waits for the answer to `next`.
   kFanned,     // A topic's message, which waits for its copies.
+  kPending,    // In no mailbox until a person approves it.
 };
-BH_ENUM_NAMES(Stage, "queued", "front", "held", "returned", "forwarded", "fanned")
+BH_ENUM_NAMES(Stage, "queued", "front", "held", "returned", "forwarded", "fanned", "pending")
 
 // What a link allows to cross it, in either direction.
 struct Allowance {
@@ -48,6 +50,14 @@ struct Finding {
   BH_FIELDS(ended, exit_code, signal, error)
 };
 
+// A message and its causes. Only a session that has a budget keeps these.
+struct Chain {
+  uint64_t length = 0;
+  std::vector<std::string> senders;  // The last few, back to where the very last came before.
+
+  BH_FIELDS(length, senders)
+};
+
 // All that is known of a message that has not ended, but for its content.
 struct Ticket {
   MessageId id;
@@ -64,8 +74,9 @@ struct Ticket {
   std::optional<Finding> finding;   // Of the last attempt that failed.
   std::optional<bool> reclaimable;  // Returned by a restart, so its holder may still settle it.
 
-  std::optional<MessageId> copy_of;  // The topic's message, which has the content.
-  std::optional<uint64_t> copies;    // How many of its copies have not ended.
+  std::optional<MessageId> copy_of;     // The topic's message, which has the content.
+  std::optional<uint64_t> copies;       // How many of its copies have not ended.
+  std::optional<MessageId> first_copy;  // Unless its id is the next.
 
   // For a request.
   std::optional<Allowance> reply_allowance;
@@ -75,9 +86,11 @@ struct Ticket {
   std::optional<MessageId> next;
   std::optional<MessageId> origin;  // The first request of the chain that this one ends.
 
+  std::optional<Chain> chain;
+
   BH_FIELDS(id, kind, from, to, mailbox, base, size, stage, attempt, delivery, due, finding,
             reclaimable, copy_of, copies, reply_allowance, mail, pieces, streamed_bytes, next,
-            origin)
+            origin, first_copy, chain)
 };
 
 }  // namespace bulkhead::core

@@ -3,6 +3,13 @@
 namespace bulkhead::core {
 namespace {
 
+struct PendingRow {
+  std::string room;
+  uint64_t size = 0;
+
+  BH_FIELDS(room, size)
+};
+
 bool IsInFlight(const Ticket& ticket) {
   return ticket.stage == Stage::kFront || ticket.stage == Stage::kHeld ||
          ticket.stage == Stage::kReturned;
@@ -22,6 +29,38 @@ Tickets::Tickets(Context& context) : context_(context), mailboxes_(context) {
   for (const auto& row : context_.ledger.Rows(Key(Table::kInFlight))) {
     Index(DecodeRow<Ticket>(row.value));
   }
+  for (const auto& row : context_.ledger.Rows(Key(Table::kPending))) {
+    const auto pending = DecodeRow<PendingRow>(row.value);
+    CountPending(pending.room, pending.size);
+  }
+}
+
+void Tickets::CountPending(const std::string& room, uint64_t size) {
+  Depth& depth = waiting_rooms_[room];
+  ++depth.messages;
+  depth.bytes += size;
+  ++pending_;
+}
+
+void Tickets::AddPending(const Ticket& ticket) {
+  const PendingRow row{WaitingRoomOf(ticket.from, ticket.to), ticket.size};
+  context_.ledger.Insert(Key(Table::kPending, ticket.id), wire::Encode(row));
+  CountPending(row.room, row.size);
+}
+
+void Tickets::RemovePending(const Ticket& ticket) {
+  const std::string room = WaitingRoomOf(ticket.from, ticket.to);
+  context_.ledger.Erase(Key(Table::kPending, ticket.id));
+  Depth& depth = waiting_rooms_[room];
+  depth.bytes -= ticket.size;
+  if (--depth.messages == 0) waiting_rooms_.erase(room);
+  --pending_;
+  context_.Raise(SignalKind::kRoom, room);
+}
+
+Depth Tickets::DepthOfWaitingRoom(std::string_view name) const {
+  const auto found = waiting_rooms_.find(name);
+  return found == waiting_rooms_.end() ? Depth{} : found->second;
 }
 
 std::optional<Ticket> Tickets::Find(MessageId id) const {
@@ -81,6 +120,7 @@ void Tickets::Remove(const Ticket& before) {
 
 void Tickets::Index(Ticket&& ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Add(ticket);
+  if (ticket.stage == Stage::kPending) AddPending(ticket);
   if (ticket.stage == Stage::kHeld) holds_[ticket.delivery->life].insert(ticket.id);
   if (ticket.due) due_.emplace(*ticket.due, ticket.id);
   if (const MessageId id = ticket.id; IsInFlight(ticket)) in_flight_.emplace(id, std::move(ticket));
@@ -88,6 +128,7 @@ void Tickets::Index(Ticket&& ticket) {
 
 void Tickets::Unindex(const Ticket& ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Remove(ticket);
+  if (ticket.stage == Stage::kPending) RemovePending(ticket);
   in_flight_.erase(ticket.id);
   if (ticket.stage == Stage::kHeld) {
     const auto holds = holds_.find(ticket.delivery->life);

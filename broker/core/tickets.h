@@ -7,6 +7,12 @@
 
 namespace bulkhead::core {
 
+// What waits for approval on one link has the bounds of a mailbox, and a name that none can have.
+inline std::string WaitingRoomOf(std::string_view from, std::string_view to) {
+  return std::string("?").append(AgentOf(from)).append(">").append(AgentOf(to));
+}
+inline bool IsWaitingRoom(std::string_view name) { return name.starts_with('?'); }
+
 // Stores the tickets, and keeps the mailboxes, the holds and the deadlines in step with them.
 // Tickets in flight (at the front, held or returned) are in memory too; the rest are in the ledger
 // alone.
@@ -29,6 +35,9 @@ class Tickets {
   std::vector<MessageId> InFlight() const;
   std::optional<std::pair<Instant, MessageId>> NextDue() const;
 
+  uint64_t pending() const { return pending_; }
+  Depth DepthOfWaitingRoom(std::string_view name) const;
+
   Mailboxes& mailboxes() { return mailboxes_; }
   const Mailboxes& mailboxes() const { return mailboxes_; }
 
@@ -37,6 +46,9 @@ class Tickets {
   void EraseRow(const Ticket& ticket);
   void Index(Ticket&& ticket);
   void Unindex(const Ticket& ticket);
+  void CountPending(const std::string& room, uint64_t size);
+  void AddPending(const Ticket& ticket);
+  void RemovePending(const Ticket& ticket);
 
   Context& context_;
   Mailboxes mailboxes_;
@@ -44,6 +56,8 @@ class Tickets {
   std::set<MessageId> unstored_;
   std::map<LifeId, std::set<MessageId>> holds_;
   std::set<std::pair<Instant, MessageId>> due_;
+  std::map<std::string, Depth, std::less<>> waiting_rooms_;
+  uint64_t pending_ = 0;
 };
 
 }  // namespace bulkhead::core

@@ -1,6 +1,28 @@
 #include "broker/core/waits.h"
 
+#include "base/format.h"
+#include "base/text.h"
+
 namespace bulkhead::core {
+
+std::string WhatIsAwaited(const Call& call) {
+  const auto describe = [&]<class Op>(const Op& op) -> std::string {
+    if constexpr (std::is_same_v<Op, wire::Recv>) return op.from ? "mail from " + *op.from : "mail";
+    if constexpr (std::is_same_v<Op, wire::Send>) return "room at " + op.to;
+    if constexpr (std::is_same_v<Op, wire::Ask>)
+      return (call.outcome ? "a reply from " : "room at ") + op.to;
+    if constexpr (std::is_same_v<Op, wire::Step>) return "room in a mailbox";
+    if constexpr (std::is_same_v<Op, wire::Wait>) {
+      return "the reply to " + op.messages[call.progress.value_or(0)].ToString();
+    }
+    if constexpr (std::is_same_v<Op, wire::Follow>) return "the reply to " + op.message.ToString();
+    if constexpr (std::is_same_v<Op, wire::BoardWatch>) return "a write to " + op.board;
+    if constexpr (std::is_same_v<Op, wire::Lock>)
+      return Format("the lock {} on {}", Excerpt(op.key), op.board);
+    return "";
+  };
+  return std::visit(describe, call.command);
+}
 
 void Waits::Arm(Waiting& waiting, std::vector<Signal> awaited) {
   constexpr size_t kBytesPerSignal = 128;
@@ -59,11 +81,10 @@ std::vector<uint64_t> Waits::TurnsOf(const ClientId& client) const {
   return turns;
 }
 
-std::vector<const Call*> Waits::SomeOf(LifeId life) const {
-  constexpr size_t kFew = 16;
+std::vector<const Call*> Waits::SomeOf(LifeId life, size_t most) const {
   std::vector<const Call*> calls;
   for (auto next = by_call_.lower_bound({{life}, 0});
-       next != by_call_.end() && next->first.first.life == life && calls.size() < kFew; ++next) {
+       next != by_call_.end() && next->first.first.life == life && calls.size() < most; ++next) {
     calls.push_back(&waiting_.at(next->second).call);
   }
   return calls;

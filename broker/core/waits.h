@@ -18,6 +18,7 @@ enum class SignalKind : char {
   kBoard = 'B',     // A board was written.
   kLock = 'L',      // A lock is free.
   kInstance = 'I',  // An instance has no life any more.
+  kBudget = 'U',    // A budget has been raised.
 };
 
 inline Signal SignalOf(SignalKind kind, std::string_view name) {
@@ -35,6 +36,9 @@ inline bool IsTakenInTurn(const Signal& signal) {
   return KindOf(signal) == SignalKind::kRoom || KindOf(signal) == SignalKind::kLock;
 }
 
+// "a reply from coder". Empty for a call that only watches, while its agent works.
+std::string WhatIsAwaited(const Call& call);
+
 // The calls that cannot be answered yet, and the signals that have been raised for them.
 class Waits {
  public:
@@ -50,8 +54,7 @@ class Waits {
   Call& Get(uint64_t turn) { return waiting_.at(turn).call; }
   Call* Find(const ClientId& client, uint64_t id);
   std::vector<uint64_t> TurnsOf(const ClientId& client) const;
-  // A few of the life's calls.
-  std::vector<const Call*> SomeOf(LifeId life) const;
+  std::vector<const Call*> SomeOf(LifeId life, size_t most) const;
   std::vector<uint64_t> AllTurns() const;
   Load LoadOf(LifeId life) const;
 

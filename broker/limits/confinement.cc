@@ -83,7 +83,7 @@ Result<void> Confinement::Confine(const topologies::Agent& agent, pid_t warden) 
     LimitFileSize(warden, disk_allowed + std::min(kDiskSlack, UINT64_MAX - disk_allowed));
   }
   LifeCgroups cgroups;
-  if (limits.memory || limits.cpus || limits.processes || agent.idle) {
+  if (limits.memory || limits.cpus || limits.processes || agent.idle || agent.budget.cpu) {
     BH_ASSIGN(cgroups, LifeCgroups::Place(controllers_, limits, NewCgroupName(), warden));
   }
   const std::scoped_lock lock(mutex_);

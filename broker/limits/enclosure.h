@@ -52,6 +52,8 @@ class Enclosure {
   virtual bool IsFrozen() const = 0;
 
   virtual void Measure(std::function<void(Usage)> done) = 0;
+  // The same for often asking about `cpu_seconds` alone. It is done before a later Conclude is.
+  virtual void MeasureCpu(std::function<void(Usage)> done) { Measure(std::move(done)); }
 
   // Whether it has a limit that would end it.
   virtual bool CanBeHit() const = 0;

@@ -72,6 +72,11 @@ class HostEnclosure final : public Enclosure {
                               std::move(done));
   }
 
+  void MeasureCpu(std::function<void(Usage)> done) override {
+    lane_.Add([confinement = confinement_] { return Usage{confinement->Sample(0).cpu_seconds}; },
+              std::move(done));
+  }
+
   bool CanBeHit() const override { return has_kernel_limit_ || has_disk_limit_; }
 
   void Inquire(std::function<void(bool)> done) override {
@@ -96,7 +101,9 @@ class HostEnclosure final : public Enclosure {
   }
 
  private:
-  bool NeedsConfining() const { return agent_.limits != topologies::Resources{} || agent_.idle; }
+  bool NeedsConfining() const {
+    return agent_.limits != topologies::Resources{} || agent_.idle || agent_.budget.cpu;
+  }
 
   // A freeze or a thaw. What it leaves is known only after the last.
   void Change(std::function<Result<void>()> change, Done done) {

@@ -71,13 +71,19 @@ class Server {
   enum class Files { kNone, kSpent, kFailed };
 
   Result<wire::Recv::Answer> Receive() {
-    const CallId call = recv_ ? *recv_ : channel_.Start(wire::Recv{});
+    const CallId call = recv_ ? *recv_ : channel_.Start(wire::Recv{.serial = true});
     recv_.reset();
     BH_ASSIGN(const Answered answered, channel_.Finish(call));
     return answered.As<wire::Recv::Answer>();
   }
 
   void Take(const Message& message) {
+    if (message.rejected) {
+      // It is no work for the command, whose output might well be sent for approval again.
+      Log(message, PrintableLines(message.error.value_or("")));
+      std::ignore = channel_.Call(wire::Ack{{message.id}});
+      return;
+    }
     if (deferrals_.Readopt(message)) return;
     const std::optional<wire::MessageId> deferred = deferrals_.WaitingFor(message);
     if (deferred && IsHeld(*deferred)) {
@@ -188,7 +194,7 @@ class Server {
   Result<void> Settle(const Op& op) {
     const bool is_first_try = !recv_;
     const CallId call = is_first_try ? channel_.StartQuiet(op) : channel_.Start(op);
-    if (is_first_try) recv_ = channel_.Start(wire::Recv{});
+    if (is_first_try) recv_ = channel_.Start(wire::Recv{.serial = true});
     BH_TRY(channel_.Flush());
     Tidy();
     BH_ASSIGN(const Answered answered, channel_.Finish(call));

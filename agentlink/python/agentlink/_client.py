@@ -95,16 +95,21 @@ class AsyncClient(Caller):
         cause: Message | str | None,
         template: str | None,
     ) -> Frame:
-        if cause is None and not self._session_words:
-            cause = _serving.CURRENT.get(None) or os.environ.get("AGENTLINK_MESSAGE") or None
         return {
             "to": to,
             "body": body,
             "artifacts": await self._artifacts(attach),
             "key": key,
-            "cause": cause and id_of(cause),
+            "cause": self._usual_cause() if cause is None else id_of(cause),
             "template": template,
         }
+
+    def _usual_cause(self) -> str | None:
+        """The message that is being served, if one is."""
+        if self._session_words:
+            return None
+        served = _serving.CURRENT.get(None)
+        return served.id if served else os.environ.get("AGENTLINK_MESSAGE") or None
 
     async def wait(
         self, requests: str | Iterable[str], *, timeout: float | None = None
@@ -114,7 +119,8 @@ class AsyncClient(Caller):
         deadline = deadline_after(timeout)
         replies: dict[str, Reply] = {}
         while pending := [each for each in dict.fromkeys(wanted) if each not in replies]:
-            answer = await self.call("wait", messages=pending, timeout=time_left(deadline))
+            left, cause = time_left(deadline), self._usual_cause()
+            answer = await self.call("wait", messages=pending, cause=cause, timeout=left)
             replies |= {reply["id"]: decode(Reply, reply) for reply in answer["replies"]}
         return [replies[each] for each in wanted]
 
@@ -125,8 +131,8 @@ class AsyncClient(Caller):
         pending = list(dict.fromkeys(_ids(requests)))
         deadline = deadline_after(timeout)
         while pending:
-            left = time_left(deadline)
-            answer = await self.call("wait", messages=pending, any=True, timeout=left)
+            left, cause = time_left(deadline), self._usual_cause()
+            answer = await self.call("wait", messages=pending, any=True, cause=cause, timeout=left)
             pending = answer.get("pending", [])
             for reply in answer["replies"]:
                 yield decode(Reply, reply)
@@ -138,8 +144,8 @@ class AsyncClient(Caller):
         deadline = deadline_after(timeout)
         answer: Frame = {"next": 0}
         while not answer.get("ended"):
-            left = time_left(deadline)
-            answer = await self.call("follow", message=request, after=answer["next"], timeout=left)
+            fields = {"message": request, "after": answer["next"], "cause": self._usual_cause()}
+            answer = await self.call("follow", timeout=time_left(deadline), **fields)
             for piece in answer["pieces"]:
                 yield piece
 
@@ -160,7 +166,10 @@ class AsyncClient(Caller):
 
         `source` is a sender, a queue or a topic. With no mail in time, it raises TimedOutError.
         """
-        answer = await self._finish(Call.of("recv", {"from": source}, timeout))
+        return await self._receive({"from": source}, timeout)
+
+    async def _receive(self, fields: Frame, timeout: float | None = None) -> Message:
+        answer = await self._finish(Call.of("recv", fields, timeout))
         if not answer["messages"]:
             raise _errors.TimedOutError(f"no message came in {timeout} s")
         return decode(Message, answer["messages"][0])
@@ -296,7 +305,9 @@ class AsyncClient(Caller):
         self, board: str, key: str, *, timeout: float | None = None
     ) -> AsyncIterator[None]:
         """Holds a lock for a `with` block. It excludes this client's other blocks too."""
-        taking = Call.of("lock", {"board": board, "key": key}, timeout)
+        taking = Call.of(
+            "lock", {"board": board, "key": key, "cause": self._usual_cause()}, timeout
+        )
         try:
             await self._finish(taking)
             yield

@@ -80,12 +80,24 @@ class CancelledError(RequestError):
     code = "cancelled"
 
 
+class RejectedError(RequestError):
+    """A person did not approve the request."""
+
+    code = "rejected"
+
+
+class DeadlockError(RequestError):
+    """The wait closed a cycle of agents that each handle one message at a time."""
+
+    code = "deadlock"
+
+
 KINDS: dict[str, type[Error]] = {
     kind.code: kind
     for kind in (
         *(Error, InvalidError, TooLargeError, UnsupportedError, DeniedError, TimedOutError),
         *(FullError, NotHeldError, ConflictError, NotFoundError, StoppedError, StorageError),
-        *(UnavailableError, GoneError, DeadError, CancelledError),
+        *(UnavailableError, GoneError, DeadError, CancelledError, RejectedError, DeadlockError),
     )
 }
 

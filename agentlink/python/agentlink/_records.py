@@ -34,6 +34,7 @@ class Message:
     lease_ms: int | None = None
     reply_to: str | None = None  # For a reply that came as mail, like `error`.
     error: str | None = None
+    rejected: bool = False  # It only tells that `reply_to` was not approved.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Status:
-    state: str  # queued, held, done or dead.
+    state: str  # pending, queued, held, done or dead.
     to: str
     attempt: int = 0
     holder: str | None = None
@@ -85,6 +86,7 @@ class Peer:
     artifacts: bool = True
     max_size: int | None = None
     templates: list[str] | None = None
+    approve: bool = False  # A person releases each message.
 
 
 @dataclass(frozen=True)

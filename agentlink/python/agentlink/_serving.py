@@ -58,12 +58,14 @@ class Server:
             raise InvalidError(f"concurrency is how many messages at once, not {concurrency}")
         if self._is_blocking and inspect.iscoroutinefunction(self._function):
             raise InvalidError("an async function needs AsyncAgent.serve or agentlink.serve")
+        # With a source, another `serve` of the same client may be taking the rest of the mail.
+        serial = True if concurrency == 1 and self._source is None else None
         with contextlib.suppress(StoppedError):
-            await self._client._waiter.together(concurrency, self._take_turns)
+            await self._client._waiter.together(concurrency, lambda: self._take_turns(serial))
 
-    async def _take_turns(self) -> None:
+    async def _take_turns(self, serial: bool | None) -> None:
         while True:
-            message = await self._client.recv(self._source)
+            message = await self._client._receive({"from": self._source, "serial": serial})
             with self._attempts_lock:
                 self._attempts[message.id] = message
             token = CURRENT.set(message)
@@ -93,6 +95,9 @@ class Server:
             raise NotHeldError(f"{message.id} has been delivered again")
 
     async def _work_on(self, message: Message) -> None:
+        if message.rejected:
+            print(f"{message.reply_to}: {message.error}", file=sys.stderr)
+            return await self._client.ack(message)
         try:
             result = self._function(message)
             if inspect.isawaitable(result):

@@ -132,6 +132,26 @@ class AsyncTeam(AsyncClient):
     async def drop_dead(self, message: str) -> None:
         await self.call("dead_drop", message=message)
 
+    async def approvals(self) -> list[dict[str, Any]]:
+        """What waits for approval, with the keys that `bulkhead approve --json` prints."""
+        messages: list[dict[str, Any]] = []
+        after = None
+        while page := (await self.call("approvals", after=after))["messages"]:
+            messages += page
+            after = page[-1]["id"]
+        return messages
+
+    async def approve(self, message: str) -> None:
+        await self.call("approve", message=message)
+
+    async def reject(self, message: str, reason: str) -> None:
+        await self.call("reject", message=message, reason=reason)
+
+    async def budget(self, /, agent: str | None = None, **limits: int) -> list[dict[str, Any]]:
+        """Sets any of `messages`, `chain`, `cpu_ms` and `tokens`, and gives every budget."""
+        fields: dict[str, Any] = {"agent": agent, **limits}
+        return list((await self.call("budget", **fields))["budgets"])
+
     async def exec(
         self,
         agent: str,
@@ -197,4 +217,8 @@ class Team(Client):
     dead_letters = blocking(AsyncTeam.dead_letters)
     retry_dead = blocking(AsyncTeam.retry_dead)
     drop_dead = blocking(AsyncTeam.drop_dead)
+    approvals = blocking(AsyncTeam.approvals)
+    approve = blocking(AsyncTeam.approve)
+    reject = blocking(AsyncTeam.reject)
+    budget = blocking(AsyncTeam.budget)
     exec = blocking(AsyncTeam.exec)

@@ -95,7 +95,7 @@ export class Boards extends Caller {
   /** Waits for a lock. It excludes this client's other takers too. */
   async lock(board: string, key: string, waiting?: Waiting): Promise<Lock> {
     const { deadline, signal } = until(waiting);
-    const taking = new Call("lock", { board, key }, deadline);
+    const taking = new Call("lock", { board, key, cause: this.usualCause() }, deadline);
     await this.finish(taking, signal);
     // If this is refused, the client or the session has ended, and the lock with it.
     const release = () => this.channel.release(taking).catch(ignoring(BulkheadError));

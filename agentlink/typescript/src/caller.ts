@@ -1,5 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { chmod, stat } from "node:fs/promises";
 import { join } from "node:path";
 
@@ -13,11 +14,15 @@ import {
   TooLargeError,
 } from "./errors.js";
 import { checked, type Program } from "./program.js";
-import { type Attachment, type Frame, fromAttachments, toAttachment } from "./records.js";
+import type { Attachment, Frame, Message } from "./records.js";
+import { fromAttachments, toAttachment } from "./records.js";
 import { type Abortable, until, type Until, type Waiting } from "./waiting.js";
 
 const MIB = 1 << 20;
 const ENVELOPE = 256; // More than the keys that the channel adds to a call.
+
+/** The message that is the cause of whatever its handler sends, or waits for. */
+export const beingServed = new AsyncLocalStorage<Message>();
 
 /** A path, something already stored, or a list of them. */
 export type Attach = string | Attachment | readonly (string | Attachment)[];
@@ -50,6 +55,13 @@ export class Caller implements AsyncDisposable {
   /** Makes any call of the wire, and gives its answer. Both have the wire's keys. */
   async call(op: string, fields: Frame = {}, waiting?: Waiting): Promise<Frame> {
     return this.callUntil(op, fields, until(waiting));
+  }
+
+  /** The message that is being served, if one is. */
+  protected usualCause(): string | undefined {
+    if (this.channel.address.session) return undefined;
+    const cause = beingServed.getStore()?.id ?? process.env.AGENTLINK_MESSAGE;
+    return cause === "" ? undefined : cause;
   }
 
   protected async callUntil(op: string, fields: Frame, end: Until): Promise<Frame> {

@@ -3,7 +3,7 @@ import type { Attach } from "./caller.js";
 import { fromReply, optionsOf, RequestError, StoppedError, TimedOutError } from "./errors.js";
 import type { Frame, Identity, Message, Named, Reply, Status } from "./records.js";
 import { idOf, toIdentity, toMessage, toReply, toStatus } from "./records.js";
-import { beingServed, type Handler, type ServeOptions, Server } from "./serving.js";
+import { type Handler, type ServeOptions, Server } from "./serving.js";
 import type { Addressing, Step, Stepped } from "./step.js";
 import { type Abortable, until, type Waiting } from "./waiting.js";
 
@@ -69,15 +69,10 @@ export class Client extends Boards {
   }
 
   async #post(op: string, fields: Frame, options: SendOptions): Promise<Frame> {
-    const { attach, key, cause = this.#usualCause(), template, ...waiting } = optionsOf(options);
+    const { attach, key, cause = this.usualCause(), template, ...waiting } = optionsOf(options);
     const artifacts = await this.stored(attach, waiting.signal);
     const all = { ...fields, artifacts, key, cause: cause ? idOf(cause) : undefined, template };
     return this.call(op, all, waiting);
-  }
-
-  #usualCause(): Named | undefined {
-    if (this.channel.address.session) return undefined;
-    return beingServed.getStore() ?? process.env.AGENTLINK_MESSAGE;
   }
 
   /** The replies, failed ones too, in the order of the requests. */
@@ -101,7 +96,8 @@ export class Client extends Boards {
     const end = until(waiting);
     const pending = new Set([requests].flat());
     while (pending.size > 0) {
-      const answer = await this.callUntil("wait", { messages: [...pending], any }, end);
+      const fields = { messages: [...pending], any, cause: this.usualCause() };
+      const answer = await this.callUntil("wait", fields, end);
       for (const reply of (answer.replies as Frame[]).map(toReply<T>)) {
         pending.delete(reply.id);
         yield reply;
@@ -113,7 +109,8 @@ export class Client extends Boards {
   async *follow(request: string, waiting?: Waiting): AsyncGenerator<Uint8Array, void> {
     const end = until(waiting);
     for (let answer: Frame = { next: 0 }; !answer.ended;) {
-      answer = await this.callUntil("follow", { message: request, after: answer.next }, end);
+      const fields = { message: request, after: answer.next, cause: this.usualCause() };
+      answer = await this.callUntil("follow", fields, end);
       yield* answer.pieces as Uint8Array[];
     }
   }

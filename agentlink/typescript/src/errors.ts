@@ -78,6 +78,16 @@ export class CancelledError extends RequestError {
   override code = "cancelled";
 }
 
+/** A person did not approve the request. */
+export class RejectedError extends RequestError {
+  override code = "rejected";
+}
+
+/** The wait closed a cycle of agents that each handle one message at a time. */
+export class DeadlockError extends RequestError {
+  override code = "deadlock";
+}
+
 export const KINDS = new Map<string, typeof BulkheadError>([
   ["failed", BulkheadError],
   ["invalid", InvalidError],
@@ -95,6 +105,8 @@ export const KINDS = new Map<string, typeof BulkheadError>([
   ["gone", GoneError],
   ["dead", DeadError],
   ["cancelled", CancelledError],
+  ["rejected", RejectedError],
+  ["deadlock", DeadlockError],
 ]);
 
 export interface Failure {

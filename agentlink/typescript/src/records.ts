@@ -26,6 +26,8 @@ export interface Message<T = unknown> {
   /** For a reply that came as mail, like `error`. */
   readonly replyTo?: string;
   readonly error?: string;
+  /** It only tells that `replyTo` was not approved. */
+  readonly rejected?: true;
 }
 
 /** The end of a request: its answer, or the broker's word that there will be none. */
@@ -45,7 +47,7 @@ export interface Reply<T = unknown> {
 }
 
 export interface Status {
-  readonly state: "queued" | "held" | "done" | "dead";
+  readonly state: "pending" | "queued" | "held" | "done" | "dead";
   readonly to: string;
   readonly attempt: number;
   readonly holder?: string;
@@ -73,6 +75,8 @@ export interface Peer {
   readonly replies: boolean;
   readonly artifacts: boolean;
   readonly maxSize?: number;
+  /** A person releases each message. */
+  readonly approve?: true;
   readonly templates?: readonly string[];
 }
 

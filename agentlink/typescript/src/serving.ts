@@ -1,23 +1,19 @@
 // Serving a function: the rules are those of `agentlink serve`.
 
-import { AsyncLocalStorage } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { type Attach, storeAll } from "./caller.js";
+import { type Attach, beingServed, storeAll } from "./caller.js";
 import type { Channel } from "./channel.js";
 import type { Client } from "./client.js";
 import { ignoring, InvalidError, NotHeldError, refuseOthers } from "./errors.js";
 import { StoppedError, StorageError } from "./errors.js";
-import type { Message } from "./records.js";
+import { type Frame, type Message, toMessage } from "./records.js";
 import { Step } from "./step.js";
 
 const LONGEST_ERROR = 2000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const STORAGE_RETRY_MS = 1000;
-
-/** The message that is the cause of whatever its handler sends. */
-export const beingServed = new AsyncLocalStorage<Message>();
 
 /** Gives a body or an Answer. `signal` aborts if the message is cancelled or runs out of time. */
 export type Handler<T = unknown> = (message: Message<T>, work: { signal: AbortSignal }) => unknown;
@@ -77,8 +73,13 @@ export class Server<T> {
     setMaxListeners(0, ending.signal);
     const stop = () => ending.abort(new StoppedError("serving was stopped"));
     signal?.addEventListener("abort", stop);
+    // With `from`, another `serve` of the same client may be taking the rest of the mail.
+    const serial = concurrency === 1 && from === undefined ? true : undefined;
     const takeTurns = async () => {
-      while (true) await this.#take(await this.client.recv({ from, signal: ending.signal }), to);
+      while (true) {
+        const mail = await this.client.call("recv", { from, serial }, { signal: ending.signal });
+        for (const frame of mail.messages as Frame[]) await this.#take(toMessage<T>(frame), to);
+      }
     };
     const workers = Array.from({ length: concurrency }, takeTurns);
     await Promise.all(workers.map((worker) => worker.catch((why: unknown) => ending.abort(why))));
@@ -101,6 +102,10 @@ export class Server<T> {
   }
 
   async #workOn(message: Message<T>, to: string | undefined): Promise<void> {
+    if (message.rejected) {
+      console.error(`${String(message.replyTo)}: ${String(message.error)}`);
+      return this.client.ack(message);
+    }
     const signal = this.#whileHeld(message);
     let answer: Answer;
     try {

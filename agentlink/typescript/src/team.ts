@@ -150,6 +150,39 @@ export class Team extends Client {
     }
   }
 
+  /** What waits for approval, with the keys that `bulkhead approve --json` prints. */
+  async approvals(): Promise<(Frame & { id: string })[]> {
+    const messages: (Frame & { id: string })[] = [];
+    while (true) {
+      const answer = await this.call("approvals", { after: messages.at(-1)?.id });
+      const page = answer.messages as typeof messages;
+      if (page.length === 0) return messages;
+      messages.push(...page);
+    }
+  }
+
+  async approve(message: Named): Promise<void> {
+    await this.call("approve", { message: idOf(message) });
+  }
+
+  async reject(message: Named, reason: string): Promise<void> {
+    await this.call("reject", { message: idOf(message), reason });
+  }
+
+  /** Sets the limits given, of `agent` or else of the session, and gives every budget. */
+  async budget(
+    limits: {
+      agent?: string;
+      messages?: number;
+      chain?: number;
+      cpuMs?: number;
+      tokens?: number;
+    } = {},
+  ): Promise<Frame[]> {
+    const { cpuMs, ...others } = optionsOf(limits);
+    return (await this.call("budget", { ...others, cpu_ms: cpuMs })).budgets as Frame[];
+  }
+
   /** With the keys that `bulkhead dead list --json` prints. */
   async deadLetters(): Promise<(Frame & { id: string })[]> {
     const letters: (Frame & { id: string })[] = [];

@@ -1,0 +1,111 @@
+#include "broker/core/approvals.h"
+
+#include "base/format.h"
+#include "topologies/names.h"
+
+namespace bulkhead::core {
+namespace {
+
+constexpr size_t kMostPendingInPage = 1000;
+constexpr size_t kLongestReason = 4 * kKiB;
+
+}  // namespace
+
+std::vector<PendingMessage> Approvals::Page(std::optional<MessageId> after) const {
+  std::vector<PendingMessage> page;
+  size_t bytes = 0;
+  const auto add = [&](std::string_view key, std::string_view /*row*/) {
+    const auto content = context_.ledger.Get(Key(Table::kContent, storage::LastNumber(key)));
+    if (!content) storage::ThrowDamaged("the body of a pending message is missing");
+    // Its `sent` event has all the keys.
+    page.push_back(DecodeRow<PendingMessage>(*content));
+    return (bytes += content->size()) < kAnswerBytes && page.size() < kMostPendingInPage;
+  };
+  context_.ledger.Scan(Key(Table::kPending), Key(Table::kPending, after ? after->value + 1 : 0),
+                       add);
+  return page;
+}
+
+Result<Ticket> Approvals::Find(MessageId id) const {
+  std::optional<Ticket> ticket = post_.tickets().Find(id);
+  if (ticket && ticket->stage == Stage::kPending) return std::move(*ticket);
+  return Fail(Code::kNotFound,
+              "{} does not wait for approval, or no longer; `bulkhead approve SESSION` lists those "
+              "that do",
+              id.ToString());
+}
+
+Result<void> Approvals::CheckRoom(const Ticket& ticket, const std::string& mailbox) const {
+  const Depth depth = post_.mailboxes().DepthOf(mailbox);
+  if (depth.messages == 0 || (depth.messages < context_.limits.mailbox_messages &&
+                              depth.bytes + ticket.size <= context_.limits.mailbox_size)) {
+    return {};
+  }
+  return Fail(Code::kFull,
+              "the mailbox of {} is full (limits.mailbox_messages, limits.mailbox_size); {} still "
+              "waits, so approve it once that has been read",
+              mailbox, ticket.id.ToString());
+}
+
+// The first message to a named instance creates it.
+Result<void> Approvals::CreateReceiver(const Ticket& ticket, const topologies::Agent& agent) {
+  if (ticket.to == agent.name || roster_.Find(ticket.to) != nullptr || !IsElastic(agent) ||
+      agent.fresh || !topologies::IsName(ticket.to.substr(agent.name.size() + 1))) {
+    return {};
+  }
+  if (roster_.CountNamed(agent.name) >= agent.replicas->max) {
+    return Fail(Code::kFull,
+                "{} has all the {} instances that its range allows; {} still waits, so `stop` one "
+                "and approve it then",
+                agent.name, agent.replicas->max, ticket.id.ToString());
+  }
+  roster_.Create(ticket.to, ticket.from);
+  return {};
+}
+
+Result<void> Approvals::Approve(MessageId id) {
+  BH_ASSIGN(const Ticket ticket, Find(id));
+  const Node* to = context_.policy.Find(AgentOf(ticket.to));
+  const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == ticket.to &&
+                        ticket.kind == MessageKind::kPlain;
+  const std::vector<std::string> mailboxes =
+      is_topic ? roster_.Subscribers(*to) : std::vector{ticket.mailbox};
+  for (const std::string& mailbox : mailboxes) BH_TRY(CheckRoom(ticket, mailbox));
+  if (to != nullptr && to->agent != nullptr) BH_TRY(CreateReceiver(ticket, *to->agent));
+  context_.Record(ApprovalChanged{id, ticket.from, ticket.to, "approved"});
+  is_topic ? post_.LetThrough(ticket, mailboxes) : post_.LetThrough(ticket);
+  return {};
+}
+
+// A notice is worth neither a dead letter nor a sandbox of its own.
+bool Approvals::IsListening(const std::string& sender) const {
+  const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(sender));
+  const Instance* instance = roster_.Find(sender);
+  if (agent == nullptr || instance == nullptr || agent->fresh || roster_.ClosureOf(sender)) {
+    return false;
+  }
+  return !IsElastic(*agent) || instance->creator || instance->phase == Phase::kLiving;
+}
+
+Result<void> Approvals::Reject(MessageId id, const std::string& reason) {
+  if (reason.size() > kLongestReason) {
+    return Fail(Code::kTooLarge, "a reason holds {} at most", FormatSize(kLongestReason));
+  }
+  BH_ASSIGN(const Ticket ticket, Find(id));
+  const std::string error = Format("the operator rejected the message to {}{}{}", ticket.to,
+                                   reason.empty() ? "" : ": ", reason);
+  context_.Record(ApprovalChanged{id, ticket.from, ticket.to, "rejected", reason});
+  post_.Abort(ticket, {.ended = wire::Ended::kRejected, .error = error});
+  if (ticket.kind == MessageKind::kRequest || !IsListening(ticket.from)) return {};
+  post_.Send({.from = std::string(kOperator),
+              .to = ticket.from,
+              .body = wire::Body::Of(error),
+              .cause = id,
+              .reply_to = id,
+              .error = error,
+              .rejected = true},
+             {.kind = MessageKind::kReply, .mailbox = ticket.from, .chain = ticket.chain});
+  return {};
+}
+
+}  // namespace bulkhead::core

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "broker/core/roster.h"
+
+namespace bulkhead::core {
+
+// Counts what the session and each agent use, and halts an owner that reaches a limit. An owner is
+// an agent's name, or empty for the session. While no owner has a limit, no message is counted.
+class Budgets {
+ public:
+  Budgets(Context& context, Post& post, Roster& roster, std::string session);
+
+  bool is_active() const { return is_active_; }
+  bool is_any_spent() const { return !spent_.empty(); }
+  // Of the first owner whose budget is.
+  std::string WhatIsSpent() const { return Explain(*spent_.begin()); }
+  // Of the session's budget, and that of an agent or of an instance's agent.
+  Result<void> CheckUnspent(std::string_view name) const;
+
+  // The chain of a message that `sender` is about to send.
+  Chain ChainAfter(std::optional<MessageId> cause, const std::string& sender) const;
+  // Messages that would pass a limit spend the budget.
+  Result<void> Allow(std::string_view sender, uint64_t messages, const Chain& longest);
+  void Count(std::string_view sender, const Chain& chain);
+  void ChargeCpu(Instance& instance, Duration total);
+  void ChargeTokens(std::string_view instance, uint64_t tokens);
+
+  void Set(const std::string& owner, const BudgetLimits& limits);
+  // Follows new limits, the topology's or the operator's.
+  void Review();
+  // Pauses the agent's instances if it may not go on.
+  void Halt(const topologies::Agent& agent);
+
+  Usage UsageOf(const std::string& owner) const;
+  std::vector<BudgetInfo> Describe() const;
+
+ private:
+  struct Shortfall {
+    std::string measure;
+    uint64_t needs = 0;             // The least limit that lets its owner go on.
+    std::vector<std::string> loop;  // As Chain::senders.
+
+    BH_FIELDS(measure, needs, loop)
+  };
+  struct Account {
+    std::string owner;
+    Usage used;
+    BudgetLimits set;       // By the operator. Each stands until the topology's own limit
+    BudgetLimits declared;  // differs from this.
+    std::optional<Shortfall> shortfall;
+
+    BudgetLimits limits;  // Those in force. Not stored.
+
+    BH_FIELDS(owner, used, set, declared, shortfall)
+  };
+
+  Account& AccountOf(std::string_view owner);
+  void Save(const Account& account);
+  uint64_t SentBy(const std::string& owner) const;
+  void Spend(Account& account, Shortfall shortfall);
+  void SpendIfUsedUp(Account& account, std::string_view instance);
+  void UpdateLimits(Account& account) const;
+  void Reconsider(Account& account);
+  std::string Explain(const std::string& owner) const;
+
+  Context& context_;
+  Post& post_;
+  Roster& roster_;
+  std::string session_;
+  std::map<std::string, Account, std::less<>> accounts_;
+  std::set<std::string, std::less<>> spent_;
+  bool is_active_ = false;
+};
+
+}  // namespace bulkhead::core
