@@ -108,8 +108,8 @@ void Connections::Pump(const Poller& poller, bool room) {
 void Connections::Read(const Poller& poller) {
   auto entry = bridges_.upper_bound(last_read_);
   const size_t piece = link_.piece();
-  for (size_t left = bridges_.size(); left > 0 && link_.unsent() < kRound * piece;
-       --left, ++entry) {
+  const size_t most = link_.unsent() + kRound * piece;
+  for (size_t left = bridges_.size(); left > 0 && link_.unsent() < most; --left, ++entry) {
     if (entry == bridges_.end()) entry = bridges_.begin();
     if (!poller.Ready(entry->second.fd())) continue;
     last_read_ = entry->first;

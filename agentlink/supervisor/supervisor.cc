@@ -38,6 +38,7 @@ class Supervisor {
 
   void Run() {
     while (!leaving_) {
+      const bool had_room = broker_ && broker_->link.has_room();
       const Poller poller = Wait();
       if (box_ == nullptr && poller.Ready(kListenerFd)) Accept();
       ReadSignals();
@@ -45,7 +46,7 @@ class Supervisor {
       if (!backlog_.full()) TakeOutput();
       ReadLink();
       if (box_ != nullptr) TendBox(poller);
-      WriteLink(poller);
+      WriteLink(poller, had_room);
     }
     KillAll();
   }
@@ -191,13 +192,14 @@ class Supervisor {
   }
 
   // Data goes in rounds, a piece from each source, and only once the socket has taken the last
-  // round. So no source holds up another by much.
-  void WriteLink(const Poller& poller) {
+  // round. So no source holds up another by much. Without `had_room`, connections were not polled,
+  // and a round would pass them over.
+  void WriteLink(const Poller& poller, bool had_room) {
     if (!broker_) return;
     SupervisorLink& link = broker_->link;
     link.Flush();
     if (!broker_->is_open()) return;
-    const bool room = link.has_room();
+    const bool room = had_room && link.has_room();
     if (link.unacknowledged() > 0) broker_->tell_end_by.reset();  // A slow stream takes its time.
     while (room && link.unsent() < link.piece()) {
       std::optional<Output> output = backlog_.Next();

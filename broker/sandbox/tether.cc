@@ -17,6 +17,9 @@ using supervisor::Opening;
 constexpr Duration kFirstAnswerPatience = std::chrono::minutes(2);
 constexpr Duration kShortestBackoff{50};
 constexpr Duration kLongestBackoff = seconds(5);
+// A stream that worked is replaced at once, but not for ever by a box that cuts each of them.
+constexpr Duration kQuickAttachCost = seconds(2);
+constexpr Duration kMostAllowance = 64 * kQuickAttachCost;
 // How long a stream may be silent is a third of the grace, within these. A new one has longer,
 // since a provider takes a while to set it up.
 constexpr Duration kLeastSilence = seconds(1);
@@ -36,7 +39,8 @@ Tether::Tether(Loop& loop, Box& box, LinkDriver& link, bool is_new,
       beat_(std::clamp<Duration>(grace_ / 12, Duration(10), seconds(5))),
       ours_{.conversation = std::stoull(RandomHex(8), nullptr, 16) | 1},
       is_new_(is_new),
-      is_made_(!is_new) {
+      is_made_(!is_new),
+      allowance_(kMostAllowance) {
   heart_.Set(beat_, [this] { Beat(); });
   Attach();
 }
@@ -86,6 +90,8 @@ void Tether::Resume() {
   is_new_ = false;
   trouble_.clear();
   silence_ = stream_silence_ = {};
+  if (allowance_ < kQuickAttachCost) return;
+  allowance_ -= kQuickAttachCost;
   backoff_ = {};
 }
 
@@ -109,6 +115,7 @@ void Tether::Reattach(std::string why) {
 
 void Tether::Beat() {
   heart_.Set(beat_, [this] { Beat(); });
+  allowance_ = std::min(allowance_ + beat_, kMostAllowance);
   if (link_.resumption().TakeHeard() || !is_made_ || box_.paused()) {
     silence_ = {};
     if (state_ == State::kAttached || box_.paused()) stream_silence_ = {};

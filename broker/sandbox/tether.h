@@ -51,8 +51,9 @@ class Tether {
   std::optional<Watch> watch_;
   std::string theirs_;
 
-  bool is_new_;   // It has not answered yet.
-  bool is_made_;  // Connect has answered, so that silence counts.
+  bool is_new_;         // It has not answered yet.
+  bool is_made_;        // Connect has answered, so that silence counts.
+  Duration allowance_;  // For attaching without back-off. It grows with time.
   Duration backoff_{0};
   // Both are counted in beats, so that a broker which was itself held up does not blame its boxes.
   Duration silence_{0};

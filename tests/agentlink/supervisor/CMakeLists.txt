@@ -1,0 +1,1 @@
+bulkhead_test(supervisor_test LINKS agentlink_supervisor)
