@@ -69,13 +69,12 @@ Rig::~Rig() {
 
 Result<void> Rig::Up(std::string_view durability, std::string_view topology, Duration patience) {
   BH_TRY(RemoveSession());
-  const control::TopologySource source{
-      .text = {Format("durability: {}\ndefaults: {{files: [bulkhead-bench]}}\n{}", durability,
-                      topology)},
-      .path = {launcher_->broker_program().replace_filename("bench.yaml")},
-      .home = {scratch_},
-      .sandbox = sandbox_};
-  BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}, patience));
+  if (venue_.sandbox) BH_TRY(config_);
+  BH_ASSIGN(const control::Up up, UpCallFor(Format("durability: {}\n{}", durability, topology),
+                                            venue_, config_ ? *config_ : Config(), scratch_));
+  // A provider may have an image to build first.
+  if (up.topology->providers) patience = kLongPatience;
+  BH_ASSIGN(const control::Up::Answer started, Call(up, patience));
   session_ = started.session.name;
   channel_->SetSession(session_);
   return {};

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "bench/measures.h"
 #include "bench/orders.h"
+#include "bench/venue.h"
 #include "broker/client/launcher.h"
 #include "broker/control/calls.h"
 
@@ -34,8 +35,8 @@ class Rig {
   // leaves out the removal, and may be minutes.
   Result<Clock::duration> TimeUp(std::string_view topology, uint64_t messages);
 
-  // The kind of every agent in the sessions that are started from now on.
-  void UseSandbox(std::string kind) { sandbox_ = std::move(kind); }
+  // For every agent in the sessions that are started from now on.
+  void Use(Venue venue) { venue_ = std::move(venue); }
 
   // Holds the home, and is removed with it.
   const std::filesystem::path& scratch() const { return scratch_; }
@@ -83,7 +84,8 @@ class Rig {
   const std::filesystem::path scratch_;
   Fd interrupted_;
   std::optional<client::Launcher> launcher_;
-  std::optional<std::string> sandbox_;
+  Venue venue_;
+  Result<Config> config_ = LoadConfig();  // The user's, read before Start hides it.
   std::optional<std::string> session_;
   std::unique_ptr<agentlink::Channel> channel_;
 };

@@ -11,7 +11,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-constexpr size_t kMostChoices = 8;
+constexpr size_t kMostChoices = 16;
 
 // One item of `sandbox`.
 struct SandboxChoice {

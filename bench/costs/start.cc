@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/format.h"
 #include "bench/costs/commands.h"
 #include "bench/costs/duel.h"
@@ -42,12 +44,19 @@ Result<Clock::duration> StartInstance(Rig& rig, const std::string& instance) {
   }
   BH_TRY(rig.Call(wire::Ack{{first.id}}));
   BH_TRY(rig.Call(wire::Stop{instance}));
+  // A provider takes a while to destroy a box, which the next start should not pay for.
+  BH_TRY(rig.Until("its box to go", [](const control::SessionInfo& session) {
+    return std::ranges::none_of(session.agents,
+                                [](const auto& agent) { return agent.box.has_value(); });
+  }));
   return taken;
 }
 
 Result<int> Start(const cli::Arguments& arguments) {
   BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 100));
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  const Venue venue = Venue::Of(arguments);
+  rig->Use(venue);
   BH_TRY(rig->Up(report.durability, kStartTopology));
   uint64_t number = 0;
   const Trial bare = [&]() -> Result<Clock::duration> {
@@ -59,7 +68,8 @@ Result<int> Start(const cli::Arguments& arguments) {
     return StartInstance(*rig, Format("starter.n{}", ++number));
   };
   BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, {bare, ours}));
-  report.results = {Duel::Of("start", times[1], "bare bubblewrap", times[0])};
+  report.results = {Duel::Of(venue.sandbox ? "start, " + *venue.sandbox : "start", times[1],
+                             "bare bubblewrap", times[0])};
   BH_TRY(PrintReport(arguments, report));
   return 0;
 }
@@ -71,7 +81,8 @@ cli::Command StartCommand() {
           .summary = "Times a new sandbox, from the request to its agent's first message",
           .details = "It takes turns with bare bubblewrap running `true`.",
           .example = "bulkhead-bench start --count 500",
-          .parameters = DuelParameters("Starts of each (100)"),
+          .parameters = DuelParameters("Starts of each (100)",
+                                       {Venue::SandboxParameter(), Venue::TemplateParameter()}),
           .run = Start};
 }
 

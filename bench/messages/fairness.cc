@@ -139,7 +139,7 @@ Result<void> AskBeside(Rig& rig, Neighbour neighbour, uint64_t repeat, const Fai
 
 Result<void> SetStage(Rig& rig, const FairnessReport& report) {
   const auto run = [&](std::string_view role) { return RunRole(role, report.conditions); };
-  rig.UseSandbox(report.conditions.sandbox);
+  rig.Use(report.conditions.venue);
   BH_TRY(rig.Up(report.conditions.durability,
                 Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
                        run("job-taker"), run("mover"), run("reader"))));

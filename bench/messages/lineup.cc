@@ -12,7 +12,8 @@
 namespace bulkhead::bench {
 
 Result<Conditions> Conditions::Set(const cli::Arguments& arguments, bool pin) {
-  Conditions conditions{.sandbox = arguments.Find("--sandbox").value_or("bubblewrap")};
+  Conditions conditions{.sandbox = arguments.Find("--sandbox").value_or("bubblewrap"),
+                        .venue = Venue::Of(arguments)};
   BH_ASSIGN(conditions.durability, DurabilityOf(arguments));
   BH_ASSIGN(conditions.repeats, NumberOf(arguments, "--repeats", 5, 1, 1000));
   const Result<uint64_t> size = ParseSize(arguments.Find("--size").value_or("128"));
@@ -40,8 +41,7 @@ std::vector<cli::Parameter> WithConditions(std::vector<cli::Parameter> own) {
   own.insert(own.end(),
              {Parameter::Option("--repeats", "N", "Repeats, over which the spread is given (5)"),
               Parameter::Option("--size", "SIZE", "Of each body (128)"), DurabilityParameter(),
-              Parameter::Option("--sandbox", "KIND", "Of Bulkhead's agents (bubblewrap)"),
-              JsonParameter()});
+              Venue::SandboxParameter(), Venue::TemplateParameter(), JsonParameter()});
   return own;
 }
 

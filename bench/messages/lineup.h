@@ -24,6 +24,7 @@ struct Conditions {
   uint64_t repeats = 0;
   std::string sandbox;
   std::optional<uint32_t> core;
+  Venue venue;
 
   BH_FIELDS(durability, body_bytes, repeats, sandbox, core)
 };

@@ -166,7 +166,7 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   if (svg) BH_TRY(Open(*svg, O_WRONLY | O_CREAT, 0666));  // To fail now, and not at the end.
 
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  rig->UseSandbox(report.conditions.sandbox);
+  rig->Use(report.conditions.venue);
   Lineup lineup;
   BH_TRY(AddPeers(*rig, {"floor"}, report.conditions, 0, lineup));
   if (lineup.contenders.empty()) return Error{Code::kFailed, lineup.absent.front().reason};

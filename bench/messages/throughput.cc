@@ -162,7 +162,7 @@ Result<int> Throughput(const cli::Arguments& arguments) {
   BH_ASSIGN(const auto peers,
             NamesOf(arguments, "--peers", "redis,jetstream", {"redis", "jetstream"}));
   BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  rig->UseSandbox(report.conditions.sandbox);
+  rig->Use(report.conditions.venue);
   Lineup lineup;
   BH_TRY(AddCrews(*rig, clients, report.conditions, lineup));
   BH_TRY(AddPeers(*rig, peers, report.conditions, kCrew, lineup));

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/cli/doctor_checks.h"
+#include "broker/cli/doctor_kinds.h"
 #include "broker/cli/style.h"
 #include "broker/imports/paths.h"
 
@@ -30,8 +31,9 @@ struct Finding {
 struct Diagnosis {
   bool ok = true;  // The default sandbox is fit for use.
   std::vector<Finding> checks;
+  std::vector<Finding> kinds;  // That providers serve.
 
-  BH_FIELDS(ok, checks)
+  BH_FIELDS(ok, checks, kinds)
 };
 
 // Fails only when it is interrupted.
@@ -58,10 +60,8 @@ std::string Line(const Finding& finding) {
                 finding.detail);
 }
 
-Result<int> Doctor(const Arguments& arguments) {
-  const bool json = arguments.Has("--json");
+Result<void> ExamineHost(bool json, Diagnosis& report) {
   BH_ASSIGN(const std::unique_ptr<Clinic> clinic, Clinic::Open());
-  Diagnosis report;
   bool has_sandbox = true;
   for (const DoctorCheck& check : DoctorChecks()) {
     BH_ASSIGN(Finding finding, Examine(check, *clinic, has_sandbox));
@@ -70,8 +70,29 @@ Result<int> Doctor(const Arguments& arguments) {
     if (!json) BH_TRY(PrintLine(Line(finding)));
     report.checks.push_back(std::move(finding));
   }
+  return {};
+}
+
+Result<int> Doctor(const Arguments& arguments) {
+  const bool json = arguments.Has("--json");
+  BH_ASSIGN(const Config config, LoadConfig());
+  BH_ASSIGN(const auto kinds, KindsToTry(arguments.Find("--sandbox"), config));
+  const bool only_kinds = arguments.Has("--sandbox") && !kinds.empty();
+  Diagnosis report;
+  if (!only_kinds) BH_TRY(ExamineHost(json, report));
+  for (const topologies::ProviderChoice& choice : kinds) {
+    const Result<void> tried = TryKind(choice, config);
+    report.kinds.push_back({choice.kind, tried ? Status::kOk : Status::kFailed, only_kinds,
+                            tried ? "its provider answers" : tried.error().message});
+    if (!tried && only_kinds) report.ok = false;
+    if (!json) BH_TRY(PrintLine(Line(report.kinds.back())));
+  }
   if (json) BH_TRY(PrintLine(ToJson(report)));
-  if (!report.ok) Note("the default sandbox cannot be used until what failed above is fixed");
+  if (!only_kinds && !report.ok) {
+    Note("the default sandbox cannot be used until what failed above is fixed");
+  } else if (!only_kinds && !json) {
+    Note("other kinds of sandbox are tried by name, as in `bulkhead doctor --sandbox docker,e2b`");
+  }
   return report.ok ? 0 : 1;
 }
 
@@ -82,9 +103,12 @@ Command DoctorCommand() {
           .summary = "Try each isolation feature for real, and say how to fix what fails",
           .details =
               "It runs tiny agents under a broker of its own, and leaves nothing behind. It exits "
-              "with 1 only if the default sandbox cannot be used.",
-          .example = "bulkhead doctor\nbulkhead doctor --json",
-          .parameters = {Parameter::Flag("--json", "Print one JSON object")},
+              "with 1 only if the default sandbox cannot be used. It also asks each provider that "
+              "the config file has options for whether it can be reached.",
+          .example = "bulkhead doctor\nbulkhead doctor --sandbox docker,e2b --json",
+          .parameters = {Parameter::Option("--sandbox", "KINDS",
+                                           "Try only these providers, which must work"),
+                         Parameter::Flag("--json", "Print one JSON object")},
           .run = Doctor};
 }
 

@@ -127,6 +127,7 @@ void Broker::Recover() {
 BrokerStatus::Answer Broker::Status() const {
   BrokerStatus::Answer status{getpid(), std::string(Version()), started_at_,
                               directory_->sessions().size(), directory_->CountRunning()};
+  status.owner = boxes_.owner();
   if (store_.failure()) status.storage_error = store_.failure()->message;
   return status;
 }

@@ -243,8 +243,9 @@ struct BrokerStatus {
     uint64_t sessions = 0;
     uint64_t running = 0;
     std::optional<std::string> storage_error;  // Why writes are refused, while they are.
+    std::optional<std::string> owner;          // What its boxes are tagged with, at any provider.
 
-    BH_FIELDS(pid, version, started_at, sessions, running, storage_error)
+    BH_FIELDS(pid, version, started_at, sessions, running, storage_error, owner)
   };
 
   BH_FIELDS()

@@ -120,7 +120,7 @@ Result<void> ControlLine::Do(const Request& request, Down& /*down*/, const Respo
   BH_ASSIGN(const Session session, SessionOf(request));
   session->Stop("the operator stopped it");
   session->Until([respond, waited = session.get()] {
-    if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().leftovers()});
+    if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().TakeLeftovers()});
     return waited->IsAtRest();
   });
   return {};

@@ -32,7 +32,7 @@ class Lives {
   // Once the session has stopped: has its providers destroy whatever of ours no life has.
   void SweepBoxes();
   // What that could not clear away.
-  const std::optional<std::vector<std::string>>& leftovers() const { return leftovers_; }
+  std::optional<std::vector<std::string>> TakeLeftovers() { return std::exchange(leftovers_, {}); }
   const BoxTime& box_time() const { return box_time_; }
   void MeterCpu();
 

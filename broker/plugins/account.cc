@@ -23,8 +23,6 @@ constexpr Duration kSweepInterval = minutes(10);
 constexpr Duration kDoubt = minutes(10);
 // After this long without use, a provider that cannot be swept is forgotten, with its keys.
 constexpr Duration kPatience = hours(48);
-// A shorter value is more likely a word that any message may have.
-constexpr size_t kShortestKey = 8;
 
 bool IsBoxName(const std::string& name, const std::string& prefix) {
   return name.starts_with(prefix) && name.size() <= 40 && !name.ends_with('-') &&
@@ -39,18 +37,6 @@ Result<std::vector<std::string>> ReadListed(const Result<std::string>& printed) 
     names = ReadTexts(answer.Find("boxes"));
   }));
   return names;
-}
-
-// A provider may repeat a key that was refused, and its words go to logs and to other agents.
-Error WithoutKeys(Error error, const Account::Record& record) {
-  for (const auto& [name, value] : record.env) {
-    if (name == "PATH" || name == "HOME" || value.size() < kShortestKey) continue;
-    for (size_t at = 0; (at = error.message.find(value, at)) != std::string::npos;) {
-      error.message.replace(at, value.size(), '$' + name);
-      at += name.size() + 1;
-    }
-  }
-  return error;
 }
 
 }  // namespace
@@ -87,7 +73,7 @@ std::shared_ptr<Call> Account::Run(std::string verb, const JsonFields& fields,
   if (!streams && !options.timeout) options.timeout = kVerbTimeout;
   options.done = [self = shared_from_this(),
                   done = std::move(options.done)](Result<std::string> outcome) {
-    done(outcome ? std::move(outcome) : WithoutKeys(outcome.error(), self->record_));
+    done(outcome ? std::move(outcome) : WithoutKeys(outcome.error(), self->env()));
   };
   auto call = std::make_shared<Call>(ledger_.loop, std::move(options));
   streams ? call->Start() : lane.Add(call);  // A box has one stream, for as long as it lives.

@@ -156,6 +156,8 @@ Result<void> Boxes::Load() {
   return {};
 }
 
+const std::string& Boxes::owner() const { return state_->ledger.owner; }
+
 std::unique_ptr<BoxEnclosure> Boxes::Enclose(const sandbox::LifeSpec& spec, const Choice& choice,
                                              limits::EnclosureEvents events) {
   const std::shared_ptr<Account> account = state_->AccountFor(choice);

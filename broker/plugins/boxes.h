@@ -44,6 +44,9 @@ class Boxes final : public sandbox::Backend {
   // Before any life is adopted. It takes over what the last broker knew, and sweeps.
   Result<void> Load();
 
+  // What this home's boxes are tagged with.
+  const std::string& owner() const;
+
   // Before Sandboxes::Start. It must be concluded.
   std::unique_ptr<BoxEnclosure> Enclose(const sandbox::LifeSpec& spec, const Choice& choice,
                                         limits::EnclosureEvents events);

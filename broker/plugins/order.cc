@@ -1,6 +1,8 @@
 #include "broker/plugins/order.h"
 
 #include "base/format.h"
+#include "base/text.h"
+#include "broker/sandbox/seccomp.h"
 
 namespace bulkhead::plugins {
 namespace {
@@ -54,6 +56,8 @@ Result<JsonFields> OrderFor(const sandbox::LifeSpec& spec, const std::string& im
                             const fs::path& agentlink) {
   BH_ASSIGN(const std::string layers, image.empty() ? LayersOf(spec) : std::string("null"));
   BH_ASSIGN(const std::string mounts, MountsOf(spec.agent));
+  static const Result<std::string> kFilter = sandbox::BuildSeccompFilter(false);
+  BH_TRY(kFilter);
   return JsonFields{{"session", JsonText(spec.session)},
                     {"agent", JsonText(spec.instance)},
                     {"agentlink", JsonText(agentlink.native())},
@@ -61,7 +65,8 @@ Result<JsonFields> OrderFor(const sandbox::LifeSpec& spec, const std::string& im
                     {"layers", layers},
                     {"user", JsonText(spec.agent.root ? "root" : "agent")},
                     {"limits", LimitsOf(spec.agent.limits)},
-                    {"mounts", mounts}};
+                    {"mounts", mounts},
+                    {"seccomp", JsonText(Hex(*kFilter))}};
 }
 
 Result<Inside> ReadInside(const std::string& printed) {

@@ -196,4 +196,16 @@ Error Overran(std::string_view verb, Duration timeout) {
   return Fail(Code::kUnavailable, "`{}` did not finish within {}", verb, FormatDuration(timeout));
 }
 
+Error WithoutKeys(Error error, const Variables& env) {
+  constexpr size_t kShortestKey = 8;  // A shorter value is more likely a word of any message.
+  for (const auto& [name, value] : env) {
+    if (name == "PATH" || name == "HOME" || value.size() < kShortestKey) continue;
+    for (size_t at = 0; (at = error.message.find(value, at)) != std::string::npos;) {
+      error.message.replace(at, value.size(), '$' + name);
+      at += name.size() + 1;
+    }
+  }
+  return error;
+}
+
 }  // namespace bulkhead::plugins

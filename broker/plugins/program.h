@@ -74,4 +74,7 @@ class Program {
 
 Error Overran(std::string_view verb, Duration timeout);
 
+// A provider may repeat a key that was refused, and its words go to logs and to other agents.
+Error WithoutKeys(Error error, const Variables& env);
+
 }  // namespace bulkhead::plugins

@@ -184,7 +184,11 @@ def test_a_team_lives_in_boxes(bulkhead, kind, small_root, origins):
 
     team = Session(bulkhead, "team")
     assert kind.boxes() - others == {agent["box"] for agent in team.info()["agents"]}
-    keys = [bulkhead.env[name] for name in described["env"] if re.search("KEY|TOKEN|SECRET", name) and name in bulkhead.env]
+    keys = [
+        bulkhead.env[name]
+        for name in described["env"]
+        if re.search("KEY|TOKEN|SECRET", name) and name in bulkhead.env
+    ]
     check_isolation(team, kind, secret_file, unlinked, keys)
     check_exec(team)
     check_messages(team)
