@@ -18,6 +18,7 @@ cli::Command BacklogCommand();
 cli::Command FailoverCommand();
 cli::Command WorkspaceCommand();
 cli::Command TemplateCommand();
+cli::Command VisitorsCommand();
 
 // What this program does as an agent in a sandbox. Each role is beside the command that uses it.
 struct Role {

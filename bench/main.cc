@@ -54,7 +54,8 @@ int main(int argc, char** argv) {
        .commands = {AllCommand(), RoundtripCommand(), ThroughputCommand(), FairnessCommand(),
                     ChaosCommand(), BacklogCommand(), FailoverCommand(), WorkspaceCommand(),
                     TemplateCommand(), StartCommand(), ExecCommand(), ArtifactCommand(),
-                    ScaleCommand(), SoakCommand(), CompareCommand(), AgentCommand()},
+                    ScaleCommand(), SoakCommand(), VisitorsCommand(), CompareCommand(),
+                    AgentCommand()},
        .footer =
            "Each run has a scratch home of its own under $TMPDIR, and removes it.\n"
            "It exits with 1 if a promise about messages is broken, and never for being slow."},

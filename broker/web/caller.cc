@@ -73,6 +73,11 @@ Result<void> Caller::NeedTicket(std::string_view item,
   return Fail(Code::kDenied, "give the `ticket` that came with {}", Excerpt(item));
 }
 
+Result<void> Caller::CheckTime() const {
+  if (!scope_ || Now() < scope_->expires_at) return {};
+  return Error{Code::kDenied, "the token has expired"};
+}
+
 Result<void> Caller::CheckSession(std::optional<Instant> created_at) {
   BH_ASSIGN(const auto listed, Call(control::Ps{}));
   if (!created_at || listed.sessions.at(0).created_at == created_at) return {};
@@ -90,6 +95,7 @@ Result<void> Caller::Advance(Deadline deadline, int wake) {
 Result<void> Caller::AdvanceFor(Stream& client) {
   constexpr Duration kGlance{250};  // Its socket may be readable for another reason.
   if (client.HasHungUp()) return Error{Code::kCancelled, "the client hung up"};
+  BH_TRY(CheckTime());
   return Advance(DeadlineAfter(kGlance), -1);
 }
 

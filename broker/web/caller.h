@@ -30,6 +30,7 @@ class Caller {
   Result<void> NeedToSee(std::string_view agent) const;
   Result<void> NeedTicket(std::string_view item, const std::optional<std::string>& ticket) const;
   std::string Ticket(std::string_view item) const { return site_.signer.Ticket(session_, item); }
+  Result<void> CheckTime() const;  // Fails once the token has expired.
   // Fails unless the session is there, and for a token is the one that it was made for.
   Result<void> CheckSession(std::optional<Instant> created_at);
 
@@ -67,7 +68,7 @@ class Caller {
   Result<void> Flush() { return channel_.Flush(); }
   // Handles one answer, unless the deadline passes or `wake` is readable first.
   Result<void> Advance(Deadline deadline, int wake);
-  // The same, and fails once the client has hung up.
+  // The same, and fails once the client has hung up or its token has expired.
   Result<void> AdvanceFor(Stream& client);
 
   // The broker writes for its operator, and may name other sessions, agents or the host's paths.

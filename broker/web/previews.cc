@@ -86,20 +86,14 @@ class Passage {
   }
 
  private:
-  Result<void> CheckTime() const {
-    if (Now() < preview_.expires_at) return {};
-    return Error{Code::kDenied, "the preview's link has expired"};
-  }
-
   Result<void> Push(std::string bytes) {
     BH_TRY(caller_.Await(control::DialWrite{connection_, {std::move(bytes)}}, exchange_.stream()));
-    return CheckTime();
+    return {};
   }
 
   // False at the end.
   Result<bool> Fetch() {
     BH_ASSIGN(const auto read, caller_.Await(control::DialRead{connection_}, exchange_.stream()));
-    BH_TRY(CheckTime());
     input_ += read.data.data;
     return !read.data.data.empty();
   }
@@ -184,7 +178,7 @@ class Passage {
     PullForTunnel();
     const Deadline expiry = DeadlineAfter(preview_.expires_at - Now());
     std::vector<char> space(64 * kKiB);
-    while (CheckTime()) {
+    while (caller_.CheckTime()) {
       const Result<size_t> count = client.ReadReady(space);
       if (!count) break;
       if (!(*count > 0 ? Push({space.data(), *count}) : caller_.Advance(expiry, client.fd())))
@@ -251,9 +245,10 @@ Result<void> ServePreview(Site& site, Exchange& exchange, const Authority& host)
     }
     if (!target.starts_with('/')) return Error{Code::kInvalid, "the path must start with /"};
     BH_ASSIGN(const auto admitted, AdmitVisitor(site, preview->session));
-    Caller caller(site, Scope{.session = preview->session}, preview->session);
+    Caller caller(site, Scope{preview->session, preview->created_at, preview->expires_at},
+                  preview->session);
     BH_TRY(caller.CheckSession(preview->created_at));
-    const Result<void> passed = Passage(exchange, caller, *preview).Run();
+    Result<void> passed = Passage(exchange, caller, *preview).Run();
     if (passed || exchange.status() != 0) return passed;
     return exchange.Refuse(502, "unavailable",
                            Format("{} gave no answer on port {}; is its server listening?",

@@ -157,13 +157,13 @@ Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& e
     // In the same words whether or not the other is there.
     if (session != scope->session) return Error{Code::kDenied, "this token is another session's"};
     BH_ASSIGN(admitted, AdmitVisitor(site, session));
-  } else if (!topologies::IsName(session.substr(0, topologies::kLongestName)) || !IsUtf8(session)) {
+  } else if (!IsUtf8(session)) {
     return Fail(Code::kNotFound, "there is no session {}", Excerpt(session));
   }
   BH_ASSIGN(Fields fields,
             GatherFields(route, values, target, exchange, site.settings.max_request));
   // After the body, which may have been long in coming.
-  if (scope && scope->expires_at <= Now()) return Error{Code::kDenied, "the token has expired"};
+  BH_TRY(caller.CheckTime());
   if (scope) BH_TRY(caller.CheckSession(scope->created_at));
   Request request{exchange, caller, std::move(fields)};
   return route.handler != nullptr ? route.handler(request) : Operate(request, route.op);

@@ -37,6 +37,7 @@ struct MintRequest {
 Result<std::filesystem::path> FindTopology(const Settings& settings, const std::string& name) {
   if (settings.topologies.contains(name)) return settings.topologies.at(name);
   std::vector<std::string> names;
+  names.reserve(settings.topologies.size());
   for (const auto& [known, path] : settings.topologies) names.push_back(known);
   return Fail(Code::kNotFound,
               "no topology \"{}\" is registered{}; start `bulkhead web` with --topology NAME=FILE",

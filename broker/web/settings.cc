@@ -57,7 +57,7 @@ Result<std::string> ParseHostName(std::string_view option, const std::string& te
 }
 
 Result<std::string> ParseOrigin(const std::string& text) {
-  const std::string origin = topologies::LowerCase(text);
+  std::string origin = topologies::LowerCase(text);
   for (const std::string_view scheme : {"http://", "https://"}) {
     if (!origin.starts_with(scheme)) continue;
     std::string_view rest = std::string_view(origin).substr(scheme.size());

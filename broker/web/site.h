@@ -33,6 +33,7 @@ struct Site {
   Tally open;       // "connections" and "sockets".
   Tally responses;  // By status.
   Tally visitors;   // The requests and sockets of token holders, by session.
+  Tally calls;      // In flight on those sockets, likewise.
 
   std::mutex admission;            // Of a new session.
   std::set<std::string> starting;  // Those admitted, which the broker may not list yet.

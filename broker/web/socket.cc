@@ -54,6 +54,7 @@ class SessionSocket {
  private:
   struct Pending {
     size_t size = 0;
+    std::shared_ptr<void> counted;
     bool follows = false;
     bool wanted = true;  // One that was unfollowed still waits in the broker, so it still counts.
   };
@@ -109,21 +110,25 @@ class SessionSocket {
   }
 
   Result<void> Answer(uint64_t id, const Outcome& outcome) {
-    const Pending pending = pending_.at(id);
+    const bool wanted = pending_.at(id).wanted;
     if (!outcome.more.value_or(false)) {
-      kept_ -= pending.size;
+      kept_ -= pending_.at(id).size;
       pending_.erase(id);
     }
-    return pending.wanted ? Send(id, outcome) : Result<void>();
+    return wanted ? Send(id, outcome) : Result<void>();
   }
 
   Result<void> Admit(uint64_t id, size_t size) {
     if (pending_.contains(id)) return Fail(Code::kConflict, "the id {} is in use", id);
-    if (pending_.size() == kMostCalls ||
-        kept_ + size > kMostKept * caller_.site().settings.max_request) {
+    // A visitor gains nothing by opening more sockets, since each call may cost the broker a page.
+    Site& site = caller_.site();
+    const auto counted =
+        caller_.scope() ? site.calls.Enter(caller_.session(), kMostCalls) : nullptr;
+    if (pending_.size() == kMostCalls || (caller_.scope() && !counted) ||
+        kept_ + size > kMostKept * site.settings.max_request) {
       return Error{Code::kFull, "too many calls are in flight; wait for some, or connect again"};
     }
-    pending_[id] = {size};
+    pending_[id] = {size, counted};
     kept_ += size;
     return {};
   }
@@ -139,7 +144,7 @@ class SessionSocket {
     if (const Result<void> admitted = Admit(id, message.size()); !admitted) {
       return Send(id, Outcome::Failed(admitted.error()));
     }
-    const Result<void> begun = Begin(id, std::move(*fields));
+    Result<void> begun = Begin(id, std::move(*fields));
     if (begun || !pending_.contains(id)) return begun;
     return Answer(id, Outcome::Failed(begun.error()));
   }

@@ -1,0 +1,233 @@
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <latch>
+#include <thread>
+
+#include "base/format.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "bench/commands.h"
+#include "bench/machine.h"
+#include "bench/options.h"
+#include "bench/rig.h"
+#include "bench/web_client.h"
+#include "broker/client/spawn.h"
+
+namespace bulkhead::bench {
+namespace {
+
+// The front prints its visitor's mark, and then the message that came by way of the back.
+constexpr std::string_view kVisitTopology = R"yaml(
+params: {mark: null}
+agents:
+  front:
+    run: echo $MARK; agentlink ask back "$(agentlink recv)" | tee kept; exec sleep infinity
+    env: {MARK: {param: mark}}
+  back: {run: [agentlink, serve, --, sh, -c, "cat; echo"]}
+links: [front -> back]
+)yaml";
+
+class WebServer {
+ public:
+  ~WebServer() {
+    if (pid_ == 0) return;
+    kill(pid_, SIGTERM);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  Result<void> Start(const client::Launcher& launcher, const std::string& topology,
+                     uint64_t visitors) {
+    BH_ASSIGN(client::Pipe out, client::Pipe::Open());
+    BH_ASSIGN(pid_, client::SpawnApart(launcher.home(),
+                                       launcher.broker_program().replace_filename("bulkhead"),
+                                       {"bulkhead", "web", "--listen", "127.0.0.1:0", "--topology",
+                                        topology, "--max-sessions", std::to_string(visitors),
+                                        "--max-connections", std::to_string(4 * visitors)},
+                                       {client::kNoStream, out.write.get(), client::kNoStream}));
+    out.write.Reset();
+    std::string link;
+    for (char letter = 0; read(out.read.get(), &letter, 1) == 1 && letter != '\n';) link += letter;
+    if (link.empty())
+      return Error{Code::kFailed, "`bulkhead web` did not start; run it to see why"};
+    port = static_cast<uint16_t>(std::stoi(link.substr(link.rfind(':') + 1)));
+    token = link.substr(link.find('=') + 1);
+    return {};
+  }
+
+  template <class Answer>
+  Result<Answer> Post(const std::string& path, const std::string& json) const {
+    BH_ASSIGN(WebClient client, WebClient::Connect(port, token));
+    BH_ASSIGN(const std::string body, client.Post(path, json));
+    return FromJson<Answer>(body);
+  }
+
+  uint16_t port = 0;
+  std::string token;
+
+ private:
+  pid_t pid_ = 0;
+};
+
+struct MintedToken {
+  std::string token;
+
+  BH_FIELDS(token)
+};
+
+struct Visitor {
+  // As a site's server and then its page would.
+  Result<void> Arrive(const WebServer& web) {
+    const Clock::time_point began = Clock::now();
+    BH_ASSIGN(
+        const auto started,
+        web.Post<control::Up::Answer>(
+            "/v1/sessions",
+            Format(R"({{"topology":"visit","params":{{"mark":"{}"}},"linger_ms":0}})", mark)));
+    path = "/v1/sessions/" + started.session.name;
+    for (const control::AgentInfo& agent : started.session.agents) {
+      if (const auto process = IdentifyProcess(agent.pid.value_or(0)))
+        sandboxes.push_back(*process);
+    }
+    if (sandboxes.size() != 2) return Error{Code::kFailed, "a visitor's agent did not start"};
+    BH_ASSIGN(const auto minted,
+              web.Post<MintedToken>(path + "/tokens", R"({"send_to":["front"],"see":["front"]})"));
+    token = minted.token;
+    BH_ASSIGN(socket, WebClient::Connect(web.port, token));
+    BH_TRY(socket->Upgrade(path + "/socket"));
+    BH_TRY(socket->Send(R"({"id":1,"op":"logs","follow":true})"));
+    BH_TRY(Expect(mark + '\n'));
+    first_output = Clock::now() - began;
+    return {};
+  }
+
+  // While all the others are there too.
+  Result<void> Talk(const WebServer& web, const Visitor& neighbour) {
+    BH_TRY(socket->Send(Format(R"({{"id":2,"op":"send","to":"front","body":"from-{}"}})", mark)));
+    BH_TRY(Expect(Format("from-{}\n", mark)));
+    if (&neighbour == this) return {};
+    BH_ASSIGN(WebClient stray, WebClient::Connect(web.port, token));
+    if (!stray.Upgrade(neighbour.path + "/socket")) return {};
+    return Error{Code::kFailed, "a visitor's token opened another's session"};
+  }
+
+  Result<void> Expect(const std::string& wanted) {
+    std::string seen;
+    while (seen.size() < wanted.size()) {
+      BH_ASSIGN(const std::string frame, socket->Receive());
+      BH_ASSIGN(const auto header, FromJson<wire::AnswerHeader>(frame));
+      if (header.error) return header.error->ToError();
+      BH_ASSIGN(const auto page, FromJson<control::Logs::Answer>(frame));
+      for (const control::Output& output : page.output) seen += output.data.data;
+    }
+    if (seen == wanted) return {};
+    return Fail(Code::kFailed, "a visitor saw \"{}\", not \"{}\"", Excerpt(seen), Excerpt(wanted));
+  }
+
+  std::string mark = RandomHex(8);
+  std::string path;
+  std::string token;
+  std::vector<ProcessId> sandboxes;
+  std::optional<WebClient> socket;
+  Clock::duration first_output{};
+  Result<void> outcome;
+};
+
+Result<void> VisitAtOnce(const WebServer& web, std::vector<Visitor>& visitors) {
+  std::latch arrived(std::ssize(visitors));
+  std::vector<std::jthread> threads;
+  threads.reserve(visitors.size());
+  for (size_t i = 0; i < visitors.size(); ++i) {
+    threads.emplace_back([&, i] {
+      Visitor& visitor = visitors[i];
+      visitor.outcome = visitor.Arrive(web);
+      arrived.arrive_and_wait();
+      if (visitor.outcome) visitor.outcome = visitor.Talk(web, visitors[(i + 1) % visitors.size()]);
+    });
+  }
+  threads.clear();
+  for (const Visitor& visitor : visitors) BH_TRY(visitor.outcome);
+  return {};
+}
+
+// Empty once nothing is.
+Result<std::string> WhatIsLeft(Rig& rig, const Home& home, const std::vector<Visitor>& visitors) {
+  BH_ASSIGN(const auto status, rig.Call(control::BrokerStatus{}));
+  if (status.sessions > 0) return Format("{} sessions", status.sessions);
+  std::error_code error;
+  if (!std::filesystem::is_empty(home.sessions(), error))
+    return "files in " + home.sessions().string();
+  for (const Visitor& visitor : visitors) {
+    for (const ProcessId& sandbox : visitor.sandboxes) {
+      const Fd process = OpenProcess(sandbox);
+      pollfd ended{process.get(), POLLIN, 0};
+      if (process && poll(&ended, 1, 0) == 0) return "a sandbox of " + visitor.path;
+    }
+  }
+  return std::string();
+}
+
+struct VisitorsReport {
+  std::string ToString() const {
+    return Format(
+        "{} visitors at once, with two sandboxes each; each saw its own output and no other\n\n"
+        "until the first output: p50 {:.0f} ms, slowest {:.0f} ms\n"
+        "from their leaving until no session, sandbox or file of theirs is left: {:.0f} ms\n",
+        visitors, first_output_p50_ms, first_output_max_ms, removal_ms);
+  }
+
+  uint64_t visitors = 0;
+  double first_output_p50_ms = 0;
+  double first_output_max_ms = 0;
+  double removal_ms = 0;
+  Machine machine = Machine::Describe();
+
+  BH_FIELDS(visitors, first_output_p50_ms, first_output_max_ms, removal_ms, machine)
+};
+
+Result<int> Visitors(const cli::Arguments& arguments) {
+  VisitorsReport report;
+  BH_ASSIGN(report.visitors, CountOf(arguments, 100, 1000));
+  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
+  const std::filesystem::path topology = rig->scratch() / "visit.yaml";
+  BH_TRY(ReplaceFile(topology, kVisitTopology, /*sync=*/false));
+  WebServer web;
+  BH_TRY(web.Start(launcher, topology, report.visitors));
+  std::vector<Visitor> visitors(report.visitors);
+  BH_TRY(VisitAtOnce(web, visitors));
+
+  Latencies latencies;
+  const Clock::time_point left_at = Clock::now();
+  for (Visitor& visitor : visitors) {
+    latencies.Add(visitor.first_output);
+    visitor.socket.reset();
+  }
+  while (true) {
+    BH_ASSIGN(const std::string left, WhatIsLeft(*rig, launcher.home(), visitors));
+    if (left.empty()) break;
+    if (Clock::now() - left_at > kPatience) return Fail(Code::kFailed, "left behind: {}", left);
+    BH_TRY(rig->Pause(Duration(5)));
+  }
+  report.removal_ms = Rounded(std::chrono::duration<double>(Clock::now() - left_at).count() * 1000);
+  report.first_output_p50_ms = Rounded(latencies.Percentile(50) / 1000);
+  report.first_output_max_ms = Rounded(latencies.Percentile(100) / 1000);
+  BH_TRY(PrintReport(arguments, report));
+  return 0;
+}
+
+}  // namespace
+
+cli::Command VisitorsCommand() {
+  return {.name = "visitors",
+          .summary = "Times a crowd that each get a team through `bulkhead web`",
+          .details = "Checks that each sees only its own output, and that nothing of it is left.",
+          .example = "bulkhead-bench visitors --count 100",
+          .parameters = {cli::Parameter::Option("--count", "N", "Visitors (100)"), JsonParameter()},
+          .run = Visitors};
+}
+
+}  // namespace bulkhead::bench
