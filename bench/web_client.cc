@@ -46,7 +46,7 @@ Result<std::string> WebClient::Post(const std::string& path, const std::string& 
   std::string response;
   while (const Result<std::string> byte = Take(1)) response += *byte;
   socket_.Reset();
-  const std::string body = response.substr(std::min(response.find('{'), response.size()));
+  std::string body = response.substr(std::min(response.find('{'), response.size()));
   if (response.starts_with("HTTP/1.1 2")) return body;
   return Fail(Code::kFailed, "POST {} failed: {}", path, Excerpt(body, 500));
 }
