@@ -2,7 +2,7 @@
 
 import { counted } from "./format.js";
 
-/** @import { Journal } from "./journal.js" */
+/** @import { Journal, Row } from "./journal.js" */
 /** @import { AgentInfo, SessionInfo } from "./types.js" */
 
 /** From the one that most needs attention. They are also the classes that colour them. */
@@ -12,15 +12,16 @@ export const MOODS = ["failed", "paused", "blocked", "working", "ready", "restin
  * What it waits for, other than mail from anyone, in words and by name.
  * @param {AgentInfo} agent
  * @param {Journal} journal
- * @returns {{text: string, on?: string, request?: string}[]}
+ * @returns {{text: string, on?: string, request?: Row}[]}
  */
 export function waitsOf(agent, journal) {
   const waits = (agent.waits_for ?? "").split(", ").filter((text) => text && text !== "mail");
   return waits.map((text) => {
-    const request = /^the reply to (\S+)$/.exec(text)?.[1];
-    const message = journal.message(request);
-    if (message) return { text: `a reply from ${message.to}`, on: message.to, request };
-    return { text, on: / (?:from|at|to|on) (\S+)$/.exec(text)?.[1] };
+    const named = journal.message(/^the reply to (\S+)$/.exec(text)?.[1]);
+    if (named) return { text: `a reply from ${named.to}`, on: named.to, request: named };
+    const on = / (?:from|at|to|on) (\S+)$/.exec(text)?.[1];
+    const asks = on && text.startsWith("a reply");
+    return { text, on, request: asks ? journal.latestRequest(agent.name, on) : undefined };
   });
 }
 

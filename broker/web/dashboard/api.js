@@ -137,6 +137,22 @@ export class SessionApi {
   /** @type {(id: string) => Promise<unknown>} */
   cancel = (id) => call("POST", `${this.path}/messages/${id}/cancel`, {});
 
+  /**
+   * Replies to a request to the operator. It must be received first, and so must the mail that its
+   * sender sent before it.
+   * @param {{id?: string, from: string}} request
+   * @param {object} content
+   */
+  async answer({ id = "", from }, content) {
+    const path = `${this.path}/messages/${id}`;
+    /** @type {() => Promise<{state: string}>} */
+    const status = () => call("GET", path);
+    /** @type {() => Promise<{messages: unknown[]}>} */
+    const receive = () => call("POST", `${this.path}/recv`, { from });
+    while ((await status()).state === "queued") if (!(await receive()).messages.length) break;
+    await call("POST", `${path}/reply`, content);
+  }
+
   /** @type {(file: Blob) => Promise<{ref: string}>} */
   upload = (file) => call("POST", `${this.path}/artifacts`, file);
 

@@ -30,8 +30,11 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
   const minutes = Math.floor(ms / 60_000);
-  if (minutes < 60) return `${minutes} min ${Math.floor(ms / 1000) % 60} s`;
-  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  const text =
+    minutes < 60
+      ? `${minutes} min ${Math.floor(ms / 1000) % 60} s`
+      : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return text.replace(/ 0 \w+$/, "");
 }
 
 /** @param {number} at */

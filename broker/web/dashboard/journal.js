@@ -8,7 +8,8 @@ import { agentOf, bodyText, counted, duration, excerpt, size } from "./format.js
 /**
  * @typedef {object} Row
  * @property {number} serial Counts the rows, dropped ones too.
- * @property {number} cursor From which its event is the first to be read.
+ * @property {number} page The cursor from which its event was read.
+ * @property {number} index Its event's place in that page.
  * @property {number} at
  * @property {string} kind "message", "request", "reply", or the event's own name.
  * @property {string} from
@@ -124,7 +125,10 @@ export class Journal {
   /** Whether there were events before the first row. */
   incomplete = false;
 
+  #cursor = 0;
   #serial = 0;
+  /** @type {Map<string, Row>} The latest request, by "FROM TO". */
+  #requests = new Map();
   /** @type {Map<string, Row>} */
   #messages = new Map();
   /** @type {Map<string, string>} The originals of topics' copies. */
@@ -138,6 +142,14 @@ export class Journal {
    */
   message(id = "") {
     return this.#messages.get(this.#originals.get(id) ?? id);
+  }
+
+  /**
+   * @param {string} from
+   * @param {string} to
+   */
+  latestRequest(from, to) {
+    return this.#requests.get(`${from} ${to}`);
   }
 
   /**
@@ -158,15 +170,17 @@ export class Journal {
     return effects;
   }
 
-  /** @param {EventPage} page Its cursor counts events. */
+  /** @param {EventPage} page */
   add({ events, cursor, trimmed }) {
     if (trimmed) this.incomplete = true;
     events.forEach((event, index) => {
       const description = describe(event);
-      const row = description && this.#append(event, cursor - events.length + index, description);
+      const row = description && this.#append(event, index, description);
       this.#advance(event, row);
       this.#count(event);
     });
+    this.#cursor = cursor;
+    if (this.#requests.size > MOST_NAMES) this.#requests.clear();
     if (this.rows.length > MOST_ROWS) this.#dropOldest(this.rows.length - MOST_ROWS * 0.9);
     if (this.#names.size > MOST_NAMES) this.#names.clear();
     if (this.#originals.size > MOST_COPIES) {
@@ -176,14 +190,15 @@ export class Journal {
 
   /**
    * @param {JournalEvent} event
-   * @param {number} cursor
+   * @param {number} index
    * @param {Partial<Row>} description
    */
-  #append(event, cursor, description) {
+  #append(event, index, description) {
     /** @type {Row} */
     const row = {
       serial: this.#serial++,
-      cursor,
+      page: this.#cursor,
+      index,
       at: event.at,
       kind: this.#shared(description.kind ?? event.event),
       from: this.#shared(description.from ?? event.from ?? ""),
@@ -199,6 +214,7 @@ export class Journal {
     };
     this.rows.push(row);
     if (event.event === "sent" && event.id) this.#messages.set(event.id, row);
+    if (row.kind === "request") this.#requests.set(`${row.from} ${row.to}`, row);
     if (isMessage(row) && (row.from === "operator" || row.to === "operator")) {
       if (this.conversation.push(row) > MOST_CONVERSATION) this.conversation.shift();
     }

@@ -113,28 +113,6 @@ export function follow(api, op, fields, onPage, onFailure) {
 }
 
 /**
- * Answers a request to the operator, which has to be held first. Mail that is taken on the way to
- * it goes back when the socket closes.
- * @param {SessionApi} api
- * @param {{id?: string, from: string}} request
- * @param {object} content
- */
-export async function answerRequest(api, { id, from }, content) {
-  const socket = new Socket(api);
-  try {
-    while (true) {
-      /** @type {{messages: {id: string}[]}} */
-      const { messages } = await socket.call("recv", { from, hold: true });
-      if (!messages.length) throw new Error("Somebody else has taken or answered this request.");
-      if (messages.some((message) => message.id === id)) break;
-    }
-    await socket.call("reply", { message: id, ...content });
-  } finally {
-    socket.close();
-  }
-}
-
-/**
  * The API gives bytes as a string if they are UTF-8, and otherwise as base64.
  * @param {string | undefined} text
  * @param {string | undefined} base64

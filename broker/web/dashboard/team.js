@@ -15,6 +15,7 @@ import { follow } from "./socket.js";
  * @property {string} party To whose messages the timeline is narrowed.
  * @property {string} agent Whom the logs, the terminal and the files are about.
  * @property {string} board
+ * @property {string} centre The node around which a large graph is drawn.
  * @property {string[] | undefined} nodes What the details are about, unless it is a row.
  * @property {Row | undefined} row
  */
@@ -37,7 +38,15 @@ export class Team {
   /** Why events do not arrive, while they do not. */
   journalFailure = "";
   /** @type {Choices} */
-  choices = { tab: "Timeline", party: "", agent: "", board: "", nodes: undefined, row: undefined };
+  choices = {
+    tab: "Timeline",
+    party: "",
+    agent: "",
+    board: "",
+    centre: "",
+    nodes: undefined,
+    row: undefined,
+  };
 
   #topologyIsStale = true;
   #timer = 0;
@@ -81,7 +90,8 @@ export class Team {
 
   /** @param {{nodes?: string[], row?: Row}} subject Nothing, for the overview. */
   inspect({ nodes, row }) {
-    this.choose({ nodes, row });
+    const only = nodes?.length === 1 && nodes[0] !== "operator" ? nodes[0] : undefined;
+    this.choose({ nodes, row, centre: only ? agentOf(only) : this.choices.centre });
   }
 
   /** Brings the next poll forward. */
@@ -109,9 +119,9 @@ export class Team {
    * @returns {Promise<JournalEvent>}
    */
   async eventOf(row) {
-    const { events, trimmed } = await this.api.events(row.cursor);
-    if (trimmed || !events[0]) throw new Error("The journal no longer has the whole of this.");
-    return events[0];
+    const event = (await this.api.events(row.page)).events[row.index];
+    if (event?.at === row.at && event.id === row.id) return event;
+    throw new Error("The journal has been trimmed, and only the start of this is left.");
   }
 
   /** @param {EventPage} page */
@@ -135,7 +145,9 @@ export class Team {
     this.#hurried = false;
     try {
       // Measuring costs the broker something, so it is asked for only while it shows.
-      const info = await this.api.info(this.choices.tab === "Usage" || !!this.choices.nodes);
+      const info = await this.api.info(
+        this.choices.tab === "Usage" || this.choices.nodes?.length === 1,
+      );
       // Another session has taken the name, and the cursor means nothing in its journal.
       if (this.info && info.created_at !== this.info.created_at) location.reload();
       if (this.#topologyIsStale) {

@@ -29,14 +29,21 @@ import { agentOf } from "../format.js";
 
 // So many agents with the same links share a box, as replicas do.
 const CROWD = 8;
+// More boxes than this cannot be read at once, so one is shown with its neighbours.
+const MOST_BOXES = 24;
+const MOST_NEIGHBOURS = 6;
+/** The id of the box that then holds all the other agents. */
+export const OTHERS = "(others)";
 const MOST_OPERATOR_ARROWS = 8;
 export const MOST_CELLS = 600;
 // A cell and its gap, as in graph.css.
 const CELL = 14;
 
+/** @typedef {{kind: NodeKind, names: string[], id?: string}} Group */
+
 /**
  * @param {Topology} topology
- * @returns {{kind: NodeKind, names: string[]}[]}
+ * @returns {Group[]}
  */
 function gatherTwins({ nodes, links }) {
   /** @type {Map<string, string[]>} */
@@ -45,7 +52,7 @@ function gatherTwins({ nodes, links }) {
     neighbours.get(agentOf(from))?.push(`>${to} ${String(approve)}`);
     neighbours.get(agentOf(to))?.push(`<${from} ${String(approve)}`);
   }
-  /** @type {Map<string, {kind: NodeKind, names: string[]}>} */
+  /** @type {Map<string, Group>} */
   const twins = new Map();
   for (const { name, kind } of nodes) {
     const likeness = kind === "agent" ? `=${neighbours.get(name)?.sort().join() ?? ""}` : name;
@@ -57,15 +64,41 @@ function gatherTwins({ nodes, links }) {
   );
 }
 
+/**
+ * @param {Group[]} groups
+ * @param {Topology} topology
+ * @param {string} name
+ * @returns {Group[]}
+ */
+function narrowTo(groups, { links }, name) {
+  const groupOf = new Map(groups.flatMap((group) => group.names.map((one) => [one, group])));
+  const centre = groupOf.get(name) ?? groups[0];
+  const kept = new Set([centre]);
+  for (const { from, to } of links) {
+    const ends = [from, to].map((end) => groupOf.get(agentOf(end)));
+    if (!ends.includes(centre) || kept.size > MOST_NEIGHBOURS) continue;
+    for (const end of ends) kept.add(end);
+  }
+  const others = groups.filter((group) => group.kind === "agent" && !kept.has(group));
+  const near = groups.filter((group) => kept.has(group));
+  if (!others.length) return near;
+  return [...near, { kind: "agent", id: OTHERS, names: others.flatMap(({ names }) => names) }];
+}
+
 /** @param {Pick<Box, "kind" | "names" | "instances">} box */
 function sizeOf({ kind, names, instances }) {
+  const lettering = 7 * (names[0]?.length ?? 0);
   if (kind !== "agent") {
-    return { width: Math.min(200, 92 + 7 * (names[0]?.length ?? 0)), height: 34 };
+    return { width: Math.min(220, 76 + lettering), height: 34 };
   }
-  if (instances.length < 2) return { width: 184, height: 54 };
+  if (instances.length < 2)
+    return { width: Math.min(240, Math.max(152, 84 + lettering)), height: 54 };
   const cells = Math.min(instances.length, MOST_CELLS);
-  const columns = cells > 200 ? 30 : cells > 36 ? 20 : 12;
-  return { width: columns * CELL + 22, height: 58 + Math.ceil(cells / columns) * CELL };
+  const columns = cells > 100 ? 30 : cells > 30 || names.length > 1 ? 20 : 10;
+  return {
+    width: Math.max(columns * CELL + 22, Math.min(240, 84 + lettering)),
+    height: 58 + Math.ceil(cells / columns) * CELL,
+  };
 }
 
 /**
@@ -79,7 +112,7 @@ function arrowsOf({ topology, journal, info }, boxOf) {
   /** @type {(source: string, target: string, declared: boolean) => Arrow | undefined} */
   const between = (source, target, declared) => {
     const [from, to] = [source, target].map((name) => boxOf.get(agentOf(name))?.id);
-    if (!from || !to) return undefined;
+    if (!from || !to || (from === OTHERS && to === OTHERS)) return undefined;
     const known = arrows.get(`${from} ${to}`) ?? arrows.get(`${to} ${from}`);
     if (known) return Object.assign(known, { both: known.both || known.from !== from });
     if (!declared && undeclared++ >= MOST_OPERATOR_ARROWS) return undefined;
@@ -103,12 +136,16 @@ function arrowsOf({ topology, journal, info }, boxOf) {
 
 /** @param {Team} team */
 export function diagramOf(team) {
-  /** @type {{kind: NodeKind, names: string[]}[]} */
-  const groups = [{ kind: "operator", names: ["operator"] }, ...gatherTwins(team.topology)];
+  const { topology, choices, info } = team;
+  const all = gatherTwins(topology);
+  const narrowed = all.length > MOST_BOXES;
+  const shown = narrowed ? narrowTo(all, topology, choices.centre || (info?.lead ?? "")) : all;
+  /** @type {Group[]} */
+  const groups = [{ kind: "operator", names: ["operator"] }, ...shown];
   /** @type {Box[]} */
   const boxes = groups.map((group) => ({
     ...group,
-    id: group.names[0] ?? "",
+    id: group.id ?? group.names[0] ?? "",
     instances: [],
     width: 0,
     height: 0,
@@ -119,5 +156,5 @@ export function diagramOf(team) {
   for (const box of boxes) Object.assign(box, sizeOf(box));
   const arrows = arrowsOf(team, boxOf);
   if (!arrows.some(({ from, to }) => from === "operator" || to === "operator")) boxes.shift();
-  return { boxes, arrows, boxOf };
+  return { boxes, arrows, boxOf, narrowed };
 }

@@ -5,7 +5,7 @@ import { box, el, useEffect, useRef, useSize, useState } from "../dom.js";
 import { agentOf, counted, shortNumber } from "../format.js";
 import { icon } from "../views/icons.js";
 import { dot, iconButton, problem } from "../views/parts.js";
-import { MOST_CELLS, diagramOf } from "./diagram.js";
+import { MOST_CELLS, OTHERS, diagramOf } from "./diagram.js";
 import { scaleToFit, useViewport } from "./viewport.js";
 
 /** @import { Team } from "../team.js" */
@@ -48,6 +48,22 @@ function curveThrough(points) {
 }
 
 /**
+ * Where that curve passes one of its points.
+ * @param {Point[]} points
+ * @param {Point} point
+ */
+function onCurve(points, point) {
+  const at = points.findIndex(({ x, y }) => x === point.x && y === point.y);
+  const [before, after] = [points[at - 1], points[at + 1]];
+  if (!before || !after) return point;
+  const pull = at === 1 ? 1 / 4 : 1 / 8;
+  /** @param {"x" | "y"} axis */
+  const along = (axis) =>
+    point[axis] + (before[axis] - point[axis]) * pull + (after[axis] - point[axis]) / 8;
+  return { x: along("x"), y: along("y") };
+}
+
+/**
  * @param {Point | undefined} tip
  * @param {Point | undefined} before
  */
@@ -69,7 +85,8 @@ function drawArrow({ from, to, both, declared, approve, count, lastAt }, layout,
   const key = `${from} ${to}`;
   const path = layout.paths.get(key);
   if (!path) return {};
-  const { points, x, y } = path;
+  const { points } = path;
+  const { x, y } = onCurve(points, path);
   const waits = awaited.has(key) || awaited.has(`${to} ${from}`);
   const look = waits ? "awaited" : Date.now() - lastAt < GLOW_MS ? "busy" : "";
   const line = el(
@@ -122,11 +139,8 @@ function insideOf(team, node) {
       icon("mail"),
       shortNumber(mail),
     );
-  const name = box(
-    "span.name",
-    id,
-    names.length > 1 && box("small", ` and ${names.length - 1} alike`),
-  );
+  const alike = names.length > 1 && box("small", ` and ${names.length - 1} alike`);
+  const name = box("span.name", id === OTHERS ? counted(names.length, "other agent") : [id, alike]);
   if (kind !== "agent") return { mood: "", children: box("span.title", icon(kind), name, badge) };
 
   const { mood, text, activities } = summaryOf(team, node);
@@ -177,7 +191,7 @@ function drawBox(team, node, centre, reveal) {
 export function Graph({ team }) {
   const ref = useRef(/** @type {HTMLElement | null} */ (null));
   const frame = useSize(ref);
-  const { boxes, arrows, boxOf } = diagramOf(team);
+  const { boxes, arrows, boxOf, narrowed } = diagramOf(team);
   const { layouts, error } = useLayouts({
     boxes: boxes.map(({ id, width, height }) => [id, width, height]),
     arrows: arrows.map(({ from, to }) => [from, to]),
@@ -204,7 +218,7 @@ export function Graph({ team }) {
           "div.lens",
           el(
             "div.sheet",
-            { style: { transform }, class: camera.scale < 0.4 && "distant" },
+            { style: { transform } },
             el(
               "svg.arrows",
               { "aria-hidden": true },
@@ -217,6 +231,7 @@ export function Graph({ team }) {
       : (problem(error) ?? box("p.loading", "Laying out…")),
     box(
       "div.legend",
+      narrowed && box("strong", "Choose an agent to see its links."),
       ["working", "ready", "blocked", "failed"].map((mood) => box("span", dot(mood), mood)),
     ),
     box(

@@ -1,4 +1,4 @@
-// Places boxes with dagre. It is a worker, since a large graph takes seconds.
+// Places boxes with dagre. It is a worker, since a graph with many links takes seconds.
 
 import { Graph, layout } from "../vendor/dagre/dagre.js";
 
@@ -25,8 +25,7 @@ import { Graph, layout } from "../vendor/dagre/dagre.js";
  */
 function arrange({ boxes, arrows }, rankdir) {
   const graph = new Graph();
-  const ranker = arrows.length > 300 ? "tight-tree" : "network-simplex";
-  graph.setGraph({ rankdir, ranker, nodesep: 22, ranksep: 36, edgesep: 12 });
+  graph.setGraph({ rankdir, nodesep: 28, ranksep: 26, edgesep: 12 });
   // dagre keeps names as keys of plain objects, where "constructor" would be taken.
   for (const [id, width, height] of boxes) graph.setNode(`:${id}`, { width, height });
   for (const [from, to] of arrows) {

@@ -5,7 +5,7 @@ import { useRef, useState } from "../dom.js";
 /** @typedef {{width: number, height: number}} Size */
 /** @typedef {{x: number, y: number, scale: number}} Camera */
 
-const MARGIN = 28;
+const MARGIN = 22;
 const STEP = 60;
 
 /**

@@ -8,30 +8,45 @@ import { NodeDetails } from "./node.js";
 import { dot, iconButton, section } from "./parts.js";
 import { drawBudget } from "./usage.js";
 
+/** @import { Row } from "../journal.js" */
 /** @import { Team } from "../team.js" */
 /** @import { AgentInfo } from "../types.js" */
 
 const MOST_WAITS = 30;
 
 /**
+ * Why a wait goes on: where the request is, or what the one who is awaited is doing.
+ * @param {Team} team
+ * @param {string} on
+ * @param {Row | undefined} request
+ */
+function reasonFor(team, on, request) {
+  if (request?.status === "approval") return "the request needs approval";
+  const held = request?.status === "held";
+  const [awaited, ...others] = team.instancesOf([held ? request.holder : on]);
+  if (!awaited || others.length) return request?.status === "queued" && "the request is queued";
+  const { text } = activityOf(awaited, team.journal);
+  return `${held && awaited.name !== on ? "held by " : ""}${awaited.name}: ${text}`;
+}
+
+/**
  * One line for each thing that is waited for, with all who wait for it.
  * @param {Team} team
  */
 function drawWaits(team) {
-  /** @type {Map<string, {on?: string, agents: Set<AgentInfo>}>} */
+  /** @type {Map<string, {on?: string, request?: Row, agents: Set<AgentInfo>}>} */
   const waits = new Map();
   for (const agent of team.info?.agents ?? []) {
-    for (const { text, on } of waitsOf(agent, team.journal)) {
-      if (!waits.has(text)) waits.set(text, { on, agents: new Set() });
+    for (const { text, on, request } of waitsOf(agent, team.journal)) {
+      if (!waits.has(text)) waits.set(text, { on, request, agents: new Set() });
       waits.get(text)?.agents.add(agent);
     }
   }
   if (!waits.size) return box("p.faint", "Nobody waits for anybody.");
-  const items = [...waits].slice(0, MOST_WAITS).map(([text, { on = "", agents }]) => {
+  const items = [...waits].slice(0, MOST_WAITS).map(([text, { on = "", request, agents }]) => {
     const names = [...agents].map(({ name }) => name);
     const who = names.length > 2 ? counted(names.length, "agent") : names.join(" and ");
-    const [awaited, ...others] = team.instancesOf([on]);
-    const state = awaited && !others.length && activityOf(awaited, team.journal).text;
+    const why = reasonFor(team, on, names.length > 1 ? undefined : request);
     return box(
       "li",
       dot("blocked"),
@@ -39,7 +54,7 @@ function drawWaits(team) {
         "span",
         el("button.link", { onClick: () => team.inspect({ nodes: names }) }, who),
         names.length > 1 ? ` wait for ${text}` : ` waits for ${text}`,
-        state && box("small", `${on}: ${state}`),
+        why && box("small", why),
       ),
     );
   });

@@ -28,7 +28,7 @@ function card({ team, letter }, note, ...rest) {
       "div.row",
       route(letter.from, letter.to),
       box("span.faint", note),
-      row && el("button.quiet.end", { onClick: () => team.inspect({ row }) }, "What caused it"),
+      row && el("button.link.end", { onClick: () => team.inspect({ row }) }, "What caused it"),
     ),
     drawContent(team, letter),
     ...rest,
@@ -37,17 +37,18 @@ function card({ team, letter }, note, ...rest) {
 
 /**
  * A decision that has been made is not offered again, though its card stays until the list reloads.
- * @param {Team} team
+ * @param {LetterProps} props
  */
-function useDecision(team) {
+function useDecision({ team, letter }) {
   const { busy, error, run } = useAction();
-  const [made, setMade] = useState(false);
+  const [decided, setDecided] = useState(/** @type {Letter | null} */ (null));
+  const made = decided === letter;
   /** @param {() => Promise<unknown>} decision */
   const decide = (decision) => {
     if (made) return;
     run(async () => {
       await decision();
-      setMade(true);
+      setDecided(letter);
       team.hurry();
     });
   };
@@ -56,7 +57,7 @@ function useDecision(team) {
 
 /** @param {LetterProps} props */
 function Approval({ team, letter }) {
-  const { decide, error, props } = useDecision(team);
+  const { decide, error, props } = useDecision({ team, letter });
   const [reason, setReason] = useState("");
   const release = () => decide(() => team.api.approve(letter.id));
   const reject = () => decide(() => team.api.reject(letter.id, reason));
@@ -88,7 +89,7 @@ function Approval({ team, letter }) {
 
 /** @param {LetterProps} props */
 function DeadLetter({ team, letter }) {
-  const { decide, error, props } = useDecision(team);
+  const { decide, error, props } = useDecision({ team, letter });
   const drop = () => {
     if (confirm(`Drop ${letter.id} for good?`)) decide(() => team.api.drop(letter.id));
   };
@@ -149,13 +150,7 @@ export const DeadLetters = ({ team }) =>
     async (after) => (await team.api.deadLetters(after)).letters,
     team.info?.dead_letters ?? 0,
     team.journal.versions.get("dead"),
-    // One that is retried and dies again has the same id, and needs a new card.
-    (letter) =>
-      h(DeadLetter, {
-        key: `${letter.id} ${team.journal.message(letter.id)?.end?.serial ?? ""}`,
-        team,
-        letter,
-      }),
+    (letter) => h(DeadLetter, { key: letter.id, team, letter }),
     empty(
       "check",
       "No dead letters",

@@ -54,15 +54,19 @@ function Instance({ team, agent }) {
   const verb = state === "paused" ? "resume" : "pause";
   const steer = () => action.run(() => team.api.steer(verb, name).then(() => team.hurry()));
   return [
-    box("p.state.headline", dot(mood), text),
+    box(
+      "div.state.headline",
+      dot(mood),
+      text,
+      ["running", "paused"].includes(state) &&
+        el("button.end", { onClick: steer }, verb === "pause" ? "Pause" : "Resume"),
+    ),
     box(
       "div.row.wrapping",
       el("button", { onClick: () => team.choose({ tab: "Timeline", party: name }) }, "Messages"),
       ["Logs", "Terminal", "Files"].map((tab) =>
         el("button", { onClick: () => team.choose({ tab, agent: name }) }, tab),
       ),
-      ["running", "paused"].includes(state) &&
-        el("button", { onClick: steer }, verb === "pause" ? "Pause" : "Resume"),
     ),
     problem(action.error),
     facts({

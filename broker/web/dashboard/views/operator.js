@@ -2,7 +2,6 @@
 
 import { box, el, submitting, useAction, useRef, useState, withValue } from "../dom.js";
 import { counted, timeOfDay } from "../format.js";
-import { answerRequest } from "../socket.js";
 import { icon } from "./icons.js";
 import { iconButton, problem, select } from "./parts.js";
 import { statusPill } from "./timeline.js";
@@ -20,7 +19,7 @@ const PATIENCE_MS = 10_000;
  */
 function drawSaying(team, row, answer) {
   const own = row.from === "operator";
-  const asks = !own && row.kind === "request" && row.status === "queued";
+  const asks = !own && row.kind === "request" && ["queued", "held"].includes(row.status);
   return el(
     "li",
     { key: row.serial, class: `${own ? "own" : ""} ${row.tone}` },
@@ -71,7 +70,7 @@ export function Operator({ team }) {
     action.run(async () => {
       const content = await contentOf(team, body, files);
       const options = { to, timeout_ms: PATIENCE_MS, ...(verb === "ask" && { detach: true }) };
-      if (request) await answerRequest(team.api, request, content);
+      if (request) await team.api.answer(request, content);
       else await team.api.post(verb, { ...content, ...options });
       // What was typed meanwhile is kept.
       setBody((now) => (now.startsWith(body) ? now.slice(body.length) : now));

@@ -81,15 +81,15 @@ function Tabs({ team }) {
 /**
  * @param {Team} team
  * @param {SessionInfo} info
- * @param {(action: () => Promise<unknown>) => void} run
+ * @param {ReturnType<typeof useAction>} action
  */
-function controlsOf(team, info, run) {
+function controlsOf(team, info, { run, busy }) {
   /** @type {(label: string, action: () => Promise<unknown>, question?: string) => import("../dom.js").Child} */
   const button = (label, action, question) => {
     const onClick = () => {
       if (!question || confirm(question)) run(() => action().then(() => team.hurry()));
     };
-    return el("button", { onClick }, label);
+    return el("button", { onClick, "aria-disabled": busy }, label);
   };
   if (info.state === "stopped") {
     const remove = () => team.api.remove().then(() => (location.hash = "#/"));
@@ -146,7 +146,7 @@ export function Session({ name }) {
     if (key === "Escape" && !target.closest(".xterm, input, textarea")) team.inspect({});
   };
   return [
-    topBar(subject, controlsOf(team, info, action.run)),
+    topBar(subject, controlsOf(team, info, action)),
     el("div.banners", { role: "alert" }, banners),
     el(
       "main.session",
