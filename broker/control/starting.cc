@@ -42,7 +42,10 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
 // Starts the agents, and answers once they have started or failed to.
 void StartAgents(Directory& directory, const Session& session, Directory::Claim claim,
                  const Preparation& preparation, Up::Answer answer, const Responder& respond) {
-  const bool never_ran = session->lives().logs().empty();
+  // An agent that printed nothing has no log once the broker has restarted, but it has a volume.
+  const auto has_lived = [](const AgentInfo& agent) { return agent.lives > 0; };
+  const bool never_ran = session->lives().logs().empty() &&
+                         std::ranges::none_of(session->Describe().agents, has_lived);
   session->lives().TakeSandboxFailure();
   if (core::Session* core = session->core()) core->Start(Now());
   session->Commit();

@@ -78,7 +78,7 @@ def test_check_says_where_a_kind_falls_short(bulkhead):
           d: {{sandbox: {{plugin: {WAYWARD}}}}}
           e: {{sandbox: {{size: huge, cores: many, desk: ., plugin: {WAYWARD}}}}}
           f: {{sandbox: e2b}}
-          g: {{sandbox: docker, limits: null}}
+          g: {{sandbox: microvm, limits: null}}
     """)
     problems = bulkhead.run("check", "team.yaml", code=2).err
     for expected in (
@@ -99,7 +99,7 @@ def test_check_says_where_a_kind_falls_short(bulkhead):
         '8:23: size: "huge" is not a choice',
         "8:36: cores: expected a number",
         f"9:16: sandbox: e2b: {bulkhead.root}/config/bulkhead/config.yaml:2:19: lifetime:",
-        "10:16: template: the sandbox docker of g has no use for the template `host`",
+        "10:16: template: the sandbox microvm of g has no use for the template `host`",
     ):
         assert f"team.yaml:{expected}" in problems
     bulkhead.topology("agents: {a: {idle: 1s}}")
@@ -217,10 +217,21 @@ def test_a_create_that_hangs_is_cleared_away(bulkhead, cloud, ended_by):
             cloud.mend()
             bulkhead.kill_broker()
             team = Session(bulkhead, "team")
-            eventually(lambda: team.agent("a")["state"] == "running")
-            assert cloud.kind.boxes() == {team.agent("a")["box"]} != {hung["box"]}
+            [_, second] = eventually(lambda: len(made := cloud.calls("create")) > 1 and made)
+            team.sh("a", "true")
+            assert cloud.kind.boxes() == {second["box"]} != {hung["box"]}
         bulkhead.run("rm", "team")
         assert not is_alive(hung["pid"])
+    assert not cloud.kind.boxes()
+
+
+def test_only_eight_boxes_are_made_at_once(bulkhead, cloud):
+    cloud.fail("hang", "create")
+    file = bulkhead.topology({"agents": {"a": {"sandbox": cloud.sandbox(), "replicas": 10}}})
+    bulkhead.start("up", file, "--name", "team")
+    eventually(lambda: len(cloud.calls("create")) >= 8)
+    bulkhead.run("rm", "team")
+    assert len(cloud.calls("create")) == 8
     assert not cloud.kind.boxes()
 
 
@@ -242,13 +253,15 @@ def test_a_box_is_destroyed_once_its_provider_is_back(bulkhead, cloud):
 
 
 def test_a_box_is_renewed_and_one_that_is_lost_is_replaced(bulkhead, cloud):
-    agent = {"sandbox": cloud.sandbox(lifetime="1h"), "restart": "always"}
+    agent = {"sandbox": cloud.sandbox(lifetime="3s"), "restart": "always"}
     team = bulkhead.up({"agents": {"a": agent}})
     first = team.agent("a")["box"]
+    renewal = eventually(lambda: cloud.calls("renew"))[0]
+    assert (renewal["box"], renewal["lifetime_s"]) == (first, 3)
     bulkhead.kill_broker()
     team.sh("a", "true")
-    [renewal] = eventually(lambda: cloud.calls("renew"))
-    assert (renewal["box"], renewal["lifetime_s"]) == (first, 3600)
+    before = len(cloud.calls("renew"))
+    eventually(lambda: len(cloud.calls("renew")) > before + 1, "the next broker to renew it")
 
     info = Path(cloud.kind.sandbox["folder"]) / first / "info"
     bulkhead.spawn("kill", f"-{signal.SIGKILL:d}", json.loads(info.read_text())["child-pid"]).wait()

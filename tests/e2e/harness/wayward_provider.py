@@ -46,6 +46,8 @@ def signal_box(request: Any, number: int) -> Any:
 
 VERBS = example["VERBS"] | {
     "describe": describe,
+    # So that a test can have quick renewals, and no box that a slow machine lets expire.
+    "create": lambda request: example["create"](request | {"lifetime_s": 3600}),
     "pause": lambda request: signal_box(request, signal.SIGSTOP),
     "resume": lambda request: signal_box(request, signal.SIGCONT),
 }
