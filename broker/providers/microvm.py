@@ -5,11 +5,11 @@ import json
 import os
 import socket
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from . import furnishing, programs
 from .errors import DownError, ProviderError
-from .messages import Box
+from .messages import Box, Layout, Order
 from .options import Option
 from .vm import Machine, VirtualMachine
 
@@ -29,6 +29,22 @@ class Microvm(VirtualMachine):
     NAME_FLAG = "-name"
     LINK = "serial"
     LINK_DRIVER = "virtio_console"
+
+    _kvm_has_failed = False
+
+    def create(self, box: Box, order: Order) -> Layout:
+        try:
+            return super().create(box, order)
+        except DownError:
+            if not self._kvm_has_failed or self.options.text("accelerator") != "auto":
+                raise
+        return super().create(box, order)
+
+    def check_progress(self, box: Box) -> None:
+        """Nested KVM may open, and then be unable to run an ordinary kernel."""
+        if self._execute(box, "query-status")["status"] == "internal-error":
+            self._kvm_has_failed = True
+            raise DownError("this host's KVM cannot run the guest; set `accelerator: tcg`")
 
     def check_host(self) -> None:
         _qemu()
@@ -72,7 +88,7 @@ class Microvm(VirtualMachine):
         chosen = self.options.text("accelerator")
         if chosen != "auto":
             return [chosen]
-        return ["tcg"] if self.kvm_groups() is None else ["kvm", "tcg"]
+        return ["tcg"] if self._kvm_has_failed or self.kvm_groups() is None else ["kvm", "tcg"]
 
     def _confinement(self) -> list[str]:
         """QEMU does not promise that its emulator contains a guest, so it is contained in turn."""
@@ -94,7 +110,7 @@ class Microvm(VirtualMachine):
         listener.listen()
         return listener.fileno()
 
-    def _execute(self, box: Box, command: str) -> None:
+    def _execute(self, box: Box, command: str) -> Any:
         self.require(box)
         with self.dial(box, "control") as control, control.makefile("rb") as lines:
             answers = map(json.loads, iter(lambda: lines.readline(65536), b""))
@@ -103,6 +119,7 @@ class Microvm(VirtualMachine):
                 answer = next((a for a in answers if "return" in a or "error" in a), ENDED)
                 if "return" not in answer:
                     raise ProviderError(f"QEMU refused `{each}`: {answer['error']['desc']}")
+        return answer["return"]
 
 
 def _qemu() -> str:

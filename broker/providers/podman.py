@@ -40,7 +40,7 @@ class Podman(Engine):
         words = [f"--runtime={runtime}", "create"] if runtime else ["create"]
         # containers.conf can change the default of each of these.
         words += ["--pid=private", "--ipc=private", "--uts=private", "--init=false"]
-        words += ["--env-host=false", "--http-proxy=false", "--systemd=false", "--passwd=false"]
+        words += ["--env-host=false", "--http-proxy=false", "--systemd=false"]
         if order.limits != Limits():
             words.append("--cgroups=enabled")
         return [*words, "--sysctl=net.ipv4.ip_unprivileged_port_start=0"]

@@ -66,6 +66,9 @@ class VirtualMachine(Provider):
     def connect(self, box: Box) -> socket.socket:
         """To the guest's relay. Raises OSError until that can be reached."""
 
+    def check_progress(self, box: Box) -> None:
+        """Raises if a silent machine has stopped for good, though its monitor runs."""
+
     def create(self, box: Box, order: Order) -> Layout:
         if platform.machine() != "x86_64":
             raise DownError(f"{self.kind} runs only on x86-64")
@@ -212,7 +215,7 @@ class VirtualMachine(Provider):
             guest = self.connect(box)
         except OSError:
             return None
-        received = vm_stream.begin(guest)
+        received = vm_stream.begin(guest, lambda: self.check_progress(box))
         if received is None:
             guest.close()
             return None

@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import threading
+from collections.abc import Callable
 
 ESCAPE = b"\xfe"
 ESCAPED = b"\xfe\x00"
@@ -12,13 +13,17 @@ BEGIN = b"\xfe\x01"
 PIECE = 65536
 
 
-def begin(guest: socket.socket) -> bytes | None:
+def begin(guest: socket.socket, on_silence: Callable[[], None]) -> bytes | None:
     """Skips what is left of earlier connections. Returns what follows, or None if it hangs up."""
     greeting = BEGIN + os.urandom(8).hex().encode()
     seen = b""
     with contextlib.suppress(ConnectionError):
         guest.sendall(greeting)
-        while piece := guest.recv(PIECE):
+        while True:
+            while not select.select([guest], [], [], 2)[0]:
+                on_silence()
+            if not (piece := guest.recv(PIECE)):
+                break
             seen = seen[-len(greeting) :] + piece
             if greeting in seen:
                 return seen.partition(greeting)[2]

@@ -1,0 +1,15 @@
+"""A real Podman."""
+
+import contextlib
+from collections.abc import Iterator
+
+from harness.installation import Bulkhead
+from harness.kinds import Kind, engines
+
+MARKS = ["slow", "root"]
+
+
+@contextlib.contextmanager
+def provide(bulkhead: Bulkhead) -> Iterator[Kind]:
+    with engines.podman(bulkhead) as engine:
+        yield engine.kind()
