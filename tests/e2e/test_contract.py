@@ -37,11 +37,17 @@ OVERSTEPS = {
 }
 
 
-def marks_of(*names):
-    return [getattr(pytest.mark, mark) for name in names for mark in MODULES[name].MARKS]
+def each_kind(quick=MODULES):
+    """Those that are not `quick` are left to the slow tests."""
+
+    def case(name):
+        marks = MODULES[name].MARKS + ([] if name in quick else ["slow"])
+        return pytest.param(name, marks=[getattr(pytest.mark, mark) for mark in marks])
+
+    return pytest.mark.parametrize("kind", [case(name) for name in MODULES], indirect=True)
 
 
-@pytest.fixture(params=[pytest.param(name, marks=marks_of(name)) for name in MODULES])
+@pytest.fixture
 def kind(request, bulkhead):
     with kinds.provided(MODULES[request.param], bulkhead) as provided:
         yield provided
@@ -155,6 +161,7 @@ def check_limits(team, enforced):
             assert team.sh("b", over, code=None).code != 0, f"the limit on {name} does not hold"
 
 
+@each_kind()
 def test_a_team_lives_in_boxes(bulkhead, kind, small_root, origins):
     linked, unlinked = origins
     described = kinds.ask_provider(bulkhead, kind.sandbox, "describe")
@@ -244,6 +251,7 @@ def review(bulkhead, places):
     return Session(bulkhead, "review").info()["agents"]
 
 
+@each_kind(quick={"plugin", "own"})
 def test_the_review_example_runs(bulkhead, kind, review_root):
     others = kind.boxes()
     agents = review(bulkhead, {"defaults": (kind.sandbox, kind.template(review_root))})

@@ -21,6 +21,7 @@ TEMPLATE = "BULKHEAD_CONTRACT_TEMPLATE"
 
 @contextlib.contextmanager
 def provide(bulkhead: Bulkhead) -> Iterator[Kind]:
+    bulkhead.root.chmod(0o711)  # A box on this host may be another user, and have mounts from here.
     sandbox = yaml.safe_load(os.environ[SANDBOX])
     described = ask_provider(bulkhead, sandbox, "describe")
     wanted = ["HOME", *described["env"]]

@@ -89,7 +89,11 @@ def start(box: Path, request: Json) -> None:
         command += ["--tmpfs", folder]
     for mount in request["mounts"]:
         command += ["--ro-bind", mount["from"], mount["to"]]
-    with (box / "lock").open("w") as lock, (box / "info").open("w") as info:
+    with (
+        (box / "lock").open("w") as lock,
+        (box / "info").open("w") as info,
+        (box / "log").open("w") as log,
+    ):
         fcntl.flock(lock, fcntl.LOCK_EX)
         command += ["--sync-fd", str(lock.fileno()), "--info-fd", str(info.fileno())]
         command += [f"{PROGRAMS}/agentlink", "box", RUN, "--lifetime", str(request["lifetime_s"])]
@@ -99,7 +103,7 @@ def start(box: Path, request: Json) -> None:
             env={"PATH": os.environ["PATH"]},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=log,
             pass_fds=[lock.fileno(), info.fileno()],
             start_new_session=True,
         )
@@ -108,6 +112,8 @@ def start(box: Path, request: Json) -> None:
 def attach(request: Json) -> NoReturn:
     box = folder_of(request) / request["box"]
     if not is_running(box):
+        with contextlib.suppress(OSError), (box / "log").open(errors="replace") as log:
+            print(log.read(500), end="", file=sys.stderr)  # Why it could not start, if so.
         fail("the box has ended", GONE)
     command = [*bwrap(box), f"{PROGRAMS}/agentlink", "attach", RUN]
     os.execvpe(command[0], command, {"PATH": os.environ["PATH"]})
