@@ -92,8 +92,8 @@ void Switchboard::Park(Call&& call, std::vector<Signal> awaited) {
   if (const auto deadlock = deadlocks_.ClosedBy(waits_.Get(turn))) Break(*deadlock);
 }
 
-// An ask takes its request with it, so that its repeat fails likewise. Any other wait leaves all as
-// it was.
+// An ask takes its request with it, unless somebody is at work on that. Any other wait leaves all
+// as it was.
 void Switchboard::Break(const Deadlock& deadlock) {
   Call& call = waits_.Get(deadlock.turn);
   const std::string error = Format(
@@ -101,15 +101,20 @@ void Switchboard::Break(const Deadlock& deadlock) {
       "next; finish the message in hand first, or ask with `detach` and `mail`",
       Join(deadlock.cycle, " → "));
   parts_.context.Record(Deadlocked{call.caller, deadlock.cycle, error});
+  auto failure = wire::Failure::Of({Code::kDeadlock, error});
   if (const auto* ask = std::get_if<wire::Ask>(&call.command)) {
-    if (ask->key) {
-      parts_.context.ledger.Erase(Key(Table::kSendKey, AgentOf(call.caller), ask->to, *ask->key));
+    const Tickets& tickets = parts_.post.tickets();
+    const Ticket request = tickets.Get(call.outcome->messages[0]);
+    if (tickets.Get(request.next.value_or(request.id)).stage != Stage::kHeld) {
+      if (ask->key) {
+        parts_.context.ledger.Erase(Key(Table::kSendKey, AgentOf(call.caller), ask->to, *ask->key));
+      }
+      return parts_.post.Abort(request, {.ended = wire::Ended::kDeadlock, .error = error});
     }
-    return parts_.post.Abort(parts_.post.tickets().Get(call.outcome->messages[0]),
-                             {.ended = wire::Ended::kDeadlock, .error = error});
+    failure.request = request.id;
   }
   if (Instance* caller = parts_.roster.FindLiving(call.client.life)) parts_.roster.Wake(*caller);
-  Answer(call, Error{Code::kDeadlock, error});
+  Answer(call, std::move(failure));
   waits_.Remove(deadlock.turn);
 }
 
