@@ -75,7 +75,7 @@ function Overview({ team }) {
     box(
       "dl.figures",
       figure("Agents", shortNumber(agents.length)),
-      figure("Messages", shortNumber(usage?.messages ?? 0)),
+      figure("Their messages", shortNumber(usage?.messages ?? 0)),
       figure("CPU", duration(usage?.cpu_ms ?? 0)),
       figure("Tokens", shortNumber(usage?.tokens ?? 0)),
     ),

@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 
 /** @import { Child } from "../dom.js" */
 
-const SPARE_ROWS = 6;
+const SPARE_ROWS = 4;
 
 /**
  * The place of the first row whose serial is at least the one given.
@@ -122,7 +122,8 @@ export function VirtualList({ name, rows, rowHeight, draw, empty, chosen, choose
   };
 
   const first = Math.max(0, Math.floor(top / rowHeight) - SPARE_ROWS);
-  const shown = rows.slice(first, first + Math.ceil(height / rowHeight) + 2 * SPARE_ROWS);
+  const room = Math.ceil(height / rowHeight) + 2 * SPARE_ROWS;
+  const shown = rows.slice(first, first + room);
   /** @type {(row: T, index: number) => object | undefined} */
   const option = (row, index) =>
     choose && {
@@ -136,7 +137,12 @@ export function VirtualList({ name, rows, rowHeight, draw, empty, chosen, choose
   const items = shown.map((row, index) =>
     el(
       "div.item",
-      { key: row.serial, style: { height: rowHeight }, ...option(row, index) },
+      {
+        // A row that comes into view takes the elements of one that has left.
+        key: (first + index) % room,
+        style: { height: rowHeight, top: (first + index) * rowHeight },
+        ...option(row, index),
+      },
       draw(row),
     ),
   );
@@ -149,7 +155,7 @@ export function VirtualList({ name, rows, rowHeight, draw, empty, chosen, choose
     "aria-label": name,
     "aria-activedescendant": hasChosen ? `${name}-${chosen.serial}` : undefined,
   };
-  const extent = { height: rows.length * rowHeight, paddingTop: first * rowHeight };
+  const extent = { height: rows.length * rowHeight };
   return box(
     "div.virtual",
     el("div.scroller", scroller, el("div.extent", { style: extent }, items)),
