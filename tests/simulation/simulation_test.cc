@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "tests/simulation/world/knots.h"
 #include "tests/simulation/world/world.h"
 
 namespace bulkhead::simulation {
@@ -31,6 +32,37 @@ TEST(Simulation, ReachesEveryKindOfEventAndFault) {
        {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled", "lock", "board",
         "ended", "client killed", "broker killed", "power lost", "sync failed", "down"}) {
     EXPECT_GT(counts[kind], 50) << kind;
+  }
+}
+
+TEST(Simulation, FindsEveryDeadlockAndNoFalseOne) {
+  const uint64_t first = FromEnvironment("BULKHEAD_SEED", 0);
+  const uint64_t seeds = FromEnvironment("BULKHEAD_SEEDS", 300);
+  for (uint64_t seed = first; seed < first + seeds; ++seed) {
+    const simulation::Run run = SimulateKnots(seed);
+    ASSERT_FALSE(run.violation) << *run.violation;
+  }
+}
+
+TEST(Simulation, ReachesADeadlockInEveryKindOfWait) {
+  std::map<std::string, uint64_t> counts;
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    for (const auto& [kind, count] : SimulateKnots(seed).counts) counts[kind] += count;
+  }
+  for (const char* kind : {"deadlock in ask", "deadlock in wait", "deadlock in lock"}) {
+    EXPECT_GT(counts[kind], 5) << kind;
+  }
+}
+
+TEST(Simulation, NoticesAMissedDeadlockAndAFalseOne) {
+  for (const auto& [pretence, words] : {std::pair(Pretence::kNeverSaySerial, "was missed"),
+                                        std::pair(Pretence::kGoOnWhileWaiting, "was none")}) {
+    bool is_noticed = false;
+    for (uint64_t seed = 0; seed < 50 && !is_noticed; ++seed) {
+      is_noticed =
+          SimulateKnots(seed, pretence).violation.value_or("").find(words) != std::string::npos;
+    }
+    EXPECT_TRUE(is_noticed) << words;
   }
 }
 
