@@ -77,6 +77,10 @@ Result<void> ControlLine::Serve(const Request& /*request*/, TemplateCommand& com
 
 Result<void> ControlLine::Serve(const Request& request, WebCommand& command,
                                 const Responder& respond) {
+  const Tie* tie = std::get_if<Tie>(&command);
+  if (tie != nullptr && tie->created_at && request.session) {
+    tied_.emplace(*request.session, *tie->created_at);
+  }
   BH_ASSIGN(const Session session, SessionOf(request));
   ServeWebCommand(broker_, session, command, *errands_, respond);
   return {};
@@ -94,8 +98,12 @@ void ControlLine::OnClosed() {
 }
 
 Result<ControlLine::Session> ControlLine::SessionOf(const Request& request) const {
-  if (request.session) return broker_.directory().Find(*request.session);
-  return Error{Code::kInvalid, "the op is unknown, or needs a `session`"};
+  if (!request.session) return Error{Code::kInvalid, "the op is unknown, or needs a `session`"};
+  BH_ASSIGN(Session session, broker_.directory().Find(*request.session));
+  if (tied_ && tied_->first == session->name() && tied_->second != session->record().created_at) {
+    return Fail(Code::kNotFound, "{} was removed, and another session has its name", tied_->first);
+  }
+  return session;
 }
 
 Result<ControlLine::Session> ControlLine::LoadedSessionOf(const Request& request) const {

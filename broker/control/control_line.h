@@ -59,6 +59,7 @@ class ControlLine : public host::Line {
 
   Broker& broker_;
   Inside inside_;
+  std::optional<std::pair<std::string, Instant>> tied_;  // A session's name and `created_at`.
   std::shared_ptr<Errands> errands_ = std::make_shared<Errands>();
 };
 

@@ -42,10 +42,6 @@ std::string Signer::Sign(std::string_view purpose, std::string_view text) const 
   return Hex({digest.data(), kSignatureBytes});
 }
 
-std::string Signer::Ticket(std::string_view session, std::string_view item) const {
-  return Sign("ticket", Format("{}\n{}", session, item));
-}
-
 std::string Signer::Seal(std::string_view purpose, std::string_view claims) const {
   const std::string text = Hex(claims);
   return Format("{}.{}", text, Sign(purpose, text));

@@ -40,9 +40,6 @@ class Signer {
 
   std::string Sign(std::string_view purpose, std::string_view text) const;  // 32 hex digits.
 
-  // Proof that its holder was shown this message's id, or this artifact's ref.
-  std::string Ticket(std::string_view session, std::string_view item) const;
-
   // Its holder can read `claims`, but not change them.
   std::string Seal(std::string_view purpose, std::string_view claims) const;
   std::optional<std::string> Unseal(std::string_view purpose, std::string_view token) const;

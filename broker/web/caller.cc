@@ -73,14 +73,21 @@ Result<void> Caller::NeedTicket(std::string_view item,
   return Fail(Code::kDenied, "give the `ticket` that came with {}", Excerpt(item));
 }
 
+// A later session of the same name uses the same ids.
+std::string Caller::Ticket(std::string_view item) const {
+  return site_.signer.Sign(
+      "ticket", Format("{}\n{}\n{}", session_, created_at_.time_since_epoch().count(), item));
+}
+
 Result<void> Caller::CheckTime() const {
   if (!scope_ || Now() < scope_->expires_at) return {};
   return Error{Code::kDenied, "the token has expired"};
 }
 
-Result<void> Caller::CheckSession(std::optional<Instant> created_at) {
+Result<void> Caller::CheckSession() {
   BH_ASSIGN(const auto listed, Call(control::Ps{}));
-  if (!created_at || listed.sessions.at(0).created_at == created_at) return {};
+  created_at_ = listed.sessions.at(0).created_at;
+  if (!scope_ || scope_->created_at == created_at_) return {};
   return Shown({Code::kNotFound, "the session was removed"});
 }
 

@@ -29,10 +29,12 @@ class Caller {
   Result<void> Need(Grant grant) const;
   Result<void> NeedToSee(std::string_view agent) const;
   Result<void> NeedTicket(std::string_view item, const std::optional<std::string>& ticket) const;
-  std::string Ticket(std::string_view item) const { return site_.signer.Ticket(session_, item); }
+  // Proof that its holder was shown this message's id, or this artifact's ref. After CheckSession.
+  std::string Ticket(std::string_view item) const;
   Result<void> CheckTime() const;  // Fails once the token has expired.
   // Fails unless the session is there, and for a token is the one that it was made for.
-  Result<void> CheckSession(std::optional<Instant> created_at);
+  Result<void> CheckSession();
+  Instant created_at() const { return created_at_; }  // Of the session that it found.
 
   // For a call that does not wait long. The error is fit to show.
   template <class Op>
@@ -80,6 +82,7 @@ class Caller {
   Site& site_;
   std::optional<Scope> scope_;
   std::string session_;
+  Instant created_at_;
   agentlink::Channel channel_;
   std::map<agentlink::CallId, Then> waiting_;
 };

@@ -203,11 +203,12 @@ paths:
                 send_to: {type: array, items: *instance}
                 see: {type: array, items: *instance}
                 grants: {type: array, items: {enum: [exec, files, trace, approvals, preview, upload]}}
+                artifacts: {type: array, items: *ref, description: Those whose tickets are wanted.}
                 ttl_ms: {type: number, minimum: 1, maximum: 2592000000, default: 3600000}
       responses:
         "201":
           description: The token.
-          content: {application/json: {schema: {type: object, required: [token, expires_at], properties: {token: *text, expires_at: *count}}}}
+          content: {application/json: {schema: {type: object, required: [token, expires_at, tickets], properties: {token: *text, expires_at: *count, tickets: {type: object, additionalProperties: *text}}}}}
         default: *error
   /v1/sessions/{session}/socket:
     parameters: *in_session

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "broker/control/calls.h"
 #include "broker/control/inside_calls.h"
 #include "broker/web/handlers.h"
 
@@ -205,10 +204,9 @@ Result<void> MintPreview(Request& request) {
   BH_ASSIGN(const auto wanted, request.fields.As<PreviewRequest>());
   BH_TRY(caller.NeedToSee(wanted.agent));
   if (wanted.port == 0) return Error{Code::kInvalid, "give a `port` from 1 to 65535"};
-  BH_ASSIGN(const auto listed, caller.Call(control::Ps{}));
   BH_ASSIGN(const auto checked, caller.Call(control::DialCheck{wanted.agent}));
   if (checked.on_host) BH_TRY(caller.NeedAdministrator());
-  Preview preview{caller.session(), listed.sessions.at(0).created_at, Now() + kPreviewTtl,
+  Preview preview{caller.session(), caller.created_at(), Now() + kPreviewTtl,
                   wanted.agent, wanted.port};
   if (caller.scope()) preview.expires_at = std::min(preview.expires_at, caller.scope()->expires_at);
   const Site& site = caller.site();
@@ -247,7 +245,7 @@ Result<void> ServePreview(Site& site, Exchange& exchange, const Authority& host)
     BH_ASSIGN(const auto admitted, AdmitVisitor(site, preview->session));
     Caller caller(site, Scope{preview->session, preview->created_at, preview->expires_at},
                   preview->session);
-    BH_TRY(caller.CheckSession(preview->created_at));
+    BH_TRY(caller.CheckSession());
     Result<void> passed = Passage(exchange, caller, *preview).Run();
     if (passed || exchange.status() != 0) return passed;
     return exchange.Refuse(502, "unavailable",

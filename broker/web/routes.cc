@@ -164,7 +164,8 @@ Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& e
             GatherFields(route, values, target, exchange, site.settings.max_request));
   // After the body, which may have been long in coming.
   BH_TRY(caller.CheckTime());
-  if (scope) BH_TRY(caller.CheckSession(scope->created_at));
+  // The answer to a POST may have a ticket or a token, which is for this session and no namesake.
+  if (scope || (!session.empty() && route.method == "POST")) BH_TRY(caller.CheckSession());
   Request request{exchange, caller, std::move(fields)};
   return route.handler != nullptr ? route.handler(request) : Operate(request, route.op);
 }

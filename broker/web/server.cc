@@ -77,6 +77,9 @@ Result<void> MakeRoomFor(uint64_t connections) {
 // Without the query, which may hold a token.
 void LogRequest(const Exchange& exchange, const std::string& peer, Instant began,
                 const Result<void>& served) {
+  // The dashboard's polls would push the link off the screen within seconds.
+  static const bool is_read_by_person = isatty(STDERR_FILENO) == 1;
+  if (is_read_by_person && served && exchange.status() < 400) return;
   const std::string& target = exchange.head().target;
   Fields details;
   details.Add("peer", peer);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agentlink/artifact/ref.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/client/inputs.h"
@@ -29,9 +30,10 @@ struct MintRequest {
   std::vector<std::string> send_to;
   std::vector<std::string> see;
   std::vector<Grant> grants;
+  std::vector<std::string> artifacts;  // The refs whose tickets are wanted.
   Duration ttl_ms = std::chrono::hours(1);
 
-  BH_FIELDS(send_to, see, grants, ttl_ms)
+  BH_FIELDS(send_to, see, grants, artifacts, ttl_ms)
 };
 
 Result<std::filesystem::path> FindTopology(const Settings& settings, const std::string& name) {
@@ -146,12 +148,11 @@ Result<void> MintToken(Request& request) {
   if (mint.ttl_ms <= Duration() || mint.ttl_ms > kLongestTtl) {
     return Fail(Code::kInvalid, "ttl_ms must be from 1 to {}", kLongestTtl.count());
   }
-  BH_ASSIGN(const auto listed, caller.Call(control::Ps{}));
   BH_ASSIGN(const auto graph, caller.Call(control::Graph{}));
   BH_TRY(CheckNames(graph, "send_to", mint.send_to, {"agent", "queue", "topic"}));
   BH_TRY(CheckNames(graph, "see", mint.see, {"agent"}));
   const Scope scope{.session = caller.session(),
-                    .created_at = listed.sessions.at(0).created_at,
+                    .created_at = caller.created_at(),
                     .expires_at = Now() + mint.ttl_ms,
                     .send_to = mint.send_to,
                     .see = mint.see,
@@ -160,9 +161,15 @@ Result<void> MintToken(Request& request) {
   if (token.size() > kLongestToken) {
     return Error{Code::kTooLarge, "a token cannot hold so many names; mint several"};
   }
+  std::map<std::string, std::string> tickets;
+  for (const std::string& ref : mint.artifacts) {
+    BH_TRY(artifact::ParseRef(ref));
+    tickets[ref] = caller.Ticket(ref);
+  }
   Fields answer;
   answer.Add("token", token);
   answer.Add("expires_at", scope.expires_at);
+  answer.Add("tickets", tickets);
   return request.exchange.RespondJson(201, answer.Json());
 }
 

@@ -17,6 +17,7 @@ import yaml
 from harness import REPOSITORY, eventually
 from harness.downloads import DOWNLOAD_PATIENCE, pypi_packages
 from harness.pages import run_page
+from harness.terminal import Terminal
 from harness.web_api import Api, websockets
 
 pytestmark = pytest.mark.timeout(DOWNLOAD_PATIENCE)
@@ -254,6 +255,22 @@ def test_health_metrics_and_logs(bulkhead, team):
     logged = web.server.wait().err
     assert all({"at", "level", "message"} <= set(json.loads(line)) for line in logged.splitlines())
     assert web.token not in logged
+
+
+def test_a_terminal_is_told_only_of_requests_that_failed(bulkhead):
+    terminal = Terminal(bulkhead, "web", "--listen", "127.0.0.1:0")
+    try:
+        terminal.expect(b"?token=")
+        line = http.client.HTTPConnection(re.search(r"//(\S+)/", terminal.screen.decode())[1])
+        token = (bulkhead.home / "web-token").read_text().strip()
+        for path in "/v1/health", "/v1/absent":  # One thread serves both, and logs them in turn.
+            line.request("GET", f"{path}?token={token}")
+            line.getresponse().read()
+        line.close()
+        terminal.expect(b'"path":"/v1/absent"')
+        assert b"/v1/health" not in terminal.screen
+    finally:
+        terminal.hang_up()
 
 
 def test_tls(bulkhead, team):

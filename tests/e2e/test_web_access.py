@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 
 import pytest
@@ -106,6 +107,34 @@ def test_a_token_shows_nothing_of_another_session(bulkhead):
     visitor.get("", 404)
 
 
+def test_no_socket_or_ticket_passes_to_a_namesake(bulkhead):
+    first = bulkhead.up(TEAM, "--name", "visit")
+    api = Api.start(bulkhead).within("visit")
+    line = api.visitor(send_to=["front"]).socket()
+    old = line.call("ask", to="front", body="mine")
+
+    # The server misses the removal, and the next broker has never heard of its socket.
+    api.server.process.send_signal(signal.SIGSTOP)
+    try:
+        bulkhead.kill_broker()
+        first.run("rm")
+        second = bulkhead.up(TEAM, "--name", "visit")
+        line.start("send", to="front", body="for the first")
+    finally:
+        api.server.process.send_signal(signal.SIGCONT)
+    assert line.close_code() == 4404
+    assert "for the first" not in second.run("trace").out
+
+    # Each session counts its ids from the same start.
+    second.run("rm")
+    bulkhead.up(TEAM, "--name", "visit")
+    new = api.post("/ask", to="front", body="private")
+    assert new["message"] == old["message"]
+    visitor = api.visitor()
+    visitor.get(f"/messages/{new['message']}/reply", 403, ticket=old["ticket"])
+    assert visitor.get(f"/messages/{new['message']}/reply", ticket=new["ticket"])["reply"]["ok"]
+
+
 def test_a_token_does_only_what_it_names(bulkhead):
     team = bulkhead.up(TEAM)
     api = Api.start(bulkhead).within(team.name)
@@ -137,6 +166,10 @@ def test_a_token_does_only_what_it_names(bulkhead):
     visitor.post("/recv", 403, **{"from": "hidden"})
     visitor.post("/send", 403, to="front", artifacts=[{"name": "f", "ref": ref}])
     visitor.get(f"/artifacts/{ref}", 403)
+    ticket = api.post("/tokens", 201, artifacts=[ref])["tickets"][ref]
+    assert visitor.request("GET", f"/artifacts/{ref}?ticket={ticket}").body == b"dossier\n"
+    api.post("/tokens", 400, artifacts=["m1-1"])  # That would be a message's ticket.
+    assert api.visitor().get("/logs")["output"] == []
     team.sh("front", "echo public > f; agentlink send operator --attach f")
     (mail,) = visitor.post("/recv", max=9, **{"from": "front"})["messages"]
     (given,) = mail["artifacts"]

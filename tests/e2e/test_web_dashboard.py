@@ -117,10 +117,11 @@ def test_a_question_is_followed_through_the_team(bulkhead, watch):
     expect(row).to_contain_text(re.compile(r"\d [KM]iB"))
 
 
-def test_a_person_decides_on_approvals_and_dead_letters(bulkhead, watch):
+def test_a_person_decides_on_approvals_dead_letters_and_budgets(bulkhead, watch):
     team = bulkhead.up("""
         agents: {coder: {}, deployer: {attempts: 1}}
         links: [{from: coder, to: deployer, approve: true}]
+        budget: {messages: 2}
     """)
     coder, deployer = team.dealer("coder"), team.dealer("deployer")
     page = watch(team)
@@ -131,6 +132,8 @@ def test_a_person_decides_on_approvals_and_dead_letters(bulkhead, watch):
     refused = coder.start("ask", to="deployer", body="to production")
     expect(page.get_by_role("tab", name="Approvals")).to_have_text("Approvals2")
     production = panel.get_by_role("article").filter(has_text="to production")
+    # The second click of a double one, on a card that has just moved under the pointer.
+    button(production, "Release").dispatch_event("click", {"detail": 2})
     production.get_by_label("Reason").fill("not on a Friday")
     button(production, "Reject").click()
     with pytest.raises(CallError, match="not on a Friday"):
@@ -152,6 +155,14 @@ def test_a_person_decides_on_approvals_and_dead_letters(bulkhead, watch):
     button(panel, "Drop").click()
     expect(panel).to_contain_text("No dead letters")
     assert team.info()["dead_letters"] == 0
+
+    third = coder.start("send", to="operator", body="one too many")
+    expect(page.get_by_role("alert")).to_contain_text("reached its budget of messages: 2")
+    expect(page.get_by_role("status")).to_have_text("paused")
+    button(details(page), "Raise to 4").click()
+    coder.answer(third)
+    expect(details(page)).to_contain_text("3 of 4")
+    expect(page.get_by_role("status")).to_have_text("running")
 
 
 def test_what_agents_write_stays_text(bulkhead, watch):
@@ -186,6 +197,9 @@ def test_what_agents_write_stays_text(bulkhead, watch):
     with page.expect_download() as saved:
         button(details(page), "Download page.html").click()
     assert Path(saved.value.path()).read_text() == DOCUMENT
+    # A browser keeps a download's address, so that must not hold the administrator's token.
+    token = page.evaluate("sessionStorage.token")
+    assert token not in saved.value.url
     details(page).get_by_role("button", name=re.compile("^page.html")).click()
     shows(details(page), DOCUMENT)
     details(page).get_by_role("button", name=re.compile("^made")).click()
@@ -204,6 +218,10 @@ def test_what_agents_write_stays_text(bulkhead, watch):
     for name, content in files.items():
         panel.locator(".entries").get_by_role("button", name=name).click()
         shows(panel.locator("pre"), content)
+    with page.expect_download() as saved:
+        button(panel, "Download drawing.svg").click()
+    assert Path(saved.value.path()).read_text() == DRAWING
+    assert token not in saved.value.url
     panel.get_by_role("button", name="pixel.png").click()
     expect(panel.get_by_role("img", name="pixel.png")).to_have_js_property("naturalWidth", 1)
     assert page.evaluate("localStorage.ran") is None

@@ -2,6 +2,10 @@
 
 /** @import { BoardEntry, EventPage, FileEntry, Letter, SessionInfo, Topology, TreeEntry } from "./types.js" */
 
+/** @typedef {{ref: string} | {agent: string}} Source Of a file: an artifact, or a sandbox. */
+
+const DOWNLOAD_MS = 15 * 60_000;
+
 /** Moves the token out of the address, where history and screenshots would keep it. */
 function takeToken() {
   const given = new URLSearchParams(location.search).get("token");
@@ -98,18 +102,6 @@ export async function readStart(address, most) {
   return { bytes, whole: length <= most };
 }
 
-/**
- * Has the browser save a file. The link exists only for the click, so that nobody copies the token
- * along with it.
- * @param {string} address
- * @param {string} name
- */
-export function download(address, name) {
-  const url = new URL(address, location.href);
-  url.searchParams.set("token", token);
-  Object.assign(document.createElement("a"), { href: url.href, download: name }).click();
-}
-
 export class SessionApi {
   /** @param {string} name */
   constructor(name) {
@@ -152,6 +144,27 @@ export class SessionApi {
     while ((await status()).state === "queued") if (!(await receive()).messages.length) break;
     await call("POST", `${path}/reply`, content);
   }
+
+  /**
+   * Has the browser save a file. It keeps the address, in its history and often with the file, so
+   * that has a token of its own, which opens little else and soon expires.
+   * @param {string} address
+   * @param {string} name
+   * @param {Source} source
+   */
+  async download(address, name, source) {
+    const rights =
+      "ref" in source ? { artifacts: [source.ref] } : { see: [source.agent], grants: ["files"] };
+    /** @type {{token: string, tickets: Record<string, string>}} */
+    const minted = await call("POST", `${this.path}/tokens`, { ...rights, ttl_ms: DOWNLOAD_MS });
+    const url = new URL(address, location.href);
+    url.searchParams.set("token", minted.token);
+    for (const ticket of Object.values(minted.tickets)) url.searchParams.set("ticket", ticket);
+    Object.assign(document.createElement("a"), { href: url.href, download: name }).click();
+  }
+
+  /** @type {(agent: string | undefined, limits: Record<string, number>) => Promise<unknown>} */
+  setBudget = (agent, limits) => call("POST", `${this.path}/budget`, { agent, ...limits });
 
   /** @type {(file: Blob) => Promise<{ref: string}>} */
   upload = (file) => call("POST", `${this.path}/artifacts`, file);

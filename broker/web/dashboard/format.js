@@ -59,7 +59,7 @@ export const detached = (text) => /** @type {string} */ (JSON.parse(JSON.stringi
  */
 export const visible = (text) =>
   text.replace(
-    /[^\P{Cc}\n\t\r]|[\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu,
+    /[^\P{Cc}\n\t\r]|[\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e01ef}]/gu,
     (character) => `\\u{${(character.codePointAt(0) ?? 0).toString(16)}}`,
   );
 

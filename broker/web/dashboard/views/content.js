@@ -1,12 +1,13 @@
 // Bodies, attachments and files. What an agent made is shown as text or as pixels, and never
 // becomes a document, where its scripts would have the page's token.
 
-import { download, readStart } from "../api.js";
-import { box, el, h, useEffect, useLoaded, useMemo, useState } from "../dom.js";
+import { readStart } from "../api.js";
+import { box, el, h, useAction, useEffect, useLoaded, useMemo, useState } from "../dom.js";
 import { bodyText, counted, size, visible } from "../format.js";
 import { icon } from "./icons.js";
-import { iconButton, whenLoaded } from "./parts.js";
+import { iconButton, problem, whenLoaded } from "./parts.js";
 
+/** @import { Source } from "../api.js" */
 /** @import { Team } from "../team.js" */
 /** @import { Attachment, Content } from "../types.js" */
 
@@ -64,6 +65,13 @@ export function Preview({ address, name }) {
   );
 }
 
+/** @param {{team: Team, address: string, name: string, source: Source}} props */
+export function Download({ team, address, name, source }) {
+  const { error, run } = useAction();
+  const save = () => team.api.download(address, name.slice(name.lastIndexOf("/") + 1), source);
+  return [problem(error), iconButton("download", `Download ${name}`, () => run(save))];
+}
+
 /** @param {{team: Team, root: string}} props */
 function Tree({ team, root }) {
   return whenLoaded(
@@ -107,8 +115,7 @@ function Attached({ team, attachment, path }) {
         el("span.name", { title: name }, visible(name)),
         box("span.faint", size(attachment.size)),
       ),
-      kind === "file" &&
-        iconButton("download", `Download ${name}`, () => download(address, baseName)),
+      kind === "file" && h(Download, { team, address, name, source: { ref } }),
     ),
     open &&
       box(

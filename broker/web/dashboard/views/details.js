@@ -6,7 +6,7 @@ import { counted, duration, shortNumber } from "../format.js";
 import { MessageDetails } from "./message.js";
 import { NodeDetails } from "./node.js";
 import { dot, iconButton, section } from "./parts.js";
-import { drawBudget } from "./usage.js";
+import { BudgetBars } from "./usage.js";
 
 /** @import { Row } from "../journal.js" */
 /** @import { Team } from "../team.js" */
@@ -76,7 +76,8 @@ function Overview({ team }) {
       "dl.figures",
       figure("Agents", shortNumber(agents.length)),
       figure("Their messages", shortNumber(usage?.messages ?? 0)),
-      figure("CPU", duration(usage?.cpu_ms ?? 0)),
+      // The session's CPU time is measured only while it has a budget.
+      budgets.length > 0 && figure("CPU", duration(usage?.cpu_ms ?? 0)),
       figure("Tokens", shortNumber(usage?.tokens ?? 0)),
     ),
     approvals > 0 &&
@@ -87,7 +88,7 @@ function Overview({ team }) {
         box("span.end", "Review"),
       ),
     section("Who waits for whom", drawWaits(team)),
-    budgets.length > 0 && section("Budgets", budgets.slice(0, MOST_WAITS).map(drawBudget)),
+    budgets.length > 0 && section("Budgets", budgets.slice(0, MOST_WAITS).map((budget) => h(BudgetBars, { key: budget.agent, team, budget }))),
   ];
 }
 

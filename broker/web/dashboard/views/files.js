@@ -1,11 +1,10 @@
 // The files in an agent's sandbox.
 
-import { download } from "../api.js";
 import { box, el, h, useLoaded, useState } from "../dom.js";
 import { size, visible } from "../format.js";
-import { Preview } from "./content.js";
+import { Download, Preview } from "./content.js";
 import { icon } from "./icons.js";
-import { empty, iconButton, select, whenLoaded } from "./parts.js";
+import { empty, select, whenLoaded } from "./parts.js";
 
 /** @import { Team } from "../team.js" */
 /** @import { FileEntry } from "../types.js" */
@@ -66,7 +65,7 @@ function Browser({ team, agent, picker }) {
     box(
       "div.row",
       box("strong.name", visible(file)),
-      iconButton("download", `Download ${file}`, () => download(address, file)),
+      h(Download, { key: address, team, address, name: file, source: { agent } }),
     ),
     h(Preview, { key: visits, address, name: file }),
   ];

@@ -43,9 +43,12 @@ function useDecision({ team, letter }) {
   const { busy, error, run } = useAction();
   const [decided, setDecided] = useState(/** @type {Letter | null} */ (null));
   const made = decided === letter;
-  /** @param {() => Promise<unknown>} decision */
-  const decide = (decision) => {
-    if (made) return;
+  /**
+   * @param {() => Promise<unknown>} decision
+   * @param {MouseEvent} [click] The second of a double click may land on the next card, unread.
+   */
+  const decide = (decision, click) => {
+    if (made || (click?.detail ?? 0) > 1) return;
     run(async () => {
       await decision();
       setDecided(letter);
@@ -59,7 +62,8 @@ function useDecision({ team, letter }) {
 function Approval({ team, letter }) {
   const { decide, error, props } = useDecision({ team, letter });
   const [reason, setReason] = useState("");
-  const release = () => decide(() => team.api.approve(letter.id));
+  /** @param {MouseEvent} click */
+  const release = (click) => decide(() => team.api.approve(letter.id), click);
   const reject = () => decide(() => team.api.reject(letter.id, reason));
   const label = "Reason, which the sender is told";
   return card(
@@ -90,6 +94,8 @@ function Approval({ team, letter }) {
 /** @param {LetterProps} props */
 function DeadLetter({ team, letter }) {
   const { decide, error, props } = useDecision({ team, letter });
+  /** @param {MouseEvent} click */
+  const retry = (click) => decide(() => team.api.retry(letter.id), click);
   const drop = () => {
     if (confirm(`Drop ${letter.id} for good?`)) decide(() => team.api.drop(letter.id));
   };
@@ -98,11 +104,7 @@ function DeadLetter({ team, letter }) {
     `after ${counted(letter.attempt ?? 0, "attempt")}`,
     box(
       "div.row",
-      el(
-        "button.primary",
-        { ...props, onClick: () => decide(() => team.api.retry(letter.id)) },
-        "Retry",
-      ),
+      el("button.primary", { ...props, onClick: retry }, "Retry"),
       el("button.danger", { ...props, onClick: drop }, "Drop"),
       box("span.reason", visible(letter.error ?? "")),
     ),

@@ -4,7 +4,7 @@ import { activityOf } from "../activity.js";
 import { box, el, h, submitting, useAction, useState, withValue } from "../dom.js";
 import { agentOf, duration, number, size } from "../format.js";
 import { dot, facts, problem, section } from "./parts.js";
-import { drawBudget } from "./usage.js";
+import { BudgetBars } from "./usage.js";
 
 /** @import { Team } from "../team.js" */
 /** @import { AgentInfo } from "../types.js" */
@@ -136,7 +136,7 @@ export function NodeDetails({ team, names }) {
       "Links from": some(links.filter(({ to }) => to === name).map(({ from }) => from)),
       "Links to": some(links.filter(({ from }) => from === name).map(({ to }) => to)),
     }),
-    budget && section("Budget", drawBudget(budget)),
+    budget && section("Budget", h(BudgetBars, { team, budget })),
     instances.length > 1 && section("Replicas", drawInstances(team, instances)),
     only?.state === "running" && h(PortPreview, { team, agent: only.name }),
   ];

@@ -1,9 +1,9 @@
 // What each agent has used, and the budgets.
 
 import { activityOf } from "../activity.js";
-import { box, el, useState } from "../dom.js";
+import { box, el, useAction, useState } from "../dom.js";
 import { counted, duration, number, shortNumber, size } from "../format.js";
-import { dot, search, select, table } from "./parts.js";
+import { dot, problem, search, select, table } from "./parts.js";
 
 /** @import { Team } from "../team.js" */
 /** @import { AgentInfo, Budget, Usage as Amounts } from "../types.js" */
@@ -30,20 +30,27 @@ const MEASURES = [
   ["tokens", "tokens", shortNumber],
 ];
 
-/** @param {Budget} budget */
-export const drawBudget = ({ agent = "session", used, limits }) =>
-  MEASURES.map(([measure, name, as]) => {
+/** @param {{team: Team, budget: Budget}} props */
+export function BudgetBars({ team, budget: { agent, used, limits } }) {
+  const { busy, error, run } = useAction();
+  const bars = MEASURES.map(([measure, name, as]) => {
     const [value = 0, max] = [used[measure], limits[measure]];
     if (max === undefined) return null;
-    const label = `${agent}, ${name}`;
+    const label = `${agent ?? "session"}, ${name}`;
     const tone = value >= max ? "bad" : value >= 0.8 * max ? "warn" : "";
+    const raised = 2 * Math.max(value, max);
+    const onClick = () =>
+      run(() => team.api.setBudget(agent, { [measure]: raised }).then(() => team.hurry()));
     return box(
       "div.budget",
       box("span", label),
       box("span.faint", `${as(value)} of ${as(max)}`),
       el("progress", { value, max, class: tone, "aria-label": label }),
+      tone && el("button", { onClick, "aria-disabled": busy }, `Raise to ${as(raised)}`),
     );
   });
+  return [bars, problem(error)];
+}
 
 /** @param {{team: Team}} props */
 export function Usage({ team }) {
