@@ -67,7 +67,7 @@ void Resumption::Emit(std::string& out, Clock::time_point now) {
   sent_ += size;
   told_ = received_;
   owes_ping_ = owes_pong_ = false;
-  if (size > 0 && marks_.size() < kMostMarks) marks_.push_back({sent_, now});
+  if (size > 0 && marks_.size() < kMostMarks) marks_.push_back({sent_, sent_ - acknowledged_, now});
 }
 
 Result<void> Resumption::Absorb(std::string_view bytes, std::string& out, Clock::time_point now) {
@@ -118,17 +118,21 @@ void Resumption::Acknowledge(uint64_t offset) {
   if (kept_.empty() && kept_.capacity() > kLeastWindow) kept_.shrink_to_fit();
 }
 
-// In a round trip the window doubles while no queue builds up, and halves while one does.
+// In a round trip the window doubles while no queue builds up. When one does, the window falls at
+// once to what the stream would have carried in time.
 void Resumption::Pace(uint64_t offset, Clock::time_point now) {
-  std::optional<Clock::duration> trip;
+  std::optional<Mark> mark;
   for (; !marks_.empty() && marks_.front().offset <= offset; marks_.pop_front()) {
-    trip = now - marks_.front().sent_at;
+    mark = marks_.front();
   }
-  if (!trip) return;
-  quickest_ = std::min(*trip, quickest_.value_or(*trip));
+  if (!mark) return;
+  const Clock::duration trip = now - mark->sent_at;
+  quickest_ = std::min(trip, quickest_.value_or(trip));
+  const std::chrono::duration<double> allowed = *quickest_ + *quickest_ / 4 + kQueueingTarget;
   const size_t arrived = offset - std::exchange(paced_, offset);
-  if (*trip > *quickest_ + *quickest_ / 4 + kQueueingTarget) {
-    window_ -= std::min(arrived / 2, window_ - kLeastWindow);
+  if (trip > allowed) {
+    const double in_time = static_cast<double>(mark->on_its_way) * (allowed / trip);
+    window_ = std::clamp(static_cast<size_t>(in_time), kLeastWindow, window_);
   } else if (unacknowledged() >= window_ / 2) {  // Or it would grow without having been tried.
     window_ = std::min(window_ + arrived, kMostWindow);
   }

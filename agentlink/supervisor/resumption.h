@@ -62,6 +62,7 @@ class Resumption {
  private:
   struct Mark {
     uint64_t offset = 0;
+    size_t on_its_way = 0;  // When it was sent, itself included.
     Clock::time_point sent_at;
   };
 

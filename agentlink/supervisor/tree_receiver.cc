@@ -86,9 +86,8 @@ Result<void> TreeReceiver::Admit(const TreeRecord& record) {
 }
 
 Result<bool> TreeReceiver::Receive(const std::filesystem::path& folder) {
-  BH_ASSIGN(const std::string_view first, Read(1));
-  unread_ = {first.data(), unread_.size() + 1};
-  if (first[0] == static_cast<char>(RecordKind::kUnchanged)) {
+  BH_TRY(Read(0));  // Waits for a first byte.
+  if (unread_[0] == static_cast<char>(RecordKind::kUnchanged)) {
     BH_TRY(ReadRecord());
     return false;
   }

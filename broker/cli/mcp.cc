@@ -98,7 +98,11 @@ Result<Report> LogsTool(Visit& visit) {
 
 Result<Report> DownTool(Visit& visit) {
   const bool deletes = visit.arguments.Has("delete");
-  BH_TRY(deletes ? visit.line.Call(control::Remove{}) : visit.line.Call(control::Down{}));
+  if (deletes) {
+    BH_TRY(visit.line.Call(control::Remove{}));
+  } else {
+    BH_TRY(visit.line.Call(control::Down{}));
+  }
   return Report().Text("state", deletes ? "deleted" : "stopped");
 }
 

@@ -112,6 +112,7 @@ def test_an_artifact_holds_up_no_message(bulkhead: Bulkhead, network: Network) -
     session = up(bulkhead, network, {"run": "agentlink serve -- cat"})
     session.sh("far", f"head -c {size} /dev/zero >../large; agentlink put ../large >../ref")
     network.rate = 100_000  # So that either way takes over three minutes.
+    network.cut_after([1])  # A new stream has not yet been found to be fast.
     before = dict(network.carried)
     copies = [
         session.start_sh("far", "echo >>../large; agentlink put ../large"),

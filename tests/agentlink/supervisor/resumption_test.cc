@@ -124,6 +124,21 @@ TEST(Opening, ShowsWhatAProviderPrintedInItsPlace) {
               HasSubstr("Welcome to this host"));
 }
 
+TEST(Resumption, NarrowsItsWindowAtOnceWhenAStreamSlowsDown) {
+  Party one;
+  Party other;
+  const auto exchange = [&](Clock::duration trip) {
+    one.Say(std::string(200 * kKiB, 'x'));
+    one.resumption.Emit(one.wire, kAnyTime);
+    one.PassTo(other, SIZE_MAX);
+    other.resumption.Emit(other.wire, kAnyTime);
+    EXPECT_TRUE(one.resumption.Absorb(std::exchange(other.wire, {}), one.heard, kAnyTime + trip));
+    return one.resumption.window();
+  };
+  EXPECT_GT(exchange(milliseconds(1)), 200 * kKiB);
+  EXPECT_EQ(exchange(milliseconds(2000)), Resumption::kLeastWindow);
+}
+
 struct Flow {
   size_t carried = 0;
   size_t longest_queue = 0;
