@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/format.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "topologies/draft.h"
 #include "topologies/findings.h"
 #include "topologies/providers.h"
@@ -42,6 +44,17 @@ std::string UnfitBase(const Base& base, const Abilities& can, const Topology& to
                 Excerpt(base.written));
 }
 
+// Why a provider that has these limits cannot keep their values, in the order of kResourceNames.
+std::array<std::string, 4> UnfitLimits(const Resources& limits, const Abilities& can) {
+  const auto too_small = [](std::optional<uint64_t> size, uint64_t least, const char* name) {
+    return size && *size < least ? Format("needs at least {} of {}", FormatSize(least), name) : "";
+  };
+  const bool has_fraction = limits.cpus && *limits.cpus != std::floor(*limits.cpus);
+  return {too_small(limits.memory, can.least_memory, "memory"),
+          can.whole_cpus && has_fraction ? "takes only whole CPUs" : "", "",
+          too_small(limits.disk, can.least_disk, "disk")};
+}
+
 void CheckAbilities(const Topology& topology, size_t index, const std::string& kind,
                     const Abilities& can, Findings& findings) {
   const Agent& agent = topology.agents[index];
@@ -62,7 +75,9 @@ void CheckAbilities(const Topology& topology, size_t index, const std::string& k
   const Resources& limits = agent.limits;
   const std::array asked = {limits.memory.has_value(), limits.cpus.has_value(),
                             limits.processes.has_value(), limits.disk.has_value()};
+  const std::array<std::string, 4> unfit = UnfitLimits(limits, can);
   for (size_t i = 0; i < asked.size(); ++i) {
+    if (!unfit.at(i).empty()) refuse(Part::kLimit, i, "limits", unfit.at(i));
     if (!asked.at(i) || std::ranges::count(can.limits, kResourceNames.at(i)) > 0) continue;
     refuse(Part::kLimit, i, "limits",
            Format("cannot limit {}; it can limit {}", kResourceNames.at(i),

@@ -21,6 +21,9 @@ struct Abilities {
   bool layers = false;              // It takes a whole root as folders of this host.
   bool host = false;                // An agent needs no `template`.
   bool root = false;                // `user: root`
+  bool whole_cpus = false;
+  uint64_t least_memory = 0;  // The smallest limits that it can keep, in bytes.
+  uint64_t least_disk = 0;
 };
 
 class Catalog {

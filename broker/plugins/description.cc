@@ -66,13 +66,19 @@ void ReadDescription(const Value& answer, Description& description) {
   }
   const Value can = answer.Find("can");
   const auto flag = [&](std::string_view key) { return can.Find(key).Flag().value_or(false); };
+  const auto bytes = [&](std::string_view key) {
+    return can.Find(key).Count(0, INT64_MAX).value_or(0);
+  };
   description.can = {.pause = flag("pause"),
                      .mounts = flag("mounts"),
                      .limits = ReadTexts(can.Find("limits")),
                      .images = flag("images"),
                      .layers = flag("layers"),
                      .host = flag("host"),
-                     .root = flag("root")};
+                     .root = flag("root"),
+                     .whole_cpus = flag("whole_cpus"),
+                     .least_memory = bytes("least_memory"),
+                     .least_disk = bytes("least_disk")};
 }
 
 }  // namespace

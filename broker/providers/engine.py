@@ -11,7 +11,7 @@ import tarfile
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -43,6 +43,7 @@ class Engine(Provider):
         images=True,
         layers=True,
         host=True,
+        least_memory=6 << 20,  # Docker refuses less.
     )
 
     UNREACHABLE: ClassVar[str]  # A pattern for the client's words when its engine is down.
@@ -56,6 +57,12 @@ class Engine(Provider):
     @abstractmethod
     def create_words(self, order: Order) -> list[str]:
         """The verb `create`, with the flags that are this engine's own."""
+
+    def abilities(self) -> Abilities:
+        """Under gVisor or Kata, the engine would count the runtime's processes, not the agent's."""
+        if os.path.basename(self.options.text("runtime")) in PLAIN_RUNTIMES:
+            return self.CAN
+        return replace(self.CAN, limits=("memory", "cpus"))
 
     def full_name(self, image: str) -> str:
         return image
@@ -173,9 +180,6 @@ class Engine(Provider):
 
     def _check_engine(self, limits: Limits, has_mounts: bool) -> None:
         asked = {name for name, value in vars(limits).items() if value is not None}
-        runtime = self.options.text("runtime")
-        if "processes" in asked and os.path.basename(runtime) not in PLAIN_RUNTIMES:
-            raise ProviderError(f"{self.kind} cannot limit processes under the runtime {runtime}")
         if not asked and not has_mounts:
             return
         facts = self.facts()

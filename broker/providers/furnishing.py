@@ -41,7 +41,8 @@ def variables(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def hostname_of(order: Order) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "-", order.agent)[:63].strip("-") or "agent"
+    """Never with two dashes in a row, at which some Firecrackers split a kernel's arguments."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", order.agent)[:63].strip("-") or "agent"
 
 
 def gitconfig_of(order: Order) -> str:

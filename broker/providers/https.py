@@ -193,12 +193,17 @@ class Service:
                 said = self._clean(reply.body.decode(errors="replace"))
                 problem = f"{self.name} answered {what} with {reply.status}: {said}"
                 asked = reply.retry_after()
-                if reply.status == 429:
+                # E2B's way to say that a conflict will pass, or that a refusal will not.
+                advice = reply.headers.get("Should-Retry", "").strip().lower()
+                if advice == "false" and (reply.status == 429 or reply.status >= 500):
+                    raise DownError(problem)
+                if reply.status == 429 or (advice == "true" and reply.status < 500):
                     # Many boxes start at once, and should not all come back at once.
                     pause = max(asked, 0.5, waited / 2) + random.random() / 4
                     waited += pause
                     if waited > THROTTLED_S:
-                        raise DownError(f"{problem}; start fewer agents, or raise the plan's limit")
+                        fix = "; start fewer agents, or raise the plan's limit"
+                        raise DownError(problem + (fix if reply.status == 429 else ""))
                     time.sleep(pause)
                     continue
                 if reply.status in (401, 403):

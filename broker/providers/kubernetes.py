@@ -9,7 +9,7 @@ from . import furnishing, programs
 from .errors import DownError, GoneError, ProviderError
 from .kubernetes_objects import OWNER_LABEL, RECEIVE, labels_of, opens, pod_of, policy_of
 from .messages import Abilities, Box, Layout, Order
-from .options import Option
+from .options import Option, Options
 from .provider import Provider
 
 UNREACHABLE = (
@@ -49,6 +49,12 @@ class Kubernetes(Provider):
         "CLOUDSDK_CONFIG",
     )
     CAN = Abilities(limits=("memory", "cpus", "disk"), images=True)
+
+    def __init__(self, kind: str, owner: str, options: Options) -> None:
+        super().__init__(kind, owner, options)
+        for label in options.texts("nodes"):
+            if not re.match("[^=]+=", label):
+                raise ProviderError(f"a label in `nodes` is written KEY=VALUE, not {label!r}")
 
     def create(self, box: Box, order: Order) -> Layout:
         if not order.image:

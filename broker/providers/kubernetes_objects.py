@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from . import furnishing
-from .errors import ProviderError
 from .furnishing import OURS
 from .messages import Box, Limits, Order
 from .options import Options
@@ -74,7 +73,7 @@ def pod_of(box: Box, order: Order, owner: str, options: Options) -> dict[str, An
             "fsGroup": AGENT_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "nodeSelector": _node_labels(options.texts("nodes")),
+        "nodeSelector": furnishing.variables(options.texts("nodes")),
         "imagePullSecrets": [{"name": name} for name in options.texts("pull_secrets")],
     }
     if runtime := options.text("runtime"):
@@ -109,10 +108,3 @@ def _quantities(limits: Limits) -> dict[str, str]:
     cpu = limits.cpus and f"{math.ceil(limits.cpus * 1000)}m"
     values = {"memory": limits.memory, "cpu": cpu, "ephemeral-storage": limits.disk}
     return {name: str(value) for name, value in values.items() if value}
-
-
-def _node_labels(labels: list[str]) -> dict[str, str]:
-    for label in labels:
-        if "=" not in label:
-            raise ProviderError(f"a label in `nodes` is written KEY=VALUE, not {label!r}")
-    return furnishing.variables(labels)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from .errors import DownError, ProviderError
-from .messages import VERSION, Box, Json, Order, is_box_of, need, read_lifetime, read_owner
+from .messages import VERSION, Abilities, Box, Json, Order, is_box_of, need, read_lifetime, read_owner
 from .options import Options
 from .provider import Provider
 
@@ -68,21 +68,25 @@ def hand_over(python: str, verb: str, request: Json) -> None:
         raise DownError(f"cannot run {python}, the option `python`: {error.strerror}") from None
 
 
+def describe(implementation: type[Provider], can: Abilities) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "options": {name: option.describe() for name, option in implementation.OPTIONS.items()},
+        "env": implementation.ENV,
+        "can": asdict(can),
+    }
+
+
 def answer(verb: str, request: Json) -> dict[str, Any] | None:
     kind = need(request, "kind", str)
     implementation = load(kind)
-    if verb == "describe":
-        if given := need(request, "options", dict, {}):
-            Options(kind, implementation.OPTIONS, given)  # So that `check` refuses bad ones.
-        return {
-            "version": VERSION,
-            "options": {name: option.describe() for name, option in implementation.OPTIONS.items()},
-            "env": implementation.ENV,
-            "can": asdict(implementation.CAN),
-        }
-
-    options = Options(kind, implementation.OPTIONS, need(request, "options", dict, {}))
+    given = need(request, "options", dict, {})
+    if verb == "describe" and not given:  # The broker asks so first, to learn which it needs.
+        return describe(implementation, implementation.CAN)
+    options = Options(kind, implementation.OPTIONS, given)
     provider = implementation(kind, read_owner(request), options)
+    if verb == "describe":
+        return describe(implementation, provider.abilities())
     if provider.interpreter() and HANDED_OVER not in os.environ:
         hand_over(provider.interpreter(), verb, request)
     if verb == "list":
@@ -90,7 +94,7 @@ def answer(verb: str, request: Json) -> dict[str, Any] | None:
 
     box = Box.read(request)
     if verb == "create":
-        return asdict(provider.create(box, Order.read(request, kind, implementation.CAN)))
+        return asdict(provider.create(box, Order.read(request, kind, provider.abilities())))
     if verb == "attach":
         program = f"{need(request, 'programs', str)}/agentlink"
         provider.attach(box, [program, "attach", need(request, "run", str)])

@@ -90,6 +90,9 @@ class Abilities:
     layers: bool = False  # A root made of host folders.
     host: bool = False  # The default template means something.
     root: bool = False  # `user: root`.
+    whole_cpus: bool = False
+    least_memory: int = 0  # Bytes.
+    least_disk: int = 0
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,11 @@ class Order:
                 raise ProviderError(f"{kind} cannot limit {name}; leave that limit out")
             if not isinstance(value, int | float) or value <= 0:
                 raise ProviderError(f"the limit on {name} must be a number above 0")
+            least = {"memory": can.least_memory, "disk": can.least_disk}.get(name, 0)
+            if value < least:
+                raise ProviderError(f"{kind} needs at least {least >> 20}MiB of {name}")
+            if name == "cpus" and can.whole_cpus and value != int(value):
+                raise ProviderError(f"{kind} takes only whole CPUs, not {value}")
         order = Order(
             session=need(request, "session", str),
             agent=need(request, "agent", str),

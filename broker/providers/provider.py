@@ -17,9 +17,14 @@ class Provider(ABC):
     CAN: ClassVar[Abilities] = Abilities()
 
     def __init__(self, kind: str, owner: str, options: Options) -> None:
+        """Refuses bad options. `check` runs it, so it must touch nothing."""
         self.kind = kind
         self.owner = owner
         self.options = options
+
+    def abilities(self) -> Abilities:
+        """With these options."""
+        return self.CAN
 
     def interpreter(self) -> str:
         """The Python that the verbs need, if it is not the one that started."""

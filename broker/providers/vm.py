@@ -19,12 +19,10 @@ from typing import IO, Any, ClassVar
 from . import furnishing, programs, vm_image, vm_stream
 from .errors import DownError, GoneError, ProviderError
 from .messages import Abilities, Box, Layout, Order
-from .options import Option
+from .options import Option, Options
 from .provider import Provider
 
 MIB = 1 << 20
-LEAST_MEMORY = 128 * MIB
-LEAST_DISK = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,25 @@ class VirtualMachine(Provider):
         "modules": Option("path", "the folder of that kernel's modules, if it needs any"),
         "uid": Option("number", "whom the monitor runs as if the broker is root", default=65532),
     }
-    CAN = Abilities(pause=True, limits=("memory", "cpus", "processes", "disk"), layers=True)
+    CAN = Abilities(
+        pause=True,
+        limits=("memory", "cpus", "processes", "disk"),
+        layers=True,
+        whole_cpus=True,
+        least_memory=128 * MIB,
+        least_disk=8 * MIB,
+    )
 
     NAME_FLAG: ClassVar[str]  # The monitor's word before the box's name.
     LINK: ClassVar[str]  # What carries the stream: "serial" or "vsock".
     LINK_DRIVER: ClassVar[str]
+
+    def __init__(self, kind: str, owner: str, options: Options) -> None:
+        super().__init__(kind, owner, options)
+        uid = options.number("uid")
+        if uid != int(uid) or not 0 < uid < 0xFFFFFFFF:
+            raise ProviderError(f"{kind}'s uid must be a whole number above 0")
+        self.uid = os.geteuid() or int(uid)
 
     @abstractmethod
     def check_host(self) -> None:
@@ -125,13 +137,6 @@ class VirtualMachine(Provider):
             cleanup.pop_all()
             return connection
 
-    @property
-    def uid(self) -> int:
-        uid = self.options.number("uid")
-        if uid != int(uid) or not 0 < uid < 0xFFFFFFFF:
-            raise ProviderError(f"{self.kind}'s uid must be a whole number above 0")
-        return os.geteuid() or int(uid)
-
     def kvm_groups(self) -> list[int] | None:
         """The groups with which the monitor can use KVM, or None if it cannot."""
         if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -190,10 +195,6 @@ class VirtualMachine(Provider):
     def _assemble(self, box: Box, order: Order, cleanup: contextlib.ExitStack) -> Machine:
         limits = order.limits
         memory, cpus, size = limits.memory or 1024 * MIB, limits.cpus or 1, limits.disk or 8 << 30
-        if cpus != int(cpus):
-            raise ProviderError(f"a virtual machine has whole CPUs, not {cpus}")
-        if memory < LEAST_MEMORY or size < LEAST_DISK:
-            raise ProviderError("a virtual machine needs 128MiB of memory and 8MiB of disk")
         image = vm_image.GuestImage(
             order, self.options.text("kernel"), self.options.text("modules")
         )

@@ -172,6 +172,17 @@ def test_e2b_renews_pauses_and_expires(verbs):
 
 
 @on("e2b")
+def test_e2b_says_when_to_try_again(verbs):
+    verbs.cloud.fail("create", "spent")
+    assert "used up" in verbs.refused("create", DOWN)
+    assert verbs.cloud.calls()["create"] == 1
+    verbs.cloud.plant(BOX, OWNER)
+    verbs.cloud.fail("destroy", "busy")
+    verbs.do("destroy")
+    assert verbs.cloud.names() == []
+
+
+@on("e2b")
 def test_e2b_pauses_on_expiry_and_attaching_resumes(verbs):
     verbs.do("create", options={"on_expiry": "pause", "keep_paused": 7200})
     assert verbs.cloud.asked(BOX)["pausedRetentionSeconds"] == 7200

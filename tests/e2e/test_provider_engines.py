@@ -57,7 +57,7 @@ def test_what_an_engine_would_ignore_is_refused(bulkhead, docker):
     bulkhead.write("info.json", '{"Name": "elsewhere"}')
     assert "runs on elsewhere, so it cannot mount" in docker.create(1).err
     docker.options["runtime"] = "runsc"
-    assert "under the runtime runsc" in docker.create(1, image="a", limits=limits).err
+    assert "cannot limit processes" in docker.create(1, image="a", limits=limits).err
     assert not (bulkhead.work / "create").exists()
 
 

@@ -34,7 +34,7 @@ def test_firecracker_takes_our_calls_and_is_down_without_kvm(bulkhead, driver):
     driver("renew", GONE)
 
     assert "whole CPUs" in driver.create(1, layers=layers, limits={"cpus": 0.5}).err
-    assert "needs 128MiB" in driver.create(1, layers=layers, limits={"memory": 1 << 20}).err
+    assert "least 128MiB" in driver.create(1, layers=layers, limits={"memory": 1 << 20}).err
     empty = [bulkhead.write("empty/root/file", "").parent]
     assert "has no /boot/vmlinuz" in driver.create(1, layers=empty).err
     driver.options["kernel"] = str(empty[0] / "file")

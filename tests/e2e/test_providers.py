@@ -107,6 +107,31 @@ def test_check_says_where_a_kind_falls_short(bulkhead):
     assert "team.yaml:1:20: idle: the sandbox box of a cannot pause" in replaced.err
 
 
+def test_check_knows_the_values_that_a_kind_cannot_take(bulkhead):
+    bulkhead.topology("""
+        defaults: {template: "docker://registry.invalid/tools"}
+        agents:
+          a: {sandbox: microvm, limits: {memory: 64MiB, cpus: 1.5, disk: 4MiB}}
+          b: {sandbox: {kind: docker, runtime: runsc}, limits: {processes: 50}}
+          c: {sandbox: {kind: ssh, hosts: [one two]}}
+          d: {sandbox: {kind: kubernetes, nodes: [pool]}}
+          e: {sandbox: {kind: firecracker, uid: 0}}
+          fine: {sandbox: [docker, microvm], limits: {memory: 128MiB, cpus: 2, processes: 50}}
+    """)
+    problems = bulkhead.run("check", "team.yaml", code=2).err
+    for expected in (
+        "microvm of a needs at least 128MiB of memory",
+        "microvm of a takes only whole CPUs",
+        "microvm of a needs at least 8MiB of disk",
+        "docker of b cannot limit processes; it can limit memory, cpus",
+        "'one two' is not a host",
+        "is written KEY=VALUE, not 'pool'",
+        "uid must be a whole number above 0",
+    ):
+        assert expected in problems
+    assert "of fine" not in problems
+
+
 def test_a_provider_is_given_its_options_keys_and_templates(bulkhead, cloud):
     root = make_small_root(bulkhead.work / "root")
     options = {"size": "large", "cores": 2, "spot": "yes", "zones": "north", "warm": "2m"}

@@ -82,6 +82,7 @@ class Cloud:
         """Spoils the next calls of that name, one for each fault.
 
         `throttle` and `down` refuse it, `ignore` only pretends, and `stall` never starts on it.
+        `busy` and `spent` refuse it, and say that trying again will help, or that it will not.
         `lose` and `hang` carry it out, and then drop the connection, or never answer.
         """
         self._ask("fail", call, *faults)

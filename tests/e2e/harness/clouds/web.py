@@ -47,6 +47,10 @@ class WebService(Service):
                 return refusal(429, "rate limit exceeded", **{"Retry-After": str(RETRY_AFTER_S)})
             if fault == "down":
                 return refusal(503, "no capacity")
+            if fault == "busy":
+                return refusal(409, "an earlier call is under way", **{"Should-Retry": "true"})
+            if fault == "spent":
+                return refusal(429, "the plan is used up", **{"Should-Retry": "false"})
             if fault == "ignore":
                 return web.Response(status=204)
             if fault == "stall":
