@@ -25,6 +25,13 @@ add_compile_options(
   $<$<BOOL:${BULKHEAD_WERROR}>:-Werror>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 
+# For scripts/test-sanitized. clang puts its runtime in the program, where it wins over mimalloc.
+set(BULKHEAD_SANITIZERS "" CACHE STRING "As for -fsanitize. Such a build cannot be installed")
+if(BULKHEAD_SANITIZERS)
+  add_compile_options(-fsanitize=${BULKHEAD_SANITIZERS} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${BULKHEAD_SANITIZERS})
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

@@ -23,6 +23,8 @@ TEST_PACKAGES=(
 )
 # What `scripts/test slow` needs besides.
 SLOW_TEST_PACKAGES=(docker.io podman runc runsc qemu-system-x86 lz4)
+# What scripts/fuzz and scripts/test-sanitized need besides. clang-tidy brings the compiler.
+SANITIZER_PACKAGES=(clang-22 libclang-rt-22-dev)
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
 LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck)
 

@@ -6,6 +6,12 @@ bulkhead_library(agentlink_commands
   LINKS agentlink_artifact agentlink_channel
   PRIVATE_LINKS agentlink_supervisor CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+# A sanitizer cannot be linked statically, so scripts/test-sanitized brings a plain program.
+if(BULKHEAD_SANITIZERS)
+  add_custom_target(agentlink)
+  return()
+endif()
+
 # Static, so that it runs in any sandbox.
 file(GLOB serve_sources CONFIGURE_DEPENDS serve/*.cc)
 add_executable(agentlink main.cc agent.cc ${serve_sources})

@@ -8,9 +8,9 @@ import tarfile
 
 import pytest
 
-from harness import REPOSITORY, eventually, is_alive
+from harness import BUILD, REPOSITORY, eventually, is_alive
 
-FAULTY_BROKER = REPOSITORY / "build/tests/faulty-broker"
+FAULTY_BROKER = BUILD / "tests/faulty-broker"
 PAIR = {"agents": ["a", "b"], "links": ["a -> b"]}
 
 

@@ -2,12 +2,13 @@
 
 from harness.commands import Background, Finished
 from harness.dealer import CallError, Dealer
-from harness.installation import BIN, REPOSITORY, Bulkhead, Session
+from harness.installation import BIN, BUILD, REPOSITORY, Bulkhead, Session
 from harness.processes import is_alive
 from harness.waiting import PATIENCE, eventually
 
 __all__ = [
     "BIN",
+    "BUILD",
     "PATIENCE",
     "REPOSITORY",
     "Background",

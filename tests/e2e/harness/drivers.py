@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.installation import REPOSITORY
+from harness.installation import BUILD, REPOSITORY
 from harness.typescript import project
 
 CONFORMANCE = REPOSITORY / "tests/conformance"
@@ -28,7 +28,7 @@ def _python(*options: str, **env: str) -> Driver:
 
 
 def _cpp(**env: str) -> Driver:
-    program = REPOSITORY / "build/tests/conformance/cpp-driver"
+    program = BUILD / "tests/conformance/cpp-driver"
     assert program.exists(), f"build the CMake target {program.name}"
     return Driver([program], mounts=[program.parent], env=env)
 

@@ -17,7 +17,8 @@ from harness.processes import is_alive, processes_of
 from harness.waiting import PATIENCE, eventually
 
 REPOSITORY = Path(__file__).resolve().parents[3]
-BIN = Path(os.environ.get("BULKHEAD_BIN") or REPOSITORY / "build/bin").resolve()
+BUILD = Path(os.environ.get("BULKHEAD_BUILD") or REPOSITORY / "build").resolve()
+BIN = Path(os.environ.get("BULKHEAD_BIN") or BUILD / "bin").resolve()
 
 Word = str | int | Path
 
@@ -41,6 +42,7 @@ class Bulkhead:
             "TMPDIR": str(self.root / "tmp"),
             "XDG_CONFIG_HOME": str(self.root / "config"),
             "BULKHEAD_HOME": str(self.root / "home"),
+            **{name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")},
         }
         self.prefix: list[str] = []
         if uid is not None:
