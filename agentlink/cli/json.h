@@ -31,7 +31,8 @@ std::string ToJson(const std::vector<T>& items) {
 
 std::optional<std::string> FromBase64(std::string_view text);
 
-// The reverse of PackedToJson, for input: `body_base64` and `value_base64` become a binary `body` and `value`.
+// The reverse of PackedToJson, for input: `body_base64` and `value_base64` become a binary `body`
+// and `value`.
 Result<std::string> JsonToPacked(std::string_view text);
 
 }  // namespace bulkhead::cli

@@ -8,7 +8,17 @@ from dataclasses import asdict
 from typing import Any
 
 from .errors import DownError, ProviderError
-from .messages import VERSION, Abilities, Box, Json, Order, is_box_of, need, read_lifetime, read_owner
+from .messages import (
+    VERSION,
+    Abilities,
+    Box,
+    Json,
+    Order,
+    is_box_of,
+    need,
+    read_lifetime,
+    read_owner,
+)
 from .options import Options
 from .provider import Provider
 

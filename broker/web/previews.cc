@@ -206,8 +206,8 @@ Result<void> MintPreview(Request& request) {
   if (wanted.port == 0) return Error{Code::kInvalid, "give a `port` from 1 to 65535"};
   BH_ASSIGN(const auto checked, caller.Call(control::DialCheck{wanted.agent}));
   if (checked.on_host) BH_TRY(caller.NeedAdministrator());
-  Preview preview{caller.session(), caller.created_at(), Now() + kPreviewTtl,
-                  wanted.agent, wanted.port};
+  Preview preview{caller.session(), caller.created_at(), Now() + kPreviewTtl, wanted.agent,
+                  wanted.port};
   if (caller.scope()) preview.expires_at = std::min(preview.expires_at, caller.scope()->expires_at);
   const Site& site = caller.site();
   // Behind a proxy that ends TLS, only that knows the scheme.

@@ -88,7 +88,13 @@ function Overview({ team }) {
         box("span.end", "Review"),
       ),
     section("Who waits for whom", drawWaits(team)),
-    budgets.length > 0 && section("Budgets", budgets.slice(0, MOST_WAITS).map((budget) => h(BudgetBars, { key: budget.agent, team, budget }))),
+    budgets.length > 0 &&
+      section(
+        "Budgets",
+        budgets
+          .slice(0, MOST_WAITS)
+          .map((budget) => h(BudgetBars, { key: budget.agent, team, budget })),
+      ),
   ];
 }
 
