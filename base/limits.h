@@ -20,6 +20,7 @@ struct Limits {
   uint64_t artifacts = 32 * kGiB;  // Of one session.
   uint64_t output = 64 * kMiB;     // Kept for one agent.
   uint64_t journal = 256 * kMiB;   // Kept for one session.
+  uint64_t recordings = 1 * kGiB;  // Of one session.
   uint64_t topology = 1 * kMiB;
   uint64_t agents = 10'000;  // In one topology, replicas included.
 

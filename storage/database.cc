@@ -56,6 +56,9 @@ class RocksDatabase final : public Database {
         log_(options_.folder, *disk_, *marks_) {}
 
   ~RocksDatabase() override {
+    for (const auto& cursor : cursors_) {
+      if (const auto open = cursor.lock()) open->reset();
+    }
     syncer_.reset();
     log_.Sync().PermitUncheckedError();  // Nobody has been told that these writes are on disk.
   }
@@ -105,7 +108,27 @@ class RocksDatabase final : public Database {
     return CheckRead(tables_.Scan(from, until, visit));
   }
 
+  Result<FrozenRange> Freeze(std::string_view from, std::string until) override {
+    BH_TRY(CheckRead(tables_.CatchUp()));
+    std::erase_if(cursors_, [](const auto& cursor) { return cursor.expired(); });
+    const auto cursor = std::make_shared<Cursor>(tables_.db().NewIterator({}));
+    (*cursor)->Seek(from);
+    cursors_.push_back(cursor);
+    return [this, cursor, until = std::move(until)](const Visitor& visit) -> Result<void> {
+      rocksdb::Iterator* const next = cursor->get();
+      if (next == nullptr) return Error{Code::kStorage, "the store was closed meanwhile"};
+      for (bool more = true; more && next->Valid() && next->key().ToStringView() < until;) {
+        more = visit(next->key().ToStringView(), next->value().ToStringView());
+        next->Next();
+      }
+      return Check("read", next->status());
+    };
+  }
+
  private:
+  // RocksDB's iterators see nothing that is written after they are made.
+  using Cursor = std::unique_ptr<rocksdb::Iterator>;
+
   // How much more may be written at the reserve's cost, and what that must not go below.
   struct Loan {
     uint64_t left = 0;
@@ -258,6 +281,7 @@ class RocksDatabase final : public Database {
 
   WriteLog log_;
   mutable Tables tables_;  // A read may make them catch up with the log.
+  std::vector<std::weak_ptr<Cursor>> cursors_;
   std::future<Status> flushing_;
   std::optional<Reclaimer> reclaimer_;
   std::optional<Syncer> syncer_;

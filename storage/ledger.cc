@@ -21,8 +21,6 @@ constexpr uint64_t kRowsPerChange = 2;
 // Little enough to stay in the processor's cache.
 constexpr size_t kMostUnapplied = 32 * kKiB;
 
-std::string SessionPrefix(uint64_t session) { return NumberedKey("s", session); }
-
 std::string ExpiringKey(uint32_t generation, std::string_view key) {
   std::string full(1, kExpiring);
   AppendNumber(full, generation, 4);
@@ -55,7 +53,7 @@ void Ledger::ReadRecord(std::string_view record, const Visit& visit) {
 }
 
 Ledger::Ledger(const View& view, uint64_t session, Options options)
-    : view_(view), prefix_(SessionPrefix(session)), options_(options) {
+    : view_(view), prefix_(PrefixOf(session)), options_(options) {
   if (const std::optional<std::string> stored = *OrThrow(view_.Get(prefix_ + kHead))) {
     Result<Head> head = wire::Decode<Head>(*stored);
     if (!head) ThrowDamaged("a checkpoint cannot be read");
@@ -75,8 +73,10 @@ Ledger::Ledger(const View& view, uint64_t session, Options options)
   (void)OrThrow(view_.Scan(RecordKey(last_record_ + 1), EndOf(prefix_ + kJournal), replay));
 }
 
+std::string Ledger::PrefixOf(uint64_t session) { return NumberedKey("s", session); }
+
 void Ledger::EraseSession(uint64_t session, Batch& batch) {
-  const std::string prefix = SessionPrefix(session);
+  const std::string prefix = PrefixOf(session);
   batch.changes.push_back({Batch::Kind::kEraseRange, prefix, EndOf(prefix)});
 }
 

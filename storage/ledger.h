@@ -43,6 +43,8 @@ class Ledger {
 
   Ledger(const View& view, uint64_t session, Options options);
 
+  // What the keys of all that a session stored start with.
+  static std::string PrefixOf(uint64_t session);
   // Adds the removal of all that a session stored.
   static void EraseSession(uint64_t session, Batch& batch);
 

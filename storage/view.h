@@ -37,4 +37,7 @@ class View {
                             const Visitor& visit) const = 0;
 };
 
+// Some keys as they were at one moment. Each call visits those that no earlier call has.
+using FrozenRange = std::function<Result<void>(const View::Visitor& visit)>;
+
 }  // namespace bulkhead::storage

@@ -117,6 +117,7 @@ class ServicePart : public TopologyPart {
   BH_ADDS(ServicePart, Address, "addresses")
   BH_ADDS(ServicePart, Label, "labels")
   BH_SETS(ServicePart, Meter, "meter")
+  BH_SETS(ServicePart, Record, "record")
 };
 
 class TemplatePart : public TopologyPart {

@@ -55,6 +55,9 @@ class ChannelMaker {
   void DeclareAll() {
     for (size_t i = 0; const Agent& agent : topology_.agents) {
       Declare(agent.name, Role::kAgent, agent.labels, Place{Place::Part::kAgent, i++});
+      Holder& holder = made_.holders.back();
+      holder.is_external = agent.external.has_value();
+      holder.labels.untrusted |= holder.is_external;
     }
     for (const Queue& queue : topology_.queues) {
       Declare(queue.name, Role::kQueue);

@@ -21,6 +21,9 @@ struct Holder {
   std::optional<Place> place;    // Of an agent or a template, which are what runs.
   std::vector<size_t> channels;  // Those that lead out of it.
   std::vector<size_t> exits;     // Its arrows to services that are not trusted.
+  bool is_external = false;      // It is a way out by itself, and untrusted.
+
+  bool has_way_out() const { return is_external || !exits.empty(); }
 };
 
 // A link, or an entry in a template's `links`.

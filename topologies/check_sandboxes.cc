@@ -156,6 +156,7 @@ void CheckSandboxes(const Topology& topology, Findings& findings) {
     CheckFiles(agent.files, {Part::kFileTo, i}, findings);
     CheckMounts(agent.mounts, i, findings);
   }
+  CheckExternalAgents(topology, findings);
 }
 
 }  // namespace bulkhead::topologies

@@ -44,6 +44,7 @@ class Findings {
   std::map<std::pair<std::string, std::string>, std::string> unknown_;
 };
 
+void CheckExternalAgents(const Topology& topology, Findings& findings);
 void CheckSandboxes(const Topology& topology, Findings& findings);
 void CheckServices(const Topology& topology, Findings& findings);
 

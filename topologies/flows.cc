@@ -54,7 +54,8 @@ std::vector<std::string> NotesOn(const Agent& agent, const Topology& topology) {
     notes.push_back(Format("{} replica{}", replicas->max, replicas->max == 1 ? "" : "s"));
   }
   if (agent.fresh) notes.emplace_back("fresh");
-  if (agent.run.empty()) notes.emplace_back("idle");
+  if (agent.external) notes.push_back("external, at " + ToString(agent.external->listen));
+  if (agent.run.empty() && !agent.external) notes.emplace_back("idle");
   if (agent.sandbox == SandboxKind::kLocal) notes.emplace_back("local: no sandbox");
   if (!agent.providers.empty()) notes.push_back("in " + Join(KindsOf(agent), ", or else "));
   return notes;
@@ -157,6 +158,7 @@ std::string Describe(const Service& service) {
   if (service.url) text = ToString(*service.url);
   if (service.url_env) text += Format(", as ${}", *service.url_env);
   if (service.meter) text += Format(", metered as {}", NameOf(*service.meter));
+  if (service.record) text += ", recorded";
   if (!service.addresses.empty()) text += ", which may be at " + Join(service.addresses);
   return Format("{}: {}", service.name, text);
 }

@@ -151,7 +151,7 @@ std::vector<Leak> FindLeaks(const Topology& topology) {
   std::vector<Leak> leaks;
   for (size_t i = 0; i < channels.holders.size(); ++i) {
     const Holder& holder = channels.holders[i];
-    if (!holder.place || holder.exits.empty() || !secrets.Reaches(i) || !strangers.Reaches(i)) {
+    if (!holder.place || !holder.has_way_out() || !secrets.Reaches(i) || !strangers.Reaches(i)) {
       continue;
     }
     Leak& leak = leaks.emplace_back(Leak{holder.name, *holder.place});
@@ -159,6 +159,7 @@ std::vector<Leak> FindLeaks(const Topology& topology) {
     leak.private_path = DescribePath(channels, secrets, i);
     leak.untrusted_path = DescribePath(channels, labelled.Reaches(i) ? labelled : strangers, i);
     leak.remedies = KeepPrivateDataFrom(channels, secrets, i);
+    if (holder.is_external) continue;
     std::vector<Cut>& removals = leak.remedies.emplace_back();
     for (const size_t arrow : holder.exits) {
       leak.exits.push_back(channels.arrows[arrow]);
@@ -172,6 +173,7 @@ std::string Explain(const Leak& leak) {
   std::vector<std::string> exits;
   exits.reserve(leak.exits.size());
   for (const Arrow& arrow : leak.exits) exits.push_back(Format("{} -> {}", arrow.from, arrow.to));
+  if (exits.empty()) exits.push_back(leak.name + " itself, which is external");
   std::string text = Format("  private:   {}\n  untrusted: {}\n  way out:   {}", leak.private_path,
                             leak.untrusted_path, ListSome(exits));
   for (std::string_view lead = "to cut it:"; const std::vector<Cut>& remedy : leak.remedies) {
@@ -190,7 +192,7 @@ std::vector<Exposure> Exposures(const Topology& topology) {
   for (size_t i = 0; i < topology.agents.size(); ++i) {
     const Holder& holder = channels.holders[i];
     exposures.push_back(
-        {holder.name, secrets.Reaches(i), strangers.Reaches(i), !holder.exits.empty()});
+        {holder.name, secrets.Reaches(i), strangers.Reaches(i), holder.has_way_out()});
   }
   return exposures;
 }

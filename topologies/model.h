@@ -165,6 +165,14 @@ struct ProviderChoice {
   bool operator==(const ProviderChoice&) const = default;
 };
 
+// `sandbox: external`: someone else runs the agent, and its sandbox here holds only its relay.
+struct External {
+  Endpoint listen;
+  Duration grace = std::chrono::seconds(30);
+
+  bool operator==(const External&) const = default;
+};
+
 struct Agent {
   std::string name;
   std::string description;
@@ -176,6 +184,7 @@ struct Agent {
   // if there is nothing but them.
   std::vector<ProviderChoice> providers;
   SandboxKind sandbox = SandboxKind::kBubblewrap;
+  std::optional<External> external;
   Restart restart = Restart::kNever;
   uint32_t attempts = 3;
   std::optional<Duration> timeout;  // Of a life.

@@ -75,6 +75,7 @@ std::string_view NameOf(Keep keep) { return kKeepNames.at(static_cast<size_t>(ke
 std::string_view NameOf(Meter meter) { return kMeterNames.at(static_cast<size_t>(meter)); }
 
 std::vector<std::string> KindsOf(const Agent& agent) {
+  if (agent.external) return {std::string(kExternal)};
   std::vector<std::string> kinds;
   kinds.reserve(agent.providers.size() + 1);
   for (const ProviderChoice& choice : agent.providers) kinds.push_back(choice.kind);

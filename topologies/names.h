@@ -42,6 +42,7 @@ inline constexpr std::array<std::string_view, 2> kMeterNames = {"anthropic", "op
 inline constexpr auto kSandboxNames =
     std::to_array<std::string_view>({"bubblewrap", "local", "docker", "podman", "microvm",
                                      "firecracker", "ssh", "kubernetes", "e2b", "fly", "modal"});
+inline constexpr std::string_view kExternal = "external";
 inline constexpr size_t kFirstProvider = static_cast<size_t>(SandboxKind::kProvider);
 
 std::string_view NameOf(Durability durability);

@@ -173,6 +173,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.description = fields["description"].Text().value_or("");
   agent.run = ReadCommand(fields["run"], "for an idle sandbox, leave `run` out");
   ReadSandbox(fields["sandbox"], name, draft);
+  if (agent.external) agent.restart = Restart::kAlways;  // So that it can join again.
   agent.restart = fields["restart"].Choice<Restart>(kRestartNames).value_or(agent.restart);
   agent.attempts = fields["attempts"].Count(1, kMostAttempts).value_or(agent.attempts);
   agent.timeout = fields["timeout"].Time();

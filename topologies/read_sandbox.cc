@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "topologies/draft.h"
+#include "topologies/endpoints.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
@@ -18,10 +19,18 @@ struct SandboxChoice {
   SandboxKind kind = SandboxKind::kBubblewrap;
   ProviderChoice provider;  // With kProvider.
   Value written;
+  std::optional<External> external;
 };
 
 Result<SandboxChoice> ChoiceNamed(std::string_view name, const Value& written) {
-  BH_ASSIGN(const size_t index, ParseChoice(name, kSandboxNames));
+  std::vector<std::string_view> names(kSandboxNames.begin(), kSandboxNames.end());
+  names.push_back(kExternal);
+  BH_ASSIGN(const size_t index, ParseChoice(name, names));
+  if (name == kExternal) {
+    return Error{Code::kInvalid,
+                 "an external agent needs an address of its own, as in `sandbox: {kind: external, "
+                 "listen: \"127.0.0.1:7001\"}`"};
+  }
   if (index < kFirstProvider) return SandboxChoice{static_cast<SandboxKind>(index), {}, written};
   return SandboxChoice{SandboxKind::kProvider, {std::string(name)}, written};
 }
@@ -45,6 +54,23 @@ std::string Fingerprint(const Node& node) {
   return Format("{}({})", text, Join(parts, ""));
 }
 
+Result<Endpoint> ParseListen(std::string_view text) {
+  Result<Endpoint> endpoint = ParseHostAndPort(text);
+  if (endpoint && ParseAddressRange(endpoint->host)) return endpoint;
+  return Error{Code::kInvalid, "write an IP address and a port, as in \"127.0.0.1:7001\""};
+}
+
+SandboxChoice ReadExternal(const Value& item) {
+  const Fields fields = item.Map({"kind", "listen", "grace"});
+  External external;
+  external.grace = fields["grace"].Time(std::chrono::seconds(1)).value_or(external.grace);
+  const Value listen = fields.Required("listen");
+  if (const std::optional<std::string> text = listen.Text("an address and a port")) {
+    external.listen = listen.Take(ParseListen(*text)).value_or(Endpoint());
+  }
+  return {SandboxKind::kBubblewrap, {}, item, external};
+}
+
 std::optional<SandboxChoice> ReadChoice(const Value& item, const Source& source) {
   constexpr std::string_view kExpected = "a kind such as docker, or a map with `kind` or `plugin`";
   if (!item.Is(Node::Kind::kMap)) {
@@ -61,6 +87,7 @@ std::optional<SandboxChoice> ReadChoice(const Value& item, const Source& source)
   if (!which) item.Expected(kExpected);
   const std::optional<std::string> text = which.Text(is_plugin ? "a path" : "a kind");
   if (!text) return std::nullopt;
+  if (!is_plugin && *text == kExternal) return ReadExternal(item);
   std::optional<SandboxChoice> choice =
       which.Take(is_plugin ? ChoiceOfPlugin(*text, item, source) : ChoiceNamed(*text, item));
   if (choice && choice->kind != SandboxKind::kProvider) item.Map({"kind"});
@@ -86,7 +113,11 @@ std::vector<SandboxChoice> ReadChoices(const Value& value, const Source& source)
   for (size_t i = 0; i < items.size(); ++i) {
     std::optional<SandboxChoice> choice = ReadChoice(items[i], source);
     if (!choice) continue;
-    if (const auto why = Misplaced(choice->kind, i, items.size())) items[i].Report(*why);
+    if (choice->external && items.size() > 1) {
+      items[i].Report("external cannot be in a list");
+    } else if (const auto why = Misplaced(choice->kind, i, items.size())) {
+      items[i].Report(*why);
+    }
     choices.push_back(std::move(*choice));
   }
   return choices;
@@ -133,7 +164,8 @@ Result<void> CheckSandboxOption(const std::string& text) {
 
 void ReadSandbox(const Value& value, const Value& name, Draft& draft) {
   std::vector<SandboxChoice> choices = ReadChoices(value, draft.source);
-  if (draft.source.sandbox) {
+  // Nothing here could run an external agent in another kind.
+  if (draft.source.sandbox && (choices.empty() || !choices.front().external)) {
     const Value option = name.Labelled("--sandbox");
     if (auto replacing = option.Take(ParseChoices(*draft.source.sandbox, option))) {
       KeepOptions(choices, *replacing);
@@ -144,6 +176,7 @@ void ReadSandbox(const Value& value, const Value& name, Draft& draft) {
   std::vector<Value>& written = draft.providers.emplace_back();
   for (SandboxChoice& choice : choices) {
     agent.sandbox = choice.kind;
+    agent.external = choice.external;
     if (choice.kind != SandboxKind::kProvider) continue;
     agent.providers.push_back(std::move(choice.provider));
     written.push_back(std::move(choice.written));

@@ -58,6 +58,7 @@ void ReadUrlKeys(const Value& name, const Fields& fields, Draft& draft) {
       fields["url_env"].Text("a variable's name").value_or(DefaultUrlVariable(service.name));
   service.key_env = fields["key_env"].Text("a variable's name");
   service.meter = fields["meter"].Choice<Meter>(kMeterNames);
+  service.record = fields["record"].Flag().value_or(false);
   draft.positions[{Part::kUrlEnv, index}] =
       (fields["url_env"] ? fields["url_env"] : name).position();
   draft.positions[{Part::kKeyEnv, index}] = fields["key_env"].position();
@@ -81,7 +82,7 @@ void CheckKind(const Value& name, const Fields& fields) {
                               kinds.empty() ? "none" : Join(kinds, " and ")));
   }
   if (fields["url"]) return;
-  for (const char* key : {"url_env", "key_env", "headers", "meter"}) {
+  for (const char* key : {"url_env", "key_env", "headers", "meter", "record"}) {
     if (fields[key]) fields[key].Report("only a service with a `url` takes this");
   }
 }
@@ -90,8 +91,8 @@ void CheckKind(const Value& name, const Fields& fields) {
 
 void ReadService(const Member& member, Draft& draft) {
   draft.positions[{Part::kService, draft.topology.services.size()}] = member.name.position();
-  const Fields fields = member.value.Map(
-      {"hosts", "tcp", "url", "url_env", "key_env", "headers", "addresses", "labels", "meter"});
+  const Fields fields = member.value.Map({"hosts", "tcp", "url", "url_env", "key_env", "headers",
+                                          "addresses", "labels", "meter", "record"});
   CheckKind(member.name, fields);
   Service& service = draft.topology.services.emplace_back();
   service.name = member.name.node()->text;

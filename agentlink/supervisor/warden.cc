@@ -50,11 +50,14 @@ Result<void> Become(const User& user, const std::vector<Staged>& mounts) {
   return {};
 }
 
-// Each takes the lowest free descriptor, and stays open across exec.
+// They take the descriptors from kFirstInputFd on, and stay open across exec.
 Result<std::vector<Fd>> OpenInputs(const std::vector<std::string>& contents) {
   std::vector<Fd> inputs;
   for (const std::string& content : contents) {
-    const int fd = inputs.emplace_back(memfd_create("input", 0)).get();
+    Fd& input = inputs.emplace_back(memfd_create("input", 0));
+    if (input && input.get() < kFirstInputFd)
+      input.Reset(fcntl(input.get(), F_DUPFD, kFirstInputFd));
+    const int fd = input.get();
     if (fd < 0) return FailErrno("cannot make a file in memory");
     BH_CHECK(fd == kFirstInputFd + static_cast<int>(inputs.size()) - 1);
     BH_TRY(WriteAll(fd, content));

@@ -53,4 +53,6 @@ void Connection::Handle(std::string_view op, std::optional<uint64_t> id, std::st
 
 bool Connection::busy() const { return calls_->busy(); }
 
+const std::shared_ptr<storage::BlobStore>& Service::blobs() const { return depot_->store(); }
+
 }  // namespace bulkhead::artifacts

@@ -16,6 +16,10 @@
 #include "broker/artifacts/grants.h"
 #include "broker/loop.h"
 
+namespace bulkhead::storage {
+class BlobStore;
+}  // namespace bulkhead::storage
+
 namespace bulkhead::artifacts {
 
 class Depot;
@@ -38,6 +42,8 @@ class Service {
   // `live` is called when this one's turn comes. Call it once the removal of references is on
   // disk. Neither function is called after destruction.
   void Collect(LiveRefs live, std::function<void(Result<void>)> done);
+
+  const std::shared_ptr<storage::BlobStore>& blobs() const;
 
  private:
   friend class Connection;

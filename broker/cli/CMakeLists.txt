@@ -1,4 +1,4 @@
-bulkhead_library(bulkhead_cli LINKS agentlink_commands agentlink_mcp agentlink_supervisor bulkhead_client bulkhead_topologies broker_secrets broker_tools)
+bulkhead_library(bulkhead_cli LINKS agentlink_commands agentlink_mcp agentlink_supervisor bulkhead_client bulkhead_topologies broker_external broker_secrets broker_tools)
 
 # `init --agent` carries an example's files, as C++ strings.
 set(embedded "")

@@ -130,6 +130,12 @@ Sentence Tell(const egress::Unrecorded& unrecorded) {
           Tone::kWarning};
 }
 
+Sentence Tell(const egress::Played& played) {
+  return {Format("{} -> {}  was given recorded answer {}{}", played.from, played.to, played.number,
+                 played.same ? "" : ", though its request differs"),
+          played.same ? Tone::kFaint : Tone::kWarning};
+}
+
 Sentence TellSettled(std::string_view event, const core::Settled& settled) {
   const std::string id = settled.id.ToString();
   const std::string why = settled.error.value_or("");
@@ -169,7 +175,8 @@ Result<Sentence> TellEvent(std::string_view event, std::string_view packed) {
   return TellOneOf<core::Sent, core::Delivered, core::Returned, core::Denied, core::BoardWritten,
                    core::ApprovalChanged, core::Deadlocked, core::BudgetChanged, core::LockChanged,
                    core::LifeStarted, core::LifeEnded, core::FellBack, core::SessionChanged,
-                   egress::Connected, egress::Disconnected, egress::Unrecorded>(event, packed);
+                   egress::Connected, egress::Disconnected, egress::Unrecorded, egress::Played>(
+      event, packed);
 }
 
 }  // namespace

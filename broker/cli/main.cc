@@ -3,6 +3,8 @@
 #include "broker/cli/connect.h"
 #include "broker/cli/suggestions.h"
 #include "broker/client/keeper.h"
+#include "broker/external/calls.h"
+#include "broker/external/relay.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -23,6 +25,11 @@ std::vector<Command> AllCommands() {
   commands.push_back(StopInstanceCommand());
   commands.push_back(ApproveCommand());
   commands.push_back(BudgetCommand());
+  for (Command& command : SnapshotCommands()) commands.push_back(std::move(command));
+  commands.push_back(DiffCommand());
+  commands.push_back(ReplayCommand());
+  commands.push_back(InviteCommand());
+  commands.push_back(JoinCommand());
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));
   for (Command& command : TemplateCommands()) commands.push_back(std::move(command));
   commands.push_back(McpCommand());
@@ -41,6 +48,9 @@ std::vector<Command> AllCommands() {
 int main(int argc, char** argv) {
   using namespace bulkhead;
   if (argc > 0 && argv[0] == client::kKeeperName) return client::KeeperMain();
+  if (argc > 0 && argv[0] == std::string_view(external::kRelayProgram)) {
+    return external::RelayMain(std::span(argv, argc).subspan(1));
+  }
   return cli::Run({.name = "bulkhead",
                    .summary = "Runs teams of sandboxed agents that talk only along declared links.",
                    .commands = cli::AllCommands(),

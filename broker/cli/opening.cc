@@ -125,6 +125,12 @@ Result<Opening> Opening::Prepare(const Arguments& arguments) {
   return opening;
 }
 
+Result<Opening> Opening::PrepareForCopy(const Arguments& arguments) {
+  Arguments named = arguments;
+  if (!named.Has("--name")) named.Add("--name", "copy");
+  return Prepare(named);
+}
+
 Result<Opened> OpenSession(Channel& channel, Opening opening, const Arguments& arguments,
                            const Interruption& interruption, Console& console) {
   console.Progress("starting the session");
@@ -147,6 +153,16 @@ Result<Opened> OpenSession(Channel& channel, Opening opening, const Arguments& a
   Result<Opened> opened = stored ? AskAndStart(channel, *opening.ask, console) : stored.error();
   if (!opened) GiveUp(answer, console);
   return opened;
+}
+
+bool AllStarted(const control::SessionInfo& session, Console& console) {
+  bool all = true;
+  for (const control::AgentInfo& agent : session.agents) {
+    if (!client::CouldNotStart(agent)) continue;
+    console.Say(agent.name + ' ' + *agent.ended, Tone::kBad);
+    all = false;
+  }
+  return all;
 }
 
 }  // namespace bulkhead::cli

@@ -19,6 +19,8 @@ std::vector<Parameter> OpeningParameters(Parameter file);
 struct Opening {
   // Checks all that can be checked without a broker.
   static Result<Opening> Prepare(const Arguments& arguments);
+  // The same for a session that is about to be made from another, and so has no name yet.
+  static Result<Opening> PrepareForCopy(const Arguments& arguments);
 
   control::Up up;
   std::optional<wire::Ask> ask;  // The opening message, as yet without its attachments.
@@ -33,5 +35,8 @@ struct Opened {
 // removed again if this fails, or is interrupted while it stores attachments.
 Result<Opened> OpenSession(agentlink::Channel& channel, Opening opening, const Arguments& arguments,
                            const Interruption& interruption, Console& console);
+
+// Names those that "could not start" or "could not get a sandbox".
+bool AllStarted(const control::SessionInfo& session, Console& console);
 
 }  // namespace bulkhead::cli

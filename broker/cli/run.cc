@@ -87,7 +87,7 @@ class Attendant {
     const std::optional<std::string> failure =
         delivered ? WhyItFailed(session) : delivered.error().message;
     if (failure) console_.Say(Format("{} failed: {}", name_, *failure), Tone::kBad);
-    const bool kept = failure || keep || session.kept_volumes > 0;
+    const bool kept = failure || keep || session.kept_volumes > 0 || session.snapshots > 0;
     TellDeadLetters(session, kept);
     if (session.approvals > 0) {
       console_.Say(Format("{} ended with {} not yet approved; {}", name_,

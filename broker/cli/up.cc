@@ -5,22 +5,10 @@
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/opening.h"
-#include "broker/client/inputs.h"
 #include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
-
-// Names those that "could not start" or "could not get a sandbox".
-bool AllStarted(const control::SessionInfo& session, Console& console) {
-  bool all = true;
-  for (const control::AgentInfo& agent : session.agents) {
-    if (!client::CouldNotStart(agent)) continue;
-    console.Say(agent.name + ' ' + *agent.ended, Tone::kBad);
-    all = false;
-  }
-  return all;
-}
 
 // The warnings of a session that was held were given before its agents started.
 void TellFallbacks(const control::SessionInfo& session, Console& console) {

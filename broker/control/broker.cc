@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "broker/control/control_line.h"
 #include "broker/host/log.h"
+#include "broker/snapshots/snapshot.h"
 
 namespace bulkhead::control {
 namespace {
@@ -32,9 +33,20 @@ Broker::Broker(Loop& loop, Options options)
                   .gid = options_.config.sandbox_uid,
                   .size_limit = options_.config.template_cache,
                   .bake_timeout = options_.config.bake_timeout,
-                  .uses = [this] { return directory_->TemplateUses(); }}),
+                  .uses = [this] { return TemplateUses(); }}),
       idle_timer_(loop),
       recovery_timer_(loop) {}
+
+std::vector<templates::Use> Broker::TemplateUses() const {
+  std::vector<templates::Use> uses;
+  for (const auto& [name, session] : directory_->sessions()) {
+    uses.push_back({name, session->record().prepared, session->folder().volumes()});
+    for (const auto& [snapshot, info] : snapshots::ListSnapshots(session->folder())) {
+      uses.push_back({name, info.record.prepared, snapshot.folder.volumes()});
+    }
+  }
+  return uses;
+}
 
 void Broker::Close() {
   if (listener_) unlink(options_.home.control_socket().c_str());

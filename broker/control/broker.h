@@ -42,6 +42,7 @@ class Broker {
   bool is_shutting_down() const { return shutting_down_; }
 
  private:
+  std::vector<templates::Use> TemplateUses() const;
   void NoteActivity();
   void NoteStoreFailure();
   void Recover();

@@ -2,6 +2,7 @@
 
 #include "agentlink/wire/dispatch.h"
 #include "base/format.h"
+#include "broker/control/copies.h"
 #include "broker/control/following.h"
 #include "broker/control/guards.h"
 #include "broker/control/starting.h"
@@ -23,6 +24,12 @@ bool NeedsStore(const InsideCommand& command) { return Inside::NeedsSession(comm
 bool NeedsStore(const WebCommand& /*command*/) { return true; }
 bool NeedsStore(const TemplateCommand& /*command*/) { return false; }
 bool NeedsStore(const GuardCommand& /*command*/) { return true; }
+bool NeedsStore(const snapshots::Command& /*command*/) { return true; }
+
+std::string CallerOf(const Request& request) {
+  const std::optional<std::string> client = request.ClientName();
+  return client ? Format("{}/{}", *client, *request.id) : "";
+}
 
 bool Follows(const auto& command) {
   return std::visit(
@@ -54,7 +61,8 @@ bool ControlLine::TryAs(const Request& request) {
 
 void ControlLine::OnCall(const Request& request) {
   if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<WebCommand>(request) ||
-      TryAs<TemplateCommand>(request) || TryAs<GuardCommand>(request))
+      TryAs<TemplateCommand>(request) || TryAs<GuardCommand>(request) ||
+      TryAs<snapshots::Command>(request))
     return;
   const Result<Session> session = SessionOf(request);
   session ? Dispatch(*session, core::kOperatorLife, request) : Refuse(request, session.error());
@@ -92,6 +100,24 @@ Result<void> ControlLine::Serve(const Request& request, GuardCommand& command,
   return ServeGuardCommand(*session, command, respond);
 }
 
+Result<void> ControlLine::Serve(const Request& request, snapshots::Command& command,
+                                const Responder& respond) {
+  const Result<Session> session = LoadedSessionOf(request);
+  const std::stop_source stop;
+  const uint64_t errand =
+      errands_->Begin([stop, waited = std::weak_ptr(session ? *session : nullptr)]() mutable {
+        stop.request_stop();
+        if (const auto present = waited.lock()) present->Notify();
+      });
+  const Chore::Ref chore(
+      new Chore{broker_, respond, CallerOf(request), facilities().store.epoch(), stop},
+      [errands = errands_, errand](const Chore* ended) {
+        const std::unique_ptr<const Chore> owned(ended);
+        errands->Finish(errand);
+      });
+  return ServeCopyCommand(chore, session, std::move(command));
+}
+
 void ControlLine::OnClosed() {
   errands_->CancelAll();
   Line::OnClosed();
@@ -113,9 +139,7 @@ Result<ControlLine::Session> ControlLine::LoadedSessionOf(const Request& request
 }
 
 Result<void> ControlLine::Do(const Request& request, Up& up, const Responder& respond) {
-  const std::optional<std::string> client = request.ClientName();
-  return BringUp(broker_, std::move(up), client ? Format("{}/{}", *client, *request.id) : "",
-                 respond, errands_);
+  return BringUp(broker_, std::move(up), CallerOf(request), respond, errands_);
 }
 
 Result<void> ControlLine::Do(const Request& request, Start& /*start*/, const Responder& respond) {

@@ -7,6 +7,7 @@
 #include "broker/control/template_calls.h"
 #include "broker/control/web_service.h"
 #include "broker/host/line.h"
+#include "broker/snapshots/calls.h"
 
 namespace bulkhead::control {
 
@@ -33,6 +34,8 @@ class ControlLine : public host::Line {
                      const Responder& respond);
   Result<void> Serve(const host::Request& request, WebCommand& command, const Responder& respond);
   Result<void> Serve(const host::Request& request, GuardCommand& command, const Responder& respond);
+  Result<void> Serve(const host::Request& request, snapshots::Command& command,
+                     const Responder& respond);
   Result<void> SetPaused(const host::Request& request, const std::optional<std::string>& agent,
                          bool paused, const Responder& respond);
 

@@ -48,10 +48,11 @@ auto WhatRuns(const Declared& declared, const Agent& agent) {
       providers.push_back(**found);
     }
   }
-  return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, providers, agent.fresh,
-                    agent.root, agent.workspace, agent.limits, agent.idle, secrets, prepared.roots,
-                    prepared.tools, EntryOf(declared.record.seeds, agent.name), network.ports(),
-                    network.env, providers.empty() ? std::vector<topologies::Base>() : agent.bases);
+  return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, agent.external, providers,
+                    agent.fresh, agent.root, agent.workspace, agent.limits, agent.idle, secrets,
+                    prepared.roots, prepared.tools, EntryOf(declared.record.seeds, agent.name),
+                    network.ports(), network.env,
+                    providers.empty() ? std::vector<topologies::Base>() : agent.bases);
 }
 
 }  // namespace

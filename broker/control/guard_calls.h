@@ -1,12 +1,13 @@
 #pragma once
 
-// The control API's calls for approvals and budgets. Each acts on the frame's session, which may be
-// stopped.
+// The control API's calls for approvals, budgets and invitations. Each acts on the frame's session,
+// which may be stopped.
 
 #include <variant>
 
 #include "agentlink/wire/calls.h"
 #include "broker/core/reports.h"
+#include "broker/external/calls.h"
 
 namespace bulkhead::control {
 
@@ -58,6 +59,6 @@ struct Budget : core::BudgetLimits {
   BH_FIELDS(agent, messages, chain, cpu_ms, tokens)
 };
 
-using GuardCommand = std::variant<Approvals, Approve, Reject, Budget>;
+using GuardCommand = std::variant<Approvals, Approve, Reject, Budget, external::Invite>;
 
 }  // namespace bulkhead::control

@@ -1,5 +1,9 @@
 #include "broker/control/guards.h"
 
+#include "base/format.h"
+#include "broker/host/relay_life.h"
+#include "topologies/endpoints.h"
+
 namespace bulkhead::control {
 namespace {
 
@@ -35,6 +39,31 @@ Result<void> ServeGuard(host::HostedSession& session, const Budget& budget,
                         const Responder& respond) {
   BH_TRY(session.core()->SetBudget(budget.agent, budget, Now()));
   return CommitAndAnswer(session, Budget::Answer{session.core()->DescribeBudgets()}, respond);
+}
+
+Result<void> ServeGuard(host::HostedSession& session, const external::Invite& invite,
+                        const Responder& respond) {
+  BH_TRY(session.core()->PlaceOfInstance(invite.agent));
+  const topologies::Agent* agent = session.FindAgent(invite.agent);
+  if (agent == nullptr || !agent->external) {
+    return Fail(Code::kInvalid, "{} runs here; only an agent with `sandbox: external` is invited",
+                invite.agent);
+  }
+  const bool renew = invite.renew.value_or(false);
+  BH_ASSIGN(external::Keys keys, host::KeysOf(session.folder(), agent->name, renew));
+  const external::Invite::Answer answer{topologies::ToString(agent->external->listen),
+                                        agent->external->grace, std::move(keys)};
+  BH_ASSIGN(const core::Place old, session.core()->PlaceOfInstance(agent->name));
+  if (!renew) return CommitAndAnswer(session, answer, respond);
+  session.core()->Reconfigure(session.topology(), {agent->name}, "new keys for " + agent->name,
+                              Now());
+  session.Commit();
+  session.Until([&session, life = old.life, answer, respond] {
+    if (session.lives().Find(life) != nullptr) return false;
+    respond.AfterSync(answer);
+    return true;
+  });
+  return {};
 }
 
 }  // namespace

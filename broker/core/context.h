@@ -27,6 +27,7 @@ struct Context {
   Limits limits;
   size_t front_size = 0;
   Instant now;
+  std::optional<std::string> soloist;  // As in Session::Options.
   Waits waits;
 };
 

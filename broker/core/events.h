@@ -144,8 +144,9 @@ struct LifeStarted {
 
   std::string agent;
   LifeId life{};
+  std::optional<std::string> template_;  // Unless that is its agent's first.
 
-  BH_FIELDS(agent, life)
+  BH_FIELDS(agent, life, template_)
 };
 
 // A provider was down, so a life goes to the next kind in its agent's `sandbox`.

@@ -280,6 +280,17 @@ void Post::Bury(const Ticket& ticket, Finding finding) {
   Close(ticket, std::move(finding), {}, Closer::kBurial);
 }
 
+void Post::AnswerAs(Settled settled) {
+  std::optional<Ticket> ticket = tickets_.Find(settled.id);
+  if (!ticket || ticket->stage != Stage::kPending || ticket->origin) return;
+  ticket->mail.reset();
+  settled.streamed.reset();
+  settled.life = {};
+  context_.ledger.Erase(Key(Table::kContent, ticket->id));
+  const std::string_view event = EventName(settled, /*buried=*/false);
+  Conclude(*ticket, std::move(settled), event);
+}
+
 Settled Post::Summarize(const Ticket& ticket, Finding finding) const {
   Settled settled;
   settled.from = ticket.delivery ? ticket.delivery->to : ticket.to;

@@ -56,6 +56,8 @@ class Post {
   // The broker ends it, unanswered and yet no dead letter. Not for a topic's message with copies.
   void Abort(const Ticket& ticket, Finding finding);
   void Bury(const Ticket& ticket, Finding finding);
+  // Ends a pending request, if there is one, just as another once ended. No mail comes of it.
+  void AnswerAs(Settled settled);
 
   // Ends the back-offs, leases and message timeouts that are due.
   void Tick();

@@ -108,9 +108,10 @@ struct SessionInfo {
   std::vector<std::string> warnings;  // Who waits for what, where that may be for ever.
   Usage usage;
   std::vector<BudgetInfo> budgets;  // Of those that have limits.
+  std::optional<uint64_t> snapshots;
 
   BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes,
-            approvals, warnings, usage, budgets, box_seconds)
+            approvals, warnings, usage, budgets, box_seconds, snapshots)
 };
 
 // A message that waits for a person to approve it.

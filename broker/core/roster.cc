@@ -189,7 +189,7 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   instance.cpu_ms.reset();
   living_[instance.life] = &instance;
   Save(instance);
-  context_.Record(LifeStarted{instance.name, instance.life});
+  context_.Record(LifeStarted{instance.name, instance.life, instance.base});
   Command(Order::Kind::kStart, instance);
 }
 

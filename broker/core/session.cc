@@ -21,10 +21,11 @@ bool IsLimit(wire::Ended ended) {
 Session::State::State(const storage::View& view, Options options, Instant now)
     : name(std::move(options.name)),
       context{{view, options.number, {options.limits.journal, options.checkpoint_changes}},
-              Policy(std::move(options.topology)),
+              Policy(options.soloist ? ForRehearsal(*options.topology) : options.topology),
               options.limits,
               options.front_size,
-              now},
+              now,
+              options.soloist},
       standing(
           DecodeIfAny<Standing>(context.ledger.Get(Key(Table::kSession))).value_or(Standing{})),
       post(context, options.epoch),
@@ -126,7 +127,7 @@ void Session::State::Schedule() {
   }
   const std::set<std::string> stirred = roster.TakeStirred();
   const bool is_decided = awaits_approvals && post.tickets().pending() == 0;
-  if (standing.course == Course::kRunning && (!stirred.empty() || is_decided)) {
+  if (standing.course == Course::kRunning && !context.soloist && (!stirred.empty() || is_decided)) {
     for (const std::string& stirred_name : stirred) {
       const topologies::Agent* agent = context.policy.FindAgent(stirred_name);
       if (agent == nullptr) continue;
@@ -238,7 +239,7 @@ void Session::Reconfigure(std::shared_ptr<const topologies::Topology> topology,
                           const std::set<std::string>& changed, std::string summary, Instant now) {
   state_->Act(now, [&] {
     Context& context = state_->context;
-    context.policy = Policy(std::move(topology));
+    context.policy = Policy(context.soloist ? ForRehearsal(*topology) : std::move(topology));
     context.Record(SessionChanged{"changed", std::move(summary)});
     state_->roster.Conform(changed);
     state_->budgets.Review();

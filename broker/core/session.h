@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -8,6 +9,7 @@
 #include "agentlink/wire/calls.h"
 #include "base/limits.h"
 #include "base/process.h"
+#include "broker/core/cues.h"
 #include "broker/core/instance.h"
 #include "broker/core/reports.h"
 #include "storage/view.h"
@@ -80,6 +82,8 @@ class Session {
     Duration idle_replica{};
     uint64_t checkpoint_changes = 16384;
     size_t front_size = 2048;  // With this many tickets in memory, more go to the backlogs.
+    // For a rehearsal: the one instance that runs, when TakeCue says so. All that it sends is held.
+    std::optional<std::string> soloist;
   };
 
   // A session that has stored nothing is stopped, and has never run.
@@ -106,6 +110,12 @@ class Session {
   // The lives of the `changed` agents start again.
   void Reconfigure(std::shared_ptr<const topologies::Topology> topology,
                    const std::set<std::string>& changed, std::string summary, Instant now);
+
+  // For one whose ledger is a copy: it stops, and takes back all that the original's lives and
+  // clients held, at no cost of an attempt.
+  void Detach(const std::string& why, Instant now);
+  // Gives the id of the cue's mail.
+  Result<std::optional<MessageId>> TakeCue(Cue cue, Instant now);
 
   // Of an instance, those of an agent, or all. A paused one gets no deliveries and no new life.
   Result<void> SetPaused(const std::optional<std::string>& agent, bool paused, Instant now);
@@ -161,6 +171,7 @@ class Session {
   Result<void> AddArtifact(LifeId life, std::string_view ref, const StoredArtifact& artifact);
   uint64_t ArtifactRoom() const;
   Result<std::vector<std::string>> ArtifactRefs() const;
+  Result<std::map<std::string, StoredArtifact>> Artifacts() const;
 
  private:
   struct State;

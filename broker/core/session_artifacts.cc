@@ -34,4 +34,14 @@ Result<std::vector<std::string>> Session::ArtifactRefs() const {
   return state_->Guard([&]() -> Result<std::vector<std::string>> { return state_->grants.Refs(); });
 }
 
+Result<std::map<std::string, StoredArtifact>> Session::Artifacts() const {
+  return state_->Guard([&]() -> Result<std::map<std::string, StoredArtifact>> {
+    std::map<std::string, StoredArtifact> all;
+    for (const std::string& ref : state_->grants.Refs()) {
+      all[ref] = state_->grants.Find(kOperator, ref).value_or(StoredArtifact{});
+    }
+    return all;
+  });
+}
+
 }  // namespace bulkhead::core

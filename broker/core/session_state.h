@@ -20,6 +20,9 @@ struct Standing {
   BH_FIELDS(course, end_when_idle, started_at, ended, ok)
 };
 
+// Without what would stop or repeat the work of an agent that has no team around it.
+std::shared_ptr<const topologies::Topology> ForRehearsal(const topologies::Topology& topology);
+
 struct Session::State {
   State(const storage::View& view, Options options, Instant now);
 

@@ -192,7 +192,7 @@ Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
     }
     dispatch.mailboxes = {address};
   }
-  if (route.link->approve) {
+  if (route.link->approve || parts_.context.soloist) {
     // Until it is approved, it reaches no reader and creates no instance.
     created_.erase(address);
     dispatch.is_topic = false;

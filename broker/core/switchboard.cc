@@ -233,6 +233,12 @@ void Switchboard::EndUnnamedClients() {
   }
 }
 
+void Switchboard::EndAbsentClients(const std::string& why) {
+  for (const auto& [client, process] : clients_.Absent()) {
+    for (const Ticket& ticket : Dismiss(client)) parts_.post.Return(ticket, why);
+  }
+}
+
 bool Switchboard::is_backed_up() const { return outgoing_bytes_ >= kMostOutgoingBytes; }
 
 std::vector<Outgoing> Switchboard::TakeOutgoing() {

@@ -29,6 +29,7 @@ class Switchboard {
   void EndLife(LifeId life);
   // A connection is all that there is to a client without a name, and a restart has closed it.
   void EndUnnamedClients();
+  void EndAbsentClients(const std::string& why);  // At no cost of an attempt.
 
   // Why the operator's messages are refused, if they are.
   void set_stopped(std::optional<Error> why) { stopped_ = std::move(why); }

@@ -95,6 +95,9 @@ Task<Result<void>> Connection::Reach(Endpoint endpoint, bool tls) {
   if (closed_) co_return Closed();
   const Verdict verdict = Judge(shared_->plan, door_, endpoint, std::nullopt);
   if (verdict.denial) co_return Deny(verdict);
+  if (shared_->options.is_offline) {
+    co_return Deny({.to = verdict.to, .denial = "this is a replay with --offline"});
+  }
   visit_ = Visit{.to = verdict.to, .endpoint = endpoint, .tls = tls};
 
   Task<Result<void>> dial = door_.kind == Door::Kind::kAgent ? DialAgent() : DialService();

@@ -45,6 +45,18 @@ struct Unrecorded {
   BH_FIELDS(from, connections, denials)
 };
 
-using Event = std::variant<Connected, Disconnected, core::Denied, Unrecorded>;
+// In a replay, a request was given a recorded answer.
+struct Played {
+  static constexpr std::string_view kEvent = "played";
+
+  std::string from;
+  std::string to;
+  uint64_t number = 0;  // Among the answers that `from` had from `to`.
+  bool same = false;    // The request was as it had been.
+
+  BH_FIELDS(from, to, number, same)
+};
+
+using Event = std::variant<Connected, Disconnected, core::Denied, Unrecorded, Played>;
 
 }  // namespace bulkhead::egress

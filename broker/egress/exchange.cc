@@ -1,7 +1,10 @@
 #include "broker/egress/exchange.h"
 
+#include <unistd.h>
+
 #include <utility>
 
+#include "agentlink/artifact/ref.h"
 #include "base/format.h"
 #include "broker/egress/mask.h"
 #include "broker/egress/rewrite.h"
@@ -34,7 +37,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     const Result<bool> asked = co_await ReadRequest();
     if (connection_.closed() || (asked && !*asked)) co_return false;
     Result<void> result = asked ? ChooseRoute() : asked.error();
-    if (result) {
+    if (result && digest_ && connection_.shared().options.plays_tapes) {
+      result = co_await PlayBack();
+    } else if (result) {
       result = co_await Forward();
       SettleMeter();
     } else {
@@ -77,7 +82,56 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     const topologies::Service* service = FindService(shared.plan, connection_.door().to);
     BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
                                          : RouteToUrl(request_.head(), *service, shared.secrets));
-    return service != nullptr && service->meter ? StartMeter(*service) : Result<void>();
+    if (service == nullptr) return {};
+    if (service->record && shared.options.tapes) {
+      if (route_.websocket) return Error{Code::kInvalid, "`record` cannot keep a WebSocket"};
+      digest_.emplace().Add(Format("{} {}\n", request_.head().method, request_.head().target));
+      if (shared.options.plays_tapes) return {};
+    }
+    return service->meter ? StartMeter(*service) : Result<void>();
+  }
+
+  std::string Track() const {
+    return Format("{}/{}", connection_.shared().options.instance, connection_.door().to);
+  }
+
+  Task<Result<void>> PlayBack() {
+    if (!request_.head().Items("expect").empty()) {
+      co_await agent_.Write("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    while (true) {
+      const Result<std::string> piece = request_.ParseBody(agent_.input);
+      if (!piece) co_return piece.error();
+      digest_->Add(*piece);
+      if (request_.done()) break;
+      const Step read = co_await agent_.Read();
+      if (read != Step::kDone) co_return Fail(Code::kInvalid, "the request was cut short");
+    }
+    Shared& shared = connection_.shared();
+    Result<Tapes::Played> played = shared.options.tapes->Play(Track(), digest_->Finish().hex());
+    if (!played) {
+      shared.recorder.Deny(connection_.door().to, played.error().message);
+      co_return played.error();
+    }
+    shared.recorder.Record(Played{shared.options.instance, connection_.door().to, played->number,
+                                  played->is_same_request});
+    answering_ = true;
+    keep_alive_ = request_.head().http11 && request_.head().keep_alive;
+    std::string out = ResponseHead(played->head, false, keep_alive_);
+    while (!out.empty()) {
+      const Step written = co_await agent_.Write(out);
+      if (written != Step::kDone) co_return Fail(Code::kCancelled, "the agent hung up");
+      out.resize(kLargestHead);
+      out.resize(std::max<ssize_t>(read(played->body.get(), out.data(), out.size()), 0));
+    }
+    co_return Result<void>();
+  }
+
+  std::optional<Tapes::Recording> BeginRecording(Head head) {
+    if (!digest_) return std::nullopt;
+    for (Field& field : head.fields) field.value = Mask(route_.secrets).Apply(field.value, true);
+    head.reason = Mask(route_.secrets).Apply(head.reason, true);
+    return connection_.shared().options.tapes->Record(Track(), digest_->Finish().hex(), head);
   }
 
   Result<void> StartMeter(const topologies::Service& service) {
@@ -142,6 +196,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     std::string out = std::move(route_.head);
     while (true) {
       Result<std::string> piece = request_.ParseBody(agent_.input);
+      if (piece && digest_) digest_->Add(*piece);
       if (piece && meter_) piece = meter_->PassRequest(*piece, request_.done());
       if (!piece) co_return Abandon(piece.error());
       Frame(out, *piece, chunked, request_.done());
@@ -234,11 +289,14 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     answering_ = true;
     std::string out = Mask(route_.secrets).Apply(ResponseHead(head, chunked, keep_alive_), true);
     Mask mask = head.status >= 300 ? Mask(route_.secrets) : Mask();
+    std::optional<Tapes::Recording> recording = BeginRecording(head);
     while (true) {
       Result<std::string> piece = response.ParseBody(origin_.input);
       if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
       if (*metered) *piece = meter_->PassAnswer(*piece, response.done());
-      Frame(out, mask.Apply(std::move(*piece), response.done()), chunked, response.done());
+      *piece = mask.Apply(std::move(*piece), response.done());
+      if (recording) recording->Add(*piece);
+      Frame(out, *piece, chunked, response.done());
       const Step written = co_await agent_.Write(out);
       if (written != Step::kDone && (!*metered || response.done() || connection_.closed())) {
         co_return Fail(Code::kCancelled, "the agent hung up");
@@ -277,8 +335,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::optional<Error> upload_error_;
   std::optional<int> refusal_status_;
   std::shared_ptr<TokenMeter> meter_;
-  bool answered_ = false;   // The origin has given its final status.
-  bool deserted_ = false;   // The agent has gone, and only the meter reads.
+  std::optional<artifact::Sha256> digest_;  // Of a request to a service with `record`.
+  bool answered_ = false;                   // The origin has given its final status.
+  bool deserted_ = false;                   // The agent has gone, and only the meter reads.
   bool reused_ = false;     // The origin has said nothing since an earlier exchange.
   bool uploaded_ = false;   // The origin has the whole request.
   bool answering_ = false;  // It is too late for an answer of the broker's own.

@@ -10,6 +10,7 @@
 #include "broker/egress/address.h"
 #include "broker/egress/events.h"
 #include "broker/egress/plan.h"
+#include "broker/egress/tapes.h"
 #include "broker/loop.h"
 
 namespace bulkhead::egress {
@@ -52,6 +53,9 @@ struct GatewayOptions {
   // Called on other threads, and perhaps after the gateway has gone.
   std::function<Result<std::vector<Address>>(const std::string& name)> resolve = Resolve;
   Bounds bounds;
+  std::shared_ptr<Tapes> tapes;  // For services with `record`. Without it, nothing is recorded.
+  bool plays_tapes = false;      // Their answers come from there instead.
+  bool is_offline = false;       // Nothing else is reached.
 };
 
 struct Shared;

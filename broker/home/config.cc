@@ -30,7 +30,7 @@ struct LimitKey {
   uint64_t max;
 };
 
-constexpr std::array<LimitKey, 13> kLimitKeys = {{
+constexpr std::array<LimitKey, 14> kLimitKeys = {{
     {"body", &Limits::body, &Value::Size, kKiB, 256 * kMiB},
     {"nesting", &Limits::nesting, &Value::Count, 1, 512},
     {"mailbox_messages", &Limits::mailbox_messages, &Value::Count, 1, 1'000'000'000},
@@ -42,6 +42,7 @@ constexpr std::array<LimitKey, 13> kLimitKeys = {{
     {"artifacts", &Limits::artifacts, &Value::Size, kKiB, 1024 * kTiB},
     {"output", &Limits::output, &Value::Size, kKiB, kTiB},
     {"journal", &Limits::journal, &Value::Size, kKiB, kTiB},
+    {"recordings", &Limits::recordings, &Value::Size, kKiB, kTiB},
     {"topology", &Limits::topology, &Value::Size, kKiB, 64 * kMiB},
     {"agents", &Limits::agents, &Value::Count, 1, 1'000'000},
 }};

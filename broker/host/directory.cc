@@ -12,6 +12,10 @@ Result<void> Directory::Load() {
   BH_ASSIGN(std::vector<SessionRecord> records, LoadRecords(facilities_.store.view()));
   auto earlier = std::exchange(sessions_, {});
   for (SessionRecord& record : records) {
+    if (record.copy == CopyStage::kWriting) {
+      Discard(record);
+      continue;
+    }
     const auto known = earlier.find(record.name);
     if (known == earlier.end() || known->second->record().number != record.number) {
       Add(std::move(record));
@@ -45,15 +49,6 @@ Result<Directory::Session> Directory::Find(std::string_view name) const {
 size_t Directory::CountRunning() const {
   return std::count_if(sessions_.begin(), sessions_.end(),
                        [](const auto& entry) { return entry.second->is_running(); });
-}
-
-std::vector<templates::Use> Directory::TemplateUses() const {
-  std::vector<templates::Use> uses;
-  uses.reserve(sessions_.size());
-  for (const auto& [name, session] : sessions_) {
-    uses.push_back({name, session->record().prepared, session->folder().volumes()});
-  }
-  return uses;
 }
 
 std::string Directory::UnusedName(const std::string& wanted) const {
@@ -110,6 +105,16 @@ void Directory::Remove(const Session& session, std::function<void(Result<void>)>
         [this, session, done, removed] { *removed ? Erase(session, done) : done(*removed); });
     return true;
   });
+}
+
+void Directory::Discard(const SessionRecord& record) {
+  facilities_.loop.Offload(
+      [folder = facilities_.home.sessions() / record.folder] { (void)sandbox::RemoveTree(folder); },
+      [&store = facilities_.store, record] {
+        storage::Batch batch;
+        EraseRecord(record, batch);
+        (void)store.Write(batch);  // Or else after the next opening.
+      });
 }
 
 void Directory::Erase(const Session& session, std::function<void(Result<void>)> done) {

@@ -25,7 +25,6 @@ class Directory {
   const std::map<std::string, Session, std::less<>>& sessions() const { return sessions_; }
   Result<Session> Find(std::string_view name) const;
   size_t CountRunning() const;
-  std::vector<templates::Use> TemplateUses() const;
 
   // `wanted`, or that with the lowest number that makes it unused.
   std::string UnusedName(const std::string& wanted) const;
@@ -38,6 +37,8 @@ class Directory {
   Session Add(SessionRecord record);
   // Stops it, and deletes all that is its alone.
   void Remove(const Session& session, std::function<void(Result<void>)> done);
+  // The same for one that was never added.
+  void Discard(const SessionRecord& record);
 
  private:
   void RunNextClaim(const std::string& name);

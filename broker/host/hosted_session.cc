@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "broker/core/policy.h"
 #include "broker/host/line.h"
 #include "broker/host/log.h"
 
@@ -22,6 +23,8 @@ HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
       record_(std::move(record)),
       folder_{facilities.home.sessions() / record_.folder},
       on_state_(std::move(on_state)),
+      tapes_(std::make_shared<egress::Tapes>(folder_.recordings(),
+                                             facilities.config.limits.recordings)),
       lives_(facilities, *this),
       timer_(facilities.loop),
       notifier_(facilities.loop),
@@ -34,6 +37,11 @@ const topologies::Agent* HostedSession::FindAgent(std::string_view name) const {
   const auto found = std::find_if(topology_->agents.begin(), topology_->agents.end(),
                                   [&](const auto& agent) { return agent.name == name; });
   return found == topology_->agents.end() ? nullptr : &*found;
+}
+
+bool HostedSession::IsFresh(std::string_view instance) const {
+  const topologies::Agent* agent = FindAgent(core::AgentOf(instance));
+  return agent != nullptr && agent->fresh;
 }
 
 void HostedSession::Amend(SessionRecord record,
@@ -73,14 +81,17 @@ void HostedSession::Load() {
   const auto loaded = [&]() -> Result<void> {
     BH_ASSIGN(topology_, ReadTopology(record_.source, config.limits, /*is_new=*/false));
     BH_ASSIGN(secrets_, secrets::Load(folder_.secrets()));
-    BH_ASSIGN(core_,
-              core::Session::Load(facilities_.store.view(),
-                                  {record_.number, name(), topology_, facilities_.store.epoch(),
-                                   config.limits, config.idle_replica},
-                                  Now()));
+    core::Session::Options options{record_.number, name(),        topology_,
+                                   epoch(),        config.limits, config.idle_replica};
+    if (record_.rehearsal) options.soloist = record_.rehearsal->instance;
+    BH_ASSIGN(core_, core::Session::Load(facilities_.store.view(), std::move(options), Now()));
     return {};
   }();
   if (!loaded) return Unload(loaded.error());
+  if (std::exchange(record_.copy, std::nullopt)) {
+    core_->Detach("it is a copy that has not been started", Now());
+    record_changed_ = true;
+  }
   WatchAbsentProcesses();
   lives_.Reconcile();
   AwaitAbsentRemoteProcesses();
@@ -148,7 +159,7 @@ void HostedSession::Commit() {
   ArmTimer();
   ArmMeter();
   if (!steps_.empty() && !effects->batch.changes.empty() && !notifier_.armed()) {
-    notifier_.Set(kJournalLag, [this] { Notify(); });
+    notifier_.Set(record_.rehearsal ? Duration() : kJournalLag, [this] { Notify(); });
   }
 }
 
@@ -220,6 +231,7 @@ void HostedSession::Stop(std::string why) {
 core::SessionInfo HostedSession::Describe() {
   core::SessionInfo info = core_ ? core_->Describe() : core::SessionInfo{name()};
   info.created_at = record_.created_at;
+  info.snapshots = folder_.SnapshotNames().size();
   if (!core_) {
     if (running_) info.state = core::SessionState::kRunning;
     info.ended = failure_.message;

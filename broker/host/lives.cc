@@ -60,7 +60,7 @@ RunningLife& Lives::Add(const core::Place& place, Kind kind) {
 
 void Lives::TryLaunch(RunningLife& running) {
   if (running.kind() != Kind::kAdopted) {
-    if (stale_folders_ > 0 || adopting_) return;
+    if (stale_folders_ > 0 || adopting_ || is_still_) return;
     // Only one sandbox at a time can mount a volume that has layers.
     const auto visit = visits_.find(running.place().volume);
     if (visit != visits_.end() && running.kind() != Kind::kVisit) return Kill(visit->second.life);
@@ -104,6 +104,7 @@ void Lives::Reconcile() {
 }
 
 void Lives::Obey(const core::Order& order) {
+  if (is_still_) return put_off_.push_back([this, order] { Obey(order); });
   RunningLife* const running = Find(order.place.life);
   switch (order.kind) {
     case core::Order::Kind::kStart:
@@ -122,10 +123,12 @@ void Lives::Obey(const core::Order& order) {
 }
 
 void Lives::Kill(LifeId life) {
+  if (is_still_) return put_off_.push_back([this, life] { Kill(life); });
   if (RunningLife* running = Find(life)) running->Kill();
 }
 
 void Lives::KillAll() {
+  if (is_still_) return put_off_.push_back([this] { KillAll(); });
   for (auto& [life, running] : running_) running.Kill();
 }
 
@@ -174,14 +177,36 @@ std::optional<Result<void>> Lives::TakeFreezeResult() {
   return result;
 }
 
+std::optional<Result<void>> Lives::ReachStill() {
+  std::vector<RunningLife*> writers;
+  for (auto& [life, running] : running_) {
+    if (!running.is_launched() || running.ending() || session_.IsFresh(running.place().instance))
+      continue;
+    if (Result<void> here = running.CheckFilesAreHere(); !here) return here;
+    if (running.is_killed() || (!running.is_started() && !running.place().paused))
+      return std::nullopt;
+    writers.push_back(&running);
+  }
+  for (RunningLife* running : writers) running->SetStill(true);
+  return TakeFreezeResult();
+}
+
+void Lives::EndStill() {
+  is_still_ = false;
+  for (const auto& deed : std::exchange(put_off_, {})) deed();
+  for (auto& [life, running] : running_) running.SetStill(false);
+  LaunchWaiting();
+  session_.Notify();
+}
+
 std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, Stay& awaited) {
+  if (is_still_) return std::nullopt;
   for (auto& [life, running] : running_) {
     if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
     if (sandbox::Life* entered = running.Enter()) return Entry{entered};
     return std::nullopt;
   }
-  const Error no_sandbox{Code::kFailed,
-                         "no sandbox could be made over the volume; broker.log says why"};
+  Error no_sandbox{Code::kFailed, "no sandbox could be made over the volume; broker.log says why"};
   const auto visit = awaited.use_count() == 0
                          ? visits_.find(place.volume)
                          : std::ranges::find_if(visits_, [&](const auto& entry) {

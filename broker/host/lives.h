@@ -36,6 +36,12 @@ class Lives {
   const BoxTime& box_time() const { return box_time_; }
   void MeterCpu();
 
+  // From BeginStill to EndStill no sandbox is started, killed or thawed, and no volume removed.
+  void BeginStill() { is_still_ = true; }
+  // Freezes all that can change a lasting volume. Nothing until they are frozen.
+  std::optional<Result<void>> ReachStill();
+  void EndStill();
+
   // Gives, at once or later, the life that uses a volume, or else an idle sandbox over it. A place
   // without a volume gets a new one for the visit.
   void Enter(const core::Place& place, std::function<void(Result<Entry>)> done);
@@ -44,7 +50,7 @@ class Lives {
 
   RunningLife* Find(core::LifeId life);
   // Nothing runs, and nothing is being cleared away.
-  bool AreAllGone() const { return running_.empty() && chores_ == 0; }
+  bool AreAllGone() const { return running_.empty() && chores_ == 0 && !is_still_; }
   // Nothing while a life is still being frozen or thawed.
   std::optional<Result<void>> TakeFreezeResult();
   // Why a sandbox could not be made, if one could not since the last call.
@@ -86,6 +92,8 @@ class Lives {
   size_t chores_ = 0;
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
   bool adopting_ = false;
+  bool is_still_ = false;
+  std::vector<std::function<void()>> put_off_;  // Until EndStill.
   std::optional<Error> sandbox_failure_;
   BoxTime box_time_;
   std::optional<std::vector<std::string>> leftovers_;

@@ -72,4 +72,10 @@ std::vector<std::string> ListFolder(const std::filesystem::path& folder) {
   return names;
 }
 
+std::vector<std::string> SessionFolder::SnapshotNames() const {
+  std::vector<std::string> names = ListFolder(snapshots());
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
+  return names;
+}
+
 }  // namespace bulkhead::host

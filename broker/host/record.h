@@ -14,6 +14,20 @@
 
 namespace bulkhead::host {
 
+// Of a session that is made from another. One that is still being written is not kept after a
+// restart, and one that is written has yet to learn that the other's lives are not its own.
+enum class CopyStage { kWriting, kWritten };
+BH_ENUM_NAMES(CopyStage, "writing", "written")
+
+// See snapshots::Rehearse.
+struct Rehearsal {
+  std::string instance;
+  std::optional<std::string> run;
+  bool offline = false;
+
+  BH_FIELDS(instance, run, offline)
+};
+
 // What the store has of a session outside its ledger.
 struct SessionRecord {
   uint64_t number = 0;
@@ -25,8 +39,14 @@ struct SessionRecord {
   std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
   templates::PreparedAgents prepared;
   std::optional<Duration> linger_ms;  // It is tied: see broker/control/ties.h.
+  std::optional<CopyStage> copy;
+  std::optional<std::string> origin;  // Its snapshot of what it began as.
+  // Added to the store's epoch, so that its messages come after those that it began with.
+  std::optional<uint32_t> epoch_shift;
+  std::optional<Rehearsal> rehearsal;
 
-  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms)
+  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms, copy,
+            origin, epoch_shift, rehearsal)
 };
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);
@@ -49,10 +69,14 @@ struct SessionFolder {
     return lives() / std::to_string(static_cast<uint64_t>(id));
   }
   std::filesystem::path secrets() const { return root / "secrets"; }
+  std::filesystem::path keys() const { return root / "keys"; }
   std::filesystem::path volumes() const { return root / "volumes"; }
   std::filesystem::path seeds() const { return root / "seeds"; }
   std::filesystem::path logs() const { return root / "logs"; }
   std::filesystem::path box_time() const { return root / "box-time"; }
+  std::filesystem::path recordings() const { return root / "recordings"; }
+  std::filesystem::path snapshots() const { return root / "snapshots"; }
+  std::vector<std::string> SnapshotNames() const;  // Drafts start with a dot, and are left out.
 
   std::filesystem::path root;
 };

@@ -8,6 +8,7 @@
 #include "broker/host/agent_line.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
+#include "broker/host/relay_life.h"
 #include "topologies/names.h"
 
 namespace bulkhead::host {
@@ -62,6 +63,11 @@ sandbox::LifeSpec RunningLife::Spec() const {
     const auto value = session_.secrets().find(secret);
     if (value != session_.secrets().end()) spec.env[variable] = value->second;
   }
+  if (record.rehearsal && record.rehearsal->run) {
+    spec.agent.run = {"sh", "-c", *record.rehearsal->run};
+  } else if (spec.agent.external && kind_ != Kind::kVisit) {
+    MakeRelayOf(session_.folder(), facilities_.config.limits, spec);
+  }
   if (kind_ == Kind::kVisit) {
     spec.agent.run.clear();
     spec.agent.idle.reset();
@@ -108,6 +114,11 @@ Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
   };
   egress::GatewayOptions options{place_.instance, record};
   options.dial = dial;
+  options.tapes = session_.tapes();
+  if (const std::optional<Rehearsal>& rehearsal = session_.record().rehearsal) {
+    options.plays_tapes = true;
+    options.is_offline = rehearsal->offline;
+  }
   options.metered = [&session = session_, instance = place_.instance](
                         const std::string& /*service*/, uint64_t tokens) {
     session.ChargeTokens(instance, tokens);
@@ -240,6 +251,7 @@ void RunningLife::FallBack() {
 void RunningLife::Launch() {
   launched_ = true;
   sandbox::LifeSpec spec = Spec();
+  is_relay_ = spec.is_relay;
   Result<void> connected = Listen();
   if (connected) connected = OpenNetwork(spec);
   if (connected || kind_ == Kind::kAdopted) {
@@ -335,11 +347,24 @@ sandbox::Life* RunningLife::Enter() {
 void RunningLife::SetPaused(bool paused) {
   place_.paused = paused;
   if (core::Session* core = session_.core()) core->NoteFrozen(place_.life, false);
-  if (!killed_) SetFrozen(paused);
+  if (!killed_) SetFrozen(paused || is_still_);
+}
+
+void RunningLife::SetStill(bool still) {
+  if (std::exchange(is_still_, still) != still) SetPaused(place_.paused);
+}
+
+Result<void> RunningLife::CheckFilesAreHere() const {
+  if (box_ == nullptr) return {};
+  return Fail(Code::kUnsupported,
+              "the files of {} are in a box of {} until it ends; `bulkhead down {}` brings them "
+              "here",
+              place_.instance, box_->status().kind, session_.name());
 }
 
 void RunningLife::SetFrozen(bool frozen) {
-  if (!enclosure_ || enclosure_->IsFrozen() == frozen) return;
+  // A relay's peers would take it for gone. A paused agent gets no mail all the same.
+  if (!enclosure_ || is_relay_ || enclosure_->IsFrozen() == frozen) return;
   ++state_changes_;
   auto done = [this, alive = std::weak_ptr(alive_)](const Result<void>& changed) {
     if (alive.expired()) return;

@@ -50,6 +50,10 @@ class RunningLife {
   void Inquire(std::function<void(bool)> done);
 
   void SetPaused(bool paused);
+  // Keeps it frozen, whether or not it is paused.
+  void SetStill(bool still);
+  // Fails for one in a provider's box, whose volume is behind until it ends.
+  Result<void> CheckFilesAreHere() const;
   bool is_changing_state() const { return state_changes_ > 0; }
   std::optional<Error> TakeFreezeFailure() { return std::exchange(freeze_failure_, std::nullopt); }
 
@@ -96,6 +100,8 @@ class RunningLife {
   bool launched_ = false;
   bool started_ = false;
   bool killed_ = false;
+  bool is_relay_ = false;
+  bool is_still_ = false;
   bool is_metering_ = false;
   std::optional<sandbox::Ending> ending_;
   uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.

@@ -78,6 +78,8 @@ class Tally {
       if (fstatat(dirfd(listing.get()), name, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
       // The kernel's scratch space for overlays, which no agent reaches and nobody may change.
       if (depth == 0 && name == sandbox::Volume{}.work()) continue;
+      // What a fork began with is not of its writing.
+      if (depth == 0 && name == sandbox::Volume{}.base().folder) continue;
       if (S_ISDIR(status.st_mode)) {
         BH_TRY(AddFolder(dirfd(listing.get()), name, depth + 1));
       } else {

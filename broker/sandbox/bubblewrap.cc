@@ -8,6 +8,7 @@
 #include "agentlink/python/archive.h"
 #include "agentlink/supervisor/low_ports.h"
 #include "base/format.h"
+#include "broker/external/calls.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/host_backend.h"
 #include "broker/sandbox/layering.h"
@@ -41,15 +42,17 @@ const char* HomeOf(const LifeSpec& spec) { return spec.root.is_image ? kImageHom
 
 void AddConfinement(PlanBuilder& plan, const Host& host, const LifeSpec& spec) {
   // Named one by one, since --unshare-all goes on without those that it cannot have.
-  plan.Add({"--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts",
-            "--unshare-cgroup"});
+  plan.Add(
+      {"--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup"});
   const char* id = spec.agent.root ? "0" : kUserId;
   plan.Add({"--uid", id, "--gid", id, "--hostname", HostNameOf(spec.instance)});
   plan.Add({"--cap-drop", "ALL", "--new-session", "--seccomp",
             plan.Input(spec.agent.root ? host.root_filter : host.filter)});
   if (host.bwrap.has_disable_userns) plan.Add({"--disable-userns"});  // The filter does so too.
-  plan.Add({"--info-fd", std::to_string(supervisor::kInfoFd), "--block-fd",
-            std::to_string(supervisor::kBlockFd)});
+  if (!spec.is_relay) {
+    plan.Add({"--unshare-net", "--info-fd", std::to_string(supervisor::kInfoFd), "--block-fd",
+              std::to_string(supervisor::kBlockFd)});
+  }
   // The parent is the warden, not the broker.
   plan.Add({"--as-pid-1", "--die-with-parent", "--chdir", "/"});
 }
@@ -152,11 +155,12 @@ Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& option
   }
   AddScratch(plan, options, spec.agent.limits);
   plan.Keep(stacks.workspace.top, stacks.workspace.overlay, kWorkspace);
-  if (spec.snapshot && stacks.workspace.overlay) {
-    ShareKeptPacks(plan, stacks.workspace.overlay->layers.front());
-  }
+  if (spec.snapshot && stacks.given) ShareKeptPacks(plan, *stacks.given);
   plan.Keep(stacks.home.top, stacks.home.overlay, HomeOf(spec));
   plan.Show(options.agentlink, kAgentlink, Chosen::kByUs);
+  if (spec.is_relay) {
+    plan.Show(options.agentlink.parent_path() / "bulkhead", external::kRelayProgram, Chosen::kByUs);
+  }
   plan.File(kPython, std::string(agentlink::PythonArchive()));
   // The folder, since a mounted socket would go dead with the broker that listens on it.
   plan.Show(LifeFolder{spec.folder}.gate(), kGate, Chosen::kByUs);
@@ -223,7 +227,7 @@ class Bubblewrap final : public HostBackend {
     supervisor::Plan plan = std::move(builder).Finish(
         host->bwrap.program, Volume{spec.volume}.lock(), {kAgentlink, "supervise", "serve"});
     if (is_root) plan.user = user;
-    plan.opens_low_ports = true;
+    plan.opens_low_ports = !spec.is_relay;
     if (spec.is_bake) plan.parent = getpid();
     return plan;
   }

@@ -55,7 +55,9 @@ Result<Pins> Pin(const LifeSpec& spec) {
   Names wanted = spec.root.layers;
   if (spec.snapshot) wanted.insert(wanted.begin(), *spec.snapshot);
   std::error_code error;
-  if (!old.workspace.empty() && !fs::is_empty(volume.workspace(), error)) wanted = old.workspace;
+  const bool is_changed =
+      !fs::is_empty(volume.workspace(), error) || fs::exists(volume.base().workspace(), error);
+  if (!old.workspace.empty() && is_changed) wanted = old.workspace;
   if (!wanted.empty() && fs::exists(volume.whole(), error)) wanted.clear();
 
   Pins pins{.root = spec.root.layers};
@@ -64,11 +66,24 @@ Result<Pins> Pin(const LifeSpec& spec) {
   return pins;
 }
 
-Result<supervisor::Overlay> OverlayOf(Part part, const Names& names, const LifeSpec& spec) {
+// `base` is the part's in a fork, and need not exist.
+std::vector<fs::path> Beneath(Part part, const fs::path& base, const Names& names,
+                              const fs::path& layers) {
+  std::vector<fs::path> folders;
+  std::error_code error;
+  if (fs::exists(base, error)) folders.push_back(base);
+  for (const std::string& name : names) folders.push_back((Layer{layers / name}.*part)());
+  return folders;
+}
+
+Result<std::optional<supervisor::Overlay>> OverlayOf(Part part, const fs::path& base,
+                                                     const Names& names, const LifeSpec& spec) {
   supervisor::Overlay overlay{.work = (Layer{Volume{spec.volume}.work()}.*part)(),
                               .passing = spec.agent.fresh || spec.is_bake};
-  for (const std::string& name : names)
-    overlay.layers.push_back((Layer{spec.layers / name}.*part)());
+  for (const fs::path& layer : Beneath(part, base, names, spec.layers)) {
+    overlay.layers.push_back(layer);
+  }
+  if (overlay.layers.empty() && part != &Layer::root) return std::nullopt;
   std::error_code error;
   fs::create_directories(overlay.work, error);
   if (error) return SystemError(error.value(), "cannot create " + overlay.work);
@@ -85,18 +100,18 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
   BH_ASSIGN(const Names roots, Having(&Layer::root, pins.root, spec.layers));
 
   Stacks stacks{.workspace = {volume.workspace()}, .home = {volume.home()}};
-  if (!pins.workspace.empty()) {
-    BH_ASSIGN(stacks.workspace.overlay, OverlayOf(&Layer::workspace, pins.workspace, spec));
-  }
-  if (!homes.empty()) {
-    BH_ASSIGN(stacks.home.overlay, OverlayOf(&Layer::home, homes, spec));
-  }
+  const Volume base = volume.base();
+  if (!pins.workspace.empty()) stacks.given = Layer{spec.layers / pins.workspace[0]}.workspace();
+  BH_ASSIGN(stacks.workspace.overlay,
+            OverlayOf(&Layer::workspace, base.workspace(), pins.workspace, spec));
+  BH_ASSIGN(stacks.home.overlay, OverlayOf(&Layer::home, base.home(), homes, spec));
   if (roots.empty() && !spec.is_bake) return stacks;
 
-  BH_ASSIGN(supervisor::Overlay overlay, OverlayOf(&Layer::root, roots, spec));
+  BH_ASSIGN(std::optional<supervisor::Overlay> overlay,
+            OverlayOf(&Layer::root, roots.empty() ? "" : base.root(roots.front()), roots, spec));
   if (spec.root.is_image && !roots.empty()) {
-    overlay.base = std::move(overlay.layers.back());
-    overlay.layers.pop_back();
+    overlay->base = std::move(overlay->layers.back());
+    overlay->layers.pop_back();
   }
   const fs::path top = spec.is_bake ? Layer{volume.folder}.root() : volume.root(roots.front());
   BH_TRY(PrepareFolder(top, uid, gid));
@@ -109,11 +124,11 @@ Result<Sources> PrepareSources(const LifeSpec& spec) {
   BH_TRY(PrepareVolume(volume, geteuid(), getegid()));
   BH_ASSIGN(const Pins pins, Pin(spec));
   BH_ASSIGN(const Names homes, Having(&Layer::home, pins.root, spec.layers));
-  Sources sources{{volume.workspace()}, {volume.home()}};
-  for (const std::string& name : pins.workspace) {
-    sources.workspace.push_back(Layer{spec.layers / name}.workspace());
-  }
-  for (const std::string& name : homes) sources.home.push_back(Layer{spec.layers / name}.home());
+  Sources sources{
+      Beneath(&Layer::workspace, volume.base().workspace(), pins.workspace, spec.layers),
+      Beneath(&Layer::home, volume.base().home(), homes, spec.layers)};
+  sources.workspace.insert(sources.workspace.begin(), volume.workspace());
+  sources.home.insert(sources.home.begin(), volume.home());
   return sources;
 }
 
@@ -121,6 +136,30 @@ Names LayersUnder(const Volume& volume) {
   Pins pins = ReadPins(volume);
   pins.root.insert(pins.root.end(), pins.workspace.begin(), pins.workspace.end());
   return std::move(pins.root);
+}
+
+Footing FootingOf(const Volume& volume, const fs::path& layers) {
+  Pins pins = ReadPins(volume);
+  std::error_code error;
+  if (fs::exists(volume.whole(), error)) pins.workspace.clear();
+  Footing footing{Beneath(&Layer::workspace, {}, pins.workspace, layers),
+                  Beneath(&Layer::home, {}, pins.root, layers),
+                  Beneath(&Layer::root, {}, pins.root, layers)};
+  footing.root.emplace_back("/");
+  return footing;
+}
+
+Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename) {
+  Pins pins = ReadPins(volume);
+  for (std::string& name : pins.root) {
+    const fs::path old = volume.base().root(name);
+    rename(name);
+    std::error_code error;
+    if (fs::exists(old, error)) fs::rename(old, volume.base().root(name), error);
+    if (error) return SystemError(error.value(), "cannot rename " + old.native());
+  }
+  std::ranges::for_each(pins.workspace, rename);
+  return ReplaceFile(volume.pins(), wire::Encode(pins), false);
 }
 
 }  // namespace bulkhead::sandbox

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ struct Stacks {
   std::optional<Stack> root;  // The plain `host` has none.
   Stack workspace;
   Stack home;
+  std::optional<std::filesystem::path> given;  // The workspace's uppermost layer from the cache.
 };
 
 // Creates what the volume lacks for this life, and records which layers it now needs.
@@ -44,5 +46,16 @@ Result<Sources> PrepareSources(const LifeSpec& spec);
 
 // The names of the layers that a volume needs.
 std::vector<std::string> LayersUnder(const Volume& volume);
+
+// Their folders in the cache `layers`, for each part of the volume, the uppermost first.
+struct Footing {
+  std::vector<std::filesystem::path> workspace;
+  std::vector<std::filesystem::path> home;
+  std::vector<std::filesystem::path> root;  // The last is the host's.
+};
+Footing FootingOf(const Volume& volume, const std::filesystem::path& layers);
+
+// For a snapshot's volume whose layers have been given new names.
+Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename);
 
 }  // namespace bulkhead::sandbox

@@ -34,7 +34,8 @@ class Local final : public HostBackend {
  private:
   Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
     BH_ASSIGN(const Stacks stacks, PrepareStacks(spec, geteuid(), getegid()));
-    if (stacks.workspace.overlay) {
+    std::error_code error;
+    if (stacks.workspace.overlay || exists(Volume{spec.volume}.base().home(), error)) {
       return Fail(Code::kUnsupported,
                   "its workspace is a copy-on-write copy, which `sandbox: local` cannot enter; use "
                   "`sandbox: bubblewrap`, or start a new session");

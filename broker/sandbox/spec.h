@@ -34,6 +34,7 @@ struct LifeSpec {
   std::string search_path;  // The PATH of whoever started the session, for suggesting `tools`.
   // A template's setup. It ends with the broker, and its volume becomes a Layer.
   bool is_bake = false;
+  bool is_relay = false;  // Of an external agent. It has the host's network, and the relay program.
 
   std::map<std::string, std::string> env;  // Secrets and services' addresses; never stored.
   std::vector<uint16_t> ports;             // Listened on, on the sandbox's loopback.

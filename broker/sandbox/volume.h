@@ -18,7 +18,11 @@ struct Volume {
   std::filesystem::path workspace() const { return folder / "workspace"; }
   std::filesystem::path home() const { return folder / "home"; }
   // What it has written elsewhere, on the root whose uppermost layer has that name.
-  std::filesystem::path root(const std::string& layer) const { return folder / "roots" / layer; }
+  std::filesystem::path root(const std::string& layer) const { return roots() / layer; }
+  std::filesystem::path roots() const { return folder / "roots"; }
+  // In a fork, a layer beneath each of those three: what the volume had at the cut. It never
+  // changes, and shares its files with a snapshot.
+  Volume base() const { return {folder / "base"}; }
   std::filesystem::path work() const { return folder / "work"; }  // The kernel's, for overlays.
   std::filesystem::path pins() const { return folder / "pins"; }  // The layers that it needs.
   std::filesystem::path lock() const { return folder / "lock"; }

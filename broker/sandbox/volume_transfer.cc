@@ -107,6 +107,12 @@ Result<void> InstallFetched(const LifeSpec& spec) {
     std::rename(folder.stamp().c_str(), volume.stamp().c_str());  // If it was seeded.
   }
   if (access(fetched.home().c_str(), F_OK) == 0) BH_TRY(Exchange(fetched.home(), volume.home()));
+  // A fork's base would bring back what was deleted. It is cleared away with the life's folder.
+  for (const auto part : {&Volume::workspace, &Volume::home}) {
+    const std::filesystem::path old = (fetched.*part)();
+    if (access(old.c_str(), F_OK) != 0) continue;
+    std::rename((volume.base().*part)().c_str(), (old.native() + "-base").c_str());
+  }
   return {};
 }
 

@@ -168,22 +168,28 @@ void Bakery::Tidy() {
   });
 }
 
+std::set<std::string> LayersOf(const Use& use) {
+  std::set<std::string> keys;
+  for (const auto& [agent, prepared] : use.agents) {
+    for (const sandbox::Root& root : prepared.roots) {
+      keys.insert(root.layers.begin(), root.layers.end());
+    }
+    if (prepared.snapshot) keys.insert(*prepared.snapshot);
+  }
+  std::error_code error;
+  for (fs::directory_iterator volume(use.volumes, error), end; volume != end;
+       volume.increment(error)) {
+    for (std::string& key : sandbox::LayersUnder({volume->path()})) keys.insert(std::move(key));
+  }
+  return keys;
+}
+
 Users Bakery::UsersOfLayers() const {
   Users users;
   for (const Use& use : options_.uses()) {
-    std::set<std::string> keys;
-    for (const auto& [agent, prepared] : use.agents) {
-      for (const sandbox::Root& root : prepared.roots) {
-        keys.insert(root.layers.begin(), root.layers.end());
-      }
-      if (prepared.snapshot) keys.insert(*prepared.snapshot);
+    for (const std::string& key : LayersOf(use)) {
+      if (std::ranges::count(users[key], use.session) == 0) users[key].push_back(use.session);
     }
-    std::error_code error;
-    for (fs::directory_iterator volume(use.volumes, error), end; volume != end;
-         volume.increment(error)) {
-      for (std::string& key : sandbox::LayersUnder({volume->path()})) keys.insert(std::move(key));
-    }
-    for (const std::string& key : keys) users[key].push_back(use.session);
   }
   return users;
 }

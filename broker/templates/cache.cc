@@ -79,14 +79,22 @@ Result<Entry> Seal(const sandbox::Layer& layer, Entry entry) {
   return entry;
 }
 
+Result<Entry> ReadEntry(const sandbox::Layer& layer) {
+  BH_ASSIGN(const std::string packed, ReadFile(layer.folder / kEntryFile, 4 * kMiB));
+  BH_ASSIGN(Entry entry, wire::Decode<Entry>(packed));
+  if (entry.names.empty() || !Has(entry.root.layers, layer.folder.filename())) {
+    return Fail(Code::kStorage, "the layer {} is damaged", layer.folder.native());
+  }
+  return entry;
+}
+
 Cache::Cache(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   for (fs::directory_iterator layer(folder_, error), end; layer != end; layer.increment(error)) {
     const fs::path file = layer->path() / kEntryFile;
-    const Result<std::string> packed = ReadFile(file, 4 * kMiB);
-    Result<Entry> entry = packed ? wire::Decode<Entry>(*packed) : packed.error();
+    Result<Entry> entry = ReadEntry({layer->path()});
     const std::string key = layer->path().filename();
-    if (!entry || entry->names.empty() || !Has(entry->root.layers, key)) continue;
+    if (!entry) continue;
     std::error_code ignored;
     layers_[key] = {std::move(*entry), fs::last_write_time(file, ignored)};
   }

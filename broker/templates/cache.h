@@ -27,6 +27,8 @@ struct Entry {
 // Readies a layer for Cache::Add: measures it, stores `entry` in it, and syncs it. It blocks.
 Result<Entry> Seal(const sandbox::Layer& layer, Entry entry);
 
+Result<Entry> ReadEntry(const sandbox::Layer& layer);
+
 // The sessions that use each key.
 using Users = std::map<std::string, std::vector<std::string>>;
 

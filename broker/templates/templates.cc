@@ -202,6 +202,19 @@ void Templates::Remove(const std::vector<std::string>& names, bool unused,
                  const Result<void>& result) { result ? done(removed) : done(result.error()); });
 }
 
+const std::filesystem::path& Templates::folder() const { return bakery_->cache().folder(); }
+
+Result<Cache::Hold> Templates::Adopt(const std::vector<std::pair<sandbox::Layer, Entry>>& layers) {
+  std::vector<std::string> keys;
+  std::error_code ignored;  // Add says what is wrong.
+  if (!layers.empty()) std::filesystem::create_directories(folder(), ignored);
+  for (const auto& [layer, entry] : layers) {
+    BH_TRY(bakery_->cache().Add(layer, entry));
+    keys.push_back(entry.root.layers.front());
+  }
+  return bakery_->cache().Keep(std::move(keys));
+}
+
 void Templates::Trim() { bakery_->Tidy(); }
 
 bool Templates::busy() const { return bakery_->busy(); }

@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "broker/loop.h"
 #include "broker/sandbox/sandboxes.h"
-#include "broker/templates/listing.h"
+#include "broker/templates/cache.h"
 #include "broker/templates/prepared.h"
 #include "topologies/model.h"
 
@@ -28,6 +28,8 @@ struct Use {
   PreparedAgents agents;
   std::filesystem::path volumes;  // The folder of its volumes, which may stand on older layers.
 };
+
+std::set<std::string> LayersOf(const Use& use);
 
 struct Options {
   std::filesystem::path home;  // $BULKHEAD_HOME. The cache is its folder `templates`.
@@ -76,6 +78,10 @@ class Templates {
   std::vector<Listing> List() const;
   void Remove(const std::vector<std::string>& names, bool unused,
               std::function<void(Result<std::vector<Listing>>)> done);
+
+  const std::filesystem::path& folder() const;
+  // Moves sealed layers in. They stay for as long as the result lives.
+  Result<Cache::Hold> Adopt(const std::vector<std::pair<sandbox::Layer, Entry>>& layers);
 
   // Brings the cache within its limit. For when a session has been removed.
   void Trim();

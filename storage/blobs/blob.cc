@@ -141,7 +141,7 @@ Result<std::string_view> BlobReader::At(uint64_t offset) {
     if (count < 0) return StoreError(errno, "read", path_);
     const std::string_view read(block_.data(), count);
     if (read.size() != block_.size() ||
-        Checksum(read.substr(0, length), number) != ReadNumber(read.substr(length))) {
+        Checksum(read.substr(0, length), number) != ReadLittle(read.substr(length))) {
       return Damaged(path_, Format("fails its checksum in block {}", number));
     }
     loaded_ = number;
@@ -179,12 +179,12 @@ Result<void> BlobReader::CheckBlocks(uint64_t from, uint64_t until) {
   return {};
 }
 
-void AppendNumber(std::string& out, uint64_t number) {
+void AppendLittle(std::string& out, uint64_t number) {
   const uint64_t stored = htole64(number);
   out.append(reinterpret_cast<const char*>(&stored), sizeof stored);
 }
 
-uint64_t ReadNumber(std::string_view bytes) {
+uint64_t ReadLittle(std::string_view bytes) {
   uint64_t stored = 0;
   bytes.copy(reinterpret_cast<char*>(&stored), sizeof stored);
   return le64toh(stored);

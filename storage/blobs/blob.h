@@ -61,8 +61,8 @@ class BlobReader {
 };
 
 // Stored numbers are 8 bytes, least significant first.
-void AppendNumber(std::string& out, uint64_t number);
-uint64_t ReadNumber(std::string_view bytes);
+void AppendLittle(std::string& out, uint64_t number);
+uint64_t ReadLittle(std::string_view bytes);
 
 // "the artifact store cannot `verb` `path`: ...", with kStorage whatever `number` is.
 Error StoreError(int number, std::string_view verb, const std::filesystem::path& path);

@@ -23,7 +23,7 @@ Result<void> IndexWriter::AddFile(const Digest& digest, uint64_t size) {
   const bool large = size >= kLargeFile;
   if (large) BH_TRY(EndBlob());
   Join(digest, size);
-  const bool chosen = ReadNumber(digest.view()) % kUsualPack < size;
+  const bool chosen = ReadLittle(digest.view()) % kUsualPack < size;
   const uint64_t packed = end_ - begin_;
   return large || packed >= kMaxPack || (chosen && packed >= kMinPack) ? EndBlob() : Result<void>();
 }
@@ -37,7 +37,7 @@ Result<void> IndexWriter::Finish() {
 void IndexWriter::Join(const Digest& digest, uint64_t size) {
   if (member_count_++ == 0) members_.Add(kPackTag);
   std::string member(digest.view());
-  AppendNumber(member, size);
+  AppendLittle(member, size);
   members_.Add(member);
   last_member_ = digest;
   end_ += size;
@@ -47,7 +47,7 @@ Result<void> IndexWriter::EndBlob() {
   if (member_count_ == 0) return {};
   const Digest pack = members_.Finish().Inverted();
   std::string row((member_count_ == 1 ? last_member_ : pack).view());
-  AppendNumber(row, end_);
+  AppendLittle(row, end_);
   member_count_ = 0;
   begin_ = end_;
   return writer_.Append(row);
@@ -69,8 +69,8 @@ Result<Extent> Index::At(uint64_t position) {
   std::string bytes;
   BH_TRY(reader_.Read(position * kRowSize - before, before + kRowSize, bytes));
   const std::string_view row = std::string_view(bytes).substr(before);
-  Extent extent{.begin = before == 0 ? 0 : ReadNumber(bytes),
-                .end = ReadNumber(row.substr(Digest::kSize))};
+  Extent extent{.begin = before == 0 ? 0 : ReadLittle(bytes),
+                .end = ReadLittle(row.substr(Digest::kSize))};
   row.copy(reinterpret_cast<char*>(extent.blob.bytes.data()), Digest::kSize);
   return extent;
 }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -37,6 +38,13 @@ def bulkhead(request: pytest.FixtureRequest) -> Iterator[Bulkhead]:
         installation = Bulkhead()
     yield installation
     installation.close()
+
+
+def pytest_configure() -> None:
+    """Under `nohup` or `&` these are ignored, which every command of a test would inherit."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -78,7 +78,9 @@ def test_an_install_runs_a_copy_of_the_review_example(prefix):
 
 def test_every_program_has_the_version_and_a_man_page(prefix):
     version = re.search(r"Bulkhead VERSION (\S+)", (REPOSITORY / "CMakeLists.txt").read_text())[1]
-    assert sorted(path.name for path in (prefix / "bin").iterdir()) == sorted(PROGRAMS)
+    assert sorted(path.name for path in (prefix / "bin").iterdir()) == sorted(
+        [*PROGRAMS, "bulkhead-provider"]  # It speaks only the protocol of plugins.
+    )
     for program in PROGRAMS:
         assert run(prefix / "bin" / program, "--version") == f"{program} {version}\n"
         assert "COMMANDS" in run("mandoc", "-Thtml", prefix / f"share/man/man1/{program}.1.gz")

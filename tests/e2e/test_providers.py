@@ -120,9 +120,9 @@ def test_check_knows_the_values_that_a_kind_cannot_take(bulkhead):
     """)
     problems = bulkhead.run("check", "team.yaml", code=2).err
     for expected in (
-        "microvm of a needs at least 128MiB of memory",
+        "microvm of a needs at least 128 MiB of memory",
         "microvm of a takes only whole CPUs",
-        "microvm of a needs at least 8MiB of disk",
+        "microvm of a needs at least 8 MiB of disk",
         "docker of b cannot limit processes; it can limit memory, cpus",
         "'one two' is not a host",
         "is written KEY=VALUE, not 'pool'",

@@ -60,6 +60,7 @@ EVERYTHING = {
             "headers": {"x-key": {"secret": "KEY", "prefix": "Bearer "}},
             "labels": ["trusted"],
             "meter": "openai",
+            "record": True,
         },
     },
     "templates": {

@@ -111,7 +111,7 @@ def test_no_socket_or_ticket_passes_to_a_namesake(bulkhead):
     first = bulkhead.up(TEAM, "--name", "visit")
     api = Api.start(bulkhead).within("visit")
     line = api.visitor(send_to=["front"]).socket()
-    old = line.call("ask", to="front", body="mine")
+    line.call("ask", to="front", body="mine")
 
     # The server misses the removal, and the next broker has never heard of its socket.
     api.server.process.send_signal(signal.SIGSTOP)
@@ -125,7 +125,8 @@ def test_no_socket_or_ticket_passes_to_a_namesake(bulkhead):
     assert line.close_code() == 4404
     assert "for the first" not in second.run("trace").out
 
-    # Each session counts its ids from the same start.
+    # Under one broker, each session counts its ids from the same start.
+    old = api.post("/ask", to="front", body="mine")
     second.run("rm")
     bulkhead.up(TEAM, "--name", "visit")
     new = api.post("/ask", to="front", body="private")

@@ -10,6 +10,7 @@ import msgpack
 import pytest
 
 from harness import PATIENCE, REPOSITORY, eventually
+from harness.processes import peak_memory
 
 PAIR = {"durability": "process", "agents": ["a", "b", "c"], "links": ["a -> b"]}
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x01NULL".ljust(55, b"\0")
@@ -42,11 +43,6 @@ def nested(levels):
     for _ in range(levels):
         value = [value]
     return value
-
-
-def peak_memory(pid):
-    with open(f"/proc/{pid}/status") as status:
-        return int(re.search(r"VmHWM:\s+(\d+)", status.read())[1]) * 1024
 
 
 def test_any_body_arrives_unchanged_and_in_order(bulkhead):

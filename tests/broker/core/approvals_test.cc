@@ -31,6 +31,7 @@ std::string Reject(Team& team, MessageId id, const std::string& reason) {
 std::vector<std::string> PendingBodies(Team& team, std::optional<MessageId> after = {}) {
   const std::vector<PendingMessage> messages = *team.session().PendingMessages(after);
   std::vector<std::string> bodies;
+  bodies.reserve(messages.size());
   for (const PendingMessage& message : messages) bodies.push_back(BodyOf(message));
   return bodies;
 }

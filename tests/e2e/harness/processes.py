@@ -38,3 +38,8 @@ def processes_of(folder: Path) -> dict[int, str]:
         if pid != os.getpid() and _refers_to(process, mark) and is_alive(pid):
             found[pid] = _read(process / "cmdline").replace(b"\0", b" ").decode(errors="replace")
     return found
+
+
+def peak_memory(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -1,0 +1,314 @@
+#include "broker/control/copies.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/control/cutting.h"
+#include "broker/control/founding.h"
+#include "broker/control/workspace_diff.h"
+#include "broker/core/policy.h"
+#include "broker/snapshots/bundle.h"
+#include "topologies/names.h"
+#include "topologies/relations.h"
+
+namespace bulkhead::control {
+namespace {
+
+using Hosted = host::Directory::Session;
+using snapshots::Snapshot;
+
+constexpr Duration kRehearsalLinger = std::chrono::seconds(2);
+
+// A resent call is answered with the session that it made the first time.
+bool AnswerRepeat(const Chore& chore) {
+  for (const auto& [name, session] : chore.broker.directory().sessions()) {
+    if (chore.caller.empty() || session->record().created_by != chore.caller) continue;
+    chore.respond.AfterSync(snapshots::Created{name});
+    return true;
+  }
+  return false;
+}
+
+// The snapshot of that name, or else one that is taken now.
+Result<void> WithSnapshot(const Chore::Ref& chore, const Hosted& session,
+                          const std::optional<std::string>& name,
+                          const std::function<void(DraftSnapshot)>& use) {
+  if (!name) {
+    Cut(chore, session, [chore, use](const Result<DraftSnapshot>& draft) {
+      draft ? use(*draft) : chore->respond(draft.error());
+    });
+    return {};
+  }
+  BH_ASSIGN(Snapshot named, snapshots::FindSnapshot(session->folder(), *name));
+  use(std::make_shared<const Snapshot>(std::move(named)));
+  return {};
+}
+
+snapshots::Stores StoresOf(const host::Facilities& facilities) {
+  return {facilities.artifacts.blobs(), facilities.templates.folder()};
+}
+
+Result<snapshots::Listing> ListingOf(const Snapshot& snapshot) {
+  BH_ASSIGN(const snapshots::Info info, snapshot.ReadInfo());
+  return snapshots::Listing{snapshot.name(), info.taken_at, info.size};
+}
+
+Result<snapshots::Listing> Keep(const Snapshot& draft, const Snapshot& named) {
+  if (std::rename(draft.folder.root.c_str(), named.folder.root.c_str()) != 0) {
+    return FailErrno("cannot create {}", named.folder.root.native());
+  }
+  BH_TRY(SyncFolder(named.folder.root.parent_path()));
+  return ListingOf(named);
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Take& take) {
+  const std::vector<std::string> taken = session->folder().SnapshotNames();
+  uint64_t number = 1;
+  for (const auto& [snapshot, info] : snapshots::ListSnapshots(session->folder())) {
+    if (chore->caller.empty() || info.taken_by != chore->caller) continue;
+    chore->respond(ListingOf(snapshot));
+    return {};
+  }
+  for (const std::string& name : taken) {
+    if (name.starts_with('s')) number = std::max(number, strtoul(&name[1], nullptr, 10) + 1);
+  }
+  const std::string name = take.name.value_or(Format("s{}", number));
+  if (!topologies::IsName(name)) return Error{Code::kInvalid, topologies::NotAName(name)};
+  if (std::ranges::count(taken, name) > 0) {
+    return Fail(Code::kConflict,
+                "{0} has a snapshot {1} already; choose another name, or remove it",
+                session->name(), name);
+  }
+  const Snapshot named{{session->folder().snapshots() / name}};
+  return WithSnapshot(chore, session, std::nullopt, [chore, named](const DraftSnapshot& draft) {
+    Aside(
+        chore->facilities().loop, [draft, named] { return Keep(*draft, named); },
+        [chore](const auto& listing) { chore->respond(listing); });
+  });
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::List& /*list*/) {
+  Aside(
+      chore->facilities().loop,
+      [folder = session->folder()] {
+        snapshots::List::Answer answer;
+        for (const auto& [snapshot, info] : snapshots::ListSnapshots(folder)) {
+          answer.snapshots.push_back({snapshot.name(), info.taken_at, info.size});
+        }
+        return answer;
+      },
+      [chore](const auto& answer) { chore->respond(answer); });
+  return {};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Remove& remove) {
+  BH_ASSIGN(const Snapshot snapshot, snapshots::FindSnapshot(session->folder(), remove.name));
+  Aside(
+      chore->facilities().loop,
+      [root = snapshot.folder.root]() -> Result<void> {
+        // So that a crash leaves no part of it under its name.
+        const std::filesystem::path aside = root.parent_path() / ('.' + RandomHex(8));
+        if (std::rename(root.c_str(), aside.c_str()) != 0) return FailErrno("cannot remove it");
+        BH_TRY(SyncFolder(root.parent_path()));
+        return sandbox::RemoveTree(aside);
+      },
+      [chore](const Result<void>& removed) {
+        chore->facilities().templates.Trim();
+        chore->respond(removed);
+      });
+  return {};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Fork& fork) {
+  if (AnswerRepeat(*chore)) return {};
+  BH_ASSIGN(const auto founding, Founding::Begin(chore, fork.name, session->name()));
+  return WithSnapshot(chore, session, fork.snapshot, [founding, session, fork](DraftSnapshot from) {
+    founding->Restore(std::move(from), fork.snapshot.value_or("fork"), session->secrets());
+  });
+}
+
+Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
+  if (file.data.starts_with('/') && file.data.find('\0') == std::string::npos) return file.data;
+  return Error{Code::kInvalid, "`file` must be an absolute path"};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Export& call) {
+  BH_ASSIGN(const std::filesystem::path file, AbsolutePath(call.file));
+  return WithSnapshot(chore, session, call.snapshot, [chore, session, file](DraftSnapshot from) {
+    Aside(
+        chore->facilities().loop,
+        [from = std::move(from), file, stores = StoresOf(chore->facilities()),
+         secrets = session->secrets(), stop = chore->stop.get_token()] {
+          return snapshots::WriteBundle(*from, stores, secrets, file, stop);
+        },
+        [chore](const Result<uint64_t>& size) {
+          size ? chore->respond(snapshots::Export::Answer{*size}) : chore->respond(size.error());
+        });
+  });
+}
+
+// Whoever has the snapshot keeps its layers and artifacts from being collected.
+Result<DraftSnapshot> Shelve(const Chore::Ref& chore, snapshots::Unpacked unpacked) {
+  BH_ASSIGN(auto hold, chore->facilities().templates.Adopt(unpacked.layers));
+  const auto clear = [&loop = chore->facilities().loop, hold,
+                      pins = std::move(unpacked.pins)](const Snapshot* snapshot) {
+    const std::unique_ptr<const Snapshot> owned(snapshot);
+    loop.Offload([all = owned->folder.root.parent_path()] { (void)sandbox::RemoveTree(all); },
+                 [] {});
+  };
+  return DraftSnapshot(new Snapshot(std::move(unpacked.snapshot)), clear);
+}
+
+Result<void> ServeImport(const Chore::Ref& chore, const snapshots::Import& import) {
+  if (AnswerRepeat(*chore)) return {};
+  BH_ASSIGN(const std::filesystem::path path, AbsolutePath(import.file));
+  const auto refusal = [path](const Error& why) {
+    return Fail(why.code, "cannot import {}: {}", path.native(), why.message);
+  };
+  const auto file = std::make_shared<Fd>();
+  BH_ASSIGN(*file, Open(path, O_RDONLY | O_NONBLOCK));
+  const Result<snapshots::Label> label = snapshots::ReadLabel(*file);
+  if (!label) return refusal(label.error());
+  BH_ASSIGN(const auto founding, Founding::Begin(chore, import.name, label->name));
+  const host::Facilities& facilities = chore->facilities();
+  const bool is_root = geteuid() == 0;
+  const imports::Job job{.into = founding->folder().root / "unpacked",
+                         .uid = is_root ? facilities.config.sandbox_uid : geteuid(),
+                         .gid = is_root ? facilities.config.sandbox_uid : getegid(),
+                         .max_size = 1024 * kGiB,
+                         .max_entries = 100'000'000,
+                         .stop = chore->stop.get_token()};
+  Aside(
+      facilities.loop,
+      [file, job, stores = StoresOf(facilities)] {
+        return snapshots::UnpackBundle(*file, stores, job);
+      },
+      [chore, founding, refusal](Result<snapshots::Unpacked> unpacked) {
+        const auto snapshot = unpacked ? Shelve(chore, std::move(*unpacked)) : unpacked.error();
+        snapshot ? founding->Restore(*snapshot, snapshots::kImported, {})
+                 : chore->respond(refusal(snapshot.error()));
+      });
+  return {};
+}
+
+std::vector<std::string> LiveServices(const topologies::Topology& topology,
+                                      std::string_view agent) {
+  std::vector<std::string> names;
+  for (const topologies::Service& service : topology.services) {
+    const auto leads_there = [&](const auto& link) {
+      return link.from == agent && link.to == service.name;
+    };
+    if (!service.record && std::ranges::any_of(topology.links, leads_there)) {
+      names.push_back(service.name);
+    }
+  }
+  return names;
+}
+
+Result<void> OpenRehearsal(const Chore& chore, Founding& founding,
+                           const snapshots::Artifacts& artifacts) {
+  BH_ASSIGN(const Hosted session, founding.Open());
+  for (const auto& [ref, stored] : artifacts) {
+    BH_TRY(session->core()->AddArtifact(core::kOperatorLife, ref, stored));
+  }
+  session->Commit();
+  const host::Rehearsal& rehearsal = *session->record().rehearsal;
+  snapshots::Rehearse::Answer answer{session->name()};
+  if (!rehearsal.offline) {
+    answer.live_services = LiveServices(*session->topology(), core::AgentOf(rehearsal.instance));
+  }
+  chore.respond(answer);
+  return {};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Rehearse& rehearse) {
+  const std::string agent(core::AgentOf(rehearse.instance));
+  BH_TRY(session->core()->PlaceOfInstance(agent));
+  if (session->FindAgent(agent)->external && !rehearse.run) {
+    return Fail(Code::kInvalid, "{} is external, so say with --run what to run in its place",
+                agent);
+  }
+  if (rehearse.instance != agent &&
+      !topologies::IsName('a' + rehearse.instance.substr(agent.size() + 1))) {
+    return Fail(Code::kInvalid, "{} cannot name an instance", Excerpt(rehearse.instance));
+  }
+  BH_ASSIGN(const snapshots::Artifacts artifacts, session->core()->Artifacts());
+  BH_ASSIGN(const auto founding, Founding::Begin(chore, {}, session->name() + "-replay"));
+  host::SessionRecord& record = founding->Resemble(session->record());
+  record.linger_ms = kRehearsalLinger;
+  record.rehearsal = {rehearse.instance, rehearse.run, rehearse.offline.value_or(false)};
+  // An imported session has none, and a recording needs none.
+  secrets::Secrets secrets = session->secrets();
+  for (const std::string& name : topologies::SecretsNeeded(*session->topology())) {
+    secrets.try_emplace(name, egress::kPlaceholderKey);
+  }
+  Aside(
+      chore->facilities().loop,
+      [from = session->folder(), to = founding->folder(), secrets,
+       stop = chore->stop.get_token()]() -> Result<void> {
+        std::error_code ignored;  // The next steps say what is wrong.
+        std::filesystem::create_directories(to.root, ignored);
+        BH_TRY(snapshots::ShareInputs(from, to, stop));
+        return secrets::Save(to.secrets(), secrets);
+      },
+      [chore, founding, artifacts](Result<void> result) {
+        if (result) result = OpenRehearsal(*chore, *founding, artifacts);
+        if (!result) chore->respond(result.error());
+      });
+  return {};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session, const snapshots::Cue& cue) {
+  BH_ASSIGN(const auto message, session->core()->TakeCue(cue, Now()));
+  session->Commit();
+  chore->respond(snapshots::Cue::Answer{message});
+  return {};
+}
+
+Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
+                       const snapshots::Diff& diff) {
+  return ServeDiff(chore, *session, diff);
+}
+
+template <class Op>
+Result<void> ServeInTurn(const Chore::Ref& chore, const Hosted& session, const Op& op) {
+  constexpr bool kOnlyLooks = std::is_same_v<Op, snapshots::List> ||
+                              std::is_same_v<Op, snapshots::Diff> ||
+                              std::is_same_v<Op, snapshots::Cue>;
+  if (kOnlyLooks) return ServeCopy(chore, session, op);
+  chore->broker.directory().WithClaim(session->name(), [chore, session, op](auto claim) {
+    chore->claims.push_back(std::move(claim));
+    Result<void> result = chore->Check();
+    if (result && session->core() == nullptr) result = session->failure();
+    if (result) result = ServeCopy(chore, session, op);
+    if (!result) chore->respond(result.error());
+  });
+  return {};
+}
+
+}  // namespace
+
+Result<void> ServeCopyCommand(const Chore::Ref& chore, const Result<Hosted>& session,
+                              snapshots::Command command) {
+  return std::visit(
+      [&]<class Op>(const Op& op) -> Result<void> {
+        if constexpr (std::is_same_v<Op, snapshots::Import>) {
+          return ServeImport(chore, op);
+        } else {
+          return session ? ServeInTurn(chore, *session, op) : session.error();
+        }
+      },
+      command);
+}
+
+}  // namespace bulkhead::control

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "broker/control/chore.h"
+#include "broker/snapshots/snapshot.h"
+
+namespace bulkhead::control {
+
+// A snapshot that is removed when its last owner lets go of it, unless it has been renamed.
+using DraftSnapshot = std::shared_ptr<const snapshots::Snapshot>;
+
+// Takes one cut of a session whose name `chore` has claimed. It is on disk when `done` is called.
+void Cut(const Chore::Ref& chore, const host::Directory::Session& session,
+         std::function<void(Result<DraftSnapshot>)> done);
+
+}  // namespace bulkhead::control

@@ -1,0 +1,130 @@
+#include "broker/control/founding.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/format.h"
+#include "broker/core/policy.h"
+#include "broker/snapshots/calls.h"
+#include "storage/ledger.h"
+#include "topologies/names.h"
+
+namespace bulkhead::control {
+namespace {
+
+Result<void> StoreRecord(host::Store& store, const host::SessionRecord& record) {
+  storage::Batch batch;
+  host::PutRecord(record, batch);
+  return store.Write(batch);
+}
+
+// An agent without a sandbox has no overlay either.
+std::set<std::string> PlainVolumes(const topologies::Topology& topology,
+                                   const snapshots::Snapshot& snapshot) {
+  std::set<std::string> plain;
+  for (const std::string& volume : host::ListFolder(snapshot.folder.volumes())) {
+    const std::string instance = volume.substr(0, volume.find(core::kPassingVolumeMark));
+    for (const topologies::Agent& agent : topology.agents) {
+      if (agent.name == core::AgentOf(instance) && agent.sandbox == topologies::SandboxKind::kLocal)
+        plain.insert(volume);
+    }
+  }
+  return plain;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Founding>> Founding::Begin(const Chore::Ref& chore,
+                                                  const std::optional<std::string>& name,
+                                                  const std::string& usual) {
+  BH_TRY(chore->Check());
+  host::Directory& directory = chore->broker.directory();
+  const std::string stem = topologies::MakeName(usual).substr(0, topologies::kLongestName - 8);
+  const std::string chosen = name.value_or(directory.UnusedName(stem));
+  if (!topologies::IsName(chosen)) return Error{Code::kInvalid, topologies::NotAName(chosen)};
+  if (directory.Find(chosen) || directory.IsClaimed(chosen)) {
+    return Fail(Code::kConflict,
+                "there is a session {0} already; choose another name, or `bulkhead rm {0}`",
+                chosen);
+  }
+  directory.WithClaim(chosen, [&](auto claim) { chore->claims.push_back(std::move(claim)); });
+  host::SessionRecord record = directory.NewRecord(chosen);
+  record.created_by = chore->caller;
+  record.copy = host::CopyStage::kWriting;
+  BH_TRY(StoreRecord(chore->facilities().store, record));
+  return std::make_shared<Founding>(chore, std::move(record));
+}
+
+Founding::~Founding() {
+  if (!is_open_) chore_->broker.directory().Discard(record_);
+}
+
+host::SessionFolder Founding::folder() const {
+  return {chore_->facilities().home.sessions() / record_.folder};
+}
+
+host::SessionRecord& Founding::Resemble(const host::SessionRecord& other) {
+  record_.source = other.source;
+  record_.seeds = other.seeds;
+  record_.prepared = other.prepared;
+  return record_;
+}
+
+Result<host::Directory::Session> Founding::Open() {
+  BH_TRY(chore_->Check());
+  record_.copy = host::CopyStage::kWritten;
+  BH_TRY(StoreRecord(chore_->facilities().store, record_));
+  is_open_ = true;
+  host::Directory::Session session = chore_->broker.directory().Add(record_);
+  chore_->broker.ties().Adopt(session);
+  if (session->core() == nullptr) return session->failure();
+  return session;
+}
+
+void Founding::Restore(std::shared_ptr<const snapshots::Snapshot> snapshot, std::string label,
+                       secrets::Secrets secrets) {
+  snapshot_ = std::move(snapshot);
+  Aside(
+      chore_->facilities().loop,
+      [this, label = std::move(label), secrets = std::move(secrets),
+       limits = chore_->facilities().config.limits] {
+        return RestoreFiles(label, secrets, limits);
+      },
+      [this, self = shared_from_this()](const Result<void>& restored) {
+        restored ? RestoreRows() : chore_->respond(restored.error());
+      });
+}
+
+Result<void> Founding::RestoreFiles(const std::string& label, const secrets::Secrets& secrets,
+                                    const Limits& limits) {
+  BH_ASSIGN(const snapshots::Info info, snapshot_->ReadInfo());
+  BH_ASSIGN(ledger_, bulkhead::Open(snapshot_->ledger(), O_RDONLY));
+  std::error_code ignored;
+  if (std::filesystem::file_size(snapshot_->ledger(), ignored) != info.ledger_size) {
+    return Error{Code::kStorage, "the snapshot's ledger is cut short"};
+  }
+  Resemble(info.record).origin = label;
+  if (info.epoch >= chore_->epoch) record_.epoch_shift = info.epoch + 1 - chore_->epoch;
+  BH_ASSIGN(const auto topology, host::ReadTopology(record_.source, limits, /*is_new=*/false));
+  BH_TRY(snapshots::Restore(*snapshot_, label, PlainVolumes(*topology, *snapshot_), folder(),
+                            chore_->stop.get_token()));
+  BH_TRY(secrets::Save(folder().secrets(), secrets));
+  return snapshots::SyncAll(folder().root);
+}
+
+void Founding::RestoreRows() {
+  Aside(
+      chore_->facilities().loop,
+      [this] { return snapshots::ReadRows(ledger_, storage::Ledger::PrefixOf(record_.number)); },
+      [this, self = shared_from_this()](const Result<storage::Batch>& rows) {
+        Result<void> result = rows ? chore_->Check() : rows.error();
+        if (result) result = chore_->facilities().store.Write(*rows);
+        if (!result) return chore_->respond(result.error());
+        if (!rows->changes.empty()) return RestoreRows();
+        const Result<host::Directory::Session> session = Open();
+        if (!session) return chore_->respond(session.error());
+        chore_->respond.AfterSync(snapshots::Created{record_.name});
+      });
+}
+
+}  // namespace bulkhead::control

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "broker/control/chore.h"
+#include "broker/snapshots/snapshot.h"
+
+namespace bulkhead::control {
+
+// A session that is being made from another. Unless it gets as far as Open, all that it stored is
+// removed again, by the next broker if not by this one.
+class Founding : public std::enable_shared_from_this<Founding> {
+ public:
+  // Claims `name`, or else `usual` with a number if that is taken.
+  static Result<std::shared_ptr<Founding>> Begin(const Chore::Ref& chore,
+                                                 const std::optional<std::string>& name,
+                                                 const std::string& usual);
+  Founding(Chore::Ref chore, host::SessionRecord record)
+      : chore_(std::move(chore)), record_(std::move(record)) {}
+  Founding(const Founding&) = delete;
+  Founding& operator=(const Founding&) = delete;
+  ~Founding();
+
+  host::SessionFolder folder() const;
+
+  // Takes the rest of its record from another's.
+  host::SessionRecord& Resemble(const host::SessionRecord& other);
+  // Adds it to the directory.
+  Result<host::Directory::Session> Open();
+
+  // Fills it from a snapshot, which it keeps as `label`, opens it, and answers the chore's call.
+  void Restore(std::shared_ptr<const snapshots::Snapshot> snapshot, std::string label,
+               secrets::Secrets secrets);
+
+ private:
+  Result<void> RestoreFiles(const std::string& label, const secrets::Secrets& secrets,
+                            const Limits& limits);
+  void RestoreRows();
+
+  Chore::Ref chore_;
+  host::SessionRecord record_;
+  std::shared_ptr<const snapshots::Snapshot> snapshot_;
+  Fd ledger_;
+  bool is_open_ = false;
+};
+
+}  // namespace bulkhead::control

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "broker/core/events.h"
+
+namespace bulkhead::core {
+
+// In a rehearsal, what one instance once had from the rest of its team. Each part is optional.
+struct Cue {
+  std::optional<LifeStarted> start;  // Its last life must have ended.
+  std::optional<bool> stop;
+  std::optional<wire::Message> mail;
+  std::optional<Settled> answer;  // Its `id` is that of a request of this session's.
+  std::optional<BoardWritten> write;
+
+  BH_FIELDS(start, stop, mail, answer, write)
+};
+
+}  // namespace bulkhead::core

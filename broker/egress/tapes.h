@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include "base/fd.h"
+#include "broker/egress/http.h"
+
+namespace bulkhead::egress {
+
+// The answers that one session's instances had from services with `record: true`. Each is a file,
+// INSTANCE/SERVICE/NUMBER-DIGEST, where the digest is its request's. Used on the loop.
+class Tapes : public std::enable_shared_from_this<Tapes> {
+ public:
+  // An answer as it comes. What cannot be written whole is not kept at all.
+  class Recording {
+   public:
+    Recording(std::shared_ptr<Tapes> tapes, std::filesystem::path path, Fd file)
+        : tapes_(std::move(tapes)), path_(std::move(path)), file_(std::move(file)) {}
+    void Add(std::string_view bytes);
+
+   private:
+    std::shared_ptr<Tapes> tapes_;
+    std::filesystem::path path_;
+    Fd file_;
+  };
+
+  struct Played {
+    Head head;  // With the length of what is left in `body`.
+    Fd body;
+    uint64_t number = 0;
+    bool is_same_request = false;
+  };
+
+  Tapes(std::filesystem::path folder, uint64_t limit) : folder_(std::move(folder)), limit_(limit) {}
+
+  // `track` is INSTANCE/SERVICE.
+  Recording Record(const std::string& track, const std::string& digest, const Head& answer);
+  // The first answer to such a request that has not been played, or else the first of any.
+  Result<Played> Play(const std::string& track, const std::string& digest);
+
+ private:
+  struct Take {
+    uint64_t number = 0;
+    std::string digest;
+  };
+
+  std::deque<Take> List(const std::string& track) const;
+  bool Spend(uint64_t bytes);
+
+  std::filesystem::path folder_;
+  uint64_t limit_;
+  std::optional<uint64_t> used_;
+  std::map<std::string, uint64_t> last_numbers_;
+  std::map<std::string, std::deque<Take>> unplayed_;
+};
+
+}  // namespace bulkhead::egress

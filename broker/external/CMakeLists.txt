@@ -1,0 +1,4 @@
+bulkhead_library(broker_external
+  LINKS agentlink_channel
+  PRIVATE_LINKS PkgConfig::zmq)
+target_include_directories(broker_external SYSTEM PRIVATE ${CPPZMQ_INCLUDE_DIR})
