@@ -30,3 +30,11 @@ configure() {
 compile() {
   cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "$@"
 }
+
+# build_with_clang FOLDER SANITIZERS TARGET...
+build_with_clang() {
+  cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
+    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-w -gline-tables-only' \
+    -DBULKHEAD_SANITIZERS="$2"
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${@:3}"
+}

@@ -7,11 +7,11 @@ import random
 import re
 import signal
 from functools import partial
-from pathlib import Path
 
 import pytest
 
 from harness import REPOSITORY, eventually, is_alive
+from harness.processes import peak_memory
 
 MIB = 1 << 20
 
@@ -51,10 +51,6 @@ def file_record(path, content):
 
 def stored(bulkhead, part):
     return sorted((bulkhead.home / "artifacts" / part).iterdir())
-
-
-def peak_memory(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 @pytest.fixture

@@ -2,14 +2,13 @@
 
 import base64
 import contextlib
-import re
 import socket
-from pathlib import Path
 
 import pytest
 
 from harness import eventually
 from harness.downloads import DOWNLOAD_PATIENCE
+from harness.processes import peak_memory
 from harness.web_api import Api, websockets
 
 pytestmark = pytest.mark.timeout(DOWNLOAD_PATIENCE)
@@ -170,8 +169,7 @@ def test_a_stalled_client_neither_holds_up_agents_nor_grows_memory(bulkhead):
     api = Api.start(bulkhead, "--client-timeout", "10m").within(team.name)
 
     def peak():
-        status = Path(f"/proc/{api.server.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+        return peak_memory(api.server.process.pid)
 
     # The library stops reading once one message is unread.
     stalled = api.socket(max_queue=1, ping_interval=None)
