@@ -27,7 +27,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
       const std::unique_ptr<const snapshots::Snapshot> owned(draft);
       loop.Offload([root = draft->folder.root] { (void)sandbox::RemoveTree(root); }, [] {});
     };
-    draft_.reset(new snapshots::Snapshot{{sources_.session.snapshots() / ('.' + RandomHex(8))}},
+    draft_ = DraftSnapshot(new snapshots::Snapshot{{sources_.session.snapshots() / ('.' + RandomHex(8))}},
                  remove);
   }
 

@@ -114,6 +114,25 @@ TEST_F(DatabaseTest, ScansARangeUntilToldToStop) {
   EXPECT_THAT(seen, ElementsAre(Key(1), Key(4), Key(5)));
 }
 
+TEST_F(DatabaseTest, AFrozenRangeSeesNoLaterWriteAndFailsOnceClosed) {
+  ASSERT_OK(Reopen());
+  for (const uint64_t number : {1, 2, 3, 4}) ASSERT_OK(database_->Write(Put(Key(number), "old")));
+  const FrozenRange range = *database_->Freeze(Key(1), Key(4));
+  const FrozenRange unread = *database_->Freeze(Key(1), Key(4));
+  ASSERT_OK(database_->Write(Put(Key(2), "new")));
+  ASSERT_OK(database_->Write(EraseRange(Key(3), Key(9))));
+
+  std::vector<std::string> seen;
+  const auto one = [&](std::string_view key, std::string_view value) {
+    seen.push_back(Format("{}={}", key.back(), value));
+    return false;
+  };
+  for (int call = 0; call < 5; ++call) ASSERT_OK(range(one));
+  EXPECT_THAT(seen, ElementsAre("1=old", "2=old", "3=old"));
+  ASSERT_OK(Reopen());
+  EXPECT_EQ(Problem(unread(one)), "the store was closed meanwhile");
+}
+
 TEST_F(DatabaseTest, RaisesTheEpochAtEachOpening) {
   for (uint32_t epoch = 1; epoch <= 3; ++epoch) {
     ASSERT_OK(Reopen());
