@@ -108,27 +108,19 @@ class RocksDatabase final : public Database {
     return CheckRead(tables_.Scan(from, until, visit));
   }
 
-  Result<FrozenRange> Freeze(std::string_view from, std::string until) override {
+  Result<FrozenRange> Freeze(std::string_view from, std::string_view until) override {
     BH_TRY(CheckRead(tables_.CatchUp()));
     std::erase_if(cursors_, [](const auto& cursor) { return cursor.expired(); });
-    const auto cursor = std::make_shared<Cursor>(tables_.db().NewIterator({}));
-    (*cursor)->Seek(from);
+    const auto cursor = std::make_shared<std::optional<Cursor>>();
+    cursor->emplace(tables_.db(), from, until);
     cursors_.push_back(cursor);
-    return [this, cursor, until = std::move(until)](const Visitor& visit) -> Result<void> {
-      rocksdb::Iterator* const next = cursor->get();
-      if (next == nullptr) return Error{Code::kStorage, "the store was closed meanwhile"};
-      for (bool more = true; more && next->Valid() && next->key().ToStringView() < until;) {
-        more = visit(next->key().ToStringView(), next->value().ToStringView());
-        next->Next();
-      }
-      return Check("read", next->status());
+    return [this, cursor](const Visitor& visit) -> Result<void> {
+      if (!*cursor) return Error{Code::kStorage, "the store was closed meanwhile"};
+      return Check("read", (*cursor)->Read(visit));
     };
   }
 
  private:
-  // RocksDB's iterators see nothing that is written after they are made.
-  using Cursor = std::unique_ptr<rocksdb::Iterator>;
-
   // How much more may be written at the reserve's cost, and what that must not go below.
   struct Loan {
     uint64_t left = 0;
@@ -281,7 +273,7 @@ class RocksDatabase final : public Database {
 
   WriteLog log_;
   mutable Tables tables_;  // A read may make them catch up with the log.
-  std::vector<std::weak_ptr<Cursor>> cursors_;
+  std::vector<std::weak_ptr<std::optional<Cursor>>> cursors_;
   std::future<Status> flushing_;
   std::optional<Reclaimer> reclaimer_;
   std::optional<Syncer> syncer_;

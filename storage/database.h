@@ -44,7 +44,7 @@ class Database : public View {
   virtual Position written() const = 0;
 
   // The keys in [from, until). Reading them fails once the database is closed.
-  virtual Result<FrozenRange> Freeze(std::string_view from, std::string until) = 0;
+  virtual Result<FrozenRange> Freeze(std::string_view from, std::string_view until) = 0;
 
   // Announces an erase of a range. On a full disk, the writes that lead up to it may use the
   // reserve.

@@ -27,8 +27,8 @@ class Store {
   uint32_t epoch() const { return database_->epoch(); }
 
   Result<void> Write(const storage::Batch& batch);
-  Result<storage::FrozenRange> Freeze(std::string_view from, std::string until) {
-    return database_->Freeze(from, std::move(until));
+  Result<storage::FrozenRange> Freeze(std::string_view from, std::string_view until) {
+    return database_->Freeze(from, until);
   }
   void PrepareToErase() {
     if (!failure_) database_->PrepareToErase();

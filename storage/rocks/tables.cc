@@ -50,7 +50,8 @@ Tables::~Tables() = default;
 
 Status Tables::Open(const Options& options, LogPlace& reached) {
   rocksdb::Options tuned = TunedOptions(options.log_size, use_hints_);
-  tuned.env = options.disk;
+  disk_ = Cursor::WatchReads(options.disk);
+  tuned.env = disk_.get();
   tuned.create_if_missing = options.create;
   tuned.disable_auto_compactions = !options.compact;
   rocksdb::DB* db = nullptr;
@@ -158,15 +159,7 @@ Status Tables::Scan(std::string_view from, std::string_view until, const View::V
   if (std::ranges::any_of(waiting_prefixes_, overlaps)) {
     if (Status status = CatchUp(); !status.ok()) return status;
   }
-  const rocksdb::Slice bound(until);
-  rocksdb::ReadOptions reading;
-  reading.iterate_upper_bound = &bound;
-  const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(reading));
-  for (cursor->Seek(from); cursor->Valid(); cursor->Next()) {
-    const std::string_view key = cursor->key().ToStringView();
-    if (key != kPlaceKey && !visit(key, cursor->value().ToStringView())) break;
-  }
-  return cursor->status();
+  return Cursor(*db_, from == kPlaceKey ? std::string_view("\0", 1) : from, until).Read(visit);
 }
 
 }  // namespace bulkhead::storage

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "storage/rocks/cursor.h"
 #include "storage/rocks/write_log.h"
 #include "storage/view.h"
 
@@ -60,6 +61,7 @@ class Tables {
   LogPlace passed_;
   bool stuck_ = false;
   bool use_hints_ = false;
+  std::unique_ptr<rocksdb::Env> disk_;
   std::unique_ptr<rocksdb::DB> db_;
 };
 
