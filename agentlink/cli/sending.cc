@@ -169,7 +169,7 @@ std::vector<Command> SendingCommands(const Caller& caller) {
                      .parameters = {P::Positional("ID", "A message that you sent").Repeated()}},
                     Cancel),
       caller.Define({.name = std::string(caller.state_command),
-                     .summary = "Print whether a message is queued, held, done or dead",
+                     .summary = "Print whether a message is pending, queued, held, done or dead",
                      .example = "m1-7 --json",
                      .parameters = {P::Positional("ID", "A message that you sent"),
                                     P::Flag("--json", "Also print its holder, attempt and end")}},

@@ -47,7 +47,8 @@ Result<std::string> PatchFor(const std::string& path, const std::optional<FileVe
   const std::string to = after ? new_name : "/dev/null";
   const std::optional<std::string_view> was = TextOfVersion(before);
   const std::optional<std::string_view> is = TextOfVersion(after);
-  if (!was || !is) return patch + Format("Binary files {} and {} differ\n", from, to);
+  // Git passes over a line that has no header, and would refuse the whole patch otherwise.
+  if (!was || !is) return Format("Binary files {} and {} differ\n", from, to);
   BH_ASSIGN(const std::string hunks, Hunks(*was, *is));
   const std::string_view end = path.find(' ') == std::string::npos ? "" : "\t";
   return hunks.empty() ? patch

@@ -1,6 +1,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/json.h"
 #include "agentlink/cli/output.h"
@@ -46,6 +48,17 @@ Result<external::Invitation> ReadInvitation(const std::string& path) {
   return Fail(Code::kInvalid, "{} is not what `bulkhead invite` prints", path);
 }
 
+// What a signal would leave behind.
+std::string join_socket;
+std::string join_folder;
+
+void TidyAndDie(int number) {
+  unlink(join_socket.c_str());
+  rmdir(join_folder.c_str());
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
 Result<int> JoinSession(const Arguments& arguments) {
   BH_ASSIGN(const external::Invitation invitation, ReadInvitation(arguments.Text("FILE")));
   BH_ASSIGN(const std::optional<Duration> patience, arguments.FindDuration("--timeout"));
@@ -62,7 +75,11 @@ Result<int> JoinSession(const Arguments& arguments) {
   // The socket is the agent's identity, so only this user may reach it.
   std::string folder = std::filesystem::temp_directory_path(error) / "bulkhead-join-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return FailErrno("cannot create {}", folder);
-  launch.env = {{"AGENTLINK_ENDPOINT", Format("ipc://{}/agent.sock", folder)},
+  join_socket = (join_folder = folder) + "/agent.sock";
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
+    if (std::signal(number, TidyAndDie) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  launch.env = {{"AGENTLINK_ENDPOINT", "ipc://" + join_socket},
                 {"AGENTLINK_NAME", invitation.name},
                 {"AGENTLINK_SESSION", invitation.session}};
   std::optional<Child> child;
@@ -70,7 +87,7 @@ Result<int> JoinSession(const Arguments& arguments) {
     BH_ASSIGN(child, Child::Start(launch));
     return child->ended_fd();
   };
-  const Result<Fd> listener = ListenUnix(folder + "/agent.sock", 0600);
+  const Result<Fd> listener = ListenUnix(join_socket, 0600);
   const Result<void> carried =
       listener
           ? external::CarryToRelay(invitation, *listener, patience.value_or(kJoinPatience), begin)

@@ -39,8 +39,8 @@ Result<void> CheckChoices(const Arguments& arguments) {
   if (!arguments.Has("--name")) {
     return Error{Code::kInvalid, "give a topology FILE, or --name and a session to resume"};
   }
-  if (arguments.Has("--attach") || arguments.Has("--sandbox") || arguments.Has("--param")) {
-    return Error{Code::kInvalid, "--attach, --param and --sandbox need a topology FILE"};
+  for (const char* option : {"--attach", "--param", "--sandbox"}) {
+    if (arguments.Has(option)) return Fail(Code::kInvalid, "{} needs a topology FILE", option);
   }
   return {};
 }

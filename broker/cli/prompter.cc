@@ -45,7 +45,12 @@ Result<void> Prompter::Give(core::Cue cue, bool came_back) {
     const auto known = id ? in_replay_.find(*id) : in_replay_.end();
     id = known == in_replay_.end() ? std::nullopt : std::optional(known->second);
   };
-  if (cue.start) ended_.reset();
+  if (cue.start) {
+    ended_.reset();
+    unread_.clear();
+  }
+  translate(cue.cancel);
+  if (cue.cancel) unread_.erase(*cue.cancel);
   if (cue.answer) cue.answer->id = in_replay_[cue.answer->id];
   if (cue.mail) {
     last_mail_ = cue.mail;
@@ -55,6 +60,7 @@ Result<void> Prompter::Give(core::Cue cue, bool came_back) {
   BH_ASSIGN(const auto given, channel_.Call(snapshots::Cue{std::move(cue)}));
   if (!given.message) return {};
   ++mail_given_;
+  unread_.insert(*given.message);
   in_replay_[last_mail_->id] = *given.message;
   in_original_[*given.message] = last_mail_->id;
   if (came_back) may_come_back_.insert(*given.message);
@@ -72,29 +78,45 @@ Result<std::optional<Departure>> Prompter::Expect(const Deed& expected, Duration
   Deed actual = std::move(deeds_.front());
   deeds_.pop_front();
   if (!actual.IsLike(expected)) return Departure{expected, std::move(actual), "", last_mail_};
+  if (actual.kind == Deed::Kind::kExit && !unread_.empty()) {
+    return Departure{expected, std::nullopt, "exited without reading all its mail", last_mail_};
+  }
   if (actual.kind != Deed::Kind::kReply) in_replay_[expected.id] = actual.id;
   ++deeds_matched_;
   return std::nullopt;
 }
 
-// What an agent would have gone on to do, had it not been stopped at work, is no difference.
-Result<std::optional<Departure>> Prompter::DropCurtain(const Curtain& curtain, Duration patience) {
+// Until it has no more to do, does something, or ends. Says whether it has settled all its mail.
+Result<bool> Prompter::AwaitRest(Duration patience) {
   const Clock::time_point limit = Clock::now() + patience;
-  Clock::time_point until = limit;
-  while (!curtain.was_at_work && deeds_.empty() && !ended_ && Clock::now() < until) {
+  bool is_done = false;
+  for (Clock::time_point until = limit; deeds_.empty() && !ended_ && Clock::now() < until;) {
     BH_ASSIGN(const control::SessionInfo session, LookUpSession(channel_));
     const auto agent =
         std::ranges::find(session.agents, script_.instance, &control::AgentInfo::name);
     if (agent == session.agents.end()) break;
-    const bool is_done = agent->mail + agent->held == 0;
+    is_done = agent->mail + agent->held == 0;
     until = is_done ? std::min(until, Clock::now() + kAfterthought) : limit;
     BH_TRY(Listen(Clock::now() + kLookEvery));
     if (is_done && agent->receiving) break;
   }
   BH_TRY(CatchUp());
-  // It may have been about to exit by itself when it was stopped.
-  const bool did_more = !deeds_.empty() && deeds_.front().kind != Deed::Kind::kExit;
-  if (did_more && !curtain.was_at_work) return Departure{{}, deeds_.front(), "", last_mail_};
+  return unread_.empty() && (is_done || ended_);
+}
+
+// What an agent would have gone on to do, had it not been stopped at work, is no difference.
+Result<std::optional<Departure>> Prompter::DropCurtain(const Curtain& curtain, Duration patience) {
+  if (!curtain.was_at_work) {
+    BH_ASSIGN(const bool is_done, AwaitRest(patience));
+    // It may have been about to exit by itself when it was stopped.
+    const bool has_finished = ended_ == "exited with code 0";
+    if (!deeds_.empty() && !(has_finished && deeds_.front().kind == Deed::Kind::kExit)) {
+      return Departure{{}, deeds_.front(), "", last_mail_};
+    }
+    if (ended_ && !has_finished && !curtain.was_crash)
+      return Departure{{}, {}, *ended_, last_mail_};
+    if (!is_done) return Departure{{}, {}, "left mail that the original settled", last_mail_};
+  }
   BH_TRY(channel_.Call(snapshots::Cue{{.stop = true}}));
   while (!ended_) BH_TRY(Listen(Clock::now() + kLeastPatience));
   deeds_.clear();
@@ -146,6 +168,9 @@ Result<void> Prompter::HearEvent(const wire::Body& event) {
   if (header.event == egress::Played::kEvent) {
     BH_ASSIGN(const auto played, wire::Decode<egress::Played>(event.packed()));
     is_news = !played.same;
+  } else if (header.event == core::Delivered::kEvent) {
+    BH_ASSIGN(const auto delivered, wire::Decode<core::Delivered>(event.packed()));
+    unread_.erase(delivered.id);
   } else if (header.event == core::LifeEnded::kEvent) {
     BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
     ended_ = ended.how;

@@ -38,6 +38,7 @@ class Prompter {
   Result<void> Give(core::Cue cue, bool came_back);
   Result<std::optional<Departure>> Expect(const Deed& expected, Duration patience);
   Result<std::optional<Departure>> DropCurtain(const Curtain& curtain, Duration patience);
+  Result<bool> AwaitRest(Duration patience);
   Result<void> Listen(Clock::time_point until);
   Result<void> HearEvent(const wire::Body& event);
   Result<void> CatchUp();
@@ -60,6 +61,7 @@ class Prompter {
   std::map<wire::MessageId, wire::MessageId> in_replay_;    // By the original's id.
   std::map<wire::MessageId, wire::MessageId> in_original_;  // For mail, the other way.
   std::set<wire::MessageId> may_come_back_;
+  std::set<wire::MessageId> unread_;
   std::optional<wire::Message> last_mail_;
   uint64_t mail_given_ = 0;
   uint64_t deeds_matched_ = 0;

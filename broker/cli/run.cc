@@ -69,7 +69,9 @@ class Attendant {
   // Stops the session, and takes what is left of its output and mail, and the answer.
   Result<void> Stop() {
     console_.Progress("stopping " + name_);
-    BH_TRY(channel_.Call(control::Down{}));
+    control::Down down;
+    if (reply_) down.why = reply_->ok ? "the lead answered" : DescribeFailure(*reply_);
+    BH_TRY(channel_.Call(down));
     BH_TRY(narrator_.Finish());
     BH_TRY(inbox_.Finish());
     console_.Progress("");

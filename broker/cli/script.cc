@@ -112,7 +112,10 @@ class Scribe {
   }
 
   void NoteSettled(core::Settled settled) {
-    if (held_.erase(settled.id) > 0) last_settled_ = settled.id;
+    if (held_.erase(settled.id) > 0) {
+      last_settled_ = settled.id;
+      if (settled.ended == wire::Ended::kCancelled) Add(core::Cue{.cancel = settled.id});
+    }
     // One that it cancelled, it will cancel again.
     if (asked_.erase(settled.id) > 0 && settled.ended != wire::Ended::kCancelled) {
       Add(core::Cue{.answer = std::move(settled)});
@@ -152,7 +155,7 @@ class Scribe {
     if (ended.agent != instance_) return;
     // What a life holds is given back just before it is said to have ended.
     if (std::exchange(is_living_, false)) {
-      Add(Curtain{at_ - gave_back_at_ < std::chrono::seconds(1)});
+      Add(Curtain{at_ - gave_back_at_ < std::chrono::seconds(1), !ended.ok});
     }
     held_.clear();
   }
@@ -182,6 +185,9 @@ Result<std::optional<Deed>> Deed::Of(const wire::Body& event, const std::string&
   if (header.event == "replied" || header.event == "dead" || header.event == "failed") {
     BH_ASSIGN(core::Settled settled, wire::Decode<core::Settled>(packed));
     if (settled.from != instance) return std::nullopt;
+    // A failed command's error ends with its stderr, which is not what it sent.
+    const std::string exit = DescribeExit(settled.exit_code, settled.signal);
+    if (header.event == "replied" && !exit.empty()) settled.error = exit;
     return Deed{header.event == "replied" ? Kind::kReply : Kind::kGiveBack,
                 settled.id,
                 {},

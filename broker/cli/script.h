@@ -32,7 +32,8 @@ struct Deed {
 
 // Its life was ended from outside, or the journal ends.
 struct Curtain {
-  bool was_at_work = false;
+  bool was_at_work = false;  // Or else it had settled all its mail.
+  bool was_crash = false;
 };
 
 struct Script {

@@ -74,6 +74,12 @@ Result<int> ForkSession(const Arguments& arguments) {
   }
   console.Say("its agents start anew on their files, and the messages that they held come back",
               Tone::kFaint);
+  for (const control::AgentInfo& agent : opened->session.agents) {
+    if (agent.sandbox != "external" || arguments.Has("FILE")) continue;
+    console.Say(Format("warning: {} has the same `listen` as in {}, and only one can have it",
+                       agent.name, arguments.Text(kSession)),
+                Tone::kWarning);
+  }
   BH_TRY(PrintLine(fork.name));
   return AllStarted(opened->session, console) ? 0 : 1;
 }
@@ -82,6 +88,7 @@ Result<int> ExportSession(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto written,
             channel->Call(snapshots::Export{AbsoluteFile(arguments), arguments.Find("--from")}));
+  for (const std::string& place : written.masked) Note("a secret is overwritten in " + place);
   Note(Format("wrote {} ({})", arguments.Text("FILE"), FormatSize(written.size)));
   return 0;
 }

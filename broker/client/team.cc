@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "broker/client/control.h"
 #include "broker/client/inputs.h"
+#include "broker/control/guard_calls.h"
 #include "broker/plugins/catalog.h"
+#include "broker/snapshots/calls.h"
 
 namespace bulkhead {
 namespace {
@@ -188,6 +190,40 @@ Result<void> Team::RetryDead(wire::MessageId message) {
 
 Result<void> Team::DropDead(wire::MessageId message) {
   return Tell(channel(), control::DeadDrop{message});
+}
+
+Result<std::vector<core::PendingMessage>> Team::Approvals() {
+  std::vector<core::PendingMessage> messages;
+  for (control::Approvals list;; list.after = messages.back().id) {
+    BH_ASSIGN(auto page, channel().Call(list));
+    if (page.messages.empty()) return messages;
+    for (core::PendingMessage& message : page.messages) messages.push_back(std::move(message));
+  }
+}
+
+Result<void> Team::Approve(wire::MessageId message) {
+  return Tell(channel(), control::Approve{message});
+}
+
+Result<void> Team::Reject(wire::MessageId message, std::string reason) {
+  return Tell(channel(), control::Reject{message, std::move(reason)});
+}
+
+Result<std::vector<core::BudgetInfo>> Team::Budget(const core::BudgetLimits& limits,
+                                                   std::optional<std::string> agent) {
+  BH_ASSIGN(auto answer, channel().Call(control::Budget{limits, std::move(agent)}));
+  return std::move(answer.budgets);
+}
+
+Result<std::string> Team::Snapshot(std::optional<std::string> name) {
+  BH_ASSIGN(auto taken, channel().Call(snapshots::Take{std::move(name)}));
+  return std::move(taken.name);
+}
+
+Result<std::string> Team::Fork(std::optional<std::string> snapshot,
+                               std::optional<std::string> name) {
+  BH_ASSIGN(auto fork, channel().Call(snapshots::Fork{std::move(snapshot), std::move(name)}));
+  return std::move(fork.name);
 }
 
 Result<void> Team::Pause(std::optional<std::string> agent) {

@@ -90,6 +90,19 @@ class Team : public agentlink::Client {
   Result<void> RetryDead(wire::MessageId message);
   Result<void> DropDead(wire::MessageId message);
 
+  // The messages that wait for a person.
+  Result<std::vector<core::PendingMessage>> Approvals();
+  Result<void> Approve(wire::MessageId message);
+  Result<void> Reject(wire::MessageId message, std::string reason = {});
+  // Sets those limits of an agent's, or else of the session's, and gives every budget.
+  Result<std::vector<core::BudgetInfo>> Budget(const core::BudgetLimits& limits = {},
+                                               std::optional<std::string> agent = {});
+
+  // Each gives the name of what it made. A fork is stopped until Up names it.
+  Result<std::string> Snapshot(std::optional<std::string> name = {});
+  Result<std::string> Fork(std::optional<std::string> snapshot = {},
+                           std::optional<std::string> name = {});
+
   Result<void> Pause(std::optional<std::string> agent = {});
   Result<void> Resume(std::optional<std::string> agent = {});
   Result<void> Down();    // Stops the session and keeps its data.

@@ -96,7 +96,9 @@ struct Down {
     BH_FIELDS(warnings)
   };
 
-  BH_FIELDS()
+  std::optional<std::string> why;  // For `ps`. By default, that the operator stopped it.
+
+  BH_FIELDS(why)
 };
 
 struct Remove {

@@ -2,6 +2,7 @@
 
 #include "agentlink/wire/dispatch.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "broker/control/copies.h"
 #include "broker/control/following.h"
 #include "broker/control/guards.h"
@@ -148,9 +149,9 @@ Result<void> ControlLine::Do(const Request& request, Start& /*start*/, const Res
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& request, Down& /*down*/, const Responder& respond) {
+Result<void> ControlLine::Do(const Request& request, Down& down, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
-  session->Stop("the operator stopped it");
+  session->Stop(down.why ? Excerpt(*down.why, 400) : "the operator stopped it");
   session->Until([respond, waited = session.get()] {
     if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().TakeLeftovers()});
     return waited->IsAtRest();

@@ -110,6 +110,10 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
 Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
                        const snapshots::Remove& remove) {
   BH_ASSIGN(const Snapshot snapshot, snapshots::FindSnapshot(session->folder(), remove.name));
+  if (remove.name == session->record().origin) {
+    return Fail(Code::kConflict, "{} began as {} and shares its files, so that goes only with it",
+                session->name(), remove.name);
+  }
   Aside(
       chore->facilities().loop,
       [root = snapshot.folder.root]() -> Result<void> {
@@ -131,7 +135,8 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
   if (AnswerRepeat(*chore)) return {};
   BH_ASSIGN(const auto founding, Founding::Begin(chore, fork.name, session->name()));
   return WithSnapshot(chore, session, fork.snapshot, [founding, session, fork](DraftSnapshot from) {
-    founding->Restore(std::move(from), fork.snapshot.value_or("fork"), session->secrets());
+    const std::string& origin = founding->record().origin.emplace(fork.snapshot.value_or("fork"));
+    founding->Restore(std::move(from), origin, session->secrets());
   });
 }
 
@@ -150,9 +155,7 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
          secrets = session->secrets(), stop = chore->stop.get_token()] {
           return snapshots::WriteBundle(*from, stores, secrets, file, stop);
         },
-        [chore](const Result<uint64_t>& size) {
-          size ? chore->respond(snapshots::Export::Answer{*size}) : chore->respond(size.error());
-        });
+        [chore](const Result<snapshots::Export::Answer>& written) { chore->respond(written); });
   });
 }
 
@@ -194,7 +197,7 @@ Result<void> ServeImport(const Chore::Ref& chore, const snapshots::Import& impor
       },
       [chore, founding, refusal](Result<snapshots::Unpacked> unpacked) {
         const auto snapshot = unpacked ? Shelve(chore, std::move(*unpacked)) : unpacked.error();
-        snapshot ? founding->Restore(*snapshot, snapshots::kImported, {})
+        snapshot ? founding->Restore(*snapshot, "import", {})
                  : chore->respond(refusal(snapshot.error()));
       });
   return {};
@@ -244,7 +247,8 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
   }
   BH_ASSIGN(const snapshots::Artifacts artifacts, session->core()->Artifacts());
   BH_ASSIGN(const auto founding, Founding::Begin(chore, {}, session->name() + "-replay"));
-  host::SessionRecord& record = founding->Resemble(session->record());
+  founding->Resemble(session->record());
+  host::SessionRecord& record = founding->record();
   record.linger_ms = kRehearsalLinger;
   record.rehearsal = {rehearse.instance, rehearse.run, rehearse.offline.value_or(false)};
   // An imported session has none, and a recording needs none.

@@ -27,8 +27,8 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
       const std::unique_ptr<const snapshots::Snapshot> owned(draft);
       loop.Offload([root = draft->folder.root] { (void)sandbox::RemoveTree(root); }, [] {});
     };
-    draft_ = DraftSnapshot(new snapshots::Snapshot{{sources_.session.snapshots() / ('.' + RandomHex(8))}},
-                 remove);
+    draft_ = DraftSnapshot(
+        new snapshots::Snapshot{{sources_.session.snapshots() / ('.' + RandomHex(8))}}, remove);
   }
 
   void Prepare() {

@@ -63,11 +63,10 @@ host::SessionFolder Founding::folder() const {
   return {chore_->facilities().home.sessions() / record_.folder};
 }
 
-host::SessionRecord& Founding::Resemble(const host::SessionRecord& other) {
+void Founding::Resemble(const host::SessionRecord& other) {
   record_.source = other.source;
   record_.seeds = other.seeds;
   record_.prepared = other.prepared;
-  return record_;
 }
 
 Result<host::Directory::Session> Founding::Open() {
@@ -103,7 +102,7 @@ Result<void> Founding::RestoreFiles(const std::string& label, const secrets::Sec
   if (std::filesystem::file_size(snapshot_->ledger(), ignored) != info.ledger_size) {
     return Error{Code::kStorage, "the snapshot's ledger is cut short"};
   }
-  Resemble(info.record).origin = label;
+  Resemble(info.record);
   if (info.epoch >= chore_->epoch) record_.epoch_shift = info.epoch + 1 - chore_->epoch;
   BH_ASSIGN(const auto topology, host::ReadTopology(record_.source, limits, /*is_new=*/false));
   BH_TRY(snapshots::Restore(*snapshot_, label, PlainVolumes(*topology, *snapshot_), folder(),

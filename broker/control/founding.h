@@ -21,8 +21,9 @@ class Founding : public std::enable_shared_from_this<Founding> {
 
   host::SessionFolder folder() const;
 
-  // Takes the rest of its record from another's.
-  host::SessionRecord& Resemble(const host::SessionRecord& other);
+  host::SessionRecord& record() { return record_; }
+  // Takes the rest of that from another's.
+  void Resemble(const host::SessionRecord& other);
   // Adds it to the directory.
   Result<host::Directory::Session> Open();
 

@@ -62,9 +62,7 @@ Result<void> ServeDiff(const Chore::Ref& chore, host::HostedSession& session,
     const Result<snapshots::Snapshot> since = snapshots::FindSnapshot(session.folder(), *name);
     if (!since && diff.since) return since.error();
     const sandbox::Volume then{session.folder().snapshots() / *name / "volumes" / place.volume};
-    const bool is_import = !diff.since && name == snapshots::kImported;
-    if (!is_import && std::filesystem::exists(then.folder, ignored))
-      before = WorkspaceOf(then, cache);
+    if (std::filesystem::exists(then.folder, ignored)) before = WorkspaceOf(then, cache);
   }
   Aside(
       chore->facilities().loop,

@@ -4,6 +4,19 @@
 #include "broker/core/session_state.h"
 
 namespace bulkhead::core {
+namespace {
+
+void EmptyMailbox(Post& post, const std::string& mailbox) {
+  while (true) {
+    std::optional<MessageId> head;
+    post.mailboxes().VisitHeads(mailbox,
+                                [&](const LaneName&, MessageId id, uint64_t) { head = id; });
+    if (!head) return;
+    post.Cancel(post.tickets().Get(*head));
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<const topologies::Topology> ForRehearsal(const topologies::Topology& topology) {
   auto bare = std::make_shared<topologies::Topology>(topology);
@@ -41,10 +54,14 @@ Result<std::optional<MessageId>> Session::TakeCue(Cue cue, Instant now) {
     Instance& instance = *state.roster.Find(*name);
     const bool is_living = instance.phase == Phase::kLiving;
     if (cue.start && !is_living) {
+      EmptyMailbox(state.post, *name);
       state.roster.EndBackoff(instance);
       state.roster.Start(instance, cue.start->template_);
     }
     if (cue.stop && is_living) state.roster.Stop(instance, StopReason::kDown);
+    if (const auto ticket = cue.cancel ? state.post.tickets().Find(*cue.cancel) : std::nullopt) {
+      state.post.Cancel(*ticket);
+    }
     if (cue.write) state.boards.Commit(std::move(*cue.write));
     if (cue.answer) state.post.AnswerAs(std::move(*cue.answer));
     if (!cue.mail) return;

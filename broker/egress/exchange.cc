@@ -116,7 +116,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     shared.recorder.Record(Played{shared.options.instance, connection_.door().to, played->number,
                                   played->is_same_request});
     answering_ = true;
-    keep_alive_ = request_.head().http11 && request_.head().keep_alive;
+    keep_alive_ = request_.head().http11 && request_.head().keep_alive && !played->is_cut;
     std::string out = ResponseHead(played->head, false, keep_alive_);
     while (!out.empty()) {
       const Step written = co_await agent_.Write(out);
@@ -295,7 +295,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
       if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
       if (*metered) *piece = meter_->PassAnswer(*piece, response.done());
       *piece = mask.Apply(std::move(*piece), response.done());
-      if (recording) recording->Add(*piece);
+      if (recording) recording->Add(*piece, response.done());
       Frame(out, *piece, chunked, response.done());
       const Step written = co_await agent_.Write(out);
       if (written != Step::kDone && (!*metered || response.done() || connection_.closed())) {

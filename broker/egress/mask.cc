@@ -22,6 +22,7 @@ std::string Mask::Apply(std::string piece, bool last) {
   for (const std::string& secret : secrets_) {
     for (size_t at = 0; (at = piece.find(secret, at)) != std::string::npos; at += secret.size()) {
       piece.replace(at, secret.size(), secret.size(), '*');
+      has_masked_ = true;
     }
     for (size_t size = last ? 0 : secret.size() - 1; size > hold; --size) {
       if (piece.ends_with(std::string_view(secret).substr(0, size))) hold = size;

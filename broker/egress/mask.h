@@ -15,10 +15,12 @@ class Mask {
 
   // Unless `piece` is the `last`, holds back an ending that may be the start of a secret.
   std::string Apply(std::string piece, bool last);
+  bool has_masked() const { return has_masked_; }
 
  private:
   std::vector<std::string> secrets_;
   std::string held_;
+  bool has_masked_ = false;
 };
 
 }  // namespace bulkhead::egress

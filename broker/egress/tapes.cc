@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::egress {
@@ -13,6 +14,7 @@ namespace {
 
 constexpr uint64_t kCostOfFile = 4 * kKiB;
 constexpr const char* kFullMark = "full";
+constexpr const char* kCutMark = ".cut";
 
 std::string HeadAsText(const Head& answer) {
   std::string text = Format("HTTP/1.1 {} {}\r\n", answer.status, answer.reason);
@@ -26,10 +28,24 @@ std::string HeadAsText(const Head& answer) {
 
 }  // namespace
 
-void Tapes::Recording::Add(std::string_view bytes) {
-  if (!file_ || (tapes_->Spend(bytes.size()) && WriteAll(file_.get(), bytes))) return;
+Tapes::Recording::Recording(std::shared_ptr<Tapes> tapes, std::filesystem::path path)
+    : tapes_(std::move(tapes)),
+      path_(std::move(path)),
+      draft_(path_.parent_path() / ('.' + RandomHex(8))) {
+  if (!tapes_->Spend(kCostOfFile)) return;
+  file_.Reset(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+}
+
+Tapes::Recording::~Recording() {
+  if (file_) std::rename(draft_.c_str(), (path_.native() + kCutMark).c_str());
+}
+
+void Tapes::Recording::Add(std::string_view bytes, bool is_last) {
+  if (!file_) return;
+  const bool is_written = tapes_->Spend(bytes.size()) && WriteAll(file_.get(), bytes);
+  if (is_written && !is_last) return;
   file_.Reset();
-  unlink(path_.c_str());
+  is_written ? std::rename(draft_.c_str(), path_.c_str()) : unlink(draft_.c_str());
 }
 
 bool Tapes::Spend(uint64_t bytes) {
@@ -52,8 +68,9 @@ std::deque<Tapes::Take> Tapes::List(const std::string& track) const {
   std::error_code error;
   for (std::filesystem::directory_iterator next(folder_ / track, error), end; !error && next != end;
        next.increment(error)) {
-    const std::string name = next->path().filename();
-    takes.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1)});
+    const std::string name = next->path().stem();
+    if (name.starts_with('.')) continue;
+    takes.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1), *next});
   }
   std::ranges::sort(takes, {}, &Take::number);
   return takes;
@@ -67,12 +84,9 @@ Tapes::Recording Tapes::Record(const std::string& track, const std::string& dige
     std::error_code ignored;  // Then nothing is recorded, which a replay says.
     std::filesystem::create_directories(folder_ / track, ignored);
   }
-  const std::filesystem::path path = folder_ / track / Format("{}-{}", ++last->second, digest);
-  Fd file;
-  if (Spend(kCostOfFile))
-    file.Reset(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  Recording recording(shared_from_this(), path, std::move(file));
-  recording.Add(HeadAsText(answer));
+  Recording recording(shared_from_this(),
+                      folder_ / track / Format("{}-{}", ++last->second, digest));
+  recording.Add(HeadAsText(answer), /*is_last=*/false);
   return recording;
 }
 
@@ -89,8 +103,8 @@ Result<Tapes::Played> Tapes::Play(const std::string& track, const std::string& d
   Played played{.is_same_request = chosen != takes.end()};
   if (!played.is_same_request) chosen = takes.begin();
   played.number = chosen->number;
-  const std::filesystem::path path =
-      folder_ / track / Format("{}-{}", chosen->number, chosen->digest);
+  const std::filesystem::path path = chosen->file;
+  played.is_cut = path.extension() == kCutMark;
   takes.erase(chosen);
 
   BH_ASSIGN(played.body, Open(path, O_RDONLY));
@@ -104,7 +118,7 @@ Result<Tapes::Played> Tapes::Play(const std::string& track, const std::string& d
   }
   const auto head_size = static_cast<off_t>(read_size - start.size());
   played.head = parser.head();
-  played.head.length = lseek(played.body.get(), 0, SEEK_END) - head_size;
+  played.head.length = lseek(played.body.get(), 0, SEEK_END) - head_size + (played.is_cut ? 1 : 0);
   lseek(played.body.get(), head_size, SEEK_SET);
   return played;
 }

@@ -11,27 +11,32 @@
 namespace bulkhead::egress {
 
 // The answers that one session's instances had from services with `record: true`. Each is a file,
-// INSTANCE/SERVICE/NUMBER-DIGEST, where the digest is its request's. Used on the loop.
+// INSTANCE/SERVICE/NUMBER-DIGEST, where the digest is its request's, and has ".cut" after that if
+// it did not come to its end. Used on the loop.
 class Tapes : public std::enable_shared_from_this<Tapes> {
  public:
   // An answer as it comes. What cannot be written whole is not kept at all.
   class Recording {
    public:
-    Recording(std::shared_ptr<Tapes> tapes, std::filesystem::path path, Fd file)
-        : tapes_(std::move(tapes)), path_(std::move(path)), file_(std::move(file)) {}
-    void Add(std::string_view bytes);
+    Recording(std::shared_ptr<Tapes> tapes, std::filesystem::path path);
+    Recording(Recording&&) noexcept = default;
+    ~Recording();
+
+    void Add(std::string_view bytes, bool is_last);
 
    private:
     std::shared_ptr<Tapes> tapes_;
     std::filesystem::path path_;
+    std::filesystem::path draft_;
     Fd file_;
   };
 
   struct Played {
-    Head head;  // With the length of what is left in `body`.
+    Head head;  // With the length of what is left in `body`, or more if it was cut.
     Fd body;
     uint64_t number = 0;
     bool is_same_request = false;
+    bool is_cut = false;
   };
 
   Tapes(std::filesystem::path folder, uint64_t limit) : folder_(std::move(folder)), limit_(limit) {}
@@ -45,6 +50,7 @@ class Tapes : public std::enable_shared_from_this<Tapes> {
   struct Take {
     uint64_t number = 0;
     std::string digest;
+    std::filesystem::path file;
   };
 
   std::deque<Take> List(const std::string& track) const;

@@ -40,7 +40,7 @@ struct SessionRecord {
   templates::PreparedAgents prepared;
   std::optional<Duration> linger_ms;  // It is tied: see broker/control/ties.h.
   std::optional<CopyStage> copy;
-  std::optional<std::string> origin;  // Its snapshot of what it began as.
+  std::optional<std::string> origin;  // A fork's snapshot of what it began as.
   // Added to the store's epoch, so that its messages come after those that it began with.
   std::optional<uint32_t> epoch_shift;
   std::optional<Rehearsal> rehearsal;

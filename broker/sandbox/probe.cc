@@ -129,7 +129,9 @@ Result<Bwrap> ProbeBwrap(const fs::path& program) {
     return Fail(Code::kUnsupported, "{} has no {} (its --help printed \"{}\"); {}",
                 bwrap.program.native(), option, Excerpt(help), kInstall);
   }
-  bwrap.has_size = has("--size");
+  const bool is_setuid = (std::filesystem::status(bwrap.program, error).permissions() &
+                          std::filesystem::perms::set_uid) != std::filesystem::perms::none;
+  bwrap.has_size = has("--size") && !is_setuid;  // Such a one lists the option, and refuses it.
   bwrap.has_disable_userns = has("--disable-userns");
   return bwrap;
 }

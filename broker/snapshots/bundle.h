@@ -4,6 +4,7 @@
 
 #include "broker/imports/job.h"
 #include "broker/secrets/secrets.h"
+#include "broker/snapshots/calls.h"
 #include "broker/snapshots/snapshot.h"
 #include "broker/templates/cache.h"
 #include "storage/blobs/store.h"
@@ -39,10 +40,10 @@ struct Stores {
   std::filesystem::path layers;  // The template cache.
 };
 
-// Gives the file's size. Wherever one of `secrets` stands, the file has asterisks.
-Result<uint64_t> WriteBundle(const Snapshot& snapshot, const Stores& stores,
-                             const secrets::Secrets& secrets, const std::filesystem::path& file,
-                             const std::stop_token& stop);
+// Wherever one of `secrets` stands, the file has asterisks.
+Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+                                   const secrets::Secrets& secrets,
+                                   const std::filesystem::path& file, const std::stop_token& stop);
 
 Result<Label> ReadLabel(const Fd& file);
 

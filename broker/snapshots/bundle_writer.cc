@@ -9,6 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/egress/mask.h"
+#include "broker/sandbox/output_log.h"
 #include "broker/snapshots/bundle.h"
 #include "broker/snapshots/layered_folder.h"
 #include "broker/templates/templates.h"
@@ -17,11 +18,35 @@ namespace bulkhead::snapshots {
 namespace {
 
 constexpr size_t kPieceSize = kMiB;
+constexpr size_t kMostNamed = 20;
 
 class Packer {
  public:
   Packer(const secrets::Secrets& secrets, std::stop_token stop) : stop_(std::move(stop)) {
     for (const auto& [name, value] : secrets) secrets_.push_back(value);
+  }
+
+  // Or libarchive would first pad an unfinished entry, which may be as long as an agent likes.
+  ~Packer() { archive_write_fail(writer_.get()); }
+
+  std::vector<std::string> TakeMasked() { return std::move(masked_); }
+
+  // The logs are written anew in `scratch`, since a secret may be split between their records.
+  Result<void> AddSnapshot(const Snapshot& snapshot, const std::filesystem::path& scratch) {
+    BH_ASSIGN(const std::string info, ReadFile(snapshot.info(), kGiB));
+    if (Masked(info) != info) {
+      return Error{Code::kDenied,
+                   "the value of one of the session's secrets is also in its topology or params, "
+                   "which cannot be overwritten; keep it out of those, or change it"};
+    }
+    for (const std::string& instance : host::ListFolder(snapshot.folder.logs())) {
+      BH_TRY(MaskLog(snapshot.folder.logs() / instance, scratch / instance));
+    }
+    passed_over_ = "snapshot/logs";
+    BH_TRY(AddTree(snapshot.folder.root, "snapshot"));
+    std::error_code ignored;
+    if (!exists(scratch, ignored)) return {};
+    return AddTree(scratch, std::exchange(passed_over_, {}));
   }
 
   Result<void> Open(const Fd& file) {
@@ -67,6 +92,32 @@ class Packer {
   }
 
  private:
+  Result<void> MaskLog(const std::filesystem::path& from, const std::filesystem::path& to) {
+    sandbox::OutputLog log(from, UINT64_MAX / 2);
+    sandbox::OutputLog copy(to, UINT64_MAX / 2);
+    std::map<sandbox::Stream, egress::Mask> masks;  // These three are of one life.
+    sandbox::OutputRecord last;
+    uint64_t offset = 0;
+    const auto append = [&](sandbox::Stream stream, const std::string& data) {
+      if (!data.empty()) copy.Append(last.life, stream, last.at, offset, data);
+      offset += data.size();
+    };
+    const auto end_life = [&] {
+      for (auto& [stream, mask] : std::exchange(masks, {})) append(stream, mask.Apply("", true));
+      offset = 0;
+    };
+    for (sandbox::OutputPage page; !(page = log.Read(page.cursor, kPieceSize)).records.empty();) {
+      for (sandbox::OutputRecord& record : page.records) {
+        if (record.life != last.life) end_life();
+        last = std::move(record);
+        egress::Mask& mask = masks.try_emplace(last.stream, secrets_).first->second;
+        append(last.stream, mask.Apply(last.data, false));
+      }
+    }
+    end_life();
+    return Check(ARCHIVE_OK);
+  }
+
   // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> AddFolder(const LayeredFolder& folder, const std::string& path) {
     BH_TRY(Begin(path, folder.status()));
@@ -75,7 +126,7 @@ class Packer {
     for (const std::string& name : names) {
       const std::optional<LayeredFolder::Entry> entry = folder.Find(name);
       const std::string inner = Format("{}/{}", path, Masked(name));
-      if (!entry) continue;
+      if (!entry || inner == passed_over_) continue;
       if (entry->is_folder()) {
         BH_ASSIGN(const LayeredFolder entered, folder.Enter(name));
         BH_TRY(AddFolder(entered, inner));
@@ -103,6 +154,7 @@ class Packer {
       left -= count;
       BH_TRY(Write(mask.Apply(std::move(piece), left == 0)));
     }
+    if (mask.has_masked() && masked_.size() < kMostNamed) masked_.push_back(Excerpt(path, 200));
     return {};
   }
 
@@ -148,6 +200,8 @@ class Packer {
   std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry_{archive_entry_new(),
                                                                   archive_entry_free};
   Marks marks_;
+  std::string passed_over_;
+  std::vector<std::string> masked_;
 };
 
 // With those that they stand on.
@@ -162,13 +216,16 @@ Result<std::set<std::string>> LayersNeeded(const Snapshot& snapshot, const Info&
   return all;
 }
 
-Result<uint64_t> Pack(const Snapshot& snapshot, const Stores& stores,
-                      const secrets::Secrets& secrets, const Fd& file,
-                      const std::stop_token& stop) {
+Result<Export::Answer> Pack(const Snapshot& snapshot, const Stores& stores,
+                            const secrets::Secrets& secrets, const Fd& file,
+                            const std::stop_token& stop) {
   BH_ASSIGN(const Info info, snapshot.ReadInfo());
   Packer packer(secrets, stop);
   BH_TRY(packer.Open(file));
-  BH_TRY(packer.AddTree(snapshot.folder.root, "snapshot"));
+  const std::filesystem::path scratch = snapshot.folder.root.parent_path() / ('.' + RandomHex(8));
+  const Result<void> added = packer.AddSnapshot(snapshot, scratch);
+  (void)sandbox::RemoveTree(scratch);
+  BH_TRY(added);
   for (const auto& [ref, stored] : info.artifacts) {
     BH_ASSIGN(const artifact::Digest digest, artifact::ParseRef(ref));
     BH_TRY(packer.AddArtifact(*stores.blobs, {digest, stored.kind, stored.size}));
@@ -191,23 +248,29 @@ Result<uint64_t> Pack(const Snapshot& snapshot, const Stores& stores,
   (frame += packed).resize(kLabelFrameSize);
   BH_TRY(WriteAll(file.get(), frame));
   if (fsync(file.get()) != 0) return FailErrno("cannot write the file");
-  return label.size + frame.size();
+  return Export::Answer{label.size + frame.size(), packer.TakeMasked()};
 }
 
 }  // namespace
 
-Result<uint64_t> WriteBundle(const Snapshot& snapshot, const Stores& stores,
-                             const secrets::Secrets& secrets, const std::filesystem::path& file,
-                             const std::stop_token& stop) {
-  // A crash leaves it without its label, so it cannot be taken for whole.
-  const Fd opened(open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!opened && errno == EEXIST) {
+Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+                                   const secrets::Secrets& secrets,
+                                   const std::filesystem::path& file, const std::stop_token& stop) {
+  if (access(file.c_str(), F_OK) == 0) {
     return Fail(Code::kConflict, "{} exists; remove it, or choose another name", file.native());
   }
+  // It has no name until it is whole, where the file system can do that.
+  Fd opened(open(file.parent_path().c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600));
+  const bool is_named = !opened;
+  if (is_named) opened.Reset(open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!opened) return FailErrno("cannot create {}", file.native());
-  Result<uint64_t> size = Pack(snapshot, stores, secrets, opened, stop);
-  if (!size) unlink(file.c_str());
-  return size;
+  Result<Export::Answer> written = Pack(snapshot, stores, secrets, opened, stop);
+  if (!written && is_named) unlink(file.c_str());
+  if (!written || is_named) return written;
+  const std::string self = Format("/proc/self/fd/{}", opened.get());
+  if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, file.c_str(), AT_SYMLINK_FOLLOW) == 0)
+    return written;
+  return FailErrno("cannot create {}", file.native());
 }
 
 }  // namespace bulkhead::snapshots

@@ -68,8 +68,9 @@ struct Export {
   static constexpr std::string_view kOp = "export";
   struct Answer {
     uint64_t size = 0;
+    std::vector<std::string> masked;  // The first few places in which a secret was overwritten.
 
-    BH_FIELDS(size)
+    BH_FIELDS(size, masked)
   };
 
   wire::Bytes file;  // Absolute. It must not exist.

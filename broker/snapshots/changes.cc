@@ -50,6 +50,7 @@ class Comparison {
     std::ranges::set_union(old_names, new_names, std::back_inserter(names));
     for (const std::string& name : names) {
       if (bytes_ >= kPageBytes) break;
+      if (name == ".git" && !diff_.all.value_or(false)) continue;
       const std::filesystem::path path = folder / name;
       // Paths compare part by part, which is the order of this walk.
       const bool is_new = path > passed_;
@@ -60,7 +61,6 @@ class Comparison {
       } else if (!(passed_.native() + '/').starts_with(path.native() + '/')) {
         continue;
       }
-      if (name == ".git" && !diff_.all.value_or(false)) continue;
       BH_ASSIGN(const LayeredFolder old_inner, before.Enter(name));
       BH_ASSIGN(const LayeredFolder new_inner, after.Enter(name));
       BH_TRY(Compare(old_inner, new_inner, path));

@@ -38,9 +38,6 @@ struct Snapshot {
   host::SessionFolder folder;
 };
 
-// What an imported session calls its snapshot of the file.
-inline constexpr const char* kImported = "import";
-
 Result<Snapshot> FindSnapshot(const host::SessionFolder& session, const std::string& name);
 
 // A session's, oldest first.

@@ -38,7 +38,8 @@ class WatchingFileSystem final : public rocksdb::FileSystemWrapper {
 
   const char* Name() const override { return "WatchingFileSystem"; }
 
-  rocksdb::IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
+                                        const rocksdb::FileOptions& options,
                                         std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
                                         rocksdb::IODebugContext* debug) override {
     rocksdb::IOStatus opened = target()->NewRandomAccessFile(path, options, file, debug);

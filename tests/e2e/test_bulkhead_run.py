@@ -242,3 +242,9 @@ def test_with_no_color_no_escape_reaches_a_terminal(bulkhead):
         assert terminal.wait() == 0
         assert terminal.screen
         assert b"\x1b" not in terminal.screen
+
+
+def test_a_run_that_its_lead_fails_is_not_put_down_to_the_operator(bulkhead):
+    topology = {"name": "team", "lead": "a", "agents": {"a": {"run": "agentlink serve -- false"}}}
+    bulkhead.run("run", bulkhead.topology(topology), "go", code=1)
+    assert "exited with code 1" in bulkhead.run("ps", "team", "--json").json()["ended"]

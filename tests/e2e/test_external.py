@@ -1,6 +1,7 @@
 """`sandbox: external`: agents that join over TCP, with a stock DEALER or `bulkhead join`."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -14,13 +15,14 @@ import zmq
 from harness import PATIENCE, REPOSITORY, Session, eventually
 from harness.processes import peak_memory
 
-# Each test has a loopback address of its own, so that none takes another's port.
-HOST = f"127.{os.getpid() % 200 + 20}.{os.getpid() // 200 % 250}.1"
+NUMBERS = itertools.count(1)
 
 
 def outside(**options):
-    with socket.create_server((HOST, 0)) as probe:
-        return {"kind": "external", "listen": f"{HOST}:{probe.getsockname()[1]}", **options}
+    """At a loopback address of its own, so that no other test takes its port."""
+    host = f"127.{os.getpid() % 200 + 20}.{os.getpid() // 200 % 250}.{next(NUMBERS)}"
+    with socket.create_server((host, 0)) as probe:
+        return {"kind": "external", "listen": f"{host}:{probe.getsockname()[1]}", **options}
 
 
 def invite(team, agent, *args):
@@ -34,9 +36,11 @@ def join(bulkhead, agent, script):
 
 
 @contextlib.contextmanager
-def dealer(invitation):
+def dealer(invitation, routing_id=None):
     with zmq.Context() as context, context.socket(zmq.DEALER) as peer:
         peer.linger = 0
+        if routing_id:
+            peer.routing_id = routing_id
         peer.curve_serverkey = invitation["server_key"].encode()
         peer.curve_publickey = invitation["public_key"].encode()
         peer.curve_secretkey = invitation["secret_key"].encode()
@@ -63,8 +67,10 @@ def test_a_stock_dealer_joins_with_its_key_and_is_held_to_its_links(bulkhead):
         team.agentlink("a", "send", "guest", "held")
         assert call(peer, "recv")["messages"][0]["attempt"] == 1
     assert team.agentlink("a", "recv", "--json").json()["from"] == "guest"
-    with dealer(invite(team, "guest")) as peer:
+    with dealer(invite(team, "guest"), b"mine") as peer:
         assert call(peer, "recv")["messages"][0]["attempt"] == 2
+        with dealer(invite(team, "guest"), b"mine") as successor:
+            assert call(successor, "recv")["messages"][0]["attempt"] == 3
 
 
 def test_no_other_key_opens_it_and_renewing_cuts_off_the_old(bulkhead):
@@ -204,7 +210,8 @@ def test_what_it_cannot_have_is_an_error_at_check(bulkhead):
 
 def test_a_port_that_is_taken_is_named(bulkhead):
     sandbox = outside()
-    with socket.create_server((HOST, int(sandbox["listen"].split(":")[1]))):
+    host, port = sandbox["listen"].split(":")
+    with socket.create_server((host, int(port))):
         team = bulkhead.up({"agents": {"guest": {"sandbox": sandbox}, "a": {}}})
         eventually(lambda: "Address already in use" in team.run("logs", "guest").out)
     assert "only an agent with `sandbox: external`" in team.run("invite", "a", code=2).err

@@ -147,6 +147,9 @@ def test_exec_events_and_logs(bulkhead):
                 await team.pause("a")
                 assert (await team.ps())["agents"][0]["state"] == "paused"
                 await team.resume()
+                assert await team.fork(snapshot=await team.snapshot(), name="copy") == "copy"
+                async with await bulkhead.up_async(name="copy") as copy:
+                    assert (await copy.ask("a", "hi")).ok
                 reply = await team.ask("a", "hi")
                 await team.down()
                 assert any(e["event"] == "sent" and e["id"] == reply.id for e in await events)

@@ -35,7 +35,8 @@ def model():
             self.send_header("Connection", "close")
             self.end_headers()
             for piece in (b"answer %d" % next(counter), b" to " + prompt, b""):
-                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+                if piece or prompt != b"hang up":
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
         def log_message(self, *_):
             pass
@@ -148,6 +149,39 @@ def test_the_last_of_a_chain_answers_the_request_that_it_was_handed(bulkhead):
     assert [team.run("ask", "first", word).out for word in ("ab", "cd")] == ["BA", "DC"]
     for name in agents:
         assert team.run("replay", name).out == f"{name} did the same: 2 steps, on 2 messages\n"
+
+
+def test_an_agent_that_sent_nothing_must_still_take_its_mail(bulkhead):
+    team = bulkhead.up({"agents": {"a": serving("cat > /dev/null")}})
+    sent = team.run("send", "a", "quiet work").out.strip()
+    eventually(lambda: team.run("status", sent).out == "done\n")
+    assert team.run("replay", "a").out == "a did the same: 0 steps, on 1 message\n"
+    for command in ("exit 7", "true", "nosuchprogram", "sleep 600", "agentlink serve -- false"):
+        assert "differs" in team.run("replay", "a", "--run", command, "--timeout", "1s", code=1).out
+
+
+def test_work_that_was_cancelled_or_stopped_is_no_difference(bulkhead):
+    script = """
+        x=$(cat); [ -e $x ] && again=true; touch $x
+        agentlink send operator $x > /dev/null
+        [ $again ] || exec sleep 600
+    """
+    team = bulkhead.up({"agents": {"a": serving(script)}})
+    first = team.run("ask", "a", "first", "--detach").out.strip()
+    team.run("recv")
+    team.run("cancel", first)
+    second = team.run("ask", "a", "second", "--detach").out.strip()
+    team.run("recv")
+    team.run("down")
+    bulkhead.run("up", "--name", team.name)
+    team.run("wait", second)
+    assert team.run("replay", "a").out == "a did the same: 4 steps, on 3 messages\n"
+
+
+def test_an_answer_that_was_cut_short_is_played_so(bulkhead, model):
+    team = with_model(bulkhead, model, record=True)
+    assert "code 18" in team.run("ask", "writer", "hang up", code=1).err
+    assert "did the same" in team.run("replay", "writer").out
 
 
 def test_a_failure_becomes_a_test_that_needs_no_model_and_no_key(bulkhead, model):

@@ -1,9 +1,11 @@
 """`snapshot`, `fork`, `diff`, `export` and `import`, on real sandboxes."""
 
+import contextlib
 import json
 import os
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -256,7 +258,7 @@ def test_mistakes_are_named_and_leave_nothing(bulkhead):
 def test_diff_is_a_patch_that_git_applies(bulkhead):
     team = bulkhead.up(project(bulkhead))
     assert team.run("diff", "coder").out == ""
-    team.sh("coder", CHANGES + "touch kept.txt; mkdir .git; touch .git/HEAD")
+    team.sh("coder", CHANGES + "touch kept.txt; mkdir .git; touch .git/HEAD remade/.git")
     assert team.run("diff", "coder", "--names").out.splitlines() == [
         "D deleted.txt",
         "M edited.txt",
@@ -267,7 +269,9 @@ def test_diff_is_a_patch_that_git_applies(bulkhead):
         "D remade/old.txt",
     ]
     assert "A .git/HEAD" in team.run("diff", "coder", "--names", "--all").out
+    team.sh("coder", r"rm remade/.git; printf 'a\0b' | tee binary > remade/z")
     patch = team.run("diff", "coder").stdout
+    team.sh("coder", "rm binary remade/z")
     subprocess.run(["git", "apply"], input=patch, cwd=bulkhead.work / "project", check=True)
     survey = "find . -path ./.git -prune -o -type f -exec cksum {} + -o -type l -print | sort"
     applied = bulkhead.spawn("sh", "-c", survey, cwd=bulkhead.work / "project").wait().out
@@ -278,6 +282,7 @@ def test_diff_is_a_patch_that_git_applies(bulkhead):
     copy.sh("coder", r"printf 'a\0b' > edited.txt")
     assert "Binary files a/edited.txt and b/edited.txt differ" in copy.run("diff", "coder").out
     assert copy.run("diff", "coder", "--names").out == "M edited.txt\n"
+    assert "goes only with it" in copy.run("snapshots", "--rm", "fork", code=1).err
     team.sh("coder", "rm link")
     assert team.run("diff", "coder", "--names", "--since", "s1").out == "D link\n"
 
@@ -300,7 +305,7 @@ def test_a_file_carries_a_session_to_another_home_without_its_secrets(bulkhead):
     team.sh("coder", CHANGES + 'echo "$API_KEY" > leak; agentlink send operator "key $API_KEY"')
     team.sh("coder", "agentlink send operator tree --attach remade")
     expected = team.sh("coder", f"mv leak ~; {SURVEY}").out
-    team.run("export", "team.bulkhead")
+    assert "overwritten in snapshot/ledger" in team.run("export", "team.bulkhead").err
     assert "exists" in team.run("export", "team.bulkhead", code=1).err
 
     team.sh("coder", "agentlink put ~/leak")
@@ -322,6 +327,38 @@ def test_a_file_carries_a_session_to_another_home_without_its_secrets(bulkhead):
     assert copy.run("recv").out == "key " + "*" * len(key)
     copy.run("recv", "--into", "in")
     assert (bulkhead.work / "in/remade/new.txt").read_text() == "new\n"
+
+
+def test_a_secret_is_masked_across_writes_and_refused_in_the_topology(bulkhead):
+    bulkhead.env["KEY"] = "made-up-key"
+    script = "printf made-up; agentlink recv > /dev/null; echo -key, made"
+    team = bulkhead.up({"name": "team", "agents": {"a": {"run": script, "secrets": ["KEY"]}}})
+    eventually(lambda: "made-up" in team.run("logs").out)
+    team.run("send", "a", "go")
+    eventually(lambda: "made-up-key" in team.run("logs").out)
+    assert imported(team).run("logs").out == "a | ***********, made\n"
+
+    clash = bulkhead.up({"agents": {"made-up-key": {"secrets": ["KEY"]}}}, "--name", "clash")
+    assert "also in its topology" in clash.run("export", "clash.bulkhead", code=3).err
+
+
+def test_an_export_ends_with_its_command(bulkhead):
+    team = bulkhead.up({"agents": ["a"]})
+    team.sh("a", "truncate -s 1T hole")
+    exporting = team.start("export", "endless")
+    descriptors = Path(f"/proc/{bulkhead.broker_pid()}/fd")
+
+    def has_reached_the_hole():
+        with contextlib.suppress(OSError):
+            names = [os.readlink(path) for path in descriptors.iterdir()]
+            return any("/snapshots/" in name and name.endswith("/hole") for name in names) and any(
+                name.startswith(str(bulkhead.work)) for name in names
+            )
+
+    eventually(has_reached_the_hole)
+    exporting.kill()
+    team.run("rm")
+    assert not (bulkhead.work / "endless").exists()
 
 
 def test_a_damaged_or_foreign_file_is_refused(bulkhead):

@@ -149,6 +149,7 @@ def test_exec_events_logs_and_dead_letters(bulkhead):
         assert.ok((await team.ps()).agents.some(({ state }) => state === "paused"));
         await team.resume();
         await team.wait([dead.id]);
+        assert.equal(await team.fork({ snapshot: await team.snapshot(), name: "copy" }), "copy");
         await team.dropDead(dead);
 
         const reply = await team.ask("a", "hi");

@@ -85,6 +85,14 @@ class AsyncTeam(AsyncClient):
     async def resume(self, agent: str | None = None) -> None:
         await self.call("resume", agent=agent)
 
+    async def snapshot(self, name: str | None = None) -> str:
+        """Takes one cut of the session, and gives its name."""
+        return str((await self.call("snapshot", name=name))["name"])
+
+    async def fork(self, *, snapshot: str | None = None, name: str | None = None) -> str:
+        """Makes a stopped copy of the session, and gives the name by which `up` starts it."""
+        return str((await self.call("fork", snapshot=snapshot, name=name))["name"])
+
     async def ps(self, *, usage: bool = False) -> dict[str, Any]:
         """The session, as `bulkhead ps SESSION --json` prints it."""
         return dict((await self.call("ps", usage=usage or None))["sessions"][0])
@@ -211,6 +219,8 @@ class Team(Client):
     remove = blocking(AsyncTeam.remove)
     pause = blocking(AsyncTeam.pause)
     resume = blocking(AsyncTeam.resume)
+    snapshot = blocking(AsyncTeam.snapshot)
+    fork = blocking(AsyncTeam.fork)
     ps = blocking(AsyncTeam.ps)
     events = blocking_iterator(AsyncTeam.events)
     logs = blocking_iterator(AsyncTeam.logs)

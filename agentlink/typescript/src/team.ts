@@ -116,6 +116,16 @@ export class Team extends Client {
     await this.call("resume", { agent });
   }
 
+  /** Takes one cut of the session, and gives its name. */
+  async snapshot(name?: string): Promise<string> {
+    return (await this.call("snapshot", { name })).name as string;
+  }
+
+  /** Makes a stopped copy of the session, and gives the name by which `up` starts it. */
+  async fork({ snapshot, name }: { snapshot?: string; name?: string } = {}): Promise<string> {
+    return (await this.call("fork", { snapshot, name })).name as string;
+  }
+
   async ps({ usage, ...rest }: Abortable & { usage?: boolean } = {}): Promise<SessionInfo> {
     return ((await this.call("ps", { usage }, rest)).sessions as [SessionInfo])[0];
   }

@@ -178,6 +178,24 @@ TEST_F(TeamTest, ShowsLogsAndDeadLettersAndPauses) {
   EXPECT_THAT(Must(team.Logs("echo")).at(0).data, testing::StartsWith("awake\n"));
 }
 
+TEST_F(TeamTest, WorksTheGuardsOfAFork) {
+  TopologyBuilder topology;
+  topology.Agent("a");
+  topology.Agent("b");
+  topology.Link("a", "b").Approve(true);
+  Team team = Must(Team::Up(topology));
+  for (const char* body : {"one", "two"}) Must(team.Exec("a", {"agentlink", "send", "b", body}));
+
+  Team fork = Must(Team::Up({.name = Must(team.Fork(Must(team.Snapshot())))}));
+  const std::vector<core::PendingMessage> pending = Must(fork.Approvals());
+  ASSERT_EQ(pending.size(), 2);
+  Must(fork.Reject(pending[0].id, "no"));
+  Must(fork.Approve(pending[1].id));
+  EXPECT_EQ(Must(fork.Exec("b", {"agentlink", "recv"})).out, "two");
+  EXPECT_EQ(Must(fork.Budget({.messages = 9})).at(0).limits.messages, 9);
+  EXPECT_EQ(Must(team.Approvals()).size(), 2);
+}
+
 struct Finding {
   std::string file;
   std::vector<int> lines;
