@@ -75,6 +75,7 @@ class RocksDatabase final : public Database {
     if (started) started = WriteEpoch(options_.folder, epoch_);
     reserve_.Take();
     BH_TRY(started);
+    if (!nearly_full_) ResumeCompaction();  // Any sooner, it could eat the reserve.
     reclaimer_.emplace(tables_.db(), log_size_);
     syncer_.emplace([this] { return Check("sync", log_.Sync()); },
                     [this](Result<Position> synced) { OnSynced(std::move(synced)); });
@@ -133,8 +134,7 @@ class RocksDatabase final : public Database {
     BH_TRY(Check("open", tables_.Open({.folder = options_.folder,
                                        .disk = disk_.get(),
                                        .log_size = log_size_,
-                                       .create = epoch_ == 1,
-                                       .compact = !nearly_full_},  // It would eat the reserve.
+                                       .create = epoch_ == 1},
                                       reached)));
     auto ending = WriteLog::Ending::kNothingNew;
     BH_TRY(Check("open", log_.Replay(reached, std::bind_front(&Tables::Add, &tables_), ending)));

@@ -131,7 +131,7 @@ class Engine(Provider):
 
     def _inspect(self, box: Box) -> dict[str, Any] | None:
         outcome = self.call("container", "inspect", box.name)
-        if outcome.code != 0 and "no such" in outcome.said.lower():
+        if outcome.code != 0 and re.search("no such (container|object)", outcome.said, re.I):
             return None
         listed = json.loads(outcome.check("inspect the container").stdout)
         found: dict[str, Any] = listed[0]

@@ -53,7 +53,7 @@ Status Tables::Open(const Options& options, LogPlace& reached) {
   disk_ = Cursor::WatchReads(options.disk);
   tuned.env = disk_.get();
   tuned.create_if_missing = options.create;
-  tuned.disable_auto_compactions = !options.compact;
+  tuned.disable_auto_compactions = true;
   rocksdb::DB* db = nullptr;
   Status status = rocksdb::DB::Open(tuned, options.folder, &db);
   db_.reset(db);

@@ -27,13 +27,12 @@ class Tables {
     rocksdb::Env* disk = nullptr;
     uint64_t log_size = 0;  // How much is added between two flushes.
     bool create = false;
-    bool compact = true;
   };
 
   Tables();
   ~Tables();
 
-  // Also gives the place up to which the log is in them.
+  // Also gives the place up to which the log is in them. Compaction is left off.
   rocksdb::Status Open(const Options& options, LogPlace& reached);
   rocksdb::DB& db() const { return *db_; }
 
