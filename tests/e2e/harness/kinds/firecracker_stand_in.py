@@ -89,7 +89,7 @@ class Machine:
         words = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot"]
         words += ["-machine", "microvm,rtc=on,memory-backend=all", "-cpu", "max", "-m", memory]
         words += ["-object", f"memory-backend-memfd,id=all,size={memory},share=on"]
-        words += ["-smp", str(size["vcpu_count"]), "-serial", "stdio"]
+        words += ["-accel", "tcg", "-smp", str(size["vcpu_count"]), "-serial", "stdio"]
         words += ["-kernel", source["kernel_image_path"], "-initrd", source["initrd_path"]]
         # This machine has no keyboard controller to reset it.
         words += ["-append", source["boot_args"].replace("reboot=k", "reboot=t")]
