@@ -30,7 +30,7 @@ CLIENT = """
 def docker(bulkhead):
     bulkhead.env["PATH"] = f"{bulkhead.write('bin/docker', CLIENT, 0o755).parent}:/usr/bin:/bin"
     bulkhead.env["HOME"] = str(bulkhead.work)
-    bulkhead.write("refusal", "Error: No such thing")
+    bulkhead.write("refusal", "Error: No such container: box")
     bulkhead.write("info.json", json.dumps({"Name": socket.gethostname(), "MemoryLimit": True}))
     return ProviderDriver(bulkhead, "docker")
 
@@ -64,6 +64,8 @@ def test_what_an_engine_would_ignore_is_refused(bulkhead, docker):
 def test_an_engine_that_is_down_is_told_from_a_box_that_is_gone(bulkhead, docker):
     docker("renew", GONE)
     docker("destroy")
+    bulkhead.write("refusal", "context not found: open meta.json: no such file or directory")
+    assert "context not found" in docker("destroy", 1).err
     bulkhead.write("refusal", "Cannot connect to the Docker daemon at unix:///nowhere.")
     docker("destroy", DOWN)
     docker("list", DOWN)

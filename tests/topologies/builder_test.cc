@@ -50,6 +50,7 @@ services:
     key_env: API_KEY
     labels: [trusted]
     meter: openai
+    record: true
     headers: {authorization: {secret: KEY, prefix: "Bearer "}}
 templates:
   python:
@@ -93,7 +94,7 @@ TopologyBuilder BuiltWithEveryKey() {
   built.Link("planner -> jobs -> coder");
   built.Link("planner", "web").Replies(false).Artifacts(false).MaxSize("64KiB").Port(80).Port(81);
   built.Link("web", "news").Approve(true).AcceptRisk("only counts");
-  built.Service("model").Label("trusted").Meter("openai");
+  built.Service("model").Label("trusted").Meter("openai").Record(true);
   return built;
 }
 
