@@ -7,6 +7,7 @@ import re
 import stat
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -64,7 +65,8 @@ class GuestImage:
             write_cpio(tree, archive)
 
         output.write(self._kept(link_driver, make).read_bytes())
-        tree = {"init": trees.symlink(f"added{furnishing.OURS}/bin/agentlink")}
+        # Root's, since the top folder is sticky and a kernel may follow no one else's link there.
+        tree = {"init": replace(trees.symlink(f"added{furnishing.OURS}/bin/agentlink"), owner=0)}
         trees.put(tree, "dev/console", trees.Node(stat.S_IFCHR | 0o600, owner=0))
         trees.put(tree, "added/etc/hosts", trees.file(furnishing.hosts_of(self._order).encode()))
         for path, node in furnishing.own_files(self._order).items():
