@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 from pathlib import Path
 from typing import Any, ClassVar
@@ -61,7 +62,7 @@ class Microvm(VirtualMachine):
             words += ["-m", str(machine.memory_mib), "-smp", str(machine.cpus), "-serial", "stdio"]
             words += ["-kernel", f"/proc/self/fd/{machine.kernel}"]
             words += ["-initrd", f"/proc/self/fd/{machine.initramfs}"]
-            words += ["-append", f"reboot=t {machine.command_line}"]
+            words += ["-append", " ".join(["reboot=t", *self._clock(), machine.command_line])]
             for name, file, mode in (
                 ("root", machine.root, "readonly=on"),
                 ("disk", machine.disk, "cache=unsafe"),
@@ -89,6 +90,15 @@ class Microvm(VirtualMachine):
         if chosen != "auto":
             return [chosen]
         return ["tcg"] if self._kvm_has_failed or self.kvm_groups() is None else ["kvm", "tcg"]
+
+    def _clock(self) -> list[str]:
+        """An emulated guest reads the host's TSC. On a busy host it fails to measure the rate, and
+        then waits for ever for a timer's tick. So it is told: x86's BogoMIPS are twice the MHz.
+        """
+        found = re.search(r"^bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text(), re.M)
+        if not found or "tcg" not in self._accelerators():
+            return []
+        return [f"tsc_early_khz={round(float(found[1]) * 500)}", "tsc=reliable"]
 
     def _confinement(self) -> list[str]:
         """QEMU does not promise that its emulator contains a guest, so it is contained in turn."""

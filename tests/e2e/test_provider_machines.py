@@ -59,6 +59,8 @@ def test_a_templates_own_kernel_boots_and_ends_without_a_broker(bulkhead):
     driver = ProviderDriver(bulkhead, "microvm", accelerator="tcg")
     try:
         driver.create(layers=[root], lifetime_s=20)
+        # Without this a guest hangs, but only if the host is busy while it boots.
+        assert driver.box in machines.monitors(r"-name(?=.* tsc_early_khz=[1-9])")
         for _ in range(3):
             with driver.attached():
                 pass

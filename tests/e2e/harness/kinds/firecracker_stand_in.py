@@ -92,7 +92,11 @@ class Machine:
         words += ["-accel", "tcg", "-smp", str(size["vcpu_count"]), "-serial", "stdio"]
         words += ["-kernel", source["kernel_image_path"], "-initrd", source["initrd_path"]]
         # This machine has no keyboard controller to reset it.
-        words += ["-append", source["boot_args"].replace("reboot=k", "reboot=t")]
+        arguments = source["boot_args"].replace("reboot=k", "reboot=t")
+        # Nor has it KVM's clock, without which a guest on a busy host cannot find the TSC's rate.
+        bogomips = re.findall(r"bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text())[0]
+        clock = f"tsc_early_khz={round(float(bogomips) * 500)} tsc=reliable"
+        words += ["-append", f"{clock} {arguments}"]
         for drive in (part for path, part in self.parts.items() if path.startswith("/drives/")):
             name, mode = drive["drive_id"], "on" if drive.get("is_read_only") else "off"
             file = f"file={drive['path_on_host']},file.locking=off,readonly={mode}"
