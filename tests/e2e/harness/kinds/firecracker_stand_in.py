@@ -9,6 +9,7 @@ import json
 import os
 import re
 import signal
+import socket
 import socketserver
 import subprocess
 import threading
@@ -81,7 +82,7 @@ class Machine:
         require("/boot-source" in self.parts, "Cannot start microvm without kernel configuration")
         require(VSOCK.exists(), "Kvm error: Error creating KVM object: No such file or directory")
         size, source, vsock = (self.parts[p] for p in ("/machine-config", "/boot-source", "/vsock"))
-        device = [f"--guest-cid={vsock['guest_cid']}", f"--uds-path={vsock['uds_path']}"]
+        device = [f"--guest-cid={vsock['guest_cid']}", "--uds-path=unready"]
         subprocess.Popen([*WITH_US, VSOCK, *device, "--socket=vhost"])
         while not os.path.exists("vhost"):
             time.sleep(0.01)
@@ -103,9 +104,32 @@ class Machine:
             words += ["-drive", f"id={name},format=raw,if=none,{file}"]
             words += ["-device", f"virtio-blk-device,drive={name}"]
         words += ["-chardev", "socket,id=vsock,path=vhost"]
-        words += ["-device", "vhost-user-vsock-device,chardev=vsock"]
+        words += ["-device", "vhost-user-vsock-device,chardev=vsock,id=link"]
+        words += ["-qmp", "unix:control,server=on,wait=off"]
         qemu = self.qemu = subprocess.Popen([*WITH_US, *words], close_fds=False)
         threading.Thread(target=lambda: os._exit(qemu.wait()), daemon=True).start()
+        threading.Thread(target=offer_vsock, args=(vsock["uds_path"],), daemon=True).start()
+
+
+def offer_vsock(path: str) -> None:
+    """Once the guest has set the device up. A connection during that ends the device's worker."""
+    with socket.socket(socket.AF_UNIX) as control, control.makefile("rb") as lines:
+        while control.connect_ex("control") != 0:
+            time.sleep(0.05)
+
+        def execute(command: str, **arguments: str) -> Any:
+            control.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+            return next(a for a in map(json.loads, lines) if a.keys() & {"return", "error"})[
+                "return"
+            ]
+
+        execute("qmp_capabilities")
+        while not execute("x-query-virtio-status", path="/machine/peripheral/link")[
+            "vhost-started"
+        ]:
+            time.sleep(0.05)
+    time.sleep(0.5)  # The device acknowledges none of QEMU's last messages.
+    os.rename("unready", path)
 
 
 class Api(BaseHTTPRequestHandler):
@@ -123,7 +147,8 @@ class Api(BaseHTTPRequestHandler):
             fault = json.dumps({"fault_message": str(error)}).encode()
         self.send_response(400 if fault else 204)
         self.end_headers()
-        self.wfile.write(fault)
+        if fault:  # Otherwise the client has all that it waits for, and may have gone.
+            self.wfile.write(fault)
 
     def do_PATCH(self) -> None:
         self.do_PUT()
