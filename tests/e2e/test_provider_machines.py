@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
-from harness import eventually
+from harness import Session, eventually
 from harness.host_roots import make_small_root
 from harness.kinds import firecracker, machines
 from harness.provider_driver import DOWN, GONE, ProviderDriver
+from test_hosted_sessions import abandon
 
 
 @pytest.fixture
@@ -56,15 +57,23 @@ def test_a_templates_own_kernel_boots_and_ends_without_a_broker(bulkhead):
         for module in machines.kernel_files().glob(f"lib/modules/**/{name}.ko*"):
             (root / "lib/modules" / version).mkdir(parents=True, exist_ok=True)
             shutil.copy(module, root / "lib/modules" / version)
+    sandbox = {"kind": "microvm", "accelerator": "tcg", "lifetime": "20s"}
+    topology = {"agents": {"a": {"sandbox": sandbox, "template": str(root)}}}
+    bulkhead.run("up", bulkhead.topology(topology), timeout=600)
+    team = Session(bulkhead, "team")
+    box = team.agent("a")["box"]
+    # Without this a guest hangs, but only if the host is busy while it boots.
+    assert box in machines.monitors(r"-name(?=.* tsc_early_khz=[1-9])")
+    for _ in range(3):
+        assert team.sh("a", "uname -r").out == f"{version}\n"
+        assert team.agent("a")["box"] == box
+        bulkhead.kill_broker()
+
+    bulkhead.run("status")
+    abandon(bulkhead)
+    eventually(lambda: box not in machines.monitors("-name"), "the machine to end", 300)
+
     driver = ProviderDriver(bulkhead, "microvm", accelerator="tcg")
-    try:
-        driver.create(layers=[root], lifetime_s=20)
-        # Without this a guest hangs, but only if the host is busy while it boots.
-        assert driver.box in machines.monitors(r"-name(?=.* tsc_early_khz=[1-9])")
-        for _ in range(3):
-            with driver.attached():
-                pass
-        eventually(lambda: not driver.boxes(), "the machine to end", 300)
-        driver("attach", GONE)
-    finally:
-        driver("destroy")
+    driver.owner, driver.box = box.split("-")[1], box
+    driver("attach", GONE)
+    team.run("rm")
