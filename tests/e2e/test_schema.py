@@ -46,6 +46,7 @@ EVERYTHING = {
             "labels": ["untrusted"],
         },
         "b": {"workspace": {"param": "here"}},
+        "c": {"sandbox": {"kind": "external", "listen": "127.0.0.1:7001", "grace": "5s"}},
     },
     "queues": {"jobs": {"attempts": 2, "backoff": "1s", "lease": "1m"}},
     "topics": {"news": {}},
