@@ -16,7 +16,9 @@ std::string BacklogPrefix(std::string lane_key) {
 }
 
 std::string BacklogKey(const std::string& lane_key, MessageId id) {
-  return storage::NumberedKey(BacklogPrefix(lane_key), id.value);
+  std::string key = storage::NumberedKey(lane_key, id.value);
+  key[0] = static_cast<char>(Table::kBacklog);
+  return key;
 }
 
 bool IsReady(const Ticket& ticket) {
@@ -99,13 +101,9 @@ void Mailboxes::Remove(const Ticket& ticket) {
 
 void Mailboxes::Enqueue(const std::string& key, Lane& lane, const Ticket& ticket) {
   context_.ledger.Insert(BacklogKey(key, ticket.id), {});
+  WillChange(key, lane);
   lane.bytes += ticket.size;
-  if (++lane.count == 1) {
-    lane.head = ticket.id;
-    context_.ledger.Insert(key, wire::Encode(lane));
-  } else {
-    context_.ledger.Put(key, wire::Encode(lane));
-  }
+  if (++lane.count == 1) lane.head = ticket.id;
   if (lane.unread == 0 && lane.ready.size() < kReadAhead) {
     lane.ready.insert(ticket.id);
   } else if (lane.unread++ == 0) {
@@ -115,14 +113,36 @@ void Mailboxes::Enqueue(const std::string& key, Lane& lane, const Ticket& ticket
 
 void Mailboxes::Dequeue(const std::string& key, Lane& lane, const Ticket& ticket) {
   context_.ledger.Erase(BacklogKey(key, ticket.id));
+  WillChange(key, lane);
   lane.bytes -= ticket.size;
+  --lane.count;
   const bool is_first = !lane.ready.empty() && *lane.ready.begin() == ticket.id;
   if (is_first) lane.head = {ticket.id.value + 1};
-  if (--lane.count == 0) {
-    context_.ledger.Erase(key);
-  } else {
-    context_.ledger.Put(key, wire::Encode(lane));
+}
+
+void Mailboxes::WillChange(const std::string& key, const Lane& lane) {
+  if (!changed_.contains(key)) changed_.emplace(key, ChangedLane{lane.mailbox, lane.count > 0});
+}
+
+const Mailboxes::Lane* Mailboxes::FindLane(std::string_view mailbox, const std::string& key) const {
+  const auto found = mailboxes_.find(mailbox);
+  if (found == mailboxes_.end()) return nullptr;
+  const auto lane = found->second.lanes.find(key);
+  return lane == found->second.lanes.end() ? nullptr : &lane->second;
+}
+
+void Mailboxes::EndStep() {
+  for (const auto& [key, changed] : changed_) {
+    const Lane* lane = FindLane(changed.mailbox, key);
+    if (lane == nullptr || lane->count == 0) {
+      if (changed.was_stored) context_.ledger.Erase(key);
+    } else if (changed.was_stored) {
+      context_.ledger.Put(key, wire::Encode(*lane));
+    } else {
+      context_.ledger.Insert(key, wire::Encode(*lane));
+    }
   }
+  changed_.clear();
 }
 
 void Mailboxes::ReadAhead(const std::string& key, Lane& lane) const {

@@ -38,6 +38,8 @@ class Mailboxes {
   // A ticket is added when it reaches a stage in a mailbox, and removed, unchanged, to leave it.
   void Add(const Ticket& ticket);
   void Remove(const Ticket& ticket);
+  // Stores each lane that has changed, once for all the messages of the step.
+  void EndStep();
 
   // Visits each lane that has ready messages, with the first of them and their number.
   using LaneVisitor = std::function<void(const LaneName& lane, MessageId head, uint64_t ready)>;
@@ -66,14 +68,21 @@ class Mailboxes {
     Depth depth;
     Lanes lanes;
   };
+  struct ChangedLane {
+    std::string mailbox;
+    bool was_stored = false;
+  };
 
   static Lanes::iterator LaneOf(Mailbox& mailbox, const Ticket& ticket);
   void Enqueue(const std::string& key, Lane& lane, const Ticket& ticket);
   void Dequeue(const std::string& key, Lane& lane, const Ticket& ticket);
+  void WillChange(const std::string& key, const Lane& lane);
+  const Lane* FindLane(std::string_view mailbox, const std::string& key) const;
   void ReadAhead(const std::string& key, Lane& lane) const;
 
   Context& context_;
   std::map<std::string, Mailbox, std::less<>> mailboxes_;
+  std::map<std::string, ChangedLane> changed_;  // In this step, by the key of their rows.
   // The last to have been emptied, which is kept with a lane since it is likely to be filled next.
   std::optional<decltype(mailboxes_)::iterator> spare_;
 };

@@ -94,6 +94,7 @@ void Tickets::EndStep() {
     context_.ledger.Insert(Key(Table::kInFlight, id), wire::Encode(in_flight_.at(id)));
   }
   unstored_.clear();
+  mailboxes_.EndStep();
 }
 
 void Tickets::EraseRow(const Ticket& ticket) {
