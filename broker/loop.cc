@@ -11,6 +11,11 @@
 namespace bulkhead {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::microseconds kSequelTime{200};
+constexpr std::chrono::milliseconds kMostPatience{10};
+
 // More threads than cores, since they mostly wait for the disk.
 constexpr size_t kWorkerThreads = 6;
 
@@ -22,9 +27,16 @@ struct Loop::State {
     asio::post(context, [this] { asio::post(context, [this] { RunBehind(); }); });
   }
   void RunBehind() {
+    const auto start = Clock::now();
+    if (const auto pause = std::min(sequel_due - start, patience); pause > Clock::duration()) {
+      patience -= pause;
+      pauser.expires_after(pause);
+      return pauser.async_wait([this](auto /*error*/) { RunBehind(); });
+    }
     const std::function<void()> task = std::move(behind.front());
     behind.pop_front();
     task();
+    patience = std::min<Clock::duration>(patience + (Clock::now() - start), kMostPatience);
     is_behind_due = !behind.empty();
     if (is_behind_due) RunBehindSoon();
   }
@@ -33,6 +45,9 @@ struct Loop::State {
   asio::thread_pool workers{kWorkerThreads};
   std::deque<std::function<void()>> behind;
   bool is_behind_due = false;
+  asio::steady_timer pauser{context};
+  Clock::time_point sequel_due;
+  Clock::duration patience{};  // Earned by running, so bulk work keeps half of the loop's time.
 };
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
@@ -55,6 +70,8 @@ void Loop::PostBehind(std::function<void()> task, Place place) {
   behind.insert(place == Place::kFirst ? behind.begin() : behind.end(), std::move(task));
   if (!std::exchange(state_->is_behind_due, true)) state_->RunBehindSoon();
 }
+
+void Loop::ExpectSequel() { state_->sequel_due = Clock::now() + kSequelTime; }
 
 void Loop::Offload(std::function<void()> work, std::function<void()> done) {
   asio::post(state_->workers, [this, work = std::move(work), done = std::move(done)]() mutable {

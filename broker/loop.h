@@ -32,6 +32,9 @@ class Loop {
   // The same for bulk work, on the loop only. All that is ready goes ahead of each such task.
   enum class Place { kFirst, kLast };  // Among the bulk work.
   void PostBehind(std::function<void()> task, Place place = Place::kLast);
+  // Has PostBehind's tasks stand back for a moment. A light call mostly leads to another, such as
+  // its reply, which would wait for a whole task, and for a core.
+  void ExpectSequel();
 
   // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
   void Offload(std::function<void()> work, std::function<void()> done);

@@ -1,4 +1,5 @@
 #include "agentlink/artifact/calls.h"
+#include "agentlink/artifact/parallel.h"
 #include "agentlink/artifact/pipeline.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/unpack.h"
@@ -9,6 +10,7 @@ namespace {
 // A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
 Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachment,
                    const std::filesystem::path& dest, Stage::OnSymlink on_symlink) {
+  const BulkWork bulk;
   BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
   BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));
   BH_ASSIGN(const std::unique_ptr<Stage> stage, Stage::For(dest, piece.kind, on_symlink));

@@ -3,6 +3,7 @@
 #include "agentlink/artifact/calls.h"
 #include "agentlink/artifact/files.h"
 #include "agentlink/artifact/manifest.h"
+#include "agentlink/artifact/parallel.h"
 #include "agentlink/artifact/pipeline.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/walk.h"
@@ -91,6 +92,7 @@ class Sender {
 // `write` gives the whole stream to a sender, anew for each attempt.
 Result<wire::Attachment> Upload(Channel& channel, ArtifactKind kind, uint64_t total,
                                 const std::function<Result<void>(Sender&)>& write) {
+  const BulkWork bulk;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     Sender sender(channel, kind, total);
     const Result<void> written = write(sender);

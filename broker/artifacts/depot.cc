@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
 
 namespace bulkhead::artifacts {
@@ -44,7 +45,11 @@ void Depot::StartJobs() {
   for (; running_ < kMaxRunning && !jobs_.empty(); ++running_) {
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
-    loop_.Offload(std::move(job.work), [self = shared_from_this(), done = std::move(job.done)] {
+    auto work = [work = std::move(job.work)] {
+      const artifact::BulkWork bulk;
+      work();
+    };
+    loop_.Offload(std::move(work), [self = shared_from_this(), done = std::move(job.done)] {
       --self->running_;
       if (self->stopped_) return;
       self->StartJobs();

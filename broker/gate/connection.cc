@@ -78,8 +78,9 @@ void Connection::Process() {
     if (++slices_ == kSlicesInTurn) break;
     return ProcessLater(Loop::Place::kFirst);
   }
-  bulky_ = std::exchange(slices_, 0) > 0;
+  const bool was_bulky = std::exchange(bulky_, std::exchange(slices_, 0) > 0);
   if (handler_) handler_->OnLull();
+  if (!was_bulky && !bulky_) loop_.ExpectSequel();
   if (failure) return Fail(*failure);
   Flush();
   if (!watch_) return;

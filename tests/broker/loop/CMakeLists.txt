@@ -1,0 +1,1 @@
+bulkhead_test(broker_loop_test LINKS broker_loop bulkhead_base)
