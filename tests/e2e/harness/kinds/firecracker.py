@@ -34,5 +34,5 @@ def stand_in(bulkhead: Bulkhead, boots: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def provide(bulkhead: Bulkhead) -> Iterator[Kind]:
-    with stand_in(bulkhead), machines.kind("firecracker", "--id") as kind:
+    with stand_in(bulkhead), machines.kind(bulkhead, "firecracker", "--id") as kind:
         yield kind

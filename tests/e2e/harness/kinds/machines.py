@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.downloads import made_once
+from harness.installation import Bulkhead
 from harness.kinds import Kind
 
 MONITOR_UID = os.geteuid() or 65532
@@ -40,18 +41,24 @@ def monitors(flag: str) -> set[str]:
 
 
 @contextlib.contextmanager
-def kind(name: str, flag: str, **options: str) -> Iterator[Kind]:
-    planted: list[subprocess.Popen[bytes]] = []
+def kind(bulkhead: Bulkhead, name: str, flag: str, **options: str) -> Iterator[Kind]:
+    planted: dict[str, subprocess.Popen[bytes]] = {}
+
+    def boxes() -> set[str]:
+        """Tests that run side by side share the machine, and so see each other's monitors."""
+        ours = f"bh-{bulkhead.run('status', '--json').json()['owner']}-"
+        running = {box for box in monitors(flag) if box.startswith(ours)}
+        return running | {box for box, process in planted.items() if process.poll() is None}
 
     def plant(box: str, owner: str) -> None:
         argv = [sys.executable, "-c", "print(flush=True); input()", flag, box]
         pipe, user = subprocess.PIPE, MONITOR_UID
-        planted.append(subprocess.Popen(argv, stdin=pipe, stdout=pipe, user=user, cwd="/"))
-        assert planted[-1].stdout and planted[-1].stdout.readline()
+        process = planted[box] = subprocess.Popen(argv, stdin=pipe, stdout=pipe, user=user, cwd="/")
+        assert process.stdout and process.stdout.readline()
 
     try:
-        yield Kind({"kind": name, **kernel_options(), **options}, lambda: monitors(flag), plant)
+        yield Kind({"kind": name, **kernel_options(), **options}, boxes, plant)
     finally:
-        for process in planted:
+        for process in planted.values():
             process.kill()
             process.communicate()

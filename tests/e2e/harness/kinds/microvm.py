@@ -9,4 +9,4 @@ MARKS = ["slow"]
 
 
 def provide(bulkhead: Bulkhead) -> contextlib.AbstractContextManager[Kind]:
-    return machines.kind("microvm", "-name", accelerator="tcg")
+    return machines.kind(bulkhead, "microvm", "-name", accelerator="tcg")
