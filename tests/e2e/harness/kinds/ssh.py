@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,12 @@ SSHD = f"""
 {APART_SETUP}; mkdir /run/sshd; mount --bind passwd /etc/passwd
 exec /usr/sbin/sshd -D -e -f /dev/null -h "$PWD/../key" -o ListenAddress=127.0.0.1 \\
   -o "AuthorizedKeysFile=$PWD/../key.pub" -o StrictModes=no -o PidFile=none -o MaxStartups=100
+"""
+# Hands ssh the socket itself. A relay such as nc would add Nagle's 40 ms to a round trip.
+DIAL = """
+import socket
+connection = socket.create_connection(("127.0.0.1", 22))
+socket.send_fds(socket.socket(fileno=1), [b"0"], [connection.fileno()])
 """
 
 
@@ -45,12 +52,13 @@ def hosts(*names: str) -> Iterator[Hosts]:
         output("ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / "key")
         (folder / "key.pub").chmod(0o644)
         (folder / "known").write_text(f"* {(folder / 'key.pub').read_text()}")
+        (folder / "dial.py").write_text(DIAL)
         servers = {name: running.enter_context(_server(folder / name)) for name in names}
         # The last entry keeps any other name from leaving this machine.
         (folder / "config").write_text(
             "".join(
                 f"Host {name}\n ProxyCommand nsenter -n -t {server.process.pid} "
-                "busybox nc 127.0.0.1 22\n"
+                f"{sys.executable} -IS {folder}/dial.py\n ProxyUseFdpass yes\n"
                 for name, server in servers.items()
             )
             + f"Host *\n ProxyCommand false\n User worker\n IdentityFile {folder}/key\n"
