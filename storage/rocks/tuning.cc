@@ -63,7 +63,7 @@ rocksdb::BlockBasedTableOptions TableOptions() {
   rocksdb::BlockBasedTableOptions table;
   table.format_version = 5;  // Not whatever a newer RocksDB prefers, which an older cannot read.
   table.block_size = 16 * kKiB;
-  table.block_cache = rocksdb::NewLRUCache(32 * kMiB, /*num_shard_bits=*/1);
+  table.block_cache = rocksdb::NewLRUCache(8 * kMiB, /*num_shard_bits=*/1);
   table.cache_index_and_filter_blocks = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   return table;
