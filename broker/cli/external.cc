@@ -53,10 +53,12 @@ std::string join_socket;
 std::string join_folder;
 
 void TidyAndDie(int number) {
+  const int saved = errno;
   unlink(join_socket.c_str());
   rmdir(join_folder.c_str());
   std::signal(number, SIG_DFL);
   std::raise(number);
+  errno = saved;
 }
 
 Result<int> JoinSession(const Arguments& arguments) {

@@ -43,9 +43,11 @@ void Handle(int number, void (*handler)(int)) {
 }
 
 void OnFatal(int number) {
+  const int saved = errno;
   Restore(false);
   Handle(number, SIG_DFL);
   raise(number);
+  errno = saved;
 }
 
 void OnResize(int /*number*/) {

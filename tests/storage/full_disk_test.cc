@@ -1,10 +1,10 @@
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/units.h"
+#include "tests/storage/own_mounts.h"
 #include "tests/storage/store_fixture.h"
 
 namespace bulkhead::storage {
@@ -13,23 +13,6 @@ namespace {
 using testing::HasSubstr;
 
 constexpr uint64_t kDiskSize = 24 * kMiB;
-
-Result<void> WriteTo(const char* path, std::string_view text) {
-  BH_ASSIGN(const Fd file, Open(path, O_WRONLY));
-  return WriteAll(file.get(), text);
-}
-
-Result<void> EnterMountNamespace() {
-  const uid_t user = geteuid();
-  const gid_t group = getegid();
-  if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) return FailErrno("cannot make a user namespace");
-  BH_TRY(WriteTo("/proc/self/setgroups", "deny"));
-  BH_TRY(WriteTo("/proc/self/uid_map", Format("{0} {0} 1", user)));
-  return WriteTo("/proc/self/gid_map", Format("{0} {0} 1", group));
-}
-
-// Before any test runs, since a process with threads cannot enter a user namespace.
-const Result<void> kInOwnNamespace = EnterMountNamespace();
 
 // The scratch folder is a small tmpfs that only this process sees.
 class FullDiskTest : public StoreTest {

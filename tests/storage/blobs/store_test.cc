@@ -1,9 +1,9 @@
-#include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
 #include "storage/blobs/survey.h"
 #include "tests/agentlink/artifact/trees.h"
+#include "tests/storage/own_mounts.h"
 
 namespace bulkhead::storage {
 namespace {
@@ -244,21 +244,9 @@ TEST_P(BlobStoreTest, CollectsAllButWhatIsLivePinnedOrJustPut) {
             (Files{{"blobs", "/"}, {"drafts", "/"}, {"format", "1\n"}, {"trees", "/"}}));
 }
 
-// Covers a folder with a tmpfs that only this process sees. The process must have no threads.
-bool MountSmallDisk(const fs::path& folder) {
-  const auto write = [](const char* path, const std::string& text) {
-    const Result<Fd> file = Open(path, O_WRONLY);
-    return file && WriteAll(file->get(), text);
-  };
-  const std::string users = Format("{0} {0} 1", geteuid());
-  const std::string groups = Format("{0} {0} 1", getegid());
-  return unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 && write("/proc/self/setgroups", "deny") &&
-         write("/proc/self/uid_map", users) && write("/proc/self/gid_map", groups) &&
-         mount("tmpfs", folder.c_str(), "tmpfs", 0, "size=2m") == 0;
-}
-
 TEST_P(BlobStoreTest, RefusesOnAFullDiskAndWorksOnceThereIsRoom) {
-  ASSERT_TRUE(MountSmallDisk(scratch_));
+  ASSERT_TRUE(kInOwnNamespace) << kInOwnNamespace.error().message;
+  ASSERT_EQ(mount("tmpfs", scratch_.c_str(), "tmpfs", 0, "size=2m"), 0);
   store_ = *BlobStore::Open(scratch_ / "store");
   const Files before = Contents("store");
   Write("filler", std::string(3 * kMiB / 2, 'x'));
