@@ -72,9 +72,11 @@ Result<void> Files(Clinic& clinic) {
                 kOwnBubblewrap);
 }
 
+// Not the bounding set: bubblewrap leaves in it what is newer than the headers that it was built
+// with, and under NoNewPrivs nothing can be gained from it.
 Result<void> Capabilities(Clinic& clinic) {
   return Passes(clinic, {R"(
-    for set in CapEff CapPrm CapBnd; do
+    for set in CapEff CapPrm CapInh CapAmb; do
       grep -q "^$set:.0*$" /proc/self/status || fail "$set is not empty"
     done
     grep -q '^NoNewPrivs:.1' /proc/self/status || fail setuid programs still work)"},

@@ -67,7 +67,9 @@ def test_an_agent_has_no_privilege(bulkhead):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
     assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
-    assert {int(status[key][0], 16) for key in ("CapEff", "CapPrm", "CapBnd")} == {0}
+    assert {int(status[key][0], 16) for key in ("CapEff", "CapPrm", "CapInh", "CapAmb")} == {0}
+    # bubblewrap drops only those that the headers of its build had. Every build has the first 36.
+    assert int(status["CapBnd"][0], 16) % 2**36 == 0
     assert status["NoNewPrivs"] == ["1"]
     assert status["Seccomp"] == ["2"]
     assert "not permitted" in session.exec("a", "unshare", "--user", "true", code=1).err

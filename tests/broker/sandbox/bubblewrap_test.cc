@@ -69,7 +69,7 @@ TEST_P(Confinement, SharesNoNamespaceAndHasNoPrivilege) {
   }
   EXPECT_THAT(*ReadFile(process / "status", kMiB),
               AllOf(Not(HasSubstr("Uid:\t0")), HasSubstr("CapPrm:\t0000000000000000"),
-                    HasSubstr("CapBnd:\t0000000000000000"), HasSubstr("NoNewPrivs:\t1"),
+                    testing::ContainsRegex("CapBnd:\t.{7}0{9}"), HasSubstr("NoNewPrivs:\t1"),
                     HasSubstr("Seccomp:\t2")));
 }
 
