@@ -133,10 +133,11 @@ class Supervisor {
     }
   }
 
+  // It stays even if it has not started. The last broker may have died with Start on its way, and
+  // only a Hello can tell the next that the agent never ran.
   void Disconnect() {
     broker_.reset();
-    if (box_ != nullptr) return box_->attachments.EndConversation();
-    leaving_ |= !started_;  // No other broker would start the agent.
+    if (box_ != nullptr) box_->attachments.EndConversation();
   }
 
   void ReadSignals() {

@@ -1,5 +1,6 @@
 // What every kind of sandbox must do.
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -191,6 +192,21 @@ TEST_P(Contract, AdoptingAHalfStartedLifeLeavesNothing) {
   EXPECT_EQ(EndOf(Adopt(agent.spec)).cause, Cause::kNeverRan);
   EXPECT_FALSE(fs::exists(Format("/proc/{}", pid)));
   EXPECT_FALSE(fs::exists(agent.spec.folder));
+  EXPECT_FALSE(fs::exists(Workspace() / "ran"));
+}
+
+TEST_P(Contract, ALifeWhoseStartWasOnItsWayIsNotTakenForLost) {
+  Watched& agent = Start(Spec("touch ran"));
+  Until([&] { return agent.life->pid().has_value(); });
+  Crash(agent);
+  const LifeFolder folder{agent.spec.folder};
+  ASSERT_TRUE(Open(folder.told(), O_WRONLY | O_CREAT));
+  // Once it hangs up on this, the supervisor has seen a broker go.
+  if (const Result<Fd> link = ConnectUnix(folder.link_socket())) {
+    shutdown(link->get(), SHUT_WR);
+    static_cast<void>(ReadAll(link->get(), 1024));
+  }
+  EXPECT_EQ(EndOf(Adopt(agent.spec)).cause, Cause::kNeverRan);
   EXPECT_FALSE(fs::exists(Workspace() / "ran"));
 }
 
