@@ -117,6 +117,9 @@ class ServicePart : public TopologyPart {
   BH_ADDS(ServicePart, Address, "addresses")
   BH_ADDS(ServicePart, Label, "labels")
   BH_SETS(ServicePart, Meter, "meter")
+  BH_ADDS(ServicePart, Path, "paths")
+  BH_SETS(ServicePart, ProviderTools, "provider_tools")
+  BH_SETS(ServicePart, StreamOptions, "stream_options")
   BH_SETS(ServicePart, Record, "record")
 };
 

@@ -19,6 +19,7 @@ struct Place {
     // These have the `index` of the agent, and the `item` of its list or map.
     kAgent,
     kReplicas,
+    kRun,
     kEnv,
     kFileFrom,
     kFileTo,
@@ -35,6 +36,7 @@ struct Place {
     kTemplate,
     kTemplateBase,
     kTemplateEnv,
+    kTemplateSetup,
     kTemplateFileFrom,
     kTemplateFileTo,
     kTemplateLink,
@@ -71,6 +73,10 @@ std::vector<Flaw> Check(const Topology& topology, const Limits& limits);
 
 // Whether this host has the files and folders that the topology names.
 std::vector<Flaw> CheckHost(const Topology& topology);
+
+// Whether Linux can start each command with its variables. It is no part of Check, so that a stored
+// topology still reads.
+std::vector<Flaw> CheckLengths(const Topology& topology);
 
 // What is allowed, but probably not meant.
 std::vector<std::string> Warnings(const Topology& topology);

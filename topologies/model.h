@@ -19,7 +19,7 @@ enum class Durability { kDisk, kProcess };
 enum class SandboxKind { kBubblewrap, kLocal, kProvider };
 enum class Restart { kNever, kOnFailure, kAlways };
 enum class Keep { kNever, kFailed, kAlways };
-enum class Meter { kAnthropic, kOpenai };
+enum class Meter { kAnthropic, kOpenai, kGemini };
 
 // What a session, or all the instances of one agent, may use before it is halted.
 struct Budget {
@@ -148,7 +148,11 @@ struct Service {
   std::vector<Header> headers;
   Labels labels;
   std::optional<Meter> meter;  // Whose answers say how many tokens they used.
-  bool record = false;         // Its answers are kept, for `replay`.
+  // With `meter`, further paths that pass, below the url's. A * stands for any text.
+  std::vector<std::string> paths;
+  bool provider_tools = false;  // With `meter`, the provider may reach the web for an agent.
+  bool stream_options = true;   // With `meter`, a streamed completion is asked for its usage.
+  bool record = false;          // Its answers are kept, for `replay`.
 
   bool operator==(const Service&) const = default;
 };
@@ -240,6 +244,8 @@ struct Topology {
   Durability durability = Durability::kDisk;
   std::optional<Duration> timeout;
   Budget budget;
+  // The session's limit on chains where neither `budget` nor the operator has set one.
+  std::optional<uint64_t> default_chain;
   std::vector<Agent> agents;
   std::vector<Queue> queues;
   std::vector<std::string> topics;

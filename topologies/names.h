@@ -36,7 +36,7 @@ inline constexpr std::array<std::string_view, 4> kResourceNames = {"memory", "cp
                                                                    "disk"};
 inline constexpr std::array<std::string_view, 3> kRestartNames = {"never", "on-failure", "always"};
 inline constexpr std::array<std::string_view, 3> kKeepNames = {"never", "failed", "always"};
-inline constexpr std::array<std::string_view, 2> kMeterNames = {"anthropic", "openai"};
+inline constexpr std::array<std::string_view, 3> kMeterNames = {"anthropic", "openai", "gemini"};
 
 // The kinds of SandboxKind before kProvider, and then those that `bulkhead-provider` serves.
 inline constexpr auto kSandboxNames =
