@@ -9,9 +9,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/imports/tar.h"
+#include "broker/sandbox/layered_folder.h"
 #include "broker/sandbox/layering.h"
 #include "broker/snapshots/bundle.h"
-#include "broker/snapshots/layered_folder.h"
 #include "storage/blobs/upload.h"
 
 namespace bulkhead::snapshots {
@@ -57,7 +57,7 @@ Result<void> ApplyMarks(const std::filesystem::path& root) {
   BH_ASSIGN(const Marks marks, wire::Decode<Marks>(packed));
   for (const wire::Bytes& opaque : marks.opaque) {
     BH_ASSIGN(const Fd folder, OpenBelow(root, opaque.data));
-    if (fsetxattr(folder.get(), kOpaqueAttribute, "y", 1, 0) != 0) {
+    if (fsetxattr(folder.get(), sandbox::kOpaqueAttribute, "y", 1, 0) != 0) {
       return FailErrno("cannot mark {}", Excerpt(opaque.data));
     }
   }

@@ -9,14 +9,15 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/egress/mask.h"
+#include "broker/sandbox/layered_folder.h"
 #include "broker/sandbox/output_log.h"
 #include "broker/snapshots/bundle.h"
-#include "broker/snapshots/layered_folder.h"
 #include "broker/templates/templates.h"
 
 namespace bulkhead::snapshots {
 namespace {
 
+using sandbox::LayeredFolder;
 constexpr size_t kPieceSize = kMiB;
 constexpr size_t kMostNamed = 20;
 

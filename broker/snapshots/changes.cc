@@ -3,33 +3,20 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "broker/snapshots/layered_folder.h"
+#include "broker/sandbox/layered_folder.h"
 
 namespace bulkhead::snapshots {
 namespace {
 
+using sandbox::LayeredFolder;
 constexpr uint64_t kLargestContent = kMiB;
 constexpr uint64_t kPageBytes = kMiB;
 
 using Found = std::optional<LayeredFolder::Entry>;
 
-// Folders count only by what is in them, and FIFOs and sockets not at all.
-Found IfContent(Found entry) {
-  return entry && (entry->is_file() || entry->is_symlink()) ? std::move(entry) : std::nullopt;
-}
-
 uint32_t GitModeOf(const LayeredFolder::Entry& entry) {
   if (entry.is_symlink()) return S_IFLNK;
   return S_IFREG | ((entry.status.st_mode & S_IXUSR) != 0 ? 0755 : 0644);
-}
-
-Result<bool> AreSame(const Found& before, const Found& after) {
-  if (!before || !after) return !before && !after;
-  if (GitModeOf(*before) != GitModeOf(*after)) return false;
-  if (before->is_file()) return HaveSameContent(*before, *after);
-  BH_ASSIGN(const std::string was, LayeredFolder::ReadLink(*before));
-  BH_ASSIGN(const std::string is, LayeredFolder::ReadLink(*after));
-  return was == is;
 }
 
 class Comparison {
@@ -70,9 +57,9 @@ class Comparison {
 
  private:
   Result<void> Note(const std::filesystem::path& path, Found before, Found after) {
-    before = IfContent(std::move(before));
-    after = IfContent(std::move(after));
-    BH_ASSIGN(const bool is_same, AreSame(before, after));
+    before = sandbox::IfContent(std::move(before));
+    after = sandbox::IfContent(std::move(after));
+    BH_ASSIGN(const bool is_same, sandbox::AreSame(before, after));
     if (is_same) return {};
     Change change{{path}};
     BH_ASSIGN(change.before, Describe(before));

@@ -11,11 +11,12 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/snapshots/layered_folder.h"
+#include "broker/sandbox/layered_folder.h"
 
 namespace bulkhead::snapshots {
 namespace {
 
+using sandbox::LayeredFolder;
 using Entry = LayeredFolder::Entry;
 
 bool LooksSame(const struct stat& one, const struct stat& other) {
@@ -60,7 +61,8 @@ class Copier {
     if (mkdirat(parent, name.c_str(), 0700) != 0) return Unwritable(path);
     const Fd folder(openat(parent, name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!folder) return Unwritable(path);
-    if (from.source.is_opaque() && fsetxattr(folder.get(), kOpaqueAttribute, "y", 1, 0) != 0) {
+    if (from.source.is_opaque() &&
+        fsetxattr(folder.get(), sandbox::kOpaqueAttribute, "y", 1, 0) != 0) {
       return Unwritable(path);
     }
     BH_ASSIGN(const std::vector<std::string> names, from.source.Names());

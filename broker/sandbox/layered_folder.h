@@ -10,7 +10,7 @@
 
 #include "base/fd.h"
 
-namespace bulkhead::snapshots {
+namespace bulkhead::sandbox {
 
 inline constexpr const char* kOpaqueAttribute = "user.overlay.opaque";
 
@@ -60,4 +60,12 @@ class LayeredFolder {
 // Of two regular files.
 Result<bool> HaveSameContent(const LayeredFolder::Entry& one, const LayeredFolder::Entry& other);
 
-}  // namespace bulkhead::snapshots
+// The entry if it is a file or a symlink. Folders count only by what is in them, and FIFOs, sockets
+// and whiteouts not at all.
+std::optional<LayeredFolder::Entry> IfContent(std::optional<LayeredFolder::Entry> entry);
+
+// Whether git would see no change between two results of IfContent.
+Result<bool> AreSame(const std::optional<LayeredFolder::Entry>& one,
+                     const std::optional<LayeredFolder::Entry>& other);
+
+}  // namespace bulkhead::sandbox

@@ -1,4 +1,4 @@
-#include "broker/snapshots/layered_folder.h"
+#include "broker/sandbox/layered_folder.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
@@ -12,7 +12,7 @@
 #include "base/units.h"
 #include "broker/limits/disk_usage.h"
 
-namespace bulkhead::snapshots {
+namespace bulkhead::sandbox {
 namespace {
 
 std::string PathOfDescriptor(const Fd& fd) { return Format("/proc/self/fd/{}", fd.get()); }
@@ -168,4 +168,21 @@ Result<bool> HaveSameContent(const LayeredFolder::Entry& one, const LayeredFolde
   return true;
 }
 
-}  // namespace bulkhead::snapshots
+std::optional<LayeredFolder::Entry> IfContent(std::optional<LayeredFolder::Entry> entry) {
+  return entry && (entry->is_file() || entry->is_symlink()) ? std::move(entry) : std::nullopt;
+}
+
+Result<bool> AreSame(const std::optional<LayeredFolder::Entry>& one,
+                     const std::optional<LayeredFolder::Entry>& other) {
+  if (!one || !other) return !one && !other;
+  if (one->is_file() != other->is_file()) return false;
+  if (one->is_file()) {
+    if (((one->status.st_mode ^ other->status.st_mode) & S_IXUSR) != 0) return false;
+    return HaveSameContent(*one, *other);
+  }
+  BH_ASSIGN(const std::string target, LayeredFolder::ReadLink(*one));
+  BH_ASSIGN(const std::string other_target, LayeredFolder::ReadLink(*other));
+  return target == other_target;
+}
+
+}  // namespace bulkhead::sandbox
