@@ -12,7 +12,7 @@ namespace bulkhead::supervisor {
 // The supervisor's end of all the channels of one stream link. They end with it.
 class Channels {
  public:
-  Channels(SupervisorLink& link, const std::vector<Fd>& listeners, Callers* callers)
+  Channels(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
       : link_(link), connections_(link, listeners, callers) {}
 
   // Returns the command if it is detached, and so is not the channel's.

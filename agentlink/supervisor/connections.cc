@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agentlink/supervisor/peer_user.h"
 #include "base/format.h"
 
 namespace bulkhead::supervisor {
@@ -18,7 +19,7 @@ std::string NothingListens(uint16_t port) { return Format("nothing listens on po
 
 void Connections::Open(const Dial& dial) {
   // Or whoever may reach a server on that port would get this agent's way out instead.
-  if (std::ranges::find(listeners_, dial.port, PortOf) != listeners_.end()) {
+  if (std::ranges::find(listeners_.sockets, dial.port, PortOf) != listeners_.sockets.end()) {
     return link_.Send(
         Dialed{dial.channel,
                Format("port {} leads out of the sandbox, not to a server in it", dial.port)});
@@ -58,6 +59,10 @@ void Connections::Accept(Door& door, const Fd& listener) {
     Result<Fd> client = AcceptClient(listener);
     if (!client) starved_until_ = Clock::now() + kStarvedPause;
     if (!client || !*client) return;
+    if (&door == &ports_ && listeners_.own_user_only && !CheckPeerIsOwnUser(*client)) {
+      ResetOnClose(*client);
+      continue;
+    }
     const uint64_t channel = door.next_channel++;
     &door == &gate_ ? link_.Send(Calling{channel, callers_->Identify(*client)})
                     : link_.Send(Accepted{channel, PortOf(listener)});
@@ -77,7 +82,7 @@ void Connections::WantClients(Poller& poller, const Door& door, const Fd& listen
 void Connections::Want(Poller& poller, bool room) const {
   // While a link is cut, clients wait in the kernel's queue, which has a bound.
   if (!link_.awaits_peer()) {
-    for (const Fd& listener : listeners_) WantClients(poller, ports_, listener);
+    for (const Fd& listener : listeners_.sockets) WantClients(poller, ports_, listener);
     if (callers_ != nullptr) WantClients(poller, gate_, callers_->listener());
   }
   for (const auto& [channel, dial] : dialing_) poller.Want(dial.socket.get(), POLLOUT);
@@ -92,7 +97,7 @@ void Connections::Pump(const Poller& poller, bool room) {
     const auto entry = next++;
     if (const auto error = ConnectionError(entry->second.socket)) FinishDial(entry->first, *error);
   }
-  for (const Fd& listener : listeners_) {
+  for (const Fd& listener : listeners_.sockets) {
     if (poller.Ready(listener.get())) Accept(ports_, listener);
   }
   if (callers_ != nullptr && poller.Ready(callers_->listener().get())) {
@@ -127,7 +132,7 @@ void Connections::Settle(Bridges::iterator entry) {
 }
 
 bool Connections::Delivered() {
-  for (const Fd& listener : listeners_) Accept(ports_, listener);
+  for (const Fd& listener : listeners_.sockets) Accept(ports_, listener);
   if (callers_ != nullptr) Accept(gate_, callers_->listener());
   return std::ranges::all_of(bridges_, [](const auto& entry) { return entry.second.delivered(); });
 }

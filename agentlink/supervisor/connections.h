@@ -12,12 +12,18 @@
 
 namespace bulkhead::supervisor {
 
+// The sockets that listen on Start::ports.
+struct PortListeners {
+  std::vector<Fd> sockets;
+  bool own_user_only = false;
+};
+
 // The supervisor's end of the connections that one stream link carries, in both directions.
 class Connections {
  public:
   // The listeners outlast links, so a client that connects between two of them waits. Only a
   // remote box has `callers`.
-  Connections(SupervisorLink& link, const std::vector<Fd>& listeners, Callers* callers)
+  Connections(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
       : link_(link), listeners_(listeners), callers_(callers) {}
 
   void Open(const Dial& dial);
@@ -63,7 +69,7 @@ class Connections {
   void Settle(Bridges::iterator entry);
 
   SupervisorLink& link_;
-  const std::vector<Fd>& listeners_;
+  const PortListeners& listeners_;
   Callers* callers_;
   std::map<uint64_t, Dialing> dialing_;
   Bridges bridges_;

@@ -50,8 +50,10 @@ struct Start {
   std::string socket;               // The agent's, for AGENTLINK_ENDPOINT.
   std::optional<std::string> seed;  // A folder to copy into the workspace first.
   std::vector<uint16_t> ports;      // To listen on, on loopback.
+  // That loopback is the host's, so `ports` must refuse the host's other users.
+  std::optional<bool> shared_loopback;
 
-  BH_FIELDS(argv, env, workspace, working_folder, socket, seed, ports)
+  BH_FIELDS(argv, env, workspace, working_folder, socket, seed, ports, shared_loopback)
 };
 
 // The broker has kept the agent's output up to `offset`, so the supervisor may forget it. The

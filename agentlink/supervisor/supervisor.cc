@@ -54,9 +54,9 @@ class Supervisor {
  private:
   // What belongs to one connection of a broker's, which in a remote box outlasts its streams.
   struct Connection {
-    Connection(Fd socket, const std::vector<Fd>& listeners)
+    Connection(Fd socket, const PortListeners& listeners)
         : link(std::move(socket)), channels(link, listeners, nullptr) {}
-    Connection(Callers& callers, const std::vector<Fd>& listeners)
+    Connection(Callers& callers, const PortListeners& listeners)
         : channels(link, listeners, &callers) {}
 
     // One that has not resumed may be of a broker that is long gone.
@@ -227,8 +227,9 @@ class Supervisor {
     BH_ASSIGN(socket_folder_, SetUp(start));
     for (const uint16_t port : start.ports) {
       BH_ASSIGN(std::vector<Fd> listeners, ListenOnLoopback(port));
-      std::ranges::move(listeners, std::back_inserter(listeners_));
+      std::ranges::move(listeners, std::back_inserter(listeners_.sockets));
     }
+    listeners_.own_user_only = start.shared_loopback.value_or(false);
     if (start.argv.empty()) return {};
     BH_ASSIGN(agent_, Spawn(AsStrings(start.argv)));
     agent_.pipes[STDIN_FILENO].Reset();
@@ -279,7 +280,7 @@ class Supervisor {
   Fd signals_;
   BoxSide* box_;
   Fd socket_folder_;
-  std::vector<Fd> listeners_;
+  PortListeners listeners_;
   std::optional<Connection> broker_;
   Child agent_;
   Backlog backlog_;

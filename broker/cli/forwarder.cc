@@ -8,6 +8,7 @@
 
 #include "agentlink/cli/output.h"
 #include "agentlink/supervisor/loopback.h"
+#include "agentlink/supervisor/peer_user.h"
 #include "base/format.h"
 #include "base/units.h"
 
@@ -61,7 +62,13 @@ void Forwarder::Accept() {
     while (clients_.size() < kMostClients) {
       Result<Fd> socket = supervisor::AcceptClient(listener);
       if (!socket) NoteError(socket.error());
-      if (!socket || !*socket || !Watch(*socket)) break;
+      if (!socket || !*socket) break;
+      if (const Result<void> own = supervisor::CheckPeerIsOwnUser(*socket); !own) {
+        NoteRefusal("refused a connection: " + own.error().message);
+        supervisor::ResetOnClose(*socket);
+        continue;
+      }
+      if (!Watch(*socket)) break;
       const auto client = clients_.insert(clients_.end(), Client{std::move(*socket)});
       by_socket_[client->socket.get()] = client;
       by_call_[channel_.Start(dial_)] = client;
@@ -90,12 +97,16 @@ Result<void> Forwarder::Take(Client& client, const agentlink::Answered& answered
     if (client.server_ended) shutdown(client.socket.get(), SHUT_WR);
   } else {
     const auto dialed = answered.As<control::Dial::Answer>();
-    const std::string refusal = dialed ? "" : dialed.error().message;
-    if (std::exchange(last_refusal_, refusal) != refusal && !dialed) Note(refusal);
+    NoteRefusal(dialed ? "" : dialed.error().message);
     BH_TRY(dialed);
     client.connection = dialed->connection;
   }
   return {};
+}
+
+// Prints a reason once, however many connections in a row have it. It is empty after a success.
+void Forwarder::NoteRefusal(const std::string& reason) {
+  if (std::exchange(last_refusal_, reason) != reason && !reason.empty()) Note(reason);
 }
 
 void Forwarder::Pump(Clients::iterator client) {

@@ -13,7 +13,8 @@
 namespace bulkhead::cli {
 
 // Carries the clients of some listeners to a server in a sandbox, through the control API. A
-// restart of the broker resets the connections that are open, and later ones go through.
+// restart of the broker resets the connections that are open, and later ones go through. Only this
+// process's user and root may connect.
 class Forwarder {
  public:
   Forwarder(agentlink::Channel& channel, std::vector<Fd> listeners, control::Dial dial)
@@ -41,6 +42,7 @@ class Forwarder {
   void Accept();
   void Take(const agentlink::Answered& answered);
   Result<void> Take(Client& client, const agentlink::Answered& answered);
+  void NoteRefusal(const std::string& reason);
   void Pump(Clients::iterator client);
   bool ToClient(Client& client);
   bool ToServer(Client& client);
