@@ -74,8 +74,8 @@ std::vector<Flaw> Check(const Topology& topology, const Limits& limits);
 // Whether this host has the files and folders that the topology names.
 std::vector<Flaw> CheckHost(const Topology& topology);
 
-// Whether Linux can start each command with its variables. It is no part of Check, so that a stored
-// topology still reads.
+// Whether Linux can start each command with its variables. The topology must have passed Check.
+// This is no part of that, so that a stored topology still reads.
 std::vector<Flaw> CheckLengths(const Topology& topology);
 
 // What is allowed, but probably not meant.

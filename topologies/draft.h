@@ -52,8 +52,13 @@ std::map<std::string, std::string> ReadEnv(std::initializer_list<Value> maps, Pl
 std::vector<std::string> ReadCommand(const Value& value, std::string_view advice);
 // Each entry that `own` lacks is taken from `defaults`.
 Budget ReadBudget(const Value& own, const Value& defaults);
+// Topology::default_chain, once the links are read. `budget` is the top-level key.
+std::optional<uint64_t> DefaultChain(const Topology& topology, const Value& budget);
 Labels ReadAgentLabels(const Value& list);
 Labels ReadServiceLabels(const Value& list);
+
+// Takes a base such as `Host` for `host`, unless a template has that name.
+void ResolveHostBases(Topology& topology);
 
 // For the agent that is last in the draft, whose name is `name`.
 void ReadSandbox(const Value& value, const Value& name, Draft& draft);

@@ -227,7 +227,9 @@ std::string ListExposures(const Topology& topology) {
 
 std::string ListBudgets(const Topology& topology) {
   Rows rows;
-  if (topology.budget != Budget()) rows.emplace_back("the session", Describe(topology.budget));
+  Budget whole = topology.budget;
+  if (!whole.chain) whole.chain = topology.default_chain;
+  if (whole != Budget()) rows.emplace_back("the session", Describe(whole));
   for (const Agent& agent : topology.agents) {
     if (agent.budget != Budget()) rows.emplace_back(agent.name, Describe(agent.budget));
   }

@@ -35,7 +35,8 @@ std::vector<std::string_view> UnboundedNames(const Topology& topology) {
   std::vector<std::string_view> names;
   for (const Agent& agent : topology.agents) {
     const bool counts = metered.contains(agent.name);
-    if (!Bounds(agent.budget, counts) && !Bounds(topology.budget, counts)) {
+    if (!Bounds(agent.budget, counts) && !Bounds(topology.budget, counts) &&
+        !topology.default_chain) {
       names.emplace_back(agent.name);
     }
   }

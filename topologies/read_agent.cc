@@ -171,6 +171,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   Agent& agent = draft.topology.agents.emplace_back();
   agent.name = name.Text().value_or("");
   agent.description = fields["description"].Text().value_or("");
+  draft.positions[{Part::kRun, index}] = fields["run"].position();
   agent.run = ReadCommand(fields["run"], "for an idle sandbox, leave `run` out");
   ReadSandbox(fields["sandbox"], name, draft);
   if (agent.external) agent.restart = Restart::kAlways;  // So that it can join again.

@@ -26,13 +26,13 @@ Result<SandboxChoice> ChoiceNamed(std::string_view name, const Value& written) {
   std::vector<std::string_view> names(kSandboxNames.begin(), kSandboxNames.end());
   names.push_back(kExternal);
   BH_ASSIGN(const size_t index, ParseChoice(name, names));
-  if (name == kExternal) {
+  if (names[index] == kExternal) {
     return Error{Code::kInvalid,
                  "an external agent needs an address of its own, as in `sandbox: {kind: external, "
                  "listen: \"127.0.0.1:7001\"}`"};
   }
   if (index < kFirstProvider) return SandboxChoice{static_cast<SandboxKind>(index), {}, written};
-  return SandboxChoice{SandboxKind::kProvider, {std::string(name)}, written};
+  return SandboxChoice{SandboxKind::kProvider, {std::string(names[index])}, written};
 }
 
 Result<SandboxChoice> ChoiceOfPlugin(const std::string& path, const Value& written,
@@ -87,7 +87,7 @@ std::optional<SandboxChoice> ReadChoice(const Value& item, const Source& source)
   if (!which) item.Expected(kExpected);
   const std::optional<std::string> text = which.Text(is_plugin ? "a path" : "a kind");
   if (!text) return std::nullopt;
-  if (!is_plugin && *text == kExternal) return ReadExternal(item);
+  if (!is_plugin && LowerCase(*text) == kExternal) return ReadExternal(item);
   std::optional<SandboxChoice> choice =
       which.Take(is_plugin ? ChoiceOfPlugin(*text, item, source) : ChoiceNamed(*text, item));
   if (choice && choice->kind != SandboxKind::kProvider) item.Map({"kind"});

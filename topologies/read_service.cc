@@ -50,6 +50,22 @@ std::string DefaultUrlVariable(const std::string& service) {
   return variable + "_URL";
 }
 
+Result<std::string> ParsePathPattern(std::string_view text) {
+  if (text.starts_with('/') && text.find_first_of("?#% ") == text.npos) return std::string(text);
+  return Fail(
+      Code::kInvalid,
+      "\"{}\" is not a path such as /files or \"/files/*\"; it starts with a slash, and has "
+      "no query, space or %",
+      Excerpt(text));
+}
+
+void ReadMeterKeys(const Fields& fields, Service& service) {
+  service.meter = fields["meter"].Choice<Meter>(kMeterNames);
+  service.paths = ReadAllAs(fields["paths"], ParsePathPattern, "a path such as /files");
+  service.provider_tools = fields["provider_tools"].Flag().value_or(service.provider_tools);
+  service.stream_options = fields["stream_options"].Flag().value_or(service.stream_options);
+}
+
 void ReadUrlKeys(const Value& name, const Fields& fields, Draft& draft) {
   const size_t index = draft.topology.services.size() - 1;
   Service& service = draft.topology.services.back();
@@ -57,7 +73,7 @@ void ReadUrlKeys(const Value& name, const Fields& fields, Draft& draft) {
   service.url_env =
       fields["url_env"].Text("a variable's name").value_or(DefaultUrlVariable(service.name));
   service.key_env = fields["key_env"].Text("a variable's name");
-  service.meter = fields["meter"].Choice<Meter>(kMeterNames);
+  ReadMeterKeys(fields, service);
   service.record = fields["record"].Flag().value_or(false);
   draft.positions[{Part::kUrlEnv, index}] =
       (fields["url_env"] ? fields["url_env"] : name).position();
@@ -81,6 +97,10 @@ void CheckKind(const Value& name, const Fields& fields) {
                               Excerpt(name.node()->text),
                               kinds.empty() ? "none" : Join(kinds, " and ")));
   }
+  for (const char* key : {"paths", "provider_tools", "stream_options"}) {
+    if (fields[key] && !fields["meter"])
+      fields[key].Report("only a service with a `meter` takes this");
+  }
   if (fields["url"]) return;
   for (const char* key : {"url_env", "key_env", "headers", "meter", "record"}) {
     if (fields[key]) fields[key].Report("only a service with a `url` takes this");
@@ -91,8 +111,9 @@ void CheckKind(const Value& name, const Fields& fields) {
 
 void ReadService(const Member& member, Draft& draft) {
   draft.positions[{Part::kService, draft.topology.services.size()}] = member.name.position();
-  const Fields fields = member.value.Map({"hosts", "tcp", "url", "url_env", "key_env", "headers",
-                                          "addresses", "labels", "meter", "record"});
+  const Fields fields =
+      member.value.Map({"hosts", "tcp", "url", "url_env", "key_env", "headers", "addresses",
+                        "labels", "meter", "paths", "provider_tools", "stream_options", "record"});
   CheckKind(member.name, fields);
   Service& service = draft.topology.services.emplace_back();
   service.name = member.name.node()->text;

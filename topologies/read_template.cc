@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -5,6 +6,7 @@
 #include "base/text.h"
 #include "topologies/draft.h"
 #include "topologies/names.h"
+#include "topologies/relations.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -63,6 +65,17 @@ std::optional<Base> ReadBase(const Value& value, Place place, Draft& draft) {
   return written ? value.Take(ParseBase(*written, draft.source)) : std::nullopt;
 }
 
+void ResolveHostBases(Topology& topology) {
+  const auto resolve = [&](Base& base) {
+    if (base.kind == Base::Kind::kTemplate && LowerCase(base.where) == Base().written &&
+        FindTemplate(topology, base.where) == nullptr) {
+      base = Base();
+    }
+  };
+  for (Agent& agent : topology.agents) std::ranges::for_each(agent.bases, resolve);
+  for (Template& declared : topology.templates) resolve(declared.from);
+}
+
 void ReadTemplate(const Member& member, Draft& draft) {
   const size_t index = draft.topology.templates.size();
   draft.positions[{Part::kTemplate, index}] = member.name.position();
@@ -74,6 +87,7 @@ void ReadTemplate(const Member& member, Draft& draft) {
                              {Part::kTemplateFileTo, index}, draft);
   declared.env = ReadEnv({fields["env"]}, {Part::kTemplateEnv, index}, draft);
   for (const Value& step : fields["setup"].OneOrMore()) {
+    draft.positions[{Part::kTemplateSetup, index, declared.setup.size()}] = step.position();
     declared.setup.push_back(ReadCommand(step, "remove this step"));
   }
   for (const Value& item : fields["links"].OneOrMore()) {

@@ -86,7 +86,9 @@ void ReadTop(const Fields& top, const Limits& limits, Problems& problems, Draft&
   topology.boards = ReadNames(top["boards"], Part::kBoard, draft);
   for (const Member& member : top["services"].Members()) ReadService(member, draft);
   for (const Member& member : top["templates"].Members()) ReadTemplate(member, draft);
+  ResolveHostBases(topology);
   ReadLinks(top["links"], problems, draft);
+  topology.default_chain = DefaultChain(topology, top["budget"]);
 }
 
 Result<void> RefuseLeaks(Draft& draft) {
@@ -129,6 +131,7 @@ Result<Topology> ReadAndCheck(const Source& source, const Limits& limits, bool c
   report(Check(draft.topology, limits));
   if (check_host) report(CheckHost(draft.topology));
   if (check_host && source.catalog != nullptr) report(CheckProviders(draft, *source.catalog));
+  if (check_host && problems.empty()) report(CheckLengths(draft.topology));
   if (!problems.empty()) return problems.ToError(source.path);
   RemoveRepeatedLinks(draft.topology);
   if (check_host) BH_TRY(RefuseLeaks(draft));

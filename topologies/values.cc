@@ -31,7 +31,8 @@ std::string UnknownKey(std::string_view key, const std::vector<std::string_view>
 }  // namespace
 
 Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices) {
-  const auto found = std::ranges::find(choices, text);
+  auto found = std::ranges::find(choices, text);  // A plugin's choices may differ only in case.
+  if (found == choices.end()) found = std::ranges::find(choices, LowerCase(text), LowerCase);
   if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
   const std::vector<std::string> known(choices.begin(), choices.end());
   return Fail(Code::kInvalid, "\"{}\" is not a choice{}; the choices are: {}", Excerpt(text),

@@ -16,7 +16,8 @@
 
 namespace bulkhead::topologies {
 
-// The index of `text` among the choices. The error has the nearest spelling, and lists them.
+// The index of `text` among the choices, in any letter case. The error has the nearest spelling,
+// and lists them.
 Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices);
 Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max);
 

@@ -14,6 +14,7 @@
 #include "broker/cli/connect.h"
 #include "broker/client/control.h"
 #include "broker/control/calls.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -29,6 +30,7 @@ struct JsonHome {
 Result<int> Serve(const Arguments& arguments) {
   std::string flag = "--log-format";
   std::optional<std::string> format = arguments.Find(flag);
+  if (format) format = topologies::LowerCase(*format);
   if (format && format != "text" && format != "json") {
     return Fail(Code::kInvalid, "--log-format is text or json, not \"{}\"", Excerpt(*format));
   }

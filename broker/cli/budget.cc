@@ -9,6 +9,7 @@
 #include "broker/cli/connect.h"
 #include "broker/cli/table.h"
 #include "broker/control/guard_calls.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -25,7 +26,11 @@ Table::Cell UsedOf(std::optional<uint64_t> used, std::optional<uint64_t> limit,
 Result<int> ShowOrSetBudget(const Arguments& arguments) {
   control::Budget call{.agent = arguments.Find("AGENT")};
   BH_ASSIGN(call.messages, arguments.FindNumber("--messages"));
-  BH_ASSIGN(call.chain, arguments.FindNumber("--chain"));
+  if (topologies::LowerCase(arguments.Text("--chain")) == "none") {
+    call.chain = INT64_MAX;
+  } else {
+    BH_ASSIGN(call.chain, arguments.FindNumber("--chain"));
+  }
   BH_ASSIGN(call.tokens, arguments.FindNumber("--tokens"));
   BH_ASSIGN(const std::optional<Duration> cpu, arguments.FindDuration("--cpu"));
   if (cpu) call.cpu_ms = cpu->count();
@@ -68,7 +73,8 @@ Command BudgetCommand() {
                      Parameter::Positional("AGENT", "Whose limits to set; by default the session's")
                          .Optional(),
                      Parameter::Option("--messages", "N", "How many messages agents may send"),
-                     Parameter::Option("--chain", "N", "How many in a row may each cause the next"),
+                     Parameter::Option("--chain", "N",
+                                       "How many in a row may each cause the next, or none"),
                      Parameter::Option("--cpu", "D", "CPU time, such as 90s or 1h"),
                      Parameter::Option("--tokens", "N", "Tokens, at services with a `meter`"),
                      Parameter::Flag("--json", "Print the budgets as a list")},

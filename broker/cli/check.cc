@@ -10,6 +10,7 @@
 #include "topologies/fit.h"
 #include "topologies/flows.h"
 #include "topologies/loops.h"
+#include "topologies/names.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::cli {
@@ -141,7 +142,8 @@ Result<void> CheckAllFit(const topologies::Topology& topology, const ToolsByAgen
 }
 
 Result<int> Check(const Arguments& arguments) {
-  const std::optional<std::string> graph = arguments.Find("--graph");
+  std::optional<std::string> graph = arguments.Find("--graph");
+  if (graph) graph = topologies::LowerCase(*graph);
   const bool json = arguments.Has("--json");
   if (graph && json) return Error{Code::kInvalid, "give --graph or --json, not both"};
   if (graph && graph != "mermaid" && graph != "dot") {

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 
@@ -14,7 +15,8 @@ Result<CodingTeam> CodingTeam::Of(std::string_view program) {
   for (const Companion& file : files) {
     if (!file.name.ends_with(".yaml")) {
       team.companions.push_back(file);
-    } else if (programs.emplace_back(file.name.substr(0, file.name.find('.'))) == program) {
+    } else if (programs.emplace_back(file.name.substr(0, file.name.find('.'))) ==
+               topologies::LowerCase(program)) {
       team.topology = file.text;
     }
   }

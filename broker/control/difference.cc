@@ -93,7 +93,9 @@ Difference Compare(const Declared& old, const Declared& now) {
   if (before.lead != after.lead) difference.changes.emplace_back("changed lead");
   if (before.durability != after.durability) difference.changes.emplace_back("changed durability");
   if (before.timeout != after.timeout) difference.changes.emplace_back("changed timeout");
-  if (before.budget != after.budget) difference.changes.emplace_back("changed budget");
+  if (before.budget != after.budget || before.default_chain != after.default_chain) {
+    difference.changes.emplace_back("changed budget");
+  }
   return difference;
 }
 

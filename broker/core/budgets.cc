@@ -225,6 +225,10 @@ void Budgets::UpdateLimits(Account& account) const {
     if (declared.*measure.limit != account.declared.*measure.limit) set.reset();
     account.limits.*measure.limit = set ? set : declared.*measure.limit;
   }
+  // The default is not among the declared limits, so that gaining it undoes nothing that was set.
+  std::optional<uint64_t>& chain = account.limits.chain;
+  if (!chain && account.owner.empty()) chain = context_.policy.topology().default_chain;
+  if (chain == uint64_t{INT64_MAX}) chain.reset();  // As `budget --chain none` sends.
   account.declared = declared;
 }
 

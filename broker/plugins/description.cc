@@ -34,10 +34,10 @@ std::optional<std::string> ReadNumber(const Value& value) {
 std::optional<std::string> ReadWord(const Value& value, const std::vector<std::string>& choices) {
   const std::optional<std::string> text = value.Text();
   const std::vector<std::string_view> names(choices.begin(), choices.end());
-  if (!text || (!names.empty() && !value.Take(topologies::ParseChoice(*text, names)))) {
-    return std::nullopt;
-  }
-  return JsonText(*text);
+  if (!text) return std::nullopt;
+  if (names.empty()) return JsonText(*text);
+  const std::optional<size_t> index = value.Take(topologies::ParseChoice(*text, names));
+  return index ? std::optional(JsonText(choices[*index])) : std::nullopt;
 }
 
 std::optional<std::string> ReadWords(const Value& list, const std::vector<std::string>& choices) {

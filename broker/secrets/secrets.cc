@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "topologies/endpoints.h"
+#include "topologies/lengths.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::secrets {
@@ -34,6 +35,12 @@ Error Missing(const std::vector<std::string>& names) {
               "file and pass --secrets FILE",
               one ? "secret" : "secrets", Join(names), one ? "is" : "are", one ? "it" : "them",
               one ? names[0] : "NAME");
+}
+
+Error Empty(const std::vector<std::string>& names) {
+  const bool one = names.size() == 1;
+  return Fail(Code::kInvalid, "the {} {} {} empty; give {} a value", one ? "secret" : "secrets",
+              Join(names), one ? "is" : "are", one ? "it" : "each");
 }
 
 Result<void> CheckHeaders(const topologies::Topology& topology, const Secrets& secrets) {
@@ -74,13 +81,27 @@ Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& store
     return value != nullptr;
   };
   for (const std::string& name : optional) keep(name);
+  std::vector<std::string> empty;
   std::vector<std::string> missing;
   for (const std::string& name : topologies::SecretsNeeded(topology)) {
-    if (!keep(name)) missing.push_back(name);
+    // The stored value must not stand in for one that was meant to replace it.
+    if (given.contains(name) && given.at(name).empty()) {
+      empty.push_back(name);
+    } else if (!keep(name)) {
+      missing.push_back(name);
+    }
+  }
+  if (!empty.empty()) {
+    Error error = Empty(empty);
+    if (!missing.empty()) error.message += ", and " + Missing(missing).message;
+    return error;
   }
   if (!missing.empty()) return Missing(missing);
   BH_TRY(CheckValues(merged));
   BH_TRY(CheckHeaders(topology, merged));
+  for (const topologies::Agent& agent : topology.agents) {
+    if (!agent.secrets.empty()) BH_TRY(topologies::CheckTotalLength(topology, agent, merged));
+  }
   return merged;
 }
 

@@ -19,9 +19,9 @@ using Secrets = std::map<std::string, std::string>;
 Result<void> CheckValues(const Secrets& secrets);
 
 // What a session of `topology` keeps: each secret that it needs, as `given` or else as `stored`.
-// An empty value counts as none. The error (kInvalid) names all that are missing and how to give
-// them, or one whose value cannot stand where the topology puts it. Those that are `optional`
-// are kept too, if they are there.
+// The error (kInvalid) names all that are missing or given empty, and how to give them, or one
+// whose value cannot stand where the topology puts it. Those that are `optional` are kept too, if
+// they are there and not empty.
 Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& stored,
                       const Secrets& given, const std::set<std::string>& optional = {});
 

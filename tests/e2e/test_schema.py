@@ -61,6 +61,9 @@ EVERYTHING = {
             "headers": {"x-key": {"secret": "KEY", "prefix": "Bearer "}},
             "labels": ["trusted"],
             "meter": "openai",
+            "paths": ["/files"],
+            "provider_tools": True,
+            "stream_options": False,
             "record": True,
         },
     },
@@ -87,6 +90,17 @@ SHAPES = [REMOVED, None, True, 0, 1.5, "", "two words", ["b"], {}, {"param": "wo
 EDGES = {
     ("name",): ["a" * 64, "a" * 65, "a_b-9", "9a", "a.b"],
     ("timeout",): ["1h30m", "1.5 S", "2min", "90", ".5d", "0s", "1w", "1h30", "-1", -1, "ms"],
+    ("durability",): ["Disk", "DISKS"],
+    ("budget", "chain"): ["none", "None", "no"],
+    ("agents", "a", "restart"): ["Always", "ON-FAILURE"],
+    ("agents", "a", "keep"): ["Failed"],
+    ("agents", "a", "user"): ["Root"],
+    ("agents", "a", "labels"): ["Untrusted", ["UNTRUSTED"], "Trusted"],
+    ("agents", "a", "sandbox"): ["Bubblewrap", {"kind": "BubbleWrap", "image": "x"}],
+    ("agents", "c", "sandbox", "kind"): ["External"],
+    ("services", "model", "meter"): ["OpenAI", "Gemini"],
+    ("services", "model", "labels"): ["Trusted"],
+    ("services", "model", "paths"): ["/files/*", "files", "/files?a"],
     ("queues", "jobs", "backoff"): ["0s", -1],
     ("queues", "jobs", "attempts"): [1_000_000, 1_000_001, "3", "3.0", 3.0, "0", "3x"],
     ("links", 0): ["b<->jobs", " b -> a ", "a ->", "a - b", "a <- b", "a, b -> b"],
@@ -108,7 +122,7 @@ EDGES = {
 BEYOND_A_SCHEMA = re.compile(
     r"unknown (name|agent|service|template|param) |has no default|is already the name of"
     r"|does not exist|is not on PATH|the path is empty|expected at least \d+ [KM]iB"
-    r"|neither a host name nor an address|expected an address|only a service with a `url`"
+    r"|neither a host name nor an address|expected an address|only a service with a `(url|meter)`"
 )
 
 

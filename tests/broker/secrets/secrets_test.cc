@@ -23,15 +23,22 @@ topologies::Topology Team() {
 
 TEST(Merge, PrefersWhatIsGivenAndKeepsOnlyWhatIsNeeded) {
   const Secrets stored = {{"KEY", "old"}, {"PEM", "a\nb"}, {"GONE", "x"}};
-  EXPECT_EQ(*Merge(Team(), stored, {{"KEY", "new"}, {"PEM", ""}, {"OTHER", "y"}}),
+  EXPECT_EQ(*Merge(Team(), stored, {{"KEY", "new"}, {"OTHER", "y"}}),
             (Secrets{{"KEY", "new"}, {"PEM", "a\nb"}}));
 }
 
 TEST(Merge, NamesAllThatAreMissing) {
-  EXPECT_THAT(Merge(Team(), {}, {{"KEY", ""}}).error().message,
+  EXPECT_THAT(Merge(Team(), {}, {}).error().message,
               AllOf(StartsWith("the secrets KEY, PEM are not set"), HasSubstr("--secrets FILE")));
   EXPECT_THAT(Merge(Team(), {{"KEY", "k"}}, {}).error().message,
               StartsWith("the secret PEM is not set"));
+}
+
+TEST(Merge, CallsAnEmptyValueEmptyAndDoesNotKeepTheOldOne) {
+  EXPECT_THAT(Merge(Team(), {{"KEY", "old"}, {"PEM", "p"}}, {{"KEY", ""}}).error().message,
+              StartsWith("the secret KEY is empty"));
+  EXPECT_THAT(Merge(Team(), {}, {{"KEY", ""}}).error().message,
+              AllOf(HasSubstr("KEY is empty"), HasSubstr("PEM is not set")));
 }
 
 TEST(Merge, RefusesAValueThatCannotBeUsedWithoutRepeatingIt) {
