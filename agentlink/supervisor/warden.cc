@@ -110,11 +110,35 @@ Result<pid_t> Launch() {
   return StartCommand(plan);
 }
 
-// Reaps every child that has ended, and says whether `command` was among them.
-bool Reap(pid_t command) {
+// Reaps every child that has ended, and gives the status of `command` if that was among them.
+std::optional<int> Reap(pid_t command) {
+  int status = 0;
   pid_t ended = 0;
-  while ((ended = waitpid(-1, nullptr, WNOHANG)) > 0 && ended != command) continue;
-  return ended != 0;
+  while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != command) continue;
+  return ended == 0 ? std::nullopt : std::optional(status);
+}
+
+bool IsStopSignal(int number) { return number == SIGTERM || number == SIGHUP; }
+
+void ReportInterruption() { static_cast<void>(WriteAll(STDERR_FILENO, kInterruptedLine)); }
+
+void ReportIfFromOutside(const siginfo_t& signal) {
+  const bool is_brokers = signal.si_code == SI_QUEUE && signal.si_value.sival_int == kFromBroker;
+  if (IsStopSignal(signal.si_signo) && !is_brokers) ReportInterruption();
+}
+
+// Returns the command's status, once it has ended or we have been told to end it.
+int AwaitCommand(pid_t command, const sigset_t& signals) {
+  for (siginfo_t signal{}; !IsStopSignal(signal.si_signo);) {
+    if (sigwaitinfo(&signals, &signal) < 0) continue;
+    ReportIfFromOutside(signal);
+    if (const std::optional<int> status = Reap(command)) return *status;
+  }
+  // A command that another signal is already killing keeps that one as its status.
+  int status = 0;
+  kill(command, SIGKILL);
+  waitpid(command, &status, 0);
+  return status;
 }
 
 }  // namespace
@@ -122,21 +146,22 @@ bool Reap(pid_t command) {
 int Guard() {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGCHLD);
+  for (const int number : {SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, number);
   sigprocmask(SIG_SETMASK, &signals, nullptr);
 
   const Result<pid_t> command = Launch();
-  if (!command) {
+  if (command) {
+    close(kListenerFd);
+    // Bubblewrap turns a signal that killed something inside the sandbox into an exit code.
+    const int status = AwaitCommand(*command, signals);
+    if (WIFSIGNALED(status) && IsStopSignal(WTERMSIG(status))) ReportInterruption();
+    KillDescendants();
+  } else {
     std::fprintf(stderr, "%s\n", command.error().message.c_str());
-    return 1;
   }
-  close(kListenerFd);
-  while (sigwaitinfo(&signals, nullptr) != SIGTERM) {
-    if (Reap(*command)) break;
-  }
-  KillDescendants();
-  return 0;
+  const timespec no_wait{};
+  for (siginfo_t late{}; sigtimedwait(&signals, &late, &no_wait) > 0;) ReportIfFromOutside(late);
+  return command ? 0 : 1;
 }
 
 }  // namespace bulkhead::supervisor

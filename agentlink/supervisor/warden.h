@@ -3,10 +3,14 @@
 // The warden is the one process of a life that stays outside its sandbox, where the agent cannot
 // reach it. It starts the sandbox, kills all of it on SIGTERM or when it ends, and exits only when
 // nothing is left. So a broker that knows its pid can adopt or end the life.
+//
+// For the same reason the broker believes the warden when it reports a signal from outside, which
+// is how a logout or a shutdown of the host shows.
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "agentlink/supervisor/stage.h"
@@ -19,6 +23,11 @@ inline constexpr int kPlanFd = 0;      // A Plan, sent once the warden's pid is 
 inline constexpr int kListenerFd = 3;  // For the stream link; it is passed on to the supervisor.
 // Where the command finds the first of Plan::inputs.
 inline constexpr int kFirstInputFd = 6;
+
+// The broker queues its SIGTERM with this value. After any other SIGTERM or SIGHUP, to the warden
+// or to its command, the warden writes the line below to stderr.
+inline constexpr int kFromBroker = 0x62686b;
+inline constexpr std::string_view kInterruptedLine = "the sandbox was signalled from outside\n";
 
 struct Plan {
   std::optional<std::string> lock;  // A file to hold for as long as `staged` is mounted.

@@ -154,7 +154,7 @@ Result<void> DetachAndKeep() {
   std::signal(SIGPIPE, SIG_IGN);
   sigset_t taken;
   sigemptyset(&taken);
-  for (const int number : {SIGCHLD, SIGTERM, SIGINT}) sigaddset(&taken, number);
+  for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&taken, number);
   sigprocmask(SIG_BLOCK, &taken, nullptr);
   Fd signals(signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals) return FailErrno("cannot watch for signals");

@@ -28,6 +28,9 @@ std::string Ending::Describe() const {
       return Format("ran out of processes ({})", detail);
     case Cause::kDisk:
       return Format("ran out of disk ({})", detail);
+    case Cause::kInterrupted:
+      return detail.empty() ? "was stopped by a signal from outside, as at a logout or a reboot"
+                            : "was lost while no broker ran, as at a reboot: " + detail;
     case Cause::kLost:
       break;
   }

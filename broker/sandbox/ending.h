@@ -20,13 +20,17 @@ enum class Cause {
   kMemory,
   kProcesses,
   kDisk,
+  kInterrupted,  // By a logout or a shutdown of the host, or it vanished while no broker ran.
 };
 BH_ENUM_NAMES(Cause, "exited", "signalled", "no_program", "no_sandbox", "killed", "lost",
-              "never_ran", "memory", "processes", "disk")
+              "never_ran", "memory", "processes", "disk", "interrupted")
 
 constexpr bool IsLimit(Cause cause) {
   return cause == Cause::kMemory || cause == Cause::kProcesses || cause == Cause::kDisk;
 }
+
+// The detail of kNoSandbox when nothing says why.
+inline constexpr const char* kUnexplainedFailure = "it ended before its supervisor answered";
 
 // How a life ended.
 struct Ending {

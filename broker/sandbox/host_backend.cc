@@ -23,9 +23,18 @@ namespace {
 
 // How long a signal gets to work. Only a process that is stuck in the kernel needs it.
 constexpr Duration kSignalGrace = std::chrono::seconds(5);
+constexpr auto kByPidfd = static_cast<idtype_t>(3);  // P_PIDFD, which glibc has from 2.36.
 
 void Signal(const Fd& process, int signal) {
   if (process) syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
+}
+
+void AskWardenToStop(const Fd& warden) {
+  siginfo_t info{};
+  info.si_signo = SIGTERM;
+  info.si_code = SI_QUEUE;
+  info.si_value.sival_int = supervisor::kFromBroker;
+  if (warden) syscall(SYS_pidfd_send_signal, warden.get(), SIGTERM, &info, 0);
 }
 
 // Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after it
@@ -115,6 +124,7 @@ class HostBox final : public Box {
 
   void Connect(std::function<void(Result<Fd>)> done) override {
     Result<Fd> link = ConnectToSupervisor(folder_);
+    if (!link) unreached_ = link.error().message;
     if (!link) return refusal_.Set({}, [done, error = link.error()] { done(error); });
     link_ = std::move(*link);
     link_watch_.emplace(loop_, link_.get()).WhenReadable([this, done = std::move(done)] {
@@ -130,7 +140,7 @@ class HostBox final : public Box {
 
   void Destroy() override {
     if (std::exchange(destroying_, true)) return;
-    Signal(process_, SIGTERM);
+    AskWardenToStop(process_);
     Signal(process_, SIGCONT);
     ThawForDestruction(loop_, folder_);
     patience_.Set(kSignalGrace, [this] {
@@ -151,14 +161,15 @@ class HostBox final : public Box {
     std::vector<std::string> lines;
     std::istringstream text(log ? *log : "");
     for (std::string line; std::getline(text, line);) lines.push_back(Excerpt(line, 1000));
-    if (lines.empty()) return "it ended before its supervisor answered";
+    if (!log) return log.error().message;
+    if (lines.empty()) return unreached_.value_or(kUnexplainedFailure);
     return backend_.Explain(Join(lines, "; "));
   }
 
  private:
   void WardenEnded() {
     siginfo_t info{};
-    waitid(P_PIDFD, process_.get(), &info, WEXITED | WNOHANG);  // Fails for an adopted one.
+    waitid(kByPidfd, process_.get(), &info, WEXITED | WNOHANG);  // Fails for an adopted one.
     process_watch_.reset();
     // The supervisor outlasts only a warden that was killed, and then only while it cleans up.
     process_ = supervisor_ ? OpenProcess(*supervisor_) : Fd();
@@ -181,6 +192,7 @@ class HostBox final : public Box {
   Fd link_;  // Until the supervisor has spoken.
   std::optional<Watch> link_watch_;
   std::optional<ProcessId> supervisor_;
+  std::optional<std::string> unreached_;  // Why Connect failed.
   Timer refusal_{loop_};
   Timer patience_{loop_};
   bool destroying_ = false;

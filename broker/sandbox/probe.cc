@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 
 #include "base/fd.h"
@@ -158,7 +159,9 @@ Restrictions Restrictions::OfThisHost() {
 }
 
 std::string ExplainRefusal(const std::string& printed, const Restrictions& restrictions) {
-  if (!IsAboutNamespaces(printed)) return printed;
+  // With no processes or memory left, making a namespace fails too.
+  const auto says = [&](int number) { return printed.ends_with(std::strerror(number)); };
+  if (!IsAboutNamespaces(printed) || says(EAGAIN) || says(ENOMEM)) return printed;
   // Bubblewrap's own profile does not cover the warden, which mounts the layers.
   const bool is_warden = restrictions.apparmor && printed.find("warden's") != std::string::npos;
   return Format(

@@ -34,6 +34,7 @@ Result<pid_t> SpawnDetached(const std::vector<std::string>& argv, const std::vec
   posix_spawnattr_setsigdefault(&attributes, &signals);
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
   posix_spawnattr_setsigmask(&attributes, &signals);
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
