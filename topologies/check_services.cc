@@ -176,6 +176,12 @@ void WarnOfIdleGuards(const Topology& topology, std::vector<std::string>& warnin
   for (const Service& service : topology.services) {
     has_private |= service.labels.is_private;
     has_meter |= service.meter.has_value();
+    if (service.labels.trusted && service.provider_tools) {
+      warnings.push_back(
+          Format("the leak check trusts the service {}, but `provider_tools` makes "
+                 "it a way out to the web",
+                 service.name));
+    }
   }
   if (counts_tokens && !has_meter) {
     warnings.emplace_back("a budget has `tokens`, but no service has a `meter` to count them");

@@ -1,6 +1,7 @@
 #include "broker/egress/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 
 #include <algorithm>
@@ -41,6 +42,17 @@ constexpr auto kRestricted = std::to_array<Restricted>({
     {"fec0::/10", "private"},
     {"ff00::/8", "multicast"},
 });
+
+std::optional<Address> AddressIn(const sockaddr* socket) {
+  if (socket != nullptr && socket->sa_family == AF_INET) {
+    return Address::FromV4(&reinterpret_cast<const sockaddr_in*>(socket)->sin_addr);
+  }
+  if (socket == nullptr || socket->sa_family != AF_INET6) return std::nullopt;
+  Address address;
+  std::ranges::copy(reinterpret_cast<const sockaddr_in6*>(socket)->sin6_addr.s6_addr,
+                    address.bytes.begin());
+  return address;
+}
 
 }  // namespace
 
@@ -98,6 +110,16 @@ std::optional<std::string_view> Restriction(const Address& address) {
   return "reserved";
 }
 
+bool IsOfThisMachine(const Address& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return false;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (AddressIn(entry->ifa_addr) == address) return true;
+  }
+  return false;
+}
+
 bool IsLocalhost(std::string_view name) {
   return name == "localhost" || name.ends_with(".localhost");
 }
@@ -112,13 +134,7 @@ Result<std::vector<Address>> Resolve(const std::string& name) {
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
   std::vector<Address> addresses;
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) {
-      addresses.push_back(
-          Address::FromV4(&reinterpret_cast<const sockaddr_in*>(entry->ai_addr)->sin_addr));
-    } else if (entry->ai_family == AF_INET6) {
-      const in6_addr& found = reinterpret_cast<const sockaddr_in6*>(entry->ai_addr)->sin6_addr;
-      std::ranges::copy(found.s6_addr, addresses.emplace_back().bytes.begin());
-    }
+    if (const auto address = AddressIn(entry->ai_addr)) addresses.push_back(*address);
   }
   return addresses;
 }

@@ -30,6 +30,9 @@ struct Address {
 // "loopback", "private", "link-local" and so on, or nothing for an address on the internet.
 std::optional<std::string_view> Restriction(const Address& address);
 
+// Whether one of this machine's interfaces has it now. It asks the kernel.
+bool IsOfThisMachine(const Address& address);
+
 // Whether `name` is localhost or below it. Such a name is never looked up (RFC 6761).
 bool IsLocalhost(std::string_view name);
 

@@ -17,9 +17,10 @@ constexpr Duration kBriefPatience = std::chrono::seconds(3);
 Error Closed() { return {Code::kCancelled, "the connection was closed"}; }
 
 // Returns whether all of `from` was passed on.
-Task<bool> Copy(Socket& from, Socket& to) {
+Task<bool> Copy(Socket& from, Socket& to, WebSocketMask* mask) {
   Step step = Step::kDone;
   while (step == Step::kDone) {
+    if (mask != nullptr) from.input = mask->Apply(from.input);
     step = co_await to.Write(from.input);
     if (step != Step::kDone) co_return false;
     from.input.clear();
@@ -137,10 +138,10 @@ void Connection::Leave(const std::optional<std::string>& error) {
   if (recorded) shared_->recorder.Record(event);
 }
 
-Task<void> Connection::Relay() {
+Task<void> Connection::Relay(WebSocketMask* mask) {
   const auto sent = std::make_shared<Latch>(shared_->loop);
   Spawn(RelayOut(sent));
-  const bool received = co_await Copy(origin, agent);
+  const bool received = co_await Copy(origin, agent, mask);
   busy = false;  // A pool may keep its end long after the origin has left.
   if (received) co_await sent->Wait();
   const std::string& failure = origin.stream().failure();
@@ -148,7 +149,7 @@ Task<void> Connection::Relay() {
 }
 
 Task<void> Connection::RelayOut(std::shared_ptr<Latch> sent) {
-  co_await Copy(agent, origin);
+  co_await Copy(agent, origin, nullptr);
   sent->Open();
   CloseWhenOriginIsSilent();
   co_await agent.AwaitHangUp();
@@ -212,7 +213,8 @@ Task<Result<void>> Connection::DialService() {
   std::optional<Verdict> denied;
   std::optional<Error> failed;
   for (const Address& address : *addresses) {
-    const Verdict verdict = Judge(shared_->plan, door_, visit_->endpoint, address);
+    const Verdict verdict =
+        Judge(shared_->plan, door_, visit_->endpoint, address, IsOfThisMachine(address));
     if (verdict.denial) {
       if (!denied) denied = verdict;
       continue;

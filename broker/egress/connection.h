@@ -9,6 +9,7 @@
 #include "broker/egress/policy.h"
 #include "broker/egress/shared.h"
 #include "broker/egress/socket.h"
+#include "broker/egress/websocket_mask.h"
 
 namespace bulkhead::egress {
 
@@ -30,8 +31,9 @@ class Connection : public Accepted, public std::enable_shared_from_this<Connecti
   // Closes `origin`, and records that.
   void Leave(const std::optional<std::string>& error);
 
-  // Copies both ways until both have ended, and closes.
-  Task<void> Relay();
+  // Copies both ways until both have ended, and closes. What the origin sends goes through `mask`,
+  // if there is one.
+  Task<void> Relay(WebSocketMask* mask = nullptr);
 
   // Runs `task` beside the caller, and keeps the connection until it ends.
   void Spawn(Task<void> task);

@@ -6,7 +6,9 @@
 
 #include "agentlink/artifact/ref.h"
 #include "base/format.h"
+#include "broker/egress/body_reader.h"
 #include "broker/egress/mask.h"
+#include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
 
 // g++ 12 miscompiles some expressions around co_await, so each has a statement to itself.
@@ -139,9 +141,12 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     Result<void> allowed =
         shared.options.may_call_model ? shared.options.may_call_model() : Result<void>();
     if (!allowed) refusal_status_ = kPaymentRequired;
-    if (!allowed || !route_.call) return allowed;
+    if (route_.call.has_json && !service.provider_tools) {
+      tool_check_.emplace(service.name, route_.call.is_gemini_format);
+    }
+    if (!allowed || !route_.call.counted) return allowed;
     connection_.meter = meter_ = std::make_shared<TokenMeter>(
-        *service.meter, *route_.call,
+        *service.meter, *route_.call.counted,
         [&shared, name = service.name](uint64_t tokens) { shared.recorder.Charge(name, tokens); });
     return {};
   }
@@ -180,7 +185,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     agent_.Resume();
 
     if (upload_error_) co_return Result<void>(*upload_error_);
-    if (result && switched_) co_await connection_.Relay();
+    if (result && switched_) {
+      WebSocketMask mask(route_.secrets);
+      WebSocketMask* const needed = route_.secrets.empty() ? nullptr : &mask;
+      co_await connection_.Relay(needed);
+    }
     if (result && !origin_keeps_alive_) connection_.Leave(std::nullopt);
     co_return result;
   }
@@ -192,26 +201,45 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   Task<void> SendRequest() {
-    const bool chunked = request_.head().chunked;
+    const bool chunked = request_.head().chunked || route_.call.is_compressed;
+    BodyReader body(request_, route_.call.is_compressed, digest_ ? &*digest_ : nullptr);
     std::string out = std::move(route_.head);
     while (true) {
-      Result<std::string> piece = request_.ParseBody(agent_.input);
-      if (piece && digest_) digest_->Add(*piece);
-      if (piece && meter_) piece = meter_->PassRequest(*piece, request_.done());
+      const Result<std::string> piece = NextToSend(body);
       if (!piece) co_return Abandon(piece.error());
-      Frame(out, *piece, chunked, request_.done());
+      Frame(out, *piece, chunked, body.done());
       const Step written = co_await origin_.Write(out);
-      uploaded_ = written == Step::kDone && request_.done();
+      uploaded_ = written == Step::kDone && body.done();
       if (uploaded_ && meter_ && !answered_) meter_->SetOwing(true);
       if (written != Step::kDone || uploaded_) co_return;
       out.clear();
-      const Step read = co_await agent_.Read();
+      const Step read = co_await ReadMore(body, agent_);
       if (agent_.interrupted()) co_return;
       if (read != Step::kDone) co_return Abandon(Fail(Code::kInvalid, "the request was cut short"));
     }
   }
 
+  Result<std::string> NextToSend(BodyReader& body) {
+    BH_ASSIGN(std::string piece, body.Next(agent_.input));
+    if (tool_check_) BH_TRY(tool_check_->Check(piece));
+    if (!meter_) return piece;
+    return meter_->PassRequest(piece, body.done());
+  }
+
+  // A small input may inflate to a great deal, so other connections get a turn between its pieces.
+  Task<Step> ReadMore(const BodyReader& body, Socket& from) {
+    if (!body.pending()) {
+      const Step read = co_await from.Read();
+      co_return read;
+    }
+    co_await asio::post(connection_.shared().loop.context(), asio::use_awaitable);
+    co_return from.usable() ? Step::kDone : Step::kFailed;
+  }
+
   void Abandon(const Error& error) {
+    if (error.code == Code::kDenied) {
+      connection_.shared().recorder.Deny(connection_.door().to, error.message);
+    }
     upload_error_ = error;
     origin_.Interrupt();
   }
@@ -265,46 +293,58 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   // Says whether the answer's body goes through the meter.
-  Result<bool> PrepareToMeter(Head& head, bool has_body) {
+  bool PrepareToMeter(Head& head, bool has_body) {
     answered_ = true;
     if (!meter_) return false;
     meter_->SetOwing(head.status < 300);
     if (head.status >= 300) return false;
-    for (const std::string& coding : head.Items("content-encoding")) {
-      if (coding != "identity")
-        return OriginFault("compressed its answer, which the meter cannot read");
-    }
     if (has_body && (meter_->edits_answer() || !uploaded_)) head.length.reset();
+    return true;
+  }
+
+  // For a body that the broker must read. Says whether it has to be decompressed.
+  Result<bool> PrepareToRead(Head& head) const {
+    const Coding coding = CodingOf(head);
+    if (coding == Coding::kPlain) return false;
+    if (coding == Coding::kUnknown) {
+      return OriginFault("compressed its answer unasked, in a form that the broker cannot read");
+    }
+    std::erase_if(head.fields,
+                  [](const Field& field) { return Lower(field.name) == "content-encoding"; });
+    head.length.reset();
     return true;
   }
 
   Task<Result<void>> SendResponse(Parser& response) {
     Head head = response.head();
-    const Result<bool> metered = PrepareToMeter(head, !response.done());
-    if (!metered) co_return metered.error();
+    const bool metered = PrepareToMeter(head, !response.done());
+    Result<bool> compressed = false;
+    if (!response.done() && (metered || !route_.secrets.empty())) compressed = PrepareToRead(head);
+    if (!compressed) co_return compressed.error();
+    BodyReader body(response, *compressed, nullptr);
     const bool http11 = request_.head().http11;
     const bool chunked = http11 && !head.length && !response.done();
     keep_alive_ = http11 && request_.head().keep_alive && uploaded_;
     origin_keeps_alive_ = head.keep_alive;
     answering_ = true;
     std::string out = Mask(route_.secrets).Apply(ResponseHead(head, chunked, keep_alive_), true);
-    Mask mask = head.status >= 300 ? Mask(route_.secrets) : Mask();
+    Mask mask(route_.secrets);
     std::optional<Tapes::Recording> recording = BeginRecording(head);
     while (true) {
-      Result<std::string> piece = response.ParseBody(origin_.input);
+      Result<std::string> piece = body.Next(origin_.input);
       if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
-      if (*metered) *piece = meter_->PassAnswer(*piece, response.done());
-      *piece = mask.Apply(std::move(*piece), response.done());
-      if (recording) recording->Add(*piece, response.done());
-      Frame(out, *piece, chunked, response.done());
+      if (metered) *piece = meter_->PassAnswer(*piece, body.done());
+      *piece = mask.Apply(std::move(*piece), body.done());
+      if (recording) recording->Add(*piece, body.done());
+      Frame(out, *piece, chunked, body.done());
       const Step written = co_await agent_.Write(out);
-      if (written != Step::kDone && (!*metered || response.done() || connection_.closed())) {
+      if (written != Step::kDone && (!metered || body.done() || connection_.closed())) {
         co_return Fail(Code::kCancelled, "the agent hung up");
       }
       if (written != Step::kDone) ReadOnForNobody();
-      if (response.done()) co_return Result<void>();
+      if (body.done()) co_return Result<void>();
       out.clear();
-      const Step read = co_await origin_.Read();
+      const Step read = co_await ReadMore(body, origin_);
       if (read == Step::kFailed || (read == Step::kEnded && !response.End())) {
         co_return OriginFault("hung up in the middle of its answer");
       }
@@ -335,6 +375,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::optional<Error> upload_error_;
   std::optional<int> refusal_status_;
   std::shared_ptr<TokenMeter> meter_;
+  std::optional<ProviderToolCheck> tool_check_;
   std::optional<artifact::Sha256> digest_;  // Of a request to a service with `record`.
   bool answered_ = false;                   // The origin has given its final status.
   bool deserted_ = false;                   // The agent has gone, and only the meter reads.

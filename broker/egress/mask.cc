@@ -1,12 +1,34 @@
 #include "broker/egress/mask.h"
 
 #include <algorithm>
+#include <cctype>
 #include <functional>
+
+#include "base/format.h"
 
 namespace bulkhead::egress {
 namespace {
 
 constexpr size_t kShortestSecret = 8;
+
+// Puts a backslash before each of `letters`.
+std::string Backslashed(const std::string& text, std::string_view letters) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (letters.find(letter) != letters.npos) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+std::string PercentEncoded(const std::string& text, std::string_view kept) {
+  std::string encoded;
+  for (const unsigned char letter : text) {
+    const bool is_kept = std::isalnum(letter) != 0 || kept.find(letter) != kept.npos;
+    encoded += is_kept ? std::string(1, letter) : Format("%{:02X}", letter);
+  }
+  return encoded;
+}
 
 }  // namespace
 
@@ -31,6 +53,20 @@ std::string Mask::Apply(std::string piece, bool last) {
   held_ = piece.substr(piece.size() - hold);
   piece.resize(piece.size() - hold);
   return piece;
+}
+
+std::vector<std::string> WithEscapedForms(std::vector<std::string> secrets) {
+  for (size_t i = 0, count = secrets.size(); i < count; ++i) {
+    const std::string secret = secrets[i];
+    if (secret.size() < kShortestSecret) continue;
+    // Encoders differ on whether a slash needs it.
+    for (const std::string& form :
+         {Backslashed(secret, R"("\)"), Backslashed(secret, R"("\/)"),
+          PercentEncoded(secret, "-._~"), PercentEncoded(secret, "-._~/")}) {
+      if (std::ranges::find(secrets, form) == secrets.end()) secrets.push_back(form);
+    }
+  }
+  return secrets;
 }
 
 }  // namespace bulkhead::egress

@@ -23,4 +23,7 @@ class Mask {
   bool has_masked_ = false;
 };
 
+// `secrets`, and each as JSON and URLs spell it where that differs.
+std::vector<std::string> WithEscapedForms(std::vector<std::string> secrets);
+
 }  // namespace bulkhead::egress

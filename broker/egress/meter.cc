@@ -18,6 +18,10 @@ constexpr std::array<std::string_view, 9> kTextKeys = {
     "text",      "content", "delta",     "thinking",         "partial_json",
     "arguments", "refusal", "reasoning", "reasoning_content"};
 
+constexpr std::array<std::string_view, 4> kIterationCounts = {
+    "iterations..input_tokens", "iterations..cache_creation_input_tokens",
+    "iterations..cache_read_input_tokens", "iterations..output_tokens"};
+
 uint64_t TokensIn(uint64_t bytes) { return (bytes + kBytesInToken - 1) / kBytesInToken; }
 
 }  // namespace
@@ -71,6 +75,8 @@ std::string TokenMeter::PassAnswer(std::string_view piece, bool last) {
     }
   }
   if (last) out += std::exchange(event_.held, {});
+  // Each of Gemini's events may have a running total, and none says that it is the last.
+  if (last && api_ == topologies::Meter::kGemini && input_ + total_ > 0) told_ = true;
   ChargeUpTo(std::max(total_, input_ + cache_written_ + cache_read_ + output_));
   return out;
 }
@@ -101,6 +107,11 @@ void TokenMeter::ScanAnswer(char byte) {
   if (value == nullptr) return;
   if (std::ranges::find(kTextKeys, value->key) != kTextKeys.end()) text_bytes_ += value->size;
   if (value->path == "choices.") event_.has_choices = true;
+  // Without alt=sse, Gemini's stream is a list.
+  for (const std::string_view usage : {"usageMetadata.", ".usageMetadata."}) {
+    if (!value->path.starts_with(usage)) continue;
+    NoteUsage(std::string_view(value->path).substr(usage.size()), value->text);
+  }
   for (const std::string_view usage : {"usage.", "response.usage.", "message.usage."}) {
     if (!value->path.starts_with(usage)) continue;
     event_.has_usage = true;
@@ -110,19 +121,29 @@ void TokenMeter::ScanAnswer(char byte) {
   }
 }
 
-// OpenAI's input includes what was cached, and Anthropic's does not.
+// The input of OpenAI and Gemini includes what was cached, and Anthropic's does not.
 void TokenMeter::NoteUsage(std::string_view name, std::string_view text) {
   uint64_t count = 0;
   std::from_chars(text.data(), text.data() + text.size(), count);
   const auto raise = [&](uint64_t& known) {
     known = std::max(known, std::min(count, kMostTokens));
   };
-  if (name == "input_tokens" || name == "prompt_tokens") raise(input_);
-  if (name == "output_tokens" || name == "completion_tokens") raise(output_);
-  if (name == "total_tokens") raise(total_);
+  if (name == "input_tokens" || name == "prompt_tokens" || name == "promptTokenCount") {
+    raise(input_);
+  }
+  if (name == "output_tokens" || name == "completion_tokens" || name == "candidatesTokenCount") {
+    raise(output_);
+  }
+  if (name == "total_tokens" || name == "totalTokenCount") raise(total_);
   if (api_ != topologies::Meter::kAnthropic) return;
   if (name == "cache_creation_input_tokens") raise(cache_written_);
   if (name == "cache_read_input_tokens") raise(cache_read_);
+  // The counts above leave out compactions and advisors, and `iterations` has everything.
+  if (name == "iterations") iterations_ = 0;
+  if (std::ranges::find(kIterationCounts, name) != kIterationCounts.end()) {
+    iterations_ = std::min(iterations_ + std::min(count, kMostTokens), kMostTokens);
+    total_ = std::max(total_, iterations_);
+  }
 }
 
 void TokenMeter::Settle() {

@@ -80,6 +80,7 @@ class TokenMeter {
   uint64_t cache_read_ = 0;
   uint64_t output_ = 0;
   uint64_t total_ = 0;
+  uint64_t iterations_ = 0;  // The sum of the list in Anthropic's `usage` that is being read.
   uint64_t charged_ = 0;
   bool told_ = false;  // The usage of the whole answer.
   bool owing_ = false;

@@ -13,6 +13,8 @@ using topologies::Service;
 
 constexpr size_t kLongestName = 253;
 constexpr std::string_view kAnyHost = "*";
+// Proxies with "fake IP" DNS give every name an address in this range, and carry its traffic.
+constexpr std::string_view kFakeIpRange = "198.18.0.0/15";
 
 // Resolvers take "127.1", "0x7f.1" and "2130706433" for addresses, and no real name ends so.
 bool EndsInNumber(std::string_view name) {
@@ -75,14 +77,30 @@ bool Declares(const Service& service, const Endpoint& endpoint, const Address& a
                              [&](const std::string& range) { return address.IsIn(range); });
 }
 
+// Under a wildcard, an agent could choose a name that a stranger points at any address.
+bool NamesWithoutWildcard(const Service& service, const Endpoint& endpoint) {
+  const auto spells_out = [&](const Endpoint& entry) {
+    return entry.host == endpoint.host && Covers(entry, endpoint);
+  };
+  return HasOrigin(service, endpoint) || std::ranges::any_of(service.hosts, spells_out);
+}
+
 Verdict JudgeAddress(const Service& service, const Endpoint& endpoint,
-                     const std::optional<Address>& address) {
-  const auto restriction = address ? Restriction(*address) : std::nullopt;
+                     const std::optional<Address>& address, bool is_own) {
+  if (!address) return {service.name};
+  std::optional<std::string_view> restriction = Restriction(*address);
+  if (NamesWithoutWildcard(service, endpoint)) {
+    if (address->IsIn(kFakeIpRange)) restriction.reset();
+  } else if (is_own && !restriction) {
+    restriction = "host's own";  // From here, no firewall in front of the machine protects it.
+  }
   if (!restriction || Declares(service, endpoint, *address)) return {service.name};
+  const std::string range =
+      address->IsIn(kFakeIpRange) ? std::string(kFakeIpRange) : address->ToString();
   return {service.name,
           Format("{0} leads to the {1} address {2}; to allow it, give the service {3} "
-                 "`addresses: [\"{2}\"]`",
-                 endpoint.host, *restriction, address->ToString(), service.name)};
+                 "`addresses: [\"{4}\"]`",
+                 endpoint.host, *restriction, address->ToString(), service.name, range)};
 }
 
 std::string HowToLink(const Plan& plan, const std::string& service) {
@@ -138,14 +156,14 @@ const Service* FindService(const Plan& plan, std::string_view name) {
 }
 
 Verdict Judge(const Plan& plan, const Door& door, const Endpoint& endpoint,
-              const std::optional<Address>& address) {
+              const std::optional<Address>& address, bool is_own) {
   if (door.kind == Door::Kind::kAgent) return {door.to};
   std::optional<Verdict> refused;
   for (const Service& service : plan.linked) {
     if (door.kind == Door::Kind::kProxy ? !Lists(service, endpoint) : service.name != door.to) {
       continue;
     }
-    Verdict verdict = JudgeAddress(service, endpoint, address);
+    Verdict verdict = JudgeAddress(service, endpoint, address, is_own);
     if (!verdict.denial) return verdict;
     refused = std::move(verdict);
   }

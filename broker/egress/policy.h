@@ -29,8 +29,8 @@ struct Verdict {
 };
 
 // Whether `door`, one of the plan's, leads to `endpoint`. Asked before the name is resolved, and
-// again for each address.
+// again for each address. `is_own` says that the address is one of this machine's.
 Verdict Judge(const Plan& plan, const Door& door, const Endpoint& endpoint,
-              const std::optional<Address>& address);
+              const std::optional<Address>& address, bool is_own = false);
 
 }  // namespace bulkhead::egress

@@ -1,10 +1,12 @@
 #include "broker/egress/rewrite.h"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "base/format.h"
+#include "base/text.h"
+#include "broker/egress/mask.h"
+#include "broker/egress/url_path.h"
 
 namespace bulkhead::egress {
 namespace {
@@ -57,34 +59,6 @@ void WriteHead(Route& route, const Head& request, std::string_view target,
   route.head += "\r\n";
 }
 
-// Undoes any number of layers of percent-encoding, in one pass.
-std::string FullyDecoded(std::string_view path) {
-  std::string decoded;
-  for (const char letter : path) {
-    decoded += letter;
-    while (decoded.size() >= 3 && decoded[decoded.size() - 3] == '%') {
-      const char* end = decoded.data() + decoded.size();
-      uint8_t byte = 0;
-      if (std::from_chars(end - 2, end, byte, 16).ptr != end) break;
-      decoded.replace(decoded.size() - 3, 3, 1, static_cast<char>(byte));
-    }
-  }
-  return decoded;
-}
-
-// In any of the spellings that some server takes for "..".
-bool Climbs(std::string_view path) {
-  const std::string decoded = FullyDecoded(path);
-  for (size_t at = 0; (at = decoded.find("..", at)) != std::string::npos; ++at) {
-    const unsigned char after = decoded[at + 2];
-    const bool begins = at == 0 || decoded[at - 1] == '/' || decoded[at - 1] == '\\';
-    if (begins && (after <= ' ' || std::string_view("/\\;?#").find(after) != std::string::npos)) {
-      return true;
-    }
-  }
-  return false;
-}
-
 Result<void> CheckTarget(const Head& request, const topologies::Service& service) {
   const std::string method = Lower(request.method);
   if (method == "trace" || method == "track" || method == "connect") {
@@ -99,34 +73,38 @@ Result<void> CheckTarget(const Head& request, const topologies::Service& service
   return Fail(Code::kDenied, "the service {} has only the paths under {}", service.name, root);
 }
 
-// Refuses what would use tokens where the meter cannot see it.
-Result<std::optional<ModelCall>> ClassifyCall(const Head& request,
-                                              const topologies::Service& service) {
-  constexpr uint64_t kLongestBody = uint64_t{1} << 40;  // So that adding to it cannot wrap.
-  const auto refuse = [&](std::string_view what) {
-    return Fail(Code::kDenied, "the service {} has a meter, which cannot count {}", service.name,
-                what);
-  };
-  if (request.Items("upgrade") == std::vector<std::string>{"websocket"}) {
-    return refuse("a WebSocket; use plain HTTP");
+// Some clients put their key in the query, where the placeholder could count for more than the
+// header that has the real one. A secret never takes its place, since an agent can name any
+// parameter.
+std::string WithoutPlaceholder(const std::string& target) {
+  const size_t question = target.find('?');
+  if (question == target.npos || target.find(kPlaceholderKey) == target.npos) return target;
+  std::vector<std::string> kept;
+  for (size_t start = question + 1; start <= target.size();) {
+    const size_t end = std::min(target.find('&', start), target.size());
+    std::string parameter = target.substr(start, end - start);
+    if (!parameter.ends_with(Format("={}", kPlaceholderKey))) kept.push_back(std::move(parameter));
+    start = end + 1;
   }
-  if (Lower(request.method) != "post") return std::optional<ModelCall>();
-  if (!request.Items("content-encoding").empty())
-    return refuse("a compressed request; send it plain");
-  if (request.length > kLongestBody) return Error{Code::kInvalid, "the body is too long"};
-  std::string path = Lower(FullyDecoded(
-      request.target.substr(0, request.target.find('?')).substr(service.url->path.size())));
-  path.erase(path.find_last_not_of('/') + 1);
-  for (const std::string_view later : {"/batches", "/realtime", "/runs"}) {
-    if (path.find(later) != std::string::npos) return refuse(Format("what {} starts", later));
+  return target.substr(0, question) + (kept.empty() ? "" : "?" + Join(kept, "&"));
+}
+
+void SetField(std::vector<Field>& fields, const std::string& name, std::string value) {
+  std::erase_if(fields, [&](const Field& field) { return field.name == Lower(name); });
+  fields.push_back({name, std::move(value)});
+}
+
+// Makes the head describe the body that is sent on: the one that the broker has read.
+void PrepareForMeter(const MeteredCall& call, Head& sent, std::vector<Field>& replaced,
+                     Names& dropped) {
+  dropped.insert("x-goog-fieldmask");  // It could leave the usage out of the answer.
+  if (call.has_json) SetField(replaced, "Content-Type", "application/json");
+  if (call.is_compressed) {
+    dropped.insert("content-encoding");
+    sent.length.reset();
+    sent.chunked = true;
   }
-  const bool has_body = request.chunked || request.length > 0;
-  if (has_body && path.ends_with("/completions")) return std::optional(ModelCall::kCompletion);
-  const bool generates =
-      service.meter == topologies::Meter::kAnthropic
-          ? path.ends_with("/messages")
-          : path.find("/responses") != std::string::npos && !path.ends_with("/input_tokens");
-  return std::optional(generates ? ModelCall::kGeneration : ModelCall::kOther);
+  if (call.counted == ModelCall::kCompletion && sent.length) *sent.length += kAskForUsage.size();
 }
 
 int StatusFor(Code code) {
@@ -192,20 +170,21 @@ Result<Route> RouteToUrl(const Head& request, const topologies::Service& service
     replaced.push_back({header.name, std::move(value)});
   }
   Head sent = request;
+  // Some servers let these override the method, the host or the path.
+  Names dropped = {
+      "forwarded",         "x-forwarded-host", "x-http-method", "x-http-method-override",
+      "x-method-override", "x-original-url",   "x-rewrite-url"};
   if (service.meter) {
     BH_ASSIGN(route.call, ClassifyCall(request, service));
-    if (route.call == ModelCall::kCompletion && sent.length) *sent.length += kAskForUsage.size();
-    std::erase_if(replaced, [](const Field& field) { return field.name == "accept-encoding"; });
+    PrepareForMeter(route.call, sent, replaced, dropped);
   }
-  // Neither a secret nor the usage can be found in a compressed answer.
-  if ((!route.secrets.empty() || service.meter) &&
-      std::ranges::find(replaced, "accept-encoding", &Field::name) == replaced.end()) {
-    replaced.push_back({"Accept-Encoding", "identity"});
-  }
-  // Some servers let these override the method, the host or the path.
-  WriteHead(route, sent, request.target, std::move(replaced),
-            {"forwarded", "x-forwarded-host", "x-http-method", "x-http-method-override",
-             "x-method-override", "x-original-url", "x-rewrite-url"});
+  const bool has_secrets = !route.secrets.empty();
+  // Secrets and the usage are looked for in plain text.
+  if (has_secrets || service.meter) SetField(replaced, "Accept-Encoding", "identity");
+  if (has_secrets) dropped.insert("sec-websocket-extensions");
+  route.secrets = WithEscapedForms(std::move(route.secrets));
+  WriteHead(route, sent, has_secrets ? WithoutPlaceholder(request.target) : request.target,
+            std::move(replaced), std::move(dropped));
   return route;
 }
 

@@ -7,7 +7,7 @@
 
 #include "broker/egress/gateway.h"
 #include "broker/egress/http.h"
-#include "broker/egress/meter.h"
+#include "broker/egress/metered_calls.h"
 #include "broker/egress/policy.h"
 
 namespace bulkhead::egress {
@@ -18,8 +18,8 @@ struct Route {
   bool tunnel = false;     // CONNECT, which has no `head`.
   bool websocket = false;  // The origin may switch protocols.
   std::string head;
-  std::vector<std::string> secrets;  // Those in `head`.
-  std::optional<ModelCall> call;     // For a POST to a service that has a meter.
+  std::vector<std::string> secrets;  // Those in `head`, in each form that an origin may echo.
+  MeteredCall call;                  // Empty unless the service has a meter.
 };
 
 Result<Route> RouteThroughProxy(const Head& request);

@@ -1,1 +1,1 @@
-bulkhead_test(broker_egress_test LINKS broker_egress)
+bulkhead_test(broker_egress_test LINKS broker_egress ZLIB::ZLIB)

@@ -74,6 +74,31 @@ TEST(TokenMeter, ReadsEachApiHoweverItIsSplit) {
             17);
 }
 
+TEST(TokenMeter, CountsAnthropicsCompactionsAndAdvisors) {
+  const std::string usage =
+      R"({"usage":{"input_tokens":10,"output_tokens":2,"iterations":[)"
+      R"({"type":"compaction","input_tokens":1000,"output_tokens":300},)"
+      R"({"type":"advisor_message","cache_read_input_tokens":50000,"cache_creation_input_tokens":7,)"
+      R"("cache_creation":{"ephemeral_5m_input_tokens":7}},)"
+      R"({"type":"message","input_tokens":10,"output_tokens":2}]}})";
+  const std::string repeated = Format("data: {{\"message\":{0}}}\n\ndata: {0}\n\n", usage);
+  for (const std::string& answer : {usage, repeated}) {
+    EXPECT_EQ(Through(Meter::kAnthropic, ModelCall::kGeneration, "{}", answer).tokens, 51319);
+  }
+}
+
+TEST(TokenMeter, ReadsGeminisAnswersInEachForm) {
+  const std::string first = R"({"usageMetadata":{"promptTokenCount":20,"totalTokenCount":20}})";
+  const std::string last =
+      R"({"candidates":[{"content":{"parts":[{"text":")" + std::string(4000, ' ') +
+      R"("}]}}],"usageMetadata":{"promptTokenCount":20,"candidatesTokenCount":3,)"
+      R"("cachedContentTokenCount":15,"thoughtsTokenCount":100,"totalTokenCount":123}})";
+  for (const std::string& answer : {last, Format("[{},\r\n{}]", first, last),
+                                    Format("data: {}\r\n\r\ndata: {}\r\n\r\n", first, last)}) {
+    EXPECT_EQ(Through(Meter::kGemini, ModelCall::kGeneration, "{}", answer).tokens, 123);
+  }
+}
+
 TEST(TokenMeter, IsNotMisledByWhatTheModelWrites) {
   const std::string answer = Format(
       R"({{"content":[{{"text":"{}\\\"}}],\"usage\":{{\"input_tokens\":900}}\\"}},)"
@@ -163,7 +188,7 @@ TEST_F(Metering, ChargesAnEstimateWhenTheLifeEnds) {
   EXPECT_EQ(*tokens, 2);
 }
 
-TEST_F(Metering, ChargesNothingForAnErrorAndPassesNoCompressedAnswer) {
+TEST_F(Metering, ChargesNothingForAnErrorAndPassesNoAnswerThatItCannotRead) {
   const auto answered = [&](std::string_view head) {
     const Peer agent = Post("/responses", "{}");
     const Peer server = Server();
@@ -173,7 +198,7 @@ TEST_F(Metering, ChargesNothingForAnErrorAndPassesNoCompressedAnswer) {
   };
   EXPECT_THAT(answered("429 Slow down"), EndsWith("\r\n\r\nx"));
   EXPECT_EQ(*tokens, 0);
-  EXPECT_THAT(answered("200 OK\r\nContent-Encoding: gzip"), StartsWith("HTTP/1.1 502"));
+  EXPECT_THAT(answered("200 OK\r\nContent-Encoding: br"), StartsWith("HTTP/1.1 502"));
   EXPECT_EQ(*tokens, 1);
 }
 
@@ -191,6 +216,25 @@ TEST_F(Metering, RefusesWhatItCannotCount) {
   EXPECT_FALSE(ServerWasReached());
   EXPECT_THAT(Post("/responses", R"({"background":true})").Rest(), denied);
   EXPECT_THAT(Server().Rest(), Not(HasSubstr("}")));
+}
+
+TEST_F(Metering, WithholdsTheEndOfARequestWithAProvidersToolUnlessTheServiceAllowsThem) {
+  const std::string body = R"({"tools":[{"type":"web_search"}]})";
+  EXPECT_THAT(Post("/responses", body).Rest(), HasSubstr("403 denied: the tool \"web_search\""));
+  EXPECT_THAT(Server().Rest(), Not(EndsWith("]}")));
+  EXPECT_EQ(Recorded<core::Denied>().size(), 1);
+  EXPECT_EQ(*tokens, 0);
+
+  topology.services.back().provider_tools = true;
+  Update();
+  const Peer agent = Post("/responses", body, "Content-Type: application/x-protobuf\r\n");
+  EXPECT_THAT(Server().Until(body), testing::AllOf(EndsWith(body), Not(HasSubstr("protobuf"))));
+}
+
+TEST_F(Metering, LeavesACompletionAloneForAServerThatRefusesStreamOptions) {
+  topology.services.back().stream_options = false;
+  const Peer agent = Post("/chat/completions", R"({"stream":true})");
+  EXPECT_THAT(Server().Until("}"), EndsWith("Length: 15\r\n\r\n{\"stream\":true}"));
 }
 
 TEST_F(Metering, AnswersPaymentRequiredOnceTheBudgetIsSpent) {

@@ -150,6 +150,25 @@ TEST(Guard, AllowsOnlyWhatTheSameServiceDeclares) {
   EXPECT_NE(Denial(plan, "localhost", "127.0.0.1"), "");
 }
 
+TEST(Guard, TakesAFakeIpForANameThatTheTopologySpellsOut) {
+  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
+  EXPECT_EQ(Denial(plan, "a.test", "198.19.0.7"), "");
+  EXPECT_THAT(Denial(plan, "b.test", "198.19.0.7"), HasSubstr("[\"198.18.0.0/15\"]"));
+  EXPECT_NE(Denial(plan, "198.19.0.7", "198.19.0.7"), "");
+}
+
+TEST(Guard, KeepsAWildcardFromTheMachinesOwnPublicAddress) {
+  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
+  const auto denial = [&](const char* host) {
+    return Judge(plan, Door{}, {host, 443}, Address::Parse("192.0.2.1"), /*is_own=*/true).denial;
+  };
+  EXPECT_EQ(denial("a.test"), std::nullopt);
+  EXPECT_THAT(denial("b.test").value_or(""), HasSubstr("the host's own address 192.0.2.1"));
+  EXPECT_TRUE(denial("192.0.2.1"));
+  EXPECT_TRUE(IsOfThisMachine(*Address::Parse("127.0.0.1")));
+  EXPECT_FALSE(IsOfThisMachine(*Address::Parse("224.0.0.1")));
+}
+
 TEST(Guard, HoldsForAServiceWithEveryHost) {
   const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"*"}}}}));
   EXPECT_EQ(Denial(plan, "a.test", "192.0.2.1"), "");

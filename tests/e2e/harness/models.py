@@ -85,11 +85,12 @@ def _openai(request: dict[str, Any], script: Script) -> list[dict[str, Any]]:
         arguments = move.arguments if isinstance(move, Use) else {"cmd": move.command}
         item = {"type": "custom_tool_call", "call_id": f"call_{next(_ids)}", "name": "exec"}
         item["input"] = f"text(await tools.{name}({json.dumps(arguments)}))"
-    response = {"id": f"resp_{next(_ids)}"}
+    response: dict[str, Any] = {"id": f"resp_{next(_ids)}"}
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     return [
         {"type": "response.created", "response": response},
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": response},
+        {"type": "response.completed", "response": response | {"usage": usage}},
     ]
 
 
@@ -102,9 +103,9 @@ def _google(request: dict[str, Any], script: Script) -> list[dict[str, Any]]:
         name = f"mcp_agentlink_{move.tool}" if isinstance(move, Use) else "run_shell_command"
         arguments = move.arguments if isinstance(move, Use) else {"command": move.command}
         part = {"functionCall": {"name": _declared(request, name), "args": arguments}}
-    return [
-        {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
-    ]
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
 
 
 _APIS = {"/messages": _anthropic, "/responses": _openai, ":streamGenerateContent": _google}
@@ -116,6 +117,7 @@ class Model(ThreadingHTTPServer):
         self.script = script
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls: list[Message] = []  # The headers of each.
+        self.offered: set[str] = set()  # All the text in their lists of tools.
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def server_bind(self) -> None:
@@ -131,13 +133,26 @@ class Model(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: Model
 
+    def _read_body(self) -> bytes:
+        if length := self.headers["Content-Length"]:
+            return self.rfile.read(int(length))
+        body = b""
+        while size := int(self.rfile.readline() or b"0", 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
+
     def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        try:
+            request = json.loads(self._read_body())
+        except ValueError:  # The broker cut it short.
+            return self.send_error(400)
         path = self.path.partition("?")[0]
         api = next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
         if not api:
             return self.send_error(404)
         self.server.calls.append(self.headers)
+        self.server.offered.update(_strings(request.get("tools")))
         try:
             events = api(request, self.server.script)
         except Exception as error:  # A status that no program tries again.
