@@ -22,6 +22,7 @@ KEY_NAMES = {"claude": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY", "gemini":
 # Without one, Gemini CLI first asks a model which model to ask.
 MODELS = {"claude": "", "codex": "", "gemini": "gemini-2.5-pro"}
 KEY = "made-up-key-0123456789"
+WEB_TOOLS = {"WebSearch", "WebFetch", "web_search", "google_web_search", "web_fetch"}
 EXAMPLE = REPOSITORY / "topologies/examples/coding"
 SLOW = 300  # Seconds for several starts of a large program.
 
@@ -97,6 +98,9 @@ def test_a_team_of_real_agents_brings_its_work_home(bulkhead, program):
         assert len(model.calls) == 10, "waiting for a colleague costs no call"
         trace = team.run("trace").out
         assert re.search(r"planner -> coder .*Write greeting.txt", trace)
+        assert "denied" not in trace
+        assert team.info()["usage"]["tokens"] == 2 * len(model.calls)
+        assert not model.offered & WEB_TOOLS
 
         git(bulkhead, "fetch", "out/work.bundle", "HEAD:from-team")
         assert git(bulkhead, "diff", "--name-only", "from-team") == "greeting.txt\n"

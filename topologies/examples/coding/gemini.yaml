@@ -4,6 +4,7 @@
 #   git fetch work.bundle HEAD:from-team
 
 lead: planner
+budget: {tokens: 50000000}   # cached input counts too; `bulkhead budget` shows and raises it
 params:
   repository: .   # from this file's folder; set with --param repository=PATH
   model: ""       # by default, the program's own choice
@@ -27,6 +28,7 @@ services:
     url_env: GOOGLE_GEMINI_BASE_URL
     key_env: GEMINI_API_KEY   # in the sandboxes, a placeholder
     headers: {x-goog-api-key: {secret: GEMINI_API_KEY}}
+    meter: gemini   # counts tokens, and refuses the provider's web tools
 
 links:
   - planner -> coder -> model

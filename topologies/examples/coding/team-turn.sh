@@ -2,8 +2,9 @@
 # One turn of Claude Code, Codex or Gemini CLI, for `agentlink serve`. The message becomes its
 # prompt, its last words become the answer, and its commits are attached as a git bundle.
 #
-# The sandbox is the boundary, so each program's own approvals and sandbox are turned off. Its
-# conversation is in $HOME, which lasts as long as the session does.
+# The sandbox is the boundary, so each program's own approvals and sandbox are turned off. So are
+# its web tools, which the service would refuse. Its conversation is in $HOME, which lasts as long
+# as the session does, so the program is told not to delete old ones.
 set -eu
 
 program=$1
@@ -16,13 +17,13 @@ roles() {
 }
 
 run_claude() {
-  mkdir -p "$HOME/.claude"
-  roles >"$HOME/.claude/CLAUDE.md"
   # Without alwaysLoad, a turn may begin before the tools are there.
   server='{"command": "agentlink", "args": ["mcp"], "alwaysLoad": true}'
   [ ! -e "$started" ] || set -- --continue
   IS_SANDBOX=1 CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 \
     claude --print "$@" ${TEAM_MODEL:+--model "$TEAM_MODEL"} --dangerously-skip-permissions \
+    --append-system-prompt "$(roles)" --disallowedTools WebSearch WebFetch \
+    --settings '{"cleanupPeriodDays": 36500}' \
     --mcp-config "{\"mcpServers\": {\"agentlink\": $server}}"
 }
 
@@ -32,6 +33,7 @@ run_codex() {
   cat >"$HOME/.codex/config.toml" <<END
 approval_policy = "never"
 sandbox_mode = "danger-full-access"
+web_search = "disabled"
 model_provider = "bulkhead"
 
 [model_providers.bulkhead]
@@ -51,10 +53,17 @@ END
 }
 
 run_gemini() {
-  mkdir -p "$HOME/.gemini"
+  mkdir -p "$HOME/.gemini/policies"
   roles >"$HOME/.gemini/GEMINI.md"
+  cat >"$HOME/.gemini/policies/team.toml" <<END
+[[rule]]
+toolName = ["google_web_search", "web_fetch"]
+decision = "deny"
+priority = 999
+END
   cat >"$HOME/.gemini/settings.json" <<END
 {
+  "general": {"sessionRetention": {"enabled": false}},
   "security": {"auth": {"selectedType": "gemini-api-key"}},
   "privacy": {"usageStatisticsEnabled": false},
   "mcpServers": {"agentlink": {"command": "agentlink", "args": ["mcp"], "trust": true}}
