@@ -170,10 +170,12 @@ class RocksDatabase final : public Database {
     if (status.ok()) status = log_.Begin();
     if (status.ok()) status = PassOldLogs();
     if (!status.ok()) return status;
-    flushing_ = std::async(std::launch::async, [this, file = log_.end().file] {
-      const Status flushed = tables_.Flush();
-      return flushed.ok() ? log_.DropBefore(file) : flushed;
-    });
+    // If no thread can be made, the flush waits for the next switch.
+    flushing_ =
+        std::async(std::launch::async | std::launch::deferred, [this, file = log_.end().file] {
+          const Status flushed = tables_.Flush();
+          return flushed.ok() ? log_.DropBefore(file) : flushed;
+        });
     return status;
   }
 

@@ -59,7 +59,15 @@ class Keeper {
   Result<void> Keep() {
     for (int early_crashes = 0; !stopping_;) {
       const auto started = Clock::now();
-      BH_ASSIGN(const Ending ending, RunBrokerInTurn());
+      const Result<Ending> ran = RunBrokerInTurn();
+      // The host may be out of processes for a moment, and running agents need a broker.
+      if (!ran && has_run_ && launcher_.SessionsLive()) {
+        Pause(RestartDelay(++early_crashes));
+        continue;
+      }
+      BH_TRY(ran);
+      const Ending& ending = *ran;
+      has_run_ = true;
       if (stopping_ || ending.ExitedWith(0) || ending.ExitedWith(kBrokerLockTaken)) break;
       if (ending.ExitedWith(kBrokerCannotStart) && !ending.last_words.empty()) {
         return Error{Code::kFailed, ending.last_words};
@@ -143,6 +151,7 @@ class Keeper {
   Fd signals_;
   BoundedLog log_;
   bool stopping_ = false;
+  bool has_run_ = false;
 };
 
 Result<void> DetachAndKeep() {

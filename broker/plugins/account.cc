@@ -81,7 +81,7 @@ std::shared_ptr<Call> Account::Run(std::string verb, const JsonFields& fields,
 }
 
 void Account::NoteDoubt() {
-  doubtful_until_ = Now() + kDoubt;
+  doubtful_until_ = std::chrono::steady_clock::now() + kDoubt;
   SweepSoon();
 }
 
@@ -122,7 +122,8 @@ void Account::Settle(const Result<void>& swept) {
     ledger_.report(Format("cannot clear away the boxes of {}, and will try again: {}",
                           record_.provider.kind, swept.error().message));
   }
-  const bool is_settled = swept && Now() >= doubtful_until_ && !HasAbandoned();
+  const bool is_settled =
+      swept && std::chrono::steady_clock::now() >= doubtful_until_ && !HasAbandoned();
   backoff_ = is_settled ? Duration() : std::clamp(backoff_ * 2, kFirstBackoff, kLongestBackoff);
   next_sweep_.Set(is_settled ? kSweepInterval : backoff_, [this] { Sweep(nullptr); });
 

@@ -70,7 +70,7 @@ class Account : public std::enable_shared_from_this<Account> {
 
   Timer next_sweep_{ledger_.loop};
   Duration backoff_{};
-  Instant doubtful_until_;
+  std::chrono::steady_clock::time_point doubtful_until_;
   bool is_sweeping_ = false;
   bool is_used_meanwhile_ = false;
   std::vector<std::function<void(Result<void>)>> served_;   // By the sweep under way.

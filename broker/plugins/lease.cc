@@ -203,7 +203,9 @@ void Lease::Create() {
       Save();
       if (is_doomed_) return;
       // The lifetime has run since some moment of the create, which may have been long.
-      const Duration due = create_began_ + RenewalInterval() - Now();
+      const Duration due =
+          RenewalInterval() -
+          std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - create_began_);
       return next_renewal_.Set(std::max(due, Duration()), [this] { Renew(); });
     }
     const bool is_lost = inside.error().code == Code::kDead;
@@ -214,7 +216,7 @@ void Lease::Create() {
     is_gone_ = true;
     NoteFailure(inside.error());
   };
-  create_began_ = Now();
+  create_began_ = std::chrono::steady_clock::now();
   change_ = Run("create", std::move(fields),
                 {.invocation = {.spawned = note_creator},
                  .timeout = account_->provider().start_timeout,

@@ -93,7 +93,7 @@ class Lease : public std::enable_shared_from_this<Lease> {
   bool is_doomed_ = false;  // No life will use it again.
   std::optional<Instant> doomed_at_;
   int creates_ = 0;
-  Instant create_began_;
+  std::chrono::steady_clock::time_point create_began_;
   std::optional<Error> failure_;
 
   std::shared_ptr<Call> change_;  // A create, pause, resume or destroy: one at a time.

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "base/format.h"
 #include "broker/imports/root.h"
 #include "broker/imports/workspace.h"
 #include "broker/templates/maker.h"
@@ -34,13 +35,19 @@ class Import final : public Maker {
         if (const auto listening = weak.lock()) listening->progress(line);
       });
     };
-    thread_ =
-        std::jthread([&loop, weak, recipe, draft, earlier, job](std::stop_token stop) mutable {
-          job.stop = std::move(stop);
-          loop.Post([weak, root = Fill(recipe, draft.layer(), earlier, job)] {
-            if (const auto listening = weak.lock()) listening->done(root);
-          });
-        });
+    const auto finish = [&loop, weak](Result<sandbox::Root> root) {
+      loop.Post([weak, root = std::move(root)] {
+        if (const auto listening = weak.lock()) listening->done(root);
+      });
+    };
+    try {
+      thread_ = std::jthread([finish, recipe, draft, earlier, job](std::stop_token stop) mutable {
+        job.stop = std::move(stop);
+        finish(Fill(recipe, draft.layer(), earlier, job));
+      });
+    } catch (const std::system_error& error) {
+      finish(SystemError(error.code().value(), "cannot start a thread"));
+    }
   }
 
   void Cancel() override { thread_.request_stop(); }

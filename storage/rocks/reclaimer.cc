@@ -26,8 +26,11 @@ void Reclaimer::Later(std::string_view from, std::string_view until) {
   if (!db_.GetApproximateSizes(&range, 1, &size).ok() || size < worthwhile_) return;
   const std::lock_guard lock(mutex_);
   ranges_.emplace_back(from, until);
-  if (!thread_.joinable()) {
-    thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  try {
+    if (!thread_.joinable()) {
+      thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
   wake_.notify_one();
 }
