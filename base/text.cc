@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <cstdint>
 #include <cstring>
@@ -78,6 +79,26 @@ bool IsUtf8(std::string_view bytes) {
   return true;
 }
 
+size_t UnfinishedBytes(std::string_view text) {
+  for (size_t count = 1; count <= 3 && count <= text.size(); ++count) {
+    const size_t ones = std::countl_one(static_cast<uint8_t>(text[text.size() - count]));
+    if (ones != 1) return ones > count && ones <= 4 ? count : 0;
+  }
+  return 0;
+}
+
+std::string_view FirstBytes(std::string_view text, size_t size) {
+  if (text.size() <= size) return text;
+  return text.substr(0, size - UnfinishedBytes(text.substr(0, size)));
+}
+
+std::string_view LastBytes(std::string_view text, size_t size) {
+  if (text.size() <= size) return text;
+  text.remove_prefix(text.size() - size);
+  for (int i = 0; i < 3 && !text.empty() && (text[0] & 0xc0) == 0x80; ++i) text.remove_prefix(1);
+  return text;
+}
+
 std::string Printable(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {
@@ -97,8 +118,7 @@ std::string Printable(std::string_view bytes) {
 
 std::string Excerpt(std::string_view bytes, size_t limit) {
   if (bytes.size() <= limit) return Printable(bytes);
-  while (limit > 0 && (static_cast<uint8_t>(bytes[limit]) & 0xc0) == 0x80) --limit;
-  return Printable(bytes.substr(0, limit)) + "...";
+  return Printable(FirstBytes(bytes, limit)) + "...";
 }
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator) {

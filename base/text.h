@@ -9,6 +9,13 @@ namespace bulkhead {
 
 bool IsUtf8(std::string_view bytes);
 
+// At most `size` bytes from the start or the end of `text`, cut between characters.
+std::string_view FirstBytes(std::string_view text, size_t size);
+std::string_view LastBytes(std::string_view text, size_t size);
+
+// How many bytes at the end of `text` are the start of a character that is cut short.
+size_t UnfinishedBytes(std::string_view text);
+
 // Valid UTF-8 that cannot drive a terminal: control characters (but for tab), direction overrides
 // and stray bytes are spelt out, as in \x1b.
 std::string Printable(std::string_view bytes);

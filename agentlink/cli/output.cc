@@ -2,26 +2,12 @@
 
 #include <unistd.h>
 
-#include <bit>
-
 #include "agentlink/cli/json.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
 
 namespace bulkhead::cli {
-namespace {
-
-// How many bytes at the end of `text` are the start of a character that is cut short.
-size_t UnfinishedBytes(std::string_view text) {
-  for (size_t count = 1; count <= 3 && count <= text.size(); ++count) {
-    const size_t ones = std::countl_one(static_cast<uint8_t>(text[text.size() - count]));
-    if (ones != 1) return ones > count ? count : 0;
-  }
-  return 0;
-}
-
-}  // namespace
 
 std::string PrintableLines(std::string_view text) {
   std::string lines;

@@ -10,12 +10,6 @@ namespace {
 
 constexpr size_t kMostIdsListed = 12;
 
-std::string_view WholeCharacters(std::string_view text, size_t size) {
-  const auto continues = [&](size_t at) { return at < text.size() && (text[at] & 0xc0) == 0x80; };
-  for (int back = 0; back < 3 && size > 0 && continues(size); ++back) --size;
-  return text.substr(0, size);
-}
-
 }  // namespace
 
 Report& Report::Text(std::string_view key, std::string_view text) {
@@ -59,11 +53,11 @@ std::string JsonString(std::string_view text) {
 }
 
 std::string_view Fitting(std::string_view text, size_t room) {
-  std::string_view part = WholeCharacters(text, room);
+  std::string_view part = FirstBytes(text, room);
   while (!part.empty()) {
     const size_t size = JsonString(part).size();
     if (size <= room) break;
-    part = WholeCharacters(part, part.size() * room / size);
+    part = FirstBytes(part, part.size() * room / size);
   }
   return part;
 }

@@ -206,7 +206,7 @@ Result<void> SendTree(int socket, const TreeLayers& layers, const Exclusions& ex
 
 void SendInPlaceOfTree(int socket, TreeRecord::Kind kind, std::string_view why) {
   const std::string record =
-      TreeRecord{.kind = kind, .name = std::string(why.substr(0, NAME_MAX))}.Encode();
+      TreeRecord{.kind = kind, .name = std::string(FirstBytes(why, NAME_MAX))}.Encode();
   send(socket, record.data(), record.size(), MSG_NOSIGNAL);
 }
 

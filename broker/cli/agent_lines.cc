@@ -6,19 +6,6 @@
 #include "base/text.h"
 
 namespace bulkhead::cli {
-namespace {
-
-// Where to break a line that is too long: not inside a UTF-8 character.
-size_t BreakIn(std::string_view line) {
-  constexpr size_t kLongestCharacter = 4;
-  for (size_t back = 0; back < kLongestCharacter; ++back) {
-    const size_t at = AgentLines::kLongestLine - back;
-    if ((static_cast<uint8_t>(line[at]) & 0xc0U) != 0x80) return at;
-  }
-  return AgentLines::kLongestLine;
-}
-
-}  // namespace
 
 void AgentLines::Expect(std::string_view agent) { width_ = std::max(width_, agent.size()); }
 
@@ -30,7 +17,8 @@ std::string AgentLines::Add(const std::string& agent, const std::string& stream,
   while (true) {
     const size_t end = rest.substr(0, kLongestLine + 1).find('\n');
     if (end == std::string_view::npos && rest.size() <= kLongestLine) break;
-    const size_t length = end != std::string_view::npos ? end : BreakIn(rest);
+    const size_t length =
+        end != std::string_view::npos ? end : FirstBytes(rest, kLongestLine).size();
     lines += Line(agent, rest.substr(0, length));
     rest.remove_prefix(length == end ? length + 1 : length);
   }

@@ -38,7 +38,7 @@ void Console::Say(std::string_view text, Tone tone) {
 
 void Console::Progress(std::string text) {
   if (!terminal_) return;
-  text.resize(std::min(text.size(), Columns() - 1));  // A line that wraps cannot be erased.
+  text.resize(FirstBytes(text, Columns() - 1).size());  // A line that wraps cannot be erased.
   if (text != progress_) Redraw("", std::move(text));
 }
 

@@ -8,6 +8,7 @@
 #include "agentlink/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/raw_terminal.h"
@@ -62,7 +63,7 @@ class Output {
     BH_TRY(has_terminal_ ? Print(page.out.data) : out_.Write(page.out.data));
     if (!has_terminal_) return WriteError(page.err.data);
     // These are words about the command, which raw mode would garble.
-    last_words_ += page.err.data.substr(0, 4 * kKiB - last_words_.size());
+    last_words_ += FirstBytes(page.err.data, 4 * kKiB - last_words_.size());
     return {};
   }
 

@@ -14,6 +14,7 @@
 #include <tuple>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "broker/client/bounded_log.h"
 #include "broker/client/launcher.h"
@@ -127,7 +128,7 @@ class Keeper {
     chunk.resize(count);
     log_.Append(chunk);
     last_words += chunk;
-    last_words.erase(0, last_words.size() - std::min(last_words.size(), kLastWordsLimit));
+    last_words = std::string(LastBytes(last_words, kLastWordsLimit));
   }
 
   // Whether the keeper has just been told to stop.

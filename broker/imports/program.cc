@@ -88,7 +88,8 @@ Result<void> Drain(Stream& out, Stream& errors, const std::function<Result<void>
     poll(ready.data(), ready.size(), kPatienceMs);
     if (ready[0].revents != 0) out.Read();
     if (ready[1].revents != 0) errors.Read();
-    if (errors.text.size() > kShownErrors) errors.text.erase(0, errors.text.size() - kShownErrors);
+    if (errors.text.size() > kShownErrors)
+      errors.text = std::string(LastBytes(errors.text, kShownErrors));
     if (out.text.size() > kMaxOutput) return Fail(Code::kTooLarge, "a program printed too much");
     BH_TRY(meanwhile());
   }

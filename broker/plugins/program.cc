@@ -144,7 +144,7 @@ bool Program::Gather(int fd) {
   }
   complaint_.append(buffer.data(), count);
   if (complaint_.size() > kLongestComplaint) {
-    complaint_.replace(0, complaint_.size() - kLongestComplaint, "...");
+    complaint_ = "..." + std::string(LastBytes(complaint_, kLongestComplaint));
   }
   return true;
 }

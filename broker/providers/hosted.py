@@ -85,10 +85,10 @@ class Process(ABC):
         """After a failure, nobody knows what arrived, so nothing more may be written."""
 
     def note_errors(self, data: bytes) -> None:
-        self._errors = (self._errors + data)[-MAX_ERRORS:]
+        self._errors = (self._errors + data)[-4 * MAX_ERRORS :]  # A character has up to 4 bytes.
 
     def failure(self) -> str:
-        said = printable(self._errors.decode(errors="replace"))
+        said = printable(self._errors.decode(errors="replace")[-MAX_ERRORS:])
         if self.status is None:
             return f"the stream from the box broke. {said}".strip()
         return said or f"exit code {self.status}"

@@ -64,7 +64,7 @@ def run(argv: Sequence[str], feed: Feed = b"", keep: Sequence[int] = ()) -> Outc
             process.wait()
         stdout.seek(0)
         stderr.seek(0)
-        said = stderr.read()[-2000:].decode(errors="replace").strip()
+        said = stderr.read().decode(errors="replace")[-2000:].strip()
         return Outcome(process.returncode, stdout.read(), said)
 
 

@@ -198,7 +198,7 @@ Result<void> Exchange::Begin(int status, std::optional<uint64_t> length) {
 Result<void> Exchange::BeginDownload(std::string_view name, std::optional<uint64_t> length) {
   AddHeader("Content-Type", "application/octet-stream");
   AddHeader("Content-Disposition",
-            "attachment; filename*=UTF-8''" + PercentEncode(Printable(name.substr(0, 255))));
+            "attachment; filename*=UTF-8''" + PercentEncode(Printable(FirstBytes(name, 255))));
   AddHeader("Content-Security-Policy", "sandbox; default-src 'none'");
   return Begin(200, length);
 }

@@ -174,5 +174,6 @@ export class Server<T> {
 
 /** Short, and Unicode whatever an error held. */
 function brief(words: string): string {
-  return Buffer.from(words.slice(0, LONGEST_ERROR)).toString();
+  const characters = Array.from(words.slice(0, 2 * LONGEST_ERROR)).slice(0, LONGEST_ERROR);
+  return Buffer.from(characters.join("")).toString();
 }

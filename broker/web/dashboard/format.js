@@ -76,12 +76,20 @@ export function bodyText({ body, body_base64 }, indent) {
 }
 
 /**
+ * At most the first `most` code units, and never half of a surrogate pair.
+ * @param {string} text
+ * @param {number} most
+ */
+export const startOf = (text, most) =>
+  text.slice(0, (text.codePointAt(most - 1) ?? 0) > 0xffff ? most - 1 : most);
+
+/**
  * One line, of a bounded length.
  * @param {string} text
  */
 export function excerpt(text, most = 140) {
-  const line = visible(text.slice(0, most)).replace(/\s+/g, " ").trim();
-  return text.length > most ? detached(`${line.slice(0, most)}…`) : line;
+  const line = visible(startOf(text, most)).replace(/\s+/g, " ").trim();
+  return text.length > most ? detached(`${startOf(line, most)}…`) : line;
 }
 
 /**

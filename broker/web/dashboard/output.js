@@ -1,6 +1,6 @@
 // The latest of what agents printed, as plain lines.
 
-import { detached, visible } from "./format.js";
+import { detached, startOf, visible } from "./format.js";
 
 /**
  * @typedef {object} Line
@@ -49,10 +49,11 @@ export class Output {
       }
       const room = LONGEST_LINE - line.text.length;
       const end = rest.slice(0, room + 1).indexOf("\n");
-      line.text = detached(line.text + rest.slice(0, end < 0 ? room : end));
+      const taken = end < 0 ? startOf(rest, room) : rest.slice(0, end);
+      line.text = detached(line.text + taken);
       if (end < 0 && rest.length <= room) this.#open.set(source, line);
       else this.#open.delete(source);
-      rest = rest.slice(end < 0 ? room : end + 1);
+      rest = rest.slice(end < 0 ? taken.length : end + 1);
     }
     if (this.lines.length > MOST_LINES) this.#dropOldest();
   }

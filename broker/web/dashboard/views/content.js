@@ -3,7 +3,7 @@
 
 import { readStart } from "../api.js";
 import { box, el, h, useAction, useEffect, useLoaded, useMemo, useState } from "../dom.js";
-import { bodyText, counted, size, visible } from "../format.js";
+import { bodyText, counted, size, startOf, visible } from "../format.js";
 import { icon } from "./icons.js";
 import { iconButton, problem, whenLoaded } from "./parts.js";
 
@@ -26,7 +26,7 @@ const PICTURES = new Map([
 /** @param {{text: string}} props */
 function LongText({ text }) {
   const [all, setAll] = useState(false);
-  const shown = useMemo(() => visible(all ? text : text.slice(0, MOST_TEXT)), [text, all]);
+  const shown = useMemo(() => visible(all ? text : startOf(text, MOST_TEXT)), [text, all]);
   return [
     el("pre.body", { tabIndex: 0 }, shown),
     !all &&
@@ -58,7 +58,7 @@ export function Preview({ address, name }) {
       if (type || bytes.includes(0))
         return box("p.faint", "This is not text. Download it to open it.");
       return [
-        h(LongText, { text: new TextDecoder().decode(bytes) }),
+        h(LongText, { text: new TextDecoder().decode(bytes, { stream: !whole }) }),
         !whole && box("p.faint", `This is the first ${size(most)}. Download it for the rest.`),
       ];
     },
