@@ -32,7 +32,7 @@ bool IsTimeout(const Answered& answered) {
 Result<int> ReplyPrinter::PrintAnswer(const Answered& answered) {
   if (answered.failure && answered.failure->reply) return PrintReply(*answered.failure->reply);
   if (IsTimeout(answered) && answered.failure->request) {
-    return PrintTimeout({*answered.failure->request});
+    return PrintTimeout({*answered.failure->request}, answered.failure->stall);
   }
   BH_ASSIGN(const wire::Ask::Answer answer, answered.As<wire::Ask::Answer>());
   if (!answer.reply) return Error{Code::kFailed, "the broker's answer has no reply"};
@@ -51,7 +51,7 @@ Result<int> ReplyPrinter::Wait(std::vector<MessageId> requests, std::optional<Du
     std::erase_if(requests, [&](MessageId id) { return unfinished.contains(id); });
     // Without --json, bodies and ids could not be told apart.
     if (arguments_.Has("--json")) BH_TRY(PrintPages({.pending = std::move(requests)}));
-    return PrintTimeout(pending);
+    return PrintTimeout(pending, answered.failure->stall);
   }
   BH_ASSIGN(wire::Wait::Answer page, answered.As<wire::Wait::Answer>());
   if (!any || page.replies.empty()) return PrintPages(std::move(page));
@@ -69,10 +69,13 @@ Result<int> ReplyPrinter::Follow(MessageId request, agentlink::Deadline deadline
   BH_ASSIGN(follow.cause, CauseOf(caller_, arguments_));
   for (bool ended = false; !ended;) {
     follow.timeout_ms = agentlink::TimeLeft(deadline);
-    const Result<wire::Follow::Answer> answer = channel_.Call(follow);
+    BH_ASSIGN(const Answered answered, channel_.Finish(channel_.Start(follow)));
+    const auto answer = answered.As<wire::Follow::Answer>();
+    // The reply to a request with a key outlasts its streamed output.
+    if (!answer && answer.error().code == Code::kNotFound && !followed) break;
     if (!answer) {
       BH_TRY(printer.End());
-      return answer.error().code == Code::kTimeout ? TimedOut({request}) : answer.error();
+      return IsTimeout(answered) ? TimedOut({request}, answered.failure->stall) : answer.error();
     }
     for (const wire::Bytes& piece : answer->pieces) BH_TRY(printer.Write(piece.data));
     followed = followed || !answer->pieces.empty();
@@ -81,11 +84,12 @@ Result<int> ReplyPrinter::Follow(MessageId request, agentlink::Deadline deadline
     // Output that never pauses gives the broker no wait to time out.
     if (!ended && follow.timeout_ms == Duration::zero()) {
       BH_TRY(printer.End());
-      return TimedOut({request});
+      return TimedOut({request}, std::nullopt);
     }
   }
   BH_TRY(printer.End());
-  BH_ASSIGN(wire::Wait::Answer page, channel_.Call(wire::Wait{.messages = {request}}));
+  const wire::Wait wait{.messages = {request}, .timeout_ms = agentlink::TimeLeft(deadline)};
+  BH_ASSIGN(wire::Wait::Answer page, channel_.Call(wait));
   for (wire::Reply& reply : page.replies) {
     if (followed && reply.streamed.value_or(false)) reply.body = {};
   }
@@ -122,24 +126,27 @@ Result<int> ReplyPrinter::PrintPages(wire::Wait::Answer page) {
   }
 }
 
-Result<int> ReplyPrinter::PrintTimeout(const std::vector<MessageId>& pending) {
+Result<int> ReplyPrinter::PrintTimeout(const std::vector<MessageId>& pending,
+                                       const std::optional<wire::Stall>& stall) {
   std::string lines;
   for (const MessageId id : pending) {
     lines += (arguments_.Has("--json") ? ToJson(Pending{id}) : id.ToString()) + "\n";
   }
   BH_TRY(Print(lines));
-  return TimedOut(pending);
+  return TimedOut(pending, stall);
 }
 
-Error ReplyPrinter::TimedOut(const std::vector<MessageId>& pending) const {
+Error ReplyPrinter::TimedOut(const std::vector<MessageId>& pending,
+                             const std::optional<wire::Stall>& stall) const {
+  const std::string why = stall ? "\n" + stall->message : "";
   const std::string wait = caller_.Spell("wait", arguments_);
   if (pending.size() != 1) {
     return Fail(Code::kTimeout,
-                "{} requests have no reply yet, and go on; pick them up with `{} ID...`",
-                pending.size(), wait);
+                "{} requests have no reply yet, and go on; pick them up with `{} ID...`{}",
+                pending.size(), wait, why);
   }
-  return Fail(Code::kTimeout, "{0} has no reply yet, and goes on; pick it up with `{1} {0}`",
-              pending.front().ToString(), wait);
+  return Fail(Code::kTimeout, "{0} has no reply yet, and goes on; pick it up with `{1} {0}`{2}",
+              pending.front().ToString(), wait, why);
 }
 
 }  // namespace bulkhead::cli

@@ -24,8 +24,10 @@ class ReplyPrinter {
  private:
   Result<int> PrintReply(const wire::Reply& reply);
   Result<int> PrintPages(wire::Wait::Answer page);
-  Result<int> PrintTimeout(const std::vector<wire::MessageId>& pending);
-  Error TimedOut(const std::vector<wire::MessageId>& pending) const;
+  Result<int> PrintTimeout(const std::vector<wire::MessageId>& pending,
+                           const std::optional<wire::Stall>& stall);
+  Error TimedOut(const std::vector<wire::MessageId>& pending,
+                 const std::optional<wire::Stall>& stall) const;
 
   const Caller& caller_;
   const Arguments& arguments_;

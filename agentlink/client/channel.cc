@@ -1,6 +1,7 @@
 #include "agentlink/client/channel.h"
 
 #include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "agentlink/wire/calls.h"
+#include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -36,6 +38,7 @@ struct Unanswered {
   Deadline deadline;
   std::optional<std::string> session;
   bool quiet = false;
+  bool notices = false;
   bool ever_written = false;
   bool unwanted = false;  // The caller is not to hear its answer.
 };
@@ -111,6 +114,10 @@ Error UnreadableAnswer(const Error& why) {
               why.message, Version());
 }
 
+void PrintStall(CallId /*call*/, const wire::Stall& stall) {
+  std::ignore = WriteAll(STDERR_FILENO, Format("waiting: {}\n", Printable(stall.message)));
+}
+
 struct Channel::State {
   CallId Add(Unanswered call) {
     // The answer to a `recv` or `lock` that timed out while the broker was away may yet come, so
@@ -131,7 +138,7 @@ struct Channel::State {
     frame.clear();
     wire::Writer writer(frame);
     writer.Map(4 + call.count + (call.quiet ? 1 : 0) + (call.session ? 1 : 0) +
-               (call.deadline ? 1 : 0));
+               (call.deadline ? 1 : 0) + (call.notices ? 1 : 0));
     const auto field = [&](std::string_view key, const auto& value) {
       writer.Str(key);
       wire::Encoder(frame).Write(value);
@@ -141,6 +148,7 @@ struct Channel::State {
     field("client", client);
     field("done", unanswered.begin()->first - 1);
     if (call.quiet) field("quiet", true);
+    if (call.notices) field("notices", true);
     if (call.session) field("session", call.session);
     if (call.deadline) field(kTimeoutKey, TimeLeft(call.deadline));
     writer.Raw(call.pairs());
@@ -236,6 +244,24 @@ struct Channel::State {
     Disconnected();
   }
 
+  void HearNotice(std::string_view frame) const {
+    const Result<wire::Notice> notice = wire::Decode<wire::Notice>(frame);
+    if (!notice || !stall_listener || !unanswered.contains(notice->call)) return;
+    stall_listener(CallId{notice->call}, notice->stall);
+  }
+
+  // The caller did not set that key, so a broker that lacks it must not fail the call.
+  bool ResendWithoutNotices(uint64_t id, const wire::Failure& failure) {
+    const auto call = unanswered.find(id);
+    if (call == unanswered.end() || !failure.message.starts_with("unknown field \"notices\"") ||
+        !std::exchange(call->second.notices, false)) {
+      return false;
+    }
+    Encode(id, call->second);
+    transport->Send(frame);
+    return true;
+  }
+
   void Accept(std::string answer) {
     attempts = 0;
     Result<wire::AnswerHeader> header = wire::DecodeAnswerHeader(answer);
@@ -243,10 +269,10 @@ struct Channel::State {
     if (!header->ok && !header->error) {
       header->error = wire::Failure::Of({Code::kFailed, "the broker gave no reason"});
     }
+    if (header->error && header->id && ResendWithoutNotices(*header->id, *header->error)) return;
     if (header->error) NameVersions(*header->error, options);
     if (!header->id) {
-      if (header->error) FailAll(*header->error);
-      return;
+      return header->error ? FailAll(*header->error) : HearNotice(answer);
     }
     const uint64_t id = *header->id;
     while (!quiet.empty() && quiet.front() < id) {
@@ -280,6 +306,7 @@ struct Channel::State {
 
   std::unique_ptr<Transport> transport;
   Options options;
+  StallListener stall_listener;
   std::string client = RandomWord(15);  // The longest that a string holds without allocating.
   uint64_t last_id = 0;
   std::map<uint64_t, Unanswered> unanswered;
@@ -316,10 +343,13 @@ void Channel::SetSession(std::optional<std::string> session) {
   state_->options.session = std::move(session);
 }
 
-CallId Channel::Enqueue(std::string_view op, std::string fields, bool quiet) {
+void Channel::OnStall(StallListener listener) { state_->stall_listener = std::move(listener); }
+
+CallId Channel::Enqueue(std::string_view op, std::string fields, bool quiet, bool may_add_notices) {
   Unanswered call = Prepare(op, std::move(fields));
   call.session = state_->options.session;
   call.quiet = quiet;
+  call.notices = may_add_notices && state_->stall_listener;
   const CallId id = state_->Add(std::move(call));
   if (quiet) state_->quiet.push_back(static_cast<uint64_t>(id));
   return id;

@@ -32,6 +32,9 @@ struct Answered {
   }
 };
 
+// A listener for Channel::OnStall that writes a line to stderr.
+void PrintStall(CallId call, const wire::Stall& stall);
+
 // Calls in flight over one connection to the broker, for one thread. It is one `client` on the
 // wire: when the connection breaks it reconnects and resends every unanswered call, in order and
 // with what is left of its `timeout_ms`, and the broker does none of them twice.
@@ -55,10 +58,17 @@ class Channel {
   // For the calls started from now on.
   void SetSession(std::optional<std::string> session);
 
+  // From now on each `ask`, `wait` and `follow` asks for notices. `listener` is called, during a
+  // wait, when a pause or a spent budget keeps one waiting. An empty one ends that.
+  using StallListener = std::function<void(CallId call, const wire::Stall& stall)>;
+  void OnStall(StallListener listener);
+
   // Queues a call, which is written by the next Flush or wait.
   template <class Op>
   CallId Start(const Op& op) {
-    return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/false);
+    bool may_add_notices = false;
+    if constexpr (requires { op.notices; }) may_add_notices = !op.notices.has_value();
+    return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/false, may_add_notices);
   }
 
   // The same for a call that never waits, such as a reply: it is answered only if it fails, and
@@ -99,7 +109,7 @@ class Channel {
   }
 
  private:
-  CallId Enqueue(std::string_view op, std::string fields, bool quiet);
+  CallId Enqueue(std::string_view op, std::string fields, bool quiet, bool may_add_notices = false);
   void SetRepeated(std::string_view op, std::string fields, Duration interval);
 
   struct State;

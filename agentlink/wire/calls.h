@@ -54,7 +54,9 @@ struct Send {
   std::string to;
   Body body;
   std::vector<Attachment> artifacts;
-  std::optional<std::string> key;  // A repeat gives the first message's id and sends nothing.
+  // A repeat gives the first message's id and sends nothing. With other content it fails with
+  // kConflict, unless it is an agent's in a later attempt or life.
+  std::optional<std::string> key;
   std::optional<MessageId> cause;
   std::optional<Duration> timeout_ms;
   std::optional<std::string> template_;  // Which of a fresh agent's it runs in.
@@ -83,8 +85,9 @@ struct Ask {
   std::optional<bool> detach;
   std::optional<bool> mail;  // With `detach`: the reply also comes as mail.
   std::optional<std::string> template_;
+  std::optional<bool> notices;  // While it waits, the broker may send a Notice.
 
-  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, detach, mail, template_)
+  BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, detach, mail, template_, notices)
 };
 
 // Answers once all the requests have ended, or with `any` once one has. A timeout is a failure
@@ -103,8 +106,9 @@ struct Wait {
   std::optional<bool> any;
   std::optional<Duration> timeout_ms;
   std::optional<MessageId> cause;  // The held message whose work waits for this.
+  std::optional<bool> notices;     // As in Ask.
 
-  BH_FIELDS(messages, any, timeout_ms, cause)
+  BH_FIELDS(messages, any, timeout_ms, cause, notices)
 };
 
 // Ends a message of the caller's that is queued or held. Cancelling one that has ended succeeds.
@@ -128,8 +132,9 @@ struct Status {
     std::optional<std::string> holder;  // The last one.
     std::optional<Ended> ended;
     std::optional<std::string> reason;  // Why it failed, or why its last attempt did.
+    std::optional<Stall> stall;
 
-    BH_FIELDS(message, state, to, attempt, holder, ended, reason)
+    BH_FIELDS(message, state, to, attempt, holder, ended, reason, stall)
   };
 
   MessageId message;
@@ -221,14 +226,18 @@ struct WatchHold {
   static constexpr std::string_view kOp = "watch_hold";
   struct Answer {
     Ended ended = Ended::kAnswered;  // kAnswered: the life itself settled or forwarded it.
+    std::optional<bool> grace;       // It has timed out, and the holder may still reply.
 
-    BH_FIELDS(ended)
+    BH_FIELDS(ended, grace)
   };
 
   MessageId message;
   std::optional<Duration> timeout_ms;
+  // At a request's message_timeout, the holder will reply at once with what it has so far. The
+  // request still ends as timed out, but with that body.
+  std::optional<bool> grace;
 
-  BH_FIELDS(message, timeout_ms)
+  BH_FIELDS(message, timeout_ms, grace)
 };
 
 // Passes a piece of a held request's output to whoever follows it.
@@ -257,8 +266,9 @@ struct Follow {
   uint64_t after = 0;
   std::optional<Duration> timeout_ms;
   std::optional<MessageId> cause;  // As in Wait.
+  std::optional<bool> notices;     // As in Ask.
 
-  BH_FIELDS(message, after, timeout_ms, cause)
+  BH_FIELDS(message, after, timeout_ms, cause, notices)
 };
 
 // On another version it fails with kConflict, and Failure::current if the key exists.

@@ -34,12 +34,22 @@ struct Failure {
 
   std::string code;
   std::string message;
-  std::optional<MessageId> request;
+  std::optional<MessageId> request;  // After a conflict over a key, the key's first message.
   std::optional<std::vector<MessageId>> pending;
   std::optional<Reply> reply;
   std::optional<BoardEntry> current;
+  std::optional<Stall> stall;  // Why the time ran out. Its words also end `message`.
 
-  BH_FIELDS(code, message, request, pending, reply, current)
+  BH_FIELDS(code, message, request, pending, reply, current, stall)
+};
+
+// Sent while a call that has `notices` waits. It has no `id`, since it is not that call's answer.
+struct Notice {
+  bool ok = true;
+  uint64_t call = 0;
+  Stall stall;
+
+  BH_FIELDS(ok, call, stall)
 };
 
 struct AnswerHeader {

@@ -84,6 +84,14 @@ struct Message {
             rejected)
 };
 
+// Why a request makes no progress: its reader is paused, or waits for an agent that is.
+struct Stall {
+  std::string cause;  // budget or pause.
+  std::string message;
+
+  BH_FIELDS(cause, message)
+};
+
 // pending: it waits for a person's approval.
 enum class MessageState { kQueued, kHeld, kDone, kDead, kPending, kUnknown };
 BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead", "pending", "unknown")

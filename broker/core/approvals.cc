@@ -1,6 +1,7 @@
 #include "broker/core/approvals.h"
 
 #include "base/format.h"
+#include "broker/core/topics.h"
 #include "topologies/names.h"
 
 namespace bulkhead::core {
@@ -68,6 +69,10 @@ Result<void> Approvals::Approve(MessageId id) {
   const Node* to = context_.policy.Find(AgentOf(ticket.to));
   const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == ticket.to &&
                         ticket.kind == MessageKind::kPlain;
+  if (const Result<void> read = is_topic ? CheckReadersLeft(roster_, *to) : Result<void>(); !read) {
+    return Fail(Code::kGone, "{}; {} still waits, so reject it, or approve it once a reader runs",
+                read.error().message, id.ToString());
+  }
   const std::vector<std::string> mailboxes =
       is_topic ? roster_.Subscribers(*to) : std::vector{ticket.mailbox};
   for (const std::string& mailbox : mailboxes) BH_TRY(CheckRoom(ticket, mailbox));

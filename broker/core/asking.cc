@@ -161,6 +161,7 @@ Verdict Asking::Status(const Call& call, const wire::Status& status) {
     answer.attempt = ticket.attempt;
     if (ticket.delivery) answer.holder = ticket.delivery->to;
     if (ticket.finding) answer.reason = ticket.finding->error;
+    answer.stall = stalls_.Of(status.message);
   } else if (found.settled) {
     answer.to = found.settled->address;
     answer.attempt = found.settled->attempt;

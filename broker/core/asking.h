@@ -2,6 +2,7 @@
 
 #include "broker/core/grants.h"
 #include "broker/core/post.h"
+#include "broker/core/stalls.h"
 
 namespace bulkhead::core {
 
@@ -9,8 +10,8 @@ namespace bulkhead::core {
 // may take over another's work, and so may the operator.
 class Asking {
  public:
-  Asking(Context& context, Post& post, Grants& grants)
-      : context_(context), post_(post), grants_(grants) {}
+  Asking(Context& context, Post& post, Grants& grants, const Stalls& stalls)
+      : context_(context), post_(post), grants_(grants), stalls_(stalls) {}
 
   // The second half of an `ask`, once its request is sent.
   Verdict AwaitReply(const Call& call, MessageId request);
@@ -34,6 +35,7 @@ class Asking {
   Context& context_;
   Post& post_;
   Grants& grants_;
+  const Stalls& stalls_;
 };
 
 }  // namespace bulkhead::core

@@ -85,8 +85,12 @@ std::string Budgets::Explain(const std::string& owner) const {
   const Measure& measure = MeasureNamed(shortfall.measure);
   std::string loop;
   if (shortfall.loop.size() > 1) {
-    const bool is_closed = shortfall.loop.front() == shortfall.loop.back();
-    loop = Format(", {} {}", is_closed ? "in the loop" : "after", Join(shortfall.loop, " → "));
+    // The send that passed the limit may be of an agent that a loop only feeds.
+    std::vector<std::string> senders = shortfall.loop;
+    const auto again = std::find(senders.begin() + 1, senders.end(), senders.front());
+    const bool is_closed = again != senders.end();
+    if (is_closed) senders.erase(again + 1, senders.end());
+    loop = Format(", {} {}", is_closed ? "in the loop" : "after", Join(senders, " → "));
   }
   return Format("{} reached its budget of {}: {}{}; raise it with `bulkhead budget {}{} --{} {}`",
                 owner.empty() ? "the session" : owner, measure.name,

@@ -44,6 +44,7 @@ struct Call {
   bool expired = false;
   std::optional<Outcome> outcome;  // Set once it has had its effects, in this try or an earlier.
   std::optional<size_t> progress;  // How many of a wait's requests are known to have ended.
+  std::string told;                // The words of its last notice, while they are true.
 };
 
 // Something that a call can wait for: a letter for its kind, and what it is about.

@@ -29,6 +29,7 @@ struct Context {
   Instant now;
   std::optional<std::string> soloist;  // As in Session::Options.
   Waits waits;
+  bool may_have_paused = false;  // False only if no instance is paused.
 };
 
 inline void KeepEarlier(std::optional<Instant>& earliest, std::optional<Instant> other) {

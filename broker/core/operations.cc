@@ -18,11 +18,11 @@ bool NeedsAnAgent(const Call& call, const Signal& signal) {
 }  // namespace
 
 Operations::Operations(const Step::Parts& parts, Clients& clients, Locks& locks,
-                       std::string session)
+                       const Stalls& stalls, std::string session)
     : parts_(parts),
       clients_(clients),
       locks_(locks),
-      asking_(parts.context, parts.post, parts.grants),
+      asking_(parts.context, parts.post, parts.grants, stalls),
       session_(std::move(session)) {}
 
 Verdict Operations::Try(Call& call, const std::optional<Error>& stopped) {

@@ -9,7 +9,8 @@ namespace bulkhead::core {
 // Takes each of the wire's operations to the part of the core that does it.
 class Operations {
  public:
-  Operations(const Step::Parts& parts, Clients& clients, Locks& locks, std::string session);
+  Operations(const Step::Parts& parts, Clients& clients, Locks& locks, const Stalls& stalls,
+             std::string session);
 
   // `stopped` is why the session takes no messages, if it does not.
   Verdict Try(Call& call, const std::optional<Error>& stopped);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "broker/core/send_keys.h"
 
 namespace bulkhead::core {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 using wire::Ended;
 
 constexpr Duration kLongestBackoff = std::chrono::minutes(1);
+constexpr Duration kGrace = std::chrono::seconds(5);  // For the output of work that has timed out.
+constexpr uint64_t kMostPiecesJoined = 10'000;
 constexpr size_t kLargestRecent = 2 * kKiB;
 
 Duration Backoff(Duration first, uint32_t attempt) {
@@ -22,6 +25,7 @@ Ticket Unheld(Ticket ticket, Stage stage) {
   ticket.stage = stage;
   ticket.due.reset();
   ticket.reclaimable.reset();
+  ticket.overdue.reset();
   return ticket;
 }
 
@@ -116,7 +120,9 @@ void Post::FanOut(const Ticket& original, std::span<const std::string> mailboxes
                   .copy_of = original.id,
                   .chain = original.chain});
   }
-  if (mailboxes.empty()) Close(original, {}, {}, Closer::kHolder);
+  if (mailboxes.empty()) {
+    CloseUnread(original, {.ended = Ended::kGone, .error = "nobody reads " + original.to});
+  }
 }
 
 // At the front, since a backlog takes ids only in rising order.
@@ -181,7 +187,7 @@ void Post::PassToLife(const Ticket& ticket) {
 }
 
 void Post::Renew(const Ticket& ticket) {
-  if (ticket.stage != Stage::kHeld) return;
+  if (ticket.stage != Stage::kHeld || ticket.overdue) return;
   Ticket renewed = ticket;
   renewed.due = HoldDeadline(ticket);
   tickets_.Replace(ticket, renewed);
@@ -204,12 +210,14 @@ void Post::EndHold(const Ticket& ticket, bool failed, bool finished_work) {
 }
 
 void Post::Settle(const Ticket& ticket, Finding finding, Response response) {
+  if (ticket.overdue) return TimeOut(ticket, std::move(response), finding.error);
   Close(ticket, std::move(finding), std::move(response), Closer::kHolder);
 }
 
 MessageId Post::Forward(const Ticket& request, Sent content, Ticket next) {
   next.origin = request.origin.value_or(request.id);
   const Ticket origin = tickets_.Get(*next.origin);
+  next.cause = origin.cause;
   Ticket forwarded = Unheld(origin, Stage::kForwarded);
   forwarded.next = Send(std::move(content), std::move(next));
   tickets_.Replace(origin, forwarded);
@@ -223,6 +231,7 @@ MessageId Post::Forward(const Ticket& request, Sent content, Ticket next) {
 }
 
 void Post::Retry(const Ticket& ticket, Finding finding, bool back_off) {
+  if (ticket.overdue) return TimeOut(ticket, {});
   if (ticket.attempt >= AttemptsOf(ticket)) {
     finding.error = Format("gave up after {} attempt{}: {}", ticket.attempt,
                            ticket.attempt == 1 ? "" : "s", finding.error.value_or(""));
@@ -241,6 +250,7 @@ void Post::Retry(const Ticket& ticket, Finding finding, bool back_off) {
 }
 
 void Post::Return(const Ticket& ticket, std::string why, bool reclaimable) {
+  if (ticket.overdue) return TimeOut(ticket, {});
   EndHold(ticket, false, true);
   context_.Record(Returned{ticket.id, ticket.delivery->to, why});
   Ticket returned = Unheld(ticket, Stage::kReturned);
@@ -327,8 +337,11 @@ void Post::Close(const Ticket& ticket, Finding finding, Response response, Close
   settled.artifacts = std::move(response.artifacts);
   settled.streamed = response.streamed;
   const std::string_view event = EventName(settled, buried && !origin);
+  if (ticket.copy_of) {
+    Conclude(ticket, settled, event);
+    return CloseCopy(*ticket.copy_of, settled);
+  }
   Conclude(origin ? *origin : ticket, std::move(settled), event);
-  if (ticket.copy_of) CloseCopy(*ticket.copy_of);
 }
 
 void Post::Conclude(const Ticket& ticket, Settled settled, std::string_view event) {
@@ -342,48 +355,116 @@ void Post::Conclude(const Ticket& ticket, Settled settled, std::string_view even
   const bool awaits_asker = settled.request && !ticket.mail && !ticket.origin &&
                             settled.ended != Ended::kCancelled &&
                             !context_.waits.IsAwaited(SignalOf(SignalKind::kAnswer, ticket.id));
-  context_.ledger.RecordAs(awaits_asker ? Key(Table::kUncollected, ticket.id)
-                                        : context_.ledger.Expiring(Key(Table::kSettled, ticket.id)),
-                           context_.EncodeEvent(settled, event));
+  // And for as long as a key can ask for it again. A deadlock frees the key.
+  const bool has_key = ticket.key && settled.ended != Ended::kDeadlock;
+  storage::Ledger& ledger = context_.ledger;
+  ledger.RecordAs(has_key        ? Key(Table::kSettled, ticket.id)
+                  : awaits_asker ? Key(Table::kUncollected, ticket.id)
+                                 : ledger.Expiring(Key(Table::kSettled, ticket.id)),
+                  context_.EncodeEvent(settled, event));
   just_settled_.reset();
   if (!settled.request) return;
   for (const SignalKind kind : {SignalKind::kAnswer, SignalKind::kEnd, SignalKind::kPiece}) {
     context_.Raise(kind, ticket.id);
   }
-  if (!ticket.mail) {
+  const std::string key_row = has_key ? RowOfKey(ticket.from, ticket.to, *ticket.key) : "";
+  std::optional<KeyRecord> key = has_key ? FindKey(ledger, key_row) : std::nullopt;
+  const bool is_taken_over = key && key->successor;
+  if (!ticket.mail && !is_taken_over) {
     if (!awaits_asker) just_settled_ = std::move(settled);
     return;
   }
-  Send({.from = std::move(settled.from),
-        .to = ticket.from,
-        .body = std::move(settled.body),
-        .artifacts = std::move(settled.artifacts),
-        .cause = ticket.id,
-        .reply_to = ticket.id,
-        .error = std::move(settled.error)},
-       {.kind = MessageKind::kReply, .mailbox = ticket.from, .chain = ticket.chain});
+  const MessageId mail = MailReply(
+      std::move(settled), is_taken_over ? key->successor->instance : ticket.from, ticket.chain);
+  if (!key) return;
+  key->mail = mail;
+  SaveKey(ledger, key_row, *key);
 }
 
-void Post::CloseCopy(MessageId original) {
+MessageId Post::MailReply(Settled settled, const std::string& to, std::optional<Chain> chain) {
+  return Send({.from = std::move(settled.from),
+               .to = to,
+               .body = std::move(settled.body),
+               .artifacts = std::move(settled.artifacts),
+               .cause = settled.id,
+               .reply_to = settled.id,
+               .error = std::move(settled.error)},
+              {.kind = MessageKind::kReply, .mailbox = to, .chain = std::move(chain)});
+}
+
+void Post::CloseCopy(MessageId original, const Settled& copy) {
   const Ticket before = tickets_.Get(original);
-  if (before.copies == 1) return Close(before, {}, {}, Closer::kHolder);
   Ticket after = before;
-  --*after.copies;
-  tickets_.Replace(before, after);
+  if (copy.ok) after.taken = true;
+  if (--*after.copies > 0) return tickets_.Replace(before, after);
+  if (after.taken) return Close(before, {}, {}, Closer::kHolder);
+  if (copy.ended == Ended::kCancelled) {
+    return Close(before, {.ended = copy.ended, .error = copy.error}, {}, Closer::kBroker);
+  }
+  // The copy's own error may be a reader's words, which do not go back through a topic.
+  CloseUnread(before, {.ended = Ended::kGone,
+                       .error = Format("no reader of {} acknowledged it; `bulkhead dead list` has "
+                                       "their copies",
+                                       before.to)});
+}
+
+// A topic's message that no reader took reads as dead, though only its copies are dead letters.
+void Post::CloseUnread(const Ticket& original, Finding finding) {
+  Settled settled = Summarize(original, std::move(finding));
+  settled.unanswered = settled.dead = true;
+  context_.ledger.Erase(Key(Table::kContent, original.id));
+  const std::string_view event = EventName(settled, /*buried=*/false);
+  Conclude(original, std::move(settled), event);
+}
+
+Finding Post::TimedOut(const Ticket& ticket) const {
+  const std::optional<Duration> timeout = MessageTimeoutOf(ticket);
+  return {.ended = Ended::kTimeout,
+          .error = Format("{} timed out: it took longer than its message_timeout{}",
+                          ticket.delivery->to, timeout ? " of " + FormatDuration(*timeout) : "")};
+}
+
+// Empty if that is more than a body holds, or no longer kept; `follow` is the way to it then.
+Response Post::StreamedSoFar(const Ticket& request) const {
+  const Ticket origin = request.origin ? tickets_.Get(*request.origin) : request;
+  if (!origin.pieces || origin.streamed_bytes > context_.limits.body ||
+      origin.pieces > kMostPiecesJoined) {
+    return {};
+  }
+  std::string output;
+  for (uint64_t number = 0; number < *origin.pieces; ++number) {
+    const auto piece = context_.ledger.GetExpiring(Key(Table::kPiece, origin.id, number));
+    if (!piece) return {};
+    output += *piece;
+  }
+  return {.body = wire::Body::Of(output), .streamed = true};
+}
+
+void Post::TimeOut(const Ticket& request, Response response,
+                   const std::optional<std::string>& last_words) {
+  if (response.body.size() == 0 && response.artifacts.empty()) response = StreamedSoFar(request);
+  Finding finding = TimedOut(request);
+  if (last_words) *finding.error += "; " + *last_words;
+  Close(request, std::move(finding), std::move(response), Closer::kBroker);
 }
 
 void Post::Expire(const Ticket& ticket) {
   if (ticket.stage == Stage::kReturned) {
     return tickets_.Replace(ticket, Unheld(ticket, Stage::kReturned));
   }
+  if (ticket.overdue) return TimeOut(ticket, {});
   const std::string& holder = ticket.delivery->to;
   const std::optional<Duration> timeout = MessageTimeoutOf(ticket);
   if (timeout && ticket.delivery->at + *timeout <= context_.now) {
-    Finding finding{.ended = Ended::kTimeout,
-                    .error = Format("{} timed out: it took longer than its message_timeout of {}",
-                                    holder, FormatDuration(*timeout))};
-    if (ticket.kind != MessageKind::kRequest) return Retry(ticket, std::move(finding), true);
-    return Close(ticket, std::move(finding), {}, Closer::kBroker);
+    if (ticket.kind != MessageKind::kRequest) return Retry(ticket, TimedOut(ticket), true);
+    if (!context_.waits.IsAwaited(SignalOf(SignalKind::kOverdue, ticket.id))) {
+      return TimeOut(ticket, {});
+    }
+    Ticket overdue = ticket;
+    overdue.overdue = true;
+    overdue.due = context_.now + kGrace;
+    tickets_.Replace(ticket, overdue);
+    return context_.Raise(SignalKind::kOverdue, ticket.id);
   }
   const topologies::Queue* queue = QueueOf(ticket);
   // The topology may have changed since the deadline was set.
@@ -405,6 +486,7 @@ std::optional<Settled> Post::FindSettled(MessageId id) const {
   if (HasJustEnded(id)) return just_settled_;
   auto row = context_.ledger.Get(Key(Table::kUncollected, id));
   if (!row) row = context_.ledger.GetExpiring(Key(Table::kSettled, id));
+  if (!row) row = context_.ledger.Get(Key(Table::kSettled, id));
   return DecodeIfAny<Settled>(row);
 }
 
@@ -429,6 +511,7 @@ void Post::Revive(const Ticket& dead_letter) {
   just_settled_.reset();
   context_.ledger.Erase(Key(Table::kDeadLetter, dead_letter.id));
   context_.ledger.Erase(Key(Table::kUncollected, dead_letter.id));
+  if (dead_letter.key) context_.ledger.Erase(Key(Table::kSettled, dead_letter.id));
   dead_letters_.Add(-1);
   context_.Record(Returned{dead_letter.id, std::string(kOperator), "the operator retried it"});
   Ticket ticket = dead_letter;

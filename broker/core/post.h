@@ -59,6 +59,9 @@ class Post {
   // Ends a pending request, if there is one, just as another once ended. No mail comes of it.
   void AnswerAs(Settled settled);
 
+  // Sends the reply to a request as mail, and gives that mail's id.
+  MessageId MailReply(Settled settled, const std::string& to, std::optional<Chain> chain);
+
   // Ends the back-offs, leases and message timeouts that are due.
   void Tick();
 
@@ -88,7 +91,12 @@ class Post {
   void Close(const Ticket& ticket, Finding finding, Response response, Closer closer);
   void Conclude(const Ticket& ticket, Settled settled, std::string_view event);
   void FanOut(const Ticket& original, std::span<const std::string> mailboxes);
-  void CloseCopy(MessageId original);
+  void CloseCopy(MessageId original, const Settled& copy);
+  void CloseUnread(const Ticket& original, Finding finding);
+  void TimeOut(const Ticket& request, Response response,
+               const std::optional<std::string>& last_words = {});
+  Response StreamedSoFar(const Ticket& request) const;
+  Finding TimedOut(const Ticket& ticket) const;
   void EndHold(const Ticket& ticket, bool failed, bool finished_work);
   void Expire(const Ticket& ticket);
 

@@ -154,7 +154,13 @@ Verdict Reading::Renew(const Call& call, const wire::Renew& renew) {
 Verdict Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
   const Result<Ticket> held = FindHeld(call, watch.message);
   if (held && held->stage == Stage::kHeld) {
-    if (!call.expired) return Verdict::Await({SignalOf(SignalKind::kRelease, watch.message)});
+    const bool wants_grace = watch.grace.value_or(false);
+    if (wants_grace && held->overdue) {
+      return Verdict::Of(call, wire::WatchHold::Answer{wire::Ended::kTimeout, /*grace=*/true});
+    }
+    std::vector<Signal> signals = {SignalOf(SignalKind::kRelease, watch.message)};
+    if (wants_grace) signals.push_back(SignalOf(SignalKind::kOverdue, watch.message));
+    if (!call.expired) return Verdict::Await(std::move(signals));
     return Fail(Code::kTimeout, "{} is still held", watch.message.ToString());
   }
   if (!held && held.error().code != Code::kNotHeld && held.error().code != Code::kCancelled) {

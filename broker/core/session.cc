@@ -303,6 +303,7 @@ void Session::Tick(Instant now) {
     state_->WakeWaiting();
     state_->switchboard.ExpireDue();
     state_->switchboard.BreakLateDeadlocks();
+    state_->switchboard.SendNotices();
     state_->scheduler.Tick();
   });
 }
@@ -312,6 +313,7 @@ std::optional<Instant> Session::NextDeadline() const {
   if (!state.closed_mailboxes.empty() || state.context.waits.has_raised()) return state.context.now;
   std::optional<Instant> deadline = state.scheduler.NextDeadline();
   KeepEarlier(deadline, state.switchboard.deadlocks().next_sweep());
+  KeepEarlier(deadline, state.switchboard.stalls().next_sweep());
   if (const auto due = state.post.tickets().NextDue()) KeepEarlier(deadline, due->first);
   if (const auto due = state.context.waits.NextDeadline()) KeepEarlier(deadline, due->first);
   const std::optional<Duration> timeout = state.context.policy.topology().timeout;
@@ -331,7 +333,10 @@ Result<Effects> Session::TakeEffects() {
     state.Schedule();
     state.post.EndStep();
     storage::Batch batch = state.context.ledger.Take(std::exchange(state.wants_checkpoint, false));
-    if (!batch.changes.empty()) state.switchboard.deadlocks().NoteChange();
+    if (!batch.changes.empty()) {
+      state.switchboard.deadlocks().NoteChange();
+      state.switchboard.stalls().NoteChange();
+    }
     return Effects{std::move(batch), state.switchboard.TakeOutgoing(), state.roster.TakeOrders()};
   });
 }

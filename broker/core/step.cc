@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/core/topics.h"
 #include "topologies/names.h"
 
 namespace bulkhead::core {
@@ -122,7 +123,42 @@ Result<void> Step::PlanReply(wire::Respond& reply) {
 }
 
 std::string Step::SendKey(const wire::StepSend& send) const {
-  return Key(Table::kSendKey, AgentOf(call_.caller), send.to, *send.key);
+  return RowOfKey(call_.caller, send.to, *send.key);
+}
+
+Result<void> Step::PlanKey(Dispatch& dispatch) {
+  const wire::StepSend& send = *dispatch.send;
+  BH_TRY(CheckKey(*send.key));
+  const uint64_t digest = DigestOf(send);
+  std::optional<KeyRecord> record = FindKey(parts_.context.ledger, SendKey(send));
+  if (!record) {
+    if (digests_.try_emplace(SendKey(send), digest).first->second != digest) {
+      return Fail(Code::kConflict,
+                  "a step gives the key \"{}\" to two different messages to {}; give each its own",
+                  Excerpt(*send.key), send.to);
+    }
+    dispatch.key = {.digest = digest, .first = UserOf(call_, send.cause, parts_.post)};
+    if (dispatch.ticket.kind == MessageKind::kRequest) dispatch.ticket.key = send.key;
+    return {};
+  }
+  const auto is_redoing = [&](const KeyUser& earlier) {
+    return IsRedoing(call_, earlier, parts_.post, parts_.roster);
+  };
+  // A model that does its work again words the same message differently.
+  if (record->digest.value_or(digest) != digest && !is_redoing(record->first)) {
+    conflict_ = record->message;
+    return Fail(Code::kConflict,
+                "the key \"{}\" already names {}, which has another body, attachments or template; "
+                "nothing was sent, so give this message a key of its own",
+                Excerpt(*send.key), record->message.ToString());
+  }
+  dispatch.repeat_of = record->message;
+  if (dispatch.ticket.mail && record->digest &&
+      is_redoing(record->successor.value_or(record->first))) {
+    record->successor = UserOf(call_, send.cause, parts_.post);
+    dispatch.key = std::move(record);
+  }
+  return {};
 }
 
 Result<void> Step::PlanRequest(const Route& route, Dispatch& dispatch) const {
@@ -183,6 +219,7 @@ Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
   dispatch.is_topic = route.to->kind == NodeKind::kTopic;
   if (dispatch.is_topic) {
     dispatch.mailboxes = parts_.roster.Subscribers(*route.to);
+    if (dispatch.mailboxes.empty()) BH_TRY(CheckReadersLeft(parts_.roster, *route.to));
   } else {
     if (address != route.to->name) BH_TRY(PlanInstance(*route.to->agent, address));
     const auto closure =
@@ -221,9 +258,9 @@ Result<void> Step::PlanSend(wire::StepSend& send) {
   if (send.template_) BH_TRY(CheckTemplate(*route->to, *send.template_));
   dispatch.ticket.base = send.template_;
   if (send.key) {
-    BH_TRY(CheckKey(*send.key));
-    if (const auto first = context.ledger.Get(SendKey(send))) {
-      dispatches_.push_back({.repeat_of = MessageId{storage::LastNumber(*first)}});
+    BH_TRY(PlanKey(dispatch));
+    if (dispatch.repeat_of) {
+      dispatches_.push_back(std::move(dispatch));
       return {};
     }
   }
@@ -340,13 +377,32 @@ void Step::Commit(Settlement& settlement) {
   parts_.post.Settle(settlement.ticket, std::move(settlement.finding), std::move(response));
 }
 
+// The mail that the earlier attempt asked for may have been read, or gone to another replica.
+void Step::TakeOverReply(Dispatch& repeat) {
+  Post& post = parts_.post;
+  KeyRecord& key = *repeat.key;
+  const std::string row = SendKey(*repeat.send);
+  key.mail = FindKey(parts_.context.ledger, row)->mail;  // This very step may have sent it.
+  const std::optional<Ticket> mail = key.mail ? post.tickets().Find(*key.mail) : std::nullopt;
+  const bool is_coming =
+      post.tickets().Find(key.message) || (mail && mail->mailbox == call_.caller);
+  std::optional<Settled> settled = is_coming ? std::nullopt : post.FindSettled(key.message);
+  if (settled && settled->request) {
+    key.mail = post.MailReply(std::move(*settled), call_.caller, std::nullopt);
+  }
+  SaveKey(parts_.context.ledger, row, key);
+}
+
 MessageId Step::Commit(Dispatch& dispatch) {
-  if (dispatch.repeat_of) return *dispatch.repeat_of;
+  if (dispatch.repeat_of) {
+    if (dispatch.key) TakeOverReply(dispatch);
+    return *dispatch.repeat_of;
+  }
   wire::StepSend& send = *dispatch.send;
   storage::Ledger& ledger = parts_.context.ledger;
   if (send.key) {
     // An earlier send of this very step may have had the key.
-    if (const auto first = ledger.Get(SendKey(send))) return {storage::LastNumber(*first)};
+    if (const auto first = FindKey(ledger, SendKey(send))) return first->message;
   }
   Sent content{.from = call_.caller,
                .to = send.to,
@@ -361,6 +417,7 @@ MessageId Step::Commit(Dispatch& dispatch) {
   }
   Post& post = parts_.post;
   dispatch.ticket.mailbox = send.to;
+  if (dispatch.ticket.mail) dispatch.ticket.cause = content.cause;
   if (dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest) {
     return post.Forward(*dispatch.forwarded, std::move(content), std::move(dispatch.ticket));
   }
@@ -369,12 +426,19 @@ MessageId Step::Commit(Dispatch& dispatch) {
       dispatch.is_topic
           ? post.Publish(std::move(content), dispatch.mailboxes, std::move(dispatch.ticket.chain))
           : post.Send(std::move(content), std::move(dispatch.ticket));
-  if (send.key) ledger.Insert(SendKey(send), storage::NumberedKey("", id.value));
+  if (dispatch.key) {
+    dispatch.key->message = id;
+    SaveKey(ledger, SendKey(send), *dispatch.key);
+  }
   return id;
 }
 
 std::optional<Verdict> Step::Run(Outcome& outcome) {
-  BH_TRY(Plan());
+  if (const Result<void> planned = Plan(); !planned) {
+    auto failure = wire::Failure::Of(planned.error());
+    failure.request = conflict_;
+    return failure;
+  }
   if (auto refusal = PlanBoardWrites()) return refusal;
   if (parts_.budgets.is_active()) {
     if (auto waiting = AwaitBudget()) return waiting;

@@ -3,6 +3,7 @@
 #include "broker/core/boards.h"
 #include "broker/core/budgets.h"
 #include "broker/core/reading.h"
+#include "broker/core/send_keys.h"
 
 namespace bulkhead::core {
 
@@ -43,6 +44,7 @@ class Step {
     std::vector<wire::Attachment> artifacts;
     Ticket ticket;
     std::optional<Ticket> forwarded;
+    std::optional<KeyRecord> key;  // To be stored.
   };
 
   Result<void> Plan();
@@ -52,6 +54,7 @@ class Step {
   Result<void> PlanNack(const wire::Nack& nack);
   Result<void> PlanReply(wire::Respond& reply);
   Result<void> PlanSend(wire::StepSend& send);
+  Result<void> PlanKey(Dispatch& dispatch);
   Result<void> PlanRequest(const Route& route, Dispatch& dispatch) const;
   Result<void> PlanDestination(const Route& route, Dispatch& dispatch);
   Result<void> PlanInstance(const topologies::Agent& agent, const std::string& name);
@@ -59,6 +62,7 @@ class Step {
   std::optional<Verdict> AwaitBudget();
   std::optional<Verdict> AwaitRoom() const;
   std::string SendKey(const wire::StepSend& send) const;
+  void TakeOverReply(Dispatch& repeat);
   MessageId Commit(Dispatch& dispatch);
   void Commit(Settlement& settlement);
 
@@ -68,6 +72,8 @@ class Step {
   bool open_;
   std::set<MessageId> claimed_;
   std::set<std::string> created_;
+  std::map<std::string, uint64_t> digests_;  // Of this step's new keys, by their rows.
+  std::optional<MessageId> conflict_;        // The first message of the key that was refused.
   std::vector<Settlement> settlements_;
   std::vector<Dispatch> dispatches_;
   std::vector<BoardWritten> writes_;

@@ -23,7 +23,9 @@ Switchboard::Switchboard(const Step::Parts& parts, Clients& clients, std::string
       waits_(parts.context.waits),
       clients_(clients),
       locks_(parts.context, clients),
-      operations_(parts, clients, locks_, std::move(session)),
+      stalls_(parts.context,
+              {parts.context, parts.post, parts.roster, parts.budgets, locks_, session}),
+      operations_(parts, clients, locks_, stalls_, std::move(session)),
       deadlocks_({parts.context, parts.post, parts.roster, clients, locks_}) {}
 
 Result<void> Switchboard::Admit(Call& call, const Incoming& incoming) {
@@ -64,7 +66,9 @@ void Switchboard::Apply(Incoming&& incoming) {
   }
   if (call.outcome && call.outcome->refusal) return Answer(call, *call.outcome->refusal);
   if (Call* waiting = waits_.Find(call.client, call.id)) {
-    waiting->connection = call.connection;
+    if (std::exchange(waiting->connection, call.connection) != call.connection)
+      waiting->told.clear();
+    stalls_.NoteChange();
     return;
   }
   if (const std::optional<Duration> timeout = wire::TimeoutOf(call.command)) {
@@ -88,6 +92,7 @@ void Switchboard::Park(Call&& call, std::vector<Signal> awaited) {
   const uint64_t turn = call.turn;
   const bool has_cause = CauseOfWait(call).has_value();
   waits_.Add(std::move(call), std::move(awaited));
+  stalls_.NoteChange();
   if (!has_cause) return;
   if (const auto deadlock = deadlocks_.ClosedBy(waits_.Get(turn))) Break(*deadlock);
 }
@@ -107,7 +112,7 @@ void Switchboard::Break(const Deadlock& deadlock) {
     const Ticket request = tickets.Get(call.outcome->messages[0]);
     if (tickets.Get(request.next.value_or(request.id)).stage != Stage::kHeld) {
       if (ask->key) {
-        parts_.context.ledger.Erase(Key(Table::kSendKey, AgentOf(call.caller), ask->to, *ask->key));
+        parts_.context.ledger.Erase(RowOfKey(call.caller, ask->to, *ask->key));
       }
       return parts_.post.Abort(request, {.ended = wire::Ended::kDeadlock, .error = error});
     }
@@ -120,6 +125,13 @@ void Switchboard::Break(const Deadlock& deadlock) {
 
 void Switchboard::BreakLateDeadlocks() {
   if (const auto deadlock = deadlocks_.Sweep()) Break(*deadlock);
+}
+
+void Switchboard::SendNotices() {
+  for (Outgoing& notice : stalls_.Sweep()) {
+    outgoing_bytes_ += notice.frame.size();
+    outgoing_.push_back(std::move(notice));
+  }
 }
 
 std::optional<wire::Failure> Switchboard::CheckRoomToWait(const Call& call) const {
@@ -138,6 +150,7 @@ std::optional<wire::Failure> Switchboard::CheckRoomToWait(const Call& call) cons
 }
 
 void Switchboard::Conclude(Call& call, Verdict verdict) {
+  if (call.expired && verdict.failure) stalls_.ExplainTimeout(call, *verdict.failure);
   // A refused send stays refused. Were its repeat to succeed, it would be behind later ones.
   const bool sends = std::holds_alternative<wire::Send>(call.command) ||
                      std::holds_alternative<wire::Ask>(call.command) ||

@@ -24,6 +24,10 @@ class Switchboard {
   // Those that no new call has closed, but a forward, an approval or a replica's exit.
   void BreakLateDeadlocks();
 
+  Stalls& stalls() { return stalls_; }
+  const Stalls& stalls() const { return stalls_; }
+  void SendNotices();
+
   void EndClient(const ClientId& client);
   // The life's holds are left for the roster, which knows how it ended.
   void EndLife(LifeId life);
@@ -52,6 +56,7 @@ class Switchboard {
   Waits& waits_;
   Clients& clients_;
   Locks locks_;
+  Stalls stalls_;
   Operations operations_;
   Deadlocks deadlocks_;
   std::optional<Error> stopped_;

@@ -18,7 +18,7 @@ enum class Table : char {
   kContent = 'c',      // id: Sent
   kDeadLetter = 'd',   // id: Ticket
   kBoard = 'e',        // board: its revision and size
-  kSettled = 'f',      // id: Settled. Expires.
+  kSettled = 'f',      // id: Settled. Expires, unless it is of a request with a key.
   kGrant = 'g',        // instance, ref
   kInFlight = 'h',     // id: Ticket, once delivered
   kInstance = 'i',     // name: Instance
@@ -37,7 +37,7 @@ enum class Table : char {
   kKeptVolume = 'v',   // volume
   kBoardChange = 'w',  // board, revision: BoardWritten. Expires.
   kLock = 'x',         // board, key: its holder
-  kSendKey = 'y',      // agent, address, key: the message
+  kSendKey = 'y',      // agent, address, key: KeyRecord
   kSession = 'z',      // its state
 };
 

@@ -77,6 +77,7 @@ struct Ticket {
   std::optional<MessageId> copy_of;     // The topic's message, which has the content.
   std::optional<uint64_t> copies;       // How many of its copies have not ended.
   std::optional<MessageId> first_copy;  // Unless its id is the next.
+  std::optional<bool> taken;            // A reader has acknowledged its copy.
 
   // For a request.
   std::optional<Allowance> reply_allowance;
@@ -85,12 +86,15 @@ struct Ticket {
   std::optional<uint64_t> streamed_bytes;
   std::optional<MessageId> next;
   std::optional<MessageId> origin;  // The first request of the chain that this one ends.
+  std::optional<std::string> key;
+  std::optional<MessageId> cause;  // Only if its reply comes as mail.
+  std::optional<bool> overdue;     // It has timed out, and its holder has until `due` to reply.
 
   std::optional<Chain> chain;
 
   BH_FIELDS(id, kind, from, to, mailbox, base, size, stage, attempt, delivery, due, finding,
             reclaimable, copy_of, copies, reply_allowance, mail, pieces, streamed_bytes, next,
-            origin, first_copy, chain)
+            origin, first_copy, chain, taken, key, cause, overdue)
 };
 
 }  // namespace bulkhead::core

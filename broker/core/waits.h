@@ -15,6 +15,7 @@ enum class SignalKind : char {
   kEnd = 'E',       // A request has ended, for anyone else.
   kPiece = 'P',     // A request has more output.
   kRelease = 'H',   // A hold has ended.
+  kOverdue = 'O',   // A held request has timed out, for a holder that asked for grace.
   kBoard = 'B',     // A board was written.
   kLock = 'L',      // A lock is free.
   kInstance = 'I',  // An instance has no life any more.

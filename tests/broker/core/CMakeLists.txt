@@ -1,1 +1,1 @@
-bulkhead_test(core_test LINKS broker_core)
+bulkhead_test(core_test LINKS broker_core nlohmann_json::nlohmann_json)

@@ -21,8 +21,10 @@ struct Event {
   std::string error;
   wire::Body value;
   uint64_t version = 0;
+  std::string agent;
 
-  BH_FIELDS(event, id, from, to, body, key, copy_of, reply_to, attempt, error, value, version)
+  BH_FIELDS(event, id, from, to, body, key, copy_of, reply_to, attempt, error, value, version,
+            agent)
 };
 
 namespace {
@@ -46,8 +48,13 @@ void Model::NoteId(MessageId id, const std::string& token) {
 
 void Model::Acknowledged(const std::string& token, MessageId id,
                          const std::optional<std::string>& key) {
+  if (key) keyed_.push_back({token, *key, id});
   if (!key) NoteId(id, token);
   (topology_.durability == topologies::Durability::kDisk ? promised_ : unsynced_).insert(id);
+}
+
+void Model::Conflicted(const std::string& token, const std::string& key, MessageId first) {
+  keyed_.push_back({token, key, first, /*refused=*/true});
 }
 
 void Model::Wrote(const std::string& token, uint64_t if_version, uint64_t version) {
@@ -120,6 +127,26 @@ void Model::AuditAttempts(const std::vector<Event>& journal) const {
   }
 }
 
+// A key names one message. Other content is refused, unless its sender does earlier work again.
+void Model::AuditKeys(const std::vector<Event>& journal) const {
+  for (const KeyedSend& send : keyed_) {
+    const auto first = std::ranges::find_if(journal, [&](const Event& event) {
+      return event.event == "sent" && event.id == send.answer;
+    });
+    if (first == journal.end()) continue;  // It was lost before it was synced.
+    Require(first->key == send.key, send.token + " was answered with another key's message");
+    const bool is_same = first->body.bytes() == send.token;
+    Require(!send.refused || !is_same, send.token + " conflicts with itself");
+    if (send.refused || is_same) continue;
+    const bool was_redone = std::any_of(first, journal.end(), [&](const Event& event) {
+      return (event.event == "ended" && event.agent == first->from) ||
+             (event.event == "returned" && event.from == first->from);
+    });
+    Require(was_redone && first->from != topologies::kOperator,
+            send.token + " was dropped for its key, and its sender was not told");
+  }
+}
+
 void Model::AuditBoard(const std::vector<Event>& journal) const {
   std::set<std::string> tokens;
   for (const Event& event : journal) {
@@ -138,6 +165,7 @@ void Model::Audit(const std::vector<wire::Body>& journal) const {
   for (const wire::Body& event : journal) events.push_back(*wire::Decode<Event>(event.packed()));
   AuditMessages(events);
   AuditAttempts(events);
+  AuditKeys(events);
   AuditBoard(events);
 }
 

@@ -28,6 +28,8 @@ class Model {
   explicit Model(const topologies::Topology& topology) : topology_(topology) {}
 
   void Acknowledged(const std::string& token, MessageId id, const std::optional<std::string>& key);
+  // A send was refused, since its key names the message `first`.
+  void Conflicted(const std::string& token, const std::string& key, MessageId first);
   void Received(const std::string& client, const wire::Message& message);
   // From now on the client's holds, or this one, may end at any time.
   void Releasing(const std::string& client, std::optional<MessageId> id = {});
@@ -48,10 +50,18 @@ class Model {
   void Audit(const std::vector<wire::Body>& journal) const;
 
  private:
+  struct KeyedSend {
+    std::string token;
+    std::string key;
+    MessageId answer;
+    bool refused = false;
+  };
+
   void NoteId(MessageId id, const std::string& token);
   uint32_t AttemptsOf(const std::string& address) const;
   void AuditMessages(const std::vector<Event>& journal) const;
   void AuditAttempts(const std::vector<Event>& journal) const;
+  void AuditKeys(const std::vector<Event>& journal) const;
   void AuditBoard(const std::vector<Event>& journal) const;
 
   const topologies::Topology& topology_;
@@ -61,6 +71,7 @@ class Model {
   std::map<MessageId, std::string> holders_;
   std::set<std::string> written_;  // To the board, and never to be lost.
   std::set<std::string> refused_;
+  std::vector<KeyedSend> keyed_;
   std::string lock_holder_;
 };
 

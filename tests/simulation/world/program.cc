@@ -161,7 +161,11 @@ void Program::Hear(const std::string& frame) {
   });
   if (header.ok) return HearSuccess(pending, frame);
   const Code code = CodeFromName(header.error->code);
-  if (code == Code::kConflict) {
+  const auto* send = std::get_if<wire::Send>(&pending.call.command);
+  if (code == Code::kConflict && send != nullptr) {
+    Require(send->key && header.error->request, pending.token + " conflicts with no message");
+    model_.Conflicted(pending.token, *send->key, *header.error->request);
+  } else if (code == Code::kConflict) {
     version_seen_ = header.error->current ? header.error->current->version : 0;
     Require(std::get<wire::BoardSet>(pending.call.command).if_version != version_seen_,
             pending.token + " was refused although it had the version");

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/format.h"
+#include "broker/core/roster.h"
+
+namespace bulkhead::core {
+
+// Fails if the topic has readers in the topology, and all of them have exited for good. A topic
+// that has none there is only for the trace.
+inline Result<void> CheckReadersLeft(const Roster& roster, const Node& topic) {
+  std::optional<Closure> closure;
+  for (const Node* reader : topic.targets) {
+    closure = roster.ClosureOf(reader->name);
+    if (!closure) return {};
+  }
+  if (!closure) return {};
+  return Fail(Code::kGone, "nobody is left to read {}: {}", topic.name, *closure->finding.error);
+}
+
+}  // namespace bulkhead::core
