@@ -1,7 +1,7 @@
 # What `agentlink` and `bulkhead` share.
 bulkhead_library(agentlink_commands
   SOURCES artifacts.cc boards.cc browsing.cc child.cc command.cc completion.cc content.cc copying.cc help.cc
-    json.cc lock.cc manual.cc
+    json.cc json_outline.cc lock.cc manual.cc
     output.cc parser.cc program.cc receiving.cc replies.cc sending.cc shared.cc step.cc
   LINKS agentlink_artifact agentlink_channel
   PRIVATE_LINKS agentlink_supervisor CLI11::CLI11 nlohmann_json::nlohmann_json)

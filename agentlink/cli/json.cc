@@ -184,6 +184,11 @@ Result<std::string> JsonToPacked(std::string_view text) {
     return packed;
   } catch (const json::exception& error) {
     const std::string_view reason = error.what();  // It starts with "[json.exception.KIND] ".
+    if (reason.find("invalid string: surrogate") != std::string_view::npos) {
+      return Error{Code::kInvalid,
+                   "a string has half of a surrogate pair, as when text is cut in the middle of an "
+                   "emoji; send whole characters"};
+    }
     return Fail(Code::kInvalid, "bad JSON: {}", Excerpt(reason.substr(reason.find(' ') + 1), 200));
   }
 }

@@ -68,6 +68,11 @@ Answer Desk::Run(const Request& request, const Action& action) {
   if (team == teams_.end()) team = teams_.begin();
   const Result<Channels::Loan> channel = channels_.Borrow(team->session);
   if (!channel) return Answer::Of(channel.error());
+  agentlink::Channel::StallListener listener;
+  if (request.progress) {
+    listener = [tell = request.progress](auto, const wire::Stall& stall) { tell(stall.message); };
+  }
+  (*channel)->OnStall(std::move(listener));
   Visit visit{.desk = *this,
               .request = request,
               .arguments = request.arguments,

@@ -31,7 +31,9 @@ std::vector<Field> SendingFields(const Desk& desk) {
   std::vector<Field> fields = WithAttachments(
       desk, {{"to", Type::kText, "The receiver. NAME.SUFFIX is one of its replicas.", true},
              {"body", Type::kText, "The message. Attach anything long as a file.", true}});
-  fields.push_back({"key", Type::kText, "A repeat with the same key sends nothing new."});
+  fields.push_back(
+      {"key", Type::kText,
+       "A repeat with the same key sends nothing new. Each different message needs its own."});
   const auto has_templates = [](const Team& team) {
     return std::ranges::any_of(team.send_to,
                                [](const wire::Peer& peer) { return peer.templates.has_value(); });
@@ -78,7 +80,9 @@ Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
   BH_ASSIGN(const agentlink::Deadline until, WaitUntil(visit));
   wire::Wait wait{pending, true, agentlink::TimeLeft(until)};
   if (visit.desk.turn()) wait.cause = visit.desk.turn()->message;
-  const auto answer = visit.line.Call(wait);
+  BH_ASSIGN(const agentlink::Answered answered,
+            visit.line.Finish(visit.line.channel().Start(wait)));
+  const auto answer = answered.As<wire::Wait::Answer>();
   if (!answer && answer.error().code != Code::kTimeout) return answer.error();
   Page page(kListBudget);
   const size_t count = answer ? std::min(answer->replies.size(), kMostInResult) : 0;
@@ -92,7 +96,12 @@ Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
   Report report;
   report.List("replies", page.items());
   if (pending.empty()) return report;
-  return report.Ids("pending", pending).Text("next", "The work goes on. Call `wait` for it.");
+  report.Ids("pending", pending);
+  if (answered.failure && answered.failure->stall) {
+    return report.Text("stalled", Fitting(answered.failure->stall->message, kListBudget))
+        .Text("next", "The request stands, but no work is done on it until a person acts.");
+  }
+  return report.Text("next", "The work goes on. Call `wait` for it.");
 }
 
 // Has `serve` keep this turn's message, and start another turn for it when the reply comes.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/json_outline.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -12,14 +14,19 @@ namespace bulkhead::mcp {
 namespace {
 
 using nlohmann::json;
-using Meaning = std::variant<Response, Invocation, Cancellation>;
+using Meaning = Interpreter::Meaning;
 
 // Newest first.
 constexpr auto kHandshakeVersions =
     std::to_array<std::string_view>({"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"});
 constexpr std::string_view kStatelessVersion = "2026-07-28";
 constexpr const char* kVersionKey = "io.modelcontextprotocol/protocolVersion";
+constexpr const char* kCapabilitiesKey = "io.modelcontextprotocol/clientCapabilities";
 constexpr const char* kServerKey = "io.modelcontextprotocol/serverInfo";
+
+constexpr std::string_view kLastWithBatches = "2025-03-26";
+constexpr std::string_view kLastWithNullIds = "2025-06-18";
+constexpr size_t kLargestBatch = 1000;
 
 constexpr int kParseError = -32700;
 constexpr int kInvalidRequest = -32600;
@@ -43,8 +50,12 @@ std::string Dump(const json& value) {
   return value.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
+// An empty `id` is left out.
 std::string Envelope(std::string_view id, std::string_view key, const json& value) {
-  return Report().Text("jsonrpc", "2.0").Json("id", id).Json(key, Dump(value)).ToJson() + '\n';
+  Report envelope;
+  envelope.Text("jsonrpc", "2.0");
+  if (!id.empty()) envelope.Json("id", id);
+  return envelope.Json(key, Dump(value)).ToJson() + '\n';
 }
 
 Response Fault(std::string_view id, int code, std::string_view message, json data = {}) {
@@ -165,6 +176,8 @@ Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& 
   return {};
 }
 
+bool IsId(const json& id) { return id.is_string() || id.is_number_integer(); }
+
 Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& params) {
   const std::string name = TextMember(params, "name");
   const auto tool = std::ranges::find(offer.tools, name, &Tool::name);
@@ -172,6 +185,9 @@ Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& param
     return Fault(addressee.id, kInvalidParams, Format("there is no tool \"{}\"", Excerpt(name)));
   }
   Invocation invocation{.addressee = addressee, .tool = &*tool};
+  if (const json& token = Member(Member(params, "_meta"), "progressToken"); IsId(token)) {
+    invocation.addressee.progress_token = Dump(token);
+  }
   const Result<void> taken =
       TakeArguments(*tool, Member(params, "arguments"), invocation.arguments);
   if (!taken) invocation.problem = taken.error();
@@ -179,11 +195,12 @@ Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& param
 }
 
 Meaning Route(const Offer& offer, const std::string& id, const std::string& method,
-              const json& params) {
+              const json& params, std::string& revision) {
   if (method == "initialize") {
     const std::string wanted = TextMember(params, "protocolVersion");
     json result = Introduction(offer);
-    result["protocolVersion"] = HasHandshake(wanted) ? wanted : kHandshakeVersions.front();
+    revision = HasHandshake(wanted) ? wanted : kHandshakeVersions.front();
+    result["protocolVersion"] = revision;
     result["serverInfo"] = Identity(offer);
     return Success(offer, {id}, std::move(result));
   }
@@ -193,6 +210,11 @@ Meaning Route(const Offer& offer, const std::string& id, const std::string& meth
                  {{"supported", AllVersions()}, {"requested", version}});
   }
   const Addressee addressee{id, version == kStatelessVersion};
+  if (addressee.stateless && !Member(Member(params, "_meta"), kCapabilitiesKey).is_object()) {
+    return Fault(
+        id, kInvalidParams,
+        Format("a request of {} needs the object {} in its _meta", version, kCapabilitiesKey));
+  }
   if (method == "server/discover") {
     json result = Introduction(offer);
     result["supportedVersions"] = AllVersions();
@@ -208,16 +230,51 @@ Meaning Route(const Offer& offer, const std::string& id, const std::string& meth
   return Fault(id, kNoSuchMethod, Format("there is no method \"{}\"", Excerpt(method)));
 }
 
-bool IsId(const json& id) { return id.is_string() || id.is_number_integer(); }
+// The id of a message that could not be parsed, as it was written.
+std::optional<std::string> SalvageId(std::string_view message) {
+  const std::optional<std::string_view> id = cli::JsonMember(message, "id");
+  if (!id) return std::nullopt;
+  // The id itself may have the half of a pair, which becomes another character for this check.
+  std::string whole(*id);
+  for (size_t at = whole.find("\\u"); at != std::string::npos; at = whole.find("\\u", at + 2)) {
+    if (whole[at + 2] == 'd' || whole[at + 2] == 'D') whole[at + 2] = '1';
+  }
+  if (!IsId(json::parse(whole, nullptr, /*allow_exceptions=*/false))) return std::nullopt;
+  return std::string(*id);
+}
 
 }  // namespace
 
+// Revisions are dates, so they sort as text.
+std::string_view Interpreter::NoId() const {
+  return !revision_.empty() && revision_ <= kLastWithNullIds ? "null" : "";
+}
+
+std::optional<std::vector<std::string_view>> Interpreter::SplitBatch(std::string_view line) const {
+  if (revision_.empty() || revision_ > kLastWithBatches) return std::nullopt;
+  auto items = cli::JsonItems(line);
+  if (items && (items->empty() || items->size() > kLargestBatch)) items.reset();
+  return items;
+}
+
+Response Interpreter::Refuse(std::string_view message, std::string_view why) const {
+  return Fault(SalvageId(message).value_or(std::string(NoId())), kInvalidRequest, why);
+}
+
 // Parsing does not recurse, and nothing here copies or prints a value that may be deep.
-Meaning Interpret(const Offer& offer, std::string_view line) {
-  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return Response{};
-  const json message = json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (message.is_discarded()) return Fault("null", kParseError, "the line is not JSON");
-  if (!message.is_object()) return Response{RefusalLine("null", "send one JSON object a line")};
+Meaning Interpreter::Interpret(std::string_view text) {
+  if (text.find_first_not_of(" \t\r") == std::string_view::npos) return Response{};
+  const json message = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (message.is_discarded()) {
+    const Result<std::string> explained = cli::JsonToPacked(text);
+    return Fault(SalvageId(text).value_or(std::string(NoId())), kParseError,
+                 explained ? "the line is not JSON" : explained.error().message);
+  }
+  if (!message.is_object()) {
+    return Fault(NoId(), kInvalidRequest,
+                 Format("send one JSON object a line, or up to revision {} a batch of 1 to {}",
+                        kLastWithBatches, kLargestBatch));
+  }
   const std::string method = TextMember(message, "method");
   const json& params = Member(message, "params");
   if (!message.contains("id")) {
@@ -227,9 +284,9 @@ Meaning Interpret(const Offer& offer, std::string_view line) {
   }
   if (message.contains("result") || message.contains("error")) return Response{};
   const json& id = Member(message, "id");
-  if (!IsId(id)) return Response{RefusalLine("null", "an id is a string or a whole number")};
-  if (method.empty()) return Response{RefusalLine(Dump(id), "a request needs a method")};
-  return Route(offer, Dump(id), method, params);
+  if (!IsId(id)) return Fault(NoId(), kInvalidRequest, "an id is a string or a whole number");
+  if (method.empty()) return Fault(Dump(id), kInvalidRequest, "a request needs a method");
+  return Route(offer_, Dump(id), method, params, revision_);
 }
 
 std::string ResultLine(const Offer& offer, const Addressee& addressee, const Answer& answer) {
@@ -239,8 +296,14 @@ std::string ResultLine(const Offer& offer, const Addressee& addressee, const Ans
       .line;
 }
 
-std::string RefusalLine(std::string_view id, std::string_view why) {
-  return Fault(id, kInvalidRequest, why).line;
+std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message) {
+  Report params;
+  params.Json("progressToken", *addressee.progress_token)
+      .Number("progress", static_cast<int64_t>(count))
+      .Text("message", message);
+  Report notification;
+  notification.Text("jsonrpc", "2.0").Text("method", "notifications/progress");
+  return notification.Json("params", params.ToJson()).ToJson() + '\n';
 }
 
 }  // namespace bulkhead::mcp

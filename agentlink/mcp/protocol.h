@@ -1,11 +1,13 @@
 #pragma once
 
 // MCP's JSON-RPC, in both generations: with the `initialize` handshake, and with a version in each
-// request. It keeps no state, so a client may mix them.
+// request. A client may mix them.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "agentlink/mcp/tool.h"
 
@@ -15,6 +17,7 @@ namespace bulkhead::mcp {
 struct Addressee {
   std::string id;  // As JSON.
   bool stateless = false;
+  std::optional<std::string> progress_token;  // As JSON.
 };
 
 struct Response {
@@ -32,10 +35,28 @@ struct Cancellation {
   std::string id;
 };
 
-std::variant<Response, Invocation, Cancellation> Interpret(const Offer& offer,
-                                                           std::string_view line);
+// Reads one client's messages. All that it remembers is the revision of their handshake.
+class Interpreter {
+ public:
+  using Meaning = std::variant<Response, Invocation, Cancellation>;
+
+  explicit Interpreter(const Offer& offer) : offer_(offer) {}
+
+  // The messages of a line that is a batch, in a revision that has batches.
+  std::optional<std::vector<std::string_view>> SplitBatch(std::string_view line) const;
+  Meaning Interpret(std::string_view text);
+  // Refuses a message that cannot be read, of which this may be only the start.
+  Response Refuse(std::string_view message, std::string_view why) const;
+
+ private:
+  std::string_view NoId() const;
+
+  const Offer& offer_;
+  std::string revision_;
+};
 
 std::string ResultLine(const Offer& offer, const Addressee& addressee, const Answer& answer);
-std::string RefusalLine(std::string_view id, std::string_view why);  // An invalid request.
+// For an addressee that has a progress token. `count` rises with each.
+std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message);
 
 }  // namespace bulkhead::mcp

@@ -6,10 +6,12 @@
 
 #include <future>
 #include <list>
+#include <mutex>
 
 #include "agentlink/mcp/protocol.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::mcp {
@@ -20,8 +22,23 @@ constexpr size_t kMostCalls = 16;  // Each may take one of the agent's connectio
 constexpr Duration kLastWords{2000};
 constexpr Duration kAnswerMargin{1000};  // For a tool to be done before it is given up on.
 
+// The answers to a batch, which leave together as one line.
+struct Batch {
+  std::vector<std::string> answers;
+  size_t unanswered = 0;
+};
+
+// What a tool's thread has to say before its answer.
+struct Progress {
+  std::mutex mutex;
+  std::vector<std::string> messages;
+  uint64_t told = 0;
+};
+
 struct Running {
   Addressee addressee;
+  std::shared_ptr<Batch> batch;
+  std::shared_ptr<Progress> progress;
   agentlink::Deadline given_up_at;
   Fd abandoned;
   bool wanted = true;
@@ -32,7 +49,7 @@ struct Running {
 // Only this thread reads and writes the streams.
 class StdioServer {
  public:
-  explicit StdioServer(const Offer& offer) : offer_(offer) {}
+  explicit StdioServer(const Offer& offer) : offer_(offer), interpreter_(offer) {}
 
   int Run() {
     while (is_open_) Attend(STDIN_FILENO, {});
@@ -57,19 +74,27 @@ class StdioServer {
 
   // True once it has ended.
   bool Review(Running& call) {
+    if (call.progress && call.wanted) TellProgress(call.addressee, *call.progress);
     if (call.answer.wait_for(Duration(0)) == std::future_status::ready) {
       call.thread.join();
-      if (call.wanted) Write(ResultLine(offer_, call.addressee, call.answer.get()));
+      if (call.wanted) Respond(call.batch, ResultLine(offer_, call.addressee, call.answer.get()));
       return true;
     }
     if (call.wanted && agentlink::MillisecondsUntil(call.given_up_at) == 0) {
-      Abandon(call);
-      Refuse(call.addressee, Fail(Code::kTimeout,
-                                  "this is not done after {}, and goes on with any transfer of "
-                                  "files or start of sandboxes; call again in a moment",
-                                  FormatDuration(kLongestCall)));
+      Abandon(call, Refusal(call.addressee,
+                            Fail(Code::kTimeout,
+                                 "this is not done after {}, and goes on with any transfer of "
+                                 "files or start of sandboxes; call again in a moment",
+                                 FormatDuration(kLongestCall))));
     }
     return false;
+  }
+
+  void TellProgress(const Addressee& addressee, Progress& progress) {
+    const std::scoped_lock lock(progress.mutex);
+    for (const std::string& message : std::exchange(progress.messages, {})) {
+      Write(ProgressLine(addressee, ++progress.told, message));
+    }
   }
 
   void ReadLines() {
@@ -89,23 +114,44 @@ class StdioServer {
 
   void Hear(const std::string& line) {
     if (line.size() > kLongestLine) {
-      return Write(RefusalLine("null", Format("a line holds {}; attach long content as a file",
-                                              FormatSize(kLongestLine))));
+      const std::string why =
+          Format("a line holds {}; attach long content as a file", FormatSize(kLongestLine));
+      return Write(interpreter_.Refuse(line, why).line);
     }
-    auto meaning = Interpret(offer_, line);
-    if (const auto* response = std::get_if<Response>(&meaning)) Write(response->line);
-    if (auto* invocation = std::get_if<Invocation>(&meaning)) Start(std::move(*invocation));
-    if (const auto* cancellation = std::get_if<Cancellation>(&meaning)) {
-      for (Running& call : running_) {
-        if (call.addressee.id == cancellation->id) Abandon(call);
-      }
-    }
+    const auto messages = interpreter_.SplitBatch(line);
+    if (!messages) return Handle(line, nullptr);
+    const auto batch = std::make_shared<Batch>(Batch{.unanswered = messages->size()});
+    for (const std::string_view message : *messages) Handle(message, batch);
   }
 
-  void Start(Invocation invocation) {
+  // Leads to one Respond, now or later.
+  void Handle(std::string_view message, const std::shared_ptr<Batch>& batch) {
+    Interpreter::Meaning meaning = interpreter_.Interpret(message);
+    if (const auto* response = std::get_if<Response>(&meaning))
+      return Respond(batch, response->line);
+    if (auto* invocation = std::get_if<Invocation>(&meaning)) {
+      return Start(std::move(*invocation), batch);
+    }
+    for (Running& call : running_) {
+      if (call.wanted && call.addressee.id == std::get<Cancellation>(meaning).id) Abandon(call, "");
+    }
+    Respond(batch, "");
+  }
+
+  // `line` is empty for a message that gets no answer.
+  void Respond(const std::shared_ptr<Batch>& batch, std::string_view line) {
+    if (!batch) return Write(line);
+    if (!line.empty()) batch->answers.emplace_back(line.substr(0, line.size() - 1));
+    if (--batch->unanswered > 0 || batch->answers.empty()) return;
+    Write('[' + Join(batch->answers, ",") + "]\n");
+  }
+
+  void Start(Invocation invocation, const std::shared_ptr<Batch>& batch) {
     const Error busy{Code::kFull, "too many calls are running; call again when one has ended"};
     Fd abandoned(eventfd(0, EFD_CLOEXEC));
-    if (running_.size() >= kMostCalls || !abandoned) return Refuse(invocation.addressee, busy);
+    if (running_.size() >= kMostCalls || !abandoned) {
+      return Respond(batch, Refusal(invocation.addressee, busy));
+    }
     Request request{.arguments = std::move(invocation.arguments),
                     .problem = std::move(invocation.problem),
                     .wait_until = agentlink::DeadlineAfter(kLongestWait),
@@ -113,9 +159,18 @@ class StdioServer {
                     .abandoned = abandoned.get()};
     std::promise<Answer> promise;
     Running call{.addressee = invocation.addressee,
+                 .batch = batch,
                  .given_up_at = agentlink::DeadlineAfter(kLongestCall),
                  .abandoned = std::move(abandoned),
                  .answer = promise.get_future()};
+    if (call.addressee.progress_token) {
+      call.progress = std::make_shared<Progress>();
+      request.progress = [this, progress = call.progress](std::string message) {
+        const std::scoped_lock lock(progress->mutex);
+        progress->messages.push_back(std::move(message));
+        eventfd_write(finished_.get(), 1);
+      };
+    }
     try {
       call.thread = std::thread([this, tool = invocation.tool, request = std::move(request),
                                  promise = std::move(promise)]() mutable {
@@ -123,20 +178,21 @@ class StdioServer {
         eventfd_write(finished_.get(), 1);
       });
     } catch (const std::system_error&) {  // The sandbox's limit on processes.
-      return Refuse(invocation.addressee, busy);
+      return Respond(batch, Refusal(invocation.addressee, busy));
     }
     running_.push_back(std::move(call));
   }
 
-  static void Abandon(Running& call) {
+  void Abandon(Running& call, std::string_view answer) {
     call.wanted = false;
     eventfd_write(call.abandoned.get(), 1);
+    Respond(call.batch, answer);
   }
 
-  void Refuse(const Addressee& addressee, const Error& error) {
+  std::string Refusal(const Addressee& addressee, const Error& error) const {
     Answer answer = Answer::Of(error);
     answer.report.Json("mail_waiting", "null");
-    Write(ResultLine(offer_, addressee, answer));
+    return ResultLine(offer_, addressee, answer);
   }
 
   void Write(std::string_view line) {
@@ -144,6 +200,7 @@ class StdioServer {
   }
 
   const Offer& offer_;
+  Interpreter interpreter_;
   Fd finished_{eventfd(0, EFD_CLOEXEC)};
   std::list<Running> running_;
   std::string line_;

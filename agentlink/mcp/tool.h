@@ -37,7 +37,8 @@ struct Request {
   std::optional<Error> problem;  // With the arguments, for the tool to report.
   agentlink::Deadline wait_until;
   agentlink::Deadline answer_by;
-  int abandoned = -1;  // Readable once nobody waits for the answer.
+  int abandoned = -1;                         // Readable once nobody waits for the answer.
+  std::function<void(std::string)> progress;  // Tells the client meanwhile, if it asked for that.
 };
 
 struct Answer {

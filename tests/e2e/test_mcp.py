@@ -108,6 +108,7 @@ def test_bad_lines_are_refused_and_the_server_goes_on(team):
         return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
 
     version = "io.modelcontextprotocol/protocolVersion"
+    capabilities = "io.modelcontextprotocol/clientCapabilities"
     lines = [
         "{",
         "[" * 200_000 + "]" * 200_000,
@@ -115,7 +116,7 @@ def test_bad_lines_are_refused_and_the_server_goes_on(team):
         request(2, "tools/list", _meta={version: "2099-01-01"}),
         request(3, "initialize", protocolVersion="2024-11-05", capabilities={"new": {}}),
         request(4, "initialize", protocolVersion="2099-01-01"),
-        request(5, "tools/list", _meta={version: "2026-07-28"}),
+        request(5, "tools/list", _meta={version: "2026-07-28", capabilities: {}}),
         request(6, "tools/list"),
         request(7, "tools/call", name="receive"),  # The end of stdin ends its wait.
     ]
