@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "base/units.h"
 
 namespace bulkhead::cli {
 
@@ -19,8 +20,9 @@ class TraceFormat {
   virtual std::string Finish() { return ""; }
 };
 
-// One ExportTraceServiceRequest in OTLP's JSON encoding, with a span for each message.
-std::unique_ptr<TraceFormat> OtlpFormat(std::string session);
+// ExportTraceServiceRequests in OTLP's JSON encoding, one a line, with a span for each message. By
+// default a line is no longer than the OpenTelemetry Collector takes over HTTP.
+std::unique_ptr<TraceFormat> OtlpFormat(std::string session, size_t longest_line = 20 * kMiB);
 
 // A sequence diagram.
 std::unique_ptr<TraceFormat> MermaidFormat();

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "agentlink/cli/json.h"
+#include "agentlink/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -109,7 +110,8 @@ std::string Time(Instant at) { return Format("{}000000", at.time_since_epoch().c
 
 class OtlpExport : public TraceFormat {
  public:
-  explicit OtlpExport(std::string session) : session_(std::move(session)) {}
+  OtlpExport(std::string session, size_t longest_line)
+      : session_(std::move(session)), longest_line_(longest_line) {}
 
   Result<std::string> Add(std::string_view packed) override {
     BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(packed));
@@ -139,14 +141,30 @@ class OtlpExport : public TraceFormat {
       message.span.attributes.push_back(otlp::Attribute("bulkhead.state", message.state));
       by_service[message.service].push_back(std::move(message.span));
     }
+    std::string lines;
     otlp::Request request;
+    size_t size = 0;  // Of the request so far, or a little more.
     for (auto& [service, spans] : by_service) {
-      otlp::ResourceSpans& part = request.resourceSpans.emplace_back();
-      part.resource.attributes = {otlp::Attribute("service.name", service),
-                                  otlp::Attribute("service.namespace", session_)};
-      part.scopeSpans.push_back({{"bulkhead", std::string(Version())}, std::move(spans)});
+      const otlp::ResourceSpans empty{{{otlp::Attribute("service.name", service),
+                                        otlp::Attribute("service.namespace", session_)}},
+                                      {{{"bulkhead", std::string(Version())}}}};
+      const size_t overhead = ToJson(otlp::Request{{empty}}).size() + 1;
+      for (otlp::Span& span : spans) {
+        const size_t more = ToJson(span).size() + 1;
+        if (size > 0 && size + overhead + more > longest_line_) {
+          lines += ToJson(std::exchange(request, {})) + '\n';
+          size = 0;
+        }
+        if (size == 0 || &span == spans.data()) {
+          request.resourceSpans.push_back(empty);
+          size += overhead;
+        }
+        request.resourceSpans.back().scopeSpans[0].spans.push_back(std::move(span));
+        size += more;
+      }
     }
-    return ToJson(request) + '\n';
+    if (!lines.empty()) Note("the trace is several requests, one a line; post each by itself");
+    return lines + ToJson(request) + '\n';
   }
 
  private:
@@ -215,14 +233,15 @@ class OtlpExport : public TraceFormat {
   }
 
   std::string session_;
+  size_t longest_line_;
   Instant now_;
   std::map<wire::MessageId, Message> messages_;
 };
 
 }  // namespace
 
-std::unique_ptr<TraceFormat> OtlpFormat(std::string session) {
-  return std::make_unique<OtlpExport>(std::move(session));
+std::unique_ptr<TraceFormat> OtlpFormat(std::string session, size_t longest_line) {
+  return std::make_unique<OtlpExport>(std::move(session), longest_line);
 }
 
 }  // namespace bulkhead::cli
