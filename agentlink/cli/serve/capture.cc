@@ -11,8 +11,8 @@
 namespace bulkhead::cli {
 namespace {
 
-// So many names fit in a frame beside the largest body.
-constexpr size_t kMostFiles = 2000;
+// The most attachments that the broker takes with one message.
+constexpr size_t kMostFiles = 1000;
 
 }  // namespace
 
