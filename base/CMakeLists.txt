@@ -1,2 +1,4 @@
 bulkhead_library(bulkhead_base)
-target_compile_definitions(bulkhead_base PRIVATE BULKHEAD_VERSION="${PROJECT_VERSION}")
+# The static agentlink cannot link the distribution's fmt, so VFormat brings its own copy.
+target_compile_definitions(bulkhead_base
+  PRIVATE FMT_HEADER_ONLY BULKHEAD_VERSION="${PROJECT_VERSION}")

@@ -1,4 +1,3 @@
-#define FMT_HEADER_ONLY
 #include "base/format.h"
 
 #include <fmt/format.h>

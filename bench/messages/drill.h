@@ -2,6 +2,7 @@
 
 // The timed loops. Every contender's C++ clients run the same ones, over their own library.
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>

@@ -5,6 +5,7 @@
 #include <utility>  // Boost 1.74 uses std::exchange without including this.
 
 #include <boost/beast/http/basic_parser.hpp>
+#include <boost/version.hpp>
 
 #include "base/format.h"
 
@@ -59,6 +60,9 @@ class BeastParser : public Parser::State, http::basic_parser<IsRequest> {
   void on_field_impl(http::field, Text name, Text value, error_code&) override {
     if (!in_body_) head.fields.push_back({std::string(name), std::string(value)});
   }
+#if BOOST_VERSION >= 109000  // Before that, trailers come to on_field_impl.
+  void on_trailer_field_impl(http::field, Text, Text, error_code&) override {}
+#endif
   void on_header_impl(error_code&) override {
     in_body_ = true;
     head.keep_alive = this->keep_alive();

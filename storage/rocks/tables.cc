@@ -54,9 +54,13 @@ Status Tables::Open(const Options& options, LogPlace& reached) {
   tuned.env = disk_.get();
   tuned.create_if_missing = options.create;
   tuned.disable_auto_compactions = true;
+#if ROCKSDB_MAJOR >= 10
+  Status status = rocksdb::DB::Open(tuned, options.folder, &db_);
+#else
   rocksdb::DB* db = nullptr;
   Status status = rocksdb::DB::Open(tuned, options.folder, &db);
   db_.reset(db);
+#endif
   if (!status.ok()) return status;
 
   std::string stored;

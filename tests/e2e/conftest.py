@@ -14,6 +14,11 @@ from harness import BIN, Bulkhead
 
 IS_ROOT = os.geteuid() == 0
 
+# The marks whose need this machine does not meet, and why.
+UNMET = {} if IS_ROOT else {"root": "Not run as root"}
+if not shutil.which("micromamba"):
+    UNMET["micromamba"] = "There is no micromamba on PATH"
+
 # Has no account, so it owns nothing on the machine.
 ORDINARY_UID = 54321
 
@@ -54,14 +59,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if not IS_ROOT:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("root")])
-        items[:] = [item for item in items if not item.get_closest_marker("root")]
+    for mark in UNMET:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(mark)])
+        items[:] = [item for item in items if not item.get_closest_marker(mark)]
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    if not IS_ROOT:
-        terminalreporter.write_line("Not run as root, so the tests marked `root` were deselected.")
+    for mark, why in UNMET.items():
+        terminalreporter.write_line(f"{why}, so the tests marked `{mark}` were deselected.")
 
 
 def _forbid_skip(report: pytest.TestReport | pytest.CollectReport) -> None:
