@@ -161,6 +161,16 @@ void OutputLog::Append(uint64_t life, Stream stream, Instant at, uint64_t offset
   if (on_append_) on_append_();
 }
 
+void OutputLog::Note(uint64_t life, std::string_view line) {
+  const uint64_t offset = OffsetOf(life);
+  last_at_ = std::max(last_at_, Now());
+  Header header{.life = life, .at = last_at_.time_since_epoch().count(), .offset = offset};
+  header.stream = static_cast<uint8_t>(Stream::kStderr);
+  const std::string text = Format("bulkhead: {}\n", Excerpt(line, 2 * kKiB));
+  if (!Write(header, text)) dropped_ += text.size();
+  if (on_append_) on_append_();
+}
+
 Result<void> OutputLog::Write(Header header, std::string_view data) {
   header.size = data.size();
   std::string record(sizeof header, '\0');

@@ -49,6 +49,8 @@ class OutputLog {
   // `offset` counts the bytes that this life printed before `data`. What the disk refuses is
   // dropped, and a line on stderr says how much once there is room again.
   void Append(uint64_t life, Stream stream, Instant at, uint64_t offset, std::string_view data);
+  // A line of Bulkhead's own on a life's stderr. It does not count as the life's output.
+  void Note(uint64_t life, std::string_view line);
   // How much of the latest life's output the log has taken; 0 for any other life.
   uint64_t OffsetOf(uint64_t life);
 

@@ -17,6 +17,7 @@
 #include "broker/sandbox/link_driver.h"
 #include "broker/sandbox/ports.h"
 #include "broker/sandbox/sandboxes.h"
+#include "broker/sandbox/seed_delivery.h"
 #include "broker/sandbox/start_frame.h"
 #include "broker/sandbox/tether.h"
 #include "broker/sandbox/volume_transfer.h"
@@ -34,16 +35,10 @@ constexpr Duration kStopGrace = std::chrono::seconds(2);
 // How much output is taken between two Kept frames.
 constexpr uint64_t kKeptStep = 32 * kKiB;
 
-// Returns the seed if the volume has not had it. Its stamp waits in the life's folder until the
-// supervisor has copied it, which a later broker may be the one to hear.
-Result<std::optional<Seed>> PrepareLife(const LifeSpec& spec, const fs::path& home) {
+Result<SeedDelivery> PrepareLife(const LifeSpec& spec, const fs::path& home) {
   BH_TRY(topologies::CheckFit(spec.agent, home));
   BH_TRY(PrepareAgentSocket(spec.folder));
-  if (!spec.seed) return spec.seed;
-  const Result<std::string> had = ReadFile(Volume{spec.volume}.stamp(), kKiB);
-  if (had && *had == spec.seed->stamp) return std::optional<Seed>();
-  BH_TRY(ReplaceFile(LifeFolder{spec.folder}.stamp(), spec.seed->stamp, false));
-  return spec.seed;
+  return PrepareSeed(spec);
 }
 
 Ending EndingOf(const supervisor::Ended& ended, const LifeSpec& spec) {
@@ -78,13 +73,16 @@ class SupervisedLife final : public Life {
   ~SupervisedLife() override { EndChannels(); }
 
   void Start(const fs::path& home) {
-    const auto seed = std::make_shared<Result<std::optional<Seed>>>(std::nullopt);
+    const auto seed = std::make_shared<Result<SeedDelivery>>(SeedDelivery());
     loop_.Offload([seed, home, spec = spec_] { *seed = PrepareLife(spec, home); },
                   [this, seed, alive = std::weak_ptr(alive_)] {
                     if (alive.expired()) return;
                     if (killing_) return Conclude({Cause::kKilled});
                     if (!*seed) return Conclude({Cause::kNoSandbox, 0, seed->error().message});
-                    spec_.seed = **seed;
+                    spec_.seed = (*seed)->seed;
+                    for (const std::string& conflict : (*seed)->conflicts) {
+                      if (spec_.log) spec_.log->Note(spec_.number, conflict);
+                    }
                     Create();
                   });
   }
@@ -266,7 +264,11 @@ class SupervisedLife final : public Life {
       }
       supervisor::Start start =
           StartFrame(spec_, tether_ ? RemoteLayout(box_->remote()) : backend_.LayoutOf(spec_));
-      if (tether_) start.seed.reset();  // It went with the volume.
+      if (spec_.seed && spec_.seed->is_update) {
+        start.seed = fs::path(*start.seed) / kChangedFiles;
+      } else if (tether_) {
+        start.seed.reset();  // It went with the volume.
+      }
       Send(std::move(start));
     }
     if (adopted_ && spec_.log) kept_ = received_ = spec_.log->OffsetOf(spec_.number);
@@ -276,8 +278,8 @@ class SupervisedLife final : public Life {
 
   Result<void> On(const supervisor::Running& /*running*/) {
     if (std::exchange(running_, true)) return Fail(Code::kInvalid, "a frame out of turn");
-    // If it was seeded. A remote life's seed is not in the volume until that has come back.
-    if (!tether_) std::rename(folder_.stamp().c_str(), Volume{spec_.volume}.stamp().c_str());
+    // A remote life's seed is not in the volume until that has come back.
+    if (!tether_) ConfirmSeed(spec_);
     started_turn_.Set({}, [this] { TellStarted(); });
     return {};
   }
@@ -301,6 +303,7 @@ class SupervisedLife final : public Life {
 
   Result<void> On(const supervisor::Ended& ended) {
     const Ending ending = EndingOf(ended, spec_);
+    if (!running_) unlink(folder_.stamp().c_str());  // Its seed may be half copied.
     tether_&& KeepsVolume(spec_) ? Fetch(ending) : Conclude(ending);
     return {};
   }

@@ -27,6 +27,9 @@ struct Volume {
   std::filesystem::path pins() const { return folder / "pins"; }  // The layers that it needs.
   std::filesystem::path lock() const { return folder / "lock"; }
   std::filesystem::path stamp() const { return folder / "stamp"; }  // Of the last seed it had.
+  // The stamps of seeds that it may have had since, a line each.
+  std::filesystem::path unconfirmed() const { return folder / "unconfirmed"; }
+  std::filesystem::path conflicts() const { return folder / "conflicts"; }  // For `up` to tell.
   // If it exists, workspace() is all of the workspace, as it came from a remote box.
   std::filesystem::path whole() const { return folder / "whole"; }
 
@@ -47,6 +50,7 @@ Result<void> RemoveTree(const std::filesystem::path& folder);
 struct Seed {
   std::filesystem::path folder;  // Named after the stamp.
   std::string stamp;             // A digest of the content.
+  bool is_update = false;        // The folder is instead an update: see seed_delivery.h.
 };
 
 // Copies `files` to `seeds`/STAMP, unless that is there already. An error names the file that is

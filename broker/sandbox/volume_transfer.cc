@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "broker/sandbox/etc.h"
 #include "broker/sandbox/layering.h"
+#include "broker/sandbox/seed_delivery.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -40,7 +41,9 @@ Result<void> MakeKit(const fs::path& kit, const std::string& instance) {
 
 Result<void> SendFiles(const Fd& socket, const LifeSpec& spec) {
   BH_ASSIGN(Sources sources, PrepareSources(spec));
-  if (spec.seed) sources.workspace.insert(sources.workspace.begin(), spec.seed->folder);
+  if (spec.seed && !spec.seed->is_update) {
+    sources.workspace.insert(sources.workspace.begin(), spec.seed->folder);
+  }
   const fs::path kit = LifeFolder{spec.folder}.kit();
   BH_TRY(MakeKit(kit, spec.instance));
   for (const supervisor::TreeLayers& layers : {sources.workspace, sources.home, {kit}}) {
@@ -104,7 +107,9 @@ Result<void> InstallFetched(const LifeSpec& spec) {
   if (access(fetched.workspace().c_str(), F_OK) == 0) {
     BH_TRY(Exchange(fetched.workspace(), volume.workspace()));
     BH_TRY(ReplaceFile(volume.whole(), "", false));
-    std::rename(folder.stamp().c_str(), volume.stamp().c_str());  // If it was seeded.
+    ConfirmSeed(spec);
+  } else if (access((folder.kit() / kSeedUpdate).c_str(), F_OK) == 0) {
+    ConfirmSeed(spec);  // The update had nothing to change.
   }
   if (access(fetched.home().c_str(), F_OK) == 0) BH_TRY(Exchange(fetched.home(), volume.home()));
   // A fork's base would bring back what was deleted. It is cleared away with the life's folder.
@@ -123,6 +128,7 @@ Layout RemoteLayout(const Remote& remote) {
   Layout layout{.workspace = remote.workspace,
                 .home = remote.home,
                 .socket = run.agent_socket(),
+                .seed = run.kit() / kSeedUpdate,
                 .programs = remote.programs,
                 .python = run.kit() / kKitPython,
                 .env = remote.env};

@@ -29,7 +29,7 @@ Result<void> Link(const fs::path& from, const fs::path& to, const std::stop_toke
 Result<void> CopyMarks(const Volume& from, const Volume& to) {
   std::error_code error;
   fs::create_directories(to.folder, error);
-  for (const auto mark : {&Volume::pins, &Volume::stamp, &Volume::whole}) {
+  for (const auto mark : {&Volume::pins, &Volume::stamp, &Volume::unconfirmed, &Volume::whole}) {
     if (!error && fs::exists((from.*mark)(), error))
       fs::copy_file((from.*mark)(), (to.*mark)(), error);
   }

@@ -237,7 +237,7 @@ TEST_P(Contract, ASeedIsCopiedOnceAndAgainWhenItChanges) {
   EXPECT_EQ(run("tool/run; echo 'echo edited' >tool/run", "echo one"), "one\n");
   EXPECT_EQ(run("tool/run; echo mine >own; ln -sf ../own tool/run; chmod 500 tool", "echo one"),
             "edited\n");
-  EXPECT_EQ(run("tool/run; cat own", "echo two"), "two\nmine\n");
+  EXPECT_EQ(run("tool/run; cat own; readlink tool/run.agent", "echo two"), "two\nmine\n../own\n");
 }
 
 TEST_P(Contract, ExecCarriesLargeStreamsBothWays) {

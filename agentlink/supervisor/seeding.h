@@ -1,0 +1,37 @@
+#pragma once
+
+// Brings an agent's `files` into its workspace, from inside the sandbox.
+
+#include <filesystem>
+#include <vector>
+
+#include "agentlink/wire/fields.h"
+#include "agentlink/wire/values.h"
+#include "base/result.h"
+
+namespace bulkhead::supervisor {
+
+// What must make way before a seed is copied into a workspace that has been worked in. Paths are
+// from the top of the workspace.
+struct SeedSteps {
+  struct Move {
+    wire::Bytes from;
+    wire::Bytes to;
+
+    BH_FIELDS(from, to)
+  };
+
+  // Where a seed has them, if it has any.
+  static std::filesystem::path FileOf(std::filesystem::path seed) { return seed += ".steps"; }
+
+  std::vector<wire::Bytes> removals;
+  std::vector<Move> moves;
+
+  BH_FIELDS(removals, moves)
+};
+
+// Takes the seed's steps, and copies it. Whatever is then in the workspace under the same name is
+// replaced, never written through. Folders are merged.
+Result<void> CopySeed(const std::filesystem::path& seed, const std::filesystem::path& workspace);
+
+}  // namespace bulkhead::supervisor
