@@ -66,8 +66,10 @@ struct Get {
     ArtifactKind kind = ArtifactKind::kFile;
     uint64_t total = 0;  // The length of the stream.
     Bytes data;
+    // With a tree's first piece: the caller is in a sandbox, where any symlink is harmless.
+    std::optional<bool> sandboxed;
 
-    BH_FIELDS(kind, total, data)
+    BH_FIELDS(kind, total, data, sandboxed)
   };
 
   std::string ref;

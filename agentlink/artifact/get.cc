@@ -9,12 +9,15 @@ namespace {
 
 // A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
 Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachment,
-                   const std::filesystem::path& dest, Stage::OnSymlink on_symlink) {
+                   const std::filesystem::path& dest, Stage::OnSymlink on_symlink,
+                   GetOptions options) {
   const BulkWork bulk;
   BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
   BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));
   BH_ASSIGN(const std::unique_ptr<Stage> stage, Stage::For(dest, piece.kind, on_symlink));
-  Unpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable);
+  options.unsafe_symlinks |= piece.sandboxed.value_or(false);
+  Unpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable,
+                    std::move(options));
   Pipeline<wire::Get> pipeline(channel);
   for (uint64_t asked = wire::kArtifactPiece;;) {
     for (; asked < piece.total && !pipeline.full(); asked += wire::kArtifactPiece) {
@@ -29,19 +32,19 @@ Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachme
 }  // namespace
 
 Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment,
-                 const std::filesystem::path& dest) {
-  return Fetch(channel, attachment, dest, Stage::OnSymlink::kRefuse);
+                 const std::filesystem::path& dest, const GetOptions& options) {
+  return Fetch(channel, attachment, dest, Stage::OnSymlink::kRefuse, options);
 }
 
 Result<void> Get(agentlink::Channel& channel, std::string_view ref,
-                 const std::filesystem::path& dest) {
-  return Get(channel, wire::Attachment{.ref = std::string(ref)}, dest);
+                 const std::filesystem::path& dest, const GetOptions& options) {
+  return Get(channel, wire::Attachment{.ref = std::string(ref)}, dest, options);
 }
 
 Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
-                     const std::filesystem::path& folder) {
+                     const std::filesystem::path& folder, const GetOptions& options) {
   BH_TRY(CheckName(attachment.name));
-  return Fetch(channel, attachment, folder / attachment.name, Stage::OnSymlink::kReplace);
+  return Fetch(channel, attachment, folder / attachment.name, Stage::OnSymlink::kReplace, options);
 }
 
 }  // namespace bulkhead::artifact

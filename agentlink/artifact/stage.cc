@@ -115,6 +115,10 @@ Stage::~Stage() {
   if (!own_name_.empty()) Remove({parent_.get(), own_name_.c_str()});
 }
 
+Fd Stage::OpenExisting() const {
+  return Fd(openat(parent_.get(), name_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
 Result<void> Stage::Install() {
   const Place from{folder_.get(), kItem};
   const Place to{parent_.get(), name_.c_str()};

@@ -29,6 +29,8 @@ class Stage {
 
   int folder() const { return folder_.get(); }
   const std::string& dest() const { return dest_; }
+  // The folder that a tree would be merged into. It is not open if there is none.
+  Fd OpenExisting() const;
 
   // Moves the item into place, or merges it into the folder that is there. A merge in which a
   // file meets a folder is refused before it changes anything.

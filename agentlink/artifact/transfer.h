@@ -4,6 +4,7 @@
 // Every function rides out a restart of the broker.
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,16 +34,32 @@ Result<wire::Attachment> PutBytes(agentlink::Channel& channel, std::string name,
 // Stores a regular file from its start, wherever the descriptor's position is.
 Result<wire::Attachment> PutFile(agentlink::Channel& channel, std::string name, int fd);
 
+// A symlink that was not made, because it would lead outside the tree that it came in.
+struct LeftOutSymlink {
+  std::string path;  // From the top of the tree.
+  std::string target;
+};
+
+// Outside a sandbox such symlinks are left out, since they could lead to the host's own files.
+struct GetOptions {
+  bool unsafe_symlinks = false;  // Makes them all the same.
+  // Told of each, once the rest is in place. Without it, each is named in a line on stderr.
+  std::function<void(const LeftOutSymlink&)> on_left_out;
+};
+
+// That line, for a tree that was saved as `dest`.
+std::string DescribeLeftOut(const LeftOutSymlink& symlink, const std::filesystem::path& dest);
+
 // Makes the file or folder `dest`, and the folders above it. A file replaces a file, and a tree is
 // merged into a folder; a symlink at `dest` is refused, and one below it is never followed.
 // Nothing appears until all of the artifact has arrived and matches its ref.
 Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment,
-                 const std::filesystem::path& dest);
+                 const std::filesystem::path& dest, const GetOptions& options = {});
 Result<void> Get(agentlink::Channel& channel, std::string_view ref,
-                 const std::filesystem::path& dest);
+                 const std::filesystem::path& dest, const GetOptions& options = {});
 
 // The same for `folder`/name, where the name is checked and a symlink of that name is replaced.
 Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
-                     const std::filesystem::path& folder);
+                     const std::filesystem::path& folder, const GetOptions& options = {});
 
 }  // namespace bulkhead::artifact

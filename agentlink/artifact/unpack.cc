@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "agentlink/artifact/files.h"
 #include "agentlink/artifact/parallel.h"
 #include "base/format.h"
@@ -10,9 +12,18 @@
 
 namespace bulkhead::artifact {
 
+std::string DescribeLeftOut(const LeftOutSymlink& symlink, const std::filesystem::path& dest) {
+  return Format("left out the symlink {} -> {}, which could lead outside {}",
+                Printable((dest / symlink.path).native()), Printable(symlink.target),
+                Printable(dest.native()));
+}
+
 Unpacker::Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind,
-                   uint64_t stream_length, bool executable)
-    : stage_(stage), digest_(digest), is_tree_(kind == wire::ArtifactKind::kTree) {
+                   uint64_t stream_length, bool executable, GetOptions options)
+    : stage_(stage),
+      digest_(digest),
+      is_tree_(kind == wire::ArtifactKind::kTree),
+      options_(std::move(options)) {
   if (is_tree_) return;
   entry_ = {.type = executable ? Entry::Type::kExecutable : Entry::Type::kFile,
             .digest = digest,
@@ -47,7 +58,15 @@ Result<void> Unpacker::Finish() {
   BH_TRY(Write({}));
   if (!begun_ || file_) return Mismatch();
   folders_.clear();
-  return stage_.Install();
+  BH_TRY(stage_.Install());
+  for (const LeftOutSymlink& symlink : left_out_) {
+    if (options_.on_left_out) {
+      options_.on_left_out(symlink);
+    } else {
+      std::fprintf(stderr, "warning: %s\n", DescribeLeftOut(symlink, stage_.dest()).c_str());
+    }
+  }
+  return {};
 }
 
 Result<void> Unpacker::ReadManifest(std::string_view& bytes) {
@@ -82,12 +101,24 @@ Result<void> Unpacker::Make(int folder, const char* name) {
     if (!file_) return Cannot("write", Shown());
     lacking_ = entry_.size;
   } else if (entry_.type == Entry::Type::kSymlink) {
-    if (symlinkat(entry_.target.c_str(), folder, name) != 0) return Cannot("make", Shown());
+    return MakeSymlink(folder, name);
   } else {
     if (mkdirat(folder, name, 0777) != 0) return Cannot("make", Shown());
     BH_ASSIGN(Fd made, OpenFolderAt(folder, name, Shown()));
     folders_.push_back(std::move(made));
   }
+  return {};
+}
+
+Result<void> Unpacker::MakeSymlink(int folder, const char* name) {
+  if (!options_.unsafe_symlinks) {
+    if (!symlink_check_) symlink_check_.emplace(manifest_, stage_.OpenExisting());
+    if (symlink_check_->LeadsOutside(entry_)) {
+      left_out_.push_back({entry_.path, entry_.target});
+      return {};
+    }
+  }
+  if (symlinkat(entry_.target.c_str(), folder, name) != 0) return Cannot("make", Shown());
   return {};
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "agentlink/artifact/manifest.h"
 #include "agentlink/artifact/stage.h"
+#include "agentlink/artifact/symlink_check.h"
+#include "agentlink/artifact/transfer.h"
 #include "agentlink/wire/messages.h"
 
 namespace bulkhead::artifact {
@@ -16,7 +19,7 @@ class Unpacker {
  public:
   // `executable` is for a file.
   Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind, uint64_t stream_length,
-           bool executable);
+           bool executable, GetOptions options = {});
 
   Result<void> Write(std::string_view bytes);
   // Installs the item, if all of it came.
@@ -26,12 +29,14 @@ class Unpacker {
   Result<void> ReadManifest(std::string_view& bytes);
   Result<void> Advance();
   Result<void> Make(int folder, const char* name);
+  Result<void> MakeSymlink(int folder, const char* name);
   Error Mismatch() const;
   std::string Shown() const;
 
   Stage& stage_;
   Digest digest_;
   bool is_tree_;
+  GetOptions options_;
   ManifestReader checker_;
   std::string manifest_;
   ManifestReader reader_;
@@ -42,6 +47,8 @@ class Unpacker {
   uint64_t lacking_ = 0;
   Sha256 hash_;
   bool begun_ = false;
+  std::optional<SymlinkCheck> symlink_check_;  // Made at the first symlink.
+  std::vector<LeftOutSymlink> left_out_;
 };
 
 }  // namespace bulkhead::artifact

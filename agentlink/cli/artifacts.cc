@@ -20,7 +20,8 @@ Result<int> Put(const Caller& caller, const Arguments& arguments) {
 
 Result<int> Get(const Caller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
-  BH_TRY(artifact::Get(*channel, arguments.Text("REF"), arguments.Text("DEST")));
+  BH_TRY(artifact::Get(*channel, arguments.Text("REF"), arguments.Text("DEST"),
+                       GetOptionsOf(arguments)));
   return 0;
 }
 
@@ -40,7 +41,8 @@ std::vector<Command> ArtifactCommands(const Caller& caller) {
                      .summary = "Fetch an artifact that you stored or were sent",
                      .example = "\"$ref\" src",
                      .parameters = {P::Positional("REF", "sha256: and 64 hex digits"),
-                                    P::Positional("DEST", "The file or folder to make")}},
+                                    P::Positional("DEST", "The file or folder to make"),
+                                    UnsafeSymlinksParameter()}},
                     Get),
   };
 }

@@ -185,6 +185,7 @@ std::vector<Command> BoardCommands(const Caller& caller) {
            .details = "It exits 1 if there is no such key.",
            .example = "plan owner --json",
            .parameters = {Board(), Key(), P::Option("--into", "DIR", "Save its attachments there"),
+                          UnsafeSymlinksParameter(),
                           P::Flag("--json", "Also print its version and writer")}},
           GetEntry),
       caller.Define(SetCommand(), Set),

@@ -78,11 +78,20 @@ Result<std::vector<wire::Attachment>> StoreAttachments(agentlink::Channel& chann
   return attachments;
 }
 
+Parameter UnsafeSymlinksParameter() {
+  return Parameter::Flag("--unsafe-symlinks", "On the host, keep symlinks that lead outside");
+}
+
+artifact::GetOptions GetOptionsOf(const Arguments& arguments) {
+  return {.unsafe_symlinks = arguments.Has("--unsafe-symlinks")};
+}
+
 Result<void> SaveAttachments(agentlink::Channel& channel,
                              std::span<const wire::Attachment> attachments,
-                             const std::filesystem::path& folder) {
+                             const std::filesystem::path& folder,
+                             const artifact::GetOptions& options) {
   for (const wire::Attachment& attachment : attachments) {
-    BH_TRY(artifact::GetInto(channel, attachment, folder));
+    BH_TRY(artifact::GetInto(channel, attachment, folder, options));
   }
   return {};
 }
@@ -102,7 +111,7 @@ Result<void> SaveOrList(agentlink::Channel& channel, const Arguments& arguments,
   if (arguments.Has("--into")) {
     std::filesystem::path folder = arguments.Text("--into");
     if (!subfolder.empty()) folder /= subfolder;
-    return SaveAttachments(channel, attachments, folder);
+    return SaveAttachments(channel, attachments, folder, GetOptionsOf(arguments));
   }
   if (arguments.Has("--json")) return {};
   for (const wire::Attachment& attachment : attachments) {

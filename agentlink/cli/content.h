@@ -27,10 +27,15 @@ std::vector<Parameter> WithAttach(std::vector<Parameter> parameters);
 Result<std::vector<wire::Attachment>> StoreAttachments(agentlink::Channel& channel,
                                                        const Arguments& arguments);
 
+// --unsafe-symlinks, for a command that saves attachments, and what it asks for.
+Parameter UnsafeSymlinksParameter();
+artifact::GetOptions GetOptionsOf(const Arguments& arguments);
+
 // Puts each attachment in `folder`, which is made if there are any, under its name.
 Result<void> SaveAttachments(agentlink::Channel& channel,
                              std::span<const wire::Attachment> attachments,
-                             const std::filesystem::path& folder);
+                             const std::filesystem::path& folder,
+                             const artifact::GetOptions& options);
 
 // Makes the folder that --into names, if any, so that a bad one fails before anything is done.
 Result<void> PrepareInto(const Arguments& arguments);

@@ -100,7 +100,8 @@ Result<void> ReceiveFromStdin(CopyReceiver receiver) {
 
 Result<void> RunHalf(const std::vector<std::string>& words) {
   if (words.size() == 3 && words[0] == "receive") {
-    return ReceiveFromStdin({WithHome(words[1]), words[2]});
+    // This half is given only the operator's own files.
+    return ReceiveFromStdin({WithHome(words[1]), words[2], {.unsafe_symlinks = true}});
   }
   if (words.size() >= 3 && words[0] == "send") {
     return SendCopy(WithHome(words[1]),
@@ -164,7 +165,7 @@ Result<void> CopyReceiver::Begin() {
   BH_ASSIGN(stage_, goes_inside
                         ? artifact::Stage::For(destination_ / name_, kind, OnSymlink::kReplace)
                         : artifact::Stage::For(destination_, kind, OnSymlink::kRefuse));
-  unpacker_.emplace(*stage_, *digest, kind, lacking_, type == Entry::Type::kExecutable);
+  unpacker_.emplace(*stage_, *digest, kind, lacking_, type == Entry::Type::kExecutable, options_);
   return {};
 }
 

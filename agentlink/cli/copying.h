@@ -26,8 +26,11 @@ class CopyReceiver {
  public:
   // As with cp, the item goes into `destination` under `name` if that is a folder, and otherwise
   // takes its place.
-  CopyReceiver(std::filesystem::path destination, std::string name)
-      : destination_(std::move(destination)), name_(std::move(name)) {}
+  CopyReceiver(std::filesystem::path destination, std::string name,
+               artifact::GetOptions options = {})
+      : destination_(std::move(destination)),
+        name_(std::move(name)),
+        options_(std::move(options)) {}
 
   Result<void> Write(std::string_view bytes);
   Result<void> Finish();
@@ -38,6 +41,7 @@ class CopyReceiver {
 
   std::filesystem::path destination_;
   std::string name_;
+  artifact::GetOptions options_;
   std::string header_;
   std::unique_ptr<artifact::Stage> stage_;
   std::optional<artifact::Unpacker> unpacker_;

@@ -90,6 +90,7 @@ Command RecvCommand() {
               P::Option("--from", "SOURCE", "Only from this sender, queue or topic"),
               P::Option("--timeout", "D", "How long to wait, such as 30s; 0 does not wait"),
               P::Option("--into", "DIR", "Save its attachments there"),
+              UnsafeSymlinksParameter(),
               P::Flag("--json", "Print id, from, to, body, attempt and artifacts"),
               P::Flag("--hold", "Keep it held until `ack` or `nack`"),
           }};

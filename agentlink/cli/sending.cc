@@ -131,6 +131,7 @@ Command AskCommand() {
           .example = "tester --attach src --into results\ncoder 'fix the parser' --detach",
           .parameters = MessageParameters({
               P::Option("--into", "DIR", "Save the reply's attachments there"),
+              UnsafeSymlinksParameter(),
               P::Option("--timeout", "D", "How long to wait, such as 30s or 5m"),
               P::Flag("--json", "Print who answered and how the work ended, with the body"),
               P::Flag("--follow", "Print the output of `serve --stream` as it comes"),
@@ -152,6 +153,7 @@ Command WaitCommand() {
               P::Flag("--any", "Wait for one reply, and print only that"),
               P::Option("--timeout", "D", "How long to wait, such as 30s or 5m"),
               P::Option("--into", "DIR", "Save attachments there; for several replies, in DIR/ID"),
+              UnsafeSymlinksParameter(),
               P::Flag("--json", "Print one object a line, with who answered and how it ended"),
           }};
 }

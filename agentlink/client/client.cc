@@ -182,19 +182,22 @@ Result<Attachment> Client::Put(const std::filesystem::path& path,
   return artifact::Put(*channel_, path, options);
 }
 
-Result<void> Client::Get(const Attachment& attachment, const std::filesystem::path& destination) {
-  return artifact::Get(*channel_, attachment, destination);
+Result<void> Client::Get(const Attachment& attachment, const std::filesystem::path& destination,
+                         const artifact::GetOptions& options) {
+  return artifact::Get(*channel_, attachment, destination, options);
 }
 
-Result<void> Client::Get(std::string_view ref, const std::filesystem::path& destination) {
-  return artifact::Get(*channel_, ref, destination);
+Result<void> Client::Get(std::string_view ref, const std::filesystem::path& destination,
+                         const artifact::GetOptions& options) {
+  return artifact::Get(*channel_, ref, destination, options);
 }
 
 Result<std::vector<std::filesystem::path>> Client::Fetch(const std::vector<Attachment>& artifacts,
-                                                         const std::filesystem::path& folder) {
+                                                         const std::filesystem::path& folder,
+                                                         const artifact::GetOptions& options) {
   std::vector<std::filesystem::path> paths;
   for (const Attachment& attachment : artifacts) {
-    BH_TRY(artifact::GetInto(*channel_, attachment, folder));
+    BH_TRY(artifact::GetInto(*channel_, attachment, folder, options));
     paths.push_back(folder / attachment.name);
   }
   return paths;

@@ -104,11 +104,14 @@ class Client {
   Result<Attachment> Put(const std::filesystem::path& path,
                          const artifact::PutOptions& options = {});
   // Makes `destination` a copy of the file or folder.
-  Result<void> Get(const Attachment& attachment, const std::filesystem::path& destination);
-  Result<void> Get(std::string_view ref, const std::filesystem::path& destination);
+  Result<void> Get(const Attachment& attachment, const std::filesystem::path& destination,
+                   const artifact::GetOptions& options = {});
+  Result<void> Get(std::string_view ref, const std::filesystem::path& destination,
+                   const artifact::GetOptions& options = {});
   // Saves a message's or a reply's artifacts in `folder` under their names, and gives the paths.
   Result<std::vector<std::filesystem::path>> Fetch(const std::vector<Attachment>& artifacts,
-                                                   const std::filesystem::path& folder = ".");
+                                                   const std::filesystem::path& folder = ".",
+                                                   const artifact::GetOptions& options = {});
 
   // What came with the last refusal: the request of an Ask that timed out, the requests still
   // pending after a Wait, or the current entry after a conflict.

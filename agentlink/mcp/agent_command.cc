@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "agentlink/cli/content.h"
 #include "agentlink/mcp/desk.h"
 #include "agentlink/mcp/server.h"
 #include "base/format.h"
@@ -44,6 +45,7 @@ Result<int> ServeAgent(const cli::Caller& caller, const cli::Arguments& argument
   const std::string inbox = arguments.Find("--into").value_or(Variable("HOME").value_or("/tmp") +
                                                               "/.cache/agentlink/mail");
   BH_ASSIGN(Files files, Files::OfAgent(inbox));
+  files.set_unsafe_symlinks(cli::GetOptionsOf(arguments).unsafe_symlinks);
   Desk desk(connect, std::move(files),
             {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}}, PresentTurn());
   return ServeStdio(
@@ -60,7 +62,9 @@ cli::Command AgentCommand(const cli::Caller& caller) {
                   "that start with AGENTLINK_.",
        .example = "--into mail",
        .parameters = {cli::Parameter::Option(
-           "--into", "DIR", "Where mail's files go; by default ~/.cache/agentlink/mail")}},
+                          "--into", "DIR",
+                          "Where mail's files go; by default ~/.cache/agentlink/mail"),
+                      cli::UnsafeSymlinksParameter()}},
       ServeAgent);
 }
 

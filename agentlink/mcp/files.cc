@@ -61,23 +61,41 @@ Result<void> PresentBytes(std::string_view key, std::string_view bytes, const fs
   return {};
 }
 
-Result<void> PresentAttachments(agentlink::Channel& channel,
-                                std::span<const wire::Attachment> attachments,
-                                const fs::path& folder, size_t room, Report& report) {
+// Lists as many as fit in `room` under `key`, and counts the rest.
+void PresentNames(const std::string& key, const std::vector<std::string>& all, size_t room,
+                  Report& report) {
   std::vector<std::string> names;
-  for (const wire::Attachment& attachment : attachments) {
-    BH_TRY(artifact::CheckName(attachment.name));
-    if (!IsSaved(folder / attachment.name)) BH_TRY(artifact::GetInto(channel, attachment, folder));
-    const bool is_folder = attachment.kind == wire::ArtifactKind::kTree;
-    std::string name = JsonString(attachment.name + (is_folder ? "/" : ""));
+  for (const std::string& each : all) {
+    std::string name = JsonString(each);
     if (name.size() >= room) continue;
     room -= name.size() + 1;
     names.push_back(std::move(name));
   }
-  report.Text("attachments_in", folder.native()).Json("attachments", '[' + Join(names, ",") + ']');
-  if (const size_t more = attachments.size() - names.size(); more > 0) {
-    report.Number("more_attachments", static_cast<int64_t>(more));
+  report.Json(key, '[' + Join(names, ",") + ']');
+  if (const size_t more = all.size() - names.size(); more > 0) {
+    report.Number("more_" + key, static_cast<int64_t>(more));
   }
+}
+
+Result<void> PresentAttachments(agentlink::Channel& channel,
+                                std::span<const wire::Attachment> attachments,
+                                const fs::path& folder, bool unsafe_symlinks, size_t room,
+                                Report& report) {
+  std::vector<std::string> names;
+  std::vector<std::string> left_out;
+  for (const wire::Attachment& attachment : attachments) {
+    BH_TRY(artifact::CheckName(attachment.name));
+    const auto note = [&](const artifact::LeftOutSymlink& symlink) {
+      left_out.push_back(attachment.name + '/' + symlink.path);
+    };
+    if (!IsSaved(folder / attachment.name)) {
+      BH_TRY(artifact::GetInto(channel, attachment, folder, {unsafe_symlinks, note}));
+    }
+    names.push_back(attachment.name + (attachment.kind == wire::ArtifactKind::kTree ? "/" : ""));
+  }
+  report.Text("attachments_in", folder.native());
+  PresentNames("attachments", names, left_out.empty() ? room : room / 2, report);
+  if (!left_out.empty()) PresentNames("symlinks_left_out", left_out, room / 2, report);
   return {};
 }
 
@@ -147,8 +165,8 @@ Result<void> Files::Present(agentlink::Channel& channel, const Content& content,
                             Report& report) const {
   const fs::path folder = inbox_ / content.session.value_or("") / FolderName(content);
   if (!content.attachments.empty()) {
-    BH_TRY(PresentAttachments(channel, content.attachments, folder / "attachments", budget / 5,
-                              report));
+    BH_TRY(PresentAttachments(channel, content.attachments, folder / "attachments",
+                              unsafe_symlinks_, budget / 5, report));
   }
   if (content.error) BH_TRY(PresentBytes("error", *content.error, folder, budget / 2, report));
   return PresentBytes(content.body_key, cli::BodyText(content.body), folder, budget, report);

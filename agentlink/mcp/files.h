@@ -32,6 +32,9 @@ class Files {
                                   const std::vector<std::string>& sessions,
                                   std::vector<std::filesystem::path> shared);
 
+  // See artifact::GetOptions.
+  void set_unsafe_symlinks(bool unsafe) { unsafe_symlinks_ = unsafe; }
+
   // Adds the content to `report`, which then has about `budget` bytes at most. Attachments, and
   // whatever is too long, are saved in the inbox, and the report says where.
   Result<void> Present(agentlink::Channel& channel, const Content& content, size_t budget,
@@ -51,6 +54,7 @@ class Files {
   std::filesystem::path inbox_;
   std::vector<std::filesystem::path> readable_;
   std::optional<std::vector<std::filesystem::path>> shared_;
+  bool unsafe_symlinks_ = false;
 };
 
 // Whether `path` is `folder` or is in it. Both are canonical.

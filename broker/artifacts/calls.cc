@@ -186,15 +186,18 @@ void Calls::Serve(const wire::Get& get) {
     return Refuse(Fail(Code::kTooLarge, "a get returns at most {} bytes; ask for pieces",
                        wire::kArtifactPiece));
   }
+  std::optional<bool> sandboxed;
   if (stored->kind == ArtifactKind::kTree && get.offset == 0) {
+    sandboxed = current_->grants->sandboxed();
     depot_->NoteTree(current_->grants->session(), stored->digest);
   }
   Offload(
-      [store = depot_->store(), stored = *stored, &get,
+      [store = depot_->store(), stored = *stored, &get, sandboxed,
        id = current_->id]() -> Result<std::string> {
         BH_ASSIGN(auto piece, store->Read(stored, get.offset, get.length));
-        return wire::Encode(wire::AnswerHeader{id},
-                            wire::Get::Answer{stored.kind, piece.total, {std::move(piece.data)}});
+        return wire::Encode(
+            wire::AnswerHeader{id},
+            wire::Get::Answer{stored.kind, piece.total, {std::move(piece.data)}, sandboxed});
       },
       [this](std::string frame) { End(std::move(frame), /*ok=*/true); });
 }

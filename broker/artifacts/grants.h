@@ -37,6 +37,8 @@ class Grants {
 
   // Whether the session's durability is `disk`.
   virtual bool durable() const = 0;
+  // False for the operator, and for an agent that is `local` or external.
+  virtual bool sandboxed() const = 0;
 };
 
 }  // namespace bulkhead::artifacts

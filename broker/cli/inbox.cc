@@ -18,11 +18,12 @@ constexpr uint32_t kBatch = 64;
 }  // namespace
 
 Inbox::Inbox(agentlink::Channel& channel, Console& console, std::string session,
-             std::filesystem::path out)
+             std::filesystem::path out, bool unsafe_symlinks)
     : channel_(channel),
       console_(console),
       session_(std::move(session)),
       out_(std::move(out)),
+      unsafe_symlinks_(unsafe_symlinks),
       recv_(channel.Start(wire::Recv{.max = kBatch})) {}
 
 Result<void> Inbox::Hear(const agentlink::Answered& answered) {
@@ -54,13 +55,20 @@ Result<void> Inbox::Finish() {
 bool Inbox::Save(std::span<const wire::Attachment> attachments) {
   bool saved_these = true;
   for (const wire::Attachment& attachment : attachments) {
-    const Result<std::filesystem::path> saved = SaveWithoutReplacing(channel_, attachment, out_);
+    std::vector<artifact::LeftOutSymlink> left_out;
+    const auto note = [&](const artifact::LeftOutSymlink& symlink) { left_out.push_back(symlink); };
+    const Result<std::filesystem::path> saved =
+        SaveWithoutReplacing(channel_, attachment, out_, {unsafe_symlinks_, note});
     if (saved) {
       const bool renamed = saved->filename() != attachment.name;
       console_.Say(
           Format("saved {} ({}){}", saved->lexically_normal().native(), FormatSize(attachment.size),
                  renamed ? ", since " + attachment.name + " is taken" : ""),
           renamed ? Tone::kWarning : Tone::kGood);
+      for (const artifact::LeftOutSymlink& symlink : left_out) {
+        console_.Say("warning: " + artifact::DescribeLeftOut(symlink, saved->lexically_normal()),
+                     Tone::kWarning);
+      }
     } else {
       console_.Say(Format("cannot save {}: {}\nfetch it with: bulkhead get {} {} DEST",
                           attachment.name, saved.error().message, session_, attachment.ref),

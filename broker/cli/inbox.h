@@ -14,7 +14,7 @@ namespace bulkhead::cli {
 class Inbox {
  public:
   Inbox(agentlink::Channel& channel, Console& console, std::string session,
-        std::filesystem::path out);
+        std::filesystem::path out, bool unsafe_symlinks = false);
 
   // Does nothing with the answer to somebody else's call.
   Result<void> Hear(const agentlink::Answered& answered);
@@ -34,6 +34,7 @@ class Inbox {
   Console& console_;
   std::string session_;
   std::filesystem::path out_;
+  bool unsafe_symlinks_;
   std::optional<agentlink::CallId> recv_;
   bool all_saved_ = true;
 };

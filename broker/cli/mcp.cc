@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "agentlink/artifact/ref.h"
+#include "agentlink/cli/content.h"
 #include "agentlink/mcp/desk.h"
 #include "agentlink/mcp/server.h"
 #include "base/format.h"
@@ -202,6 +203,7 @@ Result<int> ServeOperator(const Arguments& arguments) {
     }
   }
   BH_ASSIGN(mcp::Files files, OperatorFiles(arguments, teams));
+  files.set_unsafe_symlinks(GetOptionsOf(arguments).unsafe_symlinks);
   mcp::Desk desk([] { return ConnectAsOperator({}); }, std::move(files), std::move(teams));
   mcp::Offer offer{
       .name = "bulkhead",
@@ -231,7 +233,7 @@ Command McpCommand() {
                          P::Option("--share", "DIR", "A folder that it may attach from").Repeated(),
                          P::Option("--into", "DIR",
                                    "Where mail's files go; by default ~/.cache/bulkhead/mail"),
-                         ParamParameter(), SecretsParameter()},
+                         UnsafeSymlinksParameter(), ParamParameter(), SecretsParameter()},
           .run = operator_tools::ServeOperator};
 }
 

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "agentlink/cli/content.h"
 #include "base/format.h"
 
 namespace bulkhead::cli {
@@ -47,10 +46,11 @@ Result<void> PrepareOutFolder(const fs::path& folder) {
 }
 
 Result<fs::path> SaveWithoutReplacing(agentlink::Channel& channel,
-                                      const wire::Attachment& attachment, const fs::path& folder) {
+                                      const wire::Attachment& attachment, const fs::path& folder,
+                                      const artifact::GetOptions& options) {
   std::string staging = folder / ".bulkhead-XXXXXX";
   if (mkdtemp(staging.data()) == nullptr) return FailErrno("cannot write in {}", folder.native());
-  const Result<void> fetched = SaveAttachments(channel, std::span(&attachment, 1), staging);
+  const Result<void> fetched = artifact::GetInto(channel, attachment, staging, options);
   Result<fs::path> saved =
       fetched ? MoveToFreeName(fs::path(staging) / attachment.name, folder) : fetched.error();
   std::error_code ignored;

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <string>
 
+#include "agentlink/artifact/transfer.h"
 #include "agentlink/client/channel.h"
 
 namespace bulkhead::cli {
@@ -16,7 +17,8 @@ Result<void> PrepareOutFolder(const std::filesystem::path& folder);
 // Returns where the attachment went.
 Result<std::filesystem::path> SaveWithoutReplacing(agentlink::Channel& channel,
                                                    const wire::Attachment& attachment,
-                                                   const std::filesystem::path& folder);
+                                                   const std::filesystem::path& folder,
+                                                   const artifact::GetOptions& options);
 
 // Moves `from` into `folder` under the first free name of report.md, report.1.md, report.2.md...
 Result<std::filesystem::path> MoveToFreeName(const std::filesystem::path& from,

@@ -1,5 +1,8 @@
 #include "broker/host/session_grants.h"
 
+#include "broker/core/policy.h"
+#include "broker/host/running_life.h"
+
 namespace bulkhead::host {
 namespace {
 
@@ -40,6 +43,15 @@ class SessionGrants : public artifacts::Grants {
 
   std::string session() const override { return folder_; }
   bool durable() const override { return durable_; }
+
+  bool sandboxed() const override {
+    const auto session = session_.lock();
+    const RunningLife* life = session ? session->lives().Find(life_) : nullptr;
+    if (life == nullptr) return false;
+    const topologies::Agent* agent = session->FindAgent(core::AgentOf(life->place().instance));
+    return agent != nullptr && agent->sandbox != topologies::SandboxKind::kLocal &&
+           !agent->external;
+  }
 
  private:
   core::Session* Core() const {

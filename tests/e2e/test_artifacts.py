@@ -161,7 +161,7 @@ def test_the_operator_sends_a_folder_and_nothing_leaves_out(bulkhead):
 
     [result] = [path for path in (bulkhead.work / "out").iterdir() if not path.is_symlink()]
     assert (result / "file").read_text() == "given"
-    assert os.readlink(result / "link") == str(outside)
+    assert not os.path.lexists(result / "link")
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "mine")]
 
 

@@ -211,7 +211,7 @@ def test_cp_writes_through_no_symlink_that_an_agent_made(bulkhead):
     box = f"{session.name}:box:"
     outside = bulkhead.write("outside/file", "mine").parent
     session.sh("box", f"mkdir t; ln -s {outside} t/folder; ln -s {outside}/file t/file")
-    bulkhead.run("cp", box + "t", "got")
+    bulkhead.run("cp", box + "t", "got", "--unsafe-symlinks")
     assert (bulkhead.work / "got/folder").is_symlink()
 
     session.sh(

@@ -172,7 +172,8 @@ class Job {
 
 Result<Outcome> RunJob(Channel& channel, const ServeOptions& options, const wire::Message& message,
                        const fs::path& folder, Capture* capture) {
-  BH_TRY(SaveAttachments(channel, message.artifacts, folder / "in"));
+  BH_TRY(SaveAttachments(channel, message.artifacts, folder / "in",
+                         {.unsafe_symlinks = options.unsafe_symlinks}));
   return Job(channel, options, message, capture)
       .Run(LaunchFor(options, message, folder), message.body);
 }

@@ -21,6 +21,7 @@ struct ServeOptions {
   std::optional<std::string> to;
   bool cd = false;
   bool stream = false;
+  bool unsafe_symlinks = false;
   size_t max_body = 0;
 };
 

@@ -1,4 +1,5 @@
 #include "agentlink/cli/serve/serve.h"
+#include "agentlink/cli/content.h"
 
 #include <sys/wait.h>
 #include <sysexits.h>
@@ -260,7 +261,8 @@ Result<int> Serve(const Caller& caller, const Arguments& arguments) {
   ServeOptions options{.argv = arguments.List("CMD"),
                        .to = arguments.Find("--to"),
                        .cd = arguments.Has("--cd"),
-                       .stream = arguments.Has("--stream")};
+                       .stream = arguments.Has("--stream"),
+                       .unsafe_symlinks = GetOptionsOf(arguments).unsafe_symlinks};
   BH_ASSIGN(options.program, FindServed(options));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(Scratch scratch, Scratch::Claim());
@@ -293,6 +295,7 @@ Command ServeCommand(const Caller& caller) {
                                 "Send the output on to NEXT, whose answer is the reply"),
                       P::Flag("--cd", "Run it in $AGENTLINK_IN, or in the one attached folder"),
                       P::Flag("--stream", "Pass its stdout on as it comes, to `ask --follow`"),
+                      UnsafeSymlinksParameter(),
                       P::Trailing("CMD", "The program and its arguments")}},
       Serve);
 }

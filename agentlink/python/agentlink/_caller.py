@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import warnings
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -82,7 +83,11 @@ class Caller:
 
     async def _run(self, command: str, *words: str) -> str:
         argv = [command, *self._session_words, *words]
-        return (await self._program.run(self._waiter, argv)).checked()
+        printed = await self._program.run(self._waiter, argv)
+        for line in printed.err.split("\n"):
+            if line.startswith("warning: "):
+                warnings.warn(line.removeprefix("warning: "), RuntimeWarning, stacklevel=1)
+        return printed.checked()
 
     async def put(
         self, path: AnyPath, *, exclude: str | Iterable[str] = (), gitignore: bool = False
@@ -93,20 +98,30 @@ class Caller:
         printed = await self._run("put", "--json", *options, "--", os.fspath(path))
         return decode(Attachment, json.loads(printed))
 
-    async def get(self, artifact: Attachment | str, destination: AnyPath) -> Path:
-        """Makes `destination` a copy of an attachment, or of the artifact with that ref."""
+    async def get(
+        self, artifact: Attachment | str, destination: AnyPath, *, unsafe_symlinks: bool = False
+    ) -> Path:
+        """Makes `destination` a copy of an attachment, or of the artifact with that ref.
+
+        On the host, a symlink that could lead outside it is left out with a RuntimeWarning, unless
+        `unsafe_symlinks` is set.
+        """
         path = Path(destination)
-        await self._run(
-            "get", "--", artifact if isinstance(artifact, str) else artifact.ref, str(path)
-        )
+        ref = artifact if isinstance(artifact, str) else artifact.ref
+        await self._run("get", *["--unsafe-symlinks"] * unsafe_symlinks, "--", ref, str(path))
         if isinstance(artifact, Attachment) and artifact.executable and artifact.kind == "file":
             mode = path.stat().st_mode & 0o777
             path.chmod(mode | (mode & 0o444) >> 2)
         return path
 
-    async def fetch(self, source: Message | Reply | Entry, into: AnyPath = ".") -> list[Path]:
+    async def fetch(
+        self, source: Message | Reply | Entry, into: AnyPath = ".", *, unsafe_symlinks: bool = False
+    ) -> list[Path]:
         """Saves all the attachments in a folder, under the names that their sender chose."""
-        return [await self.get(each, Path(into, each.name)) for each in source.artifacts]
+        return [
+            await self.get(each, Path(into, each.name), unsafe_symlinks=unsafe_symlinks)
+            for each in source.artifacts
+        ]
 
     async def _stored(self, attach: Attach) -> list[Attachment]:
         items = [attach] if isinstance(attach, str | os.PathLike | Attachment) else attach

@@ -18,6 +18,7 @@ import type { Attachment, Frame, Message } from "./records.js";
 import { fromAttachments, toAttachment } from "./records.js";
 import { type Abortable, until, type Until, type Waiting } from "./waiting.js";
 
+const WARNING = "warning: ";
 const MIB = 1 << 20;
 const ENVELOPE = 256; // More than the keys that the channel adds to a call.
 
@@ -30,6 +31,11 @@ export type Attach = string | Attachment | readonly (string | Attachment)[];
 export interface PutOptions extends Abortable {
   exclude?: string | readonly string[] | undefined;
   gitignore?: boolean | undefined;
+}
+
+export interface GetOptions extends Abortable {
+  /** On the host, makes symlinks that could lead outside. By default each is a process warning. */
+  unsafeSymlinks?: boolean | undefined;
 }
 
 /** The ground that a client's operations stand on: making calls, and moving files. */
@@ -99,7 +105,11 @@ export class Caller implements AsyncDisposable {
     refuseOthers(others);
     const { session } = this.channel.address;
     const all = [command, ...(session ? [session] : []), ...words];
-    return checked(await this.#program.run(all, { signal }));
+    const printed = await this.#program.run(all, { signal });
+    for (const line of printed.err.split("\n")) {
+      if (line.startsWith(WARNING)) process.emitWarning(line.slice(WARNING.length));
+    }
+    return checked(printed);
   }
 
   /** Stores a file or folder. That shares it with nobody until it is attached. */
@@ -111,9 +121,11 @@ export class Caller implements AsyncDisposable {
   }
 
   /** Makes `path` a copy of an attachment, or of the artifact with that ref. */
-  async get(artifact: Attachment | string, path: string, options: Abortable = {}): Promise<void> {
+  async get(artifact: Attachment | string, path: string, options: GetOptions = {}): Promise<void> {
     const isRef = typeof artifact === "string";
-    await this.#run("get", ["--", isRef ? artifact : artifact.ref, path], options);
+    const { unsafeSymlinks, ...rest } = options;
+    const flags = unsafeSymlinks ? ["--unsafe-symlinks"] : [];
+    await this.#run("get", [...flags, "--", isRef ? artifact : artifact.ref, path], rest);
     if (!isRef && artifact.executable && artifact.kind === "file") {
       const mode = (await stat(path)).mode & 0o777;
       await chmod(path, mode | ((mode & 0o444) >> 2));
@@ -124,7 +136,7 @@ export class Caller implements AsyncDisposable {
   async fetch(
     source: { readonly artifacts: readonly Attachment[] },
     into = ".",
-    options: Abortable = {},
+    options: GetOptions = {},
   ): Promise<string[]> {
     const paths = [];
     for (const attachment of source.artifacts) {

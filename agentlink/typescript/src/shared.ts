@@ -1,7 +1,7 @@
 // What both entry points export.
 
 export type { BoardSetOptions, BoardWatchOptions, Lock } from "./boards.js";
-export type { Attach, PutOptions } from "./caller.js";
+export type { Attach, GetOptions, PutOptions } from "./caller.js";
 export type { AskOptions, Client, DetachOptions, RecvOptions } from "./client.js";
 export type { ReplyOptions, SendOptions } from "./client.js";
 export {

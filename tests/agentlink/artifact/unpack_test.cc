@@ -16,7 +16,8 @@ class UnpackTest : public ScratchTest {
   Result<void> Unpack(const fs::path& dest, ArtifactKind kind, const Digest& digest,
                       std::string_view stream, OnSymlink on_symlink = OnSymlink::kRefuse) const {
     BH_ASSIGN(const auto stage, Stage::For(scratch_ / dest, kind, on_symlink));
-    Unpacker unpacker(*stage, digest, kind, stream.size(), /*executable=*/false);
+    Unpacker unpacker(*stage, digest, kind, stream.size(), /*executable=*/false,
+                      {.unsafe_symlinks = true});
     for (size_t at = 0; at < stream.size(); at += 7) BH_TRY(unpacker.Write(stream.substr(at, 7)));
     return unpacker.Finish();
   }

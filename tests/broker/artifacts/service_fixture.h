@@ -44,6 +44,7 @@ class AgentGrants : public Grants {
   }
   std::string session() const override { return session_.name; }
   bool durable() const override { return session_.durable; }
+  bool sandboxed() const override { return true; }
 
  private:
   Session& session_;
