@@ -112,4 +112,8 @@ std::string FormatSize(uint64_t bytes) {
   return Format("{} B", bytes);
 }
 
+std::string Count(uint64_t count, std::string_view noun) {
+  return Format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace bulkhead

@@ -20,5 +20,7 @@ Result<uint64_t> ParseSize(std::string_view text);
 
 std::string FormatDuration(Duration duration);
 std::string FormatSize(uint64_t bytes);
+// "1 file", "2 files".
+std::string Count(uint64_t count, std::string_view noun);
 
 }  // namespace bulkhead

@@ -13,6 +13,7 @@ Command UpCommand();
 Command DownCommand();
 Command RemoveCommand();
 Command PruneCommand();
+Command VolumesCommand();
 Command CheckCommand();
 Command SchemaCommand();
 Command PsCommand();

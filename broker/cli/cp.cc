@@ -6,6 +6,7 @@
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/interruption.h"
+#include "broker/client/control.h"
 #include "broker/control/inside_calls.h"
 
 namespace bulkhead::cli {
@@ -145,7 +146,7 @@ Result<int> Copy(const Arguments& arguments) {
 
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
-  channel->SetSession(inside.session);
+  BH_TRY(client::Bind(*channel, inside.session));
   BH_ASSIGN(const auto started, channel->Call(call));
   if (from) {
     CopyReceiver receiver(destination, CopyName(inside.path));

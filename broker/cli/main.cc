@@ -23,6 +23,7 @@ std::vector<Command> AllCommands() {
         std::move(command);
   }
   commands.push_back(StopInstanceCommand());
+  commands.push_back(VolumesCommand());
   commands.push_back(ApproveCommand());
   commands.push_back(BudgetCommand());
   for (Command& command : SnapshotCommands()) commands.push_back(std::move(command));

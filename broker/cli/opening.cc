@@ -30,7 +30,8 @@ Result<void> CheckAttachments(const Arguments& arguments) {
 }
 
 Result<void> CheckChoices(const Arguments& arguments) {
-  if (const auto name = arguments.Find("--name"); name && !topologies::IsName(*name)) {
+  if (const auto name = arguments.Find("--name");
+      name && !topologies::IsName(control::NameIn(*name))) {
     return Fail(Code::kInvalid, "\"{}\" cannot name a session; try --name {}", Excerpt(*name),
                 topologies::MakeName(*name));
   }
@@ -57,7 +58,7 @@ void Announce(const control::Up::Answer& answer, Console& console) {
 void GiveUp(const control::Up::Answer& held, Console& console) {
   const auto undo = [&]() -> Result<void> {
     BH_ASSIGN(const auto channel, ConnectAsOperator({}));
-    channel->SetSession(held.session.name);
+    channel->SetSession(held.session.id);
     if (held.created) return RemoveKnownSession(*channel);
     BH_TRY(channel->Call(control::Start{}));
     console.Say(Format("{} runs, but was not sent the message", held.session.name));
@@ -135,7 +136,7 @@ Result<Opened> OpenSession(Channel& channel, Opening opening, const Arguments& a
                            const Interruption& interruption, Console& console) {
   console.Progress("starting the session");
   BH_ASSIGN(auto answer, CallWithProgress(channel, opening.up, interruption, console));
-  channel.SetSession(answer.session.name);
+  channel.SetSession(answer.session.id);
   Announce(answer, console);
   if (!opening.up.hold) return Opened{std::move(answer.session)};
   if (!opening.ask) return StartHeld(channel, console);

@@ -1,6 +1,7 @@
 #include "agentlink/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/describe.h"
@@ -46,7 +47,7 @@ Result<int> Replay(const Arguments& arguments) {
   BH_ASSIGN(const auto rehearsal,
             channel->Call(snapshots::Rehearse{script.instance, arguments.Find("--run"),
                                               arguments.Has("--offline")}));
-  channel->SetSession(rehearsal.name);
+  channel->SetSession(rehearsal.session_id);
   channel->Start(control::Tie{.hold = true});  // So that it goes with this process.
   Console console;
   if (!rehearsal.live_services.empty()) {
@@ -55,7 +56,7 @@ Result<int> Replay(const Arguments& arguments) {
                        script.instance, Join(rehearsal.live_services)),
                 Tone::kWarning);
   }
-  opening.up.name = rehearsal.name;
+  opening.up.name = rehearsal.session_id;
   Prompter prompter(*channel, console, script, patience);
   const auto started = channel->Call(opening.up);
   const Result<std::optional<Departure>> found = started ? prompter.Run() : started.error();

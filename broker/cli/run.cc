@@ -25,6 +25,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kGlanceEvery{1};
 
+// When the session is removed at the end.
+enum class CleanUp { kIfSaved, kNever, kAlways };
+
 // Whether the lead took a stand on its request, rather than ending without a word.
 bool IsVerdict(const wire::Reply& reply) {
   return reply.ended != wire::Ended::kGone && reply.ended != wire::Ended::kLost;
@@ -71,6 +74,7 @@ class Attendant {
     console_.Progress("stopping " + name_);
     control::Down down;
     if (reply_) down.why = reply_->ok ? "the lead answered" : DescribeFailure(*reply_);
+    if (reply_ && IsVerdict(*reply_)) down.ok = reply_->ok;
     BH_TRY(channel_.Call(down));
     BH_TRY(narrator_.Finish());
     BH_TRY(inbox_.Finish());
@@ -83,27 +87,31 @@ class Attendant {
   }
 
   // Delivers the answer, removes or keeps the session, and gives the exit code.
-  Result<int> Conclude(bool keep) {
+  Result<int> Conclude(CleanUp clean_up) {
     BH_ASSIGN(const SessionInfo session, LookUpSession(channel_));
     const Result<void> delivered = Deliver();
     const std::optional<std::string> failure =
         delivered ? WhyItFailed(session) : delivered.error().message;
     if (failure) console_.Say(Format("{} failed: {}", name_, *failure), Tone::kBad);
-    const bool kept = failure || keep || session.kept_volumes > 0 || session.snapshots > 0;
-    TellDeadLetters(session, kept);
-    if (session.approvals > 0) {
-      console_.Say(Format("{} ended with {} not yet approved; {}", name_,
-                          Count(session.approvals, "message"),
-                          kept ? "see: bulkhead approve " + name_ : "--keep would keep them"),
-                   Tone::kWarning);
-    }
+    bool kept = clean_up == CleanUp::kNever || (failure && clean_up != CleanUp::kAlways);
     if (kept) {
       const std::string volumes =
           session.kept_volumes > 0 ? ", with " + Count(session.kept_volumes, "kept volume") : "";
       console_.Say(
           Format("{} is stopped and its data is kept{}\n{}", name_, volumes, WhatNext(name_)));
     } else {
-      BH_TRY(RemoveKnownSession(channel_));
+      BH_ASSIGN(const auto removal, channel_.Call(control::Remove{clean_up == CleanUp::kIfSaved}));
+      kept = removal.kept.has_value();
+      if (!removal.unsaved.empty()) {
+        console_.Say(removal.kept.value_or(WhatWent(name_, Join(removal.unsaved, "; "))),
+                     Tone::kWarning);
+      }
+    }
+    TellDeadLetters(session, kept);
+    if (session.approvals > 0 && kept) {
+      console_.Say(Format("{0} ended with {1} not yet approved; see: bulkhead approve {0}", name_,
+                          Count(session.approvals, "message")),
+                   Tone::kWarning);
     }
     return failure ? 1 : 0;
   }
@@ -202,15 +210,20 @@ class Attendant {
   bool interrupted_ = false;
 };
 
-Result<int> SeeThrough(Attendant& attendant, const Interruption& interruption, bool keep) {
+Result<int> SeeThrough(Attendant& attendant, const Interruption& interruption, CleanUp clean_up) {
   const Result<void> attended = attendant.Attend(interruption);
   // Whatever went wrong, agents must not run on unwatched if they can be stopped.
   if (attended || attended.error().code != Code::kUnavailable) BH_TRY(attendant.Stop());
   BH_TRY(attended);
-  return attendant.Conclude(keep);
+  return attendant.Conclude(clean_up);
 }
 
 Result<int> RunSession(const Arguments& arguments) {
+  if (arguments.Has("--keep") && arguments.Has("--rm")) {
+    return Error{Code::kInvalid, "give --keep or --rm, not both"};
+  }
+  CleanUp clean_up = arguments.Has("--keep") ? CleanUp::kNever : CleanUp::kIfSaved;
+  if (arguments.Has("--rm")) clean_up = CleanUp::kAlways;
   BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
   opening.up.only_new = true;
   opening.up.end_when_idle = true;
@@ -227,7 +240,7 @@ Result<int> RunSession(const Arguments& arguments) {
   console.Progress("");
 
   Attendant attendant(*channel, console, opened, out.value_or("."));
-  Result<int> exit_code = SeeThrough(attendant, interruption, arguments.Has("--keep"));
+  Result<int> exit_code = SeeThrough(attendant, interruption, clean_up);
   if (exit_code) return exit_code;
   console.Progress("");
   if (exit_code.error().code == Code::kNotFound) {
@@ -247,11 +260,14 @@ Command RunCommand() {
   parameters.push_back(
       Parameter::Option("--out", "DIR", "Where attachments are saved; by default here"));
   parameters.push_back(Parameter::Flag("--keep", "Keep the session's data after a success too"));
+  parameters.push_back(Parameter::Flag(
+      "--rm", "Remove the session at the end, even with unsaved work or after a failure"));
   return {.name = "run",
           .summary = "Run a session to its end, and print the lead's answer",
           .details =
               "Agents' output and the operator's mail go to stderr. It ends when the lead answers "
-              "or exits, or with no lead when all agents have exited. Success removes the session; "
+              "or exits, or with no lead when all agents have exited. Success removes the session, "
+              "unless it has unsaved work; "
               "failure or Ctrl-C stops it and keeps its data. An attachment never replaces a file: "
               "a second report.md is saved as report.1.md.",
           .example =

@@ -11,9 +11,12 @@ Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel) {
 }
 
 Result<void> RemoveKnownSession(agentlink::Channel& channel) {
-  const Result<wire::Empty> removed = channel.Call(control::Remove{});
-  if (!removed && removed.error().code != Code::kNotFound) return removed.error();
+  BH_TRY(channel.Call(control::Remove{}));
   return {};
+}
+
+std::string WhatWent(const std::string& owner, const std::string& unsaved) {
+  return Format("removed {} with its unsaved work ({})", owner, unsaved);
 }
 
 std::string WhatNext(const std::string& session) {

@@ -18,4 +18,7 @@ Result<void> RemoveKnownSession(agentlink::Channel& channel);
 // The commands that look at, resume and remove a stopped session, one a line.
 std::string WhatNext(const std::string& session);
 
+// The line that says what was deleted with a session or a volume.
+std::string WhatWent(const std::string& owner, const std::string& unsaved);
+
 }  // namespace bulkhead::cli

@@ -57,12 +57,12 @@ Result<int> ForkSession(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto fork,
             channel->Call(snapshots::Fork{arguments.Find("--from"), arguments.Find("--name")}));
-  channel->SetSession(fork.name);
+  channel->SetSession(fork.session_id);
   if (arguments.Has("--stopped")) {
     BH_TRY(PrintLine(fork.name));
     return 0;
   }
-  opening.up.name = fork.name;
+  opening.up.name = fork.session_id;
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
   const Result<Opened> opened =

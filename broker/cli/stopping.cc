@@ -2,9 +2,12 @@
 
 #include "agentlink/cli/json.h"
 #include "agentlink/cli/output.h"
+#include "base/format.h"
+#include "base/text.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/sessions.h"
+#include "broker/client/control.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -12,12 +15,13 @@ namespace {
 using agentlink::Channel;
 
 // A session that refuses does not stop the rest.
-Result<int> ForEachSession(const Arguments& arguments, Result<void> (*action)(Channel&)) {
-  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+Result<int> ForEachSession(const Arguments& arguments,
+                           Result<void> (*action)(Channel&, const std::string& session)) {
+  BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   int exit_code = 0;
   for (const std::string& session : arguments.List(kSession)) {
-    channel->SetSession(session);
-    if (const Result<void> done = action(*channel); !done) {
+    const Result<std::string> bound = client::Bind(*channel, session);
+    if (const Result<void> done = bound ? action(*channel, session) : bound.error(); !done) {
       NoteError(done.error());
       exit_code = ExitCodeFor(done.error().code);
     }
@@ -26,31 +30,44 @@ Result<int> ForEachSession(const Arguments& arguments, Result<void> (*action)(Ch
 }
 
 Result<int> Down(const Arguments& arguments) {
-  return ForEachSession(arguments, [](Channel& channel) -> Result<void> {
-    BH_ASSIGN(const auto answer, channel.Call(control::Down{}));
-    for (const std::string& warning : answer.warnings.value_or(std::vector<std::string>())) {
-      Note("warning: " + warning);
-    }
-    return {};
-  });
+  return ForEachSession(
+      arguments, [](Channel& channel, const std::string& /*session*/) -> Result<void> {
+        BH_ASSIGN(const auto answer, channel.Call(control::Down{}));
+        for (const std::string& warning : answer.warnings.value_or(std::vector<std::string>())) {
+          Note("warning: " + warning);
+        }
+        return {};
+      });
 }
 
 Result<int> Remove(const Arguments& arguments) {
-  return ForEachSession(arguments, [](Channel& channel) -> Result<void> {
-    BH_TRY(LookUpSession(channel));
-    return RemoveKnownSession(channel);
-  });
+  return ForEachSession(arguments,
+                        [](Channel& channel, const std::string& session) -> Result<void> {
+                          BH_ASSIGN(const auto answer, channel.Call(control::Remove{}));
+                          if (!answer.unsaved.empty())
+                            Note(WhatWent(session, Join(answer.unsaved, "; ")));
+                          return {};
+                        });
 }
 
 Result<int> Prune(const Arguments& arguments) {
+  const bool is_dry = arguments.Has("--dry-run");
+  BH_ASSIGN(const std::optional<Duration> age, arguments.FindDuration("--older-than"));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto answer, channel->Call(control::Prune{}));
+  BH_ASSIGN(const auto answer, channel->Call(control::Prune{arguments.Has("--all"), is_dry, age}));
   if (arguments.Has("--json")) {
     BH_TRY(PrintLine(ToJson(answer.removed)));
   } else {
     for (const std::string& name : answer.removed) BH_TRY(PrintLine(name));
   }
-  return 0;
+  for (const auto& [name, work] : answer.unsaved) {
+    Note(is_dry ? Format("{} would go with its unsaved work ({})", name, work)
+                : WhatWent(name, work));
+  }
+  for (const auto& [name, why] : answer.passed_over) Note(Format("kept {}: {}", name, why));
+  if (!answer.passed_over.empty()) Note("`bulkhead prune --all` deletes those too");
+  for (const auto& [name, why] : answer.failed) Note(Format("cannot remove {}: {}", name, why));
+  return answer.failed.empty() ? 0 : 1;
 }
 
 Result<int> StopInstance(const Arguments& arguments) {
@@ -73,22 +90,35 @@ Command DownCommand() {
 Command RemoveCommand() {
   return {.name = "rm",
           .summary = "Stop a session and delete its data",
+          .details = "It says what unsaved work went with the session.",
           .example = "bulkhead rm review",
           .parameters = {SessionParameter().Repeated()},
           .run = Remove};
 }
 
 Command PruneCommand() {
-  return {.name = "prune",
-          .summary = "Delete every stopped session, and print their names",
-          .example = "bulkhead prune",
-          .parameters = {Parameter::Flag("--json", "Print the names as a JSON list")},
-          .run = Prune};
+  return {
+      .name = "prune",
+      .summary = "Delete the sessions that have finished, and print their names",
+      .details =
+          "It passes over a session that has unsaved work, or was stopped by `down`, `shutdown` or "
+          "a reboot. Unsaved work is commits or changes in a `workspace`, unsettled mail, dead "
+          "letters, snapshots and kept volumes.",
+      .example = "bulkhead prune\nbulkhead prune --all --older-than 7d --dry-run",
+      .parameters = {Parameter::Flag("--all", "Delete every stopped session, whatever it holds"),
+                     Parameter::Flag("--dry-run", "Print what would go, and delete nothing"),
+                     Parameter::Option("--older-than", "DURATION",
+                                       "Only those in which nothing has happened for so long"),
+                     Parameter::Flag("--json", "Print the names as a JSON list")},
+      .run = Prune};
 }
 
 Command StopInstanceCommand() {
   return {.name = "stop",
           .summary = "End a named instance",
+          .details =
+              "Its volume goes too, unless its `workspace` has unsaved work; `bulkhead volumes` "
+              "then lists it.",
           .example = "bulkhead stop review coder.auth",
           .parameters = {SessionParameter(),
                          Parameter::Positional("INSTANCE", "Its name, such as coder.auth")},

@@ -34,8 +34,4 @@ std::string Style::Wrap(int code, std::string_view text) const {
   return colour_ && code != 0 ? Format("\x1b[{}m{}\x1b[0m", code, text) : std::string(text);
 }
 
-std::string Count(uint64_t count, std::string_view noun) {
-  return Format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace bulkhead::cli

@@ -31,7 +31,4 @@ class Style {
   bool colour_;
 };
 
-// "1 agent", "2 agents".
-std::string Count(uint64_t count, std::string_view noun);
-
 }  // namespace bulkhead::cli

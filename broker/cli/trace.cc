@@ -32,7 +32,7 @@ Result<std::unique_ptr<TraceFormat>> ChooseTraceFormat(const Arguments& argument
   const bool json = arguments.Has("--json");
   const std::string name = arguments.Find("--format").value_or(json ? "json" : "text");
   if (json && name != "json") return Error{Code::kInvalid, "give --format or --json, not both"};
-  if (name == "otlp") return OtlpFormat(arguments.Text(kSession));
+  if (name == "otlp") return OtlpFormat(std::string(control::NameIn(arguments.Text(kSession))));
   if (name == "mermaid") return MermaidFormat();
   if (name == "text" || name == "json") {
     return std::unique_ptr<TraceFormat>(std::make_unique<EventLines>(name == "json"));

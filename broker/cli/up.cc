@@ -1,7 +1,9 @@
 #include <unistd.h>
 
+#include "agentlink/cli/json.h"
 #include "agentlink/cli/output.h"
 #include "base/format.h"
+#include "base/process.h"
 #include "broker/cli/commands.h"
 #include "broker/cli/connect.h"
 #include "broker/cli/opening.h"
@@ -29,9 +31,18 @@ Result<void> CheckIsNoSessionName(const Arguments& arguments) {
               file);
 }
 
+Result<std::optional<control::Owner>> OwnerOption(const Arguments& arguments) {
+  BH_ASSIGN(const std::optional<uint64_t> pid, arguments.FindNumber("--tied-to"));
+  if (!pid) return std::nullopt;
+  const auto process = *pid <= INT32_MAX ? IdentifyProcess(static_cast<pid_t>(*pid)) : std::nullopt;
+  if (!process) return Fail(Code::kInvalid, "--tied-to: there is no process {}", *pid);
+  return control::Owner{process->pid, process->birth};
+}
+
 Result<int> Up(const Arguments& arguments) {
   BH_TRY(CheckIsNoSessionName(arguments));
   BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
+  BH_ASSIGN(opening.up.owner, OwnerOption(arguments));
   if (opening.ask) opening.ask->mail = true;
   const bool is_held = opening.up.hold.has_value();
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
@@ -42,7 +53,7 @@ Result<int> Up(const Arguments& arguments) {
   console.Progress("");
   if (is_held) TellFallbacks(opened.session, console);
   const std::string& name = opened.session.name;
-  BH_TRY(PrintLine(name));
+  BH_TRY(PrintLine(arguments.Has("--json") ? ToJson(opened.session) : name));
   if (!AllStarted(opened.session, console)) {
     console.Say(
         Format("session {0} is {1}\n"
@@ -62,6 +73,12 @@ Result<int> Up(const Arguments& arguments) {
 }  // namespace
 
 Command UpCommand() {
+  std::vector<Parameter> parameters =
+      OpeningParameters(Parameter::Positional("FILE", "The topology").Optional());
+  parameters.push_back(Parameter::Option(
+      "--tied-to", "PID", "Remove the new session, and all its work, when that process ends"));
+  parameters.push_back(
+      Parameter::Flag("--json", "Print the session as `ps --json` does, with its id"));
   return {.name = "up",
           .summary = "Start or resume a session in the background, and print its name",
           .details =
@@ -73,7 +90,7 @@ Command UpCommand() {
               "bulkhead up team.yaml\n"
               "bulkhead up team.yaml 'fix the parser' --attach src --name review\n"
               "bulkhead up --name review",
-          .parameters = OpeningParameters(Parameter::Positional("FILE", "The topology").Optional()),
+          .parameters = std::move(parameters),
           .run = Up};
 }
 

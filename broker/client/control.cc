@@ -62,6 +62,14 @@ Result<std::unique_ptr<Channel>> Connect(const Launcher& launcher,
       Channel::Options{std::move(session), std::move(relaunch), std::move(version)});
 }
 
+Result<std::string> Bind(Channel& channel, const std::string& name_or_id) {
+  channel.SetSession(name_or_id);
+  if (control::IsId(name_or_id)) return name_or_id;
+  BH_ASSIGN(const auto found, channel.Call(control::Identify{}));
+  channel.SetSession(found.session_id);
+  return found.session_id;
+}
+
 Result<bool> ShutDown(const Launcher& launcher, bool leave_running) {
   for (int attempt = 0; attempt < kMostLaunches; ++attempt) {
     if (!launcher.BrokerListens()) {

@@ -1,9 +1,12 @@
 #include "broker/client/team.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <exception>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "broker/client/control.h"
 #include "broker/client/inputs.h"
@@ -42,7 +45,7 @@ Result<void> Tell(Channel& channel, const auto& call) {
 struct Team::State {
   client::Launcher launcher;
   std::string name;
-  Instant created_at;  // Tells the session from a later one of its name.
+  std::string id;
   Ending ending = Ending::kLeave;
   std::vector<std::string> warnings;
   int exceptions = std::uncaught_exceptions();
@@ -80,15 +83,20 @@ Result<Team> Team::Up(const UpOptions& options) {
 
 Result<Team> Team::Start(control::Up up, const UpOptions& options) {
   up.name = options.name;
+  if (options.tied) {
+    if (options.keep) return Error{Code::kInvalid, "a session that is `tied` cannot have `keep`"};
+    const std::optional<ProcessId> self = IdentifyProcess(getpid());
+    if (!self) return Error{Code::kFailed, "`tied` needs /proc, to identify this process"};
+    up.owner = {self->pid, self->birth};
+  }
   BH_ASSIGN(auto launcher, client::Launcher::FindBeside(options.program));
   BH_ASSIGN(auto channel, client::Connect(launcher));
   BH_ASSIGN(auto answer, channel->Call(up));
-  channel->SetSession(answer.session.name);
+  channel->SetSession(answer.session.id);
   const Ending ending = options.keep || options.name ? Ending::kStop : Ending::kRemove;
   Team team(std::move(channel),
             std::make_unique<State>(State{std::move(launcher), answer.session.name,
-                                          answer.session.created_at, ending,
-                                          std::move(answer.warnings)}));
+                                          answer.session.id, ending, std::move(answer.warnings)}));
 
   std::vector<std::string> failures;
   for (const core::AgentInfo& agent : answer.session.agents) {
@@ -102,10 +110,11 @@ Result<Team> Team::Start(control::Up up, const UpOptions& options) {
 Result<Team> Team::Connect(const std::string& name, const std::filesystem::path& program) {
   BH_ASSIGN(auto launcher, client::Launcher::FindBeside(program));
   BH_ASSIGN(auto channel, client::Connect(launcher, name));
-  Team team(std::move(channel), std::make_unique<State>(State{std::move(launcher), name}));
-  BH_ASSIGN(const core::SessionInfo session, team.Ps());
-  team.state_->created_at = session.created_at;
-  return team;
+  BH_ASSIGN(const auto found, channel->Call(control::Identify{}));
+  channel->SetSession(found.session_id);
+  return Team(std::move(channel),
+              std::make_unique<State>(State{std::move(launcher), std::string(control::NameIn(name)),
+                                            found.session_id}));
 }
 
 Team::Team(std::unique_ptr<Channel> channel, std::unique_ptr<State> state)
@@ -123,6 +132,8 @@ Team::~Team() {
 
 const std::string& Team::name() const { return state_->name; }
 
+const std::string& Team::id() const { return state_->id; }
+
 const std::vector<std::string>& Team::warnings() const { return state_->warnings; }
 
 void Team::SetEnding(Ending ending) { state_->ending = ending; }
@@ -130,16 +141,16 @@ void Team::SetEnding(Ending ending) { state_->ending = ending; }
 Result<void> Team::End() {
   const Ending ending = std::exchange(state_->ending, Ending::kLeave);
   if (ending == Ending::kLeave) return {};
-  const Result<core::SessionInfo> found = Ps();
-  if (found ? found->created_at != state_->created_at : found.error().code == Code::kNotFound) {
+  const bool has_failed = std::uncaught_exceptions() > state_->exceptions;
+  if (ending == Ending::kRemove && !has_failed) {
+    BH_ASSIGN(const auto removal, channel().Call(control::Remove{.keep_unsaved = true}));
+    if (removal.kept) std::fprintf(stderr, "bulkhead: %s\n", removal.kept->c_str());
     return {};
   }
-  BH_TRY(Down());
-  if (ending == Ending::kStop) return {};
-  BH_ASSIGN(const core::SessionInfo session, Ps());
-  if (session.kept_volumes == 0 && std::uncaught_exceptions() <= state_->exceptions) {
-    return Remove();
+  if (const Result<void> stopped = Down(); !stopped) {
+    return stopped.error().code == Code::kNotFound ? Result<void>() : stopped;
   }
+  if (ending == Ending::kStop) return {};
   const std::string advice = Format(
       "bulkhead: session {0} is stopped and kept: see `bulkhead logs {0}`, then "
       "`bulkhead rm {0}`\n",
@@ -149,7 +160,7 @@ Result<void> Team::End() {
 }
 
 Result<std::unique_ptr<Channel>> Team::Line() const {
-  return client::Connect(state_->launcher, name());
+  return client::Connect(state_->launcher, id());
 }
 
 Result<core::SessionInfo> Team::Ps(bool usage) {

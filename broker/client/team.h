@@ -30,6 +30,7 @@ struct UpOptions {
   std::optional<std::string> sandbox;          // Replaces every agent's kind.
   bool keep = false;
   std::filesystem::path program;  // `bulkhead`, which starts the broker. By default from PATH.
+  bool tied = false;  // The session is removed, with all its work, when this process ends.
 };
 
 struct ExecOptions {
@@ -57,18 +58,20 @@ struct LogPiece {
 class Team : public agentlink::Client {
  public:
   // These return once the agents have started. Destroying the Team stops the session, and removes
-  // it unless it has a `name`, `keep` or kept volumes, or an exception is on its way.
+  // it unless it has a `name`, `keep` or unsaved work, or an exception is on its way.
   static Result<Team> Up(const TopologyBuilder& topology, const UpOptions& options = {});
   static Result<Team> Up(const std::filesystem::path& file, const UpOptions& options = {});
   static Result<Team> Up(const UpOptions& options);  // Resumes the session named.
 
-  // Joins a session that exists. Destroying the Team leaves it as it is.
+  // Joins a session, by its name or its id. Destroying the Team leaves it as it is.
   static Result<Team> Connect(const std::string& name, const std::filesystem::path& program = {});
 
   Team(Team&& other) noexcept;
   ~Team();
 
   const std::string& name() const;
+  // Stands for this session wherever its name can, and never for a later one of that name.
+  const std::string& id() const;
   const std::vector<std::string>& warnings() const;  // Of its start.
 
   // What destroying it does to the session.
@@ -106,7 +109,7 @@ class Team : public agentlink::Client {
   Result<void> Pause(std::optional<std::string> agent = {});
   Result<void> Resume(std::optional<std::string> agent = {});
   Result<void> Down();    // Stops the session and keeps its data.
-  Result<void> Remove();  // Stops it and deletes its data.
+  Result<void> Remove();  // Stops it and deletes its data. A second call does nothing.
 
  private:
   struct State;

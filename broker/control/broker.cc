@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/version.h"
 #include "broker/control/control_line.h"
+#include "broker/control/removal.h"
 #include "broker/host/log.h"
 #include "broker/snapshots/snapshot.h"
 
@@ -64,11 +65,12 @@ Result<void> Broker::Start() {
                                        enclosures_, templates_, *artifacts_, boxes_});
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
   ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
-    Remove(session, [](const Result<void>& removed) {
+    RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
       if (!removed) host::LogError(removed.error().message);
     });
   });
   BH_TRY(LoadSessions());
+  directory_->RemoveUnfinished();
   BH_ASSIGN(listener_, gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
                                                     .max_frame = limits.frame() + limits.topology,
                                                     .make_handler =
@@ -86,20 +88,6 @@ Result<void> Broker::LoadSessions() {
   BH_TRY(directory_->Load());
   for (const auto& [name, session] : directory_->sessions()) ties_->Adopt(session);
   return {};
-}
-
-void Broker::Remove(const host::Directory::Session& session,
-                    std::function<void(Result<void>)> done) {
-  preparations_.CallOff(session->name(), Fail(Code::kCancelled, "{} was removed", session->name()));
-  // An `up` that waits for this session's agents to start has the name until they have ended.
-  session->Stop("it is being removed");
-  directory_->WithClaim(
-      session->name(), [this, session, done = std::move(done)](host::Directory::Claim claim) {
-        const auto present = directory_->Find(session->name());
-        if (!present || *present != session) return done({});
-        directory_->Remove(session,
-                           [done, claim = std::move(claim)](const auto& ended) { done(ended); });
-      });
 }
 
 void Broker::NoteActivity() {

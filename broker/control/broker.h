@@ -34,9 +34,6 @@ class Broker {
   Ties& ties() { return *ties_; }
   BrokerStatus::Answer Status() const;
 
-  // Stops a session and deletes it, even if it is still starting.
-  void Remove(const host::Directory::Session& session, std::function<void(Result<void>)> done);
-
   // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
   void Shutdown(bool leave_running, std::function<void()> done);
   bool is_shutting_down() const { return shutting_down_; }

@@ -1,8 +1,9 @@
 #pragma once
 
 // The control API. The control socket also takes every operation of an agent's, done as the
-// operator of the session that the frame's `session` names. Calls here that act on one session
-// take it from there too. inside_calls.h and broker/templates/calls.h have the rest.
+// operator of the session that the frame's `session` names, by its name or its id. Calls here that
+// act on one session take it from there too. inside_calls.h and broker/templates/calls.h have the
+// rest.
 
 #include <map>
 #include <variant>
@@ -22,6 +23,23 @@ using core::SessionInfo;
 using core::SessionState;
 using wire::Empty;
 using wire::MessageId;
+
+// A session's id is its name, this mark, and digits. A name may be used again, and an id never is.
+inline constexpr char kIdMark = '@';
+
+inline std::string_view NameIn(std::string_view name_or_id) {
+  return name_or_id.substr(0, name_or_id.find(kIdMark));
+}
+inline bool IsId(std::string_view name_or_id) { return NameIn(name_or_id) != name_or_id; }
+
+// A process of the broker's machine, as in ProcessId.
+struct Owner {
+  int32_t pid = 0;
+  uint64_t birth = 0;
+
+  bool operator==(const Owner&) const = default;
+  BH_FIELDS(pid, birth)
+};
 
 // A topology as its author wrote it, and what it needs to be read again anywhere.
 struct TopologySource {
@@ -62,8 +80,22 @@ struct Up {
   std::optional<std::vector<wire::Bytes>> secret_files;
   // A new session is removed once no `tie` has held it for this long.
   std::optional<Duration> linger_ms;
+  std::optional<Owner> owner;  // A new session is removed when that process ends.
 
-  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files, linger_ms)
+  BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files, linger_ms, owner)
+};
+
+// Which session the frame's `session` means now. It works while the store does not.
+struct Identify {
+  static constexpr std::string_view kOp = "identify";
+  struct Answer {
+    std::string session_id;
+    Instant created_at;
+
+    BH_FIELDS(session_id, created_at)
+  };
+
+  BH_FIELDS()
 };
 
 // What this connection's `up` or `template_build` has had to say since the last such call. It waits
@@ -97,26 +129,45 @@ struct Down {
   };
 
   std::optional<std::string> why;  // For `ps`. By default, that the operator stopped it.
+  std::optional<bool> ok;          // Its work is over, with this result, so `prune` may take it.
 
-  BH_FIELDS(why)
+  BH_FIELDS(why, ok)
 };
 
+// Stops a session and deletes it. Given the id of one that is gone, it does nothing.
 struct Remove {
   static constexpr std::string_view kOp = "rm";
-  using Answer = Empty;
+  struct Answer {
+    std::vector<std::string> unsaved;  // "coder: new commits", "2 unsettled messages"
+    // If the session stays: one line that says why, and how to get the work or drop it.
+    std::optional<std::string> kept;
 
-  BH_FIELDS()
+    BH_FIELDS(unsaved, kept)
+  };
+
+  std::optional<bool> keep_unsaved;  // A session that has unsaved work is only stopped.
+
+  BH_FIELDS(keep_unsaved)
 };
 
+// Deletes the sessions that have ended by themselves and have no unsaved work.
 struct Prune {
   static constexpr std::string_view kOp = "prune";
   struct Answer {
     std::vector<std::string> removed;
+    // These three are by the session's name.
+    std::map<std::string, std::string> passed_over;  // Why a stopped session stays.
+    std::map<std::string, std::string> unsaved;      // The work that went with a session.
+    std::map<std::string, std::string> failed;       // Why a session could not be removed.
 
-    BH_FIELDS(removed)
+    BH_FIELDS(removed, passed_over, unsaved, failed)
   };
 
-  BH_FIELDS()
+  std::optional<bool> all;  // Every stopped session.
+  std::optional<bool> dry_run;
+  std::optional<Duration> older_than_ms;  // Only those in which nothing has happened for so long.
+
+  BH_FIELDS(all, dry_run, older_than_ms)
 };
 
 // The frame's session, or without one all of them.
@@ -264,7 +315,7 @@ struct Shutdown {
   BH_FIELDS(leave_running)
 };
 
-using Command = std::variant<Up, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume, Logs,
-                             Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
+using Command = std::variant<Up, Identify, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume,
+                             Logs, Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
 
 }  // namespace bulkhead::control

@@ -6,7 +6,9 @@
 #include "broker/control/copies.h"
 #include "broker/control/following.h"
 #include "broker/control/guards.h"
+#include "broker/control/removal.h"
 #include "broker/control/starting.h"
+#include "broker/control/volumes.h"
 
 namespace bulkhead::control {
 namespace {
@@ -19,11 +21,13 @@ constexpr Duration kPatience = std::chrono::seconds(3);
 // The others work without it, so that the operator can see what is wrong and end it.
 bool NeedsStore(const Command& command) {
   return !std::holds_alternative<BrokerStatus>(command) &&
-         !std::holds_alternative<Shutdown>(command) && !std::holds_alternative<Progress>(command);
+         !std::holds_alternative<Identify>(command) && !std::holds_alternative<Shutdown>(command) &&
+         !std::holds_alternative<Progress>(command);
 }
 bool NeedsStore(const InsideCommand& command) { return Inside::NeedsSession(command); }
 bool NeedsStore(const WebCommand& /*command*/) { return true; }
 bool NeedsStore(const TemplateCommand& /*command*/) { return false; }
+bool NeedsStore(const VolumeCommand& /*command*/) { return true; }
 bool NeedsStore(const GuardCommand& /*command*/) { return true; }
 bool NeedsStore(const snapshots::Command& /*command*/) { return true; }
 
@@ -63,7 +67,7 @@ bool ControlLine::TryAs(const Request& request) {
 void ControlLine::OnCall(const Request& request) {
   if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<WebCommand>(request) ||
       TryAs<TemplateCommand>(request) || TryAs<GuardCommand>(request) ||
-      TryAs<snapshots::Command>(request))
+      TryAs<snapshots::Command>(request) || TryAs<VolumeCommand>(request))
     return;
   const Result<Session> session = SessionOf(request);
   session ? Dispatch(*session, core::kOperatorLife, request) : Refuse(request, session.error());
@@ -86,10 +90,6 @@ Result<void> ControlLine::Serve(const Request& /*request*/, TemplateCommand& com
 
 Result<void> ControlLine::Serve(const Request& request, WebCommand& command,
                                 const Responder& respond) {
-  const Tie* tie = std::get_if<Tie>(&command);
-  if (tie != nullptr && tie->created_at && request.session) {
-    tied_.emplace(*request.session, *tie->created_at);
-  }
   BH_ASSIGN(const Session session, SessionOf(request));
   ServeWebCommand(broker_, session, command, *errands_, respond);
   return {};
@@ -99,6 +99,13 @@ Result<void> ControlLine::Serve(const Request& request, GuardCommand& command,
                                 const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
   return ServeGuardCommand(*session, command, respond);
+}
+
+Result<void> ControlLine::Serve(const Request& request, VolumeCommand& command,
+                                const Responder& respond) {
+  BH_ASSIGN(const Session session, LoadedSessionOf(request));
+  ServeVolumeCommand(broker_, session, command, respond);
+  return {};
 }
 
 Result<void> ControlLine::Serve(const Request& request, snapshots::Command& command,
@@ -126,11 +133,7 @@ void ControlLine::OnClosed() {
 
 Result<ControlLine::Session> ControlLine::SessionOf(const Request& request) const {
   if (!request.session) return Error{Code::kInvalid, "the op is unknown, or needs a `session`"};
-  BH_ASSIGN(Session session, broker_.directory().Find(*request.session));
-  if (tied_ && tied_->first == session->name() && tied_->second != session->record().created_at) {
-    return Fail(Code::kNotFound, "{} was removed, and another session has its name", tied_->first);
-  }
-  return session;
+  return broker_.directory().Find(*request.session);
 }
 
 Result<ControlLine::Session> ControlLine::LoadedSessionOf(const Request& request) const {
@@ -143,15 +146,24 @@ Result<void> ControlLine::Do(const Request& request, Up& up, const Responder& re
   return BringUp(broker_, std::move(up), CallerOf(request), respond, errands_);
 }
 
+Result<void> ControlLine::Do(const Request& request, Identify& /*identify*/,
+                             const Responder& respond) {
+  BH_ASSIGN(const Session session, SessionOf(request));
+  respond(Identify::Answer{session->record().Id(), session->record().created_at});
+  return {};
+}
+
 Result<void> ControlLine::Do(const Request& request, Start& /*start*/, const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  StartHeld(broker_, session, respond);
+  StartHeld(broker_, session, request.ClientName(), respond);
   return {};
 }
 
 Result<void> ControlLine::Do(const Request& request, Down& down, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
-  session->Stop(down.why ? Excerpt(*down.why, 400) : "the operator stopped it");
+  const std::string why = down.why ? Excerpt(*down.why, 400) : "the operator stopped it";
+  if (core::Session* core = session->core()) core->Stop(why, down.ok, Now());
+  session->Stop(why);
   session->Until([respond, waited = session.get()] {
     if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().TakeLeftovers()});
     return waited->IsAtRest();
@@ -159,33 +171,20 @@ Result<void> ControlLine::Do(const Request& request, Down& down, const Responder
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& request, Remove& /*remove*/, const Responder& respond) {
-  BH_ASSIGN(const Session session, SessionOf(request));
-  broker_.Remove(session, [respond](const Result<void>& done) { respond(done); });
+Result<void> ControlLine::Do(const Request& request, Remove& remove, const Responder& respond) {
+  const Result<Session> session = SessionOf(request);
+  if (session) {
+    RemoveSession(broker_, *session, remove, respond);
+  } else if (IsId(request.session.value_or(""))) {
+    respond(Remove::Answer{});
+  } else {
+    return session.error();
+  }
   return {};
 }
 
-Result<void> ControlLine::Do(const Request& /*request*/, Prune& /*prune*/,
-                             const Responder& respond) {
-  struct Progress {
-    size_t left = 1;
-    Result<Prune::Answer> answer = Prune::Answer{};
-  };
-  const auto progress = std::make_shared<Progress>();
-  host::Directory& directory = broker_.directory();
-  for (const auto& [name, session] : std::map(directory.sessions())) {
-    if (session->is_running() || directory.IsClaimed(name)) continue;
-    ++progress->left;
-    directory.WithClaim(name, [&, session = session](host::Directory::Claim claim) {
-      directory.Remove(session,
-                       [progress, respond, session, claim = std::move(claim)](const auto& done) {
-                         if (!done) progress->answer = done.error();
-                         if (progress->answer) progress->answer->removed.push_back(session->name());
-                         if (--progress->left == 0) respond(progress->answer);
-                       });
-    });
-  }
-  if (--progress->left == 0) respond(progress->answer);
+Result<void> ControlLine::Do(const Request& /*request*/, Prune& prune, const Responder& respond) {
+  PruneSessions(broker_, prune, respond);
   return {};
 }
 

@@ -5,6 +5,7 @@
 #include "broker/control/guard_calls.h"
 #include "broker/control/inside.h"
 #include "broker/control/template_calls.h"
+#include "broker/control/volume_calls.h"
 #include "broker/control/web_service.h"
 #include "broker/host/line.h"
 #include "broker/snapshots/calls.h"
@@ -36,6 +37,8 @@ class ControlLine : public host::Line {
   Result<void> Serve(const host::Request& request, GuardCommand& command, const Responder& respond);
   Result<void> Serve(const host::Request& request, snapshots::Command& command,
                      const Responder& respond);
+  Result<void> Serve(const host::Request& request, VolumeCommand& command,
+                     const Responder& respond);
   Result<void> SetPaused(const host::Request& request, const std::optional<std::string>& agent,
                          bool paused, const Responder& respond);
 
@@ -44,6 +47,7 @@ class ControlLine : public host::Line {
 
   // An error is the answer; otherwise `respond` has been called, or will be.
   Result<void> Do(const host::Request& request, Up& up, const Responder& respond);
+  Result<void> Do(const host::Request& request, Identify& identify, const Responder& respond);
   Result<void> Do(const host::Request& request, Start& start, const Responder& respond);
   Result<void> Do(const host::Request& request, Down& down, const Responder& respond);
   Result<void> Do(const host::Request& request, Remove& remove, const Responder& respond);
@@ -62,7 +66,6 @@ class ControlLine : public host::Line {
 
   Broker& broker_;
   Inside inside_;
-  std::optional<std::pair<std::string, Instant>> tied_;  // A session's name and `created_at`.
   std::shared_ptr<Errands> errands_ = std::make_shared<Errands>();
 };
 

@@ -27,7 +27,7 @@ constexpr Duration kRehearsalLinger = std::chrono::seconds(2);
 bool AnswerRepeat(const Chore& chore) {
   for (const auto& [name, session] : chore.broker.directory().sessions()) {
     if (chore.caller.empty() || session->record().created_by != chore.caller) continue;
-    chore.respond.AfterSync(snapshots::Created{name});
+    chore.respond.AfterSync(snapshots::Created{name, session->record().Id()});
     return true;
   }
   return false;
@@ -225,7 +225,7 @@ Result<void> OpenRehearsal(const Chore& chore, Founding& founding,
   }
   session->Commit();
   const host::Rehearsal& rehearsal = *session->record().rehearsal;
-  snapshots::Rehearse::Answer answer{session->name()};
+  snapshots::Rehearse::Answer answer{.name = session->name(), .session_id = session->record().Id()};
   if (!rehearsal.offline) {
     answer.live_services = LiveServices(*session->topology(), core::AgentOf(rehearsal.instance));
   }

@@ -3,15 +3,17 @@
 #include "agentlink/supervisor/words.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/host/volumes.h"
 
 namespace bulkhead::control {
 namespace {
 
-Result<core::Place> PlaceOf(const core::Session& core, const Exec& exec) {
+Result<core::Place> PlaceOf(host::HostedSession& session, const Exec& exec) {
+  const core::Session& core = *session.core();
   if (exec.agent.has_value() == exec.message.has_value()) {
     return Error{Code::kInvalid, "name an agent or a message, and not both"};
   }
-  if (exec.agent) return core.PlaceOfInstance(*exec.agent);
+  if (exec.agent) return host::PlaceOfName(session, *exec.agent);
   BH_ASSIGN(const core::Place place, core.PlaceOfMessage(*exec.message));
   if (place.volume.empty()) {
     return Fail(Code::kNotFound,
@@ -49,7 +51,7 @@ Error CannotDetach(const core::Place& place) {
 Result<void> Execs::Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
                        const Responder& respond) {
   BH_TRY(CheckCommand(exec));
-  BH_ASSIGN(const core::Place place, PlaceOf(*session->core(), exec));
+  BH_ASSIGN(const core::Place place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) return CannotDetach(place);
   session->lives().Enter(place, [place, exec, detach, respond,

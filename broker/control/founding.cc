@@ -23,7 +23,7 @@ std::set<std::string> PlainVolumes(const topologies::Topology& topology,
                                    const snapshots::Snapshot& snapshot) {
   std::set<std::string> plain;
   for (const std::string& volume : host::ListFolder(snapshot.folder.volumes())) {
-    const std::string instance = volume.substr(0, volume.find(core::kPassingVolumeMark));
+    const std::string_view instance = core::InstanceOfVolume(volume);
     for (const topologies::Agent& agent : topology.agents) {
       if (agent.name == core::AgentOf(instance) && agent.sandbox == topologies::SandboxKind::kLocal)
         plain.insert(volume);
@@ -122,7 +122,7 @@ void Founding::RestoreRows() {
         if (!rows->changes.empty()) return RestoreRows();
         const Result<host::Directory::Session> session = Open();
         if (!session) return chore_->respond(session.error());
-        chore_->respond.AfterSync(snapshots::Created{record_.name});
+        chore_->respond.AfterSync(snapshots::Created{record_.name, record_.Id()});
       });
 }
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "broker/control/difference.h"
 #include "broker/control/secret_files.h"
+#include "broker/host/volumes.h"
 #include "topologies/checks.h"
 #include "topologies/fit.h"
 #include "topologies/names.h"
@@ -39,12 +40,13 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
   return answer;
 }
 
-// Starts the agents, and answers once they have started or failed to.
-void StartAgents(Directory& directory, const Session& session, Directory::Claim claim,
+// Starts the agents, and answers once they have started or failed to. A session that `is_new` has
+// nothing to lose, and goes if a sandbox cannot be made.
+void StartAgents(Directory& directory, const Session& session, Directory::Claim claim, bool is_new,
                  const Preparation& preparation, Up::Answer answer, const Responder& respond) {
   // An agent that printed nothing has no log once the broker has restarted, but it has a volume.
   const auto has_lived = [](const AgentInfo& agent) { return agent.lives > 0; };
-  const bool never_ran = session->lives().logs().empty() &&
+  const bool never_ran = is_new && session->lives().logs().empty() &&
                          std::ranges::none_of(session->Describe().agents, has_lived);
   session->lives().TakeSandboxFailure();
   if (core::Session* core = session->core()) core->Start(Now());
@@ -164,10 +166,11 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   }
 
   Result<void> FindSession(const std::string& name) {
-    const Result<Session> existing = broker_.directory().Find(name);
+    const bool by_id = IsId(up_.name.value_or(""));
+    const Result<Session> existing = broker_.directory().Find(by_id ? *up_.name : name);
     if (existing) session_ = *existing;
     BH_TRY(CheckBroker());
-    if (!existing && !topology_) return existing.error();
+    if (!existing && (by_id || !topology_)) return existing.error();
     answer_.created = !session_ || (!caller_.empty() && session_->record().created_by == caller_);
     if (!answer_.created && up_.only_new.value_or(false)) {
       return Fail(Code::kConflict,
@@ -179,8 +182,13 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     if (!session_) {
       record_.created_by = caller_;
       record_.linger_ms = up_.linger_ms;
+      record_.owner = up_.owner;
     } else if (up_.linger_ms && up_.linger_ms != record_.linger_ms) {
       return Error{Code::kInvalid, "only a new session can be given linger_ms"};
+    } else if (up_.owner && up_.owner != record_.owner) {
+      return Fail(Code::kConflict,
+                  "there is a session {} already, and only a new one can be tied to a process",
+                  name);
     }
     BH_ASSIGN(secrets_,
               secrets::Merge(
@@ -237,8 +245,17 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
     });
   }
 
+  void TellOfKeptVolumes(const std::set<std::string>& before, const std::set<std::string>& after) {
+    std::vector<std::string> kept;
+    std::ranges::set_difference(after, before, std::back_inserter(kept));
+    if (kept.empty()) return;
+    answer_.changes.push_back(Format("kept {}, which no agent uses now; see: bulkhead volumes {}",
+                                     topologies::ListSome(kept), session_->name()));
+  }
+
   void Apply() {
     if (const Result<void> usable = CheckBroker(); !usable) return GiveUp(usable.error());
+    std::optional<std::set<std::string>> unused_before;
     if (!session_) {
       session_ = broker_.directory().Add(record_);
       broker_.ties().Adopt(session_);
@@ -250,16 +267,19 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
                   {*topology_, record_, secrets_});
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
+      unused_before = host::UnusedVolumes(*session_);
       session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
                                     Now());
     }
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
+    if (unused_before) TellOfKeptVolumes(*unused_before, host::UnusedVolumes(*session_));
     session_->core()->Open(up_.end_when_idle.value_or(false), Now());
     for (const core::BudgetInfo& budget : session_->core()->DescribeBudgets()) {
       if (budget.spent) answer_.warnings.push_back(*budget.spent);
     }
     if (!up_.hold.value_or(false)) {
-      return StartAgents(broker_.directory(), session_, claim_, preparation_, answer_, respond_);
+      return StartAgents(broker_.directory(), session_, claim_, answer_.created, preparation_,
+                         answer_, respond_);
     }
     session_->Commit();
     errands_->Begin([held = std::weak_ptr(session_)] {
@@ -311,8 +331,15 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
   } else if (!up.name) {
     return Error{Code::kInvalid, "give a topology, or the name of a session to resume"};
   }
+  if (up.owner && !OpenProcess({up.owner->pid, up.owner->birth})) {
+    return Fail(Code::kInvalid,
+                "the session cannot be tied to process {}, which has ended or is in another PID "
+                "namespace than the broker",
+                up.owner->pid);
+  }
   Directory& directory = broker.directory();
-  std::optional<std::string> name = up.name;
+  std::optional<std::string> name;
+  if (up.name) name = NameIn(*up.name);
   for (const auto& [other, session] : directory.sessions()) {
     if (!name && !caller.empty() && session->record().created_by == caller) name = other;
   }
@@ -333,13 +360,15 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
   return {};
 }
 
-void StartHeld(Broker& broker, const Session& session, const Responder& respond) {
+void StartHeld(Broker& broker, const Session& session, const std::optional<std::string>& client,
+               const Responder& respond) {
+  const bool is_new = client && session->record().created_by.starts_with(*client + '/');
   Directory& directory = broker.directory();
   const Preparation preparation = broker.preparations().Begin(session->name());
-  directory.WithClaim(session->name(),
-                      [&directory, session, preparation, respond](Directory::Claim claim) {
-                        StartAgents(directory, session, std::move(claim), preparation, {}, respond);
-                      });
+  directory.WithClaim(
+      session->name(), [&directory, session, is_new, preparation, respond](Directory::Claim claim) {
+        StartAgents(directory, session, std::move(claim), is_new, preparation, {}, respond);
+      });
 }
 
 }  // namespace bulkhead::control

@@ -7,8 +7,9 @@
 
 namespace bulkhead::control {
 
-// Removes each session that has a `linger_ms` once nothing has held it for that long. This is the
-// broker's job so that the session goes even when whoever started it is killed.
+// Removes each session that has a `linger_ms` once nothing has held it for that long, and each that
+// has an owner once that process has ended. This is the broker's job so that the session goes even
+// when whoever started it is killed.
 class Ties {
  public:
   using Session = host::Directory::Session;
@@ -19,7 +20,7 @@ class Ties {
   // For a session that is new, or newly loaded. Its first holder is given extra time to come.
   void Adopt(const Session& session);
 
-  // The session stays until this is dropped. Null if it is not tied.
+  // The session stays until this is dropped. Null if it has no `linger_ms`.
   std::shared_ptr<void> Hold(const Session& session);
 
   // Whether there is a session still to be removed.
@@ -32,9 +33,12 @@ class Ties {
     std::weak_ptr<host::HostedSession> session;
     Timer timer;
     size_t holders = 0;
+    Fd owner;
+    std::optional<Watch> owner_watch;
   };
 
   Session Present(const Entry& entry) const;
+  void WatchOwner(Entry& entry, const Owner& owner);
   void Arm(Entry& entry, Duration delay);
   void Expire(Entry& entry);
 

@@ -39,16 +39,14 @@ struct Graph {
 };
 
 // Answers once the session has been removed. With `hold`, one that was started with `linger_ms`
-// stays for as long as this connection does. With `created_at`, neither this call nor any later
-// one on the connection reaches another session that takes the name.
+// stays for as long as this connection does.
 struct Tie {
   static constexpr std::string_view kOp = "tie";
   using Answer = wire::Empty;
 
   bool hold = false;
-  std::optional<Instant> created_at;
 
-  BH_FIELDS(hold, created_at)
+  BH_FIELDS(hold)
 };
 
 using WebCommand = std::variant<Graph, Tie>;

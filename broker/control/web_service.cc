@@ -36,8 +36,7 @@ void ServeWebCommand(Broker& broker, const host::Directory::Session& session,
       });
   session->Until([&directory = broker.directory(), tied = session.get(), respond] {
     if (!respond.is_wanted()) return true;
-    const auto found = directory.sessions().find(tied->name());
-    if (found != directory.sessions().end() && found->second.get() == tied) return false;
+    if (directory.Has(tied->shared_from_this())) return false;
     respond(wire::Empty{});
     return true;
   });

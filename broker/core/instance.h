@@ -74,6 +74,25 @@ struct Place {
   bool living = false;
   std::optional<std::string> base;
   bool paused = false;
+  // For a visit to what was installed on an earlier template: that template's uppermost layer.
+  std::optional<std::string> root;
+};
+
+// Why a volume is kept, if not for its agent's `keep`.
+enum class KeptFor {
+  kTopology,  // A change of topology removed its named instance.
+  kCheck,     // Its named instance was stopped, and the shell is looking for unsaved work.
+  kUnsaved,   // The shell found some.
+};
+BH_ENUM_NAMES(KeptFor, "topology", "check", "unsaved")
+
+struct KeptVolume {
+  std::string volume;
+  std::optional<std::string> base;
+  std::optional<MessageId> message;  // The last that was received in it.
+  std::optional<KeptFor> why;
+
+  BH_FIELDS(volume, base, message, why)
 };
 
 inline Place PlaceOf(const Instance& instance) {
@@ -83,7 +102,8 @@ inline Place PlaceOf(const Instance& instance) {
 
 // What the core needs done to sandboxes, once its batch is stored.
 struct Order {
-  enum class Kind { kStart, kKill, kFreeze, kThaw, kRemoveVolume };
+  // kCheckVolume is answered by Session::VolumeChecked.
+  enum class Kind { kStart, kKill, kFreeze, kThaw, kRemoveVolume, kCheckVolume };
 
   Kind kind = Kind::kStart;
   Place place;
@@ -92,5 +112,9 @@ struct Order {
 // A volume that belongs to one life or one named instance has this in its name. Any other lasts as
 // long as the session.
 inline constexpr char kPassingVolumeMark = '@';
+
+inline std::string_view InstanceOfVolume(std::string_view volume) {
+  return volume.substr(0, volume.find(kPassingVolumeMark));
+}
 
 }  // namespace bulkhead::core

@@ -109,9 +109,10 @@ struct SessionInfo {
   Usage usage;
   std::vector<BudgetInfo> budgets;  // Of those that have limits.
   std::optional<uint64_t> snapshots;
+  std::string id;  // Stands for this session wherever its name can, and never for a later one.
 
-  BH_FIELDS(name, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents, mailboxes,
-            approvals, warnings, usage, budgets, box_seconds, snapshots)
+  BH_FIELDS(name, id, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents,
+            mailboxes, approvals, warnings, usage, budgets, box_seconds, snapshots)
 };
 
 // A message that waits for a person to approve it.

@@ -16,13 +16,6 @@ constexpr Duration kFirstRestartDelay{100};
 constexpr Duration kLongestRestartDelay = std::chrono::seconds(5);
 constexpr uint32_t kMostFailedStarts = 5;
 
-struct KeptVolume {
-  std::string volume;
-  std::optional<std::string> base;
-
-  BH_FIELDS(volume, base)
-};
-
 // What each delivery changes in an instance: four numbers, which cost less than its whole row.
 struct Progress {
   static std::string Encode(const Instance& instance) {
@@ -82,7 +75,8 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
       post_(post),
       grants_(grants),
       lives_(context.ledger, "lives"),
-      sent_by_erased_(context.ledger, "sent_by_erased") {
+      sent_by_erased_(context.ledger, "sent_by_erased"),
+      kept_volumes_(context.ledger) {
   for (const auto& row : context_.ledger.Rows(Key(Table::kInstance))) {
     auto stored = DecodeRow<Instance>(row.value);
     Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
@@ -94,9 +88,9 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
     if (instance.stopping) Command(Order::Kind::kKill, instance);
   }
-  for (const auto& row : context_.ledger.Rows(Key(Table::kKeptVolume))) {
-    const auto kept = DecodeRow<KeptVolume>(row.value);
-    kept_volumes_[kept.volume] = kept.base;
+  for (const auto& [volume, kept] : kept_volumes_.all()) {
+    if (kept.why == KeptFor::kCheck)
+      orders_.push_back({Order::Kind::kCheckVolume, {.volume = volume}});
   }
   Conform({});
 }
@@ -137,6 +131,9 @@ void Roster::Conform(const std::set<std::string>& changed) {
     for (auto& [instance_name, instance] : crew) {
       const bool is_dying = instance.stopping == StopReason::kRemoved;
       if (instance.creator ? !takes_names || is_dying : !declared.contains(instance_name)) {
+        if (instance.creator && instance.lives > 0 && !is_dying) {
+          kept_volumes_.Keep(instance, KeptFor::kTopology);
+        }
         removed.push_back(&instance);
       } else if (changed.contains(name) || is_dying) {
         instance.short_lives = 0;
@@ -240,10 +237,18 @@ void Roster::Create(const std::string& name, const std::string& creator) {
 
 void Roster::Remove(Instance& instance) {
   if (instance.phase == Phase::kLiving) return Stop(instance, StopReason::kRemoved);
-  if (instance.creator && instance.lives > 0 && !kept_volumes_.contains(instance.volume)) {
-    Command(Order::Kind::kRemoveVolume, instance);
+  if (instance.creator && instance.lives > 0 && kept_volumes_.Keep(instance, KeptFor::kCheck)) {
+    Command(Order::Kind::kCheckVolume, instance);
   }
   Erase(instance);
+}
+
+void Roster::VolumeChecked(const std::string& volume, bool has_unsaved_work) {
+  const KeptVolume* kept = kept_volumes_.Find(volume);
+  if (kept == nullptr || kept->why != KeptFor::kCheck) return;
+  if (has_unsaved_work) return kept_volumes_.MarkUnsaved(volume);
+  kept_volumes_.Forget(volume);
+  orders_.push_back({Order::Kind::kRemoveVolume, {.volume = volume}});
 }
 
 void Roster::Erase(Instance& instance) {
@@ -339,10 +344,7 @@ void Roster::DecideNextLife(Instance& instance, const Agent& agent) {
 void Roster::SettleVolume(const Instance& instance, const Agent* agent, bool failed) {
   const bool keep = agent != nullptr &&
                     (agent->keep == Keep::kAlways || (agent->keep == Keep::kFailed && failed));
-  if (keep && kept_volumes_.emplace(instance.volume, instance.base).second) {
-    context_.ledger.Insert(Key(Table::kKeptVolume, instance.volume),
-                           wire::Encode(KeptVolume{instance.volume, instance.base}));
-  }
+  if (keep) kept_volumes_.Keep(instance, std::nullopt);
   if (instance.creator || instance.volume == instance.name) return;
   grants_.RevokeAll(instance.name);
   if (!keep) Command(Order::Kind::kRemoveVolume, instance);

@@ -5,6 +5,7 @@
 
 #include "broker/core/grants.h"
 #include "broker/core/instance.h"
+#include "broker/core/kept_volumes.h"
 #include "broker/core/post.h"
 
 namespace bulkhead::core {
@@ -74,8 +75,9 @@ class Roster {
   // How many messages were sent by instances that no longer exist.
   uint64_t sent_by_erased() const { return sent_by_erased_.value(); }
 
-  // With the template of each.
-  const auto& kept_volumes() const { return kept_volumes_; }
+  KeptVolumes& kept_volumes() { return kept_volumes_; }
+  const KeptVolumes& kept_volumes() const { return kept_volumes_; }
+  void VolumeChecked(const std::string& volume, bool has_unsaved_work);
 
   // The agents that something has happened to since the last call.
   std::set<std::string> TakeStirred() { return std::exchange(stirred_, {}); }
@@ -98,7 +100,7 @@ class Roster {
   Counter sent_by_erased_;
   std::map<std::string, Crew, std::less<>> crews_;  // By agent.
   std::map<LifeId, Instance*> living_;
-  std::map<std::string, std::optional<std::string>> kept_volumes_;
+  KeptVolumes kept_volumes_;
   std::set<std::string> stirred_;
   std::vector<Order> orders_;
 };

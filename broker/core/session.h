@@ -58,6 +58,12 @@ struct StoredArtifact {
   BH_FIELDS(size, kind, cost)
 };
 
+// The acknowledged mail for agents and queues that nobody has dealt with.
+struct UnsavedMail {
+  uint64_t unsettled = 0;
+  uint64_t dead = 0;  // Dead letters, but for requests, whose askers were told.
+};
+
 struct EventPage {
   std::vector<wire::Body> events;
   uint64_t cursor = 0;
@@ -145,6 +151,15 @@ class Session {
   std::set<std::string> Volumes() const;  // Those still needed.
   Result<Place> PlaceOfInstance(std::string_view name) const;
   Result<Place> PlaceOfMessage(MessageId id) const;
+
+  const std::map<std::string, KeptVolume>& kept_volumes() const;
+  // Answers the order kCheckVolume.
+  void VolumeChecked(const std::string& volume, bool has_unsaved_work, Instant now);
+  // For a kept volume that the operator removes.
+  void ForgetVolume(const std::string& volume, Instant now);
+  Result<UnsavedMail> CountUnsavedMail() const;
+  // When the journal's last event happened. Nothing if it has none.
+  Result<std::optional<Instant>> LastEventAt() const;
 
   Result<EventPage> ReadEvents(std::optional<uint64_t> after, bool lives_only) const;
   Result<std::vector<DeadLetter>> DeadLetters(std::optional<MessageId> after) const;

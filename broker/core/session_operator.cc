@@ -60,7 +60,7 @@ SessionInfo Session::Describe() const {
                    .ended = state.standing.ended,
                    .ok = state.standing.ok,
                    .dead_letters = state.post.dead_letters(),
-                   .kept_volumes = state.roster.kept_volumes().size()};
+                   .kept_volumes = state.roster.kept_volumes().CountSettled()};
   const auto add_mailbox = [&](std::string_view name, NodeKind kind) {
     const Depth depth = state.post.mailboxes().DepthOf(name);
     info.mailboxes.push_back(
@@ -132,7 +132,7 @@ std::vector<std::string> Session::Instances() const {
 
 std::set<std::string> Session::Volumes() const {
   std::set<std::string> volumes;
-  for (const auto& [volume, base] : state_->roster.kept_volumes()) volumes.insert(volume);
+  for (const auto& [volume, kept] : state_->roster.kept_volumes().all()) volumes.insert(volume);
   for (const auto& [agent, crew] : state_->roster.crews()) {
     for (const auto& [name, instance] : crew) {
       if (instance.phase == Phase::kLiving || instance.creator) volumes.insert(instance.volume);
@@ -163,7 +163,7 @@ Result<Place> Session::PlaceOfInstance(std::string_view name) const {
   }
   Place place = PlaceOf(*instance);
   if (place.living) return place;
-  if (agent->fresh && !roster.kept_volumes().contains(place.volume)) place.volume.clear();
+  if (agent->fresh && roster.kept_volumes().Find(place.volume) == nullptr) place.volume.clear();
   if (!agent->fresh && !instance->creator) place.volume = instance->name;
   return place;
 }
@@ -171,6 +171,7 @@ Result<Place> Session::PlaceOfInstance(std::string_view name) const {
 Result<Place> Session::PlaceOfMessage(MessageId id) const {
   State& state = *state_;
   return state.Guard([&]() -> Result<Place> {
+    const KeptVolumes& kept_volumes = state.roster.kept_volumes();
     Place place;
     std::optional<Ticket> ticket = state.post.tickets().Find(id);
     if (ticket && ticket->next) ticket = state.post.tickets().Get(*ticket->next);
@@ -179,8 +180,14 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
       place = {ticket->delivery->to, ticket->delivery->life};
     } else if (const auto settled = ticket ? std::nullopt : state.post.FindSettled(id)) {
       place = {settled->from, settled->life};
+    } else if (const KeptVolume* kept = kept_volumes.FindByMessage(id)) {
+      return Place{.instance = std::string(InstanceOfVolume(kept->volume)),
+                   .volume = kept->volume,
+                   .base = kept->base};
     } else if (!ticket) {
-      return Fail(Code::kNotFound, "{} has no message {}, or it is no longer kept (limits.journal)",
+      return Fail(Code::kNotFound,
+                  "{0} has no message {1}, or it is no longer kept (limits.journal); `bulkhead "
+                  "volumes {0}` lists the kept volumes",
                   state.name, id.ToString());
     }
     if (place.life == kOperatorLife) {
@@ -191,9 +198,9 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
     const topologies::Agent* agent = state.context.policy.FindAgent(AgentOf(place.instance));
     if (const Instance* holder = state.roster.FindLiving(place.life)) {
       place = PlaceOf(*holder);
-    } else if (state.roster.kept_volumes().contains(own)) {
+    } else if (const KeptVolume* kept = kept_volumes.Find(own)) {
       place.volume = own;
-      place.base = state.roster.kept_volumes().at(own);
+      place.base = kept->base;
     } else if (agent != nullptr && !agent->fresh) {
       const Result<Place> now = PlaceOfInstance(place.instance);
       if (now) place.volume = now->volume;

@@ -33,17 +33,49 @@ Result<void> Directory::Load() {
   return {};
 }
 
+void Directory::RemoveUnfinished() const {
+  const auto remove = [this](const std::filesystem::path& folder) {
+    facilities_.loop.Offload([folder] { (void)sandbox::RemoveTree(folder); }, [] {});
+  };
+  std::set<std::string> known;
+  for (const auto& [name, session] : sessions_) {
+    known.insert(session->record().folder);
+    for (const std::string& seed : ListFolder(session->folder().seeds())) {
+      if (seed.starts_with("draft-")) remove(session->folder().seeds() / seed);
+    }
+  }
+  for (const std::string& name : ListFolder(facilities_.home.sessions())) {
+    const SessionFolder folder{facilities_.home.sessions() / name};
+    // One with an agent's files stays, since it may be the store that has been lost.
+    const bool has_work = !ListFolder(folder.volumes()).empty() || !folder.SnapshotNames().empty();
+    if (!known.contains(name) && !has_work) remove(folder.root);
+  }
+}
+
 void Directory::Unload(const Error& why) {
   for (const auto& [name, session] : sessions_) session->Unload(why);
 }
 
-Result<Directory::Session> Directory::Find(std::string_view name) const {
-  if (const auto found = sessions_.find(name); found != sessions_.end()) return found->second;
+Result<Directory::Session> Directory::Find(std::string_view name_or_id) const {
+  const std::string_view name = control::NameIn(name_or_id);
+  const auto found = sessions_.find(name);
+  if (name != name_or_id) {
+    if (found != sessions_.end() && found->second->record().Id() == name_or_id)
+      return found->second;
+    return Fail(Code::kNotFound, "the session {} was removed{}", Excerpt(name),
+                found == sessions_.end() ? "" : ", and another now has its name");
+  }
+  if (found != sessions_.end()) return found->second;
   std::vector<std::string> names;
   names.reserve(sessions_.size());
   for (const auto& [other, session] : sessions_) names.push_back(other);
   return Fail(Code::kNotFound, "there is no session {}{}; `bulkhead ps` lists them", Excerpt(name),
               DidYouMean(name, names));
+}
+
+bool Directory::Has(const Session& session) const {
+  const auto found = sessions_.find(session->name());
+  return found != sessions_.end() && found->second == session;
 }
 
 size_t Directory::CountRunning() const {

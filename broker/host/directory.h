@@ -21,9 +21,13 @@ class Directory {
   // After each opening of the store, and before each closing.
   Result<void> Load();
   void Unload(const Error& why);
+  // Clears away what a crash during `up` left. Call it after the first Load, before any `up`.
+  void RemoveUnfinished() const;
 
   const std::map<std::string, Session, std::less<>>& sessions() const { return sessions_; }
-  Result<Session> Find(std::string_view name) const;
+  Result<Session> Find(std::string_view name_or_id) const;
+  // Whether it has not been removed.
+  bool Has(const Session& session) const;
   size_t CountRunning() const;
 
   // `wanted`, or that with the lowest number that makes it unused.

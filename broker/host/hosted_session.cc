@@ -230,6 +230,7 @@ void HostedSession::Stop(std::string why) {
 
 core::SessionInfo HostedSession::Describe() {
   core::SessionInfo info = core_ ? core_->Describe() : core::SessionInfo{name()};
+  info.id = record_.Id();
   info.created_at = record_.created_at;
   info.snapshots = folder_.SnapshotNames().size();
   if (!core_) {

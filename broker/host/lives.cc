@@ -6,6 +6,7 @@
 #include "broker/core/policy.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
+#include "broker/host/workspaces.h"
 
 namespace bulkhead::host {
 namespace {
@@ -119,6 +120,8 @@ void Lives::Obey(const core::Order& order) {
       return;
     case core::Order::Kind::kRemoveVolume:
       return RemoveVolume(order.place.volume);
+    case core::Order::Kind::kCheckVolume:
+      return CheckVolume(order.place.volume);
   }
 }
 
@@ -215,7 +218,11 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, St
                            });
   if (visit == visits_.end() && awaited.use_count() > 0) return no_sandbox;
   if (visit != visits_.end()) {
-    sandbox::Life* entered = running_.at(visit->second.life).Enter();
+    RunningLife& visitor = running_.at(visit->second.life);
+    if (visitor.place().root != place.root && !visitor.is_killed()) {
+      return Error{Code::kConflict, "another command has that volume open on another template"};
+    }
+    sandbox::Life* entered = visitor.Enter();
     if (entered == nullptr) return std::nullopt;
     return Entry{entered, visit->second.stay.lock()};
   }
@@ -224,6 +231,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, St
 
   const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
   core::Place visited{place.instance, LifeId{number}, place.volume, false, place.base};
+  visited.root = place.root;
   const bool is_gone =
       place.volume.empty() || (place.volume.find(core::kPassingVolumeMark) != std::string::npos &&
                                !session_.core()->Volumes().contains(place.volume));
@@ -348,6 +356,31 @@ void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()>
     done();
     session->Notify();
   });
+}
+
+bool Lives::IsMounted(const std::string& volume, const std::optional<std::string>& root) const {
+  return std::ranges::any_of(running_, [&](const auto& entry) {
+    const core::Place& place = entry.second.place();
+    // A life that is being killed may still be on the template that its agent had before.
+    return place.volume == volume && (!root || place.root == root || entry.second.is_killed());
+  });
+}
+
+void Lives::CheckVolume(const std::string& volume) {
+  ++chores_;
+  const auto is_unsaved = std::make_shared<bool>();
+  facilities_.loop.Offload(
+      [volume, is_unsaved, workspaces = Workspaces(session_)] {
+        *is_unsaved = workspaces.UnsavedWork(volume, kTimeToDecide).has_value();
+      },
+      [this, volume, is_unsaved, session = session_.shared_from_this()] {
+        // Someone who has entered the volume meanwhile may be changing it.
+        const bool keep = *is_unsaved || IsMounted(volume, std::nullopt);
+        if (core::Session* core = session->core()) core->VolumeChecked(volume, keep, Now());
+        session->Commit();
+        --chores_;
+        session->Notify();
+      });
 }
 
 void Lives::RemoveVolume(const std::string& volume) {

@@ -48,7 +48,12 @@ class Lives {
   // Connects to a server in the sandbox of an instance that runs.
   void Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done);
 
+  // The folder of the template cache, on whose layers the volumes stand.
+  const std::filesystem::path& layers() const { return facilities_.templates.folder(); }
+
   RunningLife* Find(core::LifeId life);
+  // Whether a sandbox has the volume, or with `root` what it has on that earlier template.
+  bool IsMounted(const std::string& volume, const std::optional<std::string>& root) const;
   // Nothing runs, and nothing is being cleared away.
   bool AreAllGone() const { return running_.empty() && chores_ == 0 && !is_still_; }
   // Nothing while a life is still being frozen or thawed.
@@ -79,6 +84,7 @@ class Lives {
   void Forget(core::LifeId life);
   void ClearStale(const std::filesystem::path& life_folder);
   void Reap(const std::filesystem::path& life_folder, std::function<void()> done);
+  void CheckVolume(const std::string& volume);
   void RemoveVolume(const std::string& volume);
 
   Facilities& facilities_;

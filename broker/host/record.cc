@@ -1,5 +1,7 @@
 #include "broker/host/record.h"
 
+#include <algorithm>
+
 #include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "storage/keys.h"
@@ -12,6 +14,10 @@ namespace {
 const std::string kRecordPrefix = "n";
 
 }  // namespace
+
+std::string SessionRecord::Id() const {
+  return Format("{}{}{:x}{}", name, control::kIdMark, number, folder.substr(folder.rfind('-') + 1));
+}
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view) {
   std::vector<SessionRecord> records;
@@ -60,6 +66,12 @@ Result<const plugins::Provider*> ProviderOf(const control::TopologySource& sourc
               "the call's `providers` lacks {}; start the session with `bulkhead up`, which asks "
               "each provider about its options",
               choice.kind);
+}
+
+size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base) {
+  const auto found = std::find_if(agent.bases.begin(), agent.bases.end(),
+                                  [&](const auto& other) { return other.written == base; });
+  return found == agent.bases.end() ? 0 : found - agent.bases.begin();
 }
 
 std::vector<std::string> ListFolder(const std::filesystem::path& folder) {

@@ -30,6 +30,10 @@ struct Rehearsal {
 
 // What the store has of a session outside its ledger.
 struct SessionRecord {
+  // NAME@HEX. The number is never used again in one store, and the folder's random end tells
+  // stores apart.
+  std::string Id() const;
+
   uint64_t number = 0;
   std::string name;
   std::string folder;  // In Home::sessions().
@@ -44,9 +48,10 @@ struct SessionRecord {
   // Added to the store's epoch, so that its messages come after those that it began with.
   std::optional<uint32_t> epoch_shift;
   std::optional<Rehearsal> rehearsal;
+  std::optional<control::Owner> owner;  // It is tied to that process.
 
   BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms, copy,
-            origin, epoch_shift, rehearsal)
+            origin, epoch_shift, rehearsal, owner)
 };
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);
@@ -61,6 +66,9 @@ Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
 // What whoever started the session found out about one of its topology's providers.
 Result<const plugins::Provider*> ProviderOf(const control::TopologySource& source,
                                             const topologies::ProviderChoice& choice);
+
+// The place of a template in the agent's `bases`. The first stands for one that is not there.
+size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base);
 
 // Where things are in a session's folder.
 struct SessionFolder {

@@ -9,6 +9,7 @@
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
 #include "broker/host/relay_life.h"
+#include "broker/sandbox/layering.h"
 #include "topologies/names.h"
 
 namespace bulkhead::host {
@@ -18,10 +19,14 @@ using sandbox::Cause;
 
 constexpr size_t kMostUnsent = 64 * kMiB;
 
-size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base) {
-  const auto found = std::find_if(agent.bases.begin(), agent.bases.end(),
-                                  [&](const auto& other) { return other.written == base; });
-  return found == agent.bases.end() ? 0 : found - agent.bases.begin();
+// Gives a visit the root whose uppermost layer is `top`, or else the last that its volume had.
+void UseOwnRoot(std::optional<std::string> top, sandbox::LifeSpec& spec) {
+  const sandbox::Volume volume{spec.volume};
+  if (const auto layers = sandbox::RootUnder(volume); !top && !layers.empty()) top = layers.front();
+  if (!top) return;
+  const Result<templates::Entry> entry = templates::ReadEntry({spec.layers / *top});
+  // Without the entry the start fails, and says that the layer is missing.
+  spec.root = entry ? entry->root : sandbox::Root{.layers = {*top}};
 }
 
 ProcessId RemoteProcess(core::LifeId life, uint32_t caller) {
@@ -71,6 +76,8 @@ sandbox::LifeSpec RunningLife::Spec() const {
   if (kind_ == Kind::kVisit) {
     spec.agent.run.clear();
     spec.agent.idle.reset();
+    // The topology no longer says what such a volume stands on.
+    if (place_.root || prepared == record.prepared.end()) UseOwnRoot(place_.root, spec);
   } else {
     spec.log = session_.lives().LogOf(place_.instance);
   }

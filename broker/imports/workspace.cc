@@ -6,6 +6,7 @@
 #include "agentlink/artifact/ignore.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/imports/git_rules.h"
 #include "broker/imports/listing.h"
 #include "broker/imports/paths.h"
 #include "broker/imports/repository.h"
@@ -16,56 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using artifact::IgnoreList;
 using Entry = Listing::Entry;
-
-// What git makes of the entries of one folder. Paths are absolute.
-class GitRules {
- public:
-  // The rules at the top of a repository, where those around it end.
-  static Result<GitRules> Of(const Repository& repository, const fs::path& folder) {
-    BH_ASSIGN(std::vector<std::string> tracked, repository.Tracked());
-    GitRules rules;
-    rules.tracked_ = std::make_shared<std::vector<std::string>>(std::move(tracked));
-    BH_ASSIGN(const std::string excludes, repository.Excludes());
-    rules.Push(excludes, folder);
-    return rules;
-  }
-
-  void Enter(const fs::path& folder) { Push(TextOf(folder / ".gitignore"), folder); }
-
-  bool Ignores(std::string_view path, bool is_folder) const {
-    for (const Level* level = innermost_.get(); level != nullptr; level = level->outer.get()) {
-      const auto verdict = level->list.Ignores(path.substr(level->prefix), is_folder);
-      if (verdict) return *verdict;
-    }
-    return false;
-  }
-
-  bool Tracks(const std::string& path) const {
-    return tracked_ && std::ranges::binary_search(*tracked_, path);
-  }
-
-  bool TracksIn(const std::string& folder) const {
-    if (!tracked_) return false;
-    const auto next = std::ranges::lower_bound(*tracked_, folder + '/');
-    return next != tracked_->end() && next->starts_with(folder + '/');
-  }
-
- private:
-  struct Level {
-    IgnoreList list;
-    size_t prefix = 0;  // The length of its folder's path, with the slash.
-    std::shared_ptr<const Level> outer;
-  };
-
-  void Push(std::string_view patterns, const fs::path& folder) {
-    if (patterns.empty()) return;
-    innermost_ = std::make_shared<Level>(
-        Level{IgnoreList::Parse(patterns), (folder / "").native().size(), innermost_});
-  }
-
-  std::shared_ptr<const Level> innermost_;
-  std::shared_ptr<const std::vector<std::string>> tracked_;
-};
 
 // What holds for an entry, and for all within it that no other rule names.
 enum class Standing { kPlain, kIgnored, kExcluded, kIncluded };
@@ -80,7 +31,7 @@ class Selection {
 
   Result<void> AddAll() {
     const Entry top = listing_.top();
-    BH_ASSIGN(GitRules rules, RulesAround(top.source));
+    BH_ASSIGN(GitRules rules, GitRules::Around(top.source, stop_));
     return AddContents(top, Standing::kPlain, std::move(rules));
   }
 
@@ -95,23 +46,6 @@ class Selection {
     if (!parts.empty() && parts.back() != "**") parts.pop_back();
     std::string way;
     for (const std::string& part : parts) ways_in_.Add(way += '/' + part);
-  }
-
-  // Those of a repository that the folder is a part of. One that ignores all of it has no say.
-  Result<GitRules> RulesAround(const fs::path& top) const {
-    const std::vector<fs::path> above = Upwards(top);
-    for (size_t i = 0; i < above.size(); ++i) {
-      const std::optional<Repository> repository = Repository::At(above[i], stop_);
-      if (!repository) continue;
-      if (i == 0) break;
-      BH_ASSIGN(GitRules rules, GitRules::Of(*repository, above[i]));
-      for (; i > 0; --i) {
-        rules.Enter(above[i]);
-        if (rules.Ignores(above[i - 1].native(), true) && !rules.TracksIn(top)) return GitRules();
-      }
-      return rules;
-    }
-    return GitRules();
   }
 
   Standing ByTopology(const std::string& name, bool is_folder, Standing around) const {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "agentlink/wire/codec.h"
 #include "base/fd.h"
@@ -90,6 +91,22 @@ Result<std::optional<supervisor::Overlay>> OverlayOf(Part part, const fs::path& 
   return overlay;
 }
 
+// Every life leaves empty folders and files where things were mounted. A tree that cannot be read
+// quickly counts as having more.
+bool HasContent(const fs::path& top) {
+  constexpr int kMostEntries = 256;
+  std::error_code error;
+  int entries = 0;
+  for (fs::recursive_directory_iterator next(top, error), end; !error && next != end;
+       next.increment(error)) {
+    const fs::file_type type = next->symlink_status(error).type();
+    const bool is_empty = type == fs::file_type::directory ||
+                          (type == fs::file_type::regular && next->file_size(error) == 0);
+    if (!is_empty || ++entries > kMostEntries) return true;
+  }
+  return static_cast<bool>(error);
+}
+
 }  // namespace
 
 Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
@@ -133,10 +150,25 @@ Result<Sources> PrepareSources(const LifeSpec& spec) {
 }
 
 Names LayersUnder(const Volume& volume) {
-  Pins pins = ReadPins(volume);
-  pins.root.insert(pins.root.end(), pins.workspace.begin(), pins.workspace.end());
-  return std::move(pins.root);
+  const Pins pins = ReadPins(volume);
+  Names names = RootsWithInstalls(volume);
+  names.insert(names.end(), pins.root.begin(), pins.root.end());
+  names.insert(names.end(), pins.workspace.begin(), pins.workspace.end());
+  return names;
 }
+
+Names RootsWithInstalls(const Volume& volume) {
+  std::set<std::string> names;
+  for (const Volume& layer : {volume, volume.base()}) {
+    std::error_code error;
+    for (fs::directory_iterator top(layer.roots(), error), end; top != end; top.increment(error)) {
+      if (HasContent(top->path())) names.insert(top->path().filename());
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+Names RootUnder(const Volume& volume) { return ReadPins(volume).root; }
 
 Footing FootingOf(const Volume& volume, const fs::path& layers) {
   Pins pins = ReadPins(volume);
@@ -151,13 +183,15 @@ Footing FootingOf(const Volume& volume, const fs::path& layers) {
 
 Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename) {
   Pins pins = ReadPins(volume);
-  for (std::string& name : pins.root) {
-    const fs::path old = volume.base().root(name);
+  std::error_code error;
+  const std::vector<fs::path> tops(fs::directory_iterator(volume.base().roots(), error), {});
+  for (const fs::path& top : tops) {
+    std::string name = top.filename();
     rename(name);
-    std::error_code error;
-    if (fs::exists(old, error)) fs::rename(old, volume.base().root(name), error);
-    if (error) return SystemError(error.value(), "cannot rename " + old.native());
+    fs::rename(top, volume.base().root(name), error);
+    if (error) return SystemError(error.value(), "cannot rename " + top.native());
   }
+  std::ranges::for_each(pins.root, rename);
   std::ranges::for_each(pins.workspace, rename);
   return ReplaceFile(volume.pins(), wire::Encode(pins), false);
 }

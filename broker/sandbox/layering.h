@@ -46,6 +46,10 @@ Result<Sources> PrepareSources(const LifeSpec& spec);
 
 // The names of the layers that a volume needs.
 std::vector<std::string> LayersUnder(const Volume& volume);
+// The layers of the root that its last life had, the uppermost first.
+std::vector<std::string> RootUnder(const Volume& volume);
+// The uppermost layer of each root on which the volume has written something, now or earlier.
+std::vector<std::string> RootsWithInstalls(const Volume& volume);
 
 // Their folders in the cache `layers`, for each part of the volume, the uppermost first.
 struct Footing {

@@ -32,10 +32,12 @@ bool IsFolder(int folder, const dirent& entry) {
          S_ISDIR(status.st_mode);
 }
 
-// Moves `here` into one of its folders, and visits all there that is not a folder.
+// Moves `here` into one of its folders, and visits all there that is not a folder. Fails with
+// kNotFound if another walk has removed that folder.
 Result<Level> Enter(Fd& here, const std::string& name, const Visit& visit) {
   Fd folder(openat(here ? here.get() : AT_FDCWD, name.c_str(),
                    O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!folder && errno == ENOENT) return Fail(Code::kNotFound, "{} is gone", Excerpt(name));
   struct stat status {};
   if (!folder || fstat(folder.get(), &status) != 0) {
     return FailErrno("cannot open {}", Excerpt(name));
@@ -74,11 +76,14 @@ Result<void> Leave(Fd& here, const Level& parent) {
 Result<void> WalkTree(const std::filesystem::path& root, const Visit& visit) {
   Fd here;
   std::vector<Level> levels;
-  BH_ASSIGN(levels.emplace_back(), Enter(here, root, visit));
+  Result<Level> top = Enter(here, root, visit);
+  if (!top) return top.error().code == Code::kNotFound ? Result<void>() : top.error();
+  levels.push_back(std::move(*top));
   while (true) {
     if (!levels.back().folders.empty()) {
-      BH_ASSIGN(Level level, Enter(here, levels.back().folders.back(), visit));
-      levels.push_back(std::move(level));
+      Result<Level> level = Enter(here, levels.back().folders.back(), visit);
+      if (!level && level.error().code != Code::kNotFound) return level.error();
+      level ? levels.push_back(std::move(*level)) : levels.back().folders.pop_back();
       continue;
     }
     levels.pop_back();

@@ -50,8 +50,9 @@ struct Remove {
 
 struct Created {
   std::string name;  // Of a new session, which is stopped until `up` names it.
+  std::string session_id;
 
-  BH_FIELDS(name)
+  BH_FIELDS(name, session_id)
 };
 
 struct Fork {
@@ -131,8 +132,9 @@ struct Rehearse {
   struct Answer {
     std::string name;
     std::vector<std::string> live_services;  // Those that it will really reach.
+    std::string session_id;
 
-    BH_FIELDS(name, live_services)
+    BH_FIELDS(name, live_services, session_id)
   };
 
   std::string instance;

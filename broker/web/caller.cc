@@ -44,12 +44,12 @@ std::optional<std::string_view> PlainWords(Code code) {
 
 }  // namespace
 
-Caller::Caller(Site& site, std::optional<Scope> scope, std::string session)
+Caller::Caller(Site& site, std::optional<Scope> scope, const std::string& session)
     : site_(site),
       scope_(std::move(scope)),
-      session_(std::move(session)),
+      session_(control::NameIn(session)),
       channel_(agentlink::DirectTransport(site.launcher.home().control_socket()),
-               OptionsFor(site.launcher, session_)) {}
+               OptionsFor(site.launcher, session)) {}
 
 Result<void> Caller::NeedAdministrator() const {
   if (!scope_) return {};
@@ -85,8 +85,9 @@ Result<void> Caller::CheckTime() const {
 }
 
 Result<void> Caller::CheckSession() {
-  BH_ASSIGN(const auto listed, Call(control::Ps{}));
-  created_at_ = listed.sessions.at(0).created_at;
+  BH_ASSIGN(const auto found, Call(control::Identify{}));
+  channel_.SetSession(found.session_id);
+  created_at_ = found.created_at;
   if (!scope_ || scope_->created_at == created_at_) return {};
   return Shown({Code::kNotFound, "the session was removed"});
 }

@@ -18,12 +18,13 @@ class Caller {
  public:
   using Then = std::function<Result<void>(const Answered&)>;
 
-  // `scope` is nothing for the administrator, and `session` is empty for calls about none.
-  Caller(Site& site, std::optional<Scope> scope, std::string session);
+  // `scope` is nothing for the administrator, and `session` is a name or an id, or empty for calls
+  // about none.
+  Caller(Site& site, std::optional<Scope> scope, const std::string& session);
 
   Site& site() const { return site_; }
   const std::optional<Scope>& scope() const { return scope_; }
-  const std::string& session() const { return session_; }
+  const std::string& session() const { return session_; }  // Its name.
 
   Result<void> NeedAdministrator() const;
   Result<void> Need(Grant grant) const;
@@ -32,7 +33,8 @@ class Caller {
   // Proof that its holder was shown this message's id, or this artifact's ref. After CheckSession.
   std::string Ticket(std::string_view item) const;
   Result<void> CheckTime() const;  // Fails once the token has expired.
-  // Fails unless the session is there, and for a token is the one that it was made for.
+  // Fails unless the session is there, and for a token is the one that it was made for. Later calls
+  // reach that session and no other.
   Result<void> CheckSession();
   Instant created_at() const { return created_at_; }  // Of the session that it found.
 

@@ -155,8 +155,9 @@ Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& e
     BH_TRY(caller.NeedAdministrator());
   } else if (scope) {
     // In the same words whether or not the other is there.
-    if (session != scope->session) return Error{Code::kDenied, "this token is another session's"};
-    BH_ASSIGN(admitted, AdmitVisitor(site, session));
+    if (caller.session() != scope->session)
+      return Error{Code::kDenied, "this token is another session's"};
+    BH_ASSIGN(admitted, AdmitVisitor(site, caller.session()));
   } else if (!IsUtf8(session)) {
     return Fail(Code::kNotFound, "there is no session {}", Excerpt(session));
   }
@@ -164,8 +165,7 @@ Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& e
             GatherFields(route, values, target, exchange, site.settings.max_request));
   // After the body, which may have been long in coming.
   BH_TRY(caller.CheckTime());
-  // The answer to a POST may have a ticket or a token, which is for this session and no namesake.
-  if (scope || (!session.empty() && route.method == "POST")) BH_TRY(caller.CheckSession());
+  if (!session.empty()) BH_TRY(caller.CheckSession());
   Request request{exchange, caller, std::move(fields)};
   return route.handler != nullptr ? route.handler(request) : Operate(request, route.op);
 }

@@ -35,7 +35,7 @@ class SessionSocket {
   }
 
   Result<void> Run(bool tie) {
-    caller_.Start(control::Tie{tie, caller_.created_at()}, [this](const Answered& answered) {
+    caller_.Start(control::Tie{tie}, [this](const Answered& answered) {
       const bool removed = !answered.failure || answered.failure->ToError().code == Code::kNotFound;
       return End(removed ? kRemoved : kCutOff);
     });
@@ -194,7 +194,6 @@ class SessionSocket {
 Result<void> ServeSocket(Request& request) {
   BH_ASSIGN(const auto tie, request.fields.Take<bool>("tie"));
   Caller& caller = request.caller;
-  if (!caller.scope()) BH_TRY(caller.CheckSession());
   if (request.exchange.head().Items("upgrade") != std::vector<std::string>{"websocket"} ||
       request.exchange.head().method != "GET" || !request.exchange.input().empty()) {
     return Error{Code::kInvalid, "this route is a WebSocket; open it with a WebSocket client"};

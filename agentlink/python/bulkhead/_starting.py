@@ -25,13 +25,15 @@ def up(
     secrets: Mapping[str, str] | None = None,
     sandbox: str | None = None,
     keep: bool = False,
+    tied: bool = False,
 ) -> Team:
     """Starts a session, given a file's path, YAML text or a dict; or resumes the one named.
 
-    Leaving its `with` block stops it. It is also removed, unless it has a `name`, `keep` or kept
-    volumes, or the block raised. A secret that is not in `secrets` comes from the environment.
+    Leaving its `with` block stops it. It is also removed, unless it has a `name`, `keep` or unsaved
+    work, or the block raised. With `tied`, it is removed when this process ends, however that
+    happens. A secret that is not in `secrets` comes from the environment.
     """
-    return Team(run_blocking(_up(Blocking(), topology, name, params, secrets, sandbox, keep)))
+    return Team(run_blocking(_up(Blocking(), topology, name, params, secrets, sandbox, keep, tied)))
 
 
 async def up_async(
@@ -42,13 +44,14 @@ async def up_async(
     secrets: Mapping[str, str] | None = None,
     sandbox: str | None = None,
     keep: bool = False,
+    tied: bool = False,
 ) -> AsyncTeam:
     """As `up`, for `async with await bulkhead.up_async(...) as team`."""
-    return await _up(Asyncio(), topology, name, params, secrets, sandbox, keep)
+    return await _up(Asyncio(), topology, name, params, secrets, sandbox, keep, tied)
 
 
 def connect(name: str) -> Team:
-    """The operator of a session that exists. Leaving its `with` block leaves the session be."""
+    """The operator of the session with that name or id. Its `with` block leaves the session be."""
     return Team(run_blocking(_connect(Blocking(), name)))
 
 
@@ -57,13 +60,10 @@ async def connect_async(name: str) -> AsyncTeam:
 
 
 async def _connect(waiter: Waiter, name: str) -> AsyncTeam:
-    team = AsyncTeam(Broker(), waiter, name, Ending.LEAVE)
-    try:
-        await team.ps()
-    except BaseException:
-        await team.close()
-        raise
-    return team
+    broker = Broker()
+    async with AsyncTeam(broker, waiter, name, Ending.LEAVE) as by_name:
+        found = await by_name.call("identify")
+    return AsyncTeam(broker, waiter, found["session_id"], Ending.LEAVE)
 
 
 async def _up(
@@ -74,10 +74,14 @@ async def _up(
     secrets: Mapping[str, str] | None,
     sandbox: str | None,
     keep: bool,
+    tied: bool,
 ) -> AsyncTeam:
     if topology is None and secrets:
         raise InvalidError("new secrets need the topology too; a resumed session keeps its own")
-    words = ["up"]
+    if tied and keep:
+        raise InvalidError("a session that is `tied` cannot have `keep`")
+    words = ["up", "--json"]
+    words += [f"--tied-to={os.getpid()}"] if tied else []
     words += [f"--name={name}"] if name is not None else []
     words += [f"--sandbox={sandbox}"] if sandbox is not None else []
     words += [f"--param={key}={_spelt(value)}" for key, value in (params or {}).items()]
@@ -89,14 +93,14 @@ async def _up(
     printed = await broker.program.run(waiter, words, text, secrets)
     for line in printed.err.splitlines():
         _log.log(logging.WARNING if line.startswith("warning: ") else logging.INFO, "%s", line)
-    session = printed.out.strip()
+    session = json.loads(printed.out) if printed.out else {}
     if printed.code != 0 and session and name is None:
         # An agent could not start, and nobody has a name by which to stop the others.
-        await broker.program.run(waiter, ["down" if keep else "rm", session])
-        raise Error(printed.err.partition(f"\nsession {session} is ")[0].strip())
+        await broker.program.run(waiter, ["down" if keep else "rm", session["id"]])
+        raise Error(printed.err.partition(f"\nsession {session['name']} is ")[0].strip())
     printed.checked()
     ending = Ending.STOP if keep or name is not None else Ending.REMOVE
-    return AsyncTeam(broker, waiter, session, ending)
+    return AsyncTeam(broker, waiter, session["id"], ending)
 
 
 def _spelt(value: object) -> str:

@@ -44,9 +44,10 @@ class Output:
 class AsyncTeam(AsyncClient):
     """Made by `up_async` and `connect_async`."""
 
-    def __init__(self, broker: Broker, waiter: Waiter, name: str, ending: Ending) -> None:
-        super().__init__(broker.channel(name), waiter, broker.program, name)
-        self.name = name
+    def __init__(self, broker: Broker, waiter: Waiter, session_id: str, ending: Ending) -> None:
+        super().__init__(broker.channel(session_id), waiter, broker.program, session_id)
+        self.id = session_id  # Unlike the name, it never means a later session.
+        self.name = session_id.partition("@")[0]
         self._broker = broker
         self._ending = ending
 
@@ -54,29 +55,30 @@ class AsyncTeam(AsyncClient):
         if self._ending is Ending.LEAVE:
             return await self.close()
         # A client of its own, since the block may have closed this one.
-        ender = AsyncTeam(self._broker, self._waiter, self.name, Ending.LEAVE)
+        ender = AsyncTeam(self._broker, self._waiter, self.id, Ending.LEAVE)
         try:
             with contextlib.suppress(NotFoundError):
-                await ender.down()
-                if self._ending is Ending.REMOVE:
-                    await ender._remove_unless_wanted(failed=exception[0] is not None)
+                await ender._end(self._ending, failed=exception[0] is not None)
         finally:
             await ender.close()
             await self.close()
 
-    async def _remove_unless_wanted(self, failed: bool) -> None:
-        if failed or (await self.ps()).get("kept_volumes"):
+    async def _end(self, ending: Ending, failed: bool) -> None:
+        if ending is Ending.REMOVE and not failed:
+            if kept := (await self.call("rm", keep_unsaved=True)).get("kept"):
+                _log.warning("%s", kept)
+            return
+        await self.down()
+        if ending is Ending.REMOVE:
             advice = "session %s is stopped and kept: see `bulkhead logs %s`, then `bulkhead rm %s`"
             _log.warning(advice, *[self.name] * 3)
-        else:
-            await self.remove()
 
     async def down(self) -> None:
         """Stops the session and keeps its data. Returns once nothing of it runs."""
         await self.call("down")
 
     async def remove(self) -> None:
-        """Stops the session and deletes its data."""
+        """Stops the session and deletes its data. A second call does nothing."""
         await self.call("rm")
 
     async def pause(self, agent: str | None = None) -> None:
@@ -174,7 +176,7 @@ class AsyncTeam(AsyncClient):
         """
         argv = ["sh", "-c", command] if isinstance(command, str) else list(command)
         # A command ends with its connection, so one of its own ends it if this is interrupted.
-        async with AsyncTeam(self._broker, self._waiter, self.name, Ending.LEAVE) as line:
+        async with AsyncTeam(self._broker, self._waiter, self.id, Ending.LEAVE) as line:
             started = await line.call(
                 "exec",
                 agent=agent,
@@ -213,6 +215,7 @@ class Team(Client):
 
     def __init__(self, inner: AsyncTeam) -> None:
         super().__init__(inner)
+        self.id = inner.id
         self.name = inner.name
 
     down = blocking(AsyncTeam.down)

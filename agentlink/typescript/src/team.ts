@@ -20,6 +20,7 @@ type Ending = "leave" | "stop" | "remove";
 
 /** As `bulkhead ps SESSION --json` prints it. */
 export interface SessionInfo extends Frame {
+  id: string;
   name: string;
   state: string;
   agents: (Frame & { name: string; state: string })[];
@@ -60,6 +61,7 @@ export function warn(words: string): void {
 
 /** The operator of one session: all that an agent can do, and the control API's calls. */
 export class Team extends Client {
+  readonly name: string;
   readonly #broker: Broker;
   readonly #ending: Ending;
   #closing: Promise<void> | undefined;
@@ -67,10 +69,12 @@ export class Team extends Client {
   /** Use `up` or `connect`. */
   constructor(
     broker: Broker,
-    readonly name: string,
+    /** Unlike the name, it never means a later session. */
+    readonly id: string,
     ending: Ending,
   ) {
-    super(broker.channel(name), broker.program);
+    super(broker.channel(id), broker.program);
+    this.name = id.replace(/@.*/, "");
     this.#broker = broker;
     this.#ending = ending;
   }
@@ -89,13 +93,9 @@ export class Team extends Client {
 
   async #end(): Promise<void> {
     if (this.#ending === "leave") return;
-    await this.down();
-    if (this.#ending === "stop") return;
-    if ((await this.ps()).kept_volumes) {
-      warn(`session ${this.name} has kept volumes, so it stays until \`bulkhead rm ${this.name}\``);
-    } else {
-      await this.remove();
-    }
+    if (this.#ending === "stop") return this.down();
+    const { kept } = await this.call("rm", { keep_unsaved: true });
+    if (typeof kept === "string") warn(kept);
   }
 
   /** Stops the session and keeps its data. Resolves once nothing of it runs. */
@@ -103,7 +103,7 @@ export class Team extends Client {
     await this.call("down");
   }
 
-  /** Stops the session and deletes its data. */
+  /** Stops the session and deletes its data. A second call does nothing. */
   async remove(): Promise<void> {
     await this.call("rm");
   }
@@ -231,7 +231,7 @@ export class Team extends Client {
       kill_after_ms: left === undefined ? undefined : Math.max(1, left),
     };
     // A command ends with its connection, so one of its own ends it if this is aborted.
-    const line = new Team(this.#broker, this.name, "leave");
+    const line = new Team(this.#broker, this.id, "leave");
     try {
       const { exec } = await line.call("exec", fields, { signal });
       // Not awaited, since the command may print before it reads on, or never read at all.

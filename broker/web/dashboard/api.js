@@ -105,11 +105,19 @@ export async function readStart(address, most) {
 export class SessionApi {
   /** @param {string} name */
   constructor(name) {
-    this.path = `/v1/sessions/${encodeURIComponent(name)}`;
+    this.path = this.pathByName = `/v1/sessions/${encodeURIComponent(name)}`;
+  }
+
+  /**
+   * From now on, no action reaches a later session of the same name.
+   * @param {string} id
+   */
+  bind(id) {
+    this.path = `/v1/sessions/${encodeURIComponent(id)}`;
   }
 
   /** @type {(usage: boolean) => Promise<SessionInfo>} */
-  info = (usage) => call("GET", this.path + query({ usage }));
+  info = (usage) => call("GET", this.pathByName + query({ usage }));
 
   /** @type {() => Promise<Topology>} */
   topology = () => call("GET", `${this.path}/graph`);

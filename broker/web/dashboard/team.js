@@ -149,7 +149,8 @@ export class Team {
         this.choices.tab === "Usage" || this.choices.nodes?.length === 1,
       );
       // Another session has taken the name, and the cursor means nothing in its journal.
-      if (this.info && info.created_at !== this.info.created_at) location.reload();
+      if (this.info && info.id !== this.info.id) return location.reload();
+      this.api.bind(info.id);
       if (this.#topologyIsStale) {
         this.#topologyIsStale = false;
         this.topology = await this.api.topology();

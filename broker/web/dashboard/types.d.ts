@@ -97,6 +97,7 @@ export interface Budget {
 export interface SessionInfo {
   name: string;
   state: string;
+  id: string;
   created_at: number;
   dead_letters: number;
   agents: AgentInfo[];

@@ -44,17 +44,21 @@ void Team::Settle() {
     heard_[*wire::Decode<wire::AnswerHeader>(out.frame)->id].frame = std::move(out.frame);
   }
   std::vector<LifeId> killed;
+  std::vector<std::string> checked;
   for (const Order& order : effects.orders) {
     if (order.kind == Order::Kind::kStart) lives_[order.place.instance] = order.place.life;
     if (order.kind == Order::Kind::kKill) killed.push_back(order.place.life);
     if (order.kind == Order::Kind::kFreeze) frozen_.insert(order.place.life);
     if (order.kind == Order::Kind::kThaw) frozen_.erase(order.place.life);
     if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.place.volume);
+    if (order.kind == Order::Kind::kCheckVolume) checked.push_back(order.place.volume);
   }
+  for (const std::string& volume : checked)
+    session_->VolumeChecked(volume, unsaved_.contains(volume), now_);
   for (const LifeId life : killed) session_->LifeEnded(life, {"was killed"}, now_);
   const bool is_due = session_->NextDeadline().value_or(Instant::max()) <= now_;
   if (is_due) session_->Tick(now_);
-  if (is_due || !killed.empty()) Settle();
+  if (is_due || !killed.empty() || !checked.empty()) Settle();
 }
 
 LifeId Team::LifeOf(const std::string& who) const {

@@ -63,6 +63,8 @@ class Team {
   storage::MemoryStore& store() { return store_; }
   std::vector<std::string> Living() const;
   const std::vector<std::string>& removed_volumes() const { return removed_volumes_; }
+  // A check of that volume will find unsaved work.
+  void LeaveUnsavedWork(const std::string& volume) { unsaved_.insert(volume); }
   bool IsFrozen(const std::string& instance) const { return frozen_.contains(LifeOf(instance)); }
   LifeId LifeOf(const std::string& who) const;
   Instant now() const { return now_; }
@@ -85,6 +87,7 @@ class Team {
   std::map<uint64_t, Heard> heard_;
   uint64_t serial_ = 0;
   std::vector<std::string> removed_volumes_;
+  std::set<std::string> unsaved_;
 };
 
 inline wire::Body Text(std::string_view text) { return wire::Body::Of(text); }

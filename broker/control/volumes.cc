@@ -1,0 +1,116 @@
+#include "broker/control/volumes.h"
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/control/chore.h"
+#include "broker/host/volumes.h"
+#include "broker/host/workspaces.h"
+#include "broker/limits/disk_usage.h"
+
+namespace bulkhead::control {
+namespace {
+
+// The folders that hold what is listed as one volume.
+std::vector<std::filesystem::path> FoldersOf(const host::SessionFolder& session,
+                                             const core::Place& place) {
+  const sandbox::Volume volume{session.volumes() / place.volume};
+  if (!place.root) return {volume.folder};
+  return {volume.root(*place.root), volume.base().root(*place.root)};
+}
+
+void ServeVolumes(Broker& broker, const host::Directory::Session& session,
+                  const ListVolumes& /*list*/, const Responder& respond) {
+  std::set<std::string> remote;
+  for (const core::Place& place : session->core()->Lives()) {
+    const host::RunningLife* running = session->lives().Find(place.life);
+    if (running != nullptr && !running->CheckFilesAreHere()) remote.insert(place.volume);
+  }
+  Aside(
+      broker.facilities().loop,
+      [volumes = host::ListVolumes(*session), workspaces = host::Workspaces(*session),
+       folder = session->folder(), remote] {
+        ListVolumes::Answer answer;
+        for (const auto& [listed, place] : volumes) {
+          VolumeInfo& info = answer.volumes.emplace_back(listed);
+          if (remote.contains(place.volume) && !place.root) {
+            info.unsaved = "unknown while its files are in a box";
+            continue;
+          }
+          for (const std::filesystem::path& part : FoldersOf(folder, place)) {
+            const Result<uint64_t> size =
+                limits::MeasureVolume(part, {}, limits::ClosedFolders::kSkip);
+            if (size) info.size = info.size.value_or(0) + *size;
+          }
+          if (!place.root) info.unsaved = workspaces.UnsavedWork(place.volume, host::kTimeToReport);
+        }
+        return answer;
+      },
+      respond);
+}
+
+// Renames first, so that no life starts on half a volume. After a crash the next broker removes
+// what is left, as it does any passing volume that nothing needs.
+Result<std::vector<std::filesystem::path>> MoveAside(const host::SessionFolder& session,
+                                                     const core::Place& place) {
+  std::vector<std::filesystem::path> moved;
+  for (const std::filesystem::path& part : FoldersOf(session, place)) {
+    std::filesystem::path aside =
+        session.volumes() /
+        Format("{}{}removed-{}", place.instance, core::kPassingVolumeMark, RandomHex(4));
+    if (std::rename(part.c_str(), aside.c_str()) == 0) {
+      moved.push_back(std::move(aside));
+    } else if (errno != ENOENT) {
+      return FailErrno("cannot remove {}", part.native());
+    }
+  }
+  return moved;
+}
+
+Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session& session,
+                                 const std::string& name, const host::Directory::Claim& claim,
+                                 const Responder& respond) {
+  if (session->core() == nullptr) return session->failure();
+  BH_ASSIGN(const host::ListedVolume volume, host::FindVolume(*session, name));
+  if (session->lives().IsMounted(volume.place.volume, volume.place.root)) {
+    return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
+                session->name());
+  }
+  BH_ASSIGN(const auto moved, MoveAside(session->folder(), volume.place));
+  if (!volume.place.root) session->core()->ForgetVolume(volume.place.volume, Now());
+  session->Commit();
+  Aside(
+      broker.facilities().loop,
+      [moved, is_whole = !volume.place.root,
+       workspaces = host::Workspaces(*session)]() -> Result<RemoveVolume::Answer> {
+        RemoveVolume::Answer answer;
+        for (const std::filesystem::path& part : moved) {
+          if (is_whole)
+            answer.unsaved = workspaces.UnsavedWork(part.filename(), host::kTimeToReport);
+          BH_TRY(sandbox::RemoveTree(part));
+        }
+        return answer;
+      },
+      [&broker, claim, respond](const Result<RemoveVolume::Answer>& removed) {
+        broker.facilities().templates.Trim();
+        respond.AfterSync(removed);
+      });
+  return {};
+}
+
+void ServeVolumes(Broker& broker, const host::Directory::Session& session,
+                  const RemoveVolume& remove, const Responder& respond) {
+  // The claim keeps a snapshot from being taken meanwhile.
+  broker.directory().WithClaim(session->name(), [=, &broker](const host::Directory::Claim& claim) {
+    const Result<void> begun = RemoveClaimedVolume(broker, session, remove.name, claim, respond);
+    if (!begun) respond(begun.error());
+  });
+}
+
+}  // namespace
+
+void ServeVolumeCommand(Broker& broker, const host::Directory::Session& session,
+                        const VolumeCommand& command, const Responder& respond) {
+  std::visit([&](const auto& call) { ServeVolumes(broker, session, call, respond); }, command);
+}
+
+}  // namespace bulkhead::control

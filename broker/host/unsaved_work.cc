@@ -1,0 +1,150 @@
+#include "broker/host/unsaved_work.h"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "base/units.h"
+#include "broker/sandbox/layered_folder.h"
+
+namespace bulkhead::host {
+namespace {
+
+namespace fs = std::filesystem;
+using imports::GitRules;
+using sandbox::LayeredFolder;
+using MaybeEntry = std::optional<LayeredFolder::Entry>;
+
+constexpr uint64_t kLargestIgnoreFile = kMiB;
+constexpr uint64_t kLargestRefFile = 64 * kMiB;
+constexpr size_t kMostRefs = 1'000'000;
+
+Result<std::string> ContentOf(const MaybeEntry& entry, uint64_t limit) {
+  if (!entry || !entry->is_file()) return std::string();
+  BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(*entry));
+  return ReadAll(file.get(), limit);
+}
+
+class WorkFinder {
+ public:
+  explicit WorkFinder(const WorkSearch& search) : search_(search) {}
+
+  const WorkFound& found() const { return found_; }
+
+  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
+  Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
+                       const fs::path& folder, GitRules rules, bool is_ignored) {
+    if (before.HasSameLayersAs(after)) return {};
+    BH_ASSIGN(const LayeredFolder git, after.Enter(".git"));
+    if (git.exists() && !is_ignored) {
+      BH_ASSIGN(const LayeredFolder git_before, before.Enter(".git"));
+      BH_TRY(CompareRefs(git_before, git));
+    }
+    // The rules of a repository end where another begins.
+    if (folder != search_.top && after.Find(".git")) rules = {};
+    if (const auto text = ContentOf(after.Find(".gitignore"), kLargestIgnoreFile)) {
+      rules.Push(*text, folder);
+    }
+
+    BH_ASSIGN(const std::vector<std::string> old_names, before.Names());
+    BH_ASSIGN(const std::vector<std::string> new_names, after.Names());
+    std::vector<std::string> names;
+    std::ranges::set_union(old_names, new_names, std::back_inserter(names));
+    for (const std::string& name : names) {
+      if (found_.files >= kMostFilesCounted) break;
+      if (name == ".git") continue;
+      BH_TRY(CheckTime());
+      const fs::path path = folder / name;
+      const MaybeEntry was = before.Find(name);
+      const MaybeEntry is = after.Find(name);
+      const bool was_given = was && was->layer < search_.given_layers;
+      BH_ASSIGN(const bool is_same,
+                sandbox::AreSame(sandbox::IfContent(was), sandbox::IfContent(is)));
+      if (!is_same && (was_given || !(is_ignored || rules.Ignores(path.native(), false)))) {
+        ++found_.files;
+      }
+      if (!(was && was->is_folder()) && !(is && is->is_folder())) continue;
+      const bool is_ignored_inside = is_ignored || rules.Ignores(path.native(), true);
+      if (is_ignored_inside && !was_given) continue;
+      BH_ASSIGN(const LayeredFolder old_inner, before.Enter(name));
+      BH_ASSIGN(const LayeredFolder new_inner, after.Enter(name));
+      BH_TRY(Compare(old_inner, new_inner, path, rules, is_ignored_inside));
+    }
+    return {};
+  }
+
+ private:
+  Result<void> CheckTime() const {
+    if (std::chrono::steady_clock::now() < search_.deadline) return {};
+    return Error{Code::kTimeout, "it took too long"};
+  }
+
+  Result<void> CompareRefs(const LayeredFolder& before, const LayeredFolder& after) {
+    if (found_.has_commits || before.HasSameLayersAs(after)) return {};
+    std::set<std::string> known;
+    std::set<std::string> named;
+    BH_TRY(CollectTips(before, "/", /*with_remotes=*/true, known));
+    BH_TRY(CollectTips(after, "/", /*with_remotes=*/false, named));
+    found_.has_commits = !std::ranges::includes(known, named);
+    return {};
+  }
+
+  // Adds the objects that refs name, in a .git folder and in those of its submodules and worktrees.
+  // A reftable is not read: it stands for itself, by a name that changes with each write.
+  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
+  Result<void> CollectTips(const LayeredFolder& folder, const std::string& path, bool with_remotes,
+                           std::set<std::string>& tips) const {
+    const bool has_refs = path.find("/refs/") != std::string::npos;
+    const bool is_git_folder = !has_refs && folder.Find("HEAD");
+    BH_ASSIGN(const std::vector<std::string> names, folder.Names());
+    for (const std::string& name : names) {
+      BH_TRY(CheckTime());
+      const MaybeEntry entry = folder.Find(name);
+      if (!entry || entry->is_whiteout()) continue;
+      if (entry->is_folder()) {
+        const bool leads_to_refs =
+            name == "refs" || name == "reftable" || name == "modules" || name == "worktrees";
+        if (is_git_folder && !leads_to_refs) continue;
+        if (!with_remotes && name == "remotes" && path.ends_with("/refs/")) continue;
+        BH_ASSIGN(const LayeredFolder inner, folder.Enter(name));
+        BH_TRY(CollectTips(inner, path + name + '/', with_remotes, tips));
+      } else if (has_refs || name == "HEAD" || name == "packed-refs") {
+        BH_ASSIGN(const std::string text, ContentOf(entry, kLargestRefFile));
+        BH_TRY(AddTips(text, with_remotes, tips));
+      } else if (path.ends_with("/reftable/")) {
+        tips.insert(name);
+      }
+    }
+    return {};
+  }
+
+  static Result<void> AddTips(const std::string& text, bool with_remotes,
+                              std::set<std::string>& tips) {
+    constexpr size_t kSha1Digits = 40;
+    constexpr size_t kSha256Digits = 64;
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      const size_t digits = std::min(line.find_first_not_of("0123456789abcdef"), line.size());
+      if (digits != kSha1Digits && digits != kSha256Digits) continue;
+      if (!with_remotes && line.find(" refs/remotes/") == digits) continue;
+      tips.insert(line.substr(0, digits));
+      if (tips.size() > kMostRefs) return Error{Code::kTooLarge, "a repository has too many refs"};
+    }
+    return {};
+  }
+
+  const WorkSearch& search_;
+  WorkFound found_;
+};
+
+}  // namespace
+
+Result<WorkFound> FindWork(const WorkSearch& search) {
+  BH_ASSIGN(const LayeredFolder before, LayeredFolder::Open(search.before));
+  BH_ASSIGN(const LayeredFolder after, LayeredFolder::Open(search.after));
+  WorkFinder finder(search);
+  BH_TRY(finder.Compare(before, after, search.top, search.rules, /*is_ignored=*/false));
+  return finder.found();
+}
+
+}  // namespace bulkhead::host

@@ -1,0 +1,33 @@
+#pragma once
+
+// A session's volumes, by the names that the operator knows them by. The session must be loaded.
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "broker/control/volume_calls.h"
+#include "broker/core/instance.h"
+
+namespace bulkhead::host {
+
+class HostedSession;
+
+struct ListedVolume {
+  control::VolumeInfo info;  // Without what has to be measured.
+  core::Place place;
+};
+
+// A volume has its instance's name while it is that instance's own, and otherwise a name with an @.
+// What an agent installed on an earlier template is listed as a volume by itself.
+std::vector<ListedVolume> ListVolumes(HostedSession& session);
+
+Result<ListedVolume> FindVolume(HostedSession& session, const std::string& name);
+
+// Where a command that is given an agent, an instance or a volume's name runs.
+Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name);
+
+// The names of those that a change of topology has left without an agent.
+std::set<std::string> UnusedVolumes(HostedSession& session);
+
+}  // namespace bulkhead::host
