@@ -11,6 +11,7 @@
 #include "agentlink/supervisor/peer_user.h"
 #include "base/format.h"
 #include "base/units.h"
+#include "broker/control/web_calls.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -24,10 +25,15 @@ constexpr size_t kForwardedPiece = 128 * kKiB;
 Result<void> Forwarder::Run(int stop) {
   events_.Reset(epoll_create1(EPOLL_CLOEXEC));
   for (const Fd& listener : listeners_) BH_TRY(Watch(listener));
+  const agentlink::CallId removal = channel_.Start(control::Tie{});
   const std::array wake = {stop, events_.get()};
   for (pollfd stopped{stop, POLLIN, 0}; poll(&stopped, 1, 0) <= 0;) {
     TakeEvents();
     BH_ASSIGN(const std::optional<agentlink::Answered> answered, channel_.Next({}, wake));
+    if (answered && answered->call == removal) {
+      return answered->failure ? answered->failure->ToError()
+                               : Error{Code::kNotFound, "the session was removed"};
+    }
     if (answered) Take(*answered);
   }
   while (!clients_.empty()) Drop(clients_.begin(), /*reset=*/true);

@@ -131,8 +131,8 @@ def test_prune_and_rm_take_only_what_they_should(bulkhead):
     for name in ("a", "b", "c"):
         bulkhead.up(IDLE, "--name", name)
     bulkhead.run("down", "a")
-    assert bulkhead.run("prune").out == "a\n"
-    assert bulkhead.run("prune", "--json").json() == []
+    assert bulkhead.run("prune", "--all").out == "a\n"
+    assert bulkhead.run("prune", "--all", "--json").json() == []
     bulkhead.run("rm", "a", "b", code=1)
     assert names(bulkhead) == ["c"]
 

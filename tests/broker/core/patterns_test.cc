@@ -147,6 +147,20 @@ TEST(Replicas, WithNamesLastUntilTheirCreatorStopsThem) {
   EXPECT_EQ(team.session().Describe().dead_letters, 1);
 }
 
+TEST(Replicas, WithNamesKeepAVolumeThatHasUnsavedWorkWhenStopped) {
+  Team team(kRange);
+  team.Send("lead", "coder.auth", "1");
+  const MessageId id = team.Recv("coder.auth").id;
+  team.Ack("coder.auth", id);
+  const std::string volume = team.session().PlaceOfInstance("coder.auth")->volume;
+  team.LeaveUnsavedWork(volume);
+  EXPECT_EQ(team.Call("lead", wire::Stop{"coder.auth"}).error(), "");
+  team.RestartBroker();
+  EXPECT_THAT(team.removed_volumes(), ElementsAre());
+  EXPECT_EQ(team.session().kept_volumes().at(volume).why, KeptFor::kUnsaved);
+  EXPECT_EQ(team.session().kept_volumes().at(volume).message, id);
+}
+
 TEST(Replicas, WithNamesTakeThePlaceOfAnIdleOne) {
   Team team("{agents: {coder: {replicas: 1..1}}}");
   team.Call("coder.0", wire::Recv{});
