@@ -22,6 +22,8 @@ class Detached {
   // Takes a piece of each one's output. False if there was none.
   bool TakeOutput();
 
+  uint32_t count() const { return static_cast<uint32_t>(entries_.size()); }
+
  private:
   struct Entry {
     Family family;

@@ -36,9 +36,10 @@ inline constexpr size_t kMostAccepted = 256;
 // The supervisor's first frame on each connection.
 struct Hello {
   uint32_t version = 0;
-  bool started = false;  // It has had Start.
+  bool started = false;              // It has had Start.
+  std::optional<uint32_t> detached;  // As in DetachedCount.
 
-  BH_FIELDS(version, started)
+  BH_FIELDS(version, started, detached)
 };
 
 // Paths are as the supervisor sees them.
@@ -60,8 +61,9 @@ struct Start {
 // first on a connection also says where to resume.
 struct Kept {
   uint64_t offset = 0;
+  std::optional<bool> count_detached;  // Asks for DetachedCount, which older brokers do not know.
 
-  BH_FIELDS(offset)
+  BH_FIELDS(offset, count_detached)
 };
 
 // Asks the supervisor to kill everything, and then send the rest of the output and Ended.
@@ -106,6 +108,13 @@ struct OpenExec {
   bool detach = false;
 
   BH_FIELDS(channel, argv, terminal, timeout_ms, detach)
+};
+
+// How many detached commands run. Sent when that changes.
+struct DetachedCount {
+  uint32_t commands = 0;
+
+  BH_FIELDS(commands)
 };
 
 struct Resize {
@@ -214,6 +223,6 @@ struct Transfer {
 using ToSupervisor =
     std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close, Resize, Dial, Await, Transfer>;
 using ToBroker = std::variant<Hello, Running, Output, Ended, Data, Credit, Exited, Close, Dialed,
-                              Accepted, Calling, Departed>;
+                              Accepted, Calling, Departed, DetachedCount>;
 
 }  // namespace bulkhead::supervisor

@@ -23,6 +23,7 @@ Command ExecCommand();
 Command ShellCommand();
 Command CopyCommand();
 Command ForwardCommand();
+Command RestartCommand();
 Command PauseCommand();
 Command ResumeCommand();
 std::vector<Command> SnapshotCommands();

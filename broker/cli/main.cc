@@ -11,10 +11,10 @@ namespace {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = {
-      InitCommand(),   CheckCommand(),  RunCommand(),   UpCommand(),
-      DownCommand(),   RemoveCommand(), PruneCommand(), PauseCommand(),
-      ResumeCommand(), PsCommand(),     LogsCommand(),  TraceCommand(),
-      ExecCommand(),   ShellCommand(),  CopyCommand(),  ForwardCommand()};
+      InitCommand(),   CheckCommand(),  RunCommand(),     UpCommand(),    DownCommand(),
+      RemoveCommand(), PruneCommand(),  RestartCommand(), PauseCommand(), ResumeCommand(),
+      PsCommand(),     LogsCommand(),   TraceCommand(),   ExecCommand(),  ShellCommand(),
+      CopyCommand(),   ForwardCommand()};
   const Caller caller{
       .program = "bulkhead", .session = SessionParameter(), .connect = ConnectAsOperator};
   Command message_status;

@@ -237,6 +237,10 @@ Result<std::string> Team::Fork(std::optional<std::string> snapshot,
   return std::move(fork.name);
 }
 
+Result<void> Team::Restart(std::string agent, bool fresh) {
+  return Tell(channel(), control::Restart{std::move(agent), fresh});
+}
+
 Result<void> Team::Pause(std::optional<std::string> agent) {
   return Tell(channel(), control::Pause{std::move(agent)});
 }

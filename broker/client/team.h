@@ -106,6 +106,8 @@ class Team : public agentlink::Client {
   Result<std::string> Fork(std::optional<std::string> snapshot = {},
                            std::optional<std::string> name = {});
 
+  // Gives an agent or instance a new life. With `fresh`, its volume is deleted first.
+  Result<void> Restart(std::string agent, bool fresh = false);
   Result<void> Pause(std::optional<std::string> agent = {});
   Result<void> Resume(std::optional<std::string> agent = {});
   Result<void> Down();    // Stops the session and keeps its data.

@@ -63,6 +63,7 @@ Result<void> Broker::Start() {
   BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
   facilities_.emplace(host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_,
                                        enclosures_, templates_, *artifacts_, boxes_});
+  facilities_->resumes_sessions = !options_.on_demand;
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
   ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
     RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
@@ -147,7 +148,8 @@ void Broker::Shutdown(bool leave_running, std::function<void()> done) {
   for (const auto& [name, session] : directory_->sessions()) {
     if (leave_running) break;
     ++*left;
-    session->Stop("the broker was shut down");
+    // A session that a reboot has stopped is still for `serve` to resume.
+    session->is_running() ? session->Stop("the broker was shut down") : session->lives().KillAll();
     session->Until([count_down, waited = session.get()] {
       if (waited->IsAtRest()) count_down();
       return waited->IsAtRest();

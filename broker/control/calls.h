@@ -203,6 +203,17 @@ struct Resume {
   BH_FIELDS(agent)
 };
 
+// Gives an instance, or all those of an agent, a new life, and answers once that has started.
+struct Restart {
+  static constexpr std::string_view kOp = "restart";
+  using Answer = Empty;
+
+  std::string agent;
+  std::optional<bool> fresh;  // Deletes its volume first.
+
+  BH_FIELDS(agent, fresh)
+};
+
 struct Output {
   std::string agent;
   std::string stream;  // stdout or stderr.
@@ -315,7 +326,8 @@ struct Shutdown {
   BH_FIELDS(leave_running)
 };
 
-using Command = std::variant<Up, Identify, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume,
-                             Logs, Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
+using Command =
+    std::variant<Up, Identify, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume, Restart,
+                 Logs, Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
 
 }  // namespace bulkhead::control

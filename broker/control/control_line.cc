@@ -7,6 +7,7 @@
 #include "broker/control/following.h"
 #include "broker/control/guards.h"
 #include "broker/control/removal.h"
+#include "broker/control/restart.h"
 #include "broker/control/starting.h"
 #include "broker/control/volumes.h"
 
@@ -243,6 +244,11 @@ Result<void> ControlLine::Do(const Request& request, Pause& pause, const Respond
 
 Result<void> ControlLine::Do(const Request& request, Resume& resume, const Responder& respond) {
   return SetPaused(request, resume.agent, false, respond);
+}
+
+Result<void> ControlLine::Do(const Request& request, Restart& restart, const Responder& respond) {
+  BH_ASSIGN(const Session session, LoadedSessionOf(request));
+  return RestartAgent(broker_.directory(), session, restart, respond);
 }
 
 Result<void> ControlLine::Do(const Request& request, DeadList& list, const Responder& respond) {

@@ -56,6 +56,7 @@ class ControlLine : public host::Line {
   Result<void> Do(const host::Request& request, Logs& logs, const Responder& respond);
   Result<void> Do(const host::Request& request, Events& events, const Responder& respond);
   Result<void> Do(const host::Request& request, Progress& progress, const Responder& respond);
+  Result<void> Do(const host::Request& request, Restart& restart, const Responder& respond);
   Result<void> Do(const host::Request& request, Pause& pause, const Responder& respond);
   Result<void> Do(const host::Request& request, Resume& resume, const Responder& respond);
   Result<void> Do(const host::Request& request, DeadList& list, const Responder& respond);

@@ -51,6 +51,10 @@ Error CannotDetach(const core::Place& place) {
 Result<void> Execs::Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
                        const Responder& respond) {
   BH_TRY(CheckCommand(exec));
+  // In a sandbox of its own, the command would be cut off as soon as mail started the replica.
+  if (exec.agent && !exec.message) session->core()->StartForCommand(*exec.agent, Now());
+  session->Commit();
+  if (session->core() == nullptr) return session->failure();
   BH_ASSIGN(const core::Place place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) return CannotDetach(place);

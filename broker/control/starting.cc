@@ -30,6 +30,10 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
                Join(unconfined)));
   }
   for (const AgentInfo& agent : answer.session.agents) {
+    if (agent.state == core::AgentState::kRestarting && agent.waits_for) {
+      answer.warnings.push_back(
+          Format("{} waits for {}, and will start by itself", agent.name, *agent.waits_for));
+    }
     if (!agent.fallback) continue;
     answer.warnings.push_back(
         Format("{} falls back to {}, since {}", agent.name, agent.sandbox, *agent.fallback));

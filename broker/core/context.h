@@ -11,7 +11,7 @@ namespace bulkhead::core {
 struct Context {
   template <class Event>
   std::string EncodeEvent(const Event& event, std::string_view name) const {
-    return wire::Encode(EventHeader{name, now}, event);
+    return wire::Encode(EventHeader{name, date}, event);
   }
   template <class Event>
   void Record(const Event& event) {
@@ -26,9 +26,10 @@ struct Context {
   Policy policy;
   Limits limits;
   size_t front_size = 0;
-  Instant now;
+  Instant now;                         // By the clock that deadlines follow.
   std::optional<std::string> soloist;  // As in Session::Options.
   Waits waits;
+  Instant date = now;            // By the wall clock, for the journal.
   bool may_have_paused = false;  // False only if no instance is paused.
 };
 

@@ -16,8 +16,12 @@ struct Ending {
   std::optional<int32_t> signal;
   bool lost = false;                 // Its sandbox vanished.
   std::optional<wire::Ended> limit;  // That it hit.
+  // Neither of these two is the agent's fault, so it starts again and its mail loses no attempt.
+  std::optional<bool> interrupted;      // By a logout or a reboot.
+  std::optional<std::string> shortage;  // What the host lacked: "free processes".
+  std::optional<bool> no_sandbox;       // None could be made.
 
-  BH_FIELDS(how, exit_code, signal, lost, limit)
+  BH_FIELDS(how, exit_code, signal, lost, limit, interrupted, shortage, no_sandbox)
 };
 
 enum class Phase {
@@ -29,8 +33,18 @@ enum class Phase {
 BH_ENUM_NAMES(Phase, "idle", "living", "backing_off", "gone")
 
 // Why the broker is ending a life.
-enum class StopReason { kDown, kChanged, kUnneeded, kRemoved, kTimeout };
-BH_ENUM_NAMES(StopReason, "down", "changed", "unneeded", "removed", "timeout")
+enum class StopReason {
+  kDown,
+  kChanged,
+  kUnneeded,
+  kRemoved,
+  kTimeout,
+  kRestarted,
+  kInterrupted,
+  kShortage
+};
+BH_ENUM_NAMES(StopReason, "down", "changed", "unneeded", "removed", "timeout", "restarted",
+              "interrupted", "shortage")
 
 // An agent without replicas, one replica, or a named instance.
 struct Instance {
@@ -55,15 +69,19 @@ struct Instance {
   bool worked = false;  // It has received a message.
   bool failed = false;  // Its work on one failed.
   std::optional<MessageId> last_received;
-  std::optional<uint64_t> cpu_ms;  // That has been charged to budgets.
+  std::optional<bool> empties_volume;  // When it has ended, for `restart --fresh`.
+  std::optional<uint64_t> cpu_ms;      // That has been charged to budgets.
 
   // Not stored.
   Instant active_at;
   bool finished_work = false;
   bool frozen = false;
+  bool entered = false;    // A command or a forwarded connection is open in it.
+  uint32_t shortages = 0;  // Lives in a row that the host could not run.
 
   BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, paused, sent, received, life,
-            volume, base, born_at, stopping, worked, failed, last_received, halted, cpu_ms)
+            volume, base, born_at, stopping, worked, failed, last_received, halted, cpu_ms,
+            empties_volume)
 };
 
 // A life, and where it runs or ran.
@@ -103,7 +121,7 @@ inline Place PlaceOf(const Instance& instance) {
 // What the core needs done to sandboxes, once its batch is stored.
 struct Order {
   // kCheckVolume is answered by Session::VolumeChecked.
-  enum class Kind { kStart, kKill, kFreeze, kThaw, kRemoveVolume, kCheckVolume };
+  enum class Kind { kStart, kKill, kFreeze, kThaw, kEmptyVolume, kRemoveVolume, kCheckVolume };
 
   Kind kind = Kind::kStart;
   Place place;

@@ -9,12 +9,6 @@ namespace {
 
 using topologies::Agent;
 using topologies::Keep;
-using topologies::Restart;
-
-constexpr Duration kShortLife = std::chrono::seconds(10);
-constexpr Duration kFirstRestartDelay{100};
-constexpr Duration kLongestRestartDelay = std::chrono::seconds(5);
-constexpr uint32_t kMostFailedStarts = 5;
 
 // What each delivery changes in an instance: four numbers, which cost less than its whole row.
 struct Progress {
@@ -55,6 +49,12 @@ std::string_view Explain(StopReason reason) {
       return "was stopped because its declaration changed";
     case StopReason::kUnneeded:
       return "was stopped because its work was done";
+    case StopReason::kRestarted:
+      return "was stopped for a restart";
+    case StopReason::kInterrupted:
+      return "was stopped by a logout or a reboot";
+    case StopReason::kShortage:
+      return "was stopped by a passing fault of the host's";
     default:
       return "was stopped";
   }
@@ -84,6 +84,7 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     if (const auto progress = context_.ledger.Get(Key(Table::kProgress, instance.name))) {
       Progress::Apply(*progress, instance);
     }
+    BoundBackoff(instance);
     instance.active_at = context_.now;
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
     if (instance.stopping) Command(Order::Kind::kKill, instance);
@@ -136,7 +137,7 @@ void Roster::Conform(const std::set<std::string>& changed) {
         }
         removed.push_back(&instance);
       } else if (changed.contains(name) || is_dying) {
-        instance.short_lives = 0;
+        ForgetFailures(instance);
         if (instance.phase == Phase::kLiving) {
           Stop(instance, StopReason::kChanged);
         } else {
@@ -151,7 +152,7 @@ void Roster::Conform(const std::set<std::string>& changed) {
 void Roster::Revive() {
   for (auto& [agent, crew] : crews_) {
     for (auto& [name, instance] : crew) {
-      instance.short_lives = 0;
+      ForgetFailures(instance);
       instance.halted.reset();
       if (std::exchange(instance.paused, false) || instance.phase == Phase::kGone ||
           instance.phase == Phase::kBackingOff) {
@@ -182,6 +183,7 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   instance.born_at = instance.active_at = context_.now;
   instance.base = std::move(base);
   instance.worked = instance.failed = instance.finished_work = instance.frozen = false;
+  instance.entered = false;
   instance.last_received.reset();
   instance.cpu_ms.reset();
   living_[instance.life] = &instance;
@@ -192,8 +194,9 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
 
 void Roster::Stop(Instance& instance, StopReason reason) {
   if (!instance.stopping) Command(Order::Kind::kKill, instance);
-  // The first reason stands, unless the topology has since had the last word.
-  if (!instance.stopping || reason == StopReason::kRemoved || reason == StopReason::kChanged) {
+  // The first reason stands, unless the topology or the operator has since had the last word.
+  if (!instance.stopping || reason == StopReason::kRemoved || reason == StopReason::kChanged ||
+      reason == StopReason::kRestarted) {
     instance.stopping = reason;
     Save(instance);
   }
@@ -287,12 +290,14 @@ void Roster::Forfeit(const Ticket& ticket, const Ending* ending) {
 
 void Roster::LifeEnded(Instance& instance, Ending ending) {
   const Agent* agent = context_.policy.FindAgent(AgentOf(instance.name));
+  BlameHost(instance, ending);
   const bool blameless = IsBlameless(instance);
+  const bool is_shortage = instance.stopping == StopReason::kShortage;
   if (instance.stopping == StopReason::kTimeout) {
     ending = {.how = "timed out"};
     if (agent != nullptr && agent->timeout)
       ending.how += " after " + FormatDuration(*agent->timeout);
-  } else if (blameless && !ending.exit_code) {
+  } else if (blameless && !ending.exit_code && !is_shortage) {
     ending = {.how = std::string(Explain(*instance.stopping))};
   }
   for (const MessageId id : post_.tickets().HeldBy(instance.life)) {
@@ -305,9 +310,11 @@ void Roster::LifeEnded(Instance& instance, Ending ending) {
   instance.ending = std::move(ending);
   instance.phase = Phase::kIdle;
   if (!blameless) DecideNextLife(instance, *agent);
+  if (is_shortage || reason == StopReason::kInterrupted) BackOffForHost(instance, *reason);
   SettleVolume(instance, agent, instance.failed || !ok);
+  if (std::exchange(instance.empties_volume, std::nullopt)) EmptyVolume(instance);
 
-  core::LifeEnded event{instance.name, instance.life, instance.ending->how, ok,
+  core::LifeEnded event{instance.name, instance.life, instance.ending->how, ok && !is_shortage,
                         instance.ending->exit_code};
   if (instance.due) event.restart_in_ms = *instance.due - context_.now;
   context_.Record(event);
@@ -315,30 +322,6 @@ void Roster::LifeEnded(Instance& instance, Ending ending) {
   Save(instance);
   Stir(AgentOf(instance.name));
   if (instance.phase == Phase::kGone) AnnounceClosures(instance.name);
-}
-
-void Roster::DecideNextLife(Instance& instance, const Agent& agent) {
-  // A life that took a message is no crash loop: that message's attempts bound it.
-  const bool is_short = !instance.worked && context_.now - instance.born_at < kShortLife;
-  instance.short_lives = is_short ? instance.short_lives + 1 : 0;
-  // A place in a range is used again, unless its program will not stay to take work.
-  const bool is_place = IsElastic(agent) && !instance.creator;
-  if (is_place && instance.worked) return;
-  const bool ok = instance.ending->ok();
-  const bool again = agent.restart == Restart::kAlways ||
-                     (agent.restart == Restart::kOnFailure && !ok) ||
-                     (is_place && (instance.ending->signal || instance.ending->lost));
-  instance.phase = Phase::kGone;
-  if (!again) return;
-  if (!ok && instance.short_lives >= kMostFailedStarts) {
-    instance.ending->how +=
-        Format(" (a crash loop: {} short lives in a row)", instance.short_lives);
-    return;
-  }
-  const uint32_t doublings = std::clamp(instance.short_lives, 1U, 16U) - 1;
-  instance.phase = Phase::kBackingOff;
-  instance.due =
-      context_.now + std::min(kFirstRestartDelay * (1 << doublings), kLongestRestartDelay);
 }
 
 void Roster::SettleVolume(const Instance& instance, const Agent* agent, bool failed) {

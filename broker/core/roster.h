@@ -46,6 +46,8 @@ class Roster {
   void Start(Instance& instance, std::optional<std::string> base = {});
   void Stop(Instance& instance, StopReason reason);
   void EndBackoff(Instance& instance);
+  // Gives it a new life, whatever became of the last. With `fresh`, on an empty volume.
+  void Restart(Instance& instance, bool fresh);
   void SetPaused(Instance& instance, bool paused, bool by_budget = false);
   void Wake(Instance& instance);
   void WakeReaders(std::string_view mailbox);
@@ -71,6 +73,8 @@ class Roster {
   // An instance of the agent if all have exited for good; one that failed, if any did.
   const Instance* Departed(std::string_view agent) const;
   size_t CountNamed(std::string_view agent) const;
+  // Whether a logout or a reboot has ended some lives, and no other goes on.
+  bool IsInterrupted() const;
 
   // How many messages were sent by instances that no longer exist.
   uint64_t sent_by_erased() const { return sent_by_erased_.value(); }
@@ -89,6 +93,12 @@ class Roster {
     orders_.push_back({kind, PlaceOf(instance)});
   }
   void Erase(Instance& instance);
+  void BoundBackoff(Instance& instance) const;
+  static void ForgetFailures(Instance& instance);
+  // Marks the life as stopped by the host, if its ending is the host's fault.
+  static void BlameHost(Instance& instance, Ending& ending);
+  void BackOffForHost(Instance& instance, StopReason reason);
+  void EmptyVolume(const Instance& instance);
   void DecideNextLife(Instance& instance, const topologies::Agent& agent);
   void SettleVolume(const Instance& instance, const topologies::Agent* agent, bool failed);
   void AnnounceClosures(std::string_view instance);

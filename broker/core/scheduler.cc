@@ -40,9 +40,9 @@ std::optional<Instant> Scheduler::NextDeadline() const {
 }
 
 // An agent that has acknowledged its message may still be working on it, so holding nothing is not
-// enough: it must have asked for more.
+// enough: it must have asked for more. A command that runs in it is work too.
 bool Scheduler::IsWaitingForWork(const Instance& instance) const {
-  return !instance.paused && post_.tickets().CountHeldBy(instance.life) == 0 &&
+  return !instance.paused && !instance.entered && post_.tickets().CountHeldBy(instance.life) == 0 &&
          context_.waits.IsAwaited(SignalOf(SignalKind::kMail, instance.name));
 }
 
@@ -56,7 +56,9 @@ void Scheduler::Supervise(const Agent& agent, Instance& instance) {
   if (agent.timeout && IsDue(agent.name, instance.born_at + *agent.timeout)) {
     return roster_.Stop(instance, StopReason::kTimeout);
   }
-  if (!agent.fresh || !instance.worked || post_.tickets().CountHeldBy(instance.life) > 0) return;
+  if (!agent.fresh || !instance.worked || instance.entered ||
+      post_.tickets().CountHeldBy(instance.life) > 0)
+    return;
   if (IsWaitingForWork(instance) ||
       (instance.finished_work && IsDue(agent.name, instance.active_at + idle_replica_))) {
     roster_.Stop(instance, StopReason::kUnneeded);
@@ -109,7 +111,7 @@ void Scheduler::Grow(const Agent& agent, Roster::Crew& crew, Places& places) {
   std::vector<Demand> shared = DemandOn(agent, roster_.SharedMailboxesOf(agent));
   for (auto& [name, instance] : crew) {
     const bool is_coming =
-        instance.phase == Phase::kBackingOff ||
+        instance.phase == Phase::kBackingOff || instance.stopping == StopReason::kInterrupted ||
         (instance.phase == Phase::kLiving && !instance.worked && !instance.stopping);
     for (Demand& demand : shared) {
       demand.messages -=

@@ -20,11 +20,13 @@ bool IsLimit(wire::Ended ended) {
 
 Session::State::State(const storage::View& view, Options options, Instant now)
     : name(std::move(options.name)),
+      clock(std::move(options.clock)),
+      resumes(options.resumes),
       context{{view, options.number, {options.limits.journal, options.checkpoint_changes}},
               Policy(options.soloist ? ForRehearsal(*options.topology) : options.topology),
               options.limits,
               options.front_size,
-              now,
+              clock ? clock() : now,
               options.soloist},
       standing(
           DecodeIfAny<Standing>(context.ledger.Get(Key(Table::kSession))).value_or(Standing{})),
@@ -37,6 +39,9 @@ Session::State::State(const storage::View& view, Options options, Instant now)
       reading(context, post, roster, grants, clients),
       budgets(context, post, roster, name),
       switchboard({context, post, roster, grants, boards, reading, budgets}, clients, name) {
+  SetTime(now);
+  BoundStoredDeadlines();
+  if (resumes && standing.interrupted) Resume();
   switchboard.EndUnnamedClients();
   NoteStanding();
   WakeWaiting();
@@ -126,6 +131,7 @@ void Session::State::Schedule() {
     Stop(budgets.WhatIsSpent(), false);
   }
   const std::set<std::string> stirred = roster.TakeStirred();
+  if (standing.course == Course::kRunning && !stirred.empty()) StopIfInterrupted();
   const bool is_decided = awaits_approvals && post.tickets().pending() == 0;
   if (standing.course == Course::kRunning && !context.soloist && (!stirred.empty() || is_decided)) {
     for (const std::string& stirred_name : stirred) {
@@ -160,7 +166,7 @@ Result<std::unique_ptr<Session>> Session::Load(const storage::View& view, Option
 
 void Session::Apply(Incoming call, Instant now) {
   (void)state_->Guard([&]() -> Result<void> {
-    state_->context.now = now;
+    state_->SetTime(now);
     // Readers are woken after a run of sends, not within it, so that one `recv` takes many.
     const bool is_send = std::holds_alternative<wire::Send>(call.command);
     if (!is_send) state_->WakeWaiting();
@@ -220,7 +226,7 @@ void Session::Open(bool end_when_idle, Instant now) {
 void Session::Start(Instant now) {
   state_->Act(now, [&] {
     if (state_->standing.course != Course::kHeld) return;
-    state_->standing.started_at = now;
+    state_->standing.started_at = state_->context.now;
     state_->SetCourse(Course::kRunning);
     state_->context.Record(SessionChanged{"running"});
     for (const auto& [agent, crew] : state_->roster.crews()) state_->roster.Stir(agent);
@@ -228,7 +234,10 @@ void Session::Start(Instant now) {
 }
 
 void Session::Stop(std::string why, std::optional<bool> ok, Instant now) {
-  state_->Act(now, [&] { state_->Stop(std::move(why), ok); });
+  state_->Act(now, [&] {
+    state_->ForgetInterruption();
+    state_->Stop(std::move(why), ok);
+  });
 }
 
 void Session::RefuseWaiting(const Error& error, Instant now) {
@@ -296,7 +305,7 @@ void Session::Tick(Instant now) {
   state_->Act(now, [&] {
     const std::optional<Duration> timeout = state_->context.policy.topology().timeout;
     if (timeout && state_->standing.course == Course::kRunning &&
-        state_->standing.started_at + *timeout <= now) {
+        state_->standing.started_at + *timeout <= state_->context.now) {
       state_->Stop("the session timed out after " + FormatDuration(*timeout), false);
     }
     state_->post.Tick();

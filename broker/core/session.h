@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -90,6 +91,11 @@ class Session {
     size_t front_size = 2048;  // With this many tickets in memory, more go to the backlogs.
     // For a rehearsal: the one instance that runs, when TakeCue says so. All that it sends is held.
     std::optional<std::string> soloist;
+    // What deadlines follow, so that the `now` of each call only dates events. Without it, `now`
+    // does both.
+    std::function<Instant()> clock;
+    // After a logout or a reboot it starts again by itself. Otherwise it stops, as at `down`.
+    bool resumes = false;
   };
 
   // A session that has stored nothing is stopped, and has never run.
@@ -105,6 +111,25 @@ class Session {
   // The processes whose clients held something when the last broker ended, and have not come back.
   std::vector<ProcessId> AbsentProcesses() const;
   void ProcessEnded(const ProcessId& process, Instant now);
+
+  // Right after loading, for a life whose sandbox went while no broker ran: what it held comes back
+  // before any deadline can pass. LifeEnded must still follow.
+  void NoteVanished(LifeId life, Instant now);
+  // Takes back a message whose work failed for want of `lacking`, at no cost of an attempt.
+  void ReturnForShortage(LifeId life, MessageId id, const std::string& lacking, Instant now);
+  // Whether a client on the connection holds a message.
+  bool IsHolding(ConnectionId connection) const;
+  // For a closed connection whose ConnectionClosed is put off.
+  void DropWaitingCalls(ConnectionId connection);
+  // Whether the life's end could cost an attempt or make a dead letter.
+  bool HasMailAtStake(LifeId life) const;
+
+  // Gives an instance, or all of an agent's, a new life. With `fresh`, on an empty volume.
+  Result<void> Restart(const std::string& agent, bool fresh, Instant now);
+  // A life in which a command runs is not stopped for being unneeded.
+  void NoteEntered(LifeId life, bool entered, Instant now);
+  // Starts a replica of a range that has no life for now, as entered. Does nothing to any other.
+  void StartForCommand(std::string_view name, Instant now);
 
   // A stopped session takes messages again, and its agents get new lives from Start on.
   void Open(bool end_when_idle, Instant now);
@@ -137,7 +162,7 @@ class Session {
   void Record(std::string_view event);
 
   void Tick(Instant now);
-  std::optional<Instant> NextDeadline() const;
+  std::optional<Instant> NextDeadline() const;  // By Options::clock.
 
   Result<Effects> TakeEffects();
   // Whether so much waits to be sent that the effects should be taken before the next call.

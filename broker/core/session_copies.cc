@@ -31,6 +31,7 @@ std::shared_ptr<const topologies::Topology> ForRehearsal(const topologies::Topol
 
 void Session::Detach(const std::string& why, Instant now) {
   state_->Act(now, [&] {
+    state_->ForgetInterruption();
     state_->Stop(why, std::nullopt);
     state_->switchboard.EndAbsentClients(why);
     state_->switchboard.EndLife(kOperatorLife);

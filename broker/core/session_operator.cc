@@ -83,6 +83,12 @@ SessionInfo Session::Describe() const {
         row.held = state.post.tickets().CountHeldBy(instance.life);
         row.receiving = state.context.waits.IsAwaited(SignalOf(SignalKind::kMail, name));
       }
+      if (row.state == AgentState::kRestarting && instance.ending->shortage) {
+        row.waits_for = instance.ending->shortage;
+      }
+      if (instance.entered && agent.fresh && instance.finished_work) {
+        row.waits_for = "a command in it to end";
+      }
       if (instance.halted) row.waits_for = "a higher budget";
       if (instance.ending) {
         row.ended = instance.ending->how;
@@ -258,8 +264,7 @@ Result<void> Session::RetryDeadLetter(MessageId id, Instant now) {
                   *closure->finding.error, state.name, id.ToString());
     }
     if (closure) {
-      return Fail(Code::kGone,
-                  "{0}; `bulkhead down {1}` and `bulkhead up --name {1}` start it anew",
+      return Fail(Code::kGone, "{}; `bulkhead restart {} AGENT` starts an agent anew",
                   *closure->finding.error, state.name);
     }
     state.Act(now, [&] { state.post.Revive(*letter); });

@@ -16,8 +16,9 @@ struct Standing {
   Instant started_at;
   std::optional<std::string> ended;
   std::optional<bool> ok;
+  std::optional<bool> interrupted;  // A logout or a reboot stopped it.
 
-  BH_FIELDS(course, end_when_idle, started_at, ended, ok)
+  BH_FIELDS(course, end_when_idle, started_at, ended, ok, interrupted)
 };
 
 // Without what would stop or repeat the work of an agent that has no team around it.
@@ -41,13 +42,22 @@ struct Session::State {
   template <class Change>
   void Act(Instant now, Change change) {
     (void)Guard([&]() -> Result<void> {
-      context.now = now;
+      SetTime(now);
       change();
       WakeWaiting();
       return {};
     });
   }
 
+  void SetTime(Instant date) {
+    context.now = clock ? clock() : date;
+    context.date = date;
+  }
+  void BoundStoredDeadlines();
+  // Unlike Open and Start, it leaves agents that have exited or are paused as they are.
+  void Resume();
+  void StopIfInterrupted();
+  void ForgetInterruption();  // So that a session that a reboot has stopped stays so.
   void SetCourse(Course course);
   void NoteStanding();
   void Stop(std::string why, std::optional<bool> ok);
@@ -59,6 +69,8 @@ struct Session::State {
   std::optional<std::string> CallerOf(LifeId life) const;
 
   std::string name;
+  std::function<Instant()> clock;  // These two are as in Options.
+  bool resumes;
   Context context;
   Standing standing;
   Post post;

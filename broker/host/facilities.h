@@ -7,6 +7,8 @@
 #include "broker/gate/connection.h"
 #include "broker/home/config.h"
 #include "broker/home/home.h"
+#include "broker/host/shortage.h"
+#include "broker/host/steady_clock.h"
 #include "broker/host/store.h"
 #include "broker/limits/enclosures.h"
 #include "broker/plugins/boxes.h"
@@ -29,6 +31,9 @@ struct Facilities {
   artifacts::Service& artifacts;
   plugins::Boxes& boxes;
 
+  bool resumes_sessions = false;  // After a logout or a reboot.
+  SteadyClock clock{home.root() / "clock"};
+  Shortages shortages{home.root()};
   std::unordered_map<core::ConnectionId, Line*> lines;
   uint64_t lines_opened = 0;
 };

@@ -84,6 +84,9 @@ void HostedSession::Load() {
     core::Session::Options options{record_.number, name(),        topology_,
                                    epoch(),        config.limits, config.idle_replica};
     if (record_.rehearsal) options.soloist = record_.rehearsal->instance;
+    options.clock = [&clock = facilities_.clock] { return clock.Now(); };
+    // Nobody is there to give it a secret that is no longer stored.
+    options.resumes = facilities_.resumes_sessions && secrets::Merge(*topology_, secrets_, {}).ok();
     BH_ASSIGN(core_, core::Session::Load(facilities_.store.view(), std::move(options), Now()));
     return {};
   }();
@@ -92,6 +95,7 @@ void HostedSession::Load() {
     core_->Detach("it is a copy that has not been started", Now());
     record_changed_ = true;
   }
+  lives_.NoteVanished();
   WatchAbsentProcesses();
   lives_.Reconcile();
   AwaitAbsentRemoteProcesses();
@@ -201,7 +205,7 @@ void HostedSession::ArmTimer() {
   // A timer that is early costs one idle tick, which is less than setting it for every call.
   if (!due || (timer_.armed() && timer_due_ <= *due)) return;
   timer_due_ = *due;
-  timer_.Set(*due - Now(), [this] {
+  timer_.Set(*due - facilities_.clock.Now(), [this] {
     core_->Tick(Now());
     Commit();
   });

@@ -52,6 +52,7 @@ class Line : public gate::Handler {
 
   Facilities& facilities() { return facilities_; }
   core::ConnectionId id() const { return id_; }
+  const ProcessId& process() const { return process_; }
 
  private:
   void OnFrame(std::string_view frame) override;

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "broker/core/policy.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
 #include "broker/host/workspaces.h"
+#include "broker/sandbox/interruption.h"
 
 namespace bulkhead::host {
 namespace {
@@ -18,13 +20,17 @@ using Kind = RunningLife::Kind;
 // Visits have numbers that no life reaches.
 constexpr uint64_t kFirstVisit = uint64_t{1} << 62;
 
-core::Ending ForCore(const sandbox::Ending& ending) {
+core::Ending ForCore(const sandbox::Ending& ending, const std::optional<std::string>& shortage) {
   core::Ending result{.how = ending.Describe(), .lost = ending.cause == Cause::kLost};
   if (ending.cause == Cause::kExited) result.exit_code = ending.number;
   if (ending.cause == Cause::kSignalled) result.signal = ending.number;
   if (ending.cause == Cause::kMemory) result.limit = wire::Ended::kMemory;
   if (ending.cause == Cause::kProcesses) result.limit = wire::Ended::kProcesses;
   if (ending.cause == Cause::kDisk) result.limit = wire::Ended::kDisk;
+  if (ending.cause == Cause::kInterrupted) result.interrupted = true;
+  if (ending.cause == Cause::kNoSandbox) result.no_sandbox = true;
+  result.shortage = shortage;
+  if (shortage) result.how = Format("lacked {}, and {}", *shortage, result.how);
   return result;
 }
 
@@ -61,7 +67,7 @@ RunningLife& Lives::Add(const core::Place& place, Kind kind) {
 
 void Lives::TryLaunch(RunningLife& running) {
   if (running.kind() != Kind::kAdopted) {
-    if (stale_folders_ > 0 || adopting_ || is_still_) return;
+    if (stale_folders_ > 0 || is_still_) return;
     // Only one sandbox at a time can mount a volume that has layers.
     const auto visit = visits_.find(running.place().volume);
     if (visit != visits_.end() && running.kind() != Kind::kVisit) return Kill(visit->second.life);
@@ -73,6 +79,22 @@ void Lives::LaunchWaiting() {
   for (const LifeId life : std::set(unlaunched_)) TryLaunch(running_.at(life));
 }
 
+void Lives::NoteVanished() {
+  core::Session& core = *session_.core();
+  for (const core::Place& place : core.Lives()) {
+    const sandbox::LifeFolder folder{session_.folder().life(place.life)};
+    const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place.instance));
+    if (Find(place.life) != nullptr || agent == nullptr) continue;
+    std::error_code error;
+    // Only its provider can tell what became of a remote box.
+    if (!agent->providers.empty() && !exists(folder.warden(), error)) continue;
+    // A power cut may have taken the folder's files, which are not synced.
+    const bool has_run =
+        exists(folder.told(), error) || exists(folder.ending(), error) || core.IsAtWork(place.life);
+    if (has_run && sandbox::HasVanished(folder)) core.NoteVanished(place.life, Now());
+  }
+}
+
 void Lives::Reconcile() {
   const SessionFolder& folder = session_.folder();
   std::set<std::string> folders;
@@ -82,12 +104,12 @@ void Lives::Reconcile() {
     known.insert(place.life);
     if (RunningLife* running = Find(place.life)) {
       running->SetPaused(place.paused);
+      running->KeepWhileEntered();
       continue;
     }
     // Without a folder, the last broker ended between storing this life and starting it.
     const bool began = folders.contains(folder.life(place.life).filename());
     Add(place, began ? Kind::kAdopted : Kind::kNew);
-    adopting_ |= began;
   }
   std::set<std::string> volumes = session_.core()->Volumes();
   for (auto& [life, running] : running_) {
@@ -118,6 +140,8 @@ void Lives::Obey(const core::Order& order) {
     case core::Order::Kind::kThaw:
       if (running != nullptr) running->SetPaused(order.kind == core::Order::Kind::kFreeze);
       return;
+    case core::Order::Kind::kEmptyVolume:
+      return EmptyVolume(order.place.volume);
     case core::Order::Kind::kRemoveVolume:
       return RemoveVolume(order.place.volume);
     case core::Order::Kind::kCheckVolume:
@@ -226,7 +250,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, St
     if (entered == nullptr) return std::nullopt;
     return Entry{entered, visit->second.stay.lock()};
   }
-  if (stale_folders_ > 0 || adopting_) return std::nullopt;
+  if (stale_folders_ > 0) return std::nullopt;
   if (session_.core() == nullptr) return session_.failure();
 
   const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
@@ -279,40 +303,19 @@ void Lives::NoteChange(LifeId life) {
   ReportEndings();
 }
 
-// When every lasting agent has vanished without a word, the machine was restarted. That is like
-// `down`, so their mail must not become dead letters. Until it is known, no ending is reported.
-bool Lives::AwaitsAdoption() {
-  bool undecided = false;
-  bool vanished = false;
-  for (const auto& [life, running] : running_) {
-    if (running.kind() != Kind::kAdopted || running.is_killed()) continue;
-    if (running.ending() ? running.ending()->cause != Cause::kLost : running.is_started())
-      return false;
-    const topologies::Agent* agent = session_.FindAgent(core::AgentOf(running.place().instance));
-    undecided |= !running.ending();
-    vanished |= agent != nullptr && !core::IsElastic(*agent);
-  }
-  if (vanished && !undecided) {
-    session_.core()->Stop("its sandboxes ended while no broker ran, as at a reboot", std::nullopt,
-                          Now());
-    session_.Commit();
-  }
-  return undecided;
-}
-
 void Lives::ReportEndings() {
-  if (adopting_) adopting_ = session_.core() != nullptr && AwaitsAdoption();
-  for (const LifeId life : adopting_ ? std::set<LifeId>() : unreported_) {
+  for (const LifeId life : std::set(unreported_)) {
     const RunningLife& running = running_.at(life);
     const sandbox::Ending& ending = *running.ending();
-    if (ending.cause == Cause::kNoSandbox && running.kind() != Kind::kVisit) {
+    if (ending.cause == Cause::kNoSandbox && running.kind() != Kind::kVisit &&
+        !running.shortage()) {
       sandbox_failure_ = Fail(Code::kFailed, "{} {}", running.place().instance, ending.Describe());
     }
     if (ending.cause == Cause::kNoSandbox && running.kind() == Kind::kVisit) {
       LogError(Format("{}: {} {}", session_.name(), running.place().instance, ending.Describe()));
     }
     if (core::Session* core = session_.core()) {
-      core->LifeEnded(life, ForCore(ending), Now());
+      core->LifeEnded(life, ForCore(ending, running.shortage()), Now());
       session_.Commit();
     }
     // The folder has the ending, so it stays until that is stored.
@@ -328,6 +331,7 @@ void Lives::Forget(LifeId life) {
   if (running.kind() == Kind::kVisit) {
     const auto visit = visits_.extract(running.place().volume);
     if (visit.mapped().owns_volume) RemoveVolume(visit.key());
+    if (visit.mapped().empties_volume) EmptyVolume(visit.key());
   }
   unreported_.erase(life);
   running_.erase(life);
@@ -381,6 +385,22 @@ void Lives::CheckVolume(const std::string& volume) {
         --chores_;
         session->Notify();
       });
+}
+
+// The volume is moved aside first, so that the next life need not wait for its removal.
+void Lives::EmptyVolume(const std::string& volume) {
+  if (const auto visit = visits_.find(volume); visit != visits_.end()) {
+    visit->second.empties_volume = true;
+    return Kill(visit->second.life);
+  }
+  const std::filesystem::path volumes = session_.folder().volumes();
+  const std::string aside = Format("{}{}", core::kPassingVolumeMark, RandomHex(8));
+  std::error_code error;
+  std::filesystem::rename(volumes / volume, volumes / aside, error);
+  if (!error) return RemoveVolume(aside);
+  if (const auto removed = sandbox::RemoveTree(volumes / volume); !removed) {
+    LogError(removed.error().message);
+  }
 }
 
 void Lives::RemoveVolume(const std::string& volume) {

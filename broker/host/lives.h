@@ -22,6 +22,8 @@ class Lives {
   Lives(Facilities& facilities, HostedSession& session);
   ~Lives();
 
+  // First of all after the core is loaded: tells it of the sandboxes that went meanwhile.
+  void NoteVanished();
   // After the core is loaded: adopts the lives that it knows, and clears away all else.
   void Reconcile();
   void Obey(const core::Order& order);
@@ -33,6 +35,8 @@ class Lives {
   void SweepBoxes();
   // What that could not clear away.
   std::optional<std::vector<std::string>> TakeLeftovers() { return std::exchange(leftovers_, {}); }
+  // The kinds of sandbox that have run a life of the session's under this broker.
+  std::set<std::string>& proven_kinds() { return proven_kinds_; }
   const BoxTime& box_time() const { return box_time_; }
   void MeterCpu();
 
@@ -71,6 +75,7 @@ class Lives {
     core::LifeId life{};
     std::weak_ptr<void> stay;
     bool owns_volume = false;
+    bool empties_volume = false;  // When it has ended.
   };
 
   RunningLife& Add(const core::Place& place, RunningLife::Kind kind);
@@ -79,13 +84,13 @@ class Lives {
   void LaunchWaiting();
   std::optional<Result<Entry>> TryEnter(const core::Place& place, Stay& awaited);
   void NoteChange(core::LifeId life);
-  bool AwaitsAdoption();
   void ReportEndings();
   void Forget(core::LifeId life);
   void ClearStale(const std::filesystem::path& life_folder);
   void Reap(const std::filesystem::path& life_folder, std::function<void()> done);
   void CheckVolume(const std::string& volume);
   void RemoveVolume(const std::string& volume);
+  void EmptyVolume(const std::string& volume);
 
   Facilities& facilities_;
   HostedSession& session_;
@@ -97,10 +102,10 @@ class Lives {
   uint32_t visits_made_ = 0;
   size_t chores_ = 0;
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
-  bool adopting_ = false;
   bool is_still_ = false;
   std::vector<std::function<void()>> put_off_;  // Until EndStill.
   std::optional<Error> sandbox_failure_;
+  std::set<std::string> proven_kinds_;
   BoxTime box_time_;
   std::optional<std::vector<std::string>> leftovers_;
 };

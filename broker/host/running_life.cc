@@ -161,7 +161,8 @@ sandbox::LifeEvents RunningLife::LifeEvents() {
                 if (session_.core() == nullptr) return;
                 session_.core()->ProcessEnded(RemoteProcess(place_.life, caller), Now());
                 session_.Commit();
-              }};
+              },
+          .agent_ended = [this](const sandbox::Ending& ending) { return NoteAgentEnded(ending); }};
 }
 
 std::optional<core::LifeId> RunningLife::LifeOfRemote(const ProcessId& process) {
@@ -285,6 +286,7 @@ void RunningLife::Launch() {
   for (const uint32_t caller : std::exchange(awaited_, {})) life_->AwaitCaller(caller);
   // One that was frozen for being idle is thawed, so that its clients can connect to this broker.
   SetPaused(place_.paused);
+  if (kind_ == Kind::kAdopted) KeepWhileEntered();  // A detached command may run in it.
   if (killed_) Kill();
 }
 
@@ -295,6 +297,7 @@ void RunningLife::Changed() const {
 
 void RunningLife::NoteStarted() {
   started_ = true;
+  if (box_ != nullptr) session_.lives().proven_kinds().insert(box_->status().kind);
   const std::optional<int32_t> pid = life_->pid();
   if (pid || box_ != nullptr) enclosure_->Started(pid.value_or(0));
   Changed();
@@ -318,6 +321,7 @@ void RunningLife::NoteEnded(sandbox::Ending ending) {
     if (alive.expired()) return;
     if (MayFallBack() && box_->status().refusal) return FallBack();
     const auto finish = [this, concluded = std::move(concluded)] {
+      SettleShortage(concluded);
       ending_ = concluded;
       Changed();
     };
@@ -345,9 +349,10 @@ void RunningLife::Kill() {
 }
 
 sandbox::Life* RunningLife::Enter() {
-  if (!enclosure_ || killed_ || MayFallBack()) return nullptr;
+  if (!enclosure_ || killed_ || MayFallBack() || life_->is_ending()) return nullptr;
   if (!place_.paused) SetPaused(false);
   enclosure_->Stir();
+  KeepWhileEntered();
   return life_.get();
 }
 

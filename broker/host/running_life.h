@@ -28,6 +28,11 @@ class RunningLife {
   bool is_killed() const { return killed_; }
   // Once every process is dead, all that it sent has been read, and all that it took is given back.
   const std::optional<sandbox::Ending>& ending() const { return ending_; }
+  // With the ending: what the host was short of, if that is why it failed.
+  const std::optional<std::string>& shortage() const { return shortage_; }
+  bool has_ended() const { return concluded_ != nullptr || ending_; }  // Its sandbox is gone.
+  bool IsInterrupted() const;                                          // As in sandbox::Life.
+  bool IsEnding() const;
 
   // Of its box, if a provider has been asked for one.
   std::optional<plugins::BoxStatus> box() const;
@@ -38,6 +43,8 @@ class RunningLife {
   void Kill();
   // Null unless it can be entered. Thaws a life that was frozen for being idle.
   sandbox::Life* Enter();
+  // Keeps the core from retiring it, until no command or forwarded connection is left in it.
+  void KeepWhileEntered();
 
   // A process in a remote box is named by its life and the box's number for it, so that no box can
   // speak of another's, or of this machine's.
@@ -79,6 +86,8 @@ class RunningLife {
   void Changed() const;
   void NoteStarted();
   void NoteLostFiles(const std::string& why);
+  Duration NoteAgentEnded(const sandbox::Ending& ending);
+  void SettleShortage(const sandbox::Ending& ending);
   void NoteEnded(sandbox::Ending ending);
 
   Facilities& facilities_;
@@ -104,6 +113,8 @@ class RunningLife {
   bool is_still_ = false;
   bool is_metering_ = false;
   std::optional<sandbox::Ending> ending_;
+  std::optional<std::string> shortage_;
+  Timer visitor_check_{facilities_.loop};
   uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
   size_t state_changes_ = 0;
   std::optional<Error> freeze_failure_;

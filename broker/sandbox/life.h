@@ -33,6 +33,9 @@ struct LifeEvents {
   std::function<void(uint32_t caller, Fd)> calling;
   // Answers Life::AwaitCaller.
   std::function<void(uint32_t caller)> departed;
+  // The agent of a life on this host has ended so. Answers for how long its empty sandbox is to be
+  // left standing, in case a signal from outside is on its way. It must not destroy the Life.
+  std::function<Duration(const Ending&)> agent_ended;
 };
 
 struct ExecOptions {
@@ -71,6 +74,10 @@ class Life {
 
   // Always leads to `ended`: with kKilled, unless the agent had ended by itself.
   virtual void Kill() = 0;
+  // Whether the agent is known to have ended, so that `ended` is on its way.
+  virtual bool is_ending() const = 0;
+  // Whether a logout or a shutdown of the host is ending it. This reads two small files.
+  virtual bool IsInterrupted() const = 0;
   // Of the sandbox's first process, on the host. Known from `started` until `ended`.
   virtual std::optional<int32_t> pid() const = 0;
   // Runs a command in the workspace, with the agent's environment. It may be called before
@@ -82,6 +89,8 @@ class Life {
   virtual void Dial(uint16_t port, std::function<void(Result<Fd>)> done) = 0;
   // How many commands of Run's, but for detached ones, and connections of Dial's are open.
   virtual size_t visitors() const = 0;
+  // How many detached commands run, by the supervisor's word. Known from `started` on.
+  virtual size_t detached() const = 0;
   // Leads to `departed` when the process that `calling` numbered has ended, under any broker.
   virtual void AwaitCaller(uint32_t caller) = 0;
 };

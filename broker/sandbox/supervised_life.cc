@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "broker/sandbox/environment.h"
 #include "broker/sandbox/exec_channel.h"
+#include "broker/sandbox/interruption.h"
 #include "broker/sandbox/link_driver.h"
 #include "broker/sandbox/ports.h"
 #include "broker/sandbox/sandboxes.h"
@@ -96,16 +97,26 @@ class SupervisedLife final : public Life {
         if (const Result<Ending> ending = wire::Decode<Ending>(*packed)) return Conclude(*ending);
       }
       if (access(folder_.told().c_str(), F_OK) != 0) return Conclude({Cause::kNeverRan});
-      box_ ? Connect() : Conclude({Cause::kLost, 0, "its sandbox went while no broker ran"});
+      box_ ? Connect() : Conclude({Cause::kInterrupted, 0, "its sandbox is gone"});
     });
   }
 
   void Kill() override {
     if (ending_ || std::exchange(killing_, true)) return;
     if (box_ && !greeted_ && !adopted_) return Conclude({Cause::kKilled});  // Nothing has run.
-    if (heard_) return;
+    if (heard_) return tether_ ? void() : Conclude(*heard_);
     Send(supervisor::Stop{});
     AwaitStop();
+  }
+
+  bool is_ending() const override { return ending_ || heard_ || is_unlinked_; }
+
+  bool IsInterrupted() const override {
+    if (ending_ && ending_->cause == Cause::kInterrupted) return true;
+    if (killing_ || backend_.is_remote()) return false;
+    // Once the box is being destroyed, a pending signal may be our own.
+    const bool is_destroyed = ending_ || is_unlinked_;
+    return (!is_destroyed && WardenHasSignalPending(folder_)) || WardenWasInterrupted(folder_);
   }
 
   std::optional<int32_t> pid() const override { return box_ ? box_->pid() : std::nullopt; }
@@ -131,6 +142,8 @@ class SupervisedLife final : public Life {
   }
 
   size_t visitors() const override { return execs_.size() + ports_.dialed(); }
+
+  size_t detached() const override { return detached_; }
 
   void AwaitCaller(uint32_t caller) override {
     if (awaited_.insert(caller).second) Send(supervisor::Await{caller});
@@ -175,6 +188,7 @@ class SupervisedLife final : public Life {
           loop_, std::move(*socket),
           [this](const supervisor::ToBroker& frame) { return Receive(frame); },
           [this](const std::optional<Error>& error) {
+            is_unlinked_ = true;
             error ? Distrust(*error) : box_->Destroy();
           });
     });
@@ -240,6 +254,7 @@ class SupervisedLife final : public Life {
       return Fail(Code::kUnsupported, "version {} of the stream link, and this broker speaks {}",
                   hello.version, supervisor::kLinkVersion);
     }
+    detached_ = hello.detached.value_or(0);
     if (adopted_ && !hello.started) {
       Conclude({Cause::kNeverRan});
     } else if (adopted_ || !tether_) {
@@ -272,7 +287,7 @@ class SupervisedLife final : public Life {
       Send(std::move(start));
     }
     if (adopted_ && spec_.log) kept_ = received_ = spec_.log->OffsetOf(spec_.number);
-    Send(supervisor::Kept{kept_});
+    Send(supervisor::Kept{.offset = kept_, .count_detached = true});
     for (supervisor::ToSupervisor& frame : std::exchange(waiting_, {})) Send(std::move(frame));
   }
 
@@ -304,7 +319,27 @@ class SupervisedLife final : public Life {
   Result<void> On(const supervisor::Ended& ended) {
     const Ending ending = EndingOf(ended, spec_);
     if (!running_) unlink(folder_.stamp().c_str());  // Its seed may be half copied.
-    tether_&& KeepsVolume(spec_) ? Fetch(ending) : Conclude(ending);
+    if (heard_) return {};
+    if (!tether_) {
+      AwaitInterruption(ending);
+    } else {
+      KeepsVolume(spec_) ? Fetch(ending) : Conclude(ending);
+    }
+    return {};
+  }
+
+  // The ending is not recorded meanwhile, so a later broker that finds no sandbox blames the host.
+  void AwaitInterruption(const Ending& ending) {
+    const Duration grace =
+        killing_ || !events_.agent_ended ? Duration() : events_.agent_ended(ending);
+    if (grace == Duration()) return Conclude(ending);
+    heard_ = ending;
+    EndChannels();
+    deadline_.Set(grace, [this, ending] { Conclude(ending); });
+  }
+
+  Result<void> On(const supervisor::DetachedCount& count) {
+    detached_ = count.commands;
     return {};
   }
 
@@ -390,8 +425,8 @@ class SupervisedLife final : public Life {
   Ending EndingUnheard(const std::string& why = "its sandbox was killed from outside") const {
     const bool never_ran = !greeted_ && !adopted_;
     if (never_ran && !killing_) return {Cause::kNoSandbox, 0, box_->ExplainFailure()};
-    Ending ending =
-        heard_.value_or(killing_ ? Ending{Cause::kKilled} : Ending{Cause::kLost, 0, why});
+    const Cause cause = greeted_ ? Cause::kLost : Cause::kInterrupted;
+    Ending ending = heard_.value_or(killing_ ? Ending{Cause::kKilled} : Ending{cause, 0, why});
     if (tether_ && !never_ran && KeepsVolume(spec_)) ending.lost_files = why;
     return ending;
   }
@@ -401,6 +436,8 @@ class SupervisedLife final : public Life {
   }
 
   void Finish(bool is_gone = true) {
+    // Whatever the agent made of the signal, and however soon.
+    if (!killing_ && WardenWasInterrupted(folder_)) Record({Cause::kInterrupted});
     deadline_.Cancel();
     EndChannels();
     transfer_.reset();
@@ -466,7 +503,10 @@ class SupervisedLife final : public Life {
   bool greeted_ = false;
   bool running_ = false;
   bool killing_ = false;
-  std::optional<Ending> heard_;  // From a remote box whose files are coming back.
+  bool is_unlinked_ = false;
+  size_t detached_ = 0;
+  // Not yet fixed: a remote box's files are coming back, or a signal from outside may follow.
+  std::optional<Ending> heard_;
   std::optional<Ending> ending_;
 };
 

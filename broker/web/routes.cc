@@ -35,6 +35,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "", "?usage ", "ps"},
     {"DELETE", "", "", "rm"},
     {"POST", "stop", "", "down"},
+    {"POST", "restart", "", "restart"},
     {"POST", "pause", "", "pause"},
     {"POST", "resume", "", "resume"},
     {"POST", "tokens", "", "", MintAsAdministrator},

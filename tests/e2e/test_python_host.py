@@ -144,6 +144,8 @@ def test_exec_events_and_logs(bulkhead):
                 task.cancel()
                 await team.exec("a", "flock lock true")
 
+                await team.restart("a", fresh=True)
+                await team.exec("a", "test ! -e lock")
                 await team.pause("a")
                 assert (await team.ps())["agents"][0]["state"] == "paused"
                 await team.resume()

@@ -143,6 +143,8 @@ def test_exec_events_logs_and_dead_letters(bulkhead):
 
         const { reply: dead } = await thrown(team.ask("failing"), agentlink.DeadError);
         assert.deepEqual((await team.deadLetters()).map(({ id }) => id), [dead.id]);
+        await team.restart("a", { fresh: true });
+        await team.exec("a", "test ! -e lock");
         await team.pause("failing");
         await team.retryDead(dead);
         assert.deepEqual(await team.deadLetters(), []);

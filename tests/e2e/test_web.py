@@ -337,7 +337,7 @@ def run_schemathesis(bulkhead, team, *options):
         "body.to" = "echo"
         "body.topology" = "team"
         [[operations]]
-        include-operation-id = ["pause", "budget_set", "down", "rm"]
+        include-operation-id = ["restart", "pause", "budget_set", "down", "rm"]
         parameters = {{ "path.session" = "spare" }}
         [checks.not_a_server_error]
         expected-statuses = ["2xx", "4xx", "504"]

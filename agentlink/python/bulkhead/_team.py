@@ -81,6 +81,10 @@ class AsyncTeam(AsyncClient):
         """Stops the session and deletes its data. A second call does nothing."""
         await self.call("rm")
 
+    async def restart(self, agent: str, *, fresh: bool = False) -> None:
+        """Gives an agent or instance a new life. With `fresh`, its volume is deleted first."""
+        await self.call("restart", agent=agent, fresh=fresh)
+
     async def pause(self, agent: str | None = None) -> None:
         await self.call("pause", agent=agent)
 
@@ -220,6 +224,7 @@ class Team(Client):
 
     down = blocking(AsyncTeam.down)
     remove = blocking(AsyncTeam.remove)
+    restart = blocking(AsyncTeam.restart)
     pause = blocking(AsyncTeam.pause)
     resume = blocking(AsyncTeam.resume)
     snapshot = blocking(AsyncTeam.snapshot)

@@ -108,6 +108,11 @@ export class Team extends Client {
     await this.call("rm");
   }
 
+  /** Gives an agent or instance a new life. With `fresh`, its volume is deleted first. */
+  async restart(agent: string, { fresh = false }: { fresh?: boolean } = {}): Promise<void> {
+    await this.call("restart", { agent, fresh });
+  }
+
   async pause(agent?: string): Promise<void> {
     await this.call("pause", { agent });
   }

@@ -167,6 +167,8 @@ TEST_F(TeamTest, ShowsLogsAndDeadLettersAndPauses) {
   const wire::MessageId id = Must(team.Send({.to = "echo"}));
   await_dead();
   EXPECT_EQ(Must(team.DeadLetters()).at(0).id, id);
+  Must(team.Restart("echo"));
+  EXPECT_EQ(Must(team.Ps()).agents.at(0).lives, 2);
   Must(team.Pause("echo"));
   EXPECT_EQ(Must(team.Ps()).agents.at(0).state, core::AgentState::kPaused);
   Must(team.Resume("echo"));

@@ -36,6 +36,17 @@ void Team::RestartBroker() {
   Settle();
 }
 
+void Team::Reboot(Duration later) {
+  now_ += later;
+  ++options_.epoch;
+  session_ = *Session::Load(store_, options_, now_);
+  for (const Place& place : session_->Lives()) session_->NoteVanished(place.life, now_);
+  for (const ProcessId& process : session_->AbsentProcesses())
+    session_->ProcessEnded(process, now_);
+  clients_.clear();
+  Settle();
+}
+
 void Team::Settle() {
   Effects effects = *session_->TakeEffects();
   store_.Write(effects.batch);
@@ -49,6 +60,7 @@ void Team::Settle() {
     if (order.kind == Order::Kind::kStart) lives_[order.place.instance] = order.place.life;
     if (order.kind == Order::Kind::kKill) killed.push_back(order.place.life);
     if (order.kind == Order::Kind::kFreeze) frozen_.insert(order.place.life);
+    if (order.kind == Order::Kind::kEmptyVolume) emptied_volumes_.push_back(order.place.volume);
     if (order.kind == Order::Kind::kThaw) frozen_.erase(order.place.life);
     if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.place.volume);
     if (order.kind == Order::Kind::kCheckVolume) checked.push_back(order.place.volume);

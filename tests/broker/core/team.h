@@ -53,18 +53,22 @@ class Team {
   void Freeze(const std::string& instance);
   void Pass(Duration time);
   void RestartBroker();
+  // Every sandbox and the broker vanish, and the next broker finds the clock so much later.
+  void Reboot(Duration later);
   void Down();
   void Up();
   void Change(const std::string& topology, const std::set<std::string>& restarted = {});
   // Carries out the effects of a call on session(); lives that are ordered killed end at once.
   void Settle();
 
+  Session::Options& options() { return options_; }  // For the next broker.
   Session& session() { return *session_; }
   storage::MemoryStore& store() { return store_; }
   std::vector<std::string> Living() const;
   const std::vector<std::string>& removed_volumes() const { return removed_volumes_; }
   // A check of that volume will find unsaved work.
   void LeaveUnsavedWork(const std::string& volume) { unsaved_.insert(volume); }
+  const std::vector<std::string>& emptied_volumes() const { return emptied_volumes_; }
   bool IsFrozen(const std::string& instance) const { return frozen_.contains(LifeOf(instance)); }
   LifeId LifeOf(const std::string& who) const;
   Instant now() const { return now_; }
@@ -87,6 +91,7 @@ class Team {
   std::map<uint64_t, Heard> heard_;
   uint64_t serial_ = 0;
   std::vector<std::string> removed_volumes_;
+  std::vector<std::string> emptied_volumes_;
   std::set<std::string> unsaved_;
 };
 

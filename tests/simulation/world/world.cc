@@ -53,7 +53,8 @@ class World {
                  .limits = {.mailbox_messages = dice_.OneIn(2) ? 2 + dice_.Below(6) : 1000},
                  .idle_replica = std::chrono::seconds(3),
                  .checkpoint_changes = 1 + dice_.Below(400),
-                 .front_size = dice_.Below(12)},
+                 .front_size = dice_.Below(12),
+                 .resumes = dice_.OneIn(2)},
         model_(*options_.topology) {}
 
   const std::string& text() const { return text_; }
@@ -150,14 +151,32 @@ class World {
     processes_.erase(process);
   }
 
-  void EndLife(LifeId life) {
+  void EndLife(LifeId life, core::Ending ending = {"was killed", std::nullopt, 9}) {
     const auto process = std::find_if(processes_.begin(), processes_.end(),
                                       [&](const Process& other) { return other.life == life; });
-    if (process != processes_.end()) EndProcess(process, dice_.OneIn(2));
+    // The shell tells of no closed connection of a life that the host is ending.
+    const bool is_hosts = ending.interrupted || ending.shortage;
+    if (process != processes_.end()) EndProcess(process, !is_hosts && dice_.OneIn(2));
+    if (is_hosts) Commit();  // What its last calls did is not the host's doing.
     lives_.erase(life);
     doomed_.erase(life);
-    session_->LifeEnded(life, {"was killed", std::nullopt, 9}, now_);
+    const uint64_t cursor = session_->ReadEvents(std::nullopt, false)->cursor;
+    session_->LifeEnded(life, std::move(ending), now_);
     Commit();
+    if (is_hosts) RequireNoBlame(cursor);
+  }
+
+  // Since `cursor`, no message has lost an attempt or been given up.
+  void RequireNoBlame(uint64_t cursor) {
+    const core::EventPage page = *session_->ReadEvents(cursor, false);
+    for (const wire::Body& event : page.events) {
+      const std::string_view name = wire::Decode<core::EventHeader>(event.packed())->event;
+      if (name != core::Returned::kEvent && name != "dead") continue;
+      const std::string error = wire::Decode<core::Returned>(event.packed())->error;
+      const bool is_blamed = name == "dead" ? error.starts_with("gave up")
+                                            : error.find("was stopped") == std::string::npos;
+      Require(!is_blamed, "a fault of the host's cost an attempt: " + error);
+    }
   }
 
   // A new broker, which adopts the lives that its store knows and reaps the others.
@@ -177,6 +196,9 @@ class World {
       process.connection = core::ConnectionId{++serial_};
       process.inbound.clear();
       process.program.Resend();
+    }
+    for (const LifeId life : known) {
+      if (!lives_.contains(life)) session_->NoteVanished(life, now_);
     }
     for (const ProcessId& absent : session_->AbsentProcesses()) {
       const bool lives = std::any_of(processes_.begin(), processes_.end(),
@@ -206,13 +228,25 @@ class World {
   }
 
   void Fault() {
-    const std::array<std::string, 7> faults = {"life killed",   "life killed", "client killed",
-                                               "broker killed", "power lost",  "sync failed",
-                                               "down"};
+    const std::array<std::string, 10> faults = {
+        "life killed", "life killed", "client killed", "broker killed", "power lost",
+        "sync failed", "down",        "logout",        "shortage",      "restart"};
     const std::string& fault = dice_.Pick(faults);
     ++counts_[fault];
     if (fault == "life killed" && !lives_.empty()) {
       EndLife(dice_.Pick(lives_));
+    } else if (fault == "logout") {
+      const bool is_whole = dice_.OneIn(2);
+      for (const LifeId life : std::set(lives_)) {
+        if (is_whole || dice_.OneIn(2))
+          EndLife(life, {.how = "was signalled", .interrupted = true});
+      }
+    } else if (fault == "shortage" && !lives_.empty()) {
+      EndLife(dice_.Pick(lives_), {.how = "lacked memory", .shortage = "memory"});
+    } else if (fault == "restart") {
+      const std::array<std::string, 3> agents = {"planner", "worker", "worker.0"};
+      static_cast<void>(session_->Restart(dice_.Pick(agents), dice_.OneIn(2), now_));
+      Commit();
     } else if (fault == "client killed") {
       const auto victim = std::next(processes_.begin(), dice_.Below(processes_.size()));
       Spawn(victim->life, victim->instance);

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "broker/sandbox/ending.h"
+
+namespace bulkhead::host {
+
+// Finds out whether a failure is due to something that the host is short of for now. Each answer
+// names the thing: "free processes", for example, or descriptors, memory or disk space.
+class Shortages {
+ public:
+  explicit Shortages(std::filesystem::path home) : home_(std::move(home)) {}
+
+  // For a life whose agent never started.
+  std::optional<std::string> BehindFailedStart(const sandbox::Ending& ending);
+  // For a program that failed. What it printed is the agent's word, so the broker tries to start
+  // some threads itself.
+  std::optional<std::string> BehindFailedProgram();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::filesystem::path home_;
+  Clock::time_point short_until_;  // Of processes.
+  Clock::time_point next_probe_;
+};
+
+}  // namespace bulkhead::host
