@@ -44,7 +44,13 @@ bool IsPassedOn(std::string_view name) {
                                                            "CONTAINERS_REGISTRIES_CONF",
                                                            "LD_LIBRARY_PATH",
                                                            "LD_PRELOAD"});
-  return std::ranges::find(kNames, name) != kNames.end() || name.ends_with("SAN_OPTIONS");
+  // These tell a registry's credential helper where to look, and hold no key themselves.
+  constexpr auto kOfHelpers = std::to_array<std::string_view>(
+      {"AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CONFIG_FILE",
+       "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CLOUDSDK_CONFIG",
+       "GOOGLE_APPLICATION_CREDENTIALS", "GNUPGHOME", "PASSWORD_STORE_DIR"});
+  return std::ranges::find(kNames, name) != kNames.end() ||
+         std::ranges::find(kOfHelpers, name) != kOfHelpers.end() || name.ends_with("SAN_OPTIONS");
 }
 
 std::vector<std::string> EnvironmentFor(const Home& home) {

@@ -4,7 +4,7 @@ bulkhead_library(broker_tools
   LINKS agentlink_wire)
 
 bulkhead_library(broker_imports
-  SOURCES git_config.cc git_rules.cc image.cc listing.cc meter.cc program.cc registry.cc
-          repository.cc root.cc stamps.cc tar.cc tree.cc workspace.cc
+  SOURCES docker_login.cc git_config.cc git_rules.cc image.cc listing.cc meter.cc program.cc
+          registry.cc repository.cc root.cc stamps.cc tar.cc tree.cc workspace.cc
   LINKS broker_tools
   PRIVATE_LINKS agentlink_artifact broker_sandbox LibArchive::LibArchive)

@@ -71,6 +71,18 @@ bool IsForThisPlatform(const Json& entry) {
   return platform.empty() || platform == ThisPlatform();
 }
 
+// How far an entry's `variant` is from the one that every machine of this architecture runs, which
+// is 0. An older one runs too, and a newer one may not.
+int VariantDistance(const Json& entry) {
+  constexpr int kNewer = 100;
+  const std::string variant = Text(Member(Member(entry, "platform"), "variant"));
+  if (variant.size() < 2) return 0;
+  const std::string platform = ThisPlatform();
+  const char baseline = platform == "linux/arm64" ? '8' : platform == "linux/arm" ? '7' : '1';
+  const int steps = variant[1] - baseline;
+  return steps > 0 ? kNewer + steps : -steps;
+}
+
 Error WrongPlatform(const std::vector<std::string>& offered) {
   return Fail(Code::kUnsupported, "it is for {}, and this machine needs {}",
               Excerpt(Join(offered), 200), ThisPlatform());
@@ -138,7 +150,7 @@ Result<std::vector<const Json*>> WithTag(const std::vector<Listed>& listed,
                                          const std::string& tag) {
   std::vector<const Json*> tagged;
   std::set<std::string> names;
-  std::set<std::string> images;
+  std::map<int, std::set<std::string>> images;  // By VariantDistance.
   for (const auto& [entry, own_names] : listed) {
     names.insert(own_names.begin(), own_names.end());
     const bool matches = std::ranges::any_of(own_names, [&](const std::string& name) {
@@ -148,7 +160,8 @@ Result<std::vector<const Json*>> WithTag(const std::vector<Listed>& listed,
     tagged.push_back(entry);
     // The builds of one image for several platforms are told apart later.
     if (IsForThisPlatform(*entry)) {
-      images.insert(Text(Member(*entry, entry->contains("Config") ? "Config" : "digest")));
+      images[VariantDistance(*entry)].insert(
+          Text(Member(*entry, entry->contains("Config") ? "Config" : "digest")));
     }
   }
   const std::string known =
@@ -156,7 +169,8 @@ Result<std::vector<const Json*>> WithTag(const std::vector<Listed>& listed,
   if (tagged.empty() && !tag.empty()) {
     return Fail(Code::kNotFound, "it has no image {}; its tags are: {}", Excerpt(tag), known);
   }
-  if (images.size() > 1 && !names.empty()) {
+  const auto several = [](const auto& variant) { return variant.second.size() > 1; };
+  if (std::ranges::any_of(images, several) && !names.empty()) {
     return Fail(Code::kInvalid,
                 "it holds several images; choose one, as in oci:PATH:TAG or "
                 "docker-archive:PATH:TAG, from: {}",
@@ -167,10 +181,15 @@ Result<std::vector<const Json*>> WithTag(const std::vector<Listed>& listed,
 
 Result<const Json*> ForThisPlatform(const std::vector<const Json*>& entries) {
   std::vector<std::string> others;
+  const Json* best = nullptr;
   for (const Json* entry : entries) {
-    if (IsForThisPlatform(*entry)) return entry;
-    others.push_back(PlatformOf(Member(*entry, "platform")));
+    if (!IsForThisPlatform(*entry)) {
+      others.push_back(PlatformOf(Member(*entry, "platform")));
+    } else if (best == nullptr || VariantDistance(*entry) < VariantDistance(*best)) {
+      best = entry;
+    }
   }
+  if (best != nullptr) return best;
   return others.empty() ? Fail(Code::kInvalid, "it lists no image") : WrongPlatform(others);
 }
 

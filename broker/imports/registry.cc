@@ -3,7 +3,9 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/format.h"
+#include "broker/imports/docker_login.h"
 #include "broker/imports/meter.h"
 #include "broker/imports/paths.h"
 #include "broker/imports/program.h"
@@ -25,6 +27,35 @@ uint64_t SizeOf(const fs::path& folder) {
     total += error ? SizeOf(folder / name) : size;
   }
   return total;
+}
+
+// skopeo refuses a tag together with a digest. As in Docker, the digest decides.
+std::string WithoutTagIfPinned(std::string reference) {
+  const size_t at = reference.find('@');
+  if (at == std::string::npos) return reference;
+  const size_t colon = reference.find(':', reference.rfind('/', at));
+  if (colon < at) reference.erase(colon, at - colon);
+  return reference;
+}
+
+// The first part of a name is a registry only if it looks like a host.
+std::string RegistryOf(const std::string& reference) {
+  const size_t slash = reference.find('/', kScheme.size());
+  const std::string first = reference.substr(kScheme.size(), slash - kScheme.size());
+  const bool is_host = first == "localhost" || first.find_first_of(".:") != std::string::npos;
+  return slash != std::string::npos && is_host ? first : "docker.io";
+}
+
+// The config is a private file in `scratch`, and goes with that.
+Result<void> AddDockerLogin(const std::string& reference, const fs::path& scratch, Program& skopeo,
+                            Meter& meter) {
+  BH_ASSIGN(const std::optional<std::string> config,
+            DockerConfigWithLogin(RegistryOf(reference), skopeo.env, meter));
+  if (!config) return {};
+  BH_TRY(ReplaceFile(scratch / "config.json", *config, /*sync=*/false));
+  std::erase_if(skopeo.env, [](const auto& entry) { return entry.starts_with("DOCKER_CONFIG="); });
+  skopeo.env.push_back("DOCKER_CONFIG=" + scratch.native());
+  return {};
 }
 
 }  // namespace
@@ -49,15 +80,18 @@ Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, con
     return Fail(Code::kInvalid, "an image in a registry begins with {}", kScheme);
   }
   // The layout is named from within `scratch`, since skopeo takes a colon in a path for a tag.
-  Program skopeo{.argv = {"skopeo", "--tmpdir", scratch, "copy", "--quiet", "--remove-signatures"},
+  Program skopeo{.argv = {"skopeo", "--tmpdir", scratch, "copy", "--quiet", "--remove-signatures",
+                          "--retry-times", "3"},
                  .folder = scratch};
   if (IsOnLoopback(reference)) skopeo.argv.emplace_back("--src-tls-verify=false");
-  skopeo.argv.insert(skopeo.argv.end(), {reference, Format("oci:{}:image", kLayout)});
+  skopeo.argv.insert(skopeo.argv.end(),
+                     {WithoutTagIfPinned(reference), Format("oci:{}:image", kLayout)});
   for (char* const* variable = environ; *variable != nullptr; ++variable) {
     skopeo.env.emplace_back(*variable);
   }
 
   Meter meter(job);
+  BH_TRY(AddDockerLogin(reference, scratch, skopeo, meter));
   meter.Begin("pulling " + reference);
   uint64_t counted = 0;
   BH_TRY(Run(skopeo, [&]() -> Result<void> {

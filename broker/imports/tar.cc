@@ -27,7 +27,7 @@ Error Unreadable(archive* reader) {
               Excerpt(reason != nullptr ? reason : "it ends early", 200));
 }
 
-Result<Reader> OpenReader(int file, int (*support_format)(archive*)) {
+Result<Reader> OpenReader(int file, int (*support_format)(archive*), bool is_layer) {
   Reader reader(archive_read_new());
   BH_CHECK(reader != nullptr);
   // One by one, since libarchive runs other programs for some of the rest.
@@ -36,6 +36,7 @@ Result<Reader> OpenReader(int file, int (*support_format)(archive*)) {
   archive_read_support_filter_xz(reader.get());
   archive_read_support_filter_zstd(reader.get());
   support_format(reader.get());
+  if (is_layer) archive_read_support_format_empty(reader.get());
   lseek(file, 0, SEEK_SET);
   if (archive_read_open_fd(reader.get(), file, 256 * kKiB) != ARCHIVE_OK) {
     return Unreadable(reader.get());
@@ -51,6 +52,12 @@ Result<archive_entry*> NextEntry(archive* reader) {
   // A name that the locale cannot spell is a warning, and keeps its bytes.
   if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return Unreadable(reader);
   return entry;
+}
+
+// libarchive has no code for this, only words.
+bool RanOutOfInput(archive* reader) {
+  const char* reason = archive_error_string(reader);
+  return reason != nullptr && std::string_view(reason).starts_with("Truncated input file");
 }
 
 using TakeBlock = std::function<Result<void>(std::string_view bytes, off_t offset)>;
@@ -70,16 +77,17 @@ Result<void> ReadBlocks(archive* reader, Meter& meter, const TakeBlock& take) {
 
 class Unpacker {
  public:
-  Unpacker(Tree& tree, Meter& meter, bool whiteouts)
-      : tree_(tree), meter_(meter), whiteouts_(whiteouts) {}
+  Unpacker(Tree& tree, Meter& meter, bool is_layer)
+      : tree_(tree), meter_(meter), is_layer_(is_layer) {}
 
   Result<void> Run(int file) {
-    BH_ASSIGN(reader_, OpenReader(file, archive_read_support_format_tar));
-    while (true) {
+    BH_ASSIGN(reader_, OpenReader(file, archive_read_support_format_tar, is_layer_));
+    while (!ended_) {
       BH_ASSIGN(archive_entry* const entry, NextEntry(reader_.get()));
       if (entry == nullptr) return {};
       BH_TRY(Add(entry));
     }
+    return {};
   }
 
  private:
@@ -90,7 +98,7 @@ class Unpacker {
     BH_TRY(meter_.Charge(0, archive_entry_size(entry)));
     const std::string_view path = name;
     const std::string_view last = path.substr(path.rfind('/') + 1);
-    if (whiteouts_ && last.starts_with(kWhiteout)) {
+    if (is_layer_ && last.starts_with(kWhiteout)) {
       return WhiteOut(path.substr(0, path.size() - last.size()), last);
     }
     if (const char* existing = archive_entry_hardlink(entry)) {
@@ -133,14 +141,18 @@ class Unpacker {
     const off_t size = archive_entry_size(entry);
     const std::string name = Excerpt(archive_entry_pathname(entry), 200);
     off_t end = 0;
-    BH_TRY(ReadBlocks(reader_.get(), meter_, [&](std::string_view bytes, off_t at) -> Result<void> {
+    const TakeBlock write = [&](std::string_view bytes, off_t at) -> Result<void> {
       if (at < 0 || at > size || std::ssize(bytes) > size - at) {
         return Fail(Code::kInvalid, "{} is longer than its header says", name);
       }
       if (at != end && lseek(file, at, SEEK_SET) < 0) return FailErrno("cannot write {}", name);
       end = at + std::ssize(bytes);
       return WriteAll(file, bytes);
-    }));
+    };
+    Result<void> read = ReadBlocks(reader_.get(), meter_, write);
+    // Docker takes such a layer, and some tools write them. Its digest shows that it is whole.
+    ended_ = !read && is_layer_ && end == size && RanOutOfInput(reader_.get());
+    if (!read && !ended_) return read;
     // A sparse file may end with a hole.
     return ftruncate(file, size) == 0 ? Result<void>() : FailErrno("cannot write {}", name);
   }
@@ -149,7 +161,8 @@ class Unpacker {
 
   Tree& tree_;
   Meter& meter_;
-  bool whiteouts_;
+  bool is_layer_;
+  bool ended_ = false;  // Right after a file's content, without its padding.
   Reader reader_;
   std::unordered_set<size_t> skipped_;  // So that hard links to them are skipped too.
 };
@@ -166,9 +179,11 @@ Result<void> UnpackLayer(int file, Tree& tree, Meter& meter) {
 }
 
 Result<artifact::Digest> DigestUncompressed(int file, Meter& meter) {
-  BH_ASSIGN(const Reader reader, OpenReader(file, archive_read_support_format_raw));
-  BH_TRY(NextEntry(reader.get()));
+  BH_ASSIGN(const Reader reader,
+            OpenReader(file, archive_read_support_format_raw, /*is_layer=*/true));
+  BH_ASSIGN(const archive_entry* const content, NextEntry(reader.get()));
   artifact::Sha256 hash;
+  if (content == nullptr) return hash.Finish();
   BH_TRY(ReadBlocks(reader.get(), meter, [&](std::string_view bytes, off_t offset) {
     hash.Add(bytes);
     return meter.Afford(0, offset);

@@ -1,5 +1,6 @@
 """Templates that start from a root file system or an image."""
 
+import json
 import subprocess
 import tarfile
 
@@ -78,6 +79,32 @@ def test_an_image_without_a_shell_is_told_to_use_a_list(bulkhead):
     assert "this image has no shell, so write each command as a list" in refusal
     assert "tools" not in refusal
     run(["agentlink", "whoami"], 0)
+
+
+def test_a_pull_goes_by_the_digest_and_outlasts_a_reset_connection(bulkhead, layout, registry):
+    digest = json.loads((layout / "index.json").read_text())["manifests"][0]["digest"]
+    registry.resets = 1
+    session = bulkhead.up(agents(a=registry.image.replace(":v1", f":moved@{digest}")))
+    assert session.sh("a", "cat version").out == "2\n"
+    assert registry.resets == 0
+
+
+def test_a_pull_uses_the_login_in_dockers_credential_store(bulkhead, registry):
+    registry.login = "me:made-up-password"
+    server = registry.image.split("/")[2]
+    config = {"auths": {server: {}}, "credsStore": "test"}
+    folder = bulkhead.write("docker/config.json", json.dumps(config)).parent
+    helper = f"""#!/bin/sh
+        test "$1 $(cat) $AWS_PROFILE" = 'get {server} work' && test -e {folder}/unlocked &&
+            echo '{{"Username": "me", "Secret": "made-up-password"}}'"""
+    bulkhead.write(folder / "docker-credential-test", helper, 0o755)
+    bulkhead.env["PATH"] += f":{folder}"
+    bulkhead.env |= {"DOCKER_CONFIG": str(folder), "AWS_PROFILE": "work"}
+    topology = agents(a=registry.image)
+    assert "gave no login" in bulkhead.run("up", bulkhead.topology(topology), code=1).err
+    (folder / "unlocked").touch()
+    assert bulkhead.up(topology).sh("a", "cat version").out == "2\n"
+    assert not list(bulkhead.home.glob("templates/**/config.json"))
 
 
 def test_a_pull_that_fails_or_hangs_leaves_nothing(bulkhead, registry):

@@ -279,6 +279,45 @@ TEST_F(RootTest, TakesThisMachinesImageWithItsSettingsFromAnArchive) {
   EXPECT_THAT(Outcome(Import("image")), Fails("unsupported", "linux/s390x"));
 }
 
+TEST_F(RootTest, TakesTheVariantThatEveryMachineRuns) {
+  const auto build = [&](const std::string& variant) {
+    return Blob(Manifest({{{variant}}}),
+                Format(R"(, "annotations": {{"org.opencontainers.image.ref.name": "app"}},
+                            "platform": {{"architecture": "{}", "variant": "{}"}})",
+                       kOurs, variant));
+  };
+  const std::string baseline = std::string_view(kOurs) == "arm64" ? "v8" : "v1";
+  const std::vector<std::string> builds = {build("v9"), build(baseline)};
+  for (const auto& top : {builds, std::vector{Blob(Index(builds))}}) {
+    Layout(top);
+    ASSERT_EQ(Outcome(Import("image")), "ok");
+    EXPECT_EQ(Contents("out"), (Files{{baseline, ""}}));
+  }
+}
+
+TEST_F(RootTest, TakesEmptyAndUnpaddedLayersButNoneThatIsCutShort) {
+  const auto flatten = [&](const std::vector<std::string>& layers) {
+    std::vector<std::string> blobs;
+    blobs.reserve(layers.size());
+    for (const std::string& layer : layers) blobs.push_back(Blob(layer));
+    Layout({Blob(Format(R"({{"config": {}, "layers": [{}]}})", Blob("{}"), Join(blobs)))});
+    return Outcome(Import("image"));
+  };
+  const auto gzip = [&](const std::string& bytes) {
+    Write("plain", bytes);
+    EXPECT_TRUE(Sh("gzip -f plain"));
+    return *ReadFile(scratch_ / "plain.gz", kMiB);
+  };
+  std::string unpadded = Tar({{"first", "1"}, {"last", "content"}});
+  unpadded.resize(unpadded.find("content") + 7);
+  for (const std::string& layer : {unpadded, gzip(unpadded)}) {
+    ASSERT_EQ(flatten({"", layer, gzip("")}), "ok");
+    EXPECT_EQ(Contents("out"), (Files{{"first", "1"}, {"last", "content"}}));
+  }
+  unpadded.pop_back();
+  EXPECT_THAT(flatten({unpadded}), Fails("invalid", "damaged"));
+}
+
 TEST_F(RootTest, ChoosesAmongImagesByTag) {
   const auto tagged = [&](const std::string& tag) {
     return Blob(Manifest({{{tag}}}),

@@ -6,9 +6,12 @@ import io
 import json
 import platform
 import re
+import socket
+import struct
 import subprocess
 import tarfile
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -103,6 +106,8 @@ class Registry(ThreadingHTTPServer):
         self.layout = layout
         self.image = f"docker://127.0.0.1:{self.server_port}/team/app:v1"
         self.pulls = 0
+        self.resets = 0  # So many of the next requests for a manifest get a reset connection.
+        self.login: str | None = None  # "USER:PASSWORD", if it asks for one.
         self.proceed = threading.Event()  # While it is clear, a pull hangs.
         self.proceed.set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -127,7 +132,16 @@ class _Puller(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        digest = self.path.removeprefix("/v2/team/app/blobs/")
+        login = self.server.login
+        if login and self.headers["Authorization"] != f"Basic {b64encode(login.encode()).decode()}":
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            return self.end_headers()
+        if self.server.resets and "/manifests/" in self.path:
+            self.server.resets -= 1
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return self.connection.close()
+        digest = re.sub("^/v2/team/app/(blobs|manifests)/", "", self.path)
         if self.path == "/v2/team/app/manifests/v1":
             self.server.pulls += 1
             self.server.proceed.wait()
