@@ -9,6 +9,7 @@
 #include "broker/cli/describe.h"
 #include "broker/cli/trace_formats.h"
 #include "broker/control/calls.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -30,7 +31,8 @@ class EventLines : public TraceFormat {
 
 Result<std::unique_ptr<TraceFormat>> ChooseTraceFormat(const Arguments& arguments) {
   const bool json = arguments.Has("--json");
-  const std::string name = arguments.Find("--format").value_or(json ? "json" : "text");
+  const std::string name =
+      topologies::LowerCase(arguments.Find("--format").value_or(json ? "json" : "text"));
   if (json && name != "json") return Error{Code::kInvalid, "give --format or --json, not both"};
   if (name == "otlp") return OtlpFormat(std::string(control::NameIn(arguments.Text(kSession))));
   if (name == "mermaid") return MermaidFormat();
