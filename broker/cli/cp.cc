@@ -1,3 +1,4 @@
+#include "agentlink/cli/content.h"
 #include "agentlink/cli/copying.h"
 #include "agentlink/supervisor/words.h"
 #include "base/format.h"
@@ -149,7 +150,7 @@ Result<int> Copy(const Arguments& arguments) {
   BH_TRY(client::Bind(*channel, inside.session));
   BH_ASSIGN(const auto started, channel->Call(call));
   if (from) {
-    CopyReceiver receiver(destination, CopyName(inside.path));
+    CopyReceiver receiver(destination, CopyName(inside.path), GetOptionsOf(arguments));
     BH_TRY(FarHalf(*channel, started.exec, shown, interruption, [&](std::string_view bytes) {
              return receiver.Write(bytes);
            }).Finish());
@@ -181,7 +182,8 @@ Command CopyCommand() {
       .details =
           "One side is SESSION:AGENT:PATH, where a relative PATH starts in the agent's working "
           "folder. If DEST is a folder, the copy goes into it; SOURCE/. copies what is in SOURCE. "
-          "Executable bits and symlinks are kept. The agent need not be running.",
+          "Executable bits and symlinks are kept, but on the host a symlink that leads outside the "
+          "copy is left out. The agent need not be running.",
       .example =
           "bulkhead cp fixture.json review:coder:tests/\n"
           "bulkhead cp review:coder:/workspace/src ./src --exclude '*.o'\n"
@@ -190,6 +192,7 @@ Command CopyCommand() {
                      P::Positional("DEST", "Its new path, or a folder to put it in"),
                      P::Option("--exclude", "GLOB", "Leave these out of a folder").Repeated(),
                      P::Flag("--gitignore", "Leave out what git ignores"),
+                     UnsafeSymlinksParameter(),
                      P::Option("--message", "ID", "The volume of the life that last held it")},
       .run = Copy};
 }

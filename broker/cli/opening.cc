@@ -74,6 +74,7 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
 Result<Opened> StartHeld(Channel& channel, Console& console) {
   console.Progress("starting the agents");
   BH_ASSIGN(auto started, channel.Call(control::Start{}));
+  Announce(started, console);
   return Opened{std::move(started.session)};
 }
 

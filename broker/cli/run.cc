@@ -2,6 +2,7 @@
 #include <array>
 #include <map>
 
+#include "agentlink/cli/content.h"
 #include "agentlink/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
@@ -42,14 +43,15 @@ bool LeadWaits(const SessionInfo& session) {
 // Stays with a session from its start to its end.
 class Attendant {
  public:
-  Attendant(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out)
+  Attendant(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out,
+            bool unsafe_symlinks)
       : channel_(channel),
         console_(console),
         name_(opened.session.name),
         request_(opened.request),
         lead_may_wait_(opened.session.lead && !request_),
         narrator_(channel, console, opened.session),
-        inbox_(channel, console, name_, std::move(out)) {}
+        inbox_(channel, console, name_, std::move(out), unsafe_symlinks) {}
 
   // Returns when the lead answers, the session stops or a signal comes.
   Result<void> Attend(const Interruption& interruption) {
@@ -239,7 +241,8 @@ Result<int> RunSession(const Arguments& arguments) {
   console.Say(Format("started session {}", name), Tone::kFaint);
   console.Progress("");
 
-  Attendant attendant(*channel, console, opened, out.value_or("."));
+  Attendant attendant(*channel, console, opened, out.value_or("."),
+                      GetOptionsOf(arguments).unsafe_symlinks);
   Result<int> exit_code = SeeThrough(attendant, interruption, clean_up);
   if (exit_code) return exit_code;
   console.Progress("");
@@ -259,6 +262,7 @@ Command RunCommand() {
       OpeningParameters(Parameter::Positional("FILE", "The topology"));
   parameters.push_back(
       Parameter::Option("--out", "DIR", "Where attachments are saved; by default here"));
+  parameters.push_back(UnsafeSymlinksParameter());
   parameters.push_back(Parameter::Flag("--keep", "Keep the session's data after a success too"));
   parameters.push_back(Parameter::Flag(
       "--rm", "Remove the session at the end, even with unsaved work or after a failure"));

@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/difference.h"
+#include "broker/control/file_conflicts.h"
 #include "broker/control/secret_files.h"
 #include "broker/host/volumes.h"
 #include "topologies/checks.h"
@@ -46,8 +47,10 @@ Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
 
 // Starts the agents, and answers once they have started or failed to. A session that `is_new` has
 // nothing to lose, and goes if a sandbox cannot be made.
-void StartAgents(Directory& directory, const Session& session, Directory::Claim claim, bool is_new,
-                 const Preparation& preparation, Up::Answer answer, const Responder& respond) {
+// There is no `answer` so far for a session that was held, whose `up` has given its warnings.
+void StartAgents(Broker& broker, const Session& session, Directory::Claim claim, bool is_new,
+                 const Preparation& preparation, std::optional<Up::Answer> answer,
+                 const Responder& respond) {
   // An agent that printed nothing has no log once the broker has restarted, but it has a volume.
   const auto has_lived = [](const AgentInfo& agent) { return agent.lives > 0; };
   const bool never_ran = is_new && session->lives().logs().empty() &&
@@ -57,7 +60,7 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
   session->Commit();
   const std::vector<core::Place> starting =
       session->core() == nullptr ? std::vector<core::Place>() : session->core()->Lives();
-  session->Until([=, &directory, claim = std::move(claim), answer = std::move(answer)] {
+  session->Until([=, &broker, claim = std::move(claim), answer = std::move(answer)] {
     if (session->core() == nullptr) {
       respond(session->failure());
       return true;
@@ -72,10 +75,15 @@ void StartAgents(Directory& directory, const Session& session, Directory::Claim 
     }
     const std::optional<Error> failure = session->lives().TakeSandboxFailure();
     if (!failure) {
-      respond.AfterSync(WithState(answer, *session));
+      Up::Answer full = answer ? WithState(*answer, *session) : Up::Answer{session->Describe()};
+      ReportFileConflicts(
+          broker.facilities(), *session, [claim, respond, full](const auto& conflicts) mutable {
+            full.warnings.insert(full.warnings.end(), conflicts.begin(), conflicts.end());
+            respond.AfterSync(full);
+          });
     } else if (never_ran) {
-      directory.Remove(session,
-                       [claim, respond, failure](const auto& /*done*/) { respond(*failure); });
+      broker.directory().Remove(
+          session, [claim, respond, failure](const auto& /*done*/) { respond(*failure); });
     } else {
       respond(*failure);
     }
@@ -208,10 +216,11 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
 
   // Agents get their `files` as they are now, however much later they start. Runs off the loop.
   Result<void> CopyFiles(const host::SessionFolder& folder, const std::filesystem::path& home) {
-    if (topology_) record_.seeds.clear();
+    const auto had = topology_ ? std::exchange(record_.seeds, {}) : record_.seeds;
     for (size_t i = 0; topology_ && i < topology_->agents.size(); ++i) {
       const topologies::Agent& agent = topology_->agents[i];
-      if (agent.files.empty()) continue;
+      // An empty seed takes back the files that the agent has had.
+      if (agent.files.empty() && !had.contains(agent.name)) continue;
       const auto seed = sandbox::SnapshotFiles(agent.files, folder.seeds(), home);
       if (!seed) return Fail(seed.error().code, "{}: {}", agent.name, seed.error().message);
       record_.seeds[agent.name] = seed->stamp;
@@ -282,8 +291,8 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
       if (budget.spent) answer_.warnings.push_back(*budget.spent);
     }
     if (!up_.hold.value_or(false)) {
-      return StartAgents(broker_.directory(), session_, claim_, answer_.created, preparation_,
-                         answer_, respond_);
+      return StartAgents(broker_, session_, claim_, answer_.created, preparation_, answer_,
+                         respond_);
     }
     session_->Commit();
     errands_->Begin([held = std::weak_ptr(session_)] {
@@ -370,8 +379,8 @@ void StartHeld(Broker& broker, const Session& session, const std::optional<std::
   Directory& directory = broker.directory();
   const Preparation preparation = broker.preparations().Begin(session->name());
   directory.WithClaim(
-      session->name(), [&directory, session, is_new, preparation, respond](Directory::Claim claim) {
-        StartAgents(directory, session, std::move(claim), is_new, preparation, {}, respond);
+      session->name(), [&broker, session, is_new, preparation, respond](Directory::Claim claim) {
+        StartAgents(broker, session, std::move(claim), is_new, preparation, std::nullopt, respond);
       });
 }
 
