@@ -85,7 +85,9 @@ class RocksDatabase final : public Database {
   uint32_t epoch() const override { return epoch_; }
   Position written() const override { return syncer_->written(); }
   void RequestSync() override { syncer_->Request(); }
-  void PrepareToErase() override { loan_ = {.left = reserve_.size(), .keep = reserve_.size() / 4}; }
+  void PrepareToErase() override {
+    if (reserve_.IsDiskNearlyFull()) loan_ = {.left = reserve_.size(), .keep = reserve_.size() / 4};
+  }
 
   Result<Position> Write(const Batch& batch) override {
     if (failed_) return FirstFailure();

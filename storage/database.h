@@ -46,8 +46,8 @@ class Database : public View {
   // The keys in [from, until). Reading them fails once the database is closed.
   virtual Result<FrozenRange> Freeze(std::string_view from, std::string_view until) = 0;
 
-  // Announces an erase of a range. On a full disk, the writes that lead up to it may use the
-  // reserve.
+  // Announces an erase of a range, or the stop that comes before one. On a full disk, the writes
+  // that lead up to it may use the reserve.
   virtual void PrepareToErase() = 0;
 
   // Starts a sync of everything written, unless one that covers it is under way.

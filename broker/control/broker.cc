@@ -118,10 +118,13 @@ void Broker::NoteStoreFailure() {
 }
 
 void Broker::Recover() {
+  recovery_timer_.Cancel();
   if (shutting_down_) return;
   if (!store_.Open()) return recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
   host::LogInfo("the store is open again");
   if (const Result<void> loaded = LoadSessions(); !loaded) host::LogError(loaded.error().message);
+  // If it has failed again already, a retry would only start each call's wait anew, for ever.
+  if (store_.failure()) return;
   for (const auto& [id, line] : facilities_->lines) line->RetryStalled();
 }
 
@@ -134,6 +137,9 @@ BrokerStatus::Answer Broker::Status() const {
 }
 
 void Broker::Shutdown(bool leave_running, std::function<void()> done) {
+  // On a full disk too, the next broker should find the sessions stopped.
+  if (!leave_running && recovery_timer_.armed()) Recover();
+  store_.PrepareToErase();
   shutting_down_ = true;
   // Their clients would otherwise start a broker, and ask again.
   if (!leave_running) preparations_.CallOff({}, {Code::kCancelled, "the broker was shut down"});

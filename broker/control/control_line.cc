@@ -32,6 +32,13 @@ bool NeedsStore(const VolumeCommand& /*command*/) { return true; }
 bool NeedsStore(const GuardCommand& /*command*/) { return true; }
 bool NeedsStore(const snapshots::Command& /*command*/) { return true; }
 
+// These make do with what the broker remembers, once they have waited for the store in vain.
+bool CanDoWithoutStore(const Command& command, const Request& request) {
+  return std::holds_alternative<Remove>(command) ||
+         (std::holds_alternative<Ps>(command) && !request.session);
+}
+bool CanDoWithoutStore(const auto& /*command*/, const Request& /*request*/) { return false; }
+
 std::string CallerOf(const Request& request) {
   const std::optional<std::string> client = request.ClientName();
   return client ? Format("{}/{}", *client, *request.id) : "";
@@ -57,7 +64,8 @@ bool ControlLine::TryAs(const Request& request) {
   const Responder respond(connection(), facilities().store, *request.id, request.quiet);
   if (!*command) {
     respond(command->error());
-  } else if (facilities().store.failure() && NeedsStore(**command)) {
+  } else if (facilities().store.failure() && NeedsStore(**command) &&
+             !(is_overdue() && CanDoWithoutStore(**command, request))) {
     Stall(request, Follows(**command) ? std::nullopt : std::optional(kPatience));
   } else if (const Result<void> taken = Serve(request, **command, respond); !taken) {
     respond(taken.error());
@@ -163,6 +171,7 @@ Result<void> ControlLine::Do(const Request& request, Start& /*start*/, const Res
 Result<void> ControlLine::Do(const Request& request, Down& down, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
   const std::string why = down.why ? Excerpt(*down.why, 400) : "the operator stopped it";
+  facilities().store.PrepareToErase();
   if (core::Session* core = session->core()) core->Stop(why, down.ok, Now());
   session->Stop(why);
   session->Until([respond, waited = session.get()] {
@@ -175,6 +184,7 @@ Result<void> ControlLine::Do(const Request& request, Down& down, const Responder
 Result<void> ControlLine::Do(const Request& request, Remove& remove, const Responder& respond) {
   const Result<Session> session = SessionOf(request);
   if (session) {
+    facilities().store.PrepareToErase();
     RemoveSession(broker_, *session, remove, respond);
   } else if (IsId(request.session.value_or(""))) {
     respond(Remove::Answer{});

@@ -7,6 +7,12 @@
 #include "broker/host/log.h"
 
 namespace bulkhead::host {
+namespace {
+
+constexpr Duration kStoreCheckEvery{250};
+constexpr int kStoreChecks = 12;
+
+}  // namespace
 
 Result<void> Directory::Load() {
   BH_ASSIGN(std::vector<SessionRecord> records, LoadRecords(facilities_.store.view()));
@@ -134,7 +140,9 @@ void Directory::Remove(const Session& session, std::function<void(Result<void>)>
     auto removed = std::make_shared<Result<void>>();
     facilities_.loop.Offload(
         [removed, folder = session->folder().root] { *removed = sandbox::RemoveTree(folder); },
-        [this, session, done, removed] { *removed ? Erase(session, done) : done(*removed); });
+        [this, session, done, removed] {
+          *removed ? EraseOnceOpen(session, kStoreChecks, done) : done(*removed);
+        });
     return true;
   });
 }
@@ -149,7 +157,24 @@ void Directory::Discard(const SessionRecord& record) {
       });
 }
 
+// A store that a full disk has closed may open again in the room that the session's files left.
+void Directory::EraseOnceOpen(const Session& session, int checks_left,
+                              std::function<void(Result<void>)> done) {
+  const std::optional<Error>& failure = facilities_.store.failure();
+  if (!failure) return Erase(session, std::move(done));
+  if (checks_left == 0) {
+    return done(Fail(failure->code, "the files of {} are deleted, but it is still listed: {}",
+                     session->name(), failure->message));
+  }
+  const auto timer = erase_timers_.emplace(erase_timers_.end(), facilities_.loop);
+  timer->Set(kStoreCheckEvery, [this, timer, session, checks_left, done = std::move(done)] {
+    EraseOnceOpen(session, checks_left - 1, done);
+    erase_timers_.erase(timer);
+  });
+}
+
 void Directory::Erase(const Session& session, std::function<void(Result<void>)> done) {
+  facilities_.store.PrepareToErase();
   const Error gone = Fail(Code::kNotFound, "the session {} was removed", session->name());
   if (core::Session* core = session->core()) core->RefuseWaiting(gone, Now());
   session->Commit();

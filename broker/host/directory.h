@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 
 #include "broker/host/hosted_session.h"
@@ -46,6 +47,8 @@ class Directory {
 
  private:
   void RunNextClaim(const std::string& name);
+  void EraseOnceOpen(const Session& session, int checks_left,
+                     std::function<void(Result<void>)> done);
   void Erase(const Session& session, std::function<void(Result<void>)> done);
   Result<std::vector<std::string>> ArtifactRefs() const;
 
@@ -53,6 +56,7 @@ class Directory {
   std::function<void()> on_state_;
   std::map<std::string, Session, std::less<>> sessions_;
   std::map<std::string, std::deque<std::function<void(Claim)>>> claims_;
+  std::list<Timer> erase_timers_;
   uint32_t created_ = 0;
   std::shared_ptr<Directory*> self_ = std::make_shared<Directory*>(this);  // For weak references.
 };

@@ -111,11 +111,14 @@ void Line::DispatchArtifactOp(const std::shared_ptr<HostedSession>& session, cor
 }
 
 void Line::Stall(const Request& request, std::optional<Duration> patience) {
+  if (patience && is_overdue_) return Refuse(request, *facilities_.store.failure());
   stalled_ = request.frame;
   if (!patience) return;
-  patience_.emplace(facilities_.loop).Set(*patience, [this, id = request.id] {
-    stalled_.reset();
-    connection_.Send(wire::EncodeFailure(id, *facilities_.store.failure()));
+  patience_.emplace(facilities_.loop).Set(*patience, [this] {
+    is_overdue_ = true;
+    OnFrame(*std::exchange(stalled_, std::nullopt));
+    is_overdue_ = false;
+    CommitEarlierCalls();
     connection_.Flush();
   });
 }

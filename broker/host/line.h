@@ -44,9 +44,11 @@ class Line : public gate::Handler {
   void Dispatch(const std::shared_ptr<HostedSession>& session, core::LifeId life,
                 const Request& request);
   void Refuse(const Request& request, const Error& error);
-  // While the store has failed: reads nothing more until the call can be tried again, or refuses
-  // it once it has waited so long.
+  // While the store has failed: reads nothing more until the call can be tried again, or tries
+  // it a last time once it has waited so long.
   void Stall(const Request& request, std::optional<Duration> patience);
+  // Whether this is the last try of a call that has waited so long.
+  bool is_overdue() const { return is_overdue_; }
   // So that no answer overtakes one that a core has decided on.
   void CommitEarlierCalls();
 
@@ -71,6 +73,7 @@ class Line : public gate::Handler {
   std::unique_ptr<artifacts::Connection> transfers_;
   std::optional<std::string> stalled_;
   std::optional<Timer> patience_;
+  bool is_overdue_ = false;
 };
 
 }  // namespace bulkhead::host

@@ -30,7 +30,8 @@ void Reserve::Release() {
 }
 
 void Reserve::Take() {
-  // A quota, or another writer, may leave less than the disk has.
+  // Root may have more than is free for others. A quota, or another writer, may leave less.
+  if (posix_fallocate(file_.get(), 0, static_cast<off_t>(size_)) == 0) return;
   for (uint64_t size = std::min(size_, Free() + Held()); size > 0; size = size / 8 * 7) {
     if (posix_fallocate(file_.get(), 0, static_cast<off_t>(size)) == 0) return;
   }
@@ -46,10 +47,11 @@ void Reserve::Lend(uint64_t bytes, uint64_t keep) {
   }
 }
 
+// Not f_bfree, even for root: on ext4 that counts up to 16 MiB that no file can have.
 uint64_t Reserve::Free() const {
   struct statvfs disk {};
   if (fstatvfs(file_.get(), &disk) != 0) return 0;
-  return uint64_t{geteuid() == 0 ? disk.f_bfree : disk.f_bavail} * disk.f_frsize;
+  return uint64_t{disk.f_bavail} * disk.f_frsize;
 }
 
 uint64_t Reserve::Held() const {
