@@ -27,6 +27,7 @@ Command RestartCommand();
 Command PauseCommand();
 Command ResumeCommand();
 std::vector<Command> SnapshotCommands();
+std::vector<Command> BackupCommands();
 Command DiffCommand();
 Command ReplayCommand();
 Command InviteCommand();

@@ -29,6 +29,7 @@ std::vector<Command> AllCommands() {
   for (Command& command : SnapshotCommands()) commands.push_back(std::move(command));
   commands.push_back(DiffCommand());
   commands.push_back(ReplayCommand());
+  for (Command& command : BackupCommands()) commands.push_back(std::move(command));
   commands.push_back(InviteCommand());
   commands.push_back(JoinCommand());
   for (Command& command : DeadLetterCommands()) commands.push_back(std::move(command));

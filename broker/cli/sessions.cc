@@ -1,5 +1,7 @@
 #include "broker/cli/sessions.h"
 
+#include <filesystem>
+
 #include "base/format.h"
 
 namespace bulkhead::cli {
@@ -17,6 +19,11 @@ Result<void> RemoveKnownSession(agentlink::Channel& channel) {
 
 std::string WhatWent(const std::string& owner, const std::string& unsaved) {
   return Format("removed {} with its unsaved work ({})", owner, unsaved);
+}
+
+wire::Bytes AbsoluteFile(const Arguments& arguments) {
+  std::error_code ignored;  // The broker then asks for an absolute path.
+  return {std::filesystem::absolute(arguments.Text("FILE"), ignored)};
 }
 
 std::string WhatNext(const std::string& session) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "agentlink/cli/command.h"
 #include "agentlink/client/channel.h"
 #include "broker/control/calls.h"
 
@@ -14,6 +15,9 @@ Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel);
 // For a session that has been seen to exist. If it no longer does, as when the call was resent
 // after a crash, that is success.
 Result<void> RemoveKnownSession(agentlink::Channel& channel);
+
+// The argument FILE, for the broker, which has another working folder.
+wire::Bytes AbsoluteFile(const Arguments& arguments);
 
 // The commands that look at, resume and remove a stopped session, one a line.
 std::string WhatNext(const std::string& session);

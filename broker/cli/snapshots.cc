@@ -15,11 +15,6 @@
 namespace bulkhead::cli {
 namespace {
 
-wire::Bytes AbsoluteFile(const Arguments& arguments) {
-  std::error_code ignored;  // The broker then asks for an absolute path.
-  return {std::filesystem::absolute(arguments.Text("FILE"), ignored)};
-}
-
 Result<int> TakeSnapshot(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto taken, channel->Call(snapshots::Take{arguments.Find("NAME")}));

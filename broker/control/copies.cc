@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/control/backups.h"
 #include "broker/control/cutting.h"
 #include "broker/control/founding.h"
 #include "broker/control/workspace_diff.h"
@@ -38,7 +39,7 @@ Result<void> WithSnapshot(const Chore::Ref& chore, const Hosted& session,
                           const std::optional<std::string>& name,
                           const std::function<void(DraftSnapshot)>& use) {
   if (!name) {
-    Cut(chore, session, [chore, use](const Result<DraftSnapshot>& draft) {
+    Cut(chore, session, Boxes::kRefuse, [chore, use](const Result<DraftSnapshot>& draft) {
       draft ? use(*draft) : chore->respond(draft.error());
     });
     return {};
@@ -46,10 +47,6 @@ Result<void> WithSnapshot(const Chore::Ref& chore, const Hosted& session,
   BH_ASSIGN(Snapshot named, snapshots::FindSnapshot(session->folder(), *name));
   use(std::make_shared<const Snapshot>(std::move(named)));
   return {};
-}
-
-snapshots::Stores StoresOf(const host::Facilities& facilities) {
-  return {facilities.artifacts.blobs(), facilities.templates.folder()};
 }
 
 Result<snapshots::Listing> ListingOf(const Snapshot& snapshot) {
@@ -140,11 +137,6 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
   });
 }
 
-Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
-  if (file.data.starts_with('/') && file.data.find('\0') == std::string::npos) return file.data;
-  return Error{Code::kInvalid, "`file` must be an absolute path"};
-}
-
 Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
                        const snapshots::Export& call) {
   BH_ASSIGN(const std::filesystem::path file, AbsolutePath(call.file));
@@ -161,9 +153,9 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
 
 // Whoever has the snapshot keeps its layers and artifacts from being collected.
 Result<DraftSnapshot> Shelve(const Chore::Ref& chore, snapshots::Unpacked unpacked) {
-  BH_ASSIGN(auto hold, chore->facilities().templates.Adopt(unpacked.layers));
+  BH_ASSIGN(auto hold, chore->facilities().templates.Adopt(unpacked.needs.layers));
   const auto clear = [&loop = chore->facilities().loop, hold,
-                      pins = std::move(unpacked.pins)](const Snapshot* snapshot) {
+                      pins = std::move(unpacked.needs.pins)](const Snapshot* snapshot) {
     const std::unique_ptr<const Snapshot> owned(snapshot);
     loop.Offload([all = owned->folder.root.parent_path()] { (void)sandbox::RemoveTree(all); },
                  [] {});
@@ -181,15 +173,10 @@ Result<void> ServeImport(const Chore::Ref& chore, const snapshots::Import& impor
   BH_ASSIGN(*file, Open(path, O_RDONLY | O_NONBLOCK));
   const Result<snapshots::Label> label = snapshots::ReadLabel(*file);
   if (!label) return refusal(label.error());
+  if (label->index_size) return refusal({Code::kInvalid, "it is a backup; use `bulkhead restore`"});
   BH_ASSIGN(const auto founding, Founding::Begin(chore, import.name, label->name));
   const host::Facilities& facilities = chore->facilities();
-  const bool is_root = geteuid() == 0;
-  const imports::Job job{.into = founding->folder().root / "unpacked",
-                         .uid = is_root ? facilities.config.sandbox_uid : geteuid(),
-                         .gid = is_root ? facilities.config.sandbox_uid : getegid(),
-                         .max_size = 1024 * kGiB,
-                         .max_entries = 100'000'000,
-                         .stop = chore->stop.get_token()};
+  const imports::Job job = UnpackingJob(*chore, founding->folder().root / "unpacked");
   Aside(
       facilities.loop,
       [file, job, stores = StoresOf(facilities)] {
@@ -302,12 +289,36 @@ Result<void> ServeInTurn(const Chore::Ref& chore, const Hosted& session, const O
 
 }  // namespace
 
+snapshots::Stores StoresOf(const host::Facilities& facilities) {
+  return {facilities.artifacts.blobs(), facilities.templates.folder()};
+}
+
+Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
+  if (file.data.starts_with('/') && file.data.find('\0') == std::string::npos) return file.data;
+  return Error{Code::kInvalid, "`file` must be an absolute path"};
+}
+
+imports::Job UnpackingJob(const Chore& chore, std::filesystem::path into) {
+  const bool is_root = geteuid() == 0;
+  const uid_t sandbox_uid = chore.facilities().config.sandbox_uid;
+  return {.into = std::move(into),
+          .uid = is_root ? sandbox_uid : geteuid(),
+          .gid = is_root ? sandbox_uid : getegid(),
+          .max_size = 1024 * kGiB,
+          .max_entries = 100'000'000,
+          .stop = chore.stop.get_token()};
+}
+
 Result<void> ServeCopyCommand(const Chore::Ref& chore, const Result<Hosted>& session,
                               snapshots::Command command) {
   return std::visit(
       [&]<class Op>(const Op& op) -> Result<void> {
         if constexpr (std::is_same_v<Op, snapshots::Import>) {
           return ServeImport(chore, op);
+        } else if constexpr (std::is_same_v<Op, snapshots::Backup>) {
+          return ServeBackup(chore, op);
+        } else if constexpr (std::is_same_v<Op, snapshots::RestoreBackup>) {
+          return ServeRestore(chore, op);
         } else {
           return session ? ServeInTurn(chore, *session, op) : session.error();
         }

@@ -1,6 +1,7 @@
 #include "broker/control/cutting.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -14,11 +15,12 @@ namespace {
 // Its members are its steps, in order.
 class Cutting : public std::enable_shared_from_this<Cutting> {
  public:
-  Cutting(Chore::Ref chore, host::Directory::Session session,
+  Cutting(Chore::Ref chore, host::Directory::Session session, Boxes boxes,
           std::function<void(Result<DraftSnapshot>)> done)
       : chore_(std::move(chore)),
         loop_(chore_->facilities().loop),
         session_(std::move(session)),
+        boxes_(boxes),
         done_(std::move(done)),
         sources_{.session = session_->folder(),
                  .layers = chore_->facilities().templates.folder(),
@@ -66,7 +68,8 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
     session_->Until([this, self = shared_from_this()] {
       Result<void> result = Check();
       if (result) {
-        const std::optional<Result<void>> still = session_->lives().ReachStill();
+        const std::optional<Result<void>> still =
+            session_->lives().ReachStill(/*refuse_boxes=*/boxes_ == Boxes::kRefuse);
         if (!still) return false;
         result = *still;
       }
@@ -105,9 +108,36 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
     return {};
   }
 
+  // When a remote box ends, its files take the place of a volume's folders.
+  std::vector<ino_t> IdentifyVolumes() const {
+    std::vector<ino_t> inodes;
+    for (const std::string& name : sources_.volumes) {
+      const sandbox::Volume volume{sources_.session.volumes() / name};
+      for (const std::filesystem::path& part : {volume.workspace(), volume.home(), volume.whole(),
+                                                volume.base().workspace(), volume.base().home()}) {
+        struct stat status {};
+        inodes.push_back(lstat(part.c_str(), &status) == 0 ? status.st_ino : 0);
+      }
+    }
+    return inodes;
+  }
+
+  // No life starts meanwhile, so each box can disturb the copy only once.
+  Result<uint64_t> CopyUntilSteady() const {
+    while (true) {
+      const std::vector<ino_t> before = IdentifyVolumes();
+      Result<uint64_t> copied = snapshots::CopyFiles(sources_, *draft_);
+      if (IdentifyVolumes() == before) return copied;
+      for (const std::string& name : host::ListFolder(draft_->folder.root)) {
+        const std::filesystem::path part = draft_->folder.root / name;
+        if (part != draft_->ledger()) BH_TRY(sandbox::RemoveTree(part));
+      }
+    }
+  }
+
   void CopyFiles() {
     Aside(
-        loop_, [this] { return snapshots::CopyFiles(sources_, *draft_); },
+        loop_, [this] { return CopyUntilSteady(); },
         [this, self = shared_from_this()](const Result<uint64_t>& copied) {
           session_->lives().EndStill();
           if (!copied) return done_(copied.error());
@@ -154,6 +184,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
   Chore::Ref chore_;
   Loop& loop_;
   host::Directory::Session session_;
+  Boxes boxes_;
   std::function<void(Result<DraftSnapshot>)> done_;
   snapshots::Sources sources_;
   DraftSnapshot draft_;
@@ -165,9 +196,9 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
 
 }  // namespace
 
-void Cut(const Chore::Ref& chore, const host::Directory::Session& session,
+void Cut(const Chore::Ref& chore, const host::Directory::Session& session, Boxes boxes,
          std::function<void(Result<DraftSnapshot>)> done) {
-  std::make_shared<Cutting>(chore, session, std::move(done))->Prepare();
+  std::make_shared<Cutting>(chore, session, boxes, std::move(done))->Prepare();
 }
 
 }  // namespace bulkhead::control

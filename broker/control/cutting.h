@@ -8,8 +8,11 @@ namespace bulkhead::control {
 // A snapshot that is removed when its last owner lets go of it, unless it has been renamed.
 using DraftSnapshot = std::shared_ptr<const snapshots::Snapshot>;
 
+// What to do when an agent runs in a remote box, and so has its latest files there.
+enum class Boxes { kRefuse, kAsLastFetched };
+
 // Takes one cut of a session whose name `chore` has claimed. It is on disk when `done` is called.
-void Cut(const Chore::Ref& chore, const host::Directory::Session& session,
+void Cut(const Chore::Ref& chore, const host::Directory::Session& session, Boxes boxes,
          std::function<void(Result<DraftSnapshot>)> done);
 
 }  // namespace bulkhead::control

@@ -82,20 +82,34 @@ Result<host::Directory::Session> Founding::Open() {
 
 void Founding::Restore(std::shared_ptr<const snapshots::Snapshot> snapshot, std::string label,
                        secrets::Secrets secrets) {
+  const auto write_files = [this, label = std::move(label), secrets = std::move(secrets)](
+                               const snapshots::Info& /*info*/,
+                               const topologies::Topology& topology) -> Result<void> {
+    BH_TRY(snapshots::Restore(*snapshot_, label, PlainVolumes(topology, *snapshot_), folder(),
+                              chore_->stop.get_token()));
+    return secrets::Save(folder().secrets(), secrets);
+  };
+  Fill(std::move(snapshot), write_files, [this](const Result<void>& filled) {
+    const Result<host::Directory::Session> session = filled ? Open() : filled.error();
+    if (!session) return chore_->respond(session.error());
+    chore_->respond.AfterSync(snapshots::Created{record_.name, record_.Id()});
+  });
+}
+
+void Founding::Fill(std::shared_ptr<const snapshots::Snapshot> snapshot, WriteFiles write_files,
+                    std::function<void(Result<void>)> done) {
   snapshot_ = std::move(snapshot);
   Aside(
       chore_->facilities().loop,
-      [this, label = std::move(label), secrets = std::move(secrets),
-       limits = chore_->facilities().config.limits] {
-        return RestoreFiles(label, secrets, limits);
+      [this, write_files = std::move(write_files), limits = chore_->facilities().config.limits] {
+        return FillFolder(write_files, limits);
       },
-      [this, self = shared_from_this()](const Result<void>& restored) {
-        restored ? RestoreRows() : chore_->respond(restored.error());
+      [this, self = shared_from_this(), done = std::move(done)](const Result<void>& filled) {
+        filled ? FillLedger(done) : done(filled);
       });
 }
 
-Result<void> Founding::RestoreFiles(const std::string& label, const secrets::Secrets& secrets,
-                                    const Limits& limits) {
+Result<void> Founding::FillFolder(const WriteFiles& write_files, const Limits& limits) {
   BH_ASSIGN(const snapshots::Info info, snapshot_->ReadInfo());
   BH_ASSIGN(ledger_, bulkhead::Open(snapshot_->ledger(), O_RDONLY));
   std::error_code ignored;
@@ -105,24 +119,21 @@ Result<void> Founding::RestoreFiles(const std::string& label, const secrets::Sec
   Resemble(info.record);
   if (info.epoch >= chore_->epoch) record_.epoch_shift = info.epoch + 1 - chore_->epoch;
   BH_ASSIGN(const auto topology, host::ReadTopology(record_.source, limits, /*is_new=*/false));
-  BH_TRY(snapshots::Restore(*snapshot_, label, PlainVolumes(*topology, *snapshot_), folder(),
-                            chore_->stop.get_token()));
-  BH_TRY(secrets::Save(folder().secrets(), secrets));
+  BH_TRY(write_files(info, *topology));
   return snapshots::SyncAll(folder().root);
 }
 
-void Founding::RestoreRows() {
+void Founding::FillLedger(std::function<void(Result<void>)> done) {
   Aside(
       chore_->facilities().loop,
       [this] { return snapshots::ReadRows(ledger_, storage::Ledger::PrefixOf(record_.number)); },
-      [this, self = shared_from_this()](const Result<storage::Batch>& rows) {
+      [this, self = shared_from_this(),
+       done = std::move(done)](const Result<storage::Batch>& rows) {
         Result<void> result = rows ? chore_->Check() : rows.error();
         if (result) result = chore_->facilities().store.Write(*rows);
-        if (!result) return chore_->respond(result.error());
-        if (!rows->changes.empty()) return RestoreRows();
-        const Result<host::Directory::Session> session = Open();
-        if (!session) return chore_->respond(session.error());
-        chore_->respond.AfterSync(snapshots::Created{record_.name, record_.Id()});
+        if (result && !rows->changes.empty()) return FillLedger(done);
+        ledger_.Reset();
+        done(result);
       });
 }
 

@@ -27,14 +27,20 @@ class Founding : public std::enable_shared_from_this<Founding> {
   // Adds it to the directory.
   Result<host::Directory::Session> Open();
 
+  // Makes the session's folder. It runs off the loop.
+  using WriteFiles =
+      std::function<Result<void>(const snapshots::Info&, const topologies::Topology&)>;
+  // Gives it a snapshot's topology and ledger, and leaves it ready for Open.
+  void Fill(std::shared_ptr<const snapshots::Snapshot> snapshot, WriteFiles write_files,
+            std::function<void(Result<void>)> done);
+
   // Fills it from a snapshot, which it keeps as `label`, opens it, and answers the chore's call.
   void Restore(std::shared_ptr<const snapshots::Snapshot> snapshot, std::string label,
                secrets::Secrets secrets);
 
  private:
-  Result<void> RestoreFiles(const std::string& label, const secrets::Secrets& secrets,
-                            const Limits& limits);
-  void RestoreRows();
+  Result<void> FillFolder(const WriteFiles& write_files, const Limits& limits);
+  void FillLedger(std::function<void(Result<void>)> done);
 
   Chore::Ref chore_;
   host::SessionRecord record_;

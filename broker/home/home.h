@@ -25,6 +25,7 @@ class Home {
   std::filesystem::path sessions_live() const { return root_ / "sessions.live"; }
   std::filesystem::path store() const { return root_ / "store"; }
   std::filesystem::path artifacts() const { return root_ / "artifacts"; }
+  std::filesystem::path web_token() const { return root_ / "web-token"; }
   std::filesystem::path sessions() const { return root_ / "sessions"; }
 
  private:

@@ -157,6 +157,8 @@ void Lives::Kill(LifeId life) {
 void Lives::KillAll() {
   if (is_still_) return put_off_.push_back([this] { KillAll(); });
   for (auto& [life, running] : running_) running.Kill();
+  // Those that ended while the store was closed wait to be stored, unless they are killed.
+  if (session_.core() == nullptr) ReportEndings();
 }
 
 void Lives::MeterCpu() {
@@ -204,12 +206,15 @@ std::optional<Result<void>> Lives::TakeFreezeResult() {
   return result;
 }
 
-std::optional<Result<void>> Lives::ReachStill() {
+std::optional<Result<void>> Lives::ReachStill(bool refuse_boxes) {
   std::vector<RunningLife*> writers;
   for (auto& [life, running] : running_) {
     if (!running.is_launched() || running.ending() || session_.IsFresh(running.place().instance))
       continue;
-    if (Result<void> here = running.CheckFilesAreHere(); !here) return here;
+    if (Result<void> here = running.CheckFilesAreHere(); !here) {
+      if (refuse_boxes) return here;
+      continue;
+    }
     if (running.is_killed() || (!running.is_started() && !running.place().paused))
       return std::nullopt;
     writers.push_back(&running);

@@ -43,7 +43,8 @@ class Lives {
   // From BeginStill to EndStill no sandbox is started, killed or thawed, and no volume removed.
   void BeginStill() { is_still_ = true; }
   // Freezes all that can change a lasting volume. Nothing until they are frozen.
-  std::optional<Result<void>> ReachStill();
+  // A life in a remote box is an error with `refuse_boxes`, and otherwise runs on.
+  std::optional<Result<void>> ReachStill(bool refuse_boxes);
   void EndStill();
 
   // Gives, at once or later, the life that uses a volume, or else an idle sandbox over it. A place

@@ -16,11 +16,12 @@ inline constexpr uint32_t kBundleFormat = 1;
 // What ends the file.
 struct Label {
   uint32_t format = kBundleFormat;
-  std::string name;    // The session's.
-  uint64_t size = 0;   // Of all that comes before it.
-  std::string digest;  // The same.
+  std::string name;                    // An export's session.
+  uint64_t size = 0;                   // Of all that comes before it.
+  std::string digest;                  // The same.
+  std::optional<uint64_t> index_size;  // Of a backup, whose BackupIndex is just before the label.
 
-  BH_FIELDS(format, name, size, digest)
+  BH_FIELDS(format, name, size, digest, index_size)
 };
 
 // What a tar archive cannot say of an overlay's layer, by path in the archive.
@@ -47,10 +48,23 @@ Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& store
 
 Result<Label> ReadLabel(const Fd& file);
 
+// Checks the file, and unpacks it in `job.into`.
+Result<Label> UnpackArchive(const Fd& file, const imports::Job& job);
+
+// What unpacked snapshots stand on.
+struct Needs {
+  std::vector<std::pair<sandbox::Layer, templates::Entry>> layers;  // Ready for the cache.
+  std::vector<std::shared_ptr<void>> pins;  // Of their artifacts, which are in the store.
+};
+
+// After UnpackArchive. The layers in `renamed` get new names, also in the snapshots.
+Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                         const std::set<std::string>& renamed, const Stores& stores,
+                         const imports::Job& job);
+
 struct Unpacked {
   Snapshot snapshot;
-  std::vector<std::pair<sandbox::Layer, templates::Entry>> layers;  // Ready for the cache.
-  std::vector<std::shared_ptr<void>> pins;  // Of its artifacts, which are in the store.
+  Needs needs;
 };
 
 Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job);

@@ -18,12 +18,19 @@ namespace bulkhead::snapshots {
 namespace {
 
 Error Malformed(std::string_view what) {
-  return Fail(Code::kInvalid, "it is not as `bulkhead export` writes it: {}", what);
+  return Fail(Code::kInvalid, "it is not as Bulkhead writes it: {}", what);
 }
 
 // Whether what is below this folder is an agent's or a template's, and never followed.
 bool HoldsContent(const std::filesystem::path& folder) {
-  const std::vector<std::string> parts(folder.begin(), folder.end());
+  std::vector<std::string> parts(folder.begin(), folder.end());
+  // In a backup, each snapshot's folder stands for an export's `snapshot`.
+  if (parts.front() == "sessions") {
+    const int above = parts.size() > 2 && parts[2] == "snapshots" ? 3 : 2;
+    if (std::ssize(parts) <= above) return false;
+    parts.erase(parts.begin(), parts.begin() + above);
+    parts.front() = "snapshot";
+  }
   if (parts.front() == "layers") return parts.size() == 3;
   if (parts.size() == 3) return parts[1] == "seeds";
   return parts.size() == 6 || (parts.size() == 5 && parts[4] != "roots");
@@ -85,30 +92,17 @@ Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Di
   return upload.Publish(/*durable=*/false);
 }
 
-// A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
-// would be given the layer too.
-Result<void> AdoptLayers(const Label& label, const std::filesystem::path& folder, Info& info,
-                         Unpacked& unpacked) {
-  const auto rename = [&](std::string& key) {
-    key = artifact::Sha256::Of("imported " + label.digest + key).hex().substr(0, key.size());
-  };
-  const auto rename_all = [&](sandbox::Root& root) { std::ranges::for_each(root.layers, rename); };
-  for (const std::string& key : host::ListFolder(folder)) {
-    const sandbox::Layer layer{folder / key};
-    BH_ASSIGN(templates::Entry entry, templates::ReadEntry(layer));
-    rename_all(entry.root);
-    BH_ASSIGN(entry, templates::Seal(layer, std::move(entry)));
-    unpacked.layers.emplace_back(layer, std::move(entry));
-  }
+Result<void> RenameLayersOf(const Snapshot& snapshot, Info info,
+                            const std::function<void(std::string&)>& rename) {
   for (auto& [agent, prepared] : info.record.prepared) {
-    std::ranges::for_each(prepared.roots, rename_all);
+    for (sandbox::Root& root : prepared.roots) std::ranges::for_each(root.layers, rename);
     if (prepared.snapshot) rename(*prepared.snapshot);
   }
-  const std::filesystem::path volumes = unpacked.snapshot.folder.volumes();
+  const std::filesystem::path volumes = snapshot.folder.volumes();
   for (const std::string& volume : host::ListFolder(volumes)) {
     BH_TRY(sandbox::RenameLayers({volumes / volume}, rename));
   }
-  return {};
+  return snapshot.WriteInfo(info);
 }
 
 }  // namespace
@@ -128,7 +122,8 @@ Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop
 }
 
 Result<Label> ReadLabel(const Fd& file) {
-  const Error foreign{Code::kInvalid, "it is not a file from `bulkhead export`, or is cut short"};
+  const Error foreign{Code::kInvalid,
+                      "it is not a file from `bulkhead export` or `backup`, or is cut short"};
   struct stat status {};
   if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return foreign;
   std::string frame(kLabelFrameSize, '\0');
@@ -146,8 +141,8 @@ Result<Label> ReadLabel(const Fd& file) {
               label->format, kBundleFormat);
 }
 
-Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job) {
-  BH_ASSIGN(const Label label, ReadLabel(file));
+Result<Label> UnpackArchive(const Fd& file, const imports::Job& job) {
+  BH_ASSIGN(Label label, ReadLabel(file));
   BH_ASSIGN(const std::string digest, DigestOfStart(file, label.size, job.stop));
   if (digest != label.digest) return Error{Code::kInvalid, "it is damaged; copy it again"};
   imports::Meter meter(job);
@@ -155,19 +150,56 @@ Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const import
   BH_TRY(imports::UnpackTar(file.get(), tree, meter));
   BH_TRY(RefuseStraySymlinks(job.into));
   BH_TRY(ApplyMarks(job.into));
+  return label;
+}
 
-  Unpacked unpacked{.snapshot = {{job.into / "snapshot"}}};
-  BH_ASSIGN(Info info, unpacked.snapshot.ReadInfo());
-  for (const auto& [ref, stored] : info.artifacts) {
-    BH_ASSIGN(const artifact::Digest name, artifact::ParseRef(ref));
-    unpacked.pins.push_back(stores.blobs->Pin(name));
-    BH_TRY(StoreArtifact(job.into / "artifacts" / name.hex(), name, stored.kind, stores, job));
+Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                         const std::set<std::string>& renamed, const Stores& stores,
+                         const imports::Job& job) {
+  const auto rename = [&](std::string& key) {
+    if (!renamed.contains(key)) return;
+    key = artifact::Sha256::Of("imported " + label.digest + key).hex().substr(0, key.size());
+  };
+  Artifacts artifacts;
+  for (const Snapshot& snapshot : snapshots) {
+    BH_ASSIGN(Info info, snapshot.ReadInfo());
+    artifacts.insert(info.artifacts.begin(), info.artifacts.end());
+    if (!renamed.empty()) BH_TRY(RenameLayersOf(snapshot, std::move(info), rename));
   }
-  BH_TRY(AdoptLayers(label, job.into / "layers", info, unpacked));
+  Needs needs;
+  for (const auto& [ref, stored] : artifacts) {
+    BH_ASSIGN(const artifact::Digest name, artifact::ParseRef(ref));
+    const std::filesystem::path path = job.into / "artifacts" / name.hex();
+    needs.pins.push_back(stores.blobs->Pin(name));
+    BH_TRY(StoreArtifact(path, name, stored.kind, stores, job));
+    unlink(path.c_str());  // So that no more than one is on the disk twice.
+  }
+  for (const std::string& key : host::ListFolder(job.into / "layers")) {
+    const sandbox::Layer layer{job.into / "layers" / key};
+    BH_ASSIGN(templates::Entry entry, templates::ReadEntry(layer));
+    if (renamed.contains(key)) {
+      std::ranges::for_each(entry.root.layers, rename);
+      BH_ASSIGN(entry, templates::Seal(layer, std::move(entry)));
+    }
+    needs.layers.emplace_back(layer, std::move(entry));
+  }
+  BH_TRY(SyncAll(job.into));
+  return needs;
+}
+
+Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job) {
+  BH_ASSIGN(const Label label, UnpackArchive(file, job));
+  const Snapshot snapshot{{job.into / "snapshot"}};
+  BH_ASSIGN(Info info, snapshot.ReadInfo());
   // A provider is a program on the other machine, and would be run here even to stop the session.
   info.record.source.providers.reset();
-  BH_TRY(unpacked.snapshot.WriteInfo(info));
-  return unpacked;
+  BH_TRY(snapshot.WriteInfo(info));
+  // A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
+  // would be given the layer too.
+  const std::vector<std::string> layers = host::ListFolder(job.into / "layers");
+  BH_ASSIGN(Needs needs,
+            AdoptNeeds(label, {snapshot}, {layers.begin(), layers.end()}, stores, job));
+  return Unpacked{snapshot, std::move(needs)};
 }
 
 }  // namespace bulkhead::snapshots

@@ -7,6 +7,7 @@
 
 #include "agentlink/wire/calls.h"
 #include "broker/core/cues.h"
+#include "broker/snapshots/backup_calls.h"
 
 namespace bulkhead::snapshots {
 
@@ -153,6 +154,7 @@ struct Cue : core::Cue {
   };
 };
 
-using Command = std::variant<Take, List, Remove, Fork, Export, Import, Diff, Rehearse, Cue>;
+using Command = std::variant<Take, List, Remove, Fork, Export, Import, Diff, Rehearse, Cue, Backup,
+                             RestoreBackup>;
 
 }  // namespace bulkhead::snapshots

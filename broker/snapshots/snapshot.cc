@@ -71,9 +71,13 @@ Result<void> RestoreVolume(const Volume& from, const Volume& to, bool is_plain,
                            const std::stop_token& stop) {
   BH_TRY(CopyMarks(from, to));
   if (!is_plain) return Link(from.base().folder, to.base().folder, stop);
-  for (const auto part : {&Volume::workspace, &Volume::home}) {
-    BH_TRY(
-        CopyTree({.layers = {(from.base().*part)()}, .changing = 1, .stop = stop}, (to.*part)()));
+  std::vector<fs::path> parts = {Volume{}.workspace(), Volume{}.home()};
+  for (const std::string& root : host::ListFolder(from.base().roots())) {
+    parts.push_back(Volume{}.root(root));
+  }
+  for (const fs::path& part : parts) {
+    BH_TRY(CopyTree({.layers = {from.base().folder / part}, .changing = 1, .stop = stop},
+                    to.folder / part));
   }
   return {};
 }
@@ -144,8 +148,13 @@ Result<uint64_t> CopyFiles(const Sources& sources, const Snapshot& to) {
 Result<void> Restore(const Snapshot& snapshot, const std::string& name,
                      const std::set<std::string>& plain, const host::SessionFolder& to,
                      const std::stop_token& stop) {
+  BH_TRY(Link(snapshot.folder.root, to.snapshots() / name, stop));
+  return RestoreContent(snapshot, plain, to, stop);
+}
+
+Result<void> RestoreContent(const Snapshot& snapshot, const std::set<std::string>& plain,
+                            const host::SessionFolder& to, const std::stop_token& stop) {
   const host::SessionFolder& from = snapshot.folder;
-  BH_TRY(Link(from.root, to.snapshots() / name, stop));
   BH_TRY(ShareInputs(from, to, stop));
   BH_TRY(CopyTree({.layers = {from.logs()}, .changing = 1, .stop = stop}, to.logs()));
   for (const std::string& volume : host::ListFolder(from.volumes())) {

@@ -60,6 +60,10 @@ Result<void> Restore(const Snapshot& snapshot, const std::string& name,
                      const std::set<std::string>& plain, const host::SessionFolder& to,
                      const std::stop_token& stop);
 
+// The same, but the session does not get the snapshot itself.
+Result<void> RestoreContent(const Snapshot& snapshot, const std::set<std::string>& plain,
+                            const host::SessionFolder& to, const std::stop_token& stop);
+
 // What the lives of any session like it start from: its seeds and its recordings.
 Result<void> ShareInputs(const host::SessionFolder& from, const host::SessionFolder& to,
                          const std::stop_token& stop);

@@ -172,7 +172,7 @@ Result<Settings> Settings::From(const cli::Arguments& arguments, const Home& hom
   BH_TRY(ReadCaps(arguments, settings));
   BH_TRY(ReadTopologies(arguments, settings));
   const std::optional<std::string> token_file = arguments.Find("--token-file");
-  BH_ASSIGN(settings.token, LoadToken(token_file.value_or(home.root() / "web-token")));
+  BH_ASSIGN(settings.token, LoadToken(token_file.value_or(home.web_token())));
   std::error_code error;
   const std::filesystem::path real = std::filesystem::canonical(token_file.value_or(""), error);
   if (!error) settings.secret_files.push_back(real);
