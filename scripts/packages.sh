@@ -18,7 +18,7 @@ TEST_PACKAGES=(
   "${DEB_PACKAGES[@]}" bash-completion fish mandoc python3-jsonschema python3-yaml systemd zsh
   "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
   busybox-static ca-certificates chromium curl mount netbase nodejs npm openssl postgresql procps
-  python3-pip python3-venv skopeo e2fsprogs openssh-server squashfs-tools
+  libfaketime python3-pip python3-venv skopeo e2fsprogs openssh-server squashfs-tools
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # What `scripts/test slow` needs besides.

@@ -28,9 +28,9 @@ TEST(Simulation, ReachesEveryKindOfEventAndFault) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
   }
-  for (const char* kind :
-       {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled", "lock", "board",
-        "ended", "client killed", "broker killed", "power lost", "sync failed", "down"}) {
+  for (const char* kind : {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled",
+                           "lock", "board", "ended", "client killed", "broker killed", "power lost",
+                           "sync failed", "down", "logout", "shortage", "restart"}) {
     EXPECT_GT(counts[kind], 50) << kind;
   }
 }
