@@ -29,12 +29,6 @@ constexpr int kHelpTimeoutMs = 10'000;
 constexpr const char* kInstall =
     "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
 
-constexpr std::string_view kAllowWarden =
-    "AppArmor restricts them (kernel.apparmor_restrict_unprivileged_userns is 1), and templates "
-    "and `workspace` need one; allow `agentlink` to make it with `echo \"abi <abi/4.0>, profile "
-    "agentlink $(realpath $(command -v agentlink)) flags=(unconfined) { userns, }\" | sudo tee "
-    "/etc/apparmor.d/agentlink && sudo apparmor_parser -r /etc/apparmor.d/agentlink`";
-
 fs::path FindBwrap() {
   const char* path = std::getenv("PATH");
   return FindOnPath("bwrap", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
@@ -79,7 +73,7 @@ bool IsAboutNamespaces(const std::string& printed) {
       kSigns, [&](const char* sign) { return printed.find(sign) != std::string::npos; });
 }
 
-std::string_view FixFor(const Restrictions& restrictions) {
+std::string FixFor(const Restrictions& restrictions) {
   if (restrictions.none_allowed) {
     return "user.max_user_namespaces is 0; raise it with "
            "`sudo sysctl -w user.max_user_namespaces=15000`";
@@ -94,10 +88,14 @@ std::string_view FixFor(const Restrictions& restrictions) {
            "--security-opt systempaths=unconfined`";
   }
   if (restrictions.apparmor) {
-    return "AppArmor restricts them (kernel.apparmor_restrict_unprivileged_userns is 1); allow "
-           "bubblewrap with `sudo apt install apparmor-profiles && sudo install -m 644 "
-           "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo "
-           "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`";
+    // Bubblewrap inherits it. Ubuntu's profile for bubblewrap would not cover the warden, and
+    // changes every other use of it, such as Flatpak's.
+    return Format(
+        "AppArmor restricts them (kernel.apparmor_restrict_unprivileged_userns is 1); allow them "
+        "to `agentlink` with `echo 'abi <abi/4.0>, profile agentlink \"{}\" flags=(unconfined) "
+        "{{ userns, }}' | sudo tee /etc/apparmor.d/agentlink && sudo apparmor_parser -r "
+        "/etc/apparmor.d/agentlink`",
+        restrictions.agentlink.native());
   }
   return "the limits in /proc/sys/user (such as user.max_user_namespaces) are used up, or the "
          "broker itself runs in a sandbox or chroot; raise them with sysctl, or run it outside";
@@ -152,22 +150,22 @@ Result<void> CheckSandboxUser(uid_t uid, gid_t gid) {
 }
 
 Restrictions Restrictions::OfThisHost() {
+  std::error_code ignored;
   return {.none_allowed = SettingIs("user/max_user_namespaces", "0"),
           .only_root = SettingIs("kernel/unprivileged_userns_clone", "0"),
           .apparmor = SettingIs("kernel/apparmor_restrict_unprivileged_userns", "1"),
-          .container = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0};
+          .container = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0,
+          .agentlink = fs::read_symlink("/proc/self/exe", ignored).replace_filename("agentlink")};
 }
 
 std::string ExplainRefusal(const std::string& printed, const Restrictions& restrictions) {
   // With no processes or memory left, making a namespace fails too.
   const auto says = [&](int number) { return printed.ends_with(std::strerror(number)); };
   if (!IsAboutNamespaces(printed) || says(EAGAIN) || says(ENOMEM)) return printed;
-  // Bubblewrap's own profile does not cover the warden, which mounts the layers.
-  const bool is_warden = restrictions.apparmor && printed.find("warden's") != std::string::npos;
   return Format(
       "user namespaces are refused here, so nothing was run: {}. `sandbox: local` runs an agent "
       "with no isolation at all. ({})",
-      is_warden ? kAllowWarden : FixFor(restrictions), printed);
+      FixFor(restrictions), printed);
 }
 
 }  // namespace bulkhead::sandbox

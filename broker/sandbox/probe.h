@@ -35,6 +35,7 @@ struct Restrictions {
   bool only_root = false;     // kernel.unprivileged_userns_clone is 0.
   bool apparmor = false;      // kernel.apparmor_restrict_unprivileged_userns is 1.
   bool container = false;
+  std::filesystem::path agentlink;  // Which an AppArmor profile must name.
 };
 
 // Adds the cause and the fix to what a failed start printed, if that is about namespaces.

@@ -163,7 +163,9 @@ TEST_F(Bubblewrap, AStartThatHangsCanBeKilled) {
 
 TEST(ExplainRefusal, NamesTheFixForEachCause) {
   const std::string printed = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted";
-  EXPECT_THAT(ExplainRefusal(printed, {.apparmor = true}), HasSubstr("bwrap-userns-restrict"));
+  EXPECT_THAT(
+      ExplainRefusal(printed, {.apparmor = true, .agentlink = "/my build/agentlink"}),
+      HasSubstr("profile agentlink \"/my build/agentlink\" flags=(unconfined) { userns, }"));
   EXPECT_THAT(ExplainRefusal(printed, {.container = true}), HasSubstr("seccomp=unconfined"));
   EXPECT_THAT(ExplainRefusal(printed, {.only_root = true}), HasSubstr("userns_clone=1"));
   EXPECT_THAT(ExplainRefusal(printed, {.none_allowed = true}), HasSubstr("max_user_namespaces="));
