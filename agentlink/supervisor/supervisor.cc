@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -16,6 +17,7 @@
 #include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/channels.h"
 #include "agentlink/supervisor/detached.h"
+#include "agentlink/supervisor/join_cgroups.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/setup.h"
@@ -315,7 +317,20 @@ Result<Fd> TakeCharge() {
   return fd;
 }
 
-int ServeLocally() {
+int GuardIn(const std::vector<std::string>& cgroups) {
+  const Result<void> joined = cgroups.empty() ? Result<void>() : JoinCgroups(cgroups, kPlanFd);
+  if (joined) return Guard();
+  std::fprintf(stderr, "%s\n", joined.error().message.c_str());
+  return 1;
+}
+
+// Set inside a user namespace, RLIMIT_NPROC counts only the processes of that namespace.
+int ServeLocally(const std::vector<std::string>& process_cap) {
+  if (!process_cap.empty()) {
+    const rlim_t cap = std::strtoull(process_cap.front().c_str(), nullptr, 10);
+    const rlimit limit{cap, cap};
+    setrlimit(RLIMIT_NPROC, &limit);  // Fails only where the limit is lower already.
+  }
   closefrom(kListenerFd + 1);
   fcntl(kListenerFd, F_SETFD, FD_CLOEXEC);
   fcntl(kListenerFd, F_SETFL, O_NONBLOCK);
@@ -342,9 +357,11 @@ int Serve(BoxSide* box) {
 }
 
 int Main(int argc, char** argv) {
-  const std::string_view role = argv[argc - 1];
-  if (role == "guard" && HasListener()) return Guard();
-  if (role == "serve" && HasListener()) return ServeLocally();
+  if (argc > 2 && HasListener()) {
+    const std::string_view role = argv[2];
+    if (role == "guard") return GuardIn({argv + 3, argv + argc});
+    if (role == "serve") return ServeLocally({argv + 3, argv + argc});
+  }
   std::fputs("agentlink: only the broker runs `supervise`; see agentlink --help\n", stderr);
   return ExitCodeFor(Code::kInvalid);
 }

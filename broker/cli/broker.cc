@@ -50,11 +50,15 @@ Result<int> Serve(const Arguments& arguments) {
 
 std::string Describe(const control::BrokerStatus::Answer& status, const Home& home) {
   const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - status.started_at);
+  const auto line = [](const char* label, const std::optional<std::string>& text) {
+    return text ? Format("{:<10}{}\n", label, Printable(*text)) : "";
+  };
   return Format(
       "pid       {}\nversion   {}\nuptime    {}\nhome      {}\nsessions  {}, {} running\n"
-      "storage   {}\n",
+      "storage   {}\n{}{}",
       status.pid, status.version, FormatDuration(age), Printable(home.root().native()),
-      status.sessions, status.running, Printable(status.storage_error.value_or("ok")));
+      status.sessions, status.running, Printable(status.storage_error.value_or("ok")),
+      line("protects", status.protection), line("lacking", status.protection_gap));
 }
 
 Result<int> BrokerStatus(const Arguments& arguments) {

@@ -36,15 +36,23 @@ struct Diagnosis {
   BH_FIELDS(ok, checks, kinds)
 };
 
+// Returns what holds.
+Result<std::string> RunCheck(const DoctorCheck& check, Clinic& clinic) {
+  if (check.tell != nullptr) return check.tell(clinic);
+  BH_TRY(check.run(clinic));
+  return std::string(check.claim);
+}
+
 // Fails only when it is interrupted.
 Result<Finding> Examine(const DoctorCheck& check, Clinic& clinic, bool has_sandbox) {
   Finding finding{.name = std::string(check.name),
-                  .required = check.part == Part::kSandbox || check.part == Part::kIsolation,
-                  .detail = std::string(check.claim)};
+                  .required = check.part == Part::kSandbox || check.part == Part::kIsolation};
   if (!has_sandbox && check.part != Part::kApart) {
     finding.status = Status::kSkipped;
     finding.detail = "it needs bubblewrap to work";
-  } else if (const Result<void> result = check.run(clinic); !result) {
+  } else if (const Result<std::string> result = RunCheck(check, clinic)) {
+    finding.detail = *result;
+  } else {
     if (result.error().code == Code::kCancelled) return result.error();
     finding.status = Status::kFailed;
     finding.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));

@@ -128,6 +128,14 @@ Result<void> Templates(Clinic& clinic) {
                 kOverlays);
 }
 
+// The broker knows once it has started an agent.
+Result<std::string> DefaultProtection(Clinic& clinic) {
+  BH_ASSIGN(const auto status, clinic.Call(control::BrokerStatus{}));
+  const std::string means = "with no `limits`: " + status.protection.value_or("unknown");
+  if (!status.protection_gap) return means;
+  return Fail(Code::kFailed, "{}. Cgroups would do better, but {}", means, *status.protection_gap);
+}
+
 Result<void> Memory(Clinic& clinic) {
   return IsStopped(clinic, "memory", "32MiB", "dd if=/dev/zero of=/dev/null bs=96M count=1",
                    kCgroups);
@@ -197,6 +205,7 @@ std::vector<DoctorCheck> DoctorChecks() {
       {"network", kIsolation, "it has no route out", Network},
       {"workspace", kFeature, "an overlay keeps its changes from the original", Workspace},
       {"templates", kFeature, "one is baked, and an agent starts from it", Templates},
+      {.name = "protection", .part = kFeature, .tell = DefaultProtection},
       {"memory", kFeature, "an agent over the limit is stopped", Memory},
       {"cpus", kFeature, "a busy agent is held to the limit", Cpus},
       {"processes", kFeature, "an agent over the limit is stopped", Processes},

@@ -20,6 +20,8 @@ struct DoctorCheck {
   std::string_view claim;  // What holds if it passes.
   // The error says what happened, and how to fix it.
   Result<void> (*run)(Clinic& clinic);
+  // In place of the last two, for a check whose claim depends on the machine.
+  Result<std::string> (*tell)(Clinic& clinic) = nullptr;
 };
 
 std::vector<DoctorCheck> DoctorChecks();

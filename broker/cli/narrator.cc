@@ -58,6 +58,12 @@ Result<void> Narrator::TellEvents(const control::Events::Answer& page) {
       BH_ASSIGN(const auto fell, wire::Decode<core::FellBack>(event.packed()));
       console_.Say("warning: " + DescribeFallback(fell), Tone::kWarning);
     }
+    if (header.event == core::SessionChanged::kEvent) {
+      BH_ASSIGN(const auto changed, wire::Decode<core::SessionChanged>(event.packed()));
+      if (changed.state == "paused") {
+        console_.Say("paused: " + Printable(changed.why.value_or("all agents")), Tone::kWarning);
+      }
+    }
     if (header.event != core::LifeEnded::kEvent) continue;
     BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
     // Its last words come first, and must not run into those of its next life.

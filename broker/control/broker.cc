@@ -27,14 +27,17 @@ Broker::Broker(Loop& loop, Options options)
       sandboxes_(loop, {.home = options_.home.root(),
                         .uid = options_.config.sandbox_uid,
                         .gid = options_.config.sandbox_uid}),
-      enclosures_(loop, [](const Error& error) { host::LogError(error.message); }),
+      enclosures_(loop, [](const Error& error) { host::LogError(error.message); },
+                  {.home = options_.home.root(),
+                   .keeper = options_.on_demand ? std::optional(getppid()) : std::nullopt}),
       templates_(loop, sandboxes_,
                  {.home = options_.home.root(),
                   .uid = options_.config.sandbox_uid,
                   .gid = options_.config.sandbox_uid,
                   .size_limit = options_.config.template_cache,
                   .bake_timeout = options_.config.bake_timeout,
-                  .uses = [this] { return TemplateUses(); }}),
+                  .uses = [this] { return TemplateUses(); },
+                  .enclosures = &enclosures_}),
       idle_timer_(loop),
       recovery_timer_(loop) {}
 
@@ -57,6 +60,7 @@ void Broker::Close() {
 
 Result<void> Broker::Start() {
   const Limits& limits = options_.config.limits;
+  enclosures_.Prepare();
   BH_TRY(store_.Open());
   sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
   BH_TRY(boxes_.Load());
@@ -132,6 +136,10 @@ BrokerStatus::Answer Broker::Status() const {
   BrokerStatus::Answer status{getpid(), std::string(Version()), started_at_,
                               directory_->sessions().size(), directory_->CountRunning()};
   status.owner = boxes_.owner();
+  if (const auto protection = enclosures_.protection()) {
+    status.protection = protection->means;
+    status.protection_gap = protection->gap;
+  }
   if (store_.failure()) status.storage_error = store_.failure()->message;
   return status;
 }

@@ -308,8 +308,13 @@ struct BrokerStatus {
     uint64_t running = 0;
     std::optional<std::string> storage_error;  // Why writes are refused, while they are.
     std::optional<std::string> owner;          // What its boxes are tagged with, at any provider.
+    // How agents with no `limits` are kept from harming others, and why any of it lacks a cgroup.
+    // A broker finds out in the moments after it starts.
+    std::optional<std::string> protection;
+    std::optional<std::string> protection_gap;
 
-    BH_FIELDS(pid, version, started_at, sessions, running, storage_error, owner)
+    BH_FIELDS(pid, version, started_at, sessions, running, storage_error, owner, protection,
+              protection_gap)
   };
 
   BH_FIELDS()

@@ -56,8 +56,9 @@ struct Instance {
   std::optional<Instant> due;  // When its back-off ends.
   std::optional<Ending> ending;
   bool paused = false;
-  std::optional<bool> halted;  // It is a spent budget that pauses it.
-  uint64_t sent = 0;           // Stored with the next change to anything else.
+  std::optional<bool> halted;       // It is a spent budget that pauses it.
+  std::optional<bool> filled_disk;  // That is why it is paused, if it is.
+  uint64_t sent = 0;                // Stored with the next change to anything else.
   uint64_t received = 0;
 
   // Of the present life, or the last.
@@ -81,7 +82,7 @@ struct Instance {
 
   BH_FIELDS(name, creator, phase, lives, short_lives, due, ending, paused, sent, received, life,
             volume, base, born_at, stopping, worked, failed, last_received, halted, cpu_ms,
-            empties_volume)
+            empties_volume, filled_disk)
 };
 
 // A life, and where it runs or ran.

@@ -204,6 +204,7 @@ void Roster::Stop(Instance& instance, StopReason reason) {
 
 void Roster::SetPaused(Instance& instance, bool paused, bool by_budget) {
   instance.paused = paused;
+  instance.filled_disk.reset();
   instance.halted = paused && by_budget ? std::optional(true) : std::nullopt;
   instance.frozen = false;
   Save(instance);

@@ -150,6 +150,8 @@ class Session {
 
   // Of an instance, those of an agent, or all. A paused one gets no deliveries and no new life.
   Result<void> SetPaused(const std::optional<std::string>& agent, bool paused, Instant now);
+  // Pauses a life's instance, and records that it was filling the host's disk.
+  void PauseForDisk(LifeId life, Instant now);
   // Whether the life holds a message, and so is at work however quiet it is.
   bool IsAtWork(LifeId life) const;
   // Whether the life waits in a call, as for mail or a reply.

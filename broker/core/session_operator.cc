@@ -89,6 +89,9 @@ SessionInfo Session::Describe() const {
       if (instance.entered && agent.fresh && instance.finished_work) {
         row.waits_for = "a command in it to end";
       }
+      if (instance.paused && instance.filled_disk) {
+        row.waits_for = "`bulkhead resume`, since it was filling the disk";
+      }
       if (instance.halted) row.waits_for = "a higher budget";
       if (instance.ending) {
         row.ended = instance.ending->how;

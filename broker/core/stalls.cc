@@ -141,8 +141,9 @@ std::optional<wire::Stall> StallSearch::Explain(const Path& path) const {
     return wire::Stall{"budget", Format("{} is paused: {}", subject, unspent.error().message)};
   }
   return wire::Stall{"pause",
-                     Format("{} is paused by the operator; `bulkhead resume {} {}` lets it go on",
-                            subject, parts_.session, paused.name)};
+                     Format("{} is paused {}; `bulkhead resume {} {}` lets it go on", subject,
+                            paused.filled_disk ? "for filling the disk" : "by the operator",
+                            parts_.session, paused.name)};
 }
 
 std::optional<wire::Stall> Stalls::Of(MessageId message) const {

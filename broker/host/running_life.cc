@@ -175,6 +175,11 @@ void RunningLife::AwaitRemote(const ProcessId& process) {
 }
 
 limits::EnclosureEvents RunningLife::EnclosureEvents() {
+  const std::function<void()> pause = [this] {
+    if (session_.core() == nullptr || killed_) return;
+    session_.core()->PauseForDisk(place_.life, Now());
+    session_.Commit();
+  };
   return {.hit = [this] { life_->Kill(); },
           .is_busy = [this] { return IsBusy(); },
           .idle =
@@ -182,7 +187,8 @@ limits::EnclosureEvents RunningLife::EnclosureEvents() {
                 if (place_.paused || killed_ || IsBusy()) return;
                 session_.core()->NoteFrozen(place_.life, true);
                 SetFrozen(true);
-              }};
+              },
+          .fills_disk = kind_ == Kind::kVisit ? nullptr : pause};
 }
 
 bool RunningLife::IsBusy() {

@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::limits {
@@ -39,12 +40,7 @@ std::optional<uint64_t> Cgroup::Number(std::string_view name) const {
 }
 
 std::optional<uint64_t> Cgroup::Number(std::string_view name, std::string_view key) const {
-  std::istringstream lines(Text(name));
-  std::string word;
-  for (uint64_t number = 0; lines >> word >> number;) {
-    if (word == key) return number;
-  }
-  return std::nullopt;
+  return NumberIn(Text(name), key);
 }
 
 Result<void> Cgroup::Set(std::string_view name, std::string_view value) const {
@@ -58,6 +54,11 @@ Result<void> Cgroup::Set(std::string_view name, std::string_view value) const {
 Result<void> Cgroup::Create() const {
   if (mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return {};
   return FailErrno("cannot create the cgroup {}", path);
+}
+
+Result<void> Cgroup::PassDown(const std::vector<std::string>& controllers) const {
+  if (controllers.empty()) return {};
+  return Set("cgroup.subtree_control", '+' + Join(controllers, " +"));
 }
 
 Result<void> Cgroup::Admit(pid_t pid) const { return Set("cgroup.procs", std::to_string(pid)); }
@@ -86,6 +87,19 @@ std::vector<std::string> Words(const std::string& text) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
+std::optional<uint64_t> NumberIn(const std::string& lines, std::string_view key) {
+  std::istringstream stream(lines);
+  std::string word;
+  for (uint64_t number = 0; stream >> word >> number;) {
+    if (word == key) return number;
+  }
+  return std::nullopt;
+}
+
+std::string ShortDigest(const std::string& text) {
+  return Format("{:012x}", std::hash<std::string>()(text) >> 16);
+}
+
 bool Await(Duration patience, const std::function<bool()>& done) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   for (Duration pause(1); !done(); pause = std::min(2 * pause, Duration(50))) {
@@ -93,6 +107,13 @@ bool Await(Duration patience, const std::function<bool()>& done) {
     std::this_thread::sleep_for(pause);
   }
   return true;
+}
+
+Duration ThreadTime() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::duration_cast<Duration>(std::chrono::seconds(time.tv_sec) +
+                                              std::chrono::nanoseconds(time.tv_nsec));
 }
 
 }  // namespace bulkhead::limits

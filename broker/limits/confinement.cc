@@ -1,9 +1,11 @@
 #include "broker/limits/confinement.h"
 
-#include <sys/resource.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
+#include <cstring>
 
 #include "agentlink/wire/codec.h"
 #include "base/format.h"
@@ -23,18 +25,30 @@ constexpr uint64_t kDiskSlack = kMiB;
 
 std::string NewCgroupName() { return "bulkhead-" + RandomHex(8); }
 
-// Stops a single file at once, where measuring would be late. The hard limit stays, for programs
-// that need a large sparse file.
-void LimitFileSize(pid_t warden, uint64_t bytes) {
-  rlimit limit{};
-  if (prlimit(warden, RLIMIT_FSIZE, nullptr, &limit) != 0 || limit.rlim_cur <= bytes) return;
-  limit.rlim_cur = bytes;
-  prlimit(warden, RLIMIT_FSIZE, &limit, nullptr);
+// Without a cpu cgroup, this much lower than the broker's priority.
+constexpr int kSandboxNice = 5;
+constexpr int kHighestOomScore = 1000;
+
+// A point is a thousandth of the memory, so a program of the host's is killed before an agent only
+// if it is larger by a fifth of the memory.
+int SandboxOomScore() {
+  static const int kScore = [] {
+    const Result<std::string> own = ReadFile("/proc/self/oom_score_adj", 64);
+    const auto score = own ? static_cast<int>(std::strtol(own->c_str(), nullptr, 10)) : 0;
+    return std::min(std::max(score, 0) + 200, kHighestOomScore);
+  }();
+  return kScore;
 }
 
-bool IsFileSizeSignal(const Ending& ending) {
-  return (ending.cause == Cause::kSignalled && ending.number == SIGXFSZ) ||
-         (ending.cause == Cause::kExited && ending.number == 128 + SIGXFSZ);  // A shell's word.
+// Before Linux 5.14, RLIMIT_NPROC counts all the processes of a user together.
+bool CountsProcessesByNamespace() {
+  utsname kernel{};
+  return uname(&kernel) == 0 && strverscmp(kernel.release, "5.14") >= 0;
+}
+
+bool IsBySignal(const Ending& ending, int signal) {
+  return (ending.cause == Cause::kSignalled && ending.number == signal) ||
+         (ending.cause == Cause::kExited && ending.number == 128 + signal);  // A shell's word.
 }
 
 // With the warden's children comes the time of all that have been reaped.
@@ -58,9 +72,14 @@ Record Record::Of(const sandbox::LifeFolder& folder) {
   return record ? std::move(*record) : Record{};
 }
 
-Confinement::Confinement(Controllers& controllers, sandbox::LifeFolder folder,
-                         std::filesystem::path volume, Record record)
-    : controllers_(controllers),
+LifeCgroups Record::Limited() const {
+  return {.memory = memory ? cgroups.memory : std::nullopt,
+          .pids = processes ? cgroups.pids : std::nullopt};
+}
+
+Confinement::Confinement(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
+                         Record record)
+    : pool_(pool),
       folder_(std::move(folder)),
       volume_(std::move(volume)),
       record_(std::move(record)) {}
@@ -74,25 +93,32 @@ Record Confinement::record() const {
   return record_;
 }
 
-Result<void> Confinement::Confine(const topologies::Agent& agent, pid_t warden) {
-  BH_TRY(controllers_.Check(agent));
-  const topologies::Resources& limits = agent.limits;
+Result<sandbox::Confines> Confinement::Confine(const topologies::Agent& agent) {
+  const Capacity& capacity = pool_.Prepare();
+  BH_TRY(pool_.controllers().Check(agent));
+  sandbox::Confines confines{.oom_score = SandboxOomScore()};
   uint64_t disk_allowed = 0;
-  if (limits.disk) {
-    BH_ASSIGN(disk_allowed, AllowDisk(agent, *limits.disk));
-    LimitFileSize(warden, disk_allowed + std::min(kDiskSlack, UINT64_MAX - disk_allowed));
+  if (agent.limits.disk) {
+    BH_ASSIGN(disk_allowed, AllowDisk(agent, *agent.limits.disk));
+    // Stops a single file at once, where measuring would be late.
+    confines.file_size = disk_allowed + std::min(kDiskSlack, UINT64_MAX - disk_allowed);
   }
-  LifeCgroups cgroups;
-  if (limits.memory || limits.cpus || limits.processes || agent.idle || agent.budget.cpu) {
-    BH_ASSIGN(cgroups, LifeCgroups::Place(controllers_, limits, NewCgroupName(), warden));
+  BH_ASSIGN(const LifeCgroups cgroups, LifeCgroups::Place(pool_, agent, NewCgroupName()));
+  if (!cgroups.cpu) confines.nice = kSandboxNice;
+  if (!cgroups.pids) {
+    confines.user_processes = capacity.shared_processes();
+    if (agent.sandbox != topologies::SandboxKind::kLocal && CountsProcessesByNamespace()) {
+      confines.own_processes = capacity.processes_of_a_life();
+    }
   }
   const std::scoped_lock lock(mutex_);
   if (released_) return Fail(Code::kCancelled, "it was stopped while it started");
   record_.disk_allowed = disk_allowed;
   record_.cgroups = cgroups;
   BH_TRY(Store());
-  BH_TRY(record_.cgroups.Make(agent, warden));
-  return cgroups.meter && !record_.cgroups.meter ? Store() : Result<void>();
+  BH_ASSIGN(confines.cgroups, record_.cgroups.Make(pool_, agent));
+  if (cgroups.meter && !record_.cgroups.meter) BH_TRY(Store());
+  return confines;
 }
 
 // An agent does not start over its limit, or each restart would let it add some more.
@@ -100,9 +126,10 @@ Result<uint64_t> Confinement::AllowDisk(const topologies::Agent& agent, uint64_t
   const Result<uint64_t> used = MeasureVolume(volume_, {}, ClosedFolders::kOpenBriefly);
   if (used && *used <= limit) return limit;
   if (agent.run.empty()) return used ? *used + kDiskSlack : UINT64_MAX;
-  NoteHit(Cause::kDisk,
-          Format("{}, so it was not started; delete files with `bulkhead exec`, or raise the limit",
-                 used ? "its volume holds " + FormatSize(*used) : used.error().message));
+  NoteLimit(
+      Cause::kDisk,
+      Format("{}, so it was not started; delete files with `bulkhead exec`, or raise the limit",
+             used ? "its volume holds " + FormatSize(*used) : used.error().message));
   return Fail(Code::kTooLarge, "its volume is over limits.disk");
 }
 
@@ -114,7 +141,8 @@ Result<void> Confinement::Freeze(pid_t supervisor) {
   if (record_.frozen && record_.freezer) return record_.freezer->Freeze();
   if (record_.freezer) return TryToFreeze(*process, record_.freezer->cgroup);
 
-  if (const std::optional<Cgroup> parent = controllers_.PlainParentFor("freezer", supervisor)) {
+  if (const std::optional<Cgroup> parent =
+          pool_.controllers().PlainParentFor("freezer", supervisor)) {
     const Cgroup cgroup = parent->Child(NewCgroupName());
     Result<void> frozen = TryToFreeze(*process, cgroup);
     if (frozen || !cgroup.Members().empty()) return frozen;
@@ -172,21 +200,41 @@ Activity Confinement::Sample(pid_t supervisor) const {
   return {cpu_seconds, std::ranges::any_of(processes, IsWorking)};
 }
 
-void Confinement::NoteHit(Cause cause, const std::string& remark) {
+Result<VolumeSize> Confinement::MeasureChanges(Instant since) const {
+  return MeasureVolume(volume_, Processes(), ClosedFolders::kOpenBriefly, since);
+}
+
+uint64_t Confinement::MemoryHeld() const {
+  const std::optional<Cgroup> cgroup = record().cgroups.memory;
+  const std::optional<uint64_t> counted = cgroup ? MemoryHeldIn(*cgroup) : std::nullopt;
+  return counted ? *counted : MemoryHeldBy(Processes());
+}
+
+void Confinement::MarkAsLargest(bool is_largest) const {
+  for (const pid_t pid : Processes()) {
+    sandbox::SetOomScore(pid, is_largest ? kHighestOomScore : SandboxOomScore());
+  }
+}
+
+void Confinement::NoteHit(Ending ending) {
   const std::scoped_lock lock(mutex_);
   if (record_.hit || released_) return;
-  const std::string value =
-      cause == Cause::kProcesses
-          ? std::to_string(record_.processes.value_or(0))
-          : FormatSize((cause == Cause::kDisk ? record_.disk : record_.memory).value_or(0));
-  record_.hit = {
-      cause, 0,
-      Format("limits.{}: {}{}{}", NameOf(cause), value, remark.empty() ? "" : "; ", remark)};
+  record_.hit = std::move(ending);
   static_cast<void>(Store());  // Only a later broker would miss it, and the disk may well be full.
 }
 
+void Confinement::NoteLimit(Cause cause, const std::string& remark) {
+  const Record limits = record();
+  const std::string value =
+      cause == Cause::kProcesses
+          ? std::to_string(limits.processes.value_or(0))
+          : FormatSize((cause == Cause::kDisk ? limits.disk : limits.memory).value_or(0));
+  NoteHit({cause, 0,
+           Format("limits.{}: {}{}{}", NameOf(cause), value, remark.empty() ? "" : "; ", remark)});
+}
+
 bool Confinement::IsHit() {
-  if (const std::optional<Cause> cause = record().cgroups.Hit()) NoteHit(*cause);
+  if (const std::optional<Cause> cause = record().Limited().Hit()) NoteLimit(*cause);
   return record().hit.has_value();
 }
 
@@ -208,14 +256,19 @@ std::optional<uint64_t> Confinement::CheckDisk() {
       return allowed - *used;
     }
   }
-  NoteHit(Cause::kDisk, used ? "" : used.error().message);
+  NoteLimit(Cause::kDisk, used ? "" : used.error().message);
   return std::nullopt;
 }
 
 Ending Confinement::Explain(const Ending& ending) {
   // A life that was stopped for another reason is not blamed for what nobody had noticed.
   if (ending.cause != Cause::kKilled && ending.cause != Cause::kNeverRan && !IsHit()) {
-    if (record().disk && IsFileSizeSignal(ending)) NoteHit(Cause::kDisk);
+    if (record().disk && IsBySignal(ending, SIGXFSZ)) NoteLimit(Cause::kDisk);
+    if (ending.cause == Cause::kLost || IsBySignal(ending, SIGKILL)) {
+      if (const std::optional<std::string> killer = record().cgroups.OomKiller()) {
+        NoteHit({Cause::kMemory, 0, Format("{} killed it when memory ran short", *killer)});
+      }
+    }
     IsHitOrFull();
   }
   return record().hit.value_or(ending);
@@ -226,7 +279,7 @@ Result<void> Confinement::Release() {
   released_ = true;
   // It may be inside one of the others.
   Result<void> thawed = record_.freezer ? record_.freezer->Remove() : Result<void>();
-  BH_TRY(record_.cgroups.Remove());
+  BH_TRY(record_.cgroups.Remove(pool_));
   return thawed;
 }
 

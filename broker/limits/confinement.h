@@ -17,6 +17,9 @@ struct Record {
   // Empty for a life that has needed none.
   static Record Of(const sandbox::LifeFolder& folder);
 
+  // Those of `cgroups` that have a limit of the topology's, at which the life ends.
+  LifeCgroups Limited() const;
+
   std::optional<uint64_t> memory;
   std::optional<uint32_t> processes;
   std::optional<uint64_t> disk;
@@ -37,10 +40,12 @@ struct Activity {
 // The blocking half of an Enclosure. Any thread may call it, but not the loop's.
 class Confinement {
  public:
-  Confinement(Controllers& controllers, sandbox::LifeFolder folder, std::filesystem::path volume,
-              Record record);
+  Confinement(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume, Record record);
 
-  Result<void> Confine(const topologies::Agent& agent, pid_t warden);
+  const std::filesystem::path& volume() const { return volume_; }
+
+  // Makes the life's cgroups, before its warden starts.
+  Result<sandbox::Confines> Confine(const topologies::Agent& agent);
 
   Result<void> Freeze(pid_t supervisor);
   Result<void> Thaw();
@@ -48,7 +53,14 @@ class Confinement {
   Record record() const;
   Usage Measure() const;
   Activity Sample(pid_t supervisor) const;
+  Result<VolumeSize> MeasureChanges(Instant since) const;
+  // What killing it would free.
+  uint64_t MemoryHeld() const;
+  // Has the kernel kill its processes before any other, or again like those of other lives.
+  void MarkAsLargest(bool is_largest) const;
 
+  // Makes this the life's ending, unless it has hit something already.
+  void NoteHit(sandbox::Ending ending);
   // Whether any limit has been hit, after asking the kernel about its own.
   bool IsHit();
   // The same, after measuring the volume too.
@@ -64,13 +76,13 @@ class Confinement {
  private:
   Result<uint64_t> AllowDisk(const topologies::Agent& agent, uint64_t limit);
   std::vector<pid_t> Processes() const;
-  void NoteHit(sandbox::Cause cause, const std::string& remark = "");
+  void NoteLimit(sandbox::Cause cause, const std::string& remark = "");
 
   // These need the mutex.
   Result<void> Store() const;
   Result<void> TryToFreeze(const ProcessId& supervisor, std::optional<Cgroup> cgroup);
 
-  Controllers& controllers_;
+  Pool& pool_;
   const sandbox::LifeFolder folder_;
   const std::filesystem::path volume_;
 

@@ -36,9 +36,26 @@ Result<void> Controllers::Check(const topologies::Agent& agent) const {
   return check(agent.limits.processes.has_value(), "processes", "pids");
 }
 
-Result<Cgroup> Controllers::ParentFor(const std::string& controller, pid_t pid) {
+bool Controllers::IsIn(const std::string& controller, const Cgroup& parent) const {
   const auto own = v1_.find(controller);
-  return own == v1_.end() ? subtree_.Enter(pid) : own->second;
+  if (own != v1_.end()) return own->second.path == parent.path;
+  return parent.v2 && !subtree_.Obstacle(controller);
+}
+
+Result<Cgroup> Controllers::ParentFor(const std::string& controller, Need need) {
+  const auto own = v1_.find(controller);
+  if (own != v1_.end()) {
+    if (const auto obstacle = Obstacle(controller)) return Error{Code::kDenied, *obstacle};
+    return own->second;
+  }
+  // systemd would move the broker in the hierarchies of v1 too, out of its limits there.
+  if (need == Need::kDefault && !v1_.empty()) {
+    return Fail(Code::kUnsupported, "the {} controller is not mounted with those of cgroups v1",
+                controller);
+  }
+  BH_ASSIGN(Cgroup parent, subtree_.Enter(need));
+  if (const auto obstacle = Obstacle(controller)) return Error{Code::kDenied, *obstacle};
+  return parent;
 }
 
 std::optional<Cgroup> Controllers::PlainParentFor(const std::string& controller, pid_t pid) const {

@@ -17,8 +17,12 @@ class Controllers {
   // It does not block.
   Result<void> Check(const topologies::Agent& agent) const;
 
-  // The cgroup in which to make one for `pid` that has a controller that Check has passed.
-  Result<Cgroup> ParentFor(const std::string& controller, pid_t pid);
+  const Hierarchies& hierarchies() const { return hierarchies_; }
+  // Whether `parent`, which ParentFor gave, has that controller for its children.
+  bool IsIn(const std::string& controller, const Cgroup& parent) const;
+
+  // The cgroup in which to make one that has a controller.
+  Result<Cgroup> ParentFor(const std::string& controller, Need need);
   // The same for counting CPU time or freezing, which any cgroup of v2 can do, or else v1 with that
   // controller. It is the one that `pid` is in, so its limits go on holding.
   std::optional<Cgroup> PlainParentFor(const std::string& controller, pid_t pid) const;

@@ -37,10 +37,10 @@ const char* NextName(const Listing& listing) {
 
 class Tally {
  public:
-  explicit Tally(ClosedFolders closed)
-      : opens_folders_(closed == ClosedFolders::kOpenBriefly && geteuid() != 0) {}
+  Tally(ClosedFolders closed, Instant since)
+      : opens_folders_(closed == ClosedFolders::kOpenBriefly && geteuid() != 0), since_(since) {}
 
-  uint64_t bytes() const { return bytes_; }
+  const VolumeSize& size() const { return size_; }
 
   Result<void> AddFolder(int parent, const char* name, int depth) {  // NOLINT(misc-no-recursion)
     if (depth > kDeepestFolder) {
@@ -101,14 +101,20 @@ class Tally {
     const uint64_t size = std::max<uint64_t>(status.st_blocks, 1) * kBlock;
     const bool may_recur = status.st_nlink != 1 || size >= kLarge;
     if (may_recur && !seen_.emplace(status.st_dev, status.st_ino).second) return false;
-    bytes_ += size;
+    size_.all = {size_.all.bytes + size, size_.all.files + 1};
+    // No program can set this time.
+    const Duration changed_at(status.st_ctim.tv_sec * 1000 + status.st_ctim.tv_nsec / 1'000'000);
+    if (Instant(changed_at) >= since_) {
+      size_.changed = {size_.changed.bytes + size, size_.changed.files + 1};
+    }
     return true;
   }
 
   static constexpr uint64_t kLarge = 128 * kBlock;
 
   bool opens_folders_;
-  uint64_t bytes_ = 0;
+  Instant since_;
+  VolumeSize size_;
   std::set<std::pair<dev_t, ino_t>> seen_;
 };
 
@@ -116,12 +122,19 @@ class Tally {
 
 Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
                                const std::vector<pid_t>& processes, ClosedFolders closed) {
+  BH_ASSIGN(const VolumeSize size, MeasureVolume(volume, processes, closed, Instant()));
+  return size.all.bytes;
+}
+
+Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
+                                 const std::vector<pid_t>& processes, ClosedFolders closed,
+                                 Instant since) {
   struct stat status {};
-  if (stat(volume.c_str(), &status) != 0) return uint64_t{0};
-  Tally tally(closed);
+  if (stat(volume.c_str(), &status) != 0) return VolumeSize{};
+  Tally tally(closed, since);
   BH_TRY(tally.AddFolder(AT_FDCWD, volume.c_str(), 0));
   for (const pid_t pid : processes) tally.AddDeletedFiles(pid, status.st_dev);
-  return tally.bytes();
+  return tally.size();
 }
 
 }  // namespace bulkhead::limits

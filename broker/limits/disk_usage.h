@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/time.h"
 
 namespace bulkhead::limits {
 
@@ -23,5 +24,19 @@ enum class ClosedFolders { kSkip, kOpenBriefly };
 // once however many names it has. Fails with kTooLarge below kDeepestFolder.
 Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
                                const std::vector<pid_t>& processes, ClosedFolders closed);
+
+struct Footprint {
+  uint64_t bytes = 0;
+  uint64_t files = 0;
+};
+struct VolumeSize {
+  Footprint all;
+  Footprint changed;
+};
+
+// The same, and apart, the files that have changed since a time.
+Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
+                                 const std::vector<pid_t>& processes, ClosedFolders closed,
+                                 Instant since);
 
 }  // namespace bulkhead::limits

@@ -20,14 +20,6 @@ struct Finding {
   Duration cost{};
 };
 
-// Not the time that passed, since a busy machine must not make the limit looser.
-Duration ThreadTime() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::duration_cast<Duration>(seconds(time.tv_sec) +
-                                              std::chrono::nanoseconds(time.tv_nsec));
-}
-
 }  // namespace
 
 Duration DiskCheckInterval(uint64_t room, Duration unchanged_for, Duration cost) {

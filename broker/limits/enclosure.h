@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/result.h"
+#include "broker/sandbox/confines.h"
 #include "broker/sandbox/ending.h"
 
 namespace bulkhead::limits {
@@ -19,13 +20,16 @@ struct Usage {
 // These run on the loop, never inside a call of the Enclosure's, and never after Conclude or its
 // destruction.
 struct EnclosureEvents {
-  // At most once: `memory`, `processes` or `disk` was hit. Kill the life; Conclude names the cause.
+  // At most once: `memory`, `processes` or `disk` was hit, or the host's memory is running out and
+  // this life is the largest. Kill the life; Conclude names the cause.
   std::function<void()> hit;
   // Whether the agent has work that takes no CPU, such as a held message or a call to its model.
   // Only for an agent with `idle`. It must change nothing.
   std::function<bool()> is_busy;
   // It has done nothing for its `idle`. Comes again after a Thaw, or after another such time.
   std::function<void()> idle;
+  // It is filling the host's disk. Pause it. For a life without this, `hit` comes instead.
+  std::function<void()> fills_disk;
 };
 
 // The limits, the freezer and the meters of one life. No call blocks. Every `done` runs once,
@@ -36,7 +40,7 @@ class Enclosure {
   virtual ~Enclosure() = default;
 
   // For LifeSpec::confine. Empty if there is nothing to do at the start.
-  virtual std::function<Result<void>(pid_t)> confine() const = 0;
+  virtual std::function<Result<sandbox::Confines>()> confine() const = 0;
   // Call it at LifeEvents::started, with Life::pid. The events begin then.
   virtual void Started(int32_t supervisor) = 0;
   // The agent did something that `is_busy` may have missed, so its idle time starts again.

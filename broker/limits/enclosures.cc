@@ -22,18 +22,14 @@ class HostEnclosure final : public Enclosure {
         events_(std::move(events)),
         has_kernel_limit_(record.memory || record.processes),
         has_disk_limit_(record.disk.has_value()),
-        has_taken_(NeedsConfining() || has_kernel_limit_ || has_disk_limit_ || record.cgroups.cpu ||
-                   record.cgroups.meter || record.freezer),
         frozen_(record.frozen),
-        confinement_(std::make_shared<Confinement>(grounds.controllers,
-                                                   sandbox::LifeFolder{spec.folder}, spec.volume,
-                                                   std::move(record))) {}
+        confinement_(std::make_shared<Confinement>(grounds.pool, sandbox::LifeFolder{spec.folder},
+                                                   spec.volume, std::move(record))),
+        memory_member_(grounds.host_memory.Add({confinement_, [this] { OnLargest(); }})),
+        disk_member_(grounds.host_disk.Add({confinement_, [this] { OnFillingDisk(); }})) {}
 
-  std::function<Result<void>(pid_t)> confine() const override {
-    if (!NeedsConfining()) return nullptr;
-    return [confinement = confinement_, agent = agent_](pid_t warden) {
-      return confinement->Confine(agent, warden);
-    };
+  std::function<Result<sandbox::Confines>()> confine() const override {
+    return [confinement = confinement_, agent = agent_] { return confinement->Confine(agent); };
   }
 
   void Started(int32_t supervisor) override {
@@ -50,7 +46,7 @@ class HostEnclosure final : public Enclosure {
   }
 
   void Freeze(Done done) override {
-    frozen_ = has_taken_ = true;
+    frozen_ = true;
     disk_watch_.reset();
     idle_watch_.reset();
     Change(
@@ -88,7 +84,7 @@ class HostEnclosure final : public Enclosure {
 
   void Conclude(sandbox::Ending ending, std::function<void(sandbox::Ending)> done) override {
     StopWatching();
-    if (!has_taken_) return grounds_.loop.Post([ending, done = std::move(done)] { done(ending); });
+    memory_member_.reset();
     lane_.Add(
         [confinement = confinement_, ending] {
           sandbox::Ending explained = confinement->Explain(ending);
@@ -101,8 +97,24 @@ class HostEnclosure final : public Enclosure {
   }
 
  private:
-  bool NeedsConfining() const {
-    return agent_.limits != topologies::Resources{} || agent_.idle || agent_.budget.cpu;
+  // It stays a member until it has ended, so that no other life is ended for the same shortage.
+  void OnLargest() {
+    if (alive_) TellHit();
+  }
+
+  void OnFillingDisk() {
+    if (events_.fills_disk) {
+      if (frozen_) Freeze(nullptr);  // A command that began since then runs beside a frozen agent.
+      return std::function(events_.fills_disk)();
+    }
+    lane_.Add(
+        [confinement = confinement_] {
+          confinement->NoteHit({sandbox::Cause::kDisk, 0, "it was filling the host's disk"});
+          return true;
+        },
+        [this, alive = std::weak_ptr(alive_)](bool /*noted*/) {
+          if (!alive.expired()) TellHit();
+        });
   }
 
   // A freeze or a thaw. What it leaves is known only after the last.
@@ -126,7 +138,7 @@ class HostEnclosure final : public Enclosure {
 
   void SetAlarm() {
     lane_.Add(
-        [confinement = confinement_] { return Alarm::Wires::To(confinement->record().cgroups); },
+        [confinement = confinement_] { return Alarm::Wires::To(confinement->record().Limited()); },
         [this, alive = std::weak_ptr(alive_)](Alarm::Wires wires) {
           if (alive.expired()) return;
           alarm_.emplace(grounds_.loop, std::move(wires), [this] { AskKernel(); });
@@ -171,6 +183,7 @@ class HostEnclosure final : public Enclosure {
   void StopWatching() {
     alive_.reset();
     alarm_.reset();
+    disk_member_.reset();
     disk_watch_.reset();
     idle_watch_.reset();
     supervisor_.reset();
@@ -181,9 +194,10 @@ class HostEnclosure final : public Enclosure {
   EnclosureEvents events_;
   const bool has_kernel_limit_;
   const bool has_disk_limit_;
-  bool has_taken_;  // Whether there may be anything to give back.
   bool frozen_;
   const std::shared_ptr<Confinement> confinement_;
+  std::shared_ptr<HostWatch::Member> memory_member_;
+  std::shared_ptr<HostWatch::Member> disk_member_;
 
   Lane lane_{grounds_.loop, 1};
   Inquest inquest_{has_disk_limit_ ? grounds_.disk_checks : lane_, confinement_};
@@ -204,8 +218,14 @@ Enclosures::Enclosures(Loop& loop, std::function<void(const Error&)> report, con
 
 Enclosures::~Enclosures() = default;
 
+void Enclosures::Prepare() {
+  grounds_->loop.Offload([this] { grounds_->pool.Prepare(); }, [] {});
+}
+
+std::optional<Protection> Enclosures::protection() const { return grounds_->pool.protection(); }
+
 Result<void> Enclosures::Check(const topologies::Agent& agent) const {
-  return grounds_->controllers.Check(agent);
+  return grounds_->pool.controllers().Check(agent);
 }
 
 std::unique_ptr<Enclosure> Enclosures::Create(const sandbox::LifeSpec& spec,
@@ -234,7 +254,7 @@ void Enclosures::Release(const std::filesystem::path& life_folder, std::function
   Lane(grounds_->loop, 1)
       .Add(
           [this, folder = sandbox::LifeFolder{life_folder}] {
-            return Confinement(grounds_->controllers, folder, {}, Record::Of(folder)).Release();
+            return Confinement(grounds_->pool, folder, {}, Record::Of(folder)).Release();
           },
           [this, done = std::move(done)](const Result<void>& released) {
             if (!released) grounds_->report(released.error());

@@ -7,6 +7,7 @@
 #include "base/result.h"
 #include "broker/limits/enclosure.h"
 #include "broker/limits/machine.h"
+#include "broker/limits/protection.h"
 #include "broker/loop.h"
 #include "broker/sandbox/spec.h"
 
@@ -15,12 +16,18 @@ namespace bulkhead::limits {
 struct Grounds;
 
 // The way to this machine's cgroups. It lives on the loop, and outlives its enclosures and the
-// loop's Run. It changes nothing until a life needs it to.
+// loop's Run. It changes nothing until Prepare, or until a life needs it to.
 class Enclosures {
  public:
   // `report` is told, on the loop, of a failure that no caller waits for.
   Enclosures(Loop& loop, std::function<void(const Error&)> report, const Machine& machine = {});
   ~Enclosures();
+
+  // Gets the default protection ready in the background, so that the first start need not wait. The
+  // broker may move to a scope of its own.
+  void Prepare();
+  // Nothing until that is done.
+  std::optional<Protection> protection() const;
 
   // Names a limit of the agent's that cannot be kept here, and how to enable it. A start makes the
   // same check.

@@ -2,8 +2,10 @@
 
 #include <functional>
 
-#include "broker/limits/controllers.h"
+#include "broker/limits/disk_guard.h"
 #include "broker/limits/lane.h"
+#include "broker/limits/memory_guard.h"
+#include "broker/limits/pool.h"
 #include "broker/loop.h"
 
 namespace bulkhead::limits {
@@ -11,14 +13,19 @@ namespace bulkhead::limits {
 // What all enclosures share.
 struct Grounds {
   Grounds(Loop& on, std::function<void(const Error&)> report_to, const Machine& machine)
-      : loop(on), report(std::move(report_to)), controllers(machine) {}
+      : loop(on), report(std::move(report_to)), pool(machine), disk_guard(machine.home) {}
 
   Loop& loop;
   std::function<void(const Error&)> report;
-  Controllers controllers;
+  Pool pool;
   // Apart, so that `ps` on a large volume holds up no limit.
   Lane disk_checks{loop, 2};
   Lane measurements{loop, 1};
+
+  MemoryGuard memory_guard{pool};
+  DiskGuard disk_guard;
+  HostWatch host_memory{loop, [this](const auto& lives) { return memory_guard.Look(lives); }};
+  HostWatch host_disk{loop, [this](const auto& lives) { return disk_guard.Look(lives); }};
 };
 
 }  // namespace bulkhead::limits

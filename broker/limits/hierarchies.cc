@@ -66,6 +66,17 @@ std::optional<Cgroup> Hierarchies::Own(const std::string& controller) const {
   return Find(controller, "self");
 }
 
+std::vector<Cgroup> Hierarchies::OwnAndAbove(const std::string& controller) const {
+  const std::string hierarchy = mounts_.contains(controller) ? controller : kUnified;
+  const std::optional<Cgroup> own = Own(hierarchy);
+  if (!own) return {};
+  std::vector<Cgroup> cgroups{*own};
+  while (cgroups.back().path != mounts_.at(hierarchy).at) {
+    cgroups.push_back(cgroups.back().Parent());
+  }
+  return cgroups;
+}
+
 std::optional<Cgroup> Hierarchies::Find(const std::string& controller,
                                         const std::string& process) const {
   const std::optional<Cgroup> top = Top(controller);

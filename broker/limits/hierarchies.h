@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "broker/limits/cgroup.h"
 
@@ -22,6 +23,9 @@ class Hierarchies {
   // The cgroup that a process is in.
   std::optional<Cgroup> Locate(const std::string& controller, pid_t pid) const;
   std::optional<Cgroup> Own(const std::string& controller) const;
+  // Those whose limits hold for this process, the innermost first. They are of v2 unless v1 has
+  // the controller.
+  std::vector<Cgroup> OwnAndAbove(const std::string& controller) const;
 
  private:
   struct Mount {

@@ -1,8 +1,10 @@
 #include "broker/limits/life_cgroups.h"
 
+#include <sys/xattr.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/format.h"
 #include "base/units.h"
@@ -29,10 +31,6 @@ Result<void> LimitMemory(const Cgroup& cgroup, uint64_t limit) {
     return cgroup.Has("memory.swap.max") ? cgroup.Set("memory.swap.max", "0") : Result<void>();
   }
   BH_TRY(cgroup.Set("memory.limit_in_bytes", bytes));
-  // It is inherited, and would leave the agent hanging at the limit.
-  if (cgroup.Number("memory.oom_control", "oom_kill_disable") == 1) {
-    BH_TRY(cgroup.Set("memory.oom_control", "0"));
-  }
   const char* with_swap = "memory.memsw.limit_in_bytes";
   return cgroup.Has(with_swap) ? cgroup.Set(with_swap, bytes)
                                : cgroup.Set("memory.swappiness", "0");
@@ -71,67 +69,90 @@ bool RanOutOfMemory(const Cgroup& cgroup) {
          cgroup.Number("memory.max_usage_in_bytes").value_or(0) + kOwnMemory >= limit;
 }
 
+// Most kernels also count a fork that a limit further up refused, so the peak must tell.
+bool RanOutOfProcesses(const Cgroup& cgroup) {
+  return cgroup.Number("pids.events", "max") > 0 &&
+         cgroup.Number("pids.peak").value_or(UINT64_MAX) >= cgroup.Number("pids.max");
+}
+
+// A cgroup that counts CPU time and limits nothing.
+std::optional<Cgroup> PlaceMeter(const Controllers& controllers, const std::optional<Cgroup>& cpu,
+                                 const std::string& name) {
+  const std::optional<Cgroup> parent = controllers.PlainParentFor("cpuacct", getpid());
+  if (!parent) return std::nullopt;
+  // The two controllers are often one hierarchy, in which a process has one cgroup.
+  return cpu && cpu->Parent().Parent().path == parent->path ? *cpu : parent->Child(name);
+}
+
 }  // namespace
 
-Result<LifeCgroups> LifeCgroups::Place(Controllers& controllers,
-                                       const topologies::Resources& limits, const std::string& name,
-                                       pid_t warden) {
+Result<LifeCgroups> LifeCgroups::Place(Pool& pool, const topologies::Agent& agent,
+                                       const std::string& name) {
+  const topologies::Resources& limits = agent.limits;
+  const bool has_limits = limits.memory || limits.cpus || limits.processes;
   LifeCgroups cgroups;
-  const auto place = [&](std::optional<Cgroup>& cgroup, const char* controller) -> Result<void> {
-    BH_ASSIGN(const Cgroup parent, controllers.ParentFor(controller, warden));
-    cgroup = parent.Child(name);
-    if (parent.v2) cgroups.meter = cgroup;
+  const auto place = [&](std::optional<Cgroup>& cgroup, const char* controller,
+                         bool is_declared) -> Result<void> {
+    const Result<Cgroup> parent =
+        pool.For(controller, is_declared ? Need::kDeclared : Need::kDefault);
+    if (!parent) return is_declared ? Result<void>(parent.error()) : Result<void>();
+    cgroup = parent->Child(name);
+    if (parent->v2) cgroups.meter = cgroup;
     return {};
   };
-  if (limits.memory) BH_TRY(place(cgroups.memory, "memory"));
-  if (limits.cpus) BH_TRY(place(cgroups.cpu, "cpu"));
-  if (limits.processes) BH_TRY(place(cgroups.pids, "pids"));
-  if (cgroups.meter) return cgroups;
-  if (const auto parent = controllers.PlainParentFor("cpuacct", warden)) {
-    cgroups.meter = parent->Child(name);
+  BH_TRY(place(cgroups.memory, "memory", limits.memory.has_value()));
+  BH_TRY(place(cgroups.cpu, "cpu", limits.cpus.has_value()));
+  BH_TRY(place(cgroups.pids, "pids", limits.processes.has_value()));
+  if (!cgroups.meter && (has_limits || agent.idle || agent.budget.cpu)) {
+    cgroups.meter = PlaceMeter(pool.controllers(), cgroups.cpu, name);
   }
   return cgroups;
 }
 
-Result<void> LifeCgroups::Make(const topologies::Agent& agent, pid_t warden) {
-  std::set<std::string> joined;
-  const auto join = [&](const Cgroup& cgroup) -> Result<void> {
-    if (!joined.insert(cgroup.path).second) return {};
-    BH_TRY(cgroup.Create());
-    return cgroup.Admit(warden);
+Result<std::vector<std::string>> LifeCgroups::Make(Pool& pool, const topologies::Agent& agent) {
+  const topologies::Resources& limits = agent.limits;
+  std::vector<std::string> folders;
+  const auto make = [&](const std::optional<Cgroup>& cgroup) -> Result<void> {
+    if (!cgroup || std::ranges::count(folders, cgroup->path) > 0) return {};
+    BH_TRY(pool.Make(*cgroup));
+    folders.push_back(cgroup->path);
+    return {};
   };
-  if (memory && agent.limits.memory) {
-    BH_TRY(join(*memory));
-    BH_TRY(LimitMemory(*memory, *agent.limits.memory));
+  BH_TRY(make(memory));
+  BH_TRY(make(cpu));
+  BH_TRY(make(pids));
+  if (!make(meter)) meter.reset();
+  if (memory && limits.memory) BH_TRY(LimitMemory(*memory, *limits.memory));
+  if (cpu && limits.cpus) BH_TRY(LimitCpus(*cpu, *limits.cpus));
+  if (pids) {
+    const uint64_t most = limits.processes ? *limits.processes + OwnProcesses(agent)
+                                           : pool.Prepare().processes_of_a_life();
+    BH_TRY(pids->Set("pids.max", std::to_string(std::min(most, kMostProcesses))));
   }
-  if (cpu && agent.limits.cpus) {
-    BH_TRY(join(*cpu));
-    BH_TRY(LimitCpus(*cpu, *agent.limits.cpus));
-  }
-  if (pids && agent.limits.processes) {
-    BH_TRY(join(*pids));
-    const uint64_t most = std::min(*agent.limits.processes + OwnProcesses(agent), kMostProcesses);
-    BH_TRY(pids->Set("pids.max", std::to_string(most)));
-  }
-  if (meter && !join(*meter)) {
-    static_cast<void>(meter->Remove());
-    meter.reset();
-  }
-  return {};
+  return folders;
 }
 
-Result<void> LifeCgroups::Remove() const {
+Result<void> LifeCgroups::Remove(Pool& pool) const {
   Result<void> result;
   for (const std::optional<Cgroup>& cgroup : {pids, memory, cpu, meter}) {
     if (!cgroup) continue;
-    if (Result<void> removed = cgroup->Remove(); !removed) result = std::move(removed);
+    if (Result<void> removed = pool.Remove(*cgroup); !removed) result = std::move(removed);
   }
   return result;
 }
 
 std::optional<sandbox::Cause> LifeCgroups::Hit() const {
   if (memory && RanOutOfMemory(*memory)) return sandbox::Cause::kMemory;
-  if (pids && pids->Number("pids.events", "max") > 0) return sandbox::Cause::kProcesses;
+  if (pids && RanOutOfProcesses(*pids)) return sandbox::Cause::kProcesses;
+  return std::nullopt;
+}
+
+std::optional<std::string> LifeCgroups::OomKiller() const {
+  if (!memory) return std::nullopt;
+  if (getxattr(memory->path.c_str(), "user.oomd_ooms", nullptr, 0) > 0) return "systemd-oomd";
+  if (memory->Number(memory->v2 ? "memory.events" : "memory.oom_control", "oom_kill") > 0) {
+    return "the kernel";
+  }
   return std::nullopt;
 }
 

@@ -6,23 +6,26 @@
 #include <string>
 #include <vector>
 
-#include "broker/limits/controllers.h"
+#include "broker/limits/pool.h"
 #include "broker/sandbox/ending.h"
 
 namespace bulkhead::limits {
 
 // The cgroups that a life starts in. Several may be the same one, and with v2 all are.
 struct LifeCgroups {
-  // Chooses them, and makes none.
-  static Result<LifeCgroups> Place(Controllers& controllers, const topologies::Resources& limits,
-                                   const std::string& name, pid_t warden);
+  // Chooses them, and makes none: those that the agent's limits need, and those that the default
+  // protection can have.
+  static Result<LifeCgroups> Place(Pool& pool, const topologies::Agent& agent,
+                                   const std::string& name);
 
-  // Makes them, with the agent's limits, and moves the warden in.
-  Result<void> Make(const topologies::Agent& agent, pid_t warden);
-  Result<void> Remove() const;
+  // Makes them, with the agent's limits, and returns their folders, each once.
+  Result<std::vector<std::string>> Make(Pool& pool, const topologies::Agent& agent);
+  Result<void> Remove(Pool& pool) const;
 
   // kMemory or kProcesses, if the kernel has enforced that limit.
   std::optional<sandbox::Cause> Hit() const;
+  // Who has killed a process of the life for want of memory, whatever the limit.
+  std::optional<std::string> OomKiller() const;
   std::optional<double> CpuSeconds() const;
   // Without the cached files that the kernel would drop first.
   std::optional<uint64_t> MemoryInUse() const;

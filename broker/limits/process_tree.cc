@@ -1,5 +1,8 @@
 #include "broker/limits/process_tree.h"
 
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +10,7 @@
 #include <filesystem>
 #include <map>
 #include <set>
+#include <sstream>
 #include <string>
 
 #include "base/format.h"
@@ -46,6 +50,18 @@ std::optional<ProcessStatus> ReadStatus(const std::string& file) {
                        .parent = static_cast<pid_t>(field(4)),
                        .cpu_seconds = ticks / static_cast<double>(sysconf(_SC_CLK_TCK)),
                        .resident = field(24) * sysconf(_SC_PAGESIZE)};
+}
+
+// Nothing for a folder that is the host's own, as it is with `sandbox: local`.
+uint64_t TmpfsUsedBy(pid_t pid, const char* folder) {
+  const std::string path = Format("/proc/{}/root{}", pid, folder);
+  struct stat theirs {};
+  struct stat ours {};
+  struct statfs system {};
+  if (stat(path.c_str(), &theirs) != 0 || statfs(path.c_str(), &system) != 0) return 0;
+  const bool is_hosts = stat(folder, &ours) == 0 && ours.st_dev == theirs.st_dev;
+  if (is_hosts || system.f_type != TMPFS_MAGIC) return 0;
+  return (system.f_blocks - system.f_bfree) * system.f_bsize;
 }
 
 class Family {
@@ -92,6 +108,26 @@ std::vector<pid_t> Descendants(const ProcessId& root, const std::function<void(p
   }
   found.erase(found.begin());
   return found;
+}
+
+uint64_t MemoryHeldBy(const std::vector<pid_t>& processes) {
+  uint64_t pages = 0;
+  for (const pid_t pid : processes) {
+    const Result<std::string> line = ReadFile(Format("/proc/{}/statm", pid), kKiB);
+    uint64_t mapped = 0;
+    uint64_t resident = 0;
+    uint64_t of_files = 0;
+    if (line && std::istringstream(*line) >> mapped >> resident >> of_files) {
+      pages += resident - of_files;
+    }
+  }
+  // Any process inside will do. The first is bubblewrap, which is outside, and the last may end.
+  uint64_t files = 0;
+  for (size_t at = 0; at < std::min<size_t>(processes.size(), 4); ++at) {
+    const pid_t pid = processes[at];
+    files = std::max(files, TmpfsUsedBy(pid, "/tmp") + TmpfsUsedBy(pid, "/dev/shm"));
+  }
+  return pages * sysconf(_SC_PAGESIZE) + files;
 }
 
 bool IsWorking(pid_t pid) {

@@ -26,6 +26,10 @@ std::optional<ProcessStatus> StatusOf(pid_t pid);
 // each before its children are listed.
 std::vector<pid_t> Descendants(const ProcessId& root, const std::function<void(pid_t)>& visit = {});
 
+// The memory that only killing a sandbox's processes frees: their anonymous pages, and the files in
+// their /tmp and /dev/shm. A page that a fork shares counts for each process.
+uint64_t MemoryHeldBy(const std::vector<pid_t>& processes);
+
 // Whether one of its threads is running, ready to, or waiting for the disk.
 bool IsWorking(pid_t pid);
 

@@ -24,7 +24,7 @@ class LeaseEnclosure final : public BoxEnclosure {
             lease_->is_refused() ? std::optional(lease_->failure()->message) : std::nullopt};
   }
 
-  std::function<Result<void>(pid_t)> confine() const override { return nullptr; }
+  std::function<Result<sandbox::Confines>()> confine() const override { return nullptr; }
 
   void Started(int32_t /*supervisor*/) override {
     const bool was_started = std::exchange(started_, true);

@@ -37,11 +37,26 @@ void AskWardenToStop(const Fd& warden) {
   if (warden) syscall(SYS_pidfd_send_signal, warden.get(), SIGTERM, &info, 0);
 }
 
+// Returns the pid that the warden has once it is in its cgroups, which may be that of a copy.
+Result<pid_t> AwaitJoining(pid_t spawned, const Fd& warden, const LifeFolder& folder) {
+  pid_t joined = 0;
+  const bool has_joined = recv(warden.get(), &joined, sizeof joined, MSG_WAITALL) == sizeof joined;
+  if (!has_joined) kill(spawned, SIGKILL);
+  if (!has_joined || joined != spawned) waitpid(spawned, nullptr, 0);
+  if (has_joined) return joined;
+  const Result<std::string> log = ReadFile(folder.launch_log(), 64 * kKiB);
+  if (!log || log->empty()) return Error{Code::kFailed, "its warden ended at once"};
+  return Error{Code::kFailed, Excerpt(log->substr(0, log->find('\n')), 1000)};
+}
+
 // Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after it
 // is on record and confined, so no crash can leave a sandbox that the next broker cannot find.
 Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeSpec& spec,
-                       const supervisor::Plan& plan) {
+                       supervisor::Plan plan) {
   const LifeFolder folder{spec.folder};
+  BH_ASSIGN(const Confines confines, spec.confine ? spec.confine() : Confines{});
+  // The supervisor sets it, since only a limit that is set inside counts this sandbox alone.
+  if (confines.own_processes) plan.argv.push_back(std::to_string(*confines.own_processes));
   BH_ASSIGN(const Fd listener, ListenUnix(folder.link_socket(), 0600));
   BH_ASSIGN(const Fd log, Open(folder.launch_log(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));
   BH_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
@@ -51,21 +66,25 @@ Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeSpec& s
   }
   const Fd ours(ends[0]);
   Fd theirs(ends[1]);
-  BH_ASSIGN(const pid_t pid, SpawnDetached({agentlink, "supervise", "guard"},
-                                           {theirs.get(), null.get(), log.get(), listener.get()}));
+  std::vector<std::string> argv{agentlink, "supervise", "guard"};
+  argv.insert(argv.end(), confines.cgroups.begin(), confines.cgroups.end());
+  BH_ASSIGN(pid_t pid, SpawnDetached(argv, {theirs.get(), null.get(), log.get(), listener.get()}));
   theirs.Reset();
+  if (!confines.cgroups.empty()) {
+    BH_ASSIGN(pid, AwaitJoining(pid, ours, folder));
+  }
 
   const std::optional<ProcessId> id = IdentifyProcess(pid);
   Fd warden = id ? OpenProcess(*id) : Fd();
-  Result<void> ready =
+  const Result<void> ready =
       id && warden ? ReplaceFile(folder.warden(), Format("{} {}\n", id->pid, id->birth), false)
                    : FailErrno("cannot watch a sandbox's process (that needs Linux 5.3)");
-  if (ready && spec.confine) ready = spec.confine(pid);
   if (!ready) {
     kill(pid, SIGKILL);
     waitpid(pid, nullptr, 0);
     return ready.error();
   }
+  confines.ApplyTo(pid);
   // If this falls short the warden exits, and its log says why.
   const std::string packed = wire::Encode(plan);
   send(ours.get(), packed.data(), packed.size(), MSG_NOSIGNAL);
@@ -214,8 +233,8 @@ void HostBackend::Create(const LifeSpec& spec,
   const auto warden = std::make_shared<Result<Fd>>(Fd());
   loop_.Offload(
       [this, spec, warden] {
-        const Result<supervisor::Plan> plan = Prepare(spec);
-        *warden = plan ? StartWarden(options_.agentlink, spec, *plan) : plan.error();
+        Result<supervisor::Plan> plan = Prepare(spec);
+        *warden = plan ? StartWarden(options_.agentlink, spec, std::move(*plan)) : plan.error();
       },
       [this, folder, warden, done = std::move(done)] {
         if (!*warden) return done(warden->error());

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "broker/imports/tools.h"
+#include "broker/sandbox/confines.h"
 #include "broker/sandbox/output_log.h"
 #include "broker/sandbox/root.h"
 #include "broker/sandbox/volume.h"
@@ -38,8 +39,8 @@ struct LifeSpec {
 
   std::map<std::string, std::string> env;  // Secrets and services' addresses; never stored.
   std::vector<uint16_t> ports;             // Listened on, on the sandbox's loopback.
-  // Given the sandbox's outermost process before that runs anything. Called off the loop.
-  std::function<Result<void>(pid_t)> confine;
+  // Called off the loop, just before the sandbox's outermost process starts.
+  std::function<Result<Confines>()> confine;
 };
 
 }  // namespace bulkhead::sandbox

@@ -71,7 +71,7 @@ Bakery::Bakery(Loop& loop, sandbox::Sandboxes& sandboxes, Options options)
       sandboxes_(sandboxes),
       options_(WithOwner(std::move(options))),
       cache_(options_.home / "templates"),
-      drafts_(loop, sandboxes, cache_.folder() / "drafts") {}
+      drafts_(loop, sandboxes, *options_.enclosures, cache_.folder() / "drafts") {}
 
 void Bakery::Make(const Recipe& recipe, const Request& request, std::shared_ptr<const Draft> seeds,
                   const std::shared_ptr<Waiter>& waiter) {
@@ -103,7 +103,8 @@ Result<void> Bakery::Begin(Making& making, const Request& request) {
   making.hold = cache_.Keep(base.layers);
   const BakeOrder order{recipe,          request, making.draft,
                         cache_.folder(), base,    options_.bake_timeout};
-  BH_ASSIGN(making.maker, StartBake(loop_, sandboxes_, order, std::move(events)));
+  BH_ASSIGN(making.maker,
+            StartBake(loop_, sandboxes_, *options_.enclosures, order, std::move(events)));
   return {};
 }
 

@@ -4,8 +4,9 @@
 
 namespace bulkhead::templates {
 
-Drafts::Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, std::filesystem::path folder)
-    : loop_(loop), sandboxes_(sandboxes), folder_(std::move(folder)) {
+Drafts::Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, limits::Enclosures& enclosures,
+               std::filesystem::path folder)
+    : loop_(loop), sandboxes_(sandboxes), enclosures_(enclosures), folder_(std::move(folder)) {
   std::error_code error;
   for (std::filesystem::directory_iterator left(folder_, error), end; left != end;
        left.increment(error)) {
@@ -27,6 +28,10 @@ std::shared_ptr<const Draft> Drafts::Lend() {
 
 void Drafts::Clear(const Draft& draft, std::function<void(Result<void>)> done) {
   ++clearing_;
+  enclosures_.Release(draft.life(), [this, draft, done = std::move(done)] { Remove(draft, done); });
+}
+
+void Drafts::Remove(const Draft& draft, std::function<void(Result<void>)> done) {
   // Whatever Reap cannot remove, RemoveTree fails on too.
   sandboxes_.Reap(draft.life(), [this, draft, done = std::move(done)](const Result<void>&) {
     const auto removed = std::make_shared<Result<void>>();

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/result.h"
+#include "broker/limits/enclosures.h"
 #include "broker/loop.h"
 #include "broker/sandbox/root.h"
 #include "broker/sandbox/sandboxes.h"
@@ -23,7 +24,8 @@ struct Draft {
 class Drafts {
  public:
   // Clears away those that an earlier broker left.
-  Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, std::filesystem::path folder);
+  Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, limits::Enclosures& enclosures,
+         std::filesystem::path folder);
   ~Drafts();
 
   Draft Name() const;
@@ -35,8 +37,11 @@ class Drafts {
   bool busy() const { return clearing_ > 0; }
 
  private:
+  void Remove(const Draft& draft, std::function<void(Result<void>)> done);
+
   Loop& loop_;
   sandbox::Sandboxes& sandboxes_;
+  limits::Enclosures& enclosures_;
   std::filesystem::path folder_;
   size_t clearing_ = 0;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();

@@ -45,6 +45,7 @@ struct BakeOrder {
 
 // For a template: runs its setup in a sandbox.
 Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Sandboxes& sandboxes,
-                                         const BakeOrder& order, MakerEvents events);
+                                         limits::Enclosures& enclosures, const BakeOrder& order,
+                                         MakerEvents events);
 
 }  // namespace bulkhead::templates

@@ -20,6 +20,10 @@
 #include "broker/templates/prepared.h"
 #include "topologies/model.h"
 
+namespace bulkhead::limits {
+class Enclosures;
+}  // namespace bulkhead::limits
+
 namespace bulkhead::templates {
 
 // What one session, running or stopped, needs of the cache.
@@ -37,7 +41,8 @@ struct Options {
   gid_t gid = 65533;
   uint64_t size_limit = 20 * kGiB;
   Duration bake_timeout = std::chrono::hours(1);
-  std::function<std::vector<Use>()> uses;  // Called on the loop, before anything is removed.
+  std::function<std::vector<Use>()> uses;    // Called on the loop, before anything is removed.
+  limits::Enclosures* enclosures = nullptr;  // Required. A setup has the default protection too.
 };
 
 struct Request {

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-NEED_CGROUPS = {"memory", "cpus", "processes"}
+NEED_CGROUPS = {"memory", "cpus", "processes", "protection"}
 
 
 def findings(finished):

@@ -36,14 +36,15 @@ class Enclosed : public testing::TestWithParam<std::string> {
     fs::create_symlink("/proc/self/cgroup", top_ / "proc/self/cgroup");
     enclosures_.emplace(
         loop_, [](const Error& error) { ADD_FAILURE() << error.message; },
-        Machine{.proc = top_ / "proc"});
+        Machine{.proc = top_ / "proc", .busctl = top_ / "none", .home = top_ / "home"});
   }
 
   void TearDown() override {
     if (life_ && !ending_) life_->Kill();
     if (life_) Until([&] { return ending_.has_value(); });
     const Record record = Record::Of({spec_.folder});
-    for (const auto& cgroup : {record.cgroups.meter, record.freezer.value_or(Freezer{}).cgroup}) {
+    for (const auto& cgroup : {record.cgroups.meter, record.cgroups.memory, record.cgroups.cpu,
+                               record.cgroups.pids, record.freezer.value_or(Freezer{}).cgroup}) {
       EXPECT_FALSE(cgroup && fs::exists(cgroup->path));
     }
   }
@@ -66,10 +67,7 @@ class Enclosed : public testing::TestWithParam<std::string> {
   void Start(const std::string& script) {
     if (!script.empty()) spec_.agent.run = {"sh", "-c", script};
     Enclose(&Enclosures::Create);
-    spec_.confine = [this, confine = enclosure_->confine()](pid_t warden) {
-      Expose(warden);
-      return confine ? confine(warden) : Result<void>();
-    };
+    spec_.confine = enclosure_->confine();
     life_ = sandboxes_.Start(spec_, Events());
     Until([&] { return started_ || ending_; });
   }
@@ -162,10 +160,11 @@ INSTANTIATE_TEST_SUITE_P(Cgroups, Enclosed, testing::Values(" - cgroup", " - cgr
                            return names[kind.index];
                          });
 
-TEST_P(Enclosed, ALifeWithoutLimitsTakesNothing) {
-  Start(kCounting);
-  EXPECT_FALSE(enclosure_->confine());
-  EXPECT_FALSE(fs::exists(sandbox::LifeFolder{spec_.folder}.enclosure()));
+TEST_P(Enclosed, ALifeWithoutLimitsIsKilledBeforeTheBrokerIs) {
+  Start("cat /proc/self/oom_score_adj > new; mv new count; exec sleep 600");
+  Until([&] { return Count() > 0; });
+  EXPECT_GT(std::stoi(top_.Read("volume/workspace/count")),
+            std::stoi(*ReadFile("/proc/self/oom_score_adj", kKiB)));
 }
 
 TEST_P(Enclosed, StaysFrozenAcrossABrokerRestart) {

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "base/format.h"
 #include "broker/limits/life_cgroups.h"
@@ -14,9 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using sandbox::Cause;
 using testing::HasSubstr;
-
-// Above every real pid, so that nothing can be signalled by mistake.
-constexpr pid_t kWarden = 5'000'001;
+using testing::Not;
 
 class StandIn : public testing::Test {
  protected:
@@ -29,11 +28,10 @@ class StandIn : public testing::Test {
   void Mount(const std::string& line) { top_.Write("proc/self/mountinfo", "30 23 0:26 " + line); }
 
   void StartIn(const std::string& cgroup, const std::string& controllers = "cpu memory pids") {
-    for (const std::string& process : {std::string("self"), std::to_string(kWarden)}) {
-      top_.Write("proc/" + process + "/cgroup", "0::/" + cgroup + '\n');
-    }
+    top_.Write("proc/self/cgroup", "0::/" + cgroup + '\n');
     top_.Write("cg/" + cgroup + "/cgroup.type", "domain\n");
     top_.Write("cg/" + cgroup + "/cgroup.controllers", controllers);
+    // Above every real pid, so that nothing can be signalled by mistake.
     top_.Write("cg/" + cgroup + "/cgroup.procs", "5000002\n");
   }
 
@@ -48,14 +46,33 @@ class StandIn : public testing::Test {
   }
 
   // It notes each call, and moves the broker into a scope that it is asked for.
-  void RunSystemd(const std::string& delegated = "cpu memory pids") {
+  void RunSystemd(const std::string& delegated = "cpu memory pids",
+                  const std::optional<std::string>& passed = {}) {
     top_.Write(Format("run/user/{}/bus", machine_.uid), "");
     top_.Write(Format("run/user/{}/systemd/private", machine_.uid), "");
     top_.Write(UserService() + "/cgroup.controllers", delegated);
-    Busctl(Format(R"(cd {}; echo "$@" >> calls
+    Busctl(Format(R"(cd {0}; echo "$@" >> calls
+                     [ "$3" != get-property ] || exec /bin/cat delegate
                      [ "$7" = StartTransientUnit ] || exit 0
-                     /bin/mkdir -p {}/$9; echo "0::/{}/$9" > proc/self/cgroup)",
-                  (top_ / "").native(), UserService(), UserService().substr(3)));
+                     /bin/mkdir -p {1}/$9; echo {3} > {1}/$9/cgroup.controllers
+                     echo "0::/{2}/$9" > proc/self/cgroup)",
+                  (top_ / "").native(), UserService(), UserService().substr(3),
+                  passed.value_or(delegated)));
+  }
+
+  // In a unit of the user's systemd.
+  std::string StartInUnit(const std::string& unit) {
+    const std::string cgroup = UserService().substr(3) + "/work.slice/" + unit;
+    StartIn(cgroup);
+    Give(cgroup);
+    RunSystemd();
+    return "cg/" + cgroup;
+  }
+
+  std::string Gap() {
+    Pool pool(machine_);
+    pool.Prepare();
+    return pool.protection()->gap.value_or("");
   }
 
   void Busctl(const std::string& script) {
@@ -68,16 +85,16 @@ class StandIn : public testing::Test {
     return checked ? "" : checked.error().message;
   }
 
-  static Result<LifeCgroups> Confine(Controllers& controllers, const topologies::Agent& agent) {
-    BH_TRY(controllers.Check(agent));
-    BH_ASSIGN(LifeCgroups cgroups, LifeCgroups::Place(controllers, agent.limits, "life", kWarden));
-    BH_TRY(cgroups.Make(agent, kWarden));
+  static Result<LifeCgroups> Confine(Pool& pool, const topologies::Agent& agent) {
+    BH_TRY(pool.controllers().Check(agent));
+    BH_ASSIGN(LifeCgroups cgroups, LifeCgroups::Place(pool, agent, "life"));
+    BH_TRY(cgroups.Make(pool, agent));
     return cgroups;
   }
 
   LifeCgroups Confined() {
-    Controllers controllers(machine_);
-    Result<LifeCgroups> cgroups = Confine(controllers, agent_);
+    Pool pool(machine_);
+    Result<LifeCgroups> cgroups = Confine(pool, agent_);
     if (!cgroups) throw std::runtime_error(cgroups.error().message);
     return *cgroups;
   }
@@ -86,6 +103,7 @@ class StandIn : public testing::Test {
   Machine machine_{top_ / "proc", top_ / "run", top_ / "busctl",
                    geteuid() == 0 ? 54321 : geteuid()};
   topologies::Agent agent_{.name = "coder"};
+  const std::string pool_ = "/bulkhead-sandboxes-" + ShortDigest("");
 };
 
 TEST_F(StandIn, ADelegatedCgroupIsEmptiedIntoALeafAndPassesItsControllersDown) {
@@ -94,10 +112,10 @@ TEST_F(StandIn, ADelegatedCgroupIsEmptiedIntoALeafAndPassesItsControllersDown) {
   Confined();
   EXPECT_EQ(top_.Read("cg/mine/bulkhead-broker/cgroup.procs"), "5000002");
   EXPECT_EQ(top_.Read("cg/mine/cgroup.subtree_control"), "+cpu +memory +pids");
-  EXPECT_EQ(top_.Read("cg/mine/life/cgroup.procs"), std::to_string(kWarden));
-  EXPECT_EQ(top_.Read("cg/mine/life/memory.max"), std::to_string(68 * kMiB));
-  EXPECT_EQ(top_.Read("cg/mine/life/cpu.max"), "150000 100000");
-  EXPECT_EQ(top_.Read("cg/mine/life/pids.max"), "13");
+  EXPECT_EQ(top_.Read("cg/mine" + pool_ + "/cgroup.subtree_control"), "+cpu +memory +pids");
+  EXPECT_EQ(top_.Read("cg/mine" + pool_ + "/life/memory.max"), std::to_string(68 * kMiB));
+  EXPECT_EQ(top_.Read("cg/mine" + pool_ + "/life/cpu.max"), "150000 100000");
+  EXPECT_EQ(top_.Read("cg/mine" + pool_ + "/life/pids.max"), "13");
 }
 
 TEST_F(StandIn, CheckingChangesNothing) {
@@ -114,7 +132,7 @@ TEST_F(StandIn, TheNextBrokerUsesTheSameSubtree) {
   Give("mine");
   RunSystemd();
   Confined();
-  EXPECT_TRUE(fs::exists(top_ / "cg/mine/life/memory.max"));
+  EXPECT_TRUE(fs::exists(top_ / ("cg/mine" + pool_ + "/life/memory.max")));
   EXPECT_EQ(top_.Read("calls"), "");
 }
 
@@ -122,33 +140,103 @@ TEST_F(StandIn, UnderSystemdTheBrokerAsksForOneScopeAndLeavesItsOwnCgroupAlone) 
   StartIn("terminal.scope");
   Give("terminal.scope");  // As all is below the user's systemd, which still manages it.
   RunSystemd();
-  Controllers controllers(machine_);
-  const Result<LifeCgroups> cgroups = Confine(controllers, agent_);
+  Pool pool(machine_);
+  const Result<LifeCgroups> cgroups = Confine(pool, agent_);
   ASSERT_TRUE(cgroups.ok()) << cgroups.error().message;
-  const fs::path scope = fs::path(cgroups->memory->path).parent_path();
+  const fs::path scope = cgroups->memory->Parent().Parent().path;
   EXPECT_EQ(scope.parent_path(), top_ / UserService());
   EXPECT_EQ(top_.Read(scope / "cgroup.subtree_control"), "+cpu +memory +pids");
   EXPECT_FALSE(fs::exists(top_ / "cg/terminal.scope/cgroup.subtree_control"));
 
   const std::string calls = top_.Read("calls");
-  EXPECT_THAT(calls, HasSubstr(Format("run/user/{}/bus call", machine_.uid)));
+  EXPECT_THAT(calls, HasSubstr(Format("run/user/{}/bus -- call", machine_.uid)));
   EXPECT_THAT(calls, HasSubstr(Format("PIDs au 1 {} Delegate b true", getpid())));
-  EXPECT_THAT(calls, HasSubstr(Format("AttachProcessesToUnit ssau {} /bulkhead-broker 1 {}",
-                                      scope.filename().native(), kWarden)));
-
-  // The next warden is born in the scope.
-  top_.Write(Format("proc/{}/cgroup", kWarden),
-             Format("0::/{}/bulkhead-broker\n", scope.lexically_relative(top_ / "cg").native()));
-  EXPECT_TRUE(Confine(controllers, agent_).ok());
+  EXPECT_TRUE(Confine(pool, agent_).ok());
   EXPECT_EQ(top_.Read("calls"), calls);
+}
+
+TEST_F(StandIn, ByDefaultAllLivesShareLessThanTheBrokerMayHave) {
+  StartIn("mine");
+  Give("mine");
+  top_.Write("cg/mine/memory.max", std::to_string(kGiB));
+  top_.Write("cg/pids.max", "600\n");
+  agent_.limits = {};
+  const LifeCgroups cgroups = Confined();
+  EXPECT_EQ(cgroups.memory->Parent().Number("memory.max"), 768 * kMiB);
+  EXPECT_EQ(cgroups.pids->Parent().Number("pids.max"), 472);
+  EXPECT_EQ(cgroups.pids->Number("pids.max"), 236);
+  EXPECT_FALSE(cgroups.memory->Has("memory.max") || cgroups.cpu->Has("cpu.max"));
+}
+
+TEST_F(StandIn, ByDefaultNoOtherProgramIsMoved) {
+  StartIn("mine");
+  Give("mine");
+  top_.Write("cg/mine/cgroup.procs", "1\n");
+  EXPECT_THAT(Gap(), HasSubstr("has other programs"));
+  agent_.limits = {};
+  EXPECT_FALSE(Confined().memory);
+  EXPECT_FALSE(fs::exists(top_ / "cg/mine/bulkhead-broker"));
+}
+
+TEST_F(StandIn, ByDefaultTheBrokerLeavesNoServiceAndNoLimit) {
+  StartInUnit("build.service");
+  EXPECT_THAT(Gap(), HasSubstr("stays in build.service, a service"));
+  top_.Write(StartInUnit("small.scope") + "/cpu.max", "50000 100000\n");
+  EXPECT_THAT(Gap(), HasSubstr("stays in small.scope, a cgroup with limits"));
+  EXPECT_THAT(top_.Read("calls"), Not(HasSubstr("StartTransientUnit")));
+}
+
+TEST_F(StandIn, AScopeHasTheSliceAndTheLimitsThatTheBrokerHad) {
+  const std::string unit = StartInUnit("small.scope");
+  top_.Write(unit + "/cpu.max", "50000 100000\n");
+  top_.Write(unit + "/memory.max", "1000000000\n");
+  top_.Write(unit + "/pids.max", "700\n");
+  top_.Write(unit + "/../pids.max", "600\n");  // The slice's goes on holding.
+  Confined();
+  EXPECT_THAT(top_.Read("calls"), HasSubstr("Slice s work.slice CPUQuotaPerSecUSec t 500000 "
+                                            "MemoryMax t 1000000000 TasksMax t 700 0"));
+}
+
+TEST_F(StandIn, AUserUnitWithDelegateIsUsedAsItIs) {
+  const std::string unit = StartInUnit("my-team.service");
+  top_.Write("delegate", "b true\n");
+  EXPECT_EQ(Confined().memory->Parent().Parent().path, top_ / unit);
+  EXPECT_THAT(top_.Read("calls"), HasSubstr("unit/my_2dteam_2eservice"));
+  EXPECT_THAT(top_.Read("calls"), Not(HasSubstr("StartTransientUnit")));
+}
+
+TEST_F(StandIn, AControllerThatTheScopeTurnsOutToLackIsExplained) {
+  StartIn("session.scope");
+  RunSystemd("cpu memory pids", "memory pids");
+  Pool pool(machine_);
+  EXPECT_THAT(Confine(pool, agent_).error().message, HasSubstr("has not passed the cpu"));
+  agent_.limits.cpus.reset();
+  EXPECT_TRUE(Confine(pool, agent_).ok());
+}
+
+TEST_F(StandIn, AUserWithoutABusIsToldWhatToInstall) {
+  StartInUnit("terminal.scope");
+  fs::remove(top_ / Format("run/user/{}/bus", machine_.uid));
+  EXPECT_THAT(Refusal(), HasSubstr("install `dbus-user-session`"));
+}
+
+TEST_F(StandIn, AKillBySystemdOomdIsKnown) {
+  StartIn("mine");
+  Give("mine");
+  const LifeCgroups cgroups = Confined();
+  EXPECT_EQ(cgroups.OomKiller(), std::nullopt);
+  top_.Write(cgroups.memory->File("memory.events"), "oom 0\noom_kill 1\n");
+  EXPECT_EQ(cgroups.OomKiller(), "the kernel");
+  ASSERT_EQ(setxattr(cgroups.memory->path.c_str(), "user.oomd_ooms", "1", 1, 0), 0);
+  EXPECT_EQ(cgroups.OomKiller(), "systemd-oomd");
 }
 
 TEST_F(StandIn, SystemdsRefusalIsPassedOn) {
   StartIn("session.scope");
   RunSystemd();
   Busctl("echo 'Call failed: Access denied' >&2; exit 1");
-  Controllers controllers(machine_);
-  EXPECT_EQ(Confine(controllers, agent_).error().message,
+  Pool pool(machine_);
+  EXPECT_EQ(Confine(pool, agent_).error().message,
             "systemd refused StartTransientUnit: Call failed: Access denied");
 }
 
@@ -180,7 +268,7 @@ TEST_F(StandIn, RootChangesNoCgroupThatIsNotDelegated) {
   EXPECT_THAT(Refusal(), HasSubstr("echo +pids > "));
   agent_.limits.processes.reset();
   Confined();
-  EXPECT_TRUE(fs::exists(top_ / "cg/life/memory.max"));
+  EXPECT_TRUE(fs::exists(top_ / ("cg" + pool_ + "/life/memory.max")));
   EXPECT_EQ(top_.Read("cg/cgroup.subtree_control"), "cpu memory\n");
 }
 
@@ -200,17 +288,20 @@ TEST_F(StandIn, V2CountersTellWhichLimitWasHit) {
   StartIn("mine");
   Give("mine");
   const LifeCgroups cgroups = Confined();
-  top_.Write("cg/mine/life/memory.events", "low 0\nmax 7\noom 0\noom_kill 1\n");
-  top_.Write("cg/mine/life/pids.events", "max 0\n");
+  top_.Write("cg/mine" + pool_ + "/life/memory.events", "low 0\nmax 7\noom 0\noom_kill 1\n");
+  top_.Write("cg/mine" + pool_ + "/life/pids.events", "max 0\n");
   EXPECT_EQ(cgroups.Hit(), std::nullopt) << "it was killed for the machine's memory";
-  top_.Write("cg/mine/life/pids.events", "max 2\n");
+  top_.Write("cg/mine" + pool_ + "/life/pids.events", "max 2\n");
+  top_.Write("cg/mine" + pool_ + "/life/pids.peak", "5\n");
+  EXPECT_EQ(cgroups.Hit(), std::nullopt) << "it was a limit further up that refused";
+  top_.Write("cg/mine" + pool_ + "/life/pids.peak", "13\n");
   EXPECT_EQ(cgroups.Hit(), Cause::kProcesses);
-  top_.Write("cg/mine/life/memory.events", "low 0\nmax 7\noom 1\noom_kill 1\n");
+  top_.Write("cg/mine" + pool_ + "/life/memory.events", "low 0\nmax 7\noom 1\noom_kill 1\n");
   EXPECT_EQ(cgroups.Hit(), Cause::kMemory);
 
-  top_.Write("cg/mine/life/cpu.stat", "usage_usec 2500000\nuser_usec 1\n");
-  top_.Write("cg/mine/life/memory.current", "5000\n");
-  top_.Write("cg/mine/life/memory.stat", "anon 3000\ninactive_file 1000\n");
+  top_.Write("cg/mine" + pool_ + "/life/cpu.stat", "usage_usec 2500000\nuser_usec 1\n");
+  top_.Write("cg/mine" + pool_ + "/life/memory.current", "5000\n");
+  top_.Write("cg/mine" + pool_ + "/life/memory.stat", "anon 3000\ninactive_file 1000\n");
   EXPECT_EQ(cgroups.CpuSeconds(), 2.5);
   EXPECT_EQ(cgroups.MemoryInUse(), 4000);
 }
@@ -225,10 +316,10 @@ TEST_F(StandIn, V1InAContainerIsFoundBelowItsMountAndKeepsATighterQuotaAbove) {
   EXPECT_THAT(Refusal(), HasSubstr("run Bulkhead as root"));
   machine_.uid = 0;
   Confined();
-  EXPECT_FALSE(fs::exists(top_ / "cpu one/life/cpu.cfs_quota_us"));
+  EXPECT_FALSE(fs::exists(top_ / ("cpu one" + pool_ + "/life/cpu.cfs_quota_us")));
   top_.Write("cpu one/cpu.cfs_quota_us", "-1\n");
   Confined();
-  EXPECT_EQ(top_.Read("cpu one/life/cpu.cfs_quota_us"), "200000");
+  EXPECT_EQ(top_.Read("cpu one" + pool_ + "/life/cpu.cfs_quota_us"), "200000");
 }
 
 }  // namespace

@@ -1,0 +1,73 @@
+#include "broker/limits/capacity.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/units.h"
+
+namespace bulkhead::limits {
+namespace {
+
+uint64_t KernelSetting(const char* name) {
+  const Result<std::string> text = ReadFile(Format("/proc/sys/kernel/{}", name), 64);
+  return text ? std::strtoull(text->c_str(), nullptr, 10) : UINT64_MAX;
+}
+
+// An eighth within those bounds, and never more than half.
+uint64_t ReserveOf(uint64_t total, uint64_t least, uint64_t most) {
+  return std::min(std::clamp(total / 8, least, most), total / 2);
+}
+
+}  // namespace
+
+Capacity Capacity::Measure(const Hierarchies& hierarchies) {
+  rlimit user{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NPROC, &user);
+  Capacity capacity{
+      MemoryInfo("MemTotal"),
+      std::min<uint64_t>({KernelSetting("pid_max"), KernelSetting("threads-max"), user.rlim_cur})};
+  for (const Cgroup& cgroup : hierarchies.OwnAndAbove("memory")) {
+    capacity.memory = std::min(capacity.memory, MemoryLimitOf(cgroup).value_or(UINT64_MAX));
+  }
+  for (const Cgroup& cgroup : hierarchies.OwnAndAbove("pids")) {
+    capacity.processes =
+        std::min(capacity.processes, cgroup.Number("pids.max").value_or(UINT64_MAX));
+  }
+  return capacity;
+}
+
+uint64_t Capacity::shared_memory() const {
+  return memory - ReserveOf(memory, 256 * kMiB, 4 * kGiB);
+}
+
+uint64_t Capacity::shared_processes() const { return processes - ReserveOf(processes, 128, 4096); }
+
+// A quarter, so that three fork storms at once leave room. On a small machine it is up to half.
+uint64_t Capacity::processes_of_a_life() const {
+  const uint64_t shared = shared_processes();
+  return std::min(std::clamp<uint64_t>(shared / 4, 1024, 16'384), shared / 2);
+}
+
+uint64_t MemoryInfo(std::string_view key) {
+  const Result<std::string> text = ReadFile("/proc/meminfo", kMiB);
+  const size_t at = text ? text->find(Format("{}:", key)) : std::string::npos;
+  if (at == std::string::npos) return 0;
+  return std::strtoull(text->c_str() + at + key.size() + 1, nullptr, 10) * kKiB;
+}
+
+std::optional<uint64_t> MemoryHeldIn(const Cgroup& cgroup) {
+  const std::string counters = cgroup.Text("memory.stat");
+  const std::optional<uint64_t> anonymous = NumberIn(counters, cgroup.v2 ? "anon" : "total_rss");
+  if (!anonymous) return std::nullopt;
+  return *anonymous + NumberIn(counters, cgroup.v2 ? "shmem" : "total_shmem").value_or(0);
+}
+
+std::optional<uint64_t> MemoryLimitOf(const Cgroup& cgroup) {
+  return cgroup.Number(cgroup.v2 ? "memory.max" : "memory.limit_in_bytes");
+}
+
+}  // namespace bulkhead::limits

@@ -1,0 +1,55 @@
+#pragma once
+
+// Everything here but Pool::protection blocks, and may run on any thread.
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "broker/limits/capacity.h"
+#include "broker/limits/controllers.h"
+#include "broker/limits/protection.h"
+
+namespace bulkhead::limits {
+
+// The cgroup, in each hierarchy, that holds the cgroups of all of one home's lives. Its limits
+// leave room for the host and the broker. It is below the broker's own cgroup or scope, whose
+// limits so go on holding, and it exists only while a life has a cgroup in it.
+class Pool {
+ public:
+  // Only looks.
+  explicit Pool(const Machine& machine);
+
+  const Controllers& controllers() const { return controllers_; }
+
+  // Finds out, once, which cgroups the default protection can have. The broker may move to a scope.
+  const Capacity& Prepare();
+  // Nothing until it is prepared.
+  std::optional<Protection> protection() const;
+
+  // The pool that has a controller. It makes nothing.
+  Result<Cgroup> For(const std::string& controller, Need need);
+  // Makes a cgroup, and first the pool if it is in one.
+  Result<void> Make(const Cgroup& cgroup);
+  // Removes a cgroup, and then its pool if that is empty. Either may be an earlier broker's.
+  Result<void> Remove(const Cgroup& cgroup);
+
+ private:
+  Result<void> MakePool(const Cgroup& pool);
+  Result<Cgroup> TryForDefault(const std::string& controller);
+
+  Controllers controllers_;
+  const std::string name_;
+  std::once_flag prepared_;
+  Capacity capacity_;
+  std::map<std::string, Error> refusals_;  // Of the default protection, by controller.
+
+  std::mutex mutex_;
+  std::set<std::string> made_;  // Pools that have their limits.
+  mutable std::mutex protection_mutex_;
+  std::optional<Protection> protection_;
+};
+
+}  // namespace bulkhead::limits
