@@ -32,6 +32,14 @@ namespace {
 // For what an agent wrote to its connections just before it ended to be passed on.
 constexpr Duration kDeliveryGrace{1000};
 
+// So that the warden of a `local` sandbox learns of the signal.
+void DieOfSigterm() {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  raise(SIGTERM);
+}
+
 // The first process of a sandbox. It stays after the agent has ended, until the broker, which may
 // be a later one, has heard how and destroys the sandbox.
 class Supervisor {
@@ -48,9 +56,11 @@ class Supervisor {
       if (!backlog_.full()) TakeOutput();
       ReadLink();
       if (box_ != nullptr) TendBox(poller);
+      TellDetached(detached_.count());
       WriteLink(poller, had_room);
     }
     KillAll();
+    if (box_ == nullptr) DieOfSigterm();
   }
 
  private:
@@ -71,6 +81,8 @@ class Supervisor {
     std::optional<Clock::time_point> tell_end_by;
     bool resumed = false;
     bool told_end = false;
+    bool wants_detached = false;
+    uint32_t told_detached = 0;
   };
 
   Poller Wait() const {
@@ -107,7 +119,8 @@ class Supervisor {
 
   void Greet() {
     backlog_.Rewind();
-    broker_->link.Send(Hello{kLinkVersion, started_});
+    broker_->told_detached = detached_.count();
+    broker_->link.Send(Hello{kLinkVersion, started_, detached_.count()});
     if (running_) broker_->link.Send(Running{});
   }
 
@@ -214,6 +227,13 @@ class Supervisor {
     link.Flush();
   }
 
+  void TellDetached(uint32_t count) {
+    if (!broker_ || !broker_->wants_detached || !broker_->is_open()) return;
+    if (std::exchange(broker_->told_detached, count) != count) {
+      broker_->link.Send(DetachedCount{count});
+    }
+  }
+
   void TellEnd(const Ended& ended) {
     std::optional<Clock::time_point>& deadline = broker_->tell_end_by;
     if (!deadline) deadline = Clock::now() + kDeliveryGrace;
@@ -250,6 +270,7 @@ class Supervisor {
   void On(const Kept& kept) {
     backlog_.Forget(kept.offset);
     broker_->resumed = true;
+    broker_->wants_detached |= kept.count_detached.value_or(false);
   }
 
   void On(const Stop& /*stop*/) { End({Outcome::kStopped}); }
@@ -257,6 +278,8 @@ class Supervisor {
   // The broker ends its side of a channel that comes too late when it hears of the end.
   void On(const OpenExec& open) {
     if (!running_ || ended_) return;
+    // Before its channel ends, so that the life never seems to have no command.
+    if (open.detach) TellDetached(detached_.count() + 1);
     if (std::optional<Family> family = broker_->channels.Open(open)) {
       detached_.Add(std::move(*family), open);
     }

@@ -91,7 +91,8 @@ Command ServeBrokerCommand() {
           .summary = "Run the broker in the foreground",
           .details =
               "For a service manager, since any command starts a broker when none runs. It "
-              "logs to stderr, and on SIGTERM or Ctrl-C leaves sessions to the next broker.",
+              "logs to stderr, and on SIGTERM or Ctrl-C leaves sessions to the next broker. "
+              "It starts again the sessions that a logout or a reboot ended.",
           .example = "bulkhead serve\nbulkhead serve --log-format json",
           .parameters = {Parameter::Option("--log-format", "FORM",
                                            "text, or json for an object a line")},

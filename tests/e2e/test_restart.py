@@ -4,6 +4,7 @@ import pytest
 
 from harness import eventually
 from harness.lives import until_state, volume_file
+from harness.web_api import Api
 
 ECHO = "agentlink serve -- cat"
 AWAIT_GO = "touch waiting; until [ -e go ]; do sleep 0.02; done; echo reached the end"
@@ -109,3 +110,10 @@ def test_a_fresh_sandbox_outlasts_its_message_while_a_command_runs(bulkhead):
     volume_file(bulkhead, "waiting").with_name("go").touch()
     assert command.wait().out == "reached the end\n"
     until_state(team, "w", "idle")
+
+
+def test_the_web_api_restarts_an_agent(bulkhead):
+    team = bulkhead.up({"agents": ["a"]})
+    team.exec("a", "touch", "made")
+    Api.start(bulkhead).within(team.name).post("/restart", agent="a", fresh=True)
+    assert (team.agent("a")["lives"], team.exec("a", "ls").out) == (2, "")
