@@ -19,6 +19,5 @@ target_link_libraries(agentlink
   PRIVATE agentlink_commands agentlink_guest agentlink_mcp agentlink_supervisor)
 target_link_options(agentlink PRIVATE -static)
 foreach(symbol _ZNSt8ios_base4InitC1Ev _ZNSt8ios_base4InitD1Ev)  # See main.cc.
-  target_link_options(agentlink PRIVATE
-    LINKER:--wrap=${symbol},--defsym=__wrap_${symbol}=SkipStandardStreams)
+  target_link_options(agentlink PRIVATE LINKER:--wrap=${symbol})
 endforeach()
