@@ -7,8 +7,9 @@
 #include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/supervisor.h"
 
-// The linker puts these in place of setting up and flushing std::cin, std::cout and std::cerr, which
-// a header of CLI11's asks for. That is a tenth of an `agentlink send`, and nothing here uses them.
+// The linker puts these in place of setting up and flushing std::cin, std::cout and std::cerr,
+// which a header of CLI11's asks for. That is a tenth of an `agentlink send`, and nothing here uses
+// them.
 void SkipStreamSetUp() asm("__wrap__ZNSt8ios_base4InitC1Ev");
 void SkipStreamFlush() asm("__wrap__ZNSt8ios_base4InitD1Ev");
 void SkipStreamSetUp() {}

@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from harness import eventually
 from harness.downloads import DOWNLOAD_PATIENCE
 from harness.pages import run_page
 from harness.typescript import PACKAGE, project, start_on_host
@@ -114,6 +115,28 @@ def test_closing_removes_only_what_nobody_wants(bulkhead):
     assert "bulkhead rm volumes" in said and "is no sandbox" in said
     stopped = dict.fromkeys(["kept", "named", "volumes"], "stopped")
     assert states(bulkhead) == stopped | {"left": "running"}
+
+
+def test_a_handle_is_one_session_and_closing_keeps_unsettled_mail(bulkhead):
+    script = """
+        const first = await up("{name: box, agents: [a]}");
+        const joined = await connect("box");
+        await first.remove();
+        const second = await up("{name: box, agents: [a]}");
+        assert.deepEqual([second.name, joined.id], ["box", first.id]);
+        for (const stale of [first, joined]) {
+          await thrown(stale.exec("a", "true"), agentlink.NotFoundError, "was removed");
+          await stale.remove();
+          await stale.close();
+        }
+        await second.send("a", "job");
+        await second.close();
+        await (await up("{name: tied, agents: [a]}", { tied: true })).detach();
+        assert.equal((await (await connect("tied")).ps()).state, "running");
+        process.exit(0);
+    """
+    assert "(1 unsettled message)" in start_on_host(bulkhead, script).wait().err
+    eventually(lambda: states(bulkhead) == {"box": "stopped"}, "the tied session to go")
 
 
 def test_exec_events_logs_and_dead_letters(bulkhead):

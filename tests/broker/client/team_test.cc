@@ -72,6 +72,25 @@ TEST_F(TeamTest, KeepsANamedSessionAndResumesIt) {
   EXPECT_EQ(StateOf("desk"), std::nullopt);
 }
 
+TEST_F(TeamTest, MeansOneSessionForEver) {
+  Team first = Must(Team::Up(topology_));
+  Team joined = Must(Team::Connect("team"));
+  Must(first.Remove());
+  const Team second = Must(Team::Up(topology_, {.tied = true}));
+  EXPECT_EQ(second.name(), "team");
+  for (Team* stale : {&first, &joined}) {
+    EXPECT_EQ(stale->Ps().error().code, Code::kNotFound);
+    EXPECT_EQ(stale->Exec("echo", {"true"}).error().code, Code::kNotFound);
+    Must(stale->Remove());
+  }
+  EXPECT_EQ(StateOf(second.id()), SessionState::kRunning);
+}
+
+TEST_F(TeamTest, KeepsASessionThatHasUnsavedWork) {
+  Must(Must(Team::Up(topology_)).Snapshot());
+  EXPECT_EQ(StateOf("team"), SessionState::kStopped);
+}
+
 TEST_F(TeamTest, LeavesALaterSessionOfTheSameNameAlone) {
   Team first = Must(Team::Up(topology_));
   Must(Must(Team::Connect("team")).Remove());
