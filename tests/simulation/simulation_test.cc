@@ -25,7 +25,7 @@ TEST(Simulation, KeepsEveryPromise) {
 
 TEST(Simulation, ReachesEveryKindOfEventAndFault) {
   std::map<std::string, uint64_t> counts;
-  for (uint64_t seed = 0; seed < 100; ++seed) {
+  for (uint64_t seed = 0; seed < 150; ++seed) {
     for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
   }
   for (const char* kind : {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled",
