@@ -72,6 +72,16 @@ void Declare(CLI::App& app, const Parameter& option) {
   }
 }
 
+// Newer versions of CLI11 read a value such as "[1,2]" or "[[11]]" as a list or an escape. A NUL,
+// which no argument can hold, hides the bracket at its end.
+std::string HideBracket(const std::string& word) {
+  return word.ends_with(']') ? word + '\0' : word;
+}
+
+std::string ShowBracket(const std::string& word) {
+  return word.substr(0, word.size() - (word.ends_with('\0') ? 1 : 0));
+}
+
 // CLI11 reads the options only, and the other words are returned: as positionals, it would take
 // some bodies, such as "[1,2]", apart.
 Result<Words> ReadOptions(const Command& command, std::span<const std::string> words,
@@ -84,7 +94,9 @@ Result<Words> ReadOptions(const Command& command, std::span<const std::string> w
     for (const Parameter& parameter : command.parameters) {
       if (IsOption(parameter)) Declare(app, parameter);
     }
-    app.parse(Words(words.rbegin(), words.rend()));
+    Words reversed(words.size());
+    std::ranges::transform(words, reversed.rbegin(), HideBracket);
+    app.parse(std::move(reversed));
     for (const Parameter& parameter : command.parameters) {
       if (!IsOption(parameter)) continue;
       const std::string name(LongName(parameter));
@@ -93,7 +105,7 @@ Result<Words> ReadOptions(const Command& command, std::span<const std::string> w
           std::ssize(values) > ValueCount(parameter)) {
         return Fail(Code::kInvalid, "{} is given more than once", name);
       }
-      for (const std::string& value : values) arguments.Add(name, value);
+      for (const std::string& value : values) arguments.Add(name, ShowBracket(value));
     }
   } catch (const CLI::CallForHelp&) {
     arguments.Add("--help", "");
@@ -102,6 +114,7 @@ Result<Words> ReadOptions(const Command& command, std::span<const std::string> w
     return Reword(command, error.what());
   }
   Words rest = app.remaining();
+  std::ranges::transform(rest, rest.begin(), ShowBracket);
   const auto unknown = std::ranges::find_if(rest, LooksLikeOption);
   if (unknown != rest.end()) return UnknownOption(command, *unknown);
   return rest;

@@ -41,8 +41,8 @@ TEST(Parser, TakesOptionsAnywhere) {
 }
 
 TEST(Parser, LeavesEveryTextAsItIs) {
-  for (const std::string text :
-       {"", "-", "-5", "- item", "--- title", "[1,2]", "{}", "++", "%%", "a b\n", "/x", "a=b"}) {
+  for (const std::string text : {"", "-", "-5", "- item", "--- title", "[1,2]", "[[11]]", "[]",
+                                 "{}", "++", "%%", "a b\n", "/x", "a=b"}) {
     const Result<Arguments> arguments =
         ParseSend({"coder", text, "--key", text, "--set", text, text});
     ASSERT_TRUE(arguments) << text << ": " << arguments.error().message;

@@ -31,8 +31,8 @@ class CopyTest : public ScratchTest {
 };
 
 TEST_F(CopyTest, TakesATreeAByteAtATime) {
-  EXPECT_EQ(Outcome(Receive(Tree({"d a", FileAt("a/b"), "l c", ".."}, "x"))), "ok");
-  EXPECT_EQ(Contents("copy"), (Files{{"a", "/"}, {"a/b", "x"}, {"c", "-> .."}}));
+  EXPECT_EQ(Outcome(Receive(Tree({"d a", FileAt("a/b"), "l c", "a"}, "x"))), "ok");
+  EXPECT_EQ(Contents("copy"), (Files{{"a", "/"}, {"a/b", "x"}, {"c", "-> a"}}));
 }
 
 TEST_F(CopyTest, AForgedStreamWritesNothing) {

@@ -199,8 +199,9 @@ TEST_F(Url, RefusesAmbiguousOrOversizedRequests) {
 
   const std::string chunked = "POST /v1 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
   EXPECT_THAT(Ask("model", chunked + "zz\r\n").Rest(), StartsWith("HTTP/1.1 400"));
+  // Newer versions of Beast have a lower bound of their own.
   EXPECT_THAT(Ask("model", chunked + "1;" + std::string(70'000, 'a')).Rest(),
-              StartsWith("HTTP/1.1 431"));
+              testing::AnyOf(StartsWith("HTTP/1.1 431"), HasSubstr("bad chunk extension")));
 }
 
 TEST_F(Url, SaysWhyTheOriginCannotBeReached) {
