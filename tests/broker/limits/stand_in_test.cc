@@ -311,6 +311,7 @@ TEST_F(StandIn, V1InAContainerIsFoundBelowItsMountAndKeepsATighterQuotaAbove) {
   top_.Write("proc/self/cgroup", "3:cpu,cpuacct:/docker/abc\n");
   top_.Write("cpu one/cpu.cfs_period_us", "100000\n");
   top_.Write("cpu one/cpu.cfs_quota_us", "100000\n");
+  top_.Write("cpu one" + pool_ + "/cpu.cfs_period_us", "100000\n");
   agent_.limits = {.cpus = 2};
   BeAStranger();
   EXPECT_THAT(Refusal(), HasSubstr("run Bulkhead as root"));
