@@ -47,9 +47,17 @@ std::string_view HintFor(std::string_view problem, std::string_view context,
   return "";
 }
 
-// Pasted from a web page, one after a colon or as indentation breaks that line or the next.
+// Pasted from a web page, one after a colon or as indentation breaks that line, or the next that is
+// neither blank nor a comment.
 std::optional<Position> FindNoBreakSpace(std::string_view text, uint32_t broken_line) {
-  for (uint32_t number = std::max(broken_line, 2U) - 1; number <= broken_line; ++number) {
+  constexpr uint32_t kMostSkipped = 20;  // Each line is searched for from the start.
+  uint32_t previous = std::max(broken_line, 2U) - 1;
+  for (; previous > 1 && broken_line - previous < kMostSkipped; --previous) {
+    const std::string_view line = LineOf(text, previous - 1);
+    const size_t first = line.find_first_not_of(' ');
+    if (first != std::string_view::npos && line[first] != '#') break;
+  }
+  for (const uint32_t number : {previous, broken_line}) {
     const std::string_view line = LineOf(text, number - 1);
     const size_t at = line.find("\xc2\xa0");
     if (at == std::string_view::npos) continue;

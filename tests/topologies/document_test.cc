@@ -78,6 +78,7 @@ TEST(Document, RefusesWhatYamlWouldMisread) {
       {"agents:\n  a:\n  a:", "3:3: duplicate key \"a\"; the first is on line 2"},
       {"{\"agents\": [\"a\"],\n \"agents\": []}", "2:2: duplicate key \"agents\""},
       {"name:\xc2\xa0x\nagents: [a]", "1:6: this is a no-break space"},
+      {"name:\xc2\xa0x\n# Mine\n\nagents: [a]", "1:6: this is a no-break space"},
       {"agents: [a]\n---\nagents: [b]", "3:1: a second document"},
       {"agents: &x {a: *x}", "1:16: the alias *x is inside"},
       {"agents: {a: &base {}, b: *bsae}", "1:26: no anchor &bsae comes before this alias (did"},
