@@ -19,10 +19,17 @@ using sandbox::Cause;
 
 constexpr size_t kMostUnsent = 64 * kMiB;
 
-// Gives a visit the root whose uppermost layer is `top`, or else the last that its volume had.
-void UseOwnRoot(std::optional<std::string> top, sandbox::LifeSpec& spec) {
+// Gives a visit the workspace that its volume last had, and the root whose uppermost layer is `top`
+// or else the last root too.
+void UseOwnLayers(std::optional<std::string> top, sandbox::LifeSpec& spec) {
   const sandbox::Volume volume{spec.volume};
-  if (const auto layers = sandbox::RootUnder(volume); !top && !layers.empty()) top = layers.front();
+  const std::vector<std::string> root = sandbox::RootUnder(volume);
+  if (const auto workspace = sandbox::FootingOf(volume, spec.layers).workspace;
+      !workspace.empty()) {
+    const std::string layer = workspace.front().parent_path().filename();
+    if (std::ranges::count(root, layer) == 0) spec.snapshot = layer;
+  }
+  if (!top && !root.empty()) top = root.front();
   if (!top) return;
   const Result<templates::Entry> entry = templates::ReadEntry({spec.layers / *top});
   // Without the entry the start fails, and says that the layer is missing.
@@ -77,7 +84,7 @@ sandbox::LifeSpec RunningLife::Spec() const {
     spec.agent.run.clear();
     spec.agent.idle.reset();
     // The topology no longer says what such a volume stands on.
-    if (place_.root || prepared == record.prepared.end()) UseOwnRoot(place_.root, spec);
+    if (place_.root || prepared == record.prepared.end()) UseOwnLayers(place_.root, spec);
   } else {
     spec.log = session_.lives().LogOf(place_.instance);
   }

@@ -33,7 +33,10 @@ std::optional<ListedVolume> DescribeFolder(const core::Session& core, const std:
     volume.place.base = kept->second.base;
   }
   const Result<core::Place> own = core.PlaceOfInstance(instance);
-  if (own && own->volume == folder && (own->living || !is_kept || folder == instance)) {
+  // A named instance that is being removed lives on for a moment.
+  const bool is_given_up = is_kept && kept->second.why;
+  if (own && own->volume == folder && !is_given_up &&
+      (own->living || !is_kept || folder == instance)) {
     volume.place = *own;
     volume.info.name = instance;
     if (own->living || !is_kept)

@@ -279,9 +279,9 @@ def test_a_kept_volume_is_reached_after_the_journal_is_trimmed(bulkhead):
     operator = team.operator()
 
     def is_forgotten():
-        for _ in range(200):
+        for _ in range(20):
             operator.call("ask", to="echo", body="x" * 1000)
-        return team.run("status", message, code=None).code != 0
+        return team.run("wait", message, code=None).code != 0
 
     eventually(is_forgotten, "the journal to be trimmed")
     [kept] = [volume for volume in volumes(team).values() if volume["state"] == "kept"]

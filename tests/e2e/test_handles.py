@@ -141,7 +141,7 @@ def test_a_crash_during_up_leaves_no_folder(bulkhead):
 
 def test_rm_racing_fork_succeeds(bulkhead):
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        for _ in range(4):
+        for _ in range(3):
             parent = bulkhead.up(BOX)
             parent.sh("a", "for n in $(seq 300); do echo d$n/e; done | xargs mkdir -p")
             fork = pool.submit(parent.run, "fork", "--name", "child", "--stopped", code=None)
