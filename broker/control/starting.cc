@@ -7,6 +7,7 @@
 #include "broker/control/difference.h"
 #include "broker/control/file_conflicts.h"
 #include "broker/control/secret_files.h"
+#include "broker/control/starting_lives.h"
 #include "broker/host/volumes.h"
 #include "topologies/checks.h"
 #include "topologies/fit.h"
@@ -58,8 +59,7 @@ void StartAgents(Broker& broker, const Session& session, Directory::Claim claim,
   session->lives().TakeSandboxFailure();
   if (core::Session* core = session->core()) core->Start(Now());
   session->Commit();
-  const std::vector<core::Place> starting =
-      session->core() == nullptr ? std::vector<core::Place>() : session->core()->Lives();
+  const auto starting = std::make_shared<StartingLives>(*session);
   session->Until([=, &broker, claim = std::move(claim), answer = std::move(answer)] {
     if (session->core() == nullptr) {
       respond(session->failure());
@@ -69,10 +69,7 @@ void StartAgents(Broker& broker, const Session& session, Directory::Claim claim,
       respond(*preparation->called_off);
       return true;
     }
-    for (const core::Place& place : starting) {
-      const host::RunningLife* running = session->lives().Find(place.life);
-      if (running != nullptr && !running->is_started()) return false;
-    }
+    if (!starting->HaveStarted(*session)) return false;
     const std::optional<Error> failure = session->lives().TakeSandboxFailure();
     if (!failure) {
       Up::Answer full = answer ? WithState(*answer, *session) : Up::Answer{session->Describe()};

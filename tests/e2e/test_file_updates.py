@@ -152,7 +152,7 @@ def test_an_instance_that_is_not_running_is_told_of_beforehand(bulkhead, team):
     team.sh("a.1", "echo mine > code")
     bulkhead.write("code", "2\n")
     said = up(bulkhead, {"files": ["code"], "replicas": "1..2"})
-    assert "a.1, when it next starts: code changed" in said or "a.1: code changed" in said
+    assert "a.1, when it next starts: code changed" in said
     assert look(team, "a.0") == {"code": "2"}
     assert look(team, "a.1") == {"code": "2", "code.agent": "mine"}
 
