@@ -106,7 +106,7 @@ Result<void> SyncFolder(const std::filesystem::path& folder) {
 Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode) {
   BH_ASSIGN(const UnixAddress address, AddressOf(path));
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  unlink(path.c_str());
+  if (fd) unlink(path.c_str());
   if (!fd || bind(fd.get(), address.get(), sizeof address.address) != 0 ||
       chmod(path.c_str(), mode) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
     return FailErrno("cannot listen on {}", path.native());

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "base/format.h"
-#include "base/units.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/shutdown_grace.h"
+#include "broker/sandbox/interruption.h"
 
 namespace bulkhead::host {
 namespace {
@@ -33,18 +32,6 @@ std::vector<FailureReport> FailuresIn(const wire::Command& command) {
     std::ranges::for_each(step->reply, add_if_failed);
   }
   return failures;
-}
-
-// A process closes its files on its way out, a moment before it has ended.
-bool IsExitingOrGone(const ProcessId& process) {
-  constexpr uint64_t kExitingFlag = 4;
-  if (process.pid <= 0) return false;
-  const Result<std::string> stat = ReadFile(Format("/proc/{}/stat", process.pid), 4 * kKiB);
-  if (!stat) return true;
-  size_t at = stat->rfind(')');  // The flags are the 7th field after the name.
-  for (int field = 0; field < 7 && at != std::string::npos; ++field) at = stat->find(' ', at + 1);
-  return at == std::string::npos ||
-         (std::strtoull(stat->c_str() + at, nullptr, 10) & kExitingFlag) != 0;
 }
 
 }  // namespace
@@ -136,7 +123,7 @@ bool AgentLine::Defers(const wire::Command& command) {
 bool AgentLine::ClosesLater() {
   const RunningLife* const running = Worker();
   return running != nullptr && session_.lock()->core()->IsHolding(id()) &&
-         (IsExitingOrGone(process()) || running->IsInterrupted());
+         ((process().pid > 0 && sandbox::IsExitingOrGone(process())) || running->IsInterrupted());
 }
 
 void AgentLine::OnClosed() {

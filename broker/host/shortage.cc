@@ -1,5 +1,6 @@
 #include "broker/host/shortage.h"
 
+#include <fcntl.h>
 #include <sys/statvfs.h>
 
 #include <array>
@@ -8,16 +9,20 @@
 #include <thread>
 #include <vector>
 
+#include "base/fd.h"
 #include "base/units.h"
 
 namespace bulkhead::host {
 namespace {
 
 constexpr std::string_view kProcesses = "free processes";
+constexpr std::string_view kDescriptors = "free descriptors";
 constexpr std::string_view kDiskSpace = "free disk space";
 
 // More than a failed command gives back by ending.
-constexpr int kProbeThreads = 12;
+constexpr size_t kProbeThreads = 12;
+// More than a start has open at once.
+constexpr size_t kProbeDescriptors = 16;
 // A program's failure reaches the broker a little after its cause.
 constexpr std::chrono::seconds kShortageLag{1};
 // So that a flood of failures costs the loop little.
@@ -27,8 +32,8 @@ constexpr std::chrono::milliseconds kProbeInterval{50};
 std::optional<std::string> ShortageNamedIn(std::string_view error) {
   constexpr auto kShortages = std::to_array<std::pair<int, std::string_view>>({
       {EAGAIN, kProcesses},
-      {EMFILE, "free descriptors"},
-      {ENFILE, "free descriptors"},
+      {EMFILE, kDescriptors},
+      {ENFILE, kDescriptors},
       {ENOMEM, "free memory"},
       {ENOBUFS, "free memory"},
       {ENOSPC, kDiskSpace},
@@ -55,6 +60,12 @@ bool CanStartThreads() {
   return threads.size() == kProbeThreads;
 }
 
+bool CanOpenFiles() {
+  std::array<Fd, kProbeDescriptors> files;
+  for (Fd& file : files) file.Reset(open("/", O_PATH | O_CLOEXEC));
+  return static_cast<bool>(files.back());
+}
+
 bool IsDiskFull(const std::filesystem::path& folder) {
   struct statvfs disk {};
   return statvfs(folder.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
@@ -66,9 +77,10 @@ bool IsDiskFull(const std::filesystem::path& folder) {
 std::optional<std::string> Shortages::BehindFailedStart(const sandbox::Ending& ending) {
   std::optional<std::string> thing = ShortageNamedIn(ending.detail);
   if (thing == kProcesses) short_until_ = Clock::now() + kShortageLag;
-  // On a full disk, the warden's own error cannot be written down.
-  const bool is_unexplained = ending.detail == sandbox::kUnexplainedFailure;
-  if (is_unexplained && IsDiskFull(home_)) thing = kDiskSpace;
+  if (thing || ending.cause != sandbox::Cause::kNoSandbox) return thing;
+  // These two can keep the warden's own error from being written down, or read.
+  if (!CanOpenFiles()) thing = kDescriptors;
+  if (IsDiskFull(home_)) thing = kDiskSpace;
   return thing;
 }
 

@@ -10,6 +10,16 @@
 
 namespace bulkhead::sandbox {
 
+bool IsExitingOrGone(const ProcessId& process) {
+  constexpr uint64_t kExitingFlag = 4;
+  const Result<std::string> stat = ReadFile(Format("/proc/{}/stat", process.pid), 4 * kKiB);
+  if (!stat || IdentifyProcess(process.pid) != process) return true;
+  size_t at = stat->rfind(')');  // The flags are the 7th field after the name.
+  for (int field = 0; field < 7 && at != std::string::npos; ++field) at = stat->find(' ', at + 1);
+  return at == std::string::npos ||
+         (std::strtoull(stat->c_str() + at, nullptr, 10) & kExitingFlag) != 0;
+}
+
 bool WardenWasInterrupted(const LifeFolder& folder) {
   const Result<std::string> log = ReadFile(folder.launch_log(), 64 * kKiB);
   return log && log->find(supervisor::kInterruptedLine) != std::string::npos;
@@ -34,7 +44,7 @@ bool HasVanished(const LifeFolder& folder) {
     }
   }
   const std::optional<ProcessId> warden = WardenOf(folder);
-  return !warden || IdentifyProcess(warden->pid) != warden;
+  return !warden || IsExitingOrGone(*warden);
 }
 
 }  // namespace bulkhead::sandbox

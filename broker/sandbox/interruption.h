@@ -3,9 +3,13 @@
 // Telling a life that a logout or a shutdown of the host has ended from one that failed. Only what
 // happens outside the sandbox counts, since an agent can signal its own processes.
 
+#include "base/process.h"
 #include "broker/sandbox/backend.h"
 
 namespace bulkhead::sandbox {
+
+// True already while it closes its files on its way out, and for a zombie.
+bool IsExitingOrGone(const ProcessId& process);
 
 // Whether the warden has reported a SIGTERM or SIGHUP that the broker did not send.
 bool WardenWasInterrupted(const LifeFolder& folder);

@@ -174,13 +174,13 @@ def test_a_clock_that_jumps_ahead_ends_nothing(bulkhead, set_clock):
     request = team.agentlink("a", "recv", "--json").json()["id"]
     set_clock("+2d")
     team.run("recv", "--timeout", "50ms", code=4)  # Has the broker look at its deadlines.
-    assert team.agent("a")["held"] == 1
-
-    bulkhead.run("shutdown", "--leave-running")
-    bulkhead.start("serve")
-    team.run("recv", "--timeout", "50ms", code=4)
     team.agentlink("a", "reply", request, "in time")
     assert asking.wait().out == "in time"
+
+    bulkhead.run("shutdown", "--leave-running")
+    bulkhead.start("serve").expect("serves")
+    team.run("recv", "--timeout", "50ms", code=4)
+    assert (team.agent("a")["state"], team.agent("a")["lives"]) == ("running", 1)
 
 
 def test_the_trace_follows_the_wall_clock(bulkhead, set_clock):
