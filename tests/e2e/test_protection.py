@@ -1,6 +1,7 @@
 """With no `limits`, an agent harms no other. Each hog is bounded, and in a cgroup or a file system
 that the test made. Root has cgroups; the ordinary user, whose broker is inside root's, has none."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -188,7 +189,8 @@ def test_run_says_that_its_agent_was_paused(bulkhead):
     script = "for i in $(seq 80); do head -c 4M /dev/zero >> big; sleep 0.03; done"
     with small_disk(bulkhead, "256m"):
         team = bulkhead.topology({"lead": "a", "agents": {"a": {"run": script}}})
-        bulkhead.start("run", team).expect("a was filling the disk")
+        with contextlib.closing(bulkhead.start("run", team)) as run:
+            run.expect("a was filling the disk")
 
 
 def test_a_command_that_fills_the_disk_with_no_agent_to_pause_is_ended(bulkhead):

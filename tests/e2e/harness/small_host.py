@@ -70,8 +70,10 @@ def small_disk(bulkhead: Bulkhead, size: str, inodes: int = 100_000) -> Iterator
         entering = ["nsenter", f"--target={holder.pid}", "--mount", f"--wdns={bulkhead.work}"]
         bulkhead.prefix = entering + before
         bulkhead.env["BULKHEAD_HOME"] = str(disk / "home")
+        top = Path(f"/proc/{holder.pid}/root{disk}")
+        bulkhead.home.symlink_to(top / "home")  # For the test itself, which is outside.
         try:
-            yield Path(f"/proc/{holder.pid}/root{disk}")
+            yield top
         finally:
             bulkhead.run("shutdown", code=None)
             bulkhead.prefix = before
