@@ -1,6 +1,7 @@
 #include "broker/cli/topology_file.h"
 
 #include <unistd.h>
+#include <cstdlib>
 
 #include "base/fd.h"
 #include "base/format.h"
@@ -81,7 +82,9 @@ Result<secrets::Secrets> GatherSecrets(const Arguments& arguments, const Topolog
   for (const std::string& path : arguments.List("--secrets")) {
     BH_ASSIGN(const secrets::Secrets read, secrets::ReadDotenv(path));
     for (const auto& [name, value] : read) {
-      if (!value.empty()) written[name] = value;
+      // A blank, as in a copy of .env.example, gives way to a value from any other source.
+      const bool is_exported = file != nullptr && std::getenv(name.c_str()) != nullptr;
+      if (!value.empty() || (!written.contains(name) && !is_exported)) written[name] = value;
     }
   }
   if (file == nullptr) return written;

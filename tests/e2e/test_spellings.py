@@ -33,3 +33,7 @@ def test_an_empty_secret_is_called_empty(bulkhead):
     bulkhead.write("keys.env", "KEY=\n")
     refusal = bulkhead.run("up", "--name", "kept", "--secrets", "keys.env", code=2).err
     assert "the secret KEY is empty" in refusal
+    assert (
+        "the secret KEY is empty" in bulkhead.run("up", file, "--secrets", "keys.env", code=2).err
+    )
+    bulkhead.run("up", file, "--secrets", "keys.env", env={"KEY": "exported"})

@@ -50,6 +50,9 @@ services:
     key_env: API_KEY
     labels: [trusted]
     meter: openai
+    paths: [/files]
+    provider_tools: true
+    stream_options: false
     record: true
     headers: {authorization: {secret: KEY, prefix: "Bearer "}}
 templates:
@@ -95,6 +98,7 @@ TopologyBuilder BuiltWithEveryKey() {
   built.Link("planner", "web").Replies(false).Artifacts(false).MaxSize("64KiB").Port(80).Port(81);
   built.Link("web", "news").Approve(true).AcceptRisk("only counts");
   built.Service("model").Label("trusted").Meter("openai").Record(true);
+  built.Service("model").Path("/files").ProviderTools(true).StreamOptions(false);
   return built;
 }
 

@@ -59,7 +59,7 @@ TEST(Lengths, OfOneArgumentOrVariableAreThoseThatLinuxTakes) {
     EXPECT_THAT(CheckedForUse(text), HasSubstr("Linux takes 131071")) << form;
   }
   EXPECT_THAT(CheckedForUse("params: [p]\nagents: {a: {env: {V: {param: p}}}}", longest),
-              HasSubstr("2:19: env: V has 131073 bytes"));
+              HasSubstr("2:20: env: V has 131073 bytes"));
   EXPECT_THAT(CheckedForUse(
                   "agents: {a: {files: [{from: /etc/passwd, to: " + std::string(256, 'x') + "}]}}"),
               HasSubstr("a name holds 255 bytes"));

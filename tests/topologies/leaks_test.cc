@@ -251,8 +251,10 @@ TEST(Cycles, AreThoseThatNothingBounds) {
   EXPECT_THAT(cycles("budget: {chain: 9}", "", "a <-> b"), IsEmpty());
   EXPECT_THAT(cycles("", "budget: {messages: 9}", "a <-> b <-> c"),
               ElementsAre(ElementsAre("b", "c", "b")));
-  EXPECT_THAT(cycles("budget: {tokens: 9}", "", "a <-> b -> m"), IsEmpty());
-  EXPECT_THAT(cycles("budget: {tokens: 9}", "", "a <-> b, c -> m"), testing::SizeIs(1));
+  EXPECT_THAT(cycles("", "", "a <-> b, c -> m"), IsEmpty());
+  const std::string_view only_tokens = "budget: {tokens: 9, chain: none}";
+  EXPECT_THAT(cycles(only_tokens, "", "a <-> b -> m"), IsEmpty());
+  EXPECT_THAT(cycles(only_tokens, "", "a <-> b, c -> m"), testing::SizeIs(1));
 }
 
 }  // namespace
