@@ -86,6 +86,10 @@ void Listener::Drain(std::function<void()> done) {
   FinishIfDrained();
 }
 
+void Listener::AbortConnections() {
+  for (const auto& connection : connections_) connection->Abort();
+}
+
 void Listener::FinishIfDrained() {
   if (drained_ && connections_.empty()) timer_.Set({}, std::exchange(drained_, nullptr));
 }

@@ -32,6 +32,8 @@ class Listener {
   // Takes no more connections, reads all that has been sent on those there are, and closes them.
   // `done` runs on a later turn of the loop, unless the listener is destroyed first.
   void Drain(std::function<void()> done);
+  // Closes the connections that there are, and drops what they have sent.
+  void AbortConnections();
 
  private:
   // Returns false when nobody was waiting.

@@ -95,6 +95,7 @@ void HostedSession::Load() {
     core_->Detach("it is a copy that has not been started", Now());
     record_changed_ = true;
   }
+  if (unstored_stop_) core_->Stop(*unstored_stop_, std::nullopt, Now());
   lives_.NoteVanished();
   WatchAbsentProcesses();
   lives_.Reconcile();
@@ -110,6 +111,11 @@ void HostedSession::Unload(Error why) {
     }
   }
   Retire(std::move(why));
+  if (!unstored_stop_) return;
+  // The stop must end without the core, since `shutdown` and `rm` wait for it.
+  facilities_.loop.Post([this, self = shared_from_this()] {
+    if (!core_ && unstored_stop_) Stop(*unstored_stop_);
+  });
 }
 
 void HostedSession::Retire(Error why) {
@@ -157,7 +163,9 @@ void HostedSession::Commit() {
   if (const auto written = facilities_.store.Write(effects->batch); !written) {
     return Unload(written.error());
   }
-  SetRunning(core_->state() != core::SessionState::kStopped);
+  const bool is_stopped = core_->state() == core::SessionState::kStopped;
+  if (is_stopped) unstored_stop_.reset();
+  SetRunning(!is_stopped);
   Send(effects->outgoing);
   for (const core::Order& order : effects->orders) lives_.Obey(order);
   ArmTimer();
@@ -226,6 +234,7 @@ void HostedSession::ConnectionClosed(core::ConnectionId connection) {
 }
 
 void HostedSession::Stop(std::string why) {
+  if (running_ && !unstored_stop_) unstored_stop_ = why;
   if (core_) core_->Stop(std::move(why), std::nullopt, Now());
   Commit();
   lives_.KillAll();

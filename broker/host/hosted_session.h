@@ -92,6 +92,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   Error failure_;
   bool record_changed_ = false;
   bool running_ = false;
+  std::optional<std::string> unstored_stop_;  // Why it was stopped, until the store has that.
   std::shared_ptr<egress::Tapes> tapes_;
   Lives lives_;
   std::set<core::ConnectionId> callers_;

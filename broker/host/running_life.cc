@@ -338,7 +338,9 @@ void RunningLife::NoteEnded(sandbox::Ending ending) {
       ending_ = concluded;
       Changed();
     };
-    listener_ ? listener_->Drain(finish) : finish();
+    if (!listener_) return finish();
+    listener_->Drain(finish);
+    if (killed_ && session_.core() == nullptr) listener_->AbortConnections();  // See Kill.
   };
   if (!enclosure_) return drain(std::move(ending));
   concluded_ = std::move(enclosure_);
@@ -356,6 +358,8 @@ void RunningLife::Inquire(std::function<void(bool)> done) {
 
 void RunningLife::Kill() {
   killed_ = true;
+  // A call that waits for a closed store would hold up the life's end until the disk has room.
+  if (listener_ && session_.core() == nullptr) listener_->AbortConnections();
   if (!life_) return;
   SetFrozen(false);
   life_->Kill();

@@ -90,15 +90,14 @@ def states(bulkhead):
 
 
 def agents(team):
-    (session,) = team.run("ps", "--json").json()
-    return session["agents"]
+    return team.run("ps", "--json").json()["agents"]
 
 
 def check_it_works_again(bulkhead, team):
     eventually(lambda: bulkhead.run("up", "--name", team.name, code=None).code == 0)
     team.run("send", "reader", "after")
     assert team.agentlink("reader", "recv").out.strip() == "before"
-    assert team.run("dead", "--json").json() == []
+    assert team.run("ps", "--json").json()["dead_letters"] == 0
 
 
 def test_ps_rm_and_shutdown_work_and_so_does_a_new_broker(bulkhead, disk):
@@ -148,3 +147,16 @@ def test_nothing_hangs_when_even_the_reserve_is_gone(bulkhead, disk):
     bulkhead.run("shutdown")
     disk.make_room()
     check_it_works_again(bulkhead, kept)
+
+
+def test_a_closed_store_opens_by_itself_and_a_removal_is_not_undone(bulkhead, disk):
+    kept, other = start(bulkhead, "kept"), start(bulkhead, "other")
+    broker = bulkhead.broker_pid()
+    disk.as_root(': > "$0/home/store/RESERVE"')
+    disk.fill(as_root=True)
+    overflow(kept)
+    other.run("rm", code=None)
+    disk.make_room()
+    check_it_works_again(bulkhead, kept)
+    assert bulkhead.broker_pid() == broker
+    assert states(bulkhead).get("other", "stopped") == "stopped"
