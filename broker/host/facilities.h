@@ -33,7 +33,7 @@ struct Facilities {
 
   bool resumes_sessions = false;  // After a logout or a reboot.
   SteadyClock clock{home.root() / "clock"};
-  Shortages shortages{home.root()};
+  Shortages shortages{home.root(), enclosures};
   std::unordered_map<core::ConnectionId, Line*> lines;
   uint64_t lines_opened = 0;
 };

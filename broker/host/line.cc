@@ -101,6 +101,8 @@ void Line::DispatchArtifactOp(const std::shared_ptr<HostedSession>& session, cor
     transfers_ = std::make_unique<artifacts::Connection>(facilities_.artifacts,
                                                          [this] { connection_.Resume(); });
   }
+  if (RunningLife* const sender = session->lives().Find(life))
+    sender->NoteUpload(request.frame.size());
   transfers_->Handle(request.op, request.id, request.frame,
                      GrantsOf(session, life, facilities_.store),
                      [this, quiet = request.quiet](const std::string& answer, bool ok) {

@@ -69,6 +69,9 @@ class RunningLife {
 
   void Describe(core::AgentInfo& info) const;
   void Measure(std::function<void(limits::Usage)> done);
+  void NoteUpload(uint64_t bytes) {
+    if (enclosure_) enclosure_->NoteUpload(bytes);
+  }
   // Charges the CPU time that it has used to the budgets, unless that is under way.
   void MeterCpu();
 

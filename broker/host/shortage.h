@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "broker/limits/enclosures.h"
 #include "broker/sandbox/ending.h"
 
 namespace bulkhead::host {
@@ -13,18 +14,20 @@ namespace bulkhead::host {
 // names the thing: "free processes", for example, or descriptors, memory or disk space.
 class Shortages {
  public:
-  explicit Shortages(std::filesystem::path home) : home_(std::move(home)) {}
+  Shortages(std::filesystem::path home, const limits::Enclosures& enclosures)
+      : home_(std::move(home)), enclosures_(enclosures) {}
 
   // For a life whose agent never started.
   std::optional<std::string> BehindFailedStart(const sandbox::Ending& ending);
   // For a program that failed. What it printed is the agent's word, so the broker tries to start
-  // some threads itself.
+  // some threads itself, and looks at what all sandboxes together have left.
   std::optional<std::string> BehindFailedProgram();
 
  private:
   using Clock = std::chrono::steady_clock;
 
   std::filesystem::path home_;
+  const limits::Enclosures& enclosures_;
   Clock::time_point short_until_;  // Of processes.
   Clock::time_point next_probe_;
 };

@@ -63,7 +63,10 @@ std::optional<uint64_t> MemoryHeldIn(const Cgroup& cgroup) {
   const std::string counters = cgroup.Text("memory.stat");
   const std::optional<uint64_t> anonymous = NumberIn(counters, cgroup.v2 ? "anon" : "total_rss");
   if (!anonymous) return std::nullopt;
-  return *anonymous + NumberIn(counters, cgroup.v2 ? "shmem" : "total_shmem").value_or(0);
+  const auto counter = [&](const char* key) { return NumberIn(counters, key).value_or(0); };
+  if (!cgroup.v2) return *anonymous + counter("total_shmem");
+  // The slab has the inodes of tmpfs files.
+  return *anonymous + counter("shmem") + counter("slab_unreclaimable") + counter("pagetables");
 }
 
 std::optional<uint64_t> MemoryLimitOf(const Cgroup& cgroup) {

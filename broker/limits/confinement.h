@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <optional>
@@ -54,6 +55,9 @@ class Confinement {
   Usage Measure() const;
   Activity Sample(pid_t supervisor) const;
   Result<VolumeSize> MeasureChanges(Instant since) const;
+  // Artifacts are not in the volume. These two do not block, and the second starts a new count.
+  void NoteUpload(uint64_t bytes) { uploaded_ += bytes; }
+  uint64_t TakeUploaded() { return uploaded_.exchange(0); }
   // What killing it would free.
   uint64_t MemoryHeld() const;
   // Has the kernel kill its processes before any other, or again like those of other lives.
@@ -85,6 +89,8 @@ class Confinement {
   Pool& pool_;
   const sandbox::LifeFolder folder_;
   const std::filesystem::path volume_;
+
+  std::atomic<uint64_t> uploaded_ = 0;
 
   mutable std::mutex mutex_;
   Record record_;

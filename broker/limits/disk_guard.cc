@@ -37,6 +37,11 @@ std::optional<DiskGuard::Space> DiskGuard::MeasureSpace() const {
   return space;
 }
 
+void DiskGuard::CountFrom(const Space& space, const HostWatch::Lives& lives) {
+  reference_ = space;
+  for (const auto& life : lives) life->TakeUploaded();
+}
+
 // A volume has grown by no more than the files that changed lately, which bounds the growth of one
 // that has not been measured before, or not for a long time.
 std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, const Space& now) {
@@ -51,7 +56,7 @@ std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, co
     const Footprint before = volumes_[life->volume()];
     const uint64_t bytes = std::min(Excess(size->all.bytes, before.bytes), size->changed.bytes);
     const uint64_t files = std::min(Excess(size->all.files, before.files), size->changed.files);
-    growth.push_back(std::max(bytes, files * now.inode_bytes));
+    growth.push_back(std::max(bytes + life->TakeUploaded(), files * now.inode_bytes));
     measured[life->volume()] = size->all;
   }
   volumes_ = std::move(measured);
@@ -61,7 +66,7 @@ std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, co
 HostWatch::Report DiskGuard::Look(const HostWatch::Lives& lives) {
   const std::optional<Space> space = MeasureSpace();
   if (!space) return {TimeToUseUp(UINT64_MAX, {})};
-  if (!reference_ || space->free > reference_->free) reference_ = space;
+  if (!reference_ || space->free > reference_->free) CountFrom(*space, lives);
   const uint64_t room = Excess(space->free, space->reserve);
   const uint64_t fall = reference_->free - space->free;
   const Seconds elapsed = space->measured_at - reference_->measured_at;
@@ -71,7 +76,7 @@ HostWatch::Report DiskGuard::Look(const HostWatch::Lives& lives) {
   // Within the reserve, it is the rest of the disk that a writer must not use up unseen.
   HostWatch::Report report{TimeToUseUp(std::max(room, space->free / 2), {})};
   if (room > space->reserve && static_cast<double>(room) > used_in(kWarningTime)) {
-    reference_ = space;
+    CountFrom(*space, lives);
     return report;
   }
   const uint64_t step = std::max({room / 4, std::min(space->reserve / 8, space->free / 4), kMiB});

@@ -29,6 +29,7 @@ class DiskGuard {
   };
 
   std::optional<Space> MeasureSpace() const;
+  void CountFrom(const Space& space, const HostWatch::Lives& lives);
   std::vector<uint64_t> MeasureGrowth(const HostWatch::Lives& lives, const Space& now);
 
   std::filesystem::path home_;

@@ -45,6 +45,8 @@ class Enclosure {
   virtual void Started(int32_t supervisor) = 0;
   // The agent did something that `is_busy` may have missed, so its idle time starts again.
   virtual void Stir() = 0;
+  // The broker has stored bytes of an artifact for it, which count when the disk runs out.
+  virtual void NoteUpload(uint64_t /*bytes*/) {}
 
   // Stops all that the supervisor has started. The supervisor goes on, so a frozen life can be
   // adopted and killed, and a command that starts afterwards runs. Before Started, it takes effect

@@ -45,6 +45,8 @@ class HostEnclosure final : public Enclosure {
     if (frozen_) WatchDisk();  // It may be a command, which runs.
   }
 
+  void NoteUpload(uint64_t bytes) override { confinement_->NoteUpload(bytes); }
+
   void Freeze(Done done) override {
     frozen_ = true;
     disk_watch_.reset();
@@ -223,6 +225,8 @@ void Enclosures::Prepare() {
 }
 
 std::optional<Protection> Enclosures::protection() const { return grounds_->pool.protection(); }
+
+bool Enclosures::AreShortOfProcesses() const { return grounds_->pool.IsShortOfProcesses(); }
 
 Result<void> Enclosures::Check(const topologies::Agent& agent) const {
   return grounds_->pool.controllers().Check(agent);

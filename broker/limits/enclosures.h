@@ -29,6 +29,9 @@ class Enclosures {
   // Nothing until that is done.
   std::optional<Protection> protection() const;
 
+  // Whether all sandboxes together have nearly all the processes that they may. It reads one file.
+  bool AreShortOfProcesses() const;
+
   // Names a limit of the agent's that cannot be kept here, and how to enable it. A start makes the
   // same check.
   Result<void> Check(const topologies::Agent& agent) const;

@@ -62,6 +62,7 @@ const Capacity& Pool::Prepare() {
     protection.means = DescribeMeans(capacity_, pools);
     const std::scoped_lock lock(protection_mutex_);
     protection_ = std::move(protection);
+    if (pools.contains("pids")) pids_ = pools.at("pids");
   });
   return capacity_;
 }
@@ -80,6 +81,13 @@ Result<Cgroup> Pool::TryForDefault(const std::string& controller) {
 std::optional<Protection> Pool::protection() const {
   const std::scoped_lock lock(protection_mutex_);
   return protection_;
+}
+
+bool Pool::IsShortOfProcesses() const {
+  constexpr uint64_t kFreedByAFailure = 12;  // More than a failed command gives back by ending.
+  const std::scoped_lock lock(protection_mutex_);
+  return pids_ && pids_->Number("pids.current").value_or(0) + kFreedByAFailure >
+                      capacity_.shared_processes();
 }
 
 Result<Cgroup> Pool::For(const std::string& controller, Need need) {

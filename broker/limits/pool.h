@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything here but Pool::protection blocks, and may run on any thread.
+// Everything here may run on any thread, and blocks unless it is const.
 
 #include <map>
 #include <mutex>
@@ -29,6 +29,8 @@ class Pool {
   // Nothing until it is prepared.
   std::optional<Protection> protection() const;
 
+  bool IsShortOfProcesses() const;
+
   // The pool that has a controller. It makes nothing.
   Result<Cgroup> For(const std::string& controller, Need need);
   // Makes a cgroup, and first the pool if it is in one.
@@ -50,6 +52,7 @@ class Pool {
   std::set<std::string> made_;  // Pools that have their limits.
   mutable std::mutex protection_mutex_;
   std::optional<Protection> protection_;
+  std::optional<Cgroup> pids_;  // Set with `protection_`.
 };
 
 }  // namespace bulkhead::limits

@@ -61,7 +61,9 @@ uint64_t TmpfsUsedBy(pid_t pid, const char* folder) {
   if (stat(path.c_str(), &theirs) != 0 || statfs(path.c_str(), &system) != 0) return 0;
   const bool is_hosts = stat(folder, &ours) == 0 && ours.st_dev == theirs.st_dev;
   if (is_hosts || system.f_type != TMPFS_MAGIC) return 0;
-  return (system.f_blocks - system.f_bfree) * system.f_bsize;
+  // Even an empty file takes the kernel about a kibibyte.
+  return (system.f_blocks - system.f_bfree) * system.f_bsize +
+         (system.f_files - system.f_ffree) * kKiB;
 }
 
 class Family {

@@ -171,7 +171,10 @@ def test_a_limit_that_was_hit_while_no_broker_ran_is_named(bulkhead):
         {"agents": {"hog": {"run": script, "limits": {"memory": "32MiB"}}, "b": {}}}
     )
     ready = volume_file(bulkhead, "ready")
-    cgroups = cgroups_of(bulkhead)
+    supervisor = str(session.agent("hog")["pid"])
+    cgroups = [
+        at for at in cgroups_of(bulkhead) if supervisor in (at / "cgroup.procs").read_text().split()
+    ]
     assert cgroups
     pid = bulkhead.broker_pid()
     os.kill(pid, signal.SIGSTOP)  # A broker that is killed is started again at once.

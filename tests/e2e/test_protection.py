@@ -66,15 +66,20 @@ def test_a_fork_storm_only_fails_its_own_forks(bulkhead):
         assert_unharmed(late, "late")
 
 
-def test_many_storms_leave_the_broker_its_processes(bulkhead):
+def test_many_storms_leave_the_broker_its_processes_and_cost_no_attempt(bulkhead):
     with small_host(bulkhead, processes=400) as host:
         storm = {"run": ["sh", "-c", 'mkfifo go; read -r _ < go; exec python3 -c "$0"', STORM]}
-        session = bulkhead.up({"agents": {"storm": storm | {"replicas": 3}}})
+        storms = bulkhead.up({"agents": {"storm": storm | {"replicas": 3}}})
+        session = bulkhead.up({"agents": {"a": ECHO | {"attempts": 1}}}, file="other.yaml")
+        assert_unharmed(session, "a")
         for go in eventually(lambda: len(found := in_volumes(bulkhead, "go")) == 3 and found):
             go.write_text("\n")
         eventually(lambda: len(in_volumes(bulkhead, "forked")) == 3)
         assert 272 <= int((host["pids"] / "pids.current").read_text()) < 350
-        session.run("rm")
+        asked = session.start("ask", "a", "hello")
+        eventually(lambda: "free processes" in session.run("trace").out)
+        storms.run("rm")
+        assert asked.wait().out == "hello"
 
 
 @pytest.mark.each_user
@@ -136,9 +141,10 @@ def test_lives_share_a_cpu_evenly_whatever_their_processes(bulkhead):
         "head -c 4M /dev/zero >> big",
         "fallocate -l 4M part$i",
         "head -c 4M /dev/zero >&3",
+        "head -c 4M /dev/urandom > /tmp/part; agentlink put /tmp/part",
         "mkdir $i; (cd $i; seq 100 | xargs touch)",
     ],
-    ids=["writing", "reserving", "deleted", "inodes"],
+    ids=["writing", "reserving", "deleted", "artifacts", "inodes"],
 )
 def test_the_agent_that_fills_the_disk_is_paused_by_name(bulkhead, step):
     script = f"exec 3> gone; rm gone; for i in $(seq 80); do {step}; sleep 0.03; done; sleep 600"

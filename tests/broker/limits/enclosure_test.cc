@@ -11,6 +11,7 @@
 #include "broker/limits/confinement.h"
 #include "broker/limits/enclosures.h"
 #include "broker/limits/process_tree.h"
+#include "broker/sandbox/host_backend.h"
 #include "broker/sandbox/sandboxes.h"
 #include "tests/broker/limits/scratch.h"
 
@@ -165,6 +166,12 @@ TEST_P(Enclosed, ALifeWithoutLimitsIsKilledBeforeTheBrokerIs) {
   Until([&] { return Count() > 0; });
   EXPECT_GT(std::stoi(top_.Read("volume/workspace/count")),
             std::stoi(*ReadFile("/proc/self/oom_score_adj", kKiB)));
+}
+
+TEST_P(Enclosed, EmptyFilesInTmpCountAsItsMemory) {
+  Start("seq -f /tmp/%g 20000 | xargs touch; echo >> count; exec sleep 600");
+  Until([&] { return Count() > 0; });
+  EXPECT_GT(MemoryHeldBy(Descendants(*sandbox::WardenOf({spec_.folder}))), 20'000 * kKiB);
 }
 
 TEST_P(Enclosed, StaysFrozenAcrossABrokerRestart) {
