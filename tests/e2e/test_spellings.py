@@ -31,9 +31,7 @@ def test_an_empty_secret_is_called_empty(bulkhead):
     assert "the secret KEY is empty" in bulkhead.run("up", file, env={"KEY": ""}, code=2).err
     bulkhead.run("up", file, "--name", "kept", env={"KEY": "old"})
     bulkhead.write("keys.env", "KEY=\n")
-    refusal = bulkhead.run("up", "--name", "kept", "--secrets", "keys.env", code=2).err
-    assert "the secret KEY is empty" in refusal
-    assert (
-        "the secret KEY is empty" in bulkhead.run("up", file, "--secrets", "keys.env", code=2).err
-    )
+    for which in (["--name", "kept"], [file]):
+        refusal = bulkhead.run("up", *which, "--secrets", "keys.env", code=2).err
+        assert "the secret KEY is empty" in refusal
     bulkhead.run("up", file, "--secrets", "keys.env", env={"KEY": "exported"})

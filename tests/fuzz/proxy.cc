@@ -1,4 +1,6 @@
+#include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
+#include "broker/egress/websocket_mask.h"
 #include "tests/fuzz/targets.h"
 #include "topologies/endpoints.h"
 
@@ -43,6 +45,8 @@ void Proxy(std::string_view input) {
       input.size() % 2 == 0 ? topologies::Meter::kOpenai : topologies::Meter::kAnthropic,
       egress::ModelCall::kCompletion, [](uint64_t /*tokens*/) {});
   if (!is_request) BH_CHECK(meter.PassRequest(R"({"stream":true})", true).ok());
+  egress::ProviderToolCheck tools("model", input.size() % 3 == 0);
+  egress::WebSocketMask frames({"made-up-key"});
   std::string unread;
   bool has_head = false;
   for (const std::string_view piece : InPieces(input, 4 * PieceSizeFor(input))) {
@@ -56,7 +60,8 @@ void Proxy(std::string_view input) {
     }
     const Result<std::string> body = parser.ParseBody(unread);
     if (!body || (is_request && !meter.PassRequest(*body, parser.done()))) return;
-    if (!is_request) meter.PassAnswer(*body, parser.done());
+    if (is_request && !tools.Check(*body)) return;
+    if (!is_request) frames.Apply(meter.PassAnswer(*body, parser.done()));
     if (parser.done()) break;
   }
   meter.SetOwing(true);

@@ -136,11 +136,13 @@ class _Puller(BaseHTTPRequestHandler):
         if login and self.headers["Authorization"] != f"Basic {b64encode(login.encode()).decode()}":
             self.send_response(401)
             self.send_header("WWW-Authenticate", 'Basic realm="test"')
-            return self.end_headers()
+            self.end_headers()
+            return
         if self.server.resets and "/manifests/" in self.path:
             self.server.resets -= 1
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            return self.connection.close()
+            self.connection.close()
+            return
         digest = re.sub("^/v2/team/app/(blobs|manifests)/", "", self.path)
         if self.path == "/v2/team/app/manifests/v1":
             self.server.pulls += 1
