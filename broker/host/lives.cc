@@ -301,7 +301,7 @@ void Lives::NoteChange(LifeId life) {
   if (running.ending() && running.ending()->cause == Cause::kNeverRan && !running.is_killed()) {
     const core::Place place = running.place();
     running_.erase(life);
-    Add(place, Kind::kNew);
+    Add(place, Kind::kNew).KeepWhileEntered();  // The core was told to keep the adopted one.
   } else if (running.ending()) {
     unreported_.insert(life);
   }

@@ -56,7 +56,7 @@ void RunningLife::KeepWhileEntered() {
   if (kind_ == Kind::kVisit || agent == nullptr || !core::IsElastic(*agent)) return;
   if (core::Session* core = session_.core()) core->NoteEntered(place_.life, true, Now());
   visitor_check_.Set(kVisitorCheck, [this] {
-    if (!life_ || has_ended()) return;
+    if (has_ended()) return;
     if (!started_ || life_->visitors() + life_->detached() > 0) return KeepWhileEntered();
     if (core::Session* core = session_.core()) core->NoteEntered(place_.life, false, Now());
     session_.Commit();
