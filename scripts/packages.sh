@@ -22,7 +22,7 @@ TEST_PACKAGES=(
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # What `scripts/test slow` needs besides.
-SLOW_TEST_PACKAGES=(docker.io podman runc runsc qemu-system-x86 lz4)
+SLOW_TEST_PACKAGES=(docker.io podman runc runsc qemu-system-x86 lz4 mmdebstrap)
 # What scripts/fuzz and scripts/test-sanitized need besides. clang-tidy brings the compiler.
 SANITIZER_PACKAGES=(clang-22 libclang-rt-22-dev)
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.

@@ -7,7 +7,9 @@
 #include <array>
 #include <sstream>
 
+#include "base/fd.h"
 #include "base/format.h"
+#include "broker/client/keeper.h"
 #include "broker/sandbox/plan_builder.h"
 
 namespace bulkhead::limits {
@@ -70,6 +72,12 @@ bool Lingers(const Machine& machine) {
   return found != nullptr && access((machine.lingering / entry.pw_name).c_str(), F_OK) == 0;
 }
 
+// A broker whose keeper has died has some other parent, which is not ours to move.
+bool IsKeeper(pid_t pid) {
+  const Result<std::string> name = ReadFile(Format("/proc/{}/comm", pid), 64);
+  return name && name->starts_with(client::kKeeperName);
+}
+
 }  // namespace
 
 ScopePlan ScopePlan::For(const Hierarchies& hierarchies, const Cgroup& manager,
@@ -93,7 +101,8 @@ ScopePlan ScopePlan::For(const Hierarchies& hierarchies, const Cgroup& manager,
   }
   plan.scope.unit = Format("bulkhead-{}.scope", ShortDigest(identity));
   // A keeper that stays in the login keeps the user's systemd, and so the scope, past a logout.
-  if (machine.keeper && Lingers(machine)) plan.pids.push_back(*machine.keeper);
+  if (machine.keeper && IsKeeper(*machine.keeper) && Lingers(machine))
+    plan.pids.push_back(*machine.keeper);
   return plan;
 }
 
