@@ -67,13 +67,12 @@ Difference Compare(const Declared& old, const Declared& now) {
   CompareLists(
       "agent", before.agents, after.agents, difference,
       [&](const Agent& a, const Agent& b) -> std::string_view {
-        if (a.workspace && b.workspace && !b.fresh &&
+        if (a.workspace && !b.fresh &&
             EntryOf(old.record.prepared, a.name).snapshot !=
                 EntryOf(now.record.prepared, b.name).snapshot) {
           difference.warnings.push_back(Format(
-              "{} keeps the copy of its workspace that it has worked in; only a new volume gets "
-              "the folder as it is now",
-              b.name));
+              "{} keeps the copy of its workspace that it has worked in; only a new volume {}",
+              b.name, b.workspace ? "gets the folder as it is now" : "is without it"));
         }
         if (WhatRuns(old, a) == WhatRuns(now, b)) return changed(a, b);
         difference.restarted.insert(b.name);

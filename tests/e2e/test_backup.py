@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import signal
 import subprocess
 
 import pytest
 
 from harness import Bulkhead, Session, eventually, kinds
 from harness.kinds import plugin
+from harness.web_api import Api
 
 SECRET = "made-up-secret-0123456789"
 TEAM = {
@@ -178,6 +180,35 @@ def test_what_is_no_whole_backup_restores_nothing(bulkhead, elsewhere):
     assert "bulkhead restore" in elsewhere.run("import", bulkhead.work / "backup", code=2).err
     assert names(elsewhere) == {}
     eventually(lambda: not list(elsewhere.home.glob("sessions/*")))
+
+
+def test_a_token_that_was_minted_before_opens_the_restored_session(bulkhead, elsewhere):
+    team = bulkhead.up({"agents": {"a": {}}})
+    token = Api.start(bulkhead).within(team.name).visitor(see=["a"]).token
+    bulkhead.run("backup", "file")
+    elsewhere.run("restore", bulkhead.work / "file")
+    assert Api.start(elsewhere).within(team.name).holding(token).request("GET", "").status == 200
+
+
+def test_both_outlast_a_crash_of_the_broker(bulkhead, elsewhere):
+    def crash_during(home, sign, *words):
+        pid = home.broker_pid()
+        command = home.start(*words)
+        eventually(lambda: list(home.home.glob(sign)) or command.process.poll() is not None)
+        os.kill(pid, signal.SIGKILL)
+        return command.wait(code=None)
+
+    team = bulkhead.up({"agents": {"a": {}}}, "--name", "team")
+    digest = team.sh("a", "head -c 40M /dev/urandom | tee large | sha256sum").out
+    written = crash_during(bulkhead, "sessions/*/snapshots/.*", "backup", "file")
+    assert written.code == 0 or "exists" in written.err  # If only its answer was lost.
+    assert sorted(os.listdir(bulkhead.work)) == ["file", "team.yaml"]
+    team.sh("a", "true")
+
+    restored = crash_during(elsewhere, "sessions/*/unpacked", "restore", bulkhead.work / "file")
+    assert restored.code == 0, restored.err
+    assert Session(elsewhere, "team").sh("a", "sha256sum < large").out == digest
+    eventually(lambda: len(list(elsewhere.home.glob("sessions/*"))) == 1)
 
 
 def test_an_empty_home_has_a_backup_too(bulkhead, elsewhere):

@@ -183,3 +183,8 @@ def test_a_changed_workspace_leaves_edits_and_commits_as_they_are(bulkhead, team
     assert team.sh("a", "git fsck --no-progress; git log --format=%s").out == "work\nfirst\n"
     assert look(team) == {"code": "mine", "rules": "1", "other": "over"}
     assert "warning: a: " not in said
+
+    assert "only a new volume is without it" in up(
+        bulkhead, {"sandbox": sandbox, "run": "sleep 600"}
+    )
+    assert team.sh("a", "cat code; git log --format=%s").out == "mine\nwork\nfirst\n"

@@ -143,7 +143,7 @@ def test_nothing_hangs_when_even_the_reserve_is_gone(bulkhead, disk):
     assert "kept" in listed.out
     assert "the disk is full" in listed.out + listed.err
     removed = other.run("rm", code=None)
-    assert removed.code == 0 or "the disk is full" in removed.err
+    assert removed.code == 0 or "No space left on device" in removed.err
     bulkhead.run("shutdown")
     disk.make_room()
     check_it_works_again(bulkhead, kept)
