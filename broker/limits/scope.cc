@@ -85,7 +85,9 @@ ScopePlan ScopePlan::For(const Hierarchies& hierarchies, const Cgroup& manager,
   // Without this, systemd would add its default to what the broker had.
   ScopePlan plan{.scope = {.limits = {{"TasksMax", UINT64_MAX}}}, .pids = {getpid()}};
   const Cgroup slice = SliceAround(hierarchies.Own(kUnified).value_or(manager), manager);
-  if (slice.path != manager.path) plan.scope.slice = slice.name();
+  // It is systemd's default, named so that a login and the unit arrive at the same scope.
+  const char* usual_slice = machine.uid == 0 ? "system.slice" : "app.slice";
+  plan.scope.slice = slice.path == manager.path ? usual_slice : slice.name();
   for (const Cgroup& left : hierarchies.OwnAndAbove(kUnified)) {
     if (sandbox::IsWithin(slice.path, left.path)) break;
     if (!plan.reason_to_stay) plan.reason_to_stay = ReasonToStayIn(left);

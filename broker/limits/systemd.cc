@@ -56,14 +56,14 @@ Result<Systemd> Systemd::Find(const Machine& machine) {
 }
 
 Result<void> Systemd::StartScope(const Scope& scope, const std::vector<pid_t>& pids) const {
-  const size_t properties = 4 + (scope.slice.empty() ? 0 : 1) + scope.limits.size();
+  const size_t properties = 5 + scope.limits.size();
   std::vector<std::string> call{"StartTransientUnit", "ssa(sv)a(sa(sv))", scope.unit, "fail",
                                 std::to_string(properties)};
   call.insert(call.end(), {"Description", "s", "Bulkhead's broker and sandboxes", "PIDs", "au"});
   AppendPids(call, pids);
   // With Delegate, systemd also leaves the scope running when the kernel kills for lack of memory.
   call.insert(call.end(), {"Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed"});
-  if (!scope.slice.empty()) call.insert(call.end(), {"Slice", "s", scope.slice});
+  call.insert(call.end(), {"Slice", "s", scope.slice});
   for (const auto& [name, value] : scope.limits) {
     call.insert(call.end(), {name, "t", std::to_string(value)});
   }

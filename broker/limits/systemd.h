@@ -15,7 +15,7 @@ class Systemd {
  public:
   struct Scope {
     std::string unit;
-    std::string slice;                       // Empty for systemd's choice.
+    std::string slice;
     std::map<std::string, uint64_t> limits;  // By property, such as MemoryMax.
   };
 
