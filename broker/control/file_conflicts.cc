@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "broker/control/chore.h"
 #include "broker/core/policy.h"
+#include "broker/host/workspaces.h"
 #include "broker/sandbox/seed_delivery.h"
 
 namespace bulkhead::control {
@@ -34,7 +35,8 @@ void ReportFileConflicts(host::Facilities& facilities, host::HostedSession& sess
   if (stamps.empty()) return done({});
   std::set<std::string> living;
   for (const core::Place& place : session.core()->Lives()) living.insert(place.volume);
-  const auto gather = [=, folder = session.folder(), cache = facilities.templates.folder()] {
+  const auto gather = [=, folder = session.folder(), cache = facilities.templates.folder(),
+                       workspaces = host::Workspaces(session)] {
     std::vector<std::string> warnings;
     for (const std::string& name : host::ListFolder(folder.volumes())) {
       const auto stamp = stamps.find(std::string(core::AgentOf(name)));
@@ -45,7 +47,8 @@ void ReportFileConflicts(host::Facilities& facilities, host::HostedSession& sess
       if (living.contains(name)) continue;
       const sandbox::Seed seed{folder.seeds() / stamp->second, stamp->second};
       // If the volume cannot be read, its next start says so.
-      if (const auto coming = sandbox::PredictConflicts(volume, seed, cache)) {
+      if (const auto coming =
+              sandbox::PredictConflicts(volume, seed, cache, workspaces.GivenLayers(name))) {
         AddConflicts(name + ", when it next starts", *coming, warnings);
       }
     }

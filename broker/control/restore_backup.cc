@@ -81,7 +81,9 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
       if (founding.record().name == info.record.name) {
         founding.record().created_at = info.record.created_at;
       }
-      founding.record().origin = info.record.origin;
+      if (std::ranges::count(source.folder.SnapshotNames(), info.record.origin) > 0) {
+        founding.record().origin = info.record.origin;
+      }
       return snapshots::MoveIntoPlace(source, founding.folder(), stop);
     };
     founding.Fill(std::make_shared<const snapshots::Snapshot>(source.cut()), write_files,

@@ -7,6 +7,7 @@
 #include "broker/host/hosted_session.h"
 #include "broker/host/unsaved_work.h"
 #include "broker/sandbox/layering.h"
+#include "broker/sandbox/seed_delivery.h"
 
 namespace bulkhead::host {
 namespace {
@@ -51,25 +52,21 @@ const templates::Prepared* Workspaces::PreparedFor(const std::string& volume) co
 }
 
 std::optional<fs::path> Workspaces::SeedOf(const std::string& volume) const {
-  const Result<std::string> stamp =
-      ReadFile(sandbox::Volume{folder_.volumes() / volume}.stamp(), kKiB);
-  // An imported volume's stamp is a stranger's text.
-  if (!stamp || stamp->empty() || stamp->find_first_of("/.") != std::string::npos)
-    return std::nullopt;
+  const std::optional<std::string> stamp = sandbox::StampOf({folder_.volumes() / volume});
+  if (!stamp) return std::nullopt;
   return folder_.seeds() / *stamp;
 }
 
+std::vector<fs::path> Workspaces::GivenLayers(const std::string& volume) const {
+  const templates::Prepared* found = PreparedFor(volume);
+  const templates::Prepared prepared = found != nullptr ? *found : templates::Prepared();
+  return sandbox::GivenLayers({folder_.volumes() / volume}, cache_,
+                              prepared.roots.empty() ? sandbox::Root() : prepared.roots.front(),
+                              prepared.snapshot);
+}
+
 std::vector<fs::path> Workspaces::FirstLayers(const std::string& volume) const {
-  const sandbox::Volume parts{folder_.volumes() / volume};
-  std::vector<fs::path> layers = sandbox::FootingOf(parts, cache_).workspace;
-  if (const templates::Prepared* prepared = PreparedFor(volume);
-      prepared != nullptr && IsWhole(parts)) {
-    std::vector<std::string> names;
-    if (!prepared->roots.empty()) names = prepared->roots.front().layers;
-    if (prepared->snapshot) names.insert(names.begin(), *prepared->snapshot);
-    for (const std::string& name : names)
-      layers.push_back(sandbox::Layer{cache_ / name}.workspace());
-  }
+  std::vector<fs::path> layers = GivenLayers(volume);
   if (const std::optional<fs::path> seed = SeedOf(volume)) layers.insert(layers.begin(), *seed);
   return layers;
 }

@@ -33,6 +33,8 @@ class Workspaces {
 
   // The layers that the volume's `files`, `workspace` and `template` gave it, the uppermost first.
   std::vector<std::filesystem::path> FirstLayers(const std::string& volume) const;
+  // The same without its `files`.
+  std::vector<std::filesystem::path> GivenLayers(const std::string& volume) const;
 
   // "new commits and 3 changed files", or nothing if the volume has no `workspace` or no unsaved
   // work. A workspace that cannot be read within `patience` counts as unsaved.

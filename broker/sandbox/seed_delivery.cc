@@ -42,7 +42,7 @@ std::vector<std::string> ReadStamps(const fs::path& file) {
 
 bool IsUpToDate(const Volume& volume, const Seed& seed) {
   const auto is_other = [&](const std::string& stamp) { return stamp != seed.stamp; };
-  return ReadStamps(volume.stamp()) == std::vector{seed.stamp} &&
+  return StampOf(volume) == seed.stamp &&
          std::ranges::none_of(ReadStamps(volume.unconfirmed()), is_other);
 }
 
@@ -52,16 +52,17 @@ bool IsNew(const Volume& volume) {
          (!fs::exists(volume.workspace(), error) || fs::is_empty(volume.workspace(), error));
 }
 
-MergeInputs InputsFor(const Volume& volume, const Seed& seed, const fs::path& layers) {
+MergeInputs InputsFor(const Volume& volume, const Seed& seed, const fs::path& cache,
+                      std::vector<fs::path> given) {
   const fs::path seeds = seed.folder.parent_path();
-  const std::vector<std::string> had = ReadStamps(volume.stamp());
-  MergeInputs inputs{.old_seeds = {had.empty() ? fs::path() : seeds / had.front()},
+  const std::optional<std::string> had = StampOf(volume);
+  MergeInputs inputs{.old_seeds = {had ? seeds / *had : fs::path()},
                      .new_seed = seed.folder,
-                     .under_seed = FootingOf(volume, layers).workspace};
+                     .under_seed = std::move(given)};
   for (const std::string& stamp : ReadStamps(volume.unconfirmed())) {
     if (inputs.old_seeds.size() <= kMostUnconfirmedSeeds) inputs.old_seeds.push_back(seeds / stamp);
   }
-  inputs.workspace = inputs.under_seed;
+  inputs.workspace = FootingOf(volume, cache).workspace;
   inputs.workspace.insert(inputs.workspace.begin(),
                           {volume.workspace(), volume.base().workspace()});
   return inputs;
@@ -100,14 +101,8 @@ Result<void> WriteUpdate(const MergePlan& plan, const fs::path& update) {
 
 Result<SeedDelivery> PrepareUpdate(const LifeSpec& spec) {
   const Volume volume{spec.volume};
-  MergeInputs inputs = InputsFor(volume, *spec.seed, spec.layers);
-  // One that came back from a remote box stands on no layer, but still holds what they gave it.
-  if (access(volume.whole().c_str(), F_OK) == 0) {
-    if (spec.snapshot) inputs.under_seed.push_back(Layer{spec.layers / *spec.snapshot}.workspace());
-    for (const std::string& name : spec.root.layers) {
-      inputs.under_seed.push_back(Layer{spec.layers / name}.workspace());
-    }
-  }
+  const MergeInputs inputs = InputsFor(volume, *spec.seed, spec.layers,
+                                       GivenLayers(volume, spec.layers, spec.root, spec.snapshot));
   BH_ASSIGN(MergePlan plan, PlanMerge(inputs));
   const Seed update{LifeFolder{spec.folder}.kit() / kSeedUpdate, spec.seed->stamp,
                     /*is_update=*/true};
@@ -168,10 +163,25 @@ std::vector<std::string> TakeConflicts(const Volume& volume) {
 }
 
 Result<std::vector<std::string>> PredictConflicts(const Volume& volume, const Seed& seed,
-                                                  const fs::path& layers) {
+                                                  const fs::path& cache,
+                                                  std::vector<fs::path> given) {
   if (IsUpToDate(volume, seed) || IsNew(volume)) return std::vector<std::string>();
-  BH_ASSIGN(MergePlan plan, PlanMerge(InputsFor(volume, seed, layers)));
+  BH_ASSIGN(MergePlan plan, PlanMerge(InputsFor(volume, seed, cache, std::move(given))));
   return std::move(plan.conflicts);
+}
+
+std::optional<std::string> StampOf(const Volume& volume) {
+  const std::vector<std::string> stamps = ReadStamps(volume.stamp());
+  return stamps.empty() ? std::nullopt : std::optional(stamps.front());
+}
+
+std::vector<fs::path> GivenLayers(const Volume& volume, const fs::path& cache, const Root& root,
+                                  const std::optional<std::string>& snapshot) {
+  std::vector<fs::path> layers = FootingOf(volume, cache).workspace;
+  if (access(volume.whole().c_str(), F_OK) != 0) return layers;
+  if (snapshot) layers.push_back(Layer{cache / *snapshot}.workspace());
+  for (const std::string& name : root.layers) layers.push_back(Layer{cache / name}.workspace());
+  return layers;
 }
 
 }  // namespace bulkhead::sandbox

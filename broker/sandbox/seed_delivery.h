@@ -30,8 +30,18 @@ void ConfirmSeed(const LifeSpec& spec);
 // The conflicts of the volume's updates since this was last called.
 std::vector<std::string> TakeConflicts(const Volume& volume);
 
-// Those that the volume's next life would meet. `layers` is the template cache.
+// Those that the volume's next life would meet. `given` is from GivenLayers.
 Result<std::vector<std::string>> PredictConflicts(const Volume& volume, const Seed& seed,
-                                                  const std::filesystem::path& layers);
+                                                  const std::filesystem::path& cache,
+                                                  std::vector<std::filesystem::path> given);
+
+// The stamp of the seed that the volume last got.
+std::optional<std::string> StampOf(const Volume& volume);
+
+// What the volume's `workspace` and template gave it, the uppermost first. One that came back from
+// a remote box stands on no layer, so for that it goes by the agent's `root` and `snapshot`.
+std::vector<std::filesystem::path> GivenLayers(const Volume& volume,
+                                               const std::filesystem::path& cache, const Root& root,
+                                               const std::optional<std::string>& snapshot);
 
 }  // namespace bulkhead::sandbox

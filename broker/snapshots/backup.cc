@@ -29,23 +29,24 @@ Result<void> MoveIfAny(const std::filesystem::path& from, const std::filesystem:
 
 // A layer keeps its name, so that `up FILE` finds it and what agents installed on it. But a setup
 // that was run again here may have made other files under that name than the volumes stand on.
-Result<std::set<std::string>> LayersThatDiffer(const std::filesystem::path& unpacked,
-                                               const std::filesystem::path& cache) {
-  std::set<std::string> differing;
-  std::vector<templates::Entry> entries;
+Result<std::set<std::string>> LayersThatKeepNames(const std::filesystem::path& unpacked,
+                                                  const std::filesystem::path& cache) {
+  std::set<std::string> alike;
+  std::map<std::string, templates::Entry> entries;
   for (const std::string& key : host::ListFolder(unpacked)) {
-    BH_ASSIGN(entries.emplace_back(), templates::ReadEntry({unpacked / key}));
+    BH_ASSIGN(entries[key], templates::ReadEntry({unpacked / key}));
     const Result<templates::Entry> here = templates::ReadEntry({cache / key});
-    if (here && here->kind == templates::Kind::kTemplate &&
-        here->created_at != entries.back().created_at) {
-      differing.insert(key);
+    if (!here || here->kind != templates::Kind::kTemplate ||
+        here->created_at == entries[key].created_at) {
+      alike.insert(key);
     }
   }
-  for (const templates::Entry& entry : entries) {
-    const auto differs = [&](const std::string& key) { return differing.contains(key); };
-    if (std::ranges::any_of(entry.root.layers, differs)) differing.insert(entry.root.layers[0]);
+  std::set<std::string> kept;
+  for (const auto& [key, entry] : entries) {
+    const auto is_alike = [&](const std::string& each) { return alike.contains(each); };
+    if (std::ranges::all_of(entry.root.layers, is_alike)) kept.insert(key);
   }
-  return differing;
+  return kept;
 }
 
 }  // namespace
@@ -92,8 +93,8 @@ Result<Needs> UnpackBackup(const Fd& file, const std::vector<std::string>& sessi
       snapshots.push_back({{session.folder.snapshots() / each}});
     }
   }
-  BH_ASSIGN(const auto renamed, LayersThatDiffer(job.into / "layers", stores.layers));
-  return AdoptNeeds(label, snapshots, renamed, stores, job);
+  BH_ASSIGN(const auto kept, LayersThatKeepNames(job.into / "layers", stores.layers));
+  return AdoptNeeds(label, snapshots, kept, stores, job);
 }
 
 Result<void> MoveIntoPlace(const BackedUpSession& session, const host::SessionFolder& to,

@@ -57,9 +57,10 @@ struct Needs {
   std::vector<std::shared_ptr<void>> pins;  // Of their artifacts, which are in the store.
 };
 
-// After UnpackArchive. The layers in `renamed` get new names, also in the snapshots.
+// After UnpackArchive. The file's layers that are in `kept` keep their names, and any other name of
+// a layer gets a new one, also in the snapshots.
 Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                         const std::set<std::string>& renamed, const Stores& stores,
+                         const std::set<std::string>& kept, const Stores& stores,
                          const imports::Job& job);
 
 struct Unpacked {

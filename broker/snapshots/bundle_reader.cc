@@ -154,17 +154,20 @@ Result<Label> UnpackArchive(const Fd& file, const imports::Job& job) {
 }
 
 Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                         const std::set<std::string>& renamed, const Stores& stores,
+                         const std::set<std::string>& kept, const Stores& stores,
                          const imports::Job& job) {
   const auto rename = [&](std::string& key) {
-    if (!renamed.contains(key)) return;
+    if (kept.contains(key)) return;
     key = artifact::Sha256::Of("imported " + label.digest + key).hex().substr(0, key.size());
   };
   Artifacts artifacts;
   for (const Snapshot& snapshot : snapshots) {
     BH_ASSIGN(Info info, snapshot.ReadInfo());
     artifacts.insert(info.artifacts.begin(), info.artifacts.end());
-    if (!renamed.empty()) BH_TRY(RenameLayersOf(snapshot, std::move(info), rename));
+    for (const auto& [agent, stamp] : info.record.seeds) {
+      if (!artifact::Digest::FromHex(stamp)) return Malformed("a seed has no digest for a name");
+    }
+    BH_TRY(RenameLayersOf(snapshot, std::move(info), rename));
   }
   Needs needs;
   for (const auto& [ref, stored] : artifacts) {
@@ -177,7 +180,8 @@ Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapsh
   for (const std::string& key : host::ListFolder(job.into / "layers")) {
     const sandbox::Layer layer{job.into / "layers" / key};
     BH_ASSIGN(templates::Entry entry, templates::ReadEntry(layer));
-    if (renamed.contains(key)) {
+    const auto is_kept = [&](const std::string& each) { return kept.contains(each); };
+    if (!std::ranges::all_of(entry.root.layers, is_kept)) {
       std::ranges::for_each(entry.root.layers, rename);
       BH_ASSIGN(entry, templates::Seal(layer, std::move(entry)));
     }
@@ -196,9 +200,7 @@ Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const import
   BH_TRY(snapshot.WriteInfo(info));
   // A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
   // would be given the layer too.
-  const std::vector<std::string> layers = host::ListFolder(job.into / "layers");
-  BH_ASSIGN(Needs needs,
-            AdoptNeeds(label, {snapshot}, {layers.begin(), layers.end()}, stores, job));
+  BH_ASSIGN(Needs needs, AdoptNeeds(label, {snapshot}, /*kept=*/{}, stores, job));
   return Unpacked{snapshot, std::move(needs)};
 }
 

@@ -1,11 +1,16 @@
 """`backup` and `restore`: a whole home, while it runs, for any user."""
 
+import hashlib
+import io
 import json
 import os
 import re
 import signal
+import struct
 import subprocess
+import tarfile
 
+import msgpack
 import pytest
 
 from harness import Bulkhead, Session, eventually, kinds
@@ -180,6 +185,57 @@ def test_what_is_no_whole_backup_restores_nothing(bulkhead, elsewhere):
     assert "bulkhead restore" in elsewhere.run("import", bulkhead.work / "backup", code=2).err
     assert names(elsewhere) == {}
     eventually(lambda: not list(elsewhere.home.glob("sessions/*")))
+
+
+def handmade(snapshot, name="team", info=None, files=None, symlinks=None):
+    """A backup of one snapshot, with a sound digest whatever is in it."""
+    archive = io.BytesIO()
+    marks = msgpack.packb({"whiteouts": [], "opaque": []})
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.add(snapshot, "sessions/team/current")
+        changed = {"sessions/team/current/info": msgpack.packb(info)} if info else {}
+        for path, content in {"marks": marks, **changed, **(files or {})}.items():
+            entry = tarfile.TarInfo(path)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+        for path, target in (symlinks or {}).items():
+            entry = tarfile.TarInfo(path)
+            entry.type, entry.linkname = tarfile.SYMTYPE, str(target)
+            tar.addfile(entry)
+    index = msgpack.packb({"sessions": [name]})
+    start = archive.getvalue() + index
+    digest = "sha256:" + hashlib.sha256(start).hexdigest()
+    label = msgpack.packb(
+        {"format": 1, "name": "", "size": len(start), "digest": digest, "index_size": len(index)}
+    )
+    return start + (b"\x50\x2a\x4d\x18" + struct.pack("<II", 504, len(label)) + label).ljust(512)
+
+
+def test_no_name_in_a_backup_leads_outside_the_home(bulkhead, elsewhere):
+    bulkhead.up({"agents": {"a": {}}}, "--name", "team").run("snapshot", "s1")
+    (snapshot,) = bulkhead.home.glob("sessions/*/snapshots/s1")
+    info = msgpack.unpackb((snapshot / "info").read_bytes())
+    info["record"]["seeds"] = {"a": "../../../../work"}
+    refused = {
+        "damaged": {"name": "../team"},
+        "could lead out": {"files": {"../../../../escaped": b""}},
+        "a seed has no digest": {"info": info},
+        "keys is a symlink": {"symlinks": {"sessions/team/keys": elsewhere.work}},
+        "s1 is a symlink": {"symlinks": {"sessions/team/snapshots/s1": elsewhere.work}},
+    }
+    for why, parts in refused.items():
+        file = elsewhere.write("file", handmade(snapshot, **parts))
+        assert why in elsewhere.run("restore", file, code=2).err
+    assert names(elsewhere) == {}
+
+    bulkhead.write("project/file", "")
+    bulkhead.up({"agents": {"a": {"workspace": "project"}}})
+    (stored,) = bulkhead.home.glob("templates/*/entry")
+    entry = msgpack.unpackb(stored.read_bytes())
+    entry["root"]["layers"] = ["../../escaped", "layer"]
+    layer = {"layers/layer/entry": msgpack.packb(entry)}
+    elsewhere.run("restore", elsewhere.write("file", handmade(snapshot, files=layer)))
+    assert not list(elsewhere.root.rglob("escaped"))
 
 
 def test_a_token_that_was_minted_before_opens_the_restored_session(bulkhead, elsewhere):
