@@ -78,7 +78,14 @@ void FindUnsaved(Broker& broker, host::HostedSession& session, Duration patience
         all.commands.insert(all.commands.end(), state.commands.begin(), state.commands.end());
         return all;
       },
-      done);
+      [done, visits = session.lives().visits_made(),
+       searched = session.shared_from_this()](Unsaved all) {
+        // `exec` and `cp` do not wait for the claim, and may have written where the search had
+        // been.
+        all.Add(searched->lives().visits_made() - visits, "new command",
+                "bulkhead volumes " + searched->name());
+        done(std::move(all));
+      });
 }
 
 std::string WhyKept(const std::string& session, const Unsaved& unsaved) {

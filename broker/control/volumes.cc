@@ -48,24 +48,6 @@ void ServeVolumes(Broker& broker, const host::Directory::Session& session,
       respond);
 }
 
-// Renames first, so that no life starts on half a volume. After a crash the next broker removes
-// what is left, as it does any passing volume that nothing needs.
-Result<std::vector<std::filesystem::path>> MoveAside(const host::SessionFolder& session,
-                                                     const core::Place& place) {
-  std::vector<std::filesystem::path> moved;
-  for (const std::filesystem::path& part : FoldersOf(session, place)) {
-    std::filesystem::path aside =
-        session.volumes() /
-        Format("{}{}removed-{}", place.instance, core::kPassingVolumeMark, RandomHex(4));
-    if (std::rename(part.c_str(), aside.c_str()) == 0) {
-      moved.push_back(std::move(aside));
-    } else if (errno != ENOENT) {
-      return FailErrno("cannot remove {}", part.native());
-    }
-  }
-  return moved;
-}
-
 Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session& session,
                                  const std::string& name, const host::Directory::Claim& claim,
                                  const Responder& respond) {
@@ -75,7 +57,12 @@ Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session&
     return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
                 session->name());
   }
-  BH_ASSIGN(const auto moved, MoveAside(session->folder(), volume.place));
+  std::vector<std::filesystem::path> moved;
+  for (const std::filesystem::path& part : FoldersOf(session->folder(), volume.place)) {
+    const Result<std::string> aside = host::SetAside(session->folder(), part, volume.place.volume);
+    if (!aside && aside.error().code != Code::kNotFound) return aside.error();
+    if (aside) moved.push_back(session->folder().volumes() / *aside);
+  }
   if (!volume.place.root) session->core()->ForgetVolume(volume.place.volume, Now());
   session->Commit();
   Aside(

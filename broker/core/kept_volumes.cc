@@ -6,9 +6,18 @@
 
 namespace bulkhead::core {
 
+void CheckStoredName(std::string_view name) {
+  const bool has_separator =
+      name.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos;
+  if (name.empty() || name.starts_with('.') || has_separator) {
+    storage::ThrowDamaged("a row has the name of a volume or an instance that cannot be one");
+  }
+}
+
 KeptVolumes::KeptVolumes(storage::Ledger& ledger) : ledger_(ledger) {
   for (const auto& row : ledger_.Rows(Key(Table::kKeptVolume))) {
     const auto kept = DecodeRow<KeptVolume>(row.value);
+    CheckStoredName(kept.volume);
     kept_[kept.volume] = kept;
   }
 }

@@ -9,6 +9,10 @@
 
 namespace bulkhead::core {
 
+// Throws a storage::Fault unless the stored name is one part of a path. The shell makes paths of
+// the names of volumes and instances, and an imported ledger is a stranger's.
+void CheckStoredName(std::string_view name);
+
 // The volumes that outlast the life or the named instance that they were made for.
 class KeptVolumes {
  public:

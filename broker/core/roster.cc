@@ -79,6 +79,8 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
       kept_volumes_(context.ledger) {
   for (const auto& row : context_.ledger.Rows(Key(Table::kInstance))) {
     auto stored = DecodeRow<Instance>(row.value);
+    CheckStoredName(stored.name);
+    if (stored.lives > 0) CheckStoredName(stored.volume);
     Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
     instance = std::move(stored);
     if (const auto progress = context_.ledger.Get(Key(Table::kProgress, instance.name))) {

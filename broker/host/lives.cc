@@ -7,6 +7,7 @@
 #include "broker/core/policy.h"
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
+#include "broker/host/volumes.h"
 #include "broker/host/workspaces.h"
 #include "broker/sandbox/interruption.h"
 
@@ -377,14 +378,14 @@ bool Lives::IsMounted(const std::string& volume, const std::optional<std::string
 
 void Lives::CheckVolume(const std::string& volume) {
   ++chores_;
-  const auto is_unsaved = std::make_shared<bool>();
-  facilities_.loop.Offload(
-      [volume, is_unsaved, workspaces = Workspaces(session_)] {
-        *is_unsaved = workspaces.UnsavedWork(volume, kTimeToDecide).has_value();
+  volume_checks_.Add(
+      [volume, workspaces = Workspaces(session_)] {
+        return workspaces.UnsavedWork(volume, kTimeToReport).has_value();
       },
-      [this, volume, is_unsaved, session = session_.shared_from_this()] {
-        // Someone who has entered the volume meanwhile may be changing it.
-        const bool keep = *is_unsaved || IsMounted(volume, std::nullopt);
+      [this, volume, visits = visits_made_,
+       session = session_.shared_from_this()](bool is_unsaved) {
+        // Someone who has entered the volume meanwhile may have changed it.
+        const bool keep = is_unsaved || visits != visits_made_ || IsMounted(volume, std::nullopt);
         if (core::Session* core = session->core()) core->VolumeChecked(volume, keep, Now());
         session->Commit();
         --chores_;
@@ -399,10 +400,8 @@ void Lives::EmptyVolume(const std::string& volume) {
     return Kill(visit->second.life);
   }
   const std::filesystem::path volumes = session_.folder().volumes();
-  const std::string aside = Format("{}{}", core::kPassingVolumeMark, RandomHex(8));
-  std::error_code error;
-  std::filesystem::rename(volumes / volume, volumes / aside, error);
-  if (!error) return RemoveVolume(aside);
+  const Result<std::string> aside = SetAside(session_.folder(), volumes / volume, volume);
+  if (aside) return RemoveVolume(*aside);
   if (const auto removed = sandbox::RemoveTree(volumes / volume); !removed) {
     LogError(removed.error().message);
   }

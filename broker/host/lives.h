@@ -5,6 +5,7 @@
 
 #include "broker/host/record.h"
 #include "broker/host/running_life.h"
+#include "broker/limits/lane.h"
 
 namespace bulkhead::host {
 
@@ -57,6 +58,8 @@ class Lives {
   const std::filesystem::path& layers() const { return facilities_.templates.folder(); }
 
   RunningLife* Find(core::LifeId life);
+  // How many idle sandboxes have been made over its volumes.
+  uint32_t visits_made() const { return visits_made_; }
   // Whether a sandbox has the volume, or with `root` what it has on that earlier template.
   bool IsMounted(const std::string& volume, const std::optional<std::string>& root) const;
   // Nothing runs, and nothing is being cleared away.
@@ -100,6 +103,7 @@ class Lives {
   std::set<core::LifeId> unreported_;
   std::map<std::string, Visit> visits_;  // By volume.
   std::map<std::string, std::shared_ptr<sandbox::OutputLog>> logs_;
+  limits::Lane volume_checks_{facilities_.loop, 1};  // So that an agent cannot take every thread.
   uint32_t visits_made_ = 0;
   size_t chores_ = 0;
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.

@@ -9,6 +9,7 @@
 #include "broker/host/hosted_session.h"
 #include "broker/host/log.h"
 #include "broker/host/relay_life.h"
+#include "broker/host/volumes.h"
 #include "broker/sandbox/layering.h"
 #include "topologies/names.h"
 
@@ -30,6 +31,7 @@ void UseOwnLayers(std::optional<std::string> top, sandbox::LifeSpec& spec) {
     if (std::ranges::count(root, layer) == 0) spec.snapshot = layer;
   }
   if (!top && !root.empty()) top = root.front();
+  spec.root = {};
   if (!top) return;
   const Result<templates::Entry> entry = templates::ReadEntry({spec.layers / *top});
   // Without the entry the start fails, and says that the layer is missing.
@@ -83,8 +85,11 @@ sandbox::LifeSpec RunningLife::Spec() const {
   if (kind_ == Kind::kVisit) {
     spec.agent.run.clear();
     spec.agent.idle.reset();
-    // The topology no longer says what such a volume stands on.
-    if (place_.root || prepared == record.prepared.end()) UseOwnLayers(place_.root, spec);
+    // The topology no longer says what such a volume stands on, and its `files` must not change it.
+    if (place_.root || IsDetached(session_, place_)) {
+      UseOwnLayers(place_.root, spec);
+      spec.seed.reset();
+    }
   } else {
     spec.log = session_.lives().LogOf(place_.instance);
   }

@@ -4,6 +4,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/format.h"
 #include "base/units.h"
 #include "broker/sandbox/layered_folder.h"
 
@@ -15,7 +16,8 @@ using imports::GitRules;
 using sandbox::LayeredFolder;
 using MaybeEntry = std::optional<LayeredFolder::Entry>;
 
-constexpr uint64_t kLargestIgnoreFile = kMiB;
+// Of all the .gitignore files from the top down to one folder, since those are in memory together.
+constexpr uint64_t kMostIgnoreBytes = kMiB;
 constexpr uint64_t kLargestRefFile = 64 * kMiB;
 constexpr size_t kMostRefs = 1'000'000;
 
@@ -33,7 +35,7 @@ class WorkFinder {
 
   // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
-                       const fs::path& folder, GitRules rules, bool is_ignored) {
+                       const fs::path& folder, GitRules rules, uint64_t room, bool is_ignored) {
     if (before.HasSameLayersAs(after)) return {};
     BH_ASSIGN(const LayeredFolder git, after.Enter(".git"));
     if (git.exists() && !is_ignored) {
@@ -42,9 +44,10 @@ class WorkFinder {
     }
     // The rules of a repository end where another begins.
     if (folder != search_.top && after.Find(".git")) rules = {};
-    if (const auto text = ContentOf(after.Find(".gitignore"), kLargestIgnoreFile)) {
-      rules.Push(*text, folder);
-    }
+    const Result<std::string> patterns = ContentOf(after.Find(".gitignore"), room);
+    if (!patterns) return Fail(patterns.error().code, "a .gitignore: {}", patterns.error().message);
+    rules.Push(*patterns, folder);
+    room -= patterns->size();
 
     BH_ASSIGN(const std::vector<std::string> old_names, before.Names());
     BH_ASSIGN(const std::vector<std::string> new_names, after.Names());
@@ -68,7 +71,7 @@ class WorkFinder {
       if (is_ignored_inside && !was_given) continue;
       BH_ASSIGN(const LayeredFolder old_inner, before.Enter(name));
       BH_ASSIGN(const LayeredFolder new_inner, after.Enter(name));
-      BH_TRY(Compare(old_inner, new_inner, path, rules, is_ignored_inside));
+      BH_TRY(Compare(old_inner, new_inner, path, rules, room, is_ignored_inside));
     }
     return {};
   }
@@ -143,7 +146,8 @@ Result<WorkFound> FindWork(const WorkSearch& search) {
   BH_ASSIGN(const LayeredFolder before, LayeredFolder::Open(search.before));
   BH_ASSIGN(const LayeredFolder after, LayeredFolder::Open(search.after));
   WorkFinder finder(search);
-  BH_TRY(finder.Compare(before, after, search.top, search.rules, /*is_ignored=*/false));
+  BH_TRY(finder.Compare(before, after, search.top, search.rules, kMostIgnoreBytes,
+                        /*is_ignored=*/false));
   return finder.found();
 }
 

@@ -52,7 +52,8 @@ std::optional<ListedVolume> DescribeFolder(const core::Session& core, const std:
 // The layer that names the top folder which the volume's next life will have over its root.
 std::optional<std::string> PresentRoot(HostedSession& session, const core::Place& place) {
   std::vector<std::string> layers = sandbox::RootUnder({session.folder().volumes() / place.volume});
-  if (const topologies::Agent* agent = session.FindAgent(core::AgentOf(place.instance))) {
+  const topologies::Agent* agent = session.FindAgent(core::AgentOf(place.instance));
+  if (agent != nullptr && !IsDetached(session, place)) {
     const auto prepared = session.record().prepared.find(agent->name);
     const size_t base = IndexOfBase(*agent, place.base);
     const bool has_root =
@@ -117,6 +118,23 @@ Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name)
                 volume.place.instance, session.name());
   }
   return volume.place;
+}
+
+bool IsDetached(HostedSession& session, const core::Place& place) {
+  const core::Session* core = session.core();
+  if (core == nullptr) return false;
+  const Result<core::Place> own = core->PlaceOfInstance(place.instance);
+  if (own && own->volume == place.volume && !session.IsFresh(place.instance)) return false;
+  return place.volume == place.instance || core->kept_volumes().contains(place.volume);
+}
+
+Result<std::string> SetAside(const SessionFolder& session, const std::filesystem::path& part,
+                             std::string_view volume) {
+  std::string aside = Format("{}{}removed-{}", core::InstanceOfVolume(volume),
+                             core::kPassingVolumeMark, RandomHex(8));
+  if (std::rename(part.c_str(), (session.volumes() / aside).c_str()) == 0) return aside;
+  if (errno == ENOENT) return Fail(Code::kNotFound, "there is no {}", part.native());
+  return FailErrno("cannot remove {}", part.native());
 }
 
 std::set<std::string> UnusedVolumes(HostedSession& session) {

@@ -8,6 +8,7 @@
 
 #include "broker/control/volume_calls.h"
 #include "broker/core/instance.h"
+#include "broker/host/record.h"
 
 namespace bulkhead::host {
 
@@ -26,6 +27,15 @@ Result<ListedVolume> FindVolume(HostedSession& session, const std::string& name)
 
 // Where a command that is given an agent, an instance or a volume's name runs.
 Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name);
+
+// Whether no life will have the volume again under the present topology.
+bool IsDetached(HostedSession& session, const core::Place& place);
+
+// Renames a volume, or a part of one, to a passing volume that nothing needs, and gives that name.
+// So no life starts on half a volume, and after a crash the next broker removes what is left. Fails
+// with kNotFound if there is no such folder.
+Result<std::string> SetAside(const SessionFolder& session, const std::filesystem::path& part,
+                             std::string_view volume);
 
 // The names of those that a change of topology has left without an agent.
 std::set<std::string> UnusedVolumes(HostedSession& session);

@@ -15,8 +15,8 @@ namespace bulkhead::host {
 
 class HostedSession;
 
-// How long a search of one workspace may take: when it decides whether the workspace is kept, and
-// when it only tells the operator.
+// How long a search of one workspace may take: when it decides whether a session is kept, and
+// otherwise.
 inline constexpr Duration kTimeToDecide = std::chrono::minutes(1);
 inline constexpr Duration kTimeToReport = std::chrono::seconds(5);
 

@@ -290,6 +290,26 @@ def test_a_kept_volume_is_reached_after_the_journal_is_trimmed(bulkhead):
     assert team.run("exec", "--message", message, "--", "cat", "input").out == "evidence"
 
 
+def test_reading_a_kept_volume_does_not_bring_it_new_files(bulkhead):
+    bulkhead.write("main", "first\n")
+    topology = (
+        "agents: {job: {fresh: true, keep: always, files: [main], run: agentlink serve -- sh}}"
+    )
+    team = bulkhead.up(topology)
+    team.run("ask", "job", "echo edited >>main")
+    name = eventually(lambda: [v for v in volumes(team).values() if v["state"] == "kept"])[0][
+        "name"
+    ]
+    bulkhead.write("main", "second\n")
+    bulkhead.up(topology, "--name", team.name)
+    assert team.sh(name, "ls; cat main").out == "main\nfirst\nedited\n"
+
+
+def test_endless_ignore_rules_keep_the_session_and_are_not_all_read(bulkhead):
+    script = "for n in 1 2 3; do mkdir d; cd d; yes '*.x' | head -c 500000 >.gitignore; done"
+    assert "could not be checked (a .gitignore: " in run(bulkhead, script).err
+
+
 def test_a_failed_change_removes_no_session_that_has_mail(bulkhead):
     team = bulkhead.up("{agents: {a: {replicas: 0..1, run: cat}}, queues: [jobs]}")
     team.run("send", "jobs", "precious")
