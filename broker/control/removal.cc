@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/control/chore.h"
+#include "broker/core/policy.h"
 #include "broker/host/volumes.h"
 #include "broker/host/workspaces.h"
 
@@ -28,8 +29,12 @@ struct Unsaved {
   std::vector<std::string> commands;  // That get at them.
 };
 
+// Who cleans up. A session's owner has had the chance to read the operator's mail, and may not
+// want it.
+enum class Cleaner { kOwner, kPrune, kForce };
+
 // All but what is in workspaces.
-Result<Unsaved> UnsavedState(host::HostedSession& session) {
+Result<Unsaved> UnsavedState(host::HostedSession& session, Cleaner cleaner) {
   if (session.core() == nullptr) return session.failure();
   const std::string& name = session.name();
   BH_ASSIGN(const core::UnsavedMail mail, session.core()->CountUnsavedMail());
@@ -38,6 +43,10 @@ Result<Unsaved> UnsavedState(host::HostedSession& session) {
   std::erase(snapshots, session.record().origin);
   Unsaved unsaved;
   unsaved.Add(mail.unsettled, "unsettled message", "bulkhead up --name " + name);
+  for (const MailboxInfo& mailbox : session.core()->Describe().mailboxes) {
+    if (cleaner == Cleaner::kOwner || mailbox.name != core::kOperator) continue;
+    unsaved.Add(mailbox.mail + mailbox.held, "unread message", "bulkhead recv " + name);
+  }
   unsaved.Add(mail.dead, "dead letter", "bulkhead dead list " + name);
   unsaved.Add(snapshots.size(), "snapshot", "bulkhead snapshots " + name);
   unsaved.Add(session.core()->kept_volumes().size(), "kept volume", "bulkhead volumes " + name);
@@ -65,9 +74,10 @@ Unsaved UnsavedWorkspaces(const std::string& session,
 }
 
 // The session must be at rest, and its name claimed.
-void FindUnsaved(Broker& broker, host::HostedSession& session, Duration patience,
+void FindUnsaved(Broker& broker, host::HostedSession& session, Cleaner cleaner,
                  const std::function<void(Result<Unsaved>)>& done) {
-  const Result<Unsaved> state = UnsavedState(session);
+  const Result<Unsaved> state = UnsavedState(session, cleaner);
+  const Duration patience = cleaner == Cleaner::kForce ? host::kTimeToReport : host::kTimeToDecide;
   if (!state) return done(state);
   Aside(
       broker.facilities().loop,
@@ -97,8 +107,8 @@ std::string WhyKept(const std::string& session, const Unsaved& unsaved) {
 
 void RemoveAtRest(Broker& broker, const Directory::Session& session, bool keep_unsaved,
                   const std::function<void(const Result<Remove::Answer>&)>& done) {
-  const Duration patience = keep_unsaved ? host::kTimeToDecide : host::kTimeToReport;
-  FindUnsaved(broker, *session, patience, [=, &broker](const Result<Unsaved>& unsaved) {
+  const Cleaner cleaner = keep_unsaved ? Cleaner::kOwner : Cleaner::kForce;
+  FindUnsaved(broker, *session, cleaner, [=, &broker](const Result<Unsaved>& unsaved) {
     if (keep_unsaved && !unsaved) return done(unsaved.error());
     const Remove::Answer answer{unsaved ? unsaved->items : std::vector<std::string>()};
     if (keep_unsaved && !answer.unsaved.empty()) {
@@ -123,7 +133,7 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
       const Directory::Session session = next->second;
       if (!IsCandidate(*session)) continue;
       return broker_.directory().WithClaim(session->name(), [&](const Directory::Claim& claim) {
-        FindUnsaved(broker_, *session, is_all() ? host::kTimeToReport : host::kTimeToDecide,
+        FindUnsaved(broker_, *session, is_all() ? Cleaner::kForce : Cleaner::kPrune,
                     [self = shared_from_this(), session, claim](const Result<Unsaved>& unsaved) {
                       self->Decide(session, claim, unsaved);
                     });

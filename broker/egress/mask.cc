@@ -21,6 +21,16 @@ std::string Backslashed(const std::string& text, std::string_view letters) {
   return escaped;
 }
 
+// As JSON that is safe in HTML has `letters`, such as \u0026 for &.
+std::string UnicodeEscaped(const std::string& text, std::string_view letters, bool is_upper) {
+  std::string escaped;
+  for (const unsigned char letter : Backslashed(text, R"("\)")) {
+    const std::string code = is_upper ? Format("\\u{:04X}", letter) : Format("\\u{:04x}", letter);
+    escaped += letters.find(letter) == letters.npos ? std::string(1, letter) : code;
+  }
+  return escaped;
+}
+
 std::string PercentEncoded(const std::string& text, std::string_view kept) {
   std::string encoded;
   for (const unsigned char letter : text) {
@@ -59,10 +69,12 @@ std::vector<std::string> WithEscapedForms(std::vector<std::string> secrets) {
   for (size_t i = 0, count = secrets.size(); i < count; ++i) {
     const std::string secret = secrets[i];
     if (secret.size() < kShortestSecret) continue;
-    // Encoders differ on whether a slash needs it.
+    // Encoders differ on what needs escaping. The three \u forms are Go's, Gson's and .NET's.
     for (const std::string& form :
          {Backslashed(secret, R"("\)"), Backslashed(secret, R"("\/)"),
-          PercentEncoded(secret, "-._~"), PercentEncoded(secret, "-._~/")}) {
+          UnicodeEscaped(secret, "&<>", false), UnicodeEscaped(secret, "&<>='", false),
+          UnicodeEscaped(secret, "&<>+'`", true), PercentEncoded(secret, "-._~"),
+          PercentEncoded(secret, "-._~/")}) {
       if (std::ranges::find(secrets, form) == secrets.end()) secrets.push_back(form);
     }
   }

@@ -88,7 +88,27 @@ class WorkFinder {
     std::set<std::string> named;
     BH_TRY(CollectTips(before, "/", /*with_remotes=*/true, known));
     BH_TRY(CollectTips(after, "/", /*with_remotes=*/false, named));
-    found_.has_commits = !std::ranges::includes(known, named);
+    // A copy starts without reflogs, so this finds a commit that no ref names any more.
+    BH_ASSIGN(const LayeredFolder logs, after.Enter("logs"));
+    BH_ASSIGN(const std::string moves, ContentOf(logs.Find("HEAD"), kLargestRefFile));
+    found_.has_commits =
+        !std::ranges::includes(known, named) || moves.find("\tcommit") != std::string::npos;
+    return CompareObjects(before, after);
+  }
+
+  Result<void> CompareObjects(const LayeredFolder& git_before, const LayeredFolder& git_after) {
+    BH_ASSIGN(const LayeredFolder before, git_before.Enter("objects"));
+    BH_ASSIGN(const LayeredFolder after, git_after.Enter("objects"));
+    BH_ASSIGN(const std::vector<std::string> names, after.Names());
+    for (const std::string& name : names) {
+      if (name.size() != 2) continue;  // Loose objects are in folders named by two digits.
+      BH_ASSIGN(const LayeredFolder old_part, before.Enter(name));
+      BH_ASSIGN(const LayeredFolder new_part, after.Enter(name));
+      if (old_part.HasSameLayersAs(new_part)) continue;
+      BH_ASSIGN(const std::vector<std::string> had, old_part.Names());
+      BH_ASSIGN(const std::vector<std::string> has, new_part.Names());
+      found_.has_objects |= !std::ranges::includes(had, has);
+    }
     return {};
   }
 

@@ -28,7 +28,8 @@ struct WorkSearch {
 };
 
 struct WorkFound {
-  bool has_commits = false;  // A branch, tag, stash or HEAD names what none did before.
+  bool has_commits = false;  // A ref names what none did before, or HEAD's reflog has a commit.
+  bool has_objects = false;  // A repository has new loose objects, as after `git add`.
   uint64_t files = 0;        // Added, changed or deleted, up to kMostFilesCounted.
 };
 

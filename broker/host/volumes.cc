@@ -21,7 +21,17 @@ VolumeState StateOfKept(const core::KeptVolume& kept) {
   return kept.why == core::KeptFor::kTopology ? VolumeState::kUnused : VolumeState::kStopped;
 }
 
-std::optional<ListedVolume> DescribeFolder(const core::Session& core, const std::string& folder) {
+// Whether the topology has an instance of that name, with a volume that lasts.
+bool IsLasting(const HostedSession& session, const std::string& instance) {
+  const topologies::Agent* agent = session.FindAgent(core::AgentOf(instance));
+  if (agent == nullptr || agent->fresh || agent->replicas.has_value() == (agent->name == instance))
+    return false;
+  return !agent->replicas ||
+         strtoul(&instance[agent->name.size() + 1], nullptr, 10) < agent->replicas->max;
+}
+
+std::optional<ListedVolume> DescribeFolder(HostedSession& session, const std::string& folder) {
+  const core::Session& core = *session.core();
   const std::string instance(core::InstanceOfVolume(folder));
   ListedVolume volume{{.name = folder, .state = VolumeState::kUnused},
                       {.instance = instance, .volume = folder}};
@@ -33,8 +43,9 @@ std::optional<ListedVolume> DescribeFolder(const core::Session& core, const std:
     volume.place.base = kept->second.base;
   }
   const Result<core::Place> own = core.PlaceOfInstance(instance);
-  // A named instance that is being removed lives on for a moment.
-  const bool is_given_up = is_kept && kept->second.why;
+  // An instance that is being removed lives on for a moment.
+  const bool is_given_up =
+      folder == instance ? !IsLasting(session, instance) : is_kept && kept->second.why;
   if (own && own->volume == folder && !is_given_up &&
       (own->living || !is_kept || folder == instance)) {
     volume.place = *own;
@@ -75,7 +86,7 @@ std::vector<ListedVolume> ListVolumes(HostedSession& session) {
   std::ranges::sort(folders);
   std::vector<ListedVolume> volumes;
   for (const std::string& folder : folders) {
-    const std::optional<ListedVolume> volume = DescribeFolder(*session.core(), folder);
+    const std::optional<ListedVolume> volume = DescribeFolder(session, folder);
     if (!volume) continue;
     volumes.push_back(*volume);
     for (const std::string& root :

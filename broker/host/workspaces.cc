@@ -108,6 +108,7 @@ std::optional<std::string> Workspaces::UnsavedWork(const std::string& volume,
     kinds.push_back((found->files >= kMostFilesCounted ? "at least " : "") +
                     Count(found->files, "changed file"));
   }
+  if (kinds.empty() && found->has_objects) kinds.emplace_back("staged changes");
   return kinds.empty() ? std::nullopt : std::optional(Join(kinds, " and "));
 }
 

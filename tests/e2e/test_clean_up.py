@@ -52,6 +52,9 @@ UNSAVED = {
         "new commits"
     ),
     "git switch -q --detach; git commit -qm empty --allow-empty": "new commits",
+    "git switch -q --detach; git commit -qm lost --allow-empty; git switch -q main": "new commits",
+    "echo new >new.o; git add -f new.o": "staged changes",
+    "echo more >>code; git add code; git show HEAD:code >code": "staged changes",
     "echo more >>code; git stash -q": "new commits",
     "echo 2 >code; git commit -qam 2": "new commits and 1 changed file",
     "mkdir shut; touch shut/work; chmod 0 shut": "1 changed file",
@@ -178,6 +181,23 @@ def test_prune_takes_only_what_has_finished_with_nothing_unsaved(bulkhead):
     assert "kept unsaved: it has unsaved work (a: 1 changed file)" in pruned.err
     assert "removed unsaved with its unsaved work" in bulkhead.run("prune", "--all").err
     assert states(bulkhead) == {"running": "running"}
+
+
+def test_prune_keeps_an_answer_until_it_is_read(bulkhead):
+    team = bulkhead.up("agents: {a: {run: agentlink send operator result}}")
+    eventually(lambda: team.info()["state"] == "stopped")
+    assert "1 unread message" in bulkhead.run("prune").err
+    assert team.run("recv").out == "result"
+    assert bulkhead.run("prune").out == "team\n"
+
+
+@pytest.mark.parametrize("change", ["replicas: 2", "fresh: true"])
+def test_up_names_the_volume_that_an_agent_leaves_behind(bulkhead, change):
+    team = bulkhead.up(CODER)
+    team.run("ask", "a", "touch new")
+    changed = bulkhead.topology(f"{CODER}        {change}\n")
+    assert "kept a@, which" in bulkhead.run("up", changed, "--name", team.name).err
+    assert team.sh("a@", "ls code new").out == "code\nnew\n"
 
 
 def test_prune_measures_age_from_the_last_event(bulkhead):

@@ -58,6 +58,13 @@ TEST_F(Echo, IsMaskedAsJsonAndUrlsSpellIt) {
               EndsWith("\r\n************ *****************"));
 }
 
+TEST_F(Echo, IsMaskedAsJsonThatIsSafeInHtmlSpellsIt) {
+  Open("model");
+  Update("abc&def+gh=");
+  EXPECT_THAT(Answered("", R"(abc\u0026def+gh= abc\u0026def+gh\u003d abc\u0026def\u002Bgh=)"),
+              EndsWith("\r\n**************** ********************* *********************"));
+}
+
 TEST_F(Echo, IsMaskedInAnAnswerThatIsCompressedUnasked) {
   const std::string filler(100'000, '.');
   const std::string packed = Deflated(filler + kSecret);
