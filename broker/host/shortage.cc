@@ -26,7 +26,7 @@ constexpr size_t kProbeDescriptors = 16;
 // A program's failure reaches the broker a little after its cause.
 constexpr std::chrono::seconds kShortageLag{1};
 // So that a flood of failures costs the loop little.
-constexpr std::chrono::milliseconds kProbeInterval{50};
+constexpr std::chrono::milliseconds kProbeInterval{250};
 
 // Bubblewrap and providers report an error number only as its text.
 std::optional<std::string> ShortageNamedIn(std::string_view error) {

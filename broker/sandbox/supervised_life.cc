@@ -33,6 +33,8 @@ namespace fs = std::filesystem;
 constexpr Duration kHelloTimeout = std::chrono::minutes(2);
 // For a supervisor to hand over the last output, before its box is destroyed around it.
 constexpr Duration kStopGrace = std::chrono::seconds(2);
+// So that an agent that floods the broker with failures cannot keep it reading files.
+constexpr Duration kWardenCheckInterval{10};
 // How much output is taken between two Kept frames.
 constexpr uint64_t kKeptStep = 32 * kKiB;
 
@@ -114,9 +116,14 @@ class SupervisedLife final : public Life {
   bool IsInterrupted() const override {
     if (ending_ && ending_->cause == Cause::kInterrupted) return true;
     if (killing_ || backend_.is_remote()) return false;
+    const auto now = std::chrono::steady_clock::now();
+    if (is_interrupted_ || now < next_warden_check_) return is_interrupted_;
+    next_warden_check_ = now + kWardenCheckInterval;
     // Once the box is being destroyed, a pending signal may be our own.
     const bool is_destroyed = ending_ || is_unlinked_;
-    return (!is_destroyed && WardenHasSignalPending(folder_)) || WardenWasInterrupted(folder_);
+    is_interrupted_ =
+        (!is_destroyed && WardenHasSignalPending(folder_)) || WardenWasInterrupted(folder_);
+    return is_interrupted_;
   }
 
   std::optional<int32_t> pid() const override { return box_ ? box_->pid() : std::nullopt; }
@@ -504,6 +511,8 @@ class SupervisedLife final : public Life {
   bool running_ = false;
   bool killing_ = false;
   bool is_unlinked_ = false;
+  mutable bool is_interrupted_ = false;  // When IsInterrupted last looked.
+  mutable std::chrono::steady_clock::time_point next_warden_check_;
   size_t detached_ = 0;
   // Not yet fixed: a remote box's files are coming back, or a signal from outside may follow.
   std::optional<Ending> heard_;

@@ -41,6 +41,17 @@ def test_restart_fresh_starts_from_the_agents_files(bulkhead, state):
     eventually(lambda: len(list(bulkhead.home.glob("sessions/*/volumes/*"))) == 1)
 
 
+def test_restart_fresh_says_what_unsaved_work_went(bulkhead):
+    bulkhead.write("project/file", "")
+    team = bulkhead.up({"agents": {"w": {"workspace": "project", "replicas": 2}}})
+    for name in ("w.0", "w.1"):
+        team.exec(name, "touch", "made")
+    said = team.run("restart", "w.1", "--fresh").err
+    assert "removed the volume w.1 with its unsaved work" in said
+    assert "w.0" not in said
+    assert team.run("restart", "w.1", "--fresh").err == ""
+
+
 def test_restart_revives_an_agent_for_its_dead_letters(bulkhead):
     run = f"[ -e mended ] && exec {ECHO}; agentlink recv --hold; exit 3"
     team = bulkhead.up({"agents": {"a": {"run": run}, "b": {}}})
