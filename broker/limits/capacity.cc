@@ -1,6 +1,7 @@
 #include "broker/limits/capacity.h"
 
 #include <sys/resource.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -28,7 +29,7 @@ Capacity Capacity::Measure(const Hierarchies& hierarchies) {
   rlimit user{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_NPROC, &user);
   Capacity capacity{
-      MemoryInfo("MemTotal"),
+      MeasureHostMemory().total,
       std::min<uint64_t>({KernelSetting("pid_max"), KernelSetting("threads-max"), user.rlim_cur})};
   for (const Cgroup& cgroup : hierarchies.OwnAndAbove("memory")) {
     capacity.memory = std::min(capacity.memory, MemoryLimitOf(cgroup).value_or(UINT64_MAX));
@@ -52,11 +53,16 @@ uint64_t Capacity::processes_of_a_life() const {
   return std::min(std::clamp<uint64_t>(shared / 4, 1024, 16'384), shared / 2);
 }
 
-uint64_t MemoryInfo(std::string_view key) {
+HostMemory MeasureHostMemory() {
+  struct sysinfo system {};
+  sysinfo(&system);
+  HostMemory memory{system.totalram * system.mem_unit, system.freeswap * system.mem_unit};
+  constexpr std::string_view kKey = "MemAvailable:";
   const Result<std::string> text = ReadFile("/proc/meminfo", kMiB);
-  const size_t at = text ? text->find(Format("{}:", key)) : std::string::npos;
-  if (at == std::string::npos) return 0;
-  return std::strtoull(text->c_str() + at + key.size() + 1, nullptr, 10) * kKiB;
+  if (const size_t at = text ? text->find(kKey) : std::string::npos; at != std::string::npos) {
+    memory.available = std::strtoull(text->c_str() + at + kKey.size(), nullptr, 10) * kKiB;
+  }
+  return memory;
 }
 
 std::optional<uint64_t> MemoryHeldIn(const Cgroup& cgroup) {

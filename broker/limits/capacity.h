@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 
 #include "broker/limits/hierarchies.h"
 
@@ -24,8 +23,13 @@ struct Capacity {
   uint64_t processes = 0;  // With threads.
 };
 
-// A line of /proc/meminfo, such as "MemTotal", in bytes.
-uint64_t MemoryInfo(std::string_view key);
+struct HostMemory {
+  uint64_t total = 0;
+  uint64_t free_swap = 0;
+  std::optional<uint64_t> available;  // Nothing while it cannot be read, as with no descriptors.
+};
+
+HostMemory MeasureHostMemory();
 
 // The memory of a cgroup's processes and tmpfs files, which only a kill or swap can free.
 std::optional<uint64_t> MemoryHeldIn(const Cgroup& cgroup);

@@ -14,8 +14,8 @@ using Seconds = std::chrono::duration<double>;
 
 // Volumes are first measured this long before the reserve is reached, to learn how long that takes.
 constexpr Seconds kWarningTime(10);
-// Some file systems keep times in whole seconds.
-constexpr Duration kFileTimeGrain = std::chrono::seconds(1);
+// The clock of file times lags by up to a tick.
+constexpr Duration kFileTimeGrain(10);
 
 uint64_t Excess(uint64_t amount, uint64_t over) { return amount - std::min(amount, over); }
 
@@ -42,8 +42,8 @@ void DiskGuard::CountFrom(const Space& space, const HostWatch::Lives& lives) {
   for (const auto& life : lives) life->TakeUploaded();
 }
 
-// A volume has grown by no more than the files that changed lately, which bounds the growth of one
-// that has not been measured before, or not for a long time.
+// A volume that has not been measured before has grown by its new files. What it has added to old
+// files is known the next time.
 std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, const Space& now) {
   std::vector<uint64_t> growth;
   std::map<std::filesystem::path, Footprint> measured;
@@ -53,10 +53,12 @@ std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, co
       growth.push_back(Excess(reference_->free, now.free));  // Or nesting could hide a filler.
       continue;
     }
-    const Footprint before = volumes_[life->volume()];
-    const uint64_t bytes = std::min(Excess(size->all.bytes, before.bytes), size->changed.bytes);
-    const uint64_t files = std::min(Excess(size->all.files, before.files), size->changed.files);
-    growth.push_back(std::max(bytes + life->TakeUploaded(), files * now.inode_bytes));
+    Footprint added = size->created;
+    if (const auto before = volumes_.find(life->volume()); before != volumes_.end()) {
+      added = {Excess(size->all.bytes, before->second.bytes),
+               Excess(size->all.files, before->second.files)};
+    }
+    growth.push_back(std::max(added.bytes + life->TakeUploaded(), added.files * now.inode_bytes));
     measured[life->volume()] = size->all;
   }
   volumes_ = std::move(measured);
@@ -77,6 +79,7 @@ HostWatch::Report DiskGuard::Look(const HostWatch::Lives& lives) {
   HostWatch::Report report{TimeToUseUp(std::max(room, space->free / 2), {})};
   if (room > space->reserve && static_cast<double>(room) > used_in(kWarningTime)) {
     CountFrom(*space, lives);
+    volumes_.clear();  // What is written while there is room is not held against anyone.
     return report;
   }
   const uint64_t step = std::max({room / 4, std::min(space->reserve / 8, space->free / 4), kMiB});

@@ -37,7 +37,7 @@ const char* NextName(const Listing& listing) {
 
 class Tally {
  public:
-  Tally(ClosedFolders closed, Instant since)
+  Tally(ClosedFolders closed, std::optional<Instant> since)
       : opens_folders_(closed == ClosedFolders::kOpenBriefly && geteuid() != 0), since_(since) {}
 
   const VolumeSize& size() const { return size_; }
@@ -50,7 +50,7 @@ class Tally {
     // By descriptor from here on, since the name may become a symlink.
     const Fd folder(openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     struct stat status {};
-    if (!folder || fstat(folder.get(), &status) != 0 || !Add(status)) return {};
+    if (!folder || fstat(folder.get(), &status) != 0 || !Add(status, folder.get(), "")) return {};
     constexpr mode_t kReadable = S_IRUSR | S_IXUSR;
     const bool opens = opens_folders_ && (status.st_mode & kReadable) != kReadable;
     const std::string path = Format("/proc/self/fd/{}", folder.get());
@@ -67,7 +67,8 @@ class Tally {
       struct stat status {};
       if (fstatat(dirfd(listing.get()), name, &status, 0) != 0) continue;
       if (!S_ISREG(status.st_mode) || status.st_nlink > 0) continue;
-      if (status.st_dev == device || IsOnOverlay(descriptors + '/' + name)) Add(status);
+      if (status.st_dev == device || IsOnOverlay(descriptors + '/' + name))
+        Add(status, dirfd(listing.get()), name);
     }
   }
 
@@ -83,7 +84,7 @@ class Tally {
       if (S_ISDIR(status.st_mode)) {
         BH_TRY(AddFolder(dirfd(listing.get()), name, depth + 1));
       } else {
-        Add(status);
+        Add(status, dirfd(listing.get()), name);
       }
     }
     return {};
@@ -95,25 +96,33 @@ class Tally {
     return statfs(file.c_str(), &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
   }
 
+  // A deleted file is named by its link in /proc, which is the only kind of link that is followed.
+  bool IsNew(const struct stat& status, int folder, const char* name) const {
+    if (!since_ || Instant(std::chrono::seconds(status.st_ctime + 1)) < *since_) return false;
+    const int flags = AT_EMPTY_PATH | (status.st_nlink == 0 ? 0 : AT_SYMLINK_NOFOLLOW);
+    struct statx times {};
+    if (statx(folder, name, flags, STATX_BTIME, &times) != 0 || (times.stx_mask & STATX_BTIME) == 0)
+      return false;
+    return Instant(Duration(times.stx_btime.tv_sec * 1000 + times.stx_btime.tv_nsec / 1'000'000)) >=
+           *since_;
+  }
+
   // False if it has been counted, under another name or before it was moved. Only what is large
   // or has several names is remembered, which bounds the memory that a walk takes.
-  bool Add(const struct stat& status) {
+  bool Add(const struct stat& status, int folder, const char* name) {
     const uint64_t size = std::max<uint64_t>(status.st_blocks, 1) * kBlock;
     const bool may_recur = status.st_nlink != 1 || size >= kLarge;
     if (may_recur && !seen_.emplace(status.st_dev, status.st_ino).second) return false;
     size_.all = {size_.all.bytes + size, size_.all.files + 1};
-    // No program can set this time.
-    const Duration changed_at(status.st_ctim.tv_sec * 1000 + status.st_ctim.tv_nsec / 1'000'000);
-    if (Instant(changed_at) >= since_) {
-      size_.changed = {size_.changed.bytes + size, size_.changed.files + 1};
-    }
+    if (IsNew(status, folder, name))
+      size_.created = {size_.created.bytes + size, size_.created.files + 1};
     return true;
   }
 
   static constexpr uint64_t kLarge = 128 * kBlock;
 
   bool opens_folders_;
-  Instant since_;
+  std::optional<Instant> since_;
   VolumeSize size_;
   std::set<std::pair<dev_t, ino_t>> seen_;
 };
@@ -122,13 +131,13 @@ class Tally {
 
 Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
                                const std::vector<pid_t>& processes, ClosedFolders closed) {
-  BH_ASSIGN(const VolumeSize size, MeasureVolume(volume, processes, closed, Instant()));
+  BH_ASSIGN(const VolumeSize size, MeasureVolume(volume, processes, closed, std::nullopt));
   return size.all.bytes;
 }
 
 Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
                                  const std::vector<pid_t>& processes, ClosedFolders closed,
-                                 Instant since) {
+                                 std::optional<Instant> since) {
   struct stat status {};
   if (stat(volume.c_str(), &status) != 0) return VolumeSize{};
   Tally tally(closed, since);

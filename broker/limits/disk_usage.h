@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "base/result.h"
@@ -31,12 +32,12 @@ struct Footprint {
 };
 struct VolumeSize {
   Footprint all;
-  Footprint changed;
+  Footprint created;  // Nothing on a file system that keeps no times of birth.
 };
 
-// The same, and apart, the files that have changed since a time.
+// The same, and apart, the files that were created since a time.
 Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
                                  const std::vector<pid_t>& processes, ClosedFolders closed,
-                                 Instant since);
+                                 std::optional<Instant> since);
 
 }  // namespace bulkhead::limits

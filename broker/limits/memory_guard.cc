@@ -17,10 +17,10 @@ uint64_t MemoryLeftIn(const Cgroup& cgroup, uint64_t machine) {
 
 }  // namespace
 
-MemoryGuard::Room MemoryGuard::MeasureRoom() {
+MemoryGuard::Room MemoryGuard::MeasureRoom(const HostMemory& host) {
   const Capacity& capacity = pool_.Prepare();
-  const uint64_t machine = MemoryInfo("MemTotal");
-  Room room{.on_host = MemoryInfo("MemAvailable")};
+  const uint64_t machine = host.total;
+  Room room{.on_host = *host.available};
   if (const Result<Cgroup> pool = pool_.For("memory", Need::kDefault)) {
     // The pool does not exist until the first life has its cgroups.
     const uint64_t limit = capacity.shared_memory();
@@ -42,7 +42,9 @@ void MemoryGuard::MarkLargest(const std::shared_ptr<Confinement>& largest) {
 HostWatch::Report MemoryGuard::Look(const HostWatch::Lives& lives) {
   const uint64_t capacity = pool_.Prepare().memory;
   const uint64_t margin = std::min(std::clamp(capacity / 16, 64 * kMiB, 512 * kMiB), capacity / 8);
-  const Room room = MeasureRoom();
+  const HostMemory host = MeasureHostMemory();
+  if (!host.available) return {std::chrono::seconds(1)};
+  const Room room = MeasureRoom(host);
   const uint64_t least = std::min(room.in_pool, room.on_host);
   HostWatch::Report report{TimeToUseUp(least - std::min(least, margin), {})};
   if (least > capacity / 2) {
@@ -50,8 +52,7 @@ HostWatch::Report MemoryGuard::Look(const HostWatch::Lives& lives) {
     ranked_at_.reset();
     return report;
   }
-  const uint64_t swap = MemoryInfo("SwapFree");
-  const bool is_short = least + swap < margin;
+  const bool is_short = least + host.free_swap < margin;
   // An idle machine is not ranked again, however little room it has.
   const uint64_t change =
       ranked_at_ ? std::max(least, *ranked_at_) - std::min(least, *ranked_at_) : UINT64_MAX;

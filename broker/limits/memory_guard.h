@@ -25,7 +25,7 @@ class MemoryGuard {
     uint64_t on_host = UINT64_MAX;  // Or in the cgroups that hold the broker, if that is less.
   };
 
-  Room MeasureRoom();
+  Room MeasureRoom(const HostMemory& host);
   void MarkLargest(const std::shared_ptr<Confinement>& largest);
 
   Pool& pool_;

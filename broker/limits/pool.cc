@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/format.h"
 #include "base/units.h"
+#include "broker/limits/process_tree.h"
 
 namespace bulkhead::limits {
 namespace {
@@ -86,8 +88,10 @@ std::optional<Protection> Pool::protection() const {
 bool Pool::IsShortOfProcesses() const {
   constexpr uint64_t kFreedByAFailure = 12;  // More than a failed command gives back by ending.
   const std::scoped_lock lock(protection_mutex_);
-  return pids_ && pids_->Number("pids.current").value_or(0) + kFreedByAFailure >
-                      capacity_.shared_processes();
+  if (!protection_) return false;
+  const uint64_t shared = capacity_.shared_processes();
+  const uint64_t most = shared - std::min(shared / 2, kFreedByAFailure);
+  return pids_ ? pids_->Number("pids.current") > most : SandboxUserHasMoreThan(most);
 }
 
 Result<Cgroup> Pool::For(const std::string& controller, Need need) {

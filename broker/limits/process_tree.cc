@@ -132,6 +132,21 @@ uint64_t MemoryHeldBy(const std::vector<pid_t>& processes) {
   return pages * sysconf(_SC_PAGESIZE) + files;
 }
 
+bool SandboxUserHasMoreThan(uint64_t count) {
+  // "0.1 0.2 0.3 RUNNING/ALL PID". The machine's total mostly spares the walk.
+  const Result<std::string> load = ReadFile("/proc/loadavg", kKiB);
+  if (!load || strtoull(load->c_str() + load->find('/') + 1, nullptr, 10) <= count) return false;
+  const uid_t own = geteuid();
+  uint64_t threads = 0;
+  for (const pid_t pid : NumbersIn("/proc")) {
+    struct stat tasks {};
+    if (stat(Format("/proc/{}/task", pid).c_str(), &tasks) != 0) continue;
+    // The folder has a link for each thread, and two more.
+    if (own == 0 ? tasks.st_uid != 0 : tasks.st_uid == own) threads += tasks.st_nlink - 2;
+  }
+  return threads > count;
+}
+
 bool IsWorking(pid_t pid) {
   return std::ranges::any_of(ThreadsOf(pid), [pid](pid_t thread) {
     const auto status = ReadStatus(Format("/proc/{}/task/{}/stat", pid, thread));

@@ -30,6 +30,10 @@ std::vector<pid_t> Descendants(const ProcessId& root, const std::function<void(p
 // their /tmp and /dev/shm. A page that a fork shares counts for each process.
 uint64_t MemoryHeldBy(const std::vector<pid_t>& processes);
 
+// Whether the user that sandboxes run as has more than `count` processes and threads, as
+// RLIMIT_NPROC counts them. For a root broker, every other user's count.
+bool SandboxUserHasMoreThan(uint64_t count);
+
 // Whether one of its threads is running, ready to, or waiting for the disk.
 bool IsWorking(pid_t pid);
 

@@ -66,6 +66,7 @@ def test_a_fork_storm_only_fails_its_own_forks(bulkhead):
         assert_unharmed(late, "late")
 
 
+@pytest.mark.each_user
 def test_many_storms_leave_the_broker_its_processes_and_cost_no_attempt(bulkhead):
     with small_host(bulkhead, processes=400) as host:
         storm = {"run": ["sh", "-c", 'mkfifo go; read -r _ < go; exec python3 -c "$0"', STORM]}
@@ -75,7 +76,7 @@ def test_many_storms_leave_the_broker_its_processes_and_cost_no_attempt(bulkhead
         for go in eventually(lambda: len(found := in_volumes(bulkhead, "go")) == 3 and found):
             go.write_text("\n")
         eventually(lambda: len(in_volumes(bulkhead, "forked")) == 3)
-        assert 272 <= int((host["pids"] / "pids.current").read_text()) < 350
+        assert 250 <= int((host["pids"] / "pids.current").read_text()) < 350
         asked = session.start("ask", "a", "hello")
         eventually(lambda: "free processes" in session.run("trace").out)
         storms.run("rm")
@@ -149,8 +150,8 @@ def test_lives_share_a_cpu_evenly_whatever_their_processes(bulkhead):
 def test_the_agent_that_fills_the_disk_is_paused_by_name(bulkhead, step):
     script = f"exec 3> gone; rm gone; for i in $(seq 80); do {step}; sleep 0.03; done; sleep 600"
     with small_disk(bulkhead, "256m", inodes=6400) as disk:
-        # The neighbour has the larger volume at first, and goes on writing a little.
-        big = "head -c 90M /dev/zero > old; while :; do date >> log; sleep 0.05; done &"
+        # The neighbour has the larger file at first, and goes on adding a little to it.
+        big = "head -c 90M /dev/zero > old; while :; do date >> old; sleep 0.05; done &"
         neighbour = {"run": f"{big} exec agentlink serve -- cat"}
         session = bulkhead.up({"agents": {"filler": SHELL, "neighbour": neighbour}})
         eventually(lambda: usage(session, "disk")["neighbour"] > 90 << 20)
