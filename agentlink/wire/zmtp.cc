@@ -16,6 +16,7 @@ constexpr size_t kGreetingSize = 64;
 constexpr size_t kMechanismOffset = 12;
 constexpr size_t kMostCommand = 4 * kKiB;
 constexpr size_t kSmallBuffer = 4 * kKiB;
+constexpr size_t kLongestReason = 200;  // So that an ERROR is a short frame.
 constexpr uint8_t kMore = 1;
 constexpr uint8_t kLong = 2;
 constexpr uint8_t kCommand = 4;
@@ -43,6 +44,11 @@ void AppendCommand(std::string& out, std::string_view name, std::string_view dat
   out.append(name).append(data);
 }
 
+void AppendReady(std::string& out, std::string_view socket_type) {
+  using std::string_view_literals::operator""sv;
+  AppendCommand(out, "READY", std::string("\x0bSocket-Type\0\0\0\x06"sv).append(socket_type));
+}
+
 Error MalformedFrame() { return {Code::kInvalid, "the bytes are not ZMTP 3; use a ZeroMQ DEALER"}; }
 
 }  // namespace
@@ -51,9 +57,12 @@ std::string ZmtpStream::Opening(Role role) {
   using std::string_view_literals::operator""sv;
   std::string out("\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL"sv);
   out.resize(kGreetingSize);
-  std::string properties("\x0bSocket-Type\0\0\0\x06"sv);
-  AppendCommand(out, "READY", properties + (role == Role::kRouter ? "ROUTER" : "DEALER"));
+  if (role == Role::kDealer) AppendReady(out, "DEALER");
   return out;
+}
+
+void ZmtpStream::AppendSignOfLife(std::string& out) const {
+  if (ready_ && knows_heartbeats_) AppendCommand(out, "PONG", "");
 }
 
 void ZmtpStream::AppendFrame(std::string& out, std::string_view frame) {
@@ -92,6 +101,7 @@ Result<void> ZmtpStream::ReadGreeting() {
   if (bytes.substr(kMechanismOffset, 5) != std::string_view("NULL\0", 5)) {
     return Error{Code::kUnsupported, "the socket is the identity, so use no security mechanism"};
   }
+  knows_heartbeats_ = bytes[10] != 3 || bytes[11] != 0;  // From 3.1 on.
   begin_ += kGreetingSize;
   greeted_ = true;
   return {};
@@ -114,8 +124,16 @@ Result<void> ZmtpStream::Obey(std::string_view command, std::string& out) {
   const std::optional<std::string_view> name = TakeSized(command, 1);
   if (!name || (*name == "READY") == ready_) return MalformedFrame();
   if (*name == "READY") {
-    ready_ = true;
-    return CheckPeer(command);
+    Result<void> fits = CheckPeer(command);
+    ready_ = fits.ok();
+    if (role_ == Role::kDealer) return fits;
+    if (fits) {
+      AppendReady(out, "ROUTER");
+    } else {
+      const std::string_view reason = FirstBytes(fits.error().message, kLongestReason);
+      AppendCommand(out, "ERROR", static_cast<char>(reason.size()) + std::string(reason));
+    }
+    return fits;
   }
   // A ping has two bytes of lifetime, and then up to 16 to echo.
   if (*name == "PING" && command.size() >= 2) AppendCommand(out, "PONG", command.substr(2, 16));

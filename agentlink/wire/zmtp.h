@@ -17,9 +17,14 @@ class ZmtpStream {
 
   ZmtpStream(Role role, size_t max_frame) : role_(role), max_frame_(max_frame) {}
 
-  // The greeting and READY, to write before anything else.
+  // To write before anything else: the greeting, and a DEALER's READY. A ROUTER's comes from Next,
+  // once the peer's has, so that a peer of the wrong type can get an ERROR in its place.
   static std::string Opening(Role role);
   static void AppendFrame(std::string& out, std::string_view frame);
+
+  // A PONG, which answers whatever heartbeats have not been read yet. Nothing for a peer of a
+  // version that has no heartbeats.
+  void AppendSignOfLife(std::string& out) const;
 
   // Where to read the next bytes to. It grows with a frame as that arrives, whatever its header
   // claims. Invalidates the frames returned so far.
@@ -50,6 +55,7 @@ class ZmtpStream {
   size_t wanted_ = 0;  // The size of the frame that is arriving, with its header.
   bool greeted_ = false;
   bool ready_ = false;
+  bool knows_heartbeats_ = false;
 };
 
 }  // namespace bulkhead::wire

@@ -14,6 +14,7 @@ using wire::ZmtpStream;
 constexpr std::chrono::microseconds kSlice{100};
 constexpr int kSlicesInTurn = 20;
 constexpr size_t kMostUnsent = 1 * kMiB;
+constexpr std::chrono::milliseconds kSignOfLifeEvery{50};
 constexpr size_t kKeptBuffer = 16 * kKiB;
 
 }  // namespace
@@ -86,7 +87,20 @@ void Connection::Process() {
   if (!watch_) return;
   if (starved && accounted_ < kMostUnsent) return Read();
   paused_ = true;
+  ShowLifeWhileBusy();
   Resume();
+}
+
+// The peer's PINGs wait unread behind its calls, and libzmq hangs up unless something comes back.
+void Connection::ShowLifeWhileBusy() {
+  if (!watch_ || !handler_ || !handler_->IsBusy()) return;
+  if (!sign_of_life_) sign_of_life_.emplace(loop_);
+  if (sign_of_life_->armed()) return;
+  sign_of_life_->Set(kSignOfLifeEvery, [this] {
+    if (watch_ && !deaf_ && out_.empty()) stream_.AppendSignOfLife(out_);
+    Flush();
+    ShowLifeWhileBusy();
+  });
 }
 
 void Connection::Resume() {

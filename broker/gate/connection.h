@@ -71,6 +71,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool MayProcess() const;
   void Fail(const Error& why);
   void Account();
+  void ShowLifeWhileBusy();
 
   Loop& loop_;
   Fd socket_;
@@ -81,6 +82,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::function<void()> closed_;
   std::optional<Error> refusal_;
   std::optional<ProcessId> peer_;
+  std::optional<Timer> sign_of_life_;
 
   std::string out_;  // May be written.
   size_t out_begin_ = 0;

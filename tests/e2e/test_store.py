@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import eventually
+from harness import eventually, python
 
 TEAM = """
     agents: {reader: {}}
@@ -74,6 +74,34 @@ def test_a_session_can_be_read_and_removed_on_a_full_disk(bulkhead, small_disk):
     assert "before" in team.run("trace").out
     eventually(lambda: team.run("rm", code=None).code == 0)
     assert team.name not in bulkhead.run("ps").out
+
+
+@pytest.mark.root
+def test_a_client_with_heartbeats_keeps_its_message_while_the_disk_is_full(bulkhead, small_disk):
+    script = """
+        import msgpack, os, subprocess, sys, zmq
+        dealer = zmq.Context().socket(zmq.DEALER)
+        dealer.heartbeat_ivl, dealer.heartbeat_timeout = 100, 1500
+        closed = dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        dealer.connect(os.environ["AGENTLINK_ENDPOINT"])
+        dealer.send(msgpack.packb({"id": 1, "op": "recv"}))
+        held = msgpack.unpackb(dealer.recv())["messages"][0]["id"]
+        print("holding", flush=True)
+        sys.stdin.readline()
+        dealer.send(msgpack.packb({"id": 2, "op": "ack", "messages": [held]}))
+        print("closed" if closed.poll(2500) else "open", "done" if dealer.poll(0) else "waiting")
+    """
+    team = bulkhead.up(TEAM)
+    team.run("send", "reader", "job")
+    client = team.start("exec", "reader", "--", *python.program(script), stdin=None)
+    client.expect("holding")
+    fill(bulkhead, small_disk)
+    for _ in range(2):  # The store has a reserve, which it gives up after the first failure.
+        send_until_refused(team, 100_000)
+        fill(bulkhead, small_disk)
+    client.process.stdin.close()
+    assert client.wait().out.splitlines()[-1] == "open waiting"
+    bulkhead.spawn("rm", small_disk / "filler").wait()
 
 
 def test_a_flipped_bit_in_the_log_is_reported_and_nothing_is_deleted(bulkhead):

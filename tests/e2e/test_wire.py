@@ -8,6 +8,8 @@ import struct
 
 import msgpack
 import pytest
+import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from harness import PATIENCE, REPOSITORY, eventually
 from harness.processes import peak_memory
@@ -149,7 +151,20 @@ def test_heartbeats_are_answered_and_other_socket_types_refused(bulkhead):
         peer.shutdown(socket.SHUT_WR)
         assert until_closed(peer).endswith(b"\x04\x09\x04PONGecho")
     with raw(path, GREETING + b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03REQ") as peer:
-        assert b"connect with a DEALER" in until_closed(peer)
+        # In the place of READY, which is the one refusal after which libzmq does not try again.
+        assert (
+            until_closed(peer)[64:] == b"\x04\x2c\x05ERROR\x25connect with a DEALER socket, not REQ"
+        )
+
+
+def test_a_req_socket_is_refused_in_the_handshake(bulkhead):
+    path = bulkhead.up(PAIR).socket("a")
+    with zmq.Context() as context, context.socket(zmq.REQ) as peer, contextlib.chdir(path.parent):
+        peer.linger = 0
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+        with peer.get_monitor_socket(events) as monitor:
+            peer.connect(f"ipc://{path.name}")
+            assert recv_monitor_message(monitor)["event"] == zmq.EVENT_DISCONNECTED
 
 
 def test_a_quiet_call_is_answered_only_if_it_fails(bulkhead):

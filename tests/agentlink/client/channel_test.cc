@@ -47,7 +47,9 @@ struct Seen {
 class Connection {
  public:
   explicit Connection(Fd socket) : socket_(std::move(socket)) {
-    Write(ZmtpStream::Opening(ZmtpStream::Role::kRouter));
+    using std::string_literals::operator""s;
+    Write(ZmtpStream::Opening(ZmtpStream::Role::kRouter) +
+          "\x04\x1c\x05READY\x0bSocket-Type\0\0\0\x06ROUTER"s);
   }
 
   // An empty `op` at the end of the connection.
