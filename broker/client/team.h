@@ -88,6 +88,8 @@ class Team : public agentlink::Client {
   // Runs a command in an agent's sandbox. It ends with the broker, so a restart fails it.
   Result<ExecResult> Exec(const std::string& agent, const std::vector<std::string>& argv,
                           const ExecOptions& options = {});
+  // What the command of the last Exec had printed when that failed, as at its timeout.
+  const ExecResult& last_exec() const { return last_exec_; }
 
   Result<std::vector<core::DeadLetter>> DeadLetters();
   Result<void> RetryDead(wire::MessageId message);
@@ -122,6 +124,7 @@ class Team : public agentlink::Client {
   Result<std::unique_ptr<agentlink::Channel>> Line() const;
 
   std::unique_ptr<State> state_;
+  ExecResult last_exec_;
 };
 
 }  // namespace bulkhead

@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kInputPiece = 64 * kKiB;
 
 // Keeps a write and a read in flight together, since a command may print before it reads on.
-Result<ExecResult> Converse(agentlink::Channel& line, const std::string& exec,
-                            const ExecOptions& options) {
+Result<void> Converse(agentlink::Channel& line, const std::string& exec, const ExecOptions& options,
+                      ExecResult& result) {
   std::string_view input = options.input;
   const auto write = [&] {
     const std::string_view piece = input.substr(0, kInputPiece);
@@ -21,7 +21,6 @@ Result<ExecResult> Converse(agentlink::Channel& line, const std::string& exec,
   };
   agentlink::CallId writing = write();
   line.Start(control::ExecRead{exec});
-  ExecResult result;
   while (true) {
     BH_ASSIGN(const std::optional<agentlink::Answered> answered, line.Next());
     if (!answered) continue;
@@ -37,11 +36,12 @@ Result<ExecResult> Converse(agentlink::Channel& line, const std::string& exec,
       return Fail(Code::kTooLarge, "the command was killed for printing over {} (max_output)",
                   FormatSize(options.max_output));
     }
-    if (read.timed_out) return Error{Code::kTimeout, "the command was killed at its timeout"};
-    if (read.exit_code) {
-      result.exit_code = *read.exit_code;
-      return result;
+    result.exit_code = read.exit_code.value_or(0);
+    if (read.timed_out) {
+      return Error{Code::kTimeout,
+                   "the command was killed at its timeout; last_exec() has what it printed"};
     }
+    if (read.exit_code) return {};
     line.Start(control::ExecRead{exec});
   }
 }
@@ -50,13 +50,15 @@ Result<ExecResult> Converse(agentlink::Channel& line, const std::string& exec,
 
 Result<ExecResult> Team::Exec(const std::string& agent, const std::vector<std::string>& argv,
                               const ExecOptions& options) {
+  last_exec_ = {};
   control::Exec exec{.agent = agent};
   if (options.timeout) exec.kill_after_ms = std::max(*options.timeout, Duration(1));
   for (const std::string& word : argv) exec.argv.push_back({word});
   // A command ends with its connection, so it cannot outlast this call.
   BH_ASSIGN(const auto line, Line());
   BH_ASSIGN(const auto started, line->Call(exec));
-  return Converse(*line, started.exec, options);
+  BH_TRY(Converse(*line, started.exec, options, last_exec_));
+  return std::exchange(last_exec_, {});
 }
 
 }  // namespace bulkhead

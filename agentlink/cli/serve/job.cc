@@ -13,6 +13,7 @@
 #include "agentlink/cli/serve/streamer.h"
 #include "agentlink/wire/calls.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::cli {
@@ -106,7 +107,7 @@ class Job {
   // Waits for the command or the broker, and deals with what came.
   void Attend(const Child& child) {
     if (agentlink::MillisecondsUntil(next_watch_) == 0) {
-      watch_ = channel_.Start(wire::WatchHold{message_, kWatchPeriod});
+      watch_ = channel_.Start(wire::WatchHold{message_, kWatchPeriod, grace_});
       next_watch_.reset();
     }
     const Deadline next_piece = streamer_ ? streamer_->Pump() : Deadline();
@@ -124,8 +125,14 @@ class Job {
     watch_.reset();
     const auto answer = answered.As<wire::WatchHold::Answer>();
     if (!answer) {
+      // An older broker must still be able to cancel the work.
+      if (answer.error().code == Code::kUnsupported) grace_.reset();
       const bool is_due = answer.error().code == Code::kTimeout;
       next_watch_ = agentlink::DeadlineAfter(is_due ? Duration() : Duration(1000));
+      return;
+    }
+    if (answer->grace.value_or(false)) {
+      outcome_.timed_out = must_stop_ = true;
       return;
     }
     outcome_.released = answer->ended;
@@ -146,7 +153,7 @@ class Job {
   void TakeStderr(std::string_view bytes) {
     std::ignore = WriteAll(STDERR_FILENO, bytes);
     tail_ += bytes;
-    if (tail_.size() > kTailSize) tail_.replace(0, tail_.size() - kTailSize + 3, "...");
+    if (tail_.size() > kTailSize) tail_ = "..." + std::string(LastBytes(tail_, kTailSize - 3));
   }
 
   void Stop(Error fault) {
@@ -163,6 +170,7 @@ class Job {
   std::string tail_;
   std::optional<agentlink::CallId> watch_;
   Deadline next_watch_;
+  std::optional<bool> grace_ = true;
   bool must_stop_ = false;
   std::optional<Error> fault_;
   Outcome outcome_;

@@ -30,6 +30,8 @@ struct Outcome {
   std::optional<int32_t> signal;
   std::string stderr_tail;  // Printable.
   bool streamed = false;
+  bool timed_out =
+      false;  // It was stopped at its message_timeout, and its asker awaits its output.
   // Why the message was no longer held when the command ended, which leaves nothing to settle.
   std::optional<wire::Ended> released;
 };

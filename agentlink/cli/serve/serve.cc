@@ -131,6 +131,7 @@ class Server {
     const Result<Outcome> outcome =
         RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
     if (!outcome) return could_not_run(outcome.error());
+    if (outcome->timed_out) return OutputSoFar(message, *outcome, capture);
     if (outcome->exit_code == 0) files_ = Files::kSpent;
     if (outcome->exit_code == 0 && !outcome->released) {
       Result<Awaited> awaited = NewlyAwaited(*folder);
@@ -143,6 +144,17 @@ class Server {
       Log(message, Format("no longer held ({})", NameOf(*outcome->released)));
     }
     return std::nullopt;
+  }
+
+  // The broker ends the request as timed out, and adds this reply's `error` to its own.
+  Settlement OutputSoFar(const Message& message, const Outcome& outcome, const Capture& capture) {
+    Log(message, "no longer held (timeout)");
+    Result<Product> product = capture.Collect(channel_);
+    if (!product) return Refusal(message, outcome.exit_code, product.error());
+    wire::Respond reply{message.id, std::move(product->body), std::move(product->artifacts)};
+    if (!outcome.stderr_tail.empty()) reply.error = "its stderr ends:\n" + outcome.stderr_tail;
+    if (outcome.streamed) reply.streamed = true;
+    return reply;
   }
 
   // A message would wait for ever for a request that does not exist, or is another agent's.

@@ -176,7 +176,7 @@ class AsyncTeam(AsyncClient):
     ) -> "subprocess.CompletedProcess[bytes]":
         """Runs a command in an agent's sandbox: a string by `sh -c`, and a list as it is.
 
-        At the timeout it is killed, and TimedOutError is raised.
+        At the timeout it is killed, and TimedOutError is raised with what it had printed.
         """
         argv = ["sh", "-c", command] if isinstance(command, str) else list(command)
         # A command ends with its connection, so one of its own ends it if this is interrupted.
@@ -194,7 +194,9 @@ class AsyncTeam(AsyncClient):
                 out += piece["out"]
                 err += piece["err"]
                 if piece.get("timed_out"):
-                    raise TimedOutError(f"{command!r} was killed after {timeout} s")
+                    error = TimedOutError(f"{command!r} was killed after {timeout} s")
+                    error.stdout, error.stderr = bytes(out), bytes(err)
+                    raise error
                 if (code := piece.get("exit_code")) is not None:
                     return subprocess.CompletedProcess(argv, code, bytes(out), bytes(err))
 

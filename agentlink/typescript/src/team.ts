@@ -247,7 +247,9 @@ export class Team extends Client {
         out.push(piece.out as Buffer);
         err.push(piece.err as Buffer);
         if (piece.timed_out) {
-          throw new TimedOutError(`\`${argv.join(" ")}\` was killed after ${String(timeoutMs)} ms`);
+          const words = `\`${argv.join(" ")}\` was killed after ${String(timeoutMs)} ms`;
+          const printed = { stdout: Buffer.concat(out), stderr: Buffer.concat(err) };
+          throw Object.assign(new TimedOutError(words), printed);
         }
         if (typeof piece.exit_code === "number") {
           const [stdout, stderr] = [Buffer.concat(out), Buffer.concat(err)];

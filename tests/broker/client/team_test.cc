@@ -147,6 +147,9 @@ TEST_F(TeamTest, ExecsWithLargeInputAndWithinItsBounds) {
   EXPECT_EQ(deaf.err, "no\n");
   EXPECT_EQ(team.Exec("echo", {"sleep", "600"}, {.timeout = Duration(0)}).error().code,
             Code::kTimeout);
+  EXPECT_FALSE(
+      team.Exec("echo", {"sh", "-c", "echo so far; sleep 600"}, {.timeout = Duration(2000)}));
+  EXPECT_EQ(team.last_exec().out, "so far\n");
   EXPECT_EQ(team.Exec("echo", {"cat"}, {.input = input, .max_output = 9}).error().code,
             Code::kTooLarge);
   EXPECT_THAT(team.Exec("nobody", {"true"}).error().message, HasSubstr("nobody"));
