@@ -61,6 +61,7 @@ Result<int> Ask(const Caller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(ask.artifacts, StoreAttachments(*channel, arguments));
 
+  if (!arguments.Has("--detach")) channel->OnStall(agentlink::PrintStall);
   const agentlink::Deadline deadline = agentlink::DeadlineAfter(ask.timeout_ms);
   BH_ASSIGN(const agentlink::Answered answered, channel->Finish(channel->Start(ask)));
   ReplyPrinter printer(caller, arguments, *channel);
@@ -77,6 +78,7 @@ Result<int> Wait(const Caller& caller, const Arguments& arguments) {
   BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
   BH_TRY(PrepareInto(arguments));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
+  channel->OnStall(agentlink::PrintStall);
   return ReplyPrinter(caller, arguments, *channel).Wait(std::move(requests), timeout);
 }
 
@@ -97,6 +99,7 @@ Result<int> State(const Caller& caller, const Arguments& arguments) {
   }
   BH_TRY(PrintLine(NameOf(status.state)));
   if (status.reason) Note(*status.reason);
+  if (status.stall) Note(status.stall->message);
   return 0;
 }
 
@@ -105,7 +108,8 @@ std::vector<Parameter> MessageParameters(std::initializer_list<Parameter> more) 
       P::Positional("TO", "An agent, a replica, a queue, a topic, or operator"),
       P::Positional("BODY", "The text; - reads stdin, and none is empty").Optional(),
   });
-  parameters.push_back(P::Option("--key", "K", "A message with a repeated key is delivered once"));
+  parameters.push_back(
+      P::Option("--key", "K", "Send once: a repeat gives the first id, and other content fails"));
   parameters.push_back(P::Option("--cause", "ID", "The message that this one comes of"));
   parameters.push_back(
       P::Option("--template", "NAME", "Which of a fresh agent's templates it runs in"));

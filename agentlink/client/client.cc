@@ -16,7 +16,9 @@ Result<Client> Client::Connect(const ClientOptions& options) {
   return Client(std::make_unique<Channel>(make(std::move(socket)), Channel::Options()));
 }
 
-Client::Client(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {}
+Client::Client(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {
+  channel_->OnStall(PrintStall);
+}
 Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
@@ -105,6 +107,12 @@ Result<wire::Status::Answer> Client::Status(MessageId message) {
 }
 
 Result<void> Client::Cancel(MessageId message) { return Do(wire::Cancel{message}); }
+
+void Client::OnStall(std::function<void(const wire::Stall&)> listener) {
+  if (!listener) return channel_->OnStall({});
+  channel_->OnStall(
+      [listener = std::move(listener)](CallId, const wire::Stall& stall) { listener(stall); });
+}
 
 Result<std::vector<Message>> Client::Recv(const wire::Recv& recv) {
   const CallId call = begun_recv_ ? *begun_recv_ : channel_->Start(recv);

@@ -8,6 +8,7 @@
 // agentlink/wire/calls.h has the fields of each call.
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -67,6 +68,9 @@ class Client {
   Result<wire::Follow::Answer> Follow(const wire::Follow& follow);
   Result<wire::Status::Answer> Status(MessageId message);
   Result<void> Cancel(MessageId message);
+  // Called while Ask, Wait or Follow waits because of a pause or a spent budget. By default a line
+  // goes to stderr, and an empty function is told nothing.
+  void OnStall(std::function<void(const wire::Stall&)> listener);
 
   // Receiving. Each message is held until it is settled. There are none when the timeout passes.
   Result<std::vector<Message>> Recv(const wire::Recv& recv = {});
@@ -114,7 +118,7 @@ class Client {
                                                    const artifact::GetOptions& options = {});
 
   // What came with the last refusal: the request of an Ask that timed out, the requests still
-  // pending after a Wait, or the current entry after a conflict.
+  // pending after a Wait, or the current entry or a key's first message after a conflict.
   const wire::Failure& last_failure() const { return last_failure_; }
 
   // For many calls in flight, or waiting on descriptors too: see agentlink/client/channel.h.

@@ -94,7 +94,7 @@ class FarHalf {
       reading_ = channel_.Start(control::ExecRead{exec_});
       BH_TRY(channel_.Flush());
     }
-    complaint_ += page.err.data.substr(0, kLongestComplaint - complaint_.size());
+    complaint_ += FirstBytes(page.err.data, kLongestComplaint - complaint_.size());
     return page.out.data.empty() ? Result<void>() : output_(page.out.data);
   }
 

@@ -87,12 +87,12 @@ Result<Report> LogsTool(Visit& visit) {
       tail += lines.Add(piece.agent, piece.stream, piece.data.data);
     }
     if (page.output.empty()) tail += lines.FinishAll();
-    tail.erase(0, tail.size() - std::min(tail.size(), mcp::kToolBudget));
+    tail = std::string(LastBytes(tail, mcp::kToolBudget));
     if (page.output.empty()) break;
     logs.cursor = std::move(page.cursor);
   }
-  while (!IsUtf8(tail) || mcp::JsonString(tail).size() > mcp::kToolBudget - 100) {
-    tail.erase(0, IsUtf8(tail) ? tail.size() / 8 + 1 : 1);
+  while (mcp::JsonString(tail).size() > mcp::kToolBudget - 100) {
+    tail = std::string(LastBytes(tail, tail.size() / 8 * 7));
   }
   return Report().Text("output", tail);
 }

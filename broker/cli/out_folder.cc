@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/format.h"
+#include "base/text.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -19,7 +20,7 @@ namespace fs = std::filesystem;
 std::string Numbered(const std::string& name, int number) {
   if (number == 0) return name;
   const std::string mark = Format(".{}", number);
-  std::string numbered = name.substr(0, NAME_MAX - mark.size());
+  std::string numbered(FirstBytes(name, NAME_MAX - mark.size()));
   return numbered.insert(std::min(numbered.find('.', 1), numbered.size()), mark);
 }
 

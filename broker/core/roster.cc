@@ -88,6 +88,7 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     }
     BoundBackoff(instance);
     instance.active_at = context_.now;
+    context_.may_have_paused |= instance.paused;
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
     if (instance.stopping) Command(Order::Kind::kKill, instance);
   }
@@ -206,6 +207,7 @@ void Roster::Stop(Instance& instance, StopReason reason) {
 
 void Roster::SetPaused(Instance& instance, bool paused, bool by_budget) {
   instance.paused = paused;
+  context_.may_have_paused |= paused;
   instance.filled_disk.reset();
   instance.halted = paused && by_budget ? std::optional(true) : std::nullopt;
   instance.frozen = false;

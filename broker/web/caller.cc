@@ -49,7 +49,12 @@ Caller::Caller(Site& site, std::optional<Scope> scope, const std::string& sessio
       scope_(std::move(scope)),
       session_(control::NameIn(session)),
       channel_(agentlink::DirectTransport(site.launcher.home().control_socket()),
-               OptionsFor(site.launcher, session)) {}
+               OptionsFor(site.launcher, session)) {
+  channel_.OnStall([this](agentlink::CallId call, const wire::Stall& stall) {
+    const auto waiting = waiting_.find(call);
+    if (waiting != waiting_.end() && waiting->second.on_stall) waiting->second.on_stall(stall);
+  });
+}
 
 Result<void> Caller::NeedAdministrator() const {
   if (!scope_) return {};
@@ -97,7 +102,7 @@ Result<void> Caller::Advance(Deadline deadline, int wake) {
   if (!answered) return Shown(answered.error());
   if (!*answered) return {};
   const auto waiting = waiting_.extract((*answered)->call);
-  return waiting ? waiting.mapped()(**answered) : Result<void>();
+  return waiting ? waiting.mapped().then(**answered) : Result<void>();
 }
 
 Result<void> Caller::AdvanceFor(Stream& client) {
@@ -115,6 +120,13 @@ Error Caller::Shown(const Error& error) const {
   details.Add("error", error.message);
   Log("info", "the broker refused a token's holder", details);
   return {error.code, std::string(*words)};
+}
+
+wire::Stall Caller::ShownStall(wire::Stall stall) const {
+  if (Need(Grant::kTrace)) return stall;
+  stall.message = stall.cause == "budget" ? "the work is paused, since a budget is spent"
+                                          : "the work is paused";
+  return stall;
 }
 
 Result<Fields> Caller::FieldsOf(const Answered& answered) const {

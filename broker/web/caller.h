@@ -18,6 +18,8 @@ class Caller {
  public:
   using Then = std::function<Result<void>(const Answered&)>;
 
+  using OnStall = std::function<void(const wire::Stall&)>;
+
   // `scope` is nothing for the administrator, and `session` is a name or an id, or empty for calls
   // about none.
   Caller(Site& site, std::optional<Scope> scope, const std::string& session);
@@ -66,8 +68,8 @@ class Caller {
 
   // `then` runs in a later Advance, which fails if it does.
   template <class Op>
-  void Start(const Op& op, Then then) {
-    waiting_[channel_.Start(op)] = std::move(then);
+  void Start(const Op& op, Then then, OnStall on_stall = {}) {
+    waiting_[channel_.Start(op)] = {std::move(then), std::move(on_stall)};
   }
   Result<void> Flush() { return channel_.Flush(); }
   // Handles one answer, unless the deadline passes or `wake` is readable first.
@@ -77,16 +79,22 @@ class Caller {
 
   // The broker writes for its operator, and may name other sessions, agents or the host's paths.
   Error Shown(const Error& error) const;
+  wire::Stall ShownStall(wire::Stall stall) const;
   // An answer without its envelope.
   Result<Fields> FieldsOf(const Answered& answered) const;
 
  private:
+  struct Waiting {
+    Then then;
+    OnStall on_stall;
+  };
+
   Site& site_;
   std::optional<Scope> scope_;
   std::string session_;
   Instant created_at_;
   agentlink::Channel channel_;
-  std::map<agentlink::CallId, Then> waiting_;
+  std::map<agentlink::CallId, Waiting> waiting_;
 };
 
 }  // namespace bulkhead::web

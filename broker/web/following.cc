@@ -93,8 +93,9 @@ Result<void> FollowStream(const Invocation& call, Fields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   BH_ASSIGN(const auto cursor, fields.Take<uint64_t>("cursor"));
   BH_ASSIGN(const auto follow, fields.Take<bool>("follow"));
+  BH_ASSIGN(const auto notices, fields.Take<bool>("notices"));
   BH_TRY(fields.As<wire::Empty>());
-  wire::Follow op{.message = id, .after = cursor.value_or(0)};
+  wire::Follow op{.message = id, .after = cursor.value_or(0), .notices = notices};
   if (follow.value_or(false)) {
     ReadPages(call, op, true, TurnStream);
     return {};

@@ -131,8 +131,9 @@ Result<void> AcknowledgeMessage(const Invocation& call, Fields fields) {
 Result<void> AwaitReply(const Invocation& call, Fields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   BH_ASSIGN(const auto timeout, fields.Take<Duration>("timeout_ms"));
+  BH_ASSIGN(const auto notices, fields.Take<bool>("notices"));
   BH_TRY(fields.As<wire::Empty>());
-  RelayWith(call, wire::Wait{.messages = {id}, .timeout_ms = timeout},
+  RelayWith(call, wire::Wait{.messages = {id}, .timeout_ms = timeout, .notices = notices},
             [call](const Answered& answered) -> Result<void> {
               BH_ASSIGN(const auto ended, answered.As<wire::Wait::Answer>());
               // Under a key, since a reply's `id` and `ok` would meet those of a socket's frame.
@@ -144,7 +145,14 @@ Result<void> AwaitReply(const Invocation& call, Fields fields) {
 }
 
 Result<void> MessageStatus(const Invocation& call, Fields fields) {
-  return RelayAboutMessage<wire::Status>(call, std::move(fields));
+  BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
+  BH_TRY(fields.As<wire::Empty>());
+  RelayWith(call, wire::Status{id}, [call](const Answered& answered) -> Result<void> {
+    BH_ASSIGN(auto status, answered.As<wire::Status::Answer>());
+    if (status.stall) status.stall = call.caller.ShownStall(*status.stall);
+    return Deliver(call, {Fields::Of(status)});
+  });
+  return {};
 }
 
 Result<void> CancelMessage(const Invocation& call, Fields fields) {

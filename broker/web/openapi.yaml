@@ -31,6 +31,7 @@ components:
                   request: &id {type: string, pattern: "^m[0-9]+-[0-9]+$"}
                   ticket: *text
                   reply: &reply {$ref: "#/components/schemas/Reply"}
+                  stall: &stall {type: object, description: A pause or a spent budget holds the work up., required: [cause, message], properties: {cause: {enum: [pause, budget]}, message: *text}}
     Done:
       description: It is done.
       content: {application/json: {schema: {type: object}}}
@@ -336,7 +337,7 @@ paths:
       responses:
         "200":
           description: Its state.
-          content: {application/json: {schema: {type: object, required: [message, state, to], properties: {message: *id, state: *text, to: *text, attempt: *count}}}}
+          content: {application/json: {schema: {type: object, required: [message, state, to], properties: {message: *id, state: *text, to: *text, attempt: *count, stall: *stall}}}}
         default: *error
   /v1/sessions/{session}/messages/{message}/reply:
     parameters: *ticketed

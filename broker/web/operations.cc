@@ -106,12 +106,26 @@ Result<void> Deliver(const Invocation& call, Outcome outcome) {
 }
 
 Result<void> DeliverFailure(const Invocation& call, const wire::Failure& failure) {
-  const Error shown = call.caller.Shown(failure.ToError());
   wire::Failure told = failure;
+  if (told.stall) {
+    // The stall's words end the message, and may name agents that the token does not see.
+    told.stall = call.caller.ShownStall(*failure.stall);
+    told.message.replace(told.message.size() - failure.stall->message.size(), std::string::npos,
+                         told.stall->message);
+  }
+  const Error shown = call.caller.Shown(told.ToError());
   told.message = shown.message;
   Outcome outcome{.error = Fields::Of(told), .code = shown.code};
   if (told.request) outcome.error->Add("ticket", call.caller.Ticket(told.request->ToString()));
   return Deliver(call, std::move(outcome));
+}
+
+Caller::OnStall DeliverStalls(const Invocation& call) {
+  return [call](const wire::Stall& stall) {
+    Outcome outcome{.more = true};
+    outcome.fields.Add("stall", call.caller.ShownStall(stall));
+    std::ignore = Deliver(call, std::move(outcome));  // The socket's next read fails too.
+  };
 }
 
 Caller::Then DeliverAsItIs(const Invocation& call) {

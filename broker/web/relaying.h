@@ -9,13 +9,22 @@ namespace bulkhead::web {
 // Gives the client an outcome, with the tickets for its attachments if it needs those.
 Result<void> Deliver(const Invocation& call, Outcome outcome);
 Result<void> DeliverFailure(const Invocation& call, const wire::Failure& failure);
+// On a socket, as answers that have `more`.
+Caller::OnStall DeliverStalls(const Invocation& call);
 
 // Makes a call, and delivers its failure or else lets `then` deliver what it makes of the answer.
 template <class Op>
 void RelayWith(const Invocation& call, const Op& op, Caller::Then then) {
-  call.caller.Start(op, [call, then = std::move(then)](const Answered& answered) {
-    return answered.failure ? DeliverFailure(call, *answered.failure) : then(answered);
-  });
+  Caller::OnStall on_stall;
+  if constexpr (requires { op.notices; }) {
+    if (op.notices.value_or(false) && call.repeats) on_stall = DeliverStalls(call);
+  }
+  call.caller.Start(
+      op,
+      [call, then = std::move(then)](const Answered& answered) {
+        return answered.failure ? DeliverFailure(call, *answered.failure) : then(answered);
+      },
+      std::move(on_stall));
 }
 
 Caller::Then DeliverAsItIs(const Invocation& call);

@@ -1,5 +1,7 @@
 // A session's WebSocket: JSON calls, many in flight, on the connection's one thread.
 
+#include "agentlink/cli/json.h"
+#include "agentlink/cli/json_outline.h"
 #include "base/format.h"
 #include "broker/control/web_calls.h"
 #include "broker/web/commands.h"
@@ -20,6 +22,13 @@ struct Closing {
 constexpr Closing kExpired{4401, "the token has expired"};
 constexpr Closing kRemoved{4404, "the session was removed"};
 constexpr Closing kCutOff{1011, "the broker closed the connection"};
+
+// Of a call that could not be parsed.
+std::optional<uint64_t> SalvageCallId(std::string_view message) {
+  const Result<std::string> packed = cli::JsonToPacked(cli::JsonMember(message, "id").value_or(""));
+  const Result<uint64_t> id = packed ? wire::Decode<uint64_t>(*packed) : packed.error();
+  return id ? std::optional(*id) : std::nullopt;
+}
 
 class SessionSocket {
  public:
@@ -135,7 +144,7 @@ class SessionSocket {
 
   Result<void> Handle(const std::string& message) {
     Result<Fields> fields = Fields::FromJson(message);
-    if (!fields) return Send({}, Outcome::Failed(fields.error()));
+    if (!fields) return Send(SalvageCallId(message), Outcome::Failed(fields.error()));
     const auto given = fields->Take<uint64_t>("id");
     if (!given || !*given) {
       return Send({}, Outcome::Failed({Code::kInvalid, "a call needs a whole number as its `id`"}));

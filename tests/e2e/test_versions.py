@@ -8,6 +8,9 @@ import threading
 import msgpack
 import pytest
 
+from harness import python, typescript
+from harness.downloads import DOWNLOAD_PATIENCE
+
 OTHER = "7.7.7"
 
 
@@ -110,6 +113,29 @@ def test_a_newer_broker_works_or_is_named(bulkhead, other):
         said = other.run("agentlink", "whoami", code=2).err
         assert f"cannot read the broker's answer: {words}" in said
         assert f"This client is version {ours}" in said
+
+
+@pytest.mark.timeout(DOWNLOAD_PATIENCE)
+def test_every_client_can_ask_a_broker_that_has_no_notices(bulkhead, other):
+    refused = []
+
+    def refuse(call):
+        return {key.replace("notices", "notices_"): value for key, value in call.items()}
+
+    def name_the_key(answer):
+        if "error" in answer:
+            refused.append(answer["id"])
+            answer["error"]["message"] = answer["error"]["message"].replace("notices_", "notices")
+        return answer
+
+    other.edit_call, other.edit_answer = refuse, name_the_key
+    assert other.run("agentlink", "ask", "a", "hi").out == "hi"
+    env = {"AGENTLINK_ENDPOINT": f"ipc://{other.server_address}"}
+    script = 'import agentlink; print(agentlink.Agent().ask("a", "hi").body)'
+    assert python.start_on_host(bulkhead, script, **env).wait().out == "hi\n"
+    script = 'console.log((await new agentlink.Agent().ask("a", "hi")).body);'
+    assert typescript.start_on_host(bulkhead, script, **env).wait().out == "hi\n"
+    assert len(refused) == 3
 
 
 def test_what_an_older_broker_lacks_is_named_with_the_versions(bulkhead, other):

@@ -37,7 +37,7 @@ from agentlink._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from agentlink._records import Attachment, Entry, Identity, Message, Peer, Reply, Status
+from agentlink._records import Attachment, Entry, Identity, Message, Peer, Reply, Stall, Status
 from agentlink._serving import Answer, RetryError
 from agentlink._step import Step, Stepped
 from agentlink._version import __version__
@@ -68,6 +68,7 @@ __all__ = [
     "Reply",
     "RequestError",
     "RetryError",
+    "Stall",
     "Status",
     "Step",
     "Stepped",

@@ -48,6 +48,18 @@ class Caller:
         """Makes any call of the wire, and returns its answer."""
         return await self._finish(Call.of(op, fields, timeout))
 
+    async def _call_with_notices(
+        self, op: str, /, *, timeout: float | None, **fields: Any
+    ) -> Frame:
+        """For a call that waits for an agent, so that the channel can log why that is paused."""
+        try:
+            return await self.call(op, timeout=timeout, notices=True, **fields)
+        except _errors.UnsupportedError as error:
+            if not str(error).startswith('unknown field "notices"'):
+                raise
+        # The user did not set that key, so a broker that lacks it must not fail the call.
+        return await self.call(op, timeout=timeout, **fields)
+
     async def _finish(self, call: Call) -> Frame:
         if len(call.pairs) + _ENVELOPE > 2 * _MIB:
             await self._check_size(call)

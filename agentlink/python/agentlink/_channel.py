@@ -90,6 +90,7 @@ class Channel:
         self._lanes: set[str] = set()
         self._free: list[str] = []
         self._holders: dict[str, str] = {}  # The lane of each held message.
+        self._stalls: dict[str, int] = {}  # The call for which each was logged.
         self._closing_by = math.inf
         self._thread = threading.Thread(target=self._run, name="agentlink", daemon=True)
         self._thread.start()
@@ -257,7 +258,20 @@ class Channel:
         count = len(header) + call.count
         return b"\xde" + count.to_bytes(2, "big") + _pairs(header) + call.pairs
 
+    def _log_stall(self, call: int, words: str) -> None:
+        """Many calls that wait for one reason give one warning."""
+        import logging  # Here, so that a client that is never stalled starts sooner.
+
+        with self._lock:
+            self._stalls = {w: c for w, c in self._stalls.items() if c in self._unanswered}
+            is_news = call in self._unanswered and self._stalls.setdefault(words, call) == call
+        if is_news:
+            logging.getLogger("agentlink").warning("waiting: %s", words)
+
     def _accept(self, answer: Frame) -> bool:
+        if "stall" in answer and "id" not in answer:
+            self._log_stall(answer["call"], answer["stall"]["message"])
+            return True
         error = None if answer.get("ok") else from_wire(answer.get("error") or {})
         with self._lock:
             if answer.get("id") is None:

@@ -60,7 +60,8 @@ class AsyncClient(Caller):
         """Sends a request and waits. With `check`, a reply that is not ok raises RequestError."""
         fields = await self._outgoing(to, body, attach, key, cause, template)
         try:
-            reply = decode(Reply, (await self.call("ask", timeout=timeout, **fields))["reply"])
+            answer = await self._call_with_notices("ask", timeout=timeout, **fields)
+            reply = decode(Reply, answer["reply"])
         except _errors.RequestError as error:
             if check or error.reply is None:
                 raise
@@ -120,7 +121,9 @@ class AsyncClient(Caller):
         replies: dict[str, Reply] = {}
         while pending := [each for each in dict.fromkeys(wanted) if each not in replies]:
             left, cause = time_left(deadline), self._usual_cause()
-            answer = await self.call("wait", messages=pending, cause=cause, timeout=left)
+            answer = await self._call_with_notices(
+                "wait", messages=pending, cause=cause, timeout=left
+            )
             replies |= {reply["id"]: decode(Reply, reply) for reply in answer["replies"]}
         return [replies[each] for each in wanted]
 
@@ -132,7 +135,9 @@ class AsyncClient(Caller):
         deadline = deadline_after(timeout)
         while pending:
             left, cause = time_left(deadline), self._usual_cause()
-            answer = await self.call("wait", messages=pending, any=True, cause=cause, timeout=left)
+            answer = await self._call_with_notices(
+                "wait", messages=pending, any=True, cause=cause, timeout=left
+            )
             pending = answer.get("pending", [])
             for reply in answer["replies"]:
                 yield decode(Reply, reply)
@@ -145,7 +150,7 @@ class AsyncClient(Caller):
         answer: Frame = {"next": 0}
         while not answer.get("ended"):
             fields = {"message": request, "after": answer["next"], "cause": self._usual_cause()}
-            answer = await self.call("follow", timeout=time_left(deadline), **fields)
+            answer = await self._call_with_notices("follow", timeout=time_left(deadline), **fields)
             for piece in answer["pieces"]:
                 yield piece
 

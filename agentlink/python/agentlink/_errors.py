@@ -1,6 +1,6 @@
 """An exception for each of the wire's error codes."""
 
-from agentlink._records import Entry, Frame, Reply, decode
+from agentlink._records import Entry, Frame, Reply, Stall, decode
 from agentlink._version import __version__
 
 
@@ -31,6 +31,9 @@ class TimedOutError(Error, TimeoutError):
 
     code = "timeout"
     pending: tuple[str, ...] = ()
+    stall: Stall | None = None  # If a pause or a spent budget is why.
+    stdout = b""  # What a command of `exec` had printed by then, like `stderr`.
+    stderr = b""
 
 
 class FullError(Error):
@@ -44,6 +47,7 @@ class NotHeldError(Error):
 class ConflictError(Error):
     code = "conflict"
     current: Entry | None = None
+    first: str | None = None  # The message that a reused key names.
 
 
 class NotFoundError(Error):
@@ -109,8 +113,10 @@ def from_wire(failure: Frame) -> Error:
     if isinstance(error, TimedOutError):
         request = failure.get("request")
         error.pending = (request,) if request else tuple(failure.get("pending") or ())
-    elif isinstance(error, ConflictError) and failure.get("current"):
-        error.current = decode(Entry, failure["current"])
+        error.stall = decode(Stall, failure["stall"]) if failure.get("stall") else None
+    elif isinstance(error, ConflictError):
+        error.current = decode(Entry, failure["current"]) if failure.get("current") else None
+        error.first = failure.get("request")
     elif isinstance(error, RequestError) and failure.get("reply"):
         error.reply = decode(Reply, failure["reply"])
     return error

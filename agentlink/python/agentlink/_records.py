@@ -55,6 +55,14 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Stall:
+    """Why a request makes no progress: its reader is paused, or waits for an agent that is."""
+
+    cause: str  # budget or pause.
+    message: str
+
+
+@dataclass(frozen=True)
 class Status:
     state: str  # pending, queued, held, done or dead.
     to: str
@@ -62,6 +70,7 @@ class Status:
     holder: str | None = None
     ended: str | None = None
     reason: str | None = None
+    stall: Stall | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,8 @@ def decode(record: type[R], frame: Frame) -> R:
     for key, value in frame.items():
         if key in _NESTED and isinstance(value, list):
             value = tuple(decode(_NESTED[key], item) for item in value)
+        elif key == "stall" and isinstance(value, dict):
+            value = decode(Stall, value)
         if (name := "sender" if key == "from" else key) in known:
             fields[name] = value
     return record(**fields)

@@ -74,6 +74,17 @@ export class Caller implements AsyncDisposable {
     return this.finish(new Call(op, fields, end.deadline), end.signal);
   }
 
+  /** For a call that waits for an agent, so that the channel can warn of why that is paused. */
+  protected async callWithNotices(op: string, fields: Frame, end: Until): Promise<Frame> {
+    try {
+      return await this.callUntil(op, { ...fields, notices: true }, end);
+    } catch (error) {
+      if (!isMisfit(error) || !error.message.startsWith('unknown field "notices"')) throw error;
+    }
+    // The user did not set that key, so a broker that lacks it must not fail the call.
+    return this.callUntil(op, fields, end);
+  }
+
   protected async finish(call: Call, signal: AbortSignal | undefined): Promise<Frame> {
     if (call.pairs.bytes.length + ENVELOPE > 2 * MIB) await this.#checkSize(call, signal);
     try {

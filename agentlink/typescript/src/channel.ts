@@ -16,7 +16,7 @@ import {
   TimedOutError,
   UnavailableError,
 } from "./errors.js";
-import type { Frame } from "./records.js";
+import type { Frame, Stall } from "./records.js";
 import { timeLeft } from "./waiting.js";
 
 const LONGEST_PAUSE_MS = 100; // Between attempts to connect.
@@ -53,6 +53,7 @@ export class Channel {
   readonly #lanes = new Set<string>();
   readonly #free: string[] = [];
   readonly #holders = new Map<string, string>(); // The lane of each held message.
+  readonly #stalls = new Map<string, number>(); // The call for which each was warned of.
   #lastId = 0;
   #connection: Connection | undefined;
   #running: Promise<void> | undefined;
@@ -209,11 +210,22 @@ export class Channel {
     this.#connection.send(packFrame(head, call.pairs));
   }
 
+  /** Many calls that wait for one reason give one warning. */
+  #warnOfStall(call: number, { message }: Stall): void {
+    for (const [words, warned] of this.#stalls) {
+      if (!this.#unanswered.has(warned)) this.#stalls.delete(words);
+    }
+    if (!this.#unanswered.has(call) || (this.#stalls.get(message) ?? call) !== call) return;
+    this.#stalls.set(message, call);
+    process.emitWarning(`waiting: ${message}`, "StallWarning");
+  }
+
   /** False for the frame with which the broker closes a connection, as it would the next. */
   #accept(answer: Frame): boolean {
     const error = answer.ok ? undefined : fromWire(answer.error as Failure | undefined);
     if (typeof answer.id !== "number") {
       if (error) this.#failAll(error);
+      else if (answer.stall) this.#warnOfStall(answer.call as number, answer.stall as Stall);
       return false;
     }
     const call = this.#unanswered.get(answer.id);

@@ -72,7 +72,8 @@ export class Client extends Boards {
     const { attach, key, cause = this.usualCause(), template, ...waiting } = optionsOf(options);
     const artifacts = await this.stored(attach, waiting.signal);
     const all = { ...fields, artifacts, key, cause: cause ? idOf(cause) : undefined, template };
-    return this.call(op, all, waiting);
+    const waitsForReply = op === "ask" && !fields.detach;
+    return waitsForReply ? this.callWithNotices(op, all, until(waiting)) : this.call(op, all, waiting);
   }
 
   /** The replies, failed ones too, in the order of the requests. */
@@ -97,7 +98,7 @@ export class Client extends Boards {
     const pending = new Set([requests].flat());
     while (pending.size > 0) {
       const fields = { messages: [...pending], any, cause: this.usualCause() };
-      const answer = await this.callUntil("wait", fields, end);
+      const answer = await this.callWithNotices("wait", fields, end);
       for (const reply of (answer.replies as Frame[]).map(toReply<T>)) {
         pending.delete(reply.id);
         yield reply;
@@ -110,7 +111,7 @@ export class Client extends Boards {
     const end = until(waiting);
     for (let answer: Frame = { next: 0 }; !answer.ended;) {
       const fields = { message: request, after: answer.next, cause: this.usualCause() };
-      answer = await this.callUntil("follow", fields, end);
+      answer = await this.callWithNotices("follow", fields, end);
       yield* answer.pieces as Uint8Array[];
     }
   }

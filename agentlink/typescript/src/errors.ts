@@ -1,6 +1,6 @@
 // A class for each of the wire's error codes.
 
-import { type Entry, type Frame, type Reply, toEntry, toReply } from "./records.js";
+import { type Entry, type Frame, type Reply, type Stall, toEntry, toReply } from "./records.js";
 import { version } from "./version.js";
 
 /** Any refusal. One whose code has no class of its own is thrown as this. */
@@ -29,6 +29,11 @@ export class TimedOutError extends BulkheadError {
   override code = "timeout";
   /** Nothing is cancelled: `wait` can still have the replies to these requests. */
   pending: readonly string[] = [];
+  /** If a pause or a spent budget is why. */
+  stall: Stall | undefined;
+  /** What a command of `exec` had printed by then, like `stderr`. */
+  stdout: Buffer = Buffer.alloc(0);
+  stderr: Buffer = Buffer.alloc(0);
 }
 
 export class FullError extends BulkheadError {
@@ -42,6 +47,8 @@ export class NotHeldError extends BulkheadError {
 export class ConflictError extends BulkheadError {
   override code = "conflict";
   current: Entry | undefined;
+  /** The message that a reused key names. */
+  first: string | undefined;
 }
 
 export class NotFoundError extends BulkheadError {
@@ -116,6 +123,7 @@ export interface Failure {
   pending?: string[];
   current?: Frame;
   reply?: Frame;
+  stall?: Stall;
 }
 
 export function fromWire(failure: Failure = {}): BulkheadError {
@@ -124,8 +132,10 @@ export function fromWire(failure: Failure = {}): BulkheadError {
   error.code = code;
   if (error instanceof TimedOutError) {
     error.pending = failure.request ? [failure.request] : (failure.pending ?? []);
-  } else if (error instanceof ConflictError && failure.current) {
-    error.current = toEntry(failure.current);
+    error.stall = failure.stall;
+  } else if (error instanceof ConflictError) {
+    error.current = failure.current && toEntry(failure.current);
+    error.first = failure.request;
   } else if (error instanceof RequestError && failure.reply) {
     error.reply = toReply(failure.reply);
   }

@@ -46,6 +46,12 @@ export interface Reply<T = unknown> {
   readonly durationMs: number;
 }
 
+/** Why a request makes no progress: its reader is paused, or waits for an agent that is. */
+export interface Stall {
+  readonly cause: "budget" | "pause";
+  readonly message: string;
+}
+
 export interface Status {
   readonly state: "pending" | "queued" | "held" | "done" | "dead";
   readonly to: string;
@@ -53,6 +59,7 @@ export interface Status {
   readonly holder?: string;
   readonly ended?: string;
   readonly reason?: string;
+  readonly stall?: Stall;
 }
 
 /** A key of a board. */
@@ -127,8 +134,8 @@ export function toEntry<T>(frame: unknown): Entry<T> {
   return withArtifacts(frame, { value: "", deleted: false }) as Entry<T>;
 }
 
-export function toStatus({ state, to, attempt = 0, holder, ended, reason }: Frame): Status {
-  return { state, to, attempt, holder, ended, reason } as Status;
+export function toStatus({ state, to, attempt = 0, holder, ended, reason, stall }: Frame): Status {
+  return { state, to, attempt, holder, ended, reason, stall } as Status;
 }
 
 export function toIdentity(frame: Frame): Identity {

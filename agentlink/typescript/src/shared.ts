@@ -26,7 +26,7 @@ export {
   UnsupportedError,
 } from "./errors.js";
 export type { Attachment, Entry, Frame, Identity, Message, Named } from "./records.js";
-export type { Peer, Reply, Status } from "./records.js";
+export type { Peer, Reply, Stall, Status } from "./records.js";
 export { Answer, type AnswerOptions, type Handler, RetryError } from "./serving.js";
 export type { ServeOptions } from "./serving.js";
 export { Step, type Stepped, type StepSendOptions } from "./step.js";

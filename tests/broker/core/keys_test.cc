@@ -73,7 +73,7 @@ TEST(Keys, HaveADigestThatNeverChanges) {
   const wire::StepSend send{.body = PackedJson(R"({"a":[1,-2,0.5,true,null,"x"]})"),
                             .artifacts = {{"name", "sha256:00"}},
                             .template_ = "base"};
-  EXPECT_EQ(DigestOf(send), 0U);
+  EXPECT_EQ(DigestOf(send), 0x88e85fed9f0673dfU);
 }
 
 TEST(Keys, UndoAWholeStepThatReusesOne) {

@@ -52,7 +52,12 @@ void Team::Settle() {
   store_.Write(effects.batch);
   for (Outgoing& out : effects.outgoing) {
     if (out.frame.empty()) continue;
-    heard_[*wire::Decode<wire::AnswerHeader>(out.frame)->id].frame = std::move(out.frame);
+    if (const auto id = wire::Decode<wire::AnswerHeader>(out.frame)->id) {
+      heard_[*id].frame = std::move(out.frame);
+    } else {
+      const auto notice = *wire::Decode<wire::Notice>(out.frame);
+      heard_[notice.call].notices.push_back(notice.stall.cause + ": " + notice.stall.message);
+    }
   }
   std::vector<LifeId> killed;
   std::vector<std::string> checked;

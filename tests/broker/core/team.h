@@ -25,6 +25,7 @@ struct Heard {
   wire::Failure failure() const;
 
   std::string frame;
+  std::vector<std::string> notices;  // "cause: message"
 };
 
 // A real core with everything around it in the test's hands. `who` is an instance or "operator",
