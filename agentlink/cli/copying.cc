@@ -117,7 +117,14 @@ Result<void> SendCopy(const fs::path& source, const artifact::PutOptions& option
                       const Sink& sink) {
   struct stat status {};
   if (stat(source.c_str(), &status) != 0) {
-    return Error{Code::kInvalid, artifact::Cannot("read", source.native()).message};
+    std::string why = artifact::Cannot("read", source.native()).message;
+    std::error_code no_symlink;
+    const fs::path target = fs::read_symlink(source, no_symlink);
+    if (!no_symlink) {
+      why += Format("; it is a symlink to {}, and a copy is of what that leads to",
+                    Excerpt(target.native(), 200));
+    }
+    return Error{Code::kInvalid, why};
   }
   if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
     return Fail(Code::kInvalid, "{} is {}, and only files and folders can be copied",

@@ -13,10 +13,11 @@ namespace bulkhead::cli {
 namespace {
 
 Result<int> BackUpHome(const Arguments& arguments) {
+  BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
-  BH_ASSIGN(const auto written, channel->Call(snapshots::Backup{AbsoluteFile(arguments),
-                                                                arguments.Has("--with-secrets"),
-                                                                arguments.List("--exclude")}));
+  BH_ASSIGN(const auto written,
+            channel->Call(snapshots::Backup{file, arguments.Has("--with-secrets"),
+                                            arguments.List("--exclude")}));
   for (const std::string& warning : written.warnings) Note("warning: " + warning);
   Note(Format("wrote {} ({}), with {}", arguments.Text("FILE"), FormatSize(written.size),
               written.sessions.empty() ? "no session" : Join(written.sessions)));
@@ -24,10 +25,10 @@ Result<int> BackUpHome(const Arguments& arguments) {
 }
 
 Result<int> RestoreHome(const Arguments& arguments) {
+  BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
-  BH_ASSIGN(const auto restored,
-            channel->Call(snapshots::RestoreBackup{AbsoluteFile(arguments), arguments.List("WHICH"),
-                                                   arguments.Find("--name")}));
+  BH_ASSIGN(const auto restored, channel->Call(snapshots::RestoreBackup{
+                                     file, arguments.List("WHICH"), arguments.Find("--name")}));
   for (const std::string& name : restored.sessions) BH_TRY(PrintLine(name));
   for (const std::string& warning : restored.warnings) Note("warning: " + warning);
   Note(restored.sessions.empty() ? "the backup has no session"

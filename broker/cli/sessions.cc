@@ -21,9 +21,13 @@ std::string WhatWent(const std::string& owner, const std::string& unsaved) {
   return Format("removed {} with its unsaved work ({})", owner, unsaved);
 }
 
-wire::Bytes AbsoluteFile(const Arguments& arguments) {
+Result<wire::Bytes> AbsoluteFile(const Arguments& arguments) {
+  if (arguments.Text("FILE") == "-") {
+    return Error{Code::kInvalid,
+                 "the broker opens FILE itself, so it cannot be stdin or stdout; name a file"};
+  }
   std::error_code ignored;  // The broker then asks for an absolute path.
-  return {std::filesystem::absolute(arguments.Text("FILE"), ignored)};
+  return wire::Bytes{std::filesystem::absolute(arguments.Text("FILE"), ignored)};
 }
 
 std::string WhatNext(const std::string& session) {

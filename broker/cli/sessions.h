@@ -17,7 +17,7 @@ Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel);
 Result<void> RemoveKnownSession(agentlink::Channel& channel);
 
 // The argument FILE, for the broker, which has another working folder.
-wire::Bytes AbsoluteFile(const Arguments& arguments);
+Result<wire::Bytes> AbsoluteFile(const Arguments& arguments);
 
 // The commands that look at, resume and remove a stopped session, one a line.
 std::string WhatNext(const std::string& session);

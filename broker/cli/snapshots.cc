@@ -80,18 +80,18 @@ Result<int> ForkSession(const Arguments& arguments) {
 }
 
 Result<int> ExportSession(const Arguments& arguments) {
+  BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto written,
-            channel->Call(snapshots::Export{AbsoluteFile(arguments), arguments.Find("--from")}));
+  BH_ASSIGN(const auto written, channel->Call(snapshots::Export{file, arguments.Find("--from")}));
   for (const std::string& place : written.masked) Note("a secret is overwritten in " + place);
   Note(Format("wrote {} ({})", arguments.Text("FILE"), FormatSize(written.size)));
   return 0;
 }
 
 Result<int> ImportSession(const Arguments& arguments) {
+  BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto created,
-            channel->Call(snapshots::Import{AbsoluteFile(arguments), arguments.Find("--name")}));
+  BH_ASSIGN(const auto created, channel->Call(snapshots::Import{file, arguments.Find("--name")}));
   BH_TRY(PrintLine(created.name));
   Note(
       Format("{0} is stopped, and has no secrets; `bulkhead up --name {0}` starts it, and "

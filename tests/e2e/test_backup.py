@@ -167,6 +167,8 @@ def test_a_backup_that_fails_leaves_no_file(bulkhead):
     before = os.listdir(bulkhead.work)
     assert "`--exclude long` leaves it out" in bulkhead.run("backup", "file", code=None).err
     assert "cannot create" in bulkhead.run("backup", "missing/file", code=None).err
+    for words in (["backup"], ["restore"], ["export", "good"], ["import"]):
+        assert "stdout" in bulkhead.run(*words, "-", code=2).err
     assert os.listdir(bulkhead.work) == before
     assert "with good" in bulkhead.run("backup", "file", "--exclude", "long").err
     eventually(lambda: not list(bulkhead.home.glob("sessions/*/snapshots/.*")))

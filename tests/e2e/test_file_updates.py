@@ -150,6 +150,7 @@ def test_an_instance_that_is_not_running_is_told_of_beforehand(bulkhead, team):
     bulkhead.write("code", "1\n")
     up(bulkhead, {"files": ["code"], "replicas": 2})
     team.sh("a.1", "echo mine > code")
+    team.run("down")
     bulkhead.write("code", "2\n")
     said = up(bulkhead, {"files": ["code"], "replicas": "1..2"})
     assert "a.1, when it next starts: code changed" in said

@@ -68,7 +68,7 @@ def test_a_copy_of_a_symlink_is_what_it_leads_to_in_the_sandbox(bulkhead):
     bulkhead.run("cp", f"{team.name}:a:link", "copy")
     assert not (bulkhead.work / "copy").is_symlink()
     assert (bulkhead.work / "copy").read_text() == "text\n"
-    bulkhead.run("cp", f"{team.name}:a:dangling", "other", code=2)
+    assert "is a symlink to" in bulkhead.run("cp", f"{team.name}:a:dangling", "other", code=2).err
     assert not os.path.lexists(bulkhead.work / "other")
 
 
