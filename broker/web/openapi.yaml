@@ -189,6 +189,15 @@ paths:
   /v1/sessions/{session}/resume:
     parameters: *in_session
     post: {operationId: resume, summary: Undo a pause, requestBody: *which, responses: *done}
+  /v1/sessions/{session}/restart:
+    parameters: *in_session
+    post:
+      operationId: restart
+      summary: Give one agent a new life; with `fresh`, on an empty volume
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, additionalProperties: false, required: [agent], properties: {agent: *instance, fresh: {type: boolean}}}}}
+      responses: *done
   /v1/sessions/{session}/tokens:
     parameters: *in_session
     post:

@@ -61,6 +61,7 @@ constexpr auto kOperations = std::to_array<std::pair<std::string_view, Operation
     {"ps", DescribeSession},
     {"rm", ForAdministrator<control::Remove>},
     {"down", ForAdministrator<control::Down>},
+    {"restart", ForAdministrator<control::Restart>},
     {"pause", ForAdministrator<control::Pause>},
     {"resume", ForAdministrator<control::Resume>},
     {"budget", ForAdministrator<control::Budget>},
