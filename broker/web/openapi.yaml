@@ -79,6 +79,7 @@ components:
       properties:
         name: *text
         state: {enum: [running, stopping, stopped]}
+        id: {type: string, description: "Stands for this session in a path, and never for a later one of its name."}
         created_at: *count
         dead_letters: *count
         approvals: *count
@@ -86,7 +87,7 @@ components:
           type: array
           items: {type: object, required: [name, state], properties: {name: *text, state: *text, mail: *count, held: *count, waits_for: *text}}
   parameters:
-    session: {name: session, in: path, required: true, schema: &name {type: string, pattern: "^[A-Za-z][A-Za-z0-9_-]*$"}}
+    session: {name: session, in: path, required: true, description: Its name or its id., schema: {type: string, pattern: "^[A-Za-z][A-Za-z0-9_-]*(@[0-9a-f]+)?$"}}
     agent: {name: agent, in: path, required: true, schema: &instance {type: string, pattern: "^[A-Za-z][A-Za-z0-9_.-]*$"}}
     message: {name: message, in: path, required: true, schema: *id}
     ref: {name: ref, in: path, required: true, schema: *ref}
@@ -127,7 +128,7 @@ paths:
           description: Those given with --topology.
           content:
             application/json:
-              schema: {type: object, required: [topologies], properties: {topologies: {type: array, items: {type: object, required: [name], properties: {name: *name}}}}}
+              schema: {type: object, required: [topologies], properties: {topologies: {type: array, items: {type: object, required: [name], properties: {name: &name {type: string, pattern: "^[A-Za-z][A-Za-z0-9_-]*$"}}}}}}
         default: *error
   /v1/sessions:
     get:

@@ -7,6 +7,7 @@ from harness.pages import blocks_of
 
 PAGES = [
     *REPOSITORY.glob("*.md"),
+    REPOSITORY / "CHANGELOG.md",
     *REPOSITORY.glob("docs/*.md"),
     REPOSITORY / "topologies/examples/README.md",
     REPOSITORY / "tests/conformance/README.md",
