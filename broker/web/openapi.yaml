@@ -176,10 +176,19 @@ paths:
     delete:
       operationId: rm
       summary: Stop a session and delete its data
-      responses: &done {"200": {$ref: "#/components/responses/Done"}, default: *error}
+      responses:
+        "200":
+          description: It is gone.
+          content:
+            application/json:
+              schema: {type: object, required: [unsaved], properties: {unsaved: {type: array, items: *text, description: The unsaved work that went with it.}}}
+        default: *error
   /v1/sessions/{session}/stop:
     parameters: *in_session
-    post: {operationId: down, summary: Stop a session and keep its data, responses: *done}
+    post:
+      operationId: down
+      summary: Stop a session and keep its data
+      responses: &done {"200": {$ref: "#/components/responses/Done"}, default: *error}
   /v1/sessions/{session}/pause:
     parameters: *in_session
     post:
