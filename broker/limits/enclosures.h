@@ -29,7 +29,7 @@ class Enclosures {
   // Nothing until that is done.
   std::optional<Protection> protection() const;
 
-  // Whether all sandboxes together have nearly all the processes that they may. It reads one file.
+  // Whether all sandboxes together have nearly all the processes that they may.
   bool AreShortOfProcesses() const;
 
   // Names a limit of the agent's that cannot be kept here, and how to enable it. A start makes the
