@@ -34,7 +34,13 @@ Result<void> DescribeSession(const Invocation& call, Fields fields) {
     BH_ASSIGN(Fields answer, call.caller.FieldsOf(answered));
     BH_ASSIGN(const auto sessions, answer.Take<std::vector<wire::Body>>("sessions"));
     const std::string& session = sessions.value().at(0).packed();
-    if (call.caller.Need(Grant::kTrace)) return Deliver(call, {*Fields::FromPacked(session)});
+    if (call.caller.Need(Grant::kTrace)) {
+      BH_ASSIGN(Fields whole, Fields::FromPacked(session));
+      // A socket's frame has the call's `id`.
+      const std::optional<std::string> id = call.repeats ? whole.TakePacked("id") : std::nullopt;
+      if (id) whole.Add("session_id", wire::Body::Packed(*id));
+      return Deliver(call, {std::move(whole)});
+    }
     BH_ASSIGN(auto glimpse, wire::Decode<Glimpse>(session));
     const Scope& scope = *call.caller.scope();
     std::erase_if(glimpse.agents, [&](const Glimpse::Agent& agent) {

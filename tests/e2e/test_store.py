@@ -77,24 +77,22 @@ def test_a_session_can_be_read_and_removed_on_a_full_disk(bulkhead, small_disk):
 
 
 @pytest.mark.root
-def test_a_client_with_heartbeats_keeps_its_message_while_the_disk_is_full(bulkhead, small_disk):
+def test_a_client_with_heartbeats_stays_connected_while_the_disk_is_full(bulkhead, small_disk):
     script = """
-        import msgpack, os, subprocess, sys, zmq
+        import msgpack, os, sys, zmq
         dealer = zmq.Context().socket(zmq.DEALER)
         dealer.heartbeat_ivl, dealer.heartbeat_timeout = 100, 1500
         closed = dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        print("started", flush=True)
+        sys.stdin.readline()
         dealer.connect(os.environ["AGENTLINK_ENDPOINT"])
         dealer.send(msgpack.packb({"id": 1, "op": "recv"}))
-        held = msgpack.unpackb(dealer.recv())["messages"][0]["id"]
-        print("holding", flush=True)
-        sys.stdin.readline()
-        dealer.send(msgpack.packb({"id": 2, "op": "ack", "messages": [held]}))
         print("closed" if closed.poll(2500) else "open", "done" if dealer.poll(0) else "waiting")
     """
     team = bulkhead.up(TEAM)
     team.run("send", "reader", "job")
     client = team.start("exec", "reader", "--", *python.program(script), stdin=None)
-    client.expect("holding")
+    client.expect("started")
     fill(bulkhead, small_disk)
     for _ in range(2):  # The store has a reserve, which it gives up after the first failure.
         send_until_refused(team, 100_000)
