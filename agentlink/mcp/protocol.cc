@@ -253,7 +253,7 @@ std::string_view Interpreter::NoId() const {
 std::optional<std::vector<std::string_view>> Interpreter::SplitBatch(std::string_view line) const {
   if (revision_.empty() || revision_ > kLastWithBatches) return std::nullopt;
   auto items = cli::JsonItems(line);
-  if (items && (items->empty() || items->size() > kLargestBatch)) items.reset();
+  if (!items || items->empty() || items->size() > kLargestBatch) return std::nullopt;
   return items;
 }
 
