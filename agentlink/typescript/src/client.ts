@@ -73,7 +73,9 @@ export class Client extends Boards {
     const artifacts = await this.stored(attach, waiting.signal);
     const all = { ...fields, artifacts, key, cause: cause ? idOf(cause) : undefined, template };
     const waitsForReply = op === "ask" && !fields.detach;
-    return waitsForReply ? this.callWithNotices(op, all, until(waiting)) : this.call(op, all, waiting);
+    return waitsForReply
+      ? this.callWithNotices(op, all, until(waiting))
+      : this.call(op, all, waiting);
   }
 
   /** The replies, failed ones too, in the order of the requests. */
