@@ -163,7 +163,8 @@ def test_exec_events_and_logs(bulkhead):
 
         asyncio.run(main(), debug=False)
     """
-    assert start_on_host(bulkhead, script).wait().err == ""
+    [kept] = start_on_host(bulkhead, script).wait().err.splitlines()
+    assert "topology is stopped and kept, for its unsaved work (1 snapshot)" in kept
 
 
 def test_a_team_starts_a_broker_in_a_home_with_a_long_path(bulkhead):

@@ -186,7 +186,8 @@ def test_exec_events_logs_and_dead_letters(bulkhead):
         await thrown(team.ask("a"), agentlink.StoppedError);
         await team.close();
     """
-    assert start_on_host(bulkhead, script).wait().err == ""
+    [kept, _nodes_hint] = start_on_host(bulkhead, script).wait().err.splitlines()
+    assert "topology is stopped and kept, for its unsaved work (1 snapshot)" in kept
 
 
 def test_a_team_starts_a_broker_in_a_home_with_a_long_path(bulkhead):
