@@ -131,7 +131,7 @@ Result<void> Templates(Clinic& clinic) {
 // The broker knows once it has started an agent.
 Result<std::string> DefaultProtection(Clinic& clinic) {
   BH_ASSIGN(const auto status, clinic.Call(control::BrokerStatus{}));
-  const std::string means = "with no `limits`: " + status.protection.value_or("unknown");
+  std::string means = "with no `limits`: " + status.protection.value_or("unknown");
   if (!status.protection_gap) return means;
   return Fail(Code::kFailed, "{}. Cgroups would do better, but {}", means, *status.protection_gap);
 }

@@ -7,7 +7,7 @@
 #include "base/result.h"
 #include "broker/egress/http.h"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib names it.
 
 namespace bulkhead::egress {
 

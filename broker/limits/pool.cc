@@ -72,7 +72,7 @@ const Capacity& Pool::Prepare() {
 // A cgroup file system may be open to us and still refuse, which must not fail every start.
 Result<Cgroup> Pool::TryForDefault(const std::string& controller) {
   BH_ASSIGN(const Cgroup parent, controllers_.ParentFor(controller, Need::kDefault));
-  const Cgroup pool = parent.Child(name_);
+  Cgroup pool = parent.Child(name_);
   const std::scoped_lock lock(mutex_);
   const Result<void> made = MakePool(pool);
   if (rmdir(pool.path.c_str()) == 0) made_.erase(pool.path);
