@@ -97,6 +97,7 @@ Result<void> Broker::LoadSessions() {
 
 void Broker::NoteActivity() {
   const bool live = directory_->CountRunning() > 0;
+  enclosures_.ExpectLives(live);
   // While sessions are still being loaded, none seems to live.
   if ((live || listener_) && std::exchange(sessions_live_, live) != live) {
     const std::filesystem::path mark = options_.home.sessions_live();

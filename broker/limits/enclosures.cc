@@ -220,6 +220,8 @@ Enclosures::Enclosures(Loop& loop, std::function<void(const Error&)> report, con
 
 Enclosures::~Enclosures() = default;
 
+void Enclosures::ExpectLives(bool expected) { grounds_->pool.Keep(expected); }
+
 void Enclosures::Prepare() {
   grounds_->loop.Offload([this] { grounds_->pool.Prepare(); }, [] {});
 }

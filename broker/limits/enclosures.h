@@ -26,6 +26,8 @@ class Enclosures {
   // Gets the default protection ready in the background, so that the first start need not wait. The
   // broker may move to a scope of its own.
   void Prepare();
+  // Whether a session runs, and so another life may start at any moment.
+  void ExpectLives(bool expected);
   // Nothing until that is done.
   std::optional<Protection> protection() const;
 

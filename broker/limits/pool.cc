@@ -131,8 +131,16 @@ Result<void> Pool::Remove(const Cgroup& cgroup) {
   const Cgroup pool = cgroup.Parent();
   const std::scoped_lock lock(mutex_);
   // The kernel refuses while another life is in it.
-  if (pool.name().starts_with(kPoolPrefix) && rmdir(pool.path.c_str()) == 0) made_.erase(pool.path);
+  if (!is_kept_ && pool.name().starts_with(kPoolPrefix) && rmdir(pool.path.c_str()) == 0) {
+    made_.erase(pool.path);
+  }
   return {};
+}
+
+void Pool::Keep(bool keep) {
+  if (is_kept_.exchange(keep) == keep || keep) return;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(made_, [](const auto& pool) { return rmdir(pool.c_str()) == 0; });
 }
 
 }  // namespace bulkhead::limits

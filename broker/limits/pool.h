@@ -2,6 +2,7 @@
 
 // Everything here may run on any thread, and blocks unless it is const.
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -37,6 +38,8 @@ class Pool {
   Result<void> Make(const Cgroup& cgroup);
   // Removes a cgroup, and then its pool if that is empty. Either may be an earlier broker's.
   Result<void> Remove(const Cgroup& cgroup);
+  // While it is kept, the pool outlasts its last life, so that the next start need not make it.
+  void Keep(bool keep);
 
  private:
   Result<void> MakePool(const Cgroup& pool);
@@ -49,6 +52,7 @@ class Pool {
   std::map<std::string, Error> refusals_;  // Of the default protection, by controller.
 
   std::mutex mutex_;
+  std::atomic<bool> is_kept_ = false;
   std::set<std::string> made_;  // Pools that have their limits.
   mutable std::mutex protection_mutex_;
   std::optional<Protection> protection_;
