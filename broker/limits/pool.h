@@ -17,7 +17,7 @@ namespace bulkhead::limits {
 
 // The cgroup, in each hierarchy, that holds the cgroups of all of one home's lives. Its limits
 // leave room for the host and the broker. It is below the broker's own cgroup or scope, whose
-// limits so go on holding, and it exists only while a life has a cgroup in it.
+// limits so go on holding, and it exists only while it is kept or has a life in it.
 class Pool {
  public:
   // Only looks.
