@@ -296,6 +296,15 @@ def test_diff_pages_through_many_changes_and_knows_given_files(bulkhead):
 
 
 @pytest.mark.each_user
+def test_an_export_overwrites_a_secret_as_json_and_urls_spell_it(bulkhead):
+    bulkhead.write(".env", "API_KEY=made/up+key=\n")
+    team = bulkhead.up("agents: {a: {secrets: [API_KEY]}}", "--secrets", ".env")
+    team.exec("a", "tee", "leak", stdin="made\\/up+key= made%2Fup%2Bkey%3D")
+    team.run("export", "team.bulkhead")
+    copy = Session(bulkhead, bulkhead.run("import", "team.bulkhead").out.strip())
+    assert copy.exec("a", "cat", "leak").out == "*" * 13 + " " + "*" * 18
+
+
 def test_a_file_carries_a_session_to_another_home_without_its_secrets(bulkhead):
     key = "made-up-key-0123456789"
     topology = project(bulkhead)
