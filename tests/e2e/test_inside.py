@@ -300,10 +300,13 @@ HASHING_SERVER = """if True:
 def test_forward_carries_many_connections_with_half_closes(bulkhead):
     session = bulkhead.up(BOX)
     forwarder, port = forward(session, "0:8000")
-    with socket.create_connection(("127.0.0.1", port), PATIENCE) as early:
-        forwarder.expect("nothing listens on port 8000")
-        with pytest.raises(ConnectionResetError):
-            early.recv(1)
+    # The reset may come before `connect` has returned.
+    with (
+        pytest.raises(ConnectionResetError),
+        socket.create_connection(("127.0.0.1", port), PATIENCE) as early,
+    ):
+        early.recv(1)
+    forwarder.expect("nothing listens on port 8000")
 
     session.start("exec", "box", "--", PYTHON, "-c", HASHING_SERVER).expect("ready")
     requests = [random.Random(size).randbytes(size * 100_000) for size in range(16)]

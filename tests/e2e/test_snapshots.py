@@ -325,6 +325,7 @@ def test_a_file_carries_a_session_to_another_home_without_its_secrets(bulkhead):
     bulkhead.env["BULKHEAD_HOME"] += "-other"
     copy = Session(bulkhead, bulkhead.run("import", "team.bulkhead").out.strip())
     assert copy.name == "team"
+    eventually(lambda: not list(bulkhead.home.glob("sessions/*/unpacked")), "the draft to go")
     for path in bulkhead.home.rglob("*"):
         if not path.is_symlink() and path.is_file() and path.stat().st_size < 1 << 20:
             assert key.encode() not in path.read_bytes(), path
