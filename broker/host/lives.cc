@@ -82,6 +82,10 @@ void Lives::LaunchWaiting() {
 
 void Lives::NoteVanished() {
   core::Session& core = *session_.core();
+  // A power cut spares no sandbox. One that went without a word beside a survivor has crashed.
+  const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::Place& place) {
+    return sandbox::IsUndisturbed({session_.folder().life(place.life)});
+  });
   for (const core::Place& place : core.Lives()) {
     const sandbox::LifeFolder folder{session_.folder().life(place.life)};
     const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place.instance));
@@ -92,6 +96,7 @@ void Lives::NoteVanished() {
     // A power cut may have taken the folder's files, which are not synced.
     const bool has_run =
         exists(folder.told(), error) || exists(folder.ending(), error) || core.IsAtWork(place.life);
+    if (has_survivor && !sandbox::WardenWasInterrupted(folder)) continue;
     if (has_run && sandbox::HasVanished(folder)) core.NoteVanished(place.life, Now());
   }
 }

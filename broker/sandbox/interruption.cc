@@ -36,6 +36,12 @@ bool WardenHasSignalPending(const LifeFolder& folder) {
          (std::strtoull(status->c_str() + at + kField.size(), nullptr, 16) & kStopSignals) != 0;
 }
 
+bool IsUndisturbed(const LifeFolder& folder) {
+  const std::optional<ProcessId> warden = WardenOf(folder);
+  return warden && !IsExitingOrGone(*warden) && !WardenWasInterrupted(folder) &&
+         !WardenHasSignalPending(folder);
+}
+
 bool HasVanished(const LifeFolder& folder) {
   if (WardenWasInterrupted(folder)) return true;
   if (const Result<std::string> packed = ReadFile(folder.ending(), 64 * kKiB)) {

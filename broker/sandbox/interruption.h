@@ -17,6 +17,9 @@ bool WardenWasInterrupted(const LifeFolder& folder);
 // Whether the warden has been sent one of those signals, by anyone, and has not yet run.
 bool WardenHasSignalPending(const LifeFolder& folder);
 
+// Whether the warden runs, and has reported no such signal.
+bool IsUndisturbed(const LifeFolder& folder);
+
 // For a life on this host that an earlier broker left: whether its sandbox has gone, or is going,
 // with no ending of the agent's own on record.
 bool HasVanished(const LifeFolder& folder);

@@ -228,6 +228,23 @@ def test_serve_starts_a_session_only_with_its_secrets(bulkhead, stored):
         assert "KEY" in bulkhead.run("up", "--name", team.name, code=2).err
 
 
+def test_one_sandbox_that_is_killed_while_no_broker_runs_is_no_reboot(bulkhead):
+    team = bulkhead.up("agents: {a: {restart: always}, survivor: {}}")
+    team.run("send", "a", "job")
+    team.agentlink("a", "recv", "--hold")
+    supervisor = team.agent("a")["pid"]
+    warden = supervisor
+    while "supervise guard" not in bulkhead.processes().get(warden, ""):
+        with open(f"/proc/{warden}/stat") as stat:
+            warden = int(stat.read().rpartition(")")[2].split()[1])
+    bulkhead.run("shutdown", "--leave-running")
+    os.kill(supervisor, signal.SIGKILL)
+    eventually(lambda: warden not in bulkhead.processes(), "the sandbox to go")
+    bulkhead.run("status")
+    eventually(lambda: team.agent("a")["lives"] == 2, "its next life")
+    assert team.agentlink("a", "recv", "--json").json()["attempt"] == 2
+
+
 def test_sighup_to_the_keeper_ends_the_broker_too(bulkhead):
     broker = bulkhead.broker_pid()
     send(signal.SIGHUP, [parent_of(broker)])
