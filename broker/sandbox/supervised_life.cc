@@ -99,7 +99,7 @@ class SupervisedLife final : public Life {
         if (const Result<Ending> ending = wire::Decode<Ending>(*packed)) return Conclude(*ending);
       }
       if (access(folder_.told().c_str(), F_OK) != 0) return Conclude({Cause::kNeverRan});
-      box_ ? Connect() : Conclude({Cause::kInterrupted, 0, "its sandbox is gone"});
+      box_ ? Connect() : Conclude({CauseOfVanishing(), 0, "its sandbox is gone"});
     });
   }
 
@@ -429,10 +429,16 @@ class SupervisedLife final : public Life {
     Finish();
   }
 
+  // For a sandbox that went while no broker ran. On this host, the session tells a reboot from a
+  // crash by whether any of its other sandboxes is left.
+  Cause CauseOfVanishing() const {
+    return backend_.is_remote() ? Cause::kInterrupted : Cause::kLost;
+  }
+
   Ending EndingUnheard(const std::string& why = "its sandbox was killed from outside") const {
     const bool never_ran = !greeted_ && !adopted_;
     if (never_ran && !killing_) return {Cause::kNoSandbox, 0, box_->ExplainFailure()};
-    const Cause cause = greeted_ ? Cause::kLost : Cause::kInterrupted;
+    const Cause cause = greeted_ ? Cause::kLost : CauseOfVanishing();
     Ending ending = heard_.value_or(killing_ ? Ending{Cause::kKilled} : Ending{cause, 0, why});
     if (tether_ && !never_ran && KeepsVolume(spec_)) ending.lost_files = why;
     return ending;
