@@ -1,4 +1,4 @@
-add_subdirectory(wire)
+add_subdirectory(channel)
 add_subdirectory(artifact)
 add_subdirectory(client)
 add_subdirectory(python)
@@ -6,3 +6,18 @@ add_subdirectory(supervisor)
 add_subdirectory(guest)
 add_subdirectory(cli)
 add_subdirectory(mcp)
+
+# A sanitizer cannot be linked statically, so scripts/test-sanitized brings a plain program.
+if(BULKHEAD_SANITIZERS)
+  add_custom_target(agentlink)
+  return()
+endif()
+
+# Static, so that it runs in any sandbox.
+add_executable(agentlink main.cc commands.cc)
+target_link_libraries(agentlink
+  PRIVATE agentlink_serve agentlink_guest agentlink_mcp agentlink_supervisor)
+target_link_options(agentlink PRIVATE -static)
+foreach(symbol _ZNSt8ios_base4InitC1Ev _ZNSt8ios_base4InitD1Ev)  # See main.cc.
+  target_link_options(agentlink PRIVATE LINKER:--wrap=${symbol})
+endforeach()

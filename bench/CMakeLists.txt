@@ -1,4 +1,4 @@
-bulkhead_library(bulkhead_bench LINKS agentlink_commands agentlink_client bulkhead_client)
+bulkhead_library(bulkhead_bench LINKS agentlink_cli agentlink_client frontends_control)
 add_subdirectory(costs)
 add_subdirectory(messages)
 add_subdirectory(peers)
@@ -9,6 +9,6 @@ foreach(script agent.mjs agent.py autogen_peer.py drill.py)
   configure_file(scripts/${script} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/bench/${script} COPYONLY)
 endforeach()
 
-add_executable(bulkhead-bench main.cc)
+add_executable(bulkhead-bench program/main.cc)
 target_link_libraries(bulkhead-bench
   PRIVATE bulkhead_bench_costs bulkhead_bench_messages bulkhead_bench_summary)

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/fields.h"
-#include "agentlink/wire/values.h"
+#include "protocol/wire/fields.h"
+#include "protocol/wire/values.h"
 
 namespace bulkhead::bench {
 

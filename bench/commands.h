@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/cli/command.h"
 #include "agentlink/client/client.h"
+#include "base/cli/command.h"
 
 namespace bulkhead::bench {
 

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "agentlink/cli/command.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
+#include "base/cli/command.h"
+#include "base/cli/output.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
 

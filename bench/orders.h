@@ -3,7 +3,7 @@
 // A benchmark and its agents talk in structs that have BH_FIELDS.
 
 #include "agentlink/client/client.h"
-#include "agentlink/wire/codec.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::bench {
 

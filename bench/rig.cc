@@ -7,12 +7,13 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "bench/machine.h"
-#include "broker/client/control.h"
+#include "frontends/library/control.h"
 
 namespace bulkhead::bench {
 namespace {

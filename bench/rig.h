@@ -5,13 +5,13 @@
 #include <memory>
 #include <string>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 #include "base/fd.h"
 #include "bench/measures.h"
 #include "bench/orders.h"
 #include "bench/venue.h"
-#include "broker/client/launcher.h"
-#include "broker/control/calls.h"
+#include "broker/keeper/launcher.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::bench {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/format.h"
-#include "broker/client/inputs.h"
-#include "broker/plugins/catalog.h"
+#include "broker/sandboxes/providers/catalog.h"
+#include "frontends/library/inputs.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -32,9 +32,9 @@ Result<void> CopyOwnLibraries(const std::filesystem::path& root) {
 
 Result<control::Up> ReadForVenue(std::string_view topology, const Venue& venue,
                                  const Config& config) {
-  plugins::Catalog catalog(config);
+  providers::Catalog catalog(config);
   const std::string text = Format("defaults: {{files: [bulkhead-bench], template: {}}}\n{}",
-                                  plugins::JsonText(venue.base.value_or("host")), topology);
+                                  providers::JsonText(venue.base.value_or("host")), topology);
   BH_ASSIGN(topologies::Source source,
             topologies::SourceAt(catalog.programs() / "bench.yaml", text));
   BH_ASSIGN(source.sandbox, client::SandboxOption(venue.sandbox));

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "agentlink/cli/command.h"
-#include "broker/control/calls.h"
+#include "base/cli/command.h"
 #include "broker/home/config.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::bench {
 

@@ -15,7 +15,7 @@
 #include "bench/options.h"
 #include "bench/rig.h"
 #include "bench/web_client.h"
-#include "broker/client/spawn.h"
+#include "broker/keeper/spawn.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -2,8 +2,8 @@
 
 // As much of HTTP and WebSocket as a benchmark needs to call `bulkhead web` on the loopback.
 
-#include "agentlink/cli/json.h"
 #include "base/fd.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
 

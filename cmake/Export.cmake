@@ -20,32 +20,23 @@ function(bulkhead_export name)
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()
 
-set(public_headers
-  agentlink/artifact/ref.h agentlink/artifact/transfer.h
-  agentlink/client/bodies.h agentlink/client/channel.h agentlink/client/client.h
-  agentlink/client/transport.h
-  agentlink/wire/calls.h agentlink/wire/codec.h agentlink/wire/envelope.h agentlink/wire/fields.h
-  agentlink/wire/messages.h agentlink/wire/msgpack.h agentlink/wire/values.h
-  base/result.h base/time.h base/version.h
-  broker/client/event_stream.h broker/client/team.h broker/core/reports.h
-  topologies/builder.h topologies/setting.h)
+include(${CMAKE_CURRENT_LIST_DIR}/PublicHeaders.cmake)
 set(staged_headers ${PROJECT_BINARY_DIR}/include/bulkhead)
 add_custom_command(OUTPUT ${staged_headers}/client.h
-  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${public_headers}" -DTO=${staged_headers}
-    -P cmake/StageHeaders.cmake
-  DEPENDS ${public_headers} cmake/StageHeaders.cmake
+  COMMAND ${CMAKE_COMMAND} -DTO=${staged_headers} -P cmake/StageHeaders.cmake
+  DEPENDS ${public_headers} cmake/PublicHeaders.cmake cmake/StageHeaders.cmake
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 add_custom_target(exported_headers DEPENDS ${staged_headers}/client.h)
 install(DIRECTORY ${staged_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT libraries)
 
 bulkhead_export(agentlink OUTPUT bulkhead-agentlink
-  OBJECTS agentlink_client agentlink_artifact agentlink_manifest agentlink_zmq agentlink_channel
-    agentlink_wire bulkhead_base
+  OBJECTS agentlink_client agentlink_artifact protocol_artifacts agentlink_zmq agentlink_channel
+    protocol_wire bulkhead_base
   LINKS Bulkhead::system_zmq Bulkhead::system_crypto Threads::Threads)
 bulkhead_export(client OUTPUT bulkhead-client
-  OBJECTS bulkhead_team bulkhead_client broker_catalog broker_home broker_secrets broker_tools
-    bulkhead_topologies
+  OBJECTS frontends_team frontends_control broker_keeper sandboxes_catalog broker_home broker_secrets
+    sandboxes_tools bulkhead_topologies
   LINKS Bulkhead::agentlink Bulkhead::system_yaml)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Bulkhead)

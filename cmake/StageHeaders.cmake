@@ -1,20 +1,22 @@
-# cmake -DHEADERS=a.h;b.h -DTO=folder/bulkhead -P StageHeaders.cmake, in the source folder.
+# cmake -DTO=folder/bulkhead -P cmake/StageHeaders.cmake, in the source folder.
 # Copies the public headers with "bulkhead/" before each of their includes, so that a name such as
 # base/result.h cannot clash with one of the user's.
 cmake_minimum_required(VERSION 3.22)
+include(cmake/PublicHeaders.cmake)
 
-foreach(header IN LISTS HEADERS)
+foreach(header IN LISTS public_headers)
+  file(READ ${header} text)
   file(STRINGS ${header} includes REGEX "^#include ")
+  list(FILTER includes EXCLUDE REGEX "<[a-z_]+>")
   foreach(line IN LISTS includes)
     string(REGEX REPLACE "^#include \"([^\"]+)\".*" "\\1" included "${line}")
-    if(NOT line MATCHES "<[a-z_]+>" AND NOT included IN_LIST HEADERS)
+    if(NOT included IN_LIST public_headers)
       message(FATAL_ERROR "${header} is installed, so it may include only the C++ standard library "
-        "and the headers that cmake/Export.cmake lists, but has: ${line}")
+        "and the headers that cmake/PublicHeaders.cmake lists, but has: ${line}")
     endif()
+    string(REPLACE "\"${included}\"" "\"bulkhead/${installed_${included}}\"" text "${text}")
   endforeach()
-  file(READ ${header} text)
-  string(REPLACE "#include \"" "#include \"bulkhead/" text "${text}")
-  file(WRITE ${TO}/${header} "${text}")
+  file(WRITE ${TO}/${installed_${header}} "${text}")
 endforeach()
 
 file(WRITE ${TO}/agentlink.h [[

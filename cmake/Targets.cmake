@@ -1,10 +1,15 @@
 # bulkhead_library(NAME [SOURCES file...] [LINKS target...] [PRIVATE_LINKS target...])
-# Without SOURCES, the library is every .cc file of the current folder but main.cc.
+# Without SOURCES, the library is every .cc file of the current folder but main.cc and those that
+# an earlier library of that folder has.
 function(bulkhead_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS;PRIVATE_LINKS" ${ARGN})
   if(NOT ARG_SOURCES)
     file(GLOB ARG_SOURCES CONFIGURE_DEPENDS *.cc)
     list(FILTER ARG_SOURCES EXCLUDE REGEX "/main\\.cc$")
+    list(REMOVE_ITEM ARG_SOURCES ${taken_sources})
+  else()
+    list(TRANSFORM ARG_SOURCES PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE taken)
+    set(taken_sources ${taken_sources} ${taken} PARENT_SCOPE)
   endif()
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "base/units.h"
+#include "protocol/wire/codec.h"
 #include "storage/keys.h"
 
 namespace bulkhead::storage {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/fields.h"
+#include "protocol/wire/fields.h"
 #include "storage/view.h"
 
 namespace bulkhead::storage {

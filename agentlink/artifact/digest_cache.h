@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/artifact/ref.h"
+#include "protocol/artifacts/ref.h"
 
 namespace bulkhead::artifact {
 

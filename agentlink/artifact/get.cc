@@ -1,8 +1,8 @@
-#include "agentlink/artifact/calls.h"
-#include "agentlink/artifact/parallel.h"
 #include "agentlink/artifact/pipeline.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/unpack.h"
+#include "base/parallel.h"
+#include "protocol/artifacts/calls.h"
 
 namespace bulkhead::artifact {
 namespace {

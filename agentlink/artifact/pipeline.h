@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 
 namespace bulkhead::artifact {
 

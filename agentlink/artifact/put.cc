@@ -1,14 +1,14 @@
 #include <fcntl.h>
 
-#include "agentlink/artifact/calls.h"
 #include "agentlink/artifact/files.h"
-#include "agentlink/artifact/manifest.h"
-#include "agentlink/artifact/parallel.h"
 #include "agentlink/artifact/pipeline.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/walk.h"
 #include "base/format.h"
+#include "base/parallel.h"
 #include "base/text.h"
+#include "protocol/artifacts/calls.h"
+#include "protocol/artifacts/manifest.h"
 
 namespace bulkhead::artifact {
 namespace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "agentlink/wire/messages.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::artifact {
 

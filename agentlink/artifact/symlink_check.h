@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "agentlink/artifact/manifest.h"
 #include "base/fd.h"
+#include "protocol/artifacts/manifest.h"
 
 namespace bulkhead::artifact {
 

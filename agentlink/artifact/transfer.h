@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/artifact/ref.h"
-#include "agentlink/wire/messages.h"
 #include "base/result.h"
+#include "protocol/artifacts/ref.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::agentlink {
 class Channel;

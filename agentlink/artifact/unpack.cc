@@ -6,8 +6,8 @@
 #include <cstdio>
 
 #include "agentlink/artifact/files.h"
-#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
+#include "base/parallel.h"
 #include "base/text.h"
 
 namespace bulkhead::artifact {

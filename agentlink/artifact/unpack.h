@@ -5,11 +5,11 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/artifact/manifest.h"
 #include "agentlink/artifact/stage.h"
 #include "agentlink/artifact/symlink_check.h"
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/wire/messages.h"
+#include "protocol/artifacts/manifest.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::artifact {
 

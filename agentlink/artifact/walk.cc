@@ -8,10 +8,10 @@
 
 #include "agentlink/artifact/files.h"
 #include "agentlink/artifact/ignore.h"
-#include "agentlink/artifact/manifest.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "protocol/artifacts/manifest.h"
 
 namespace bulkhead::artifact {
 namespace {

@@ -1,9 +1,9 @@
 // put and get.
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
 #include "agentlink/cli/shared.h"
+#include "base/cli/output.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {

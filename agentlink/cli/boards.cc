@@ -3,12 +3,13 @@
 #include <limits>
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
 #include "agentlink/cli/shared.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {

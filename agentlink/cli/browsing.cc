@@ -7,10 +7,10 @@
 #include <set>
 
 #include "agentlink/artifact/files.h"
-#include "agentlink/cli/output.h"
-#include "agentlink/wire/codec.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "agentlink/cli/output.h"
+#include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/cli/command.h"
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
+#include "base/cli/command.h"
 
 namespace bulkhead::cli {
 

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "agentlink/artifact/walk.h"
-#include "agentlink/cli/output.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"

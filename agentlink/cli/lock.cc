@@ -10,8 +10,8 @@
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/shared.h"
 #include "agentlink/supervisor/processes.h"
-#include "agentlink/wire/calls.h"
 #include "base/format.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -1,12 +1,13 @@
 // recv, reply, ack and nack.
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
 #include "agentlink/cli/shared.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/units.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -55,7 +56,7 @@ Result<int> Recv(const Caller& caller, const Arguments& arguments) {
 
 Result<int> Reply(const Caller& caller, const Arguments& arguments) {
   wire::Respond reply{.error = arguments.Find("--error")};
-  BH_ASSIGN(reply.message, arguments.Id("ID"));
+  BH_ASSIGN(reply.message, RequiredId(arguments, "ID"));
   BH_ASSIGN(reply.body, ReadBody(arguments, "BODY"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(reply.artifacts, StoreAttachments(*channel, arguments));
@@ -65,7 +66,7 @@ Result<int> Reply(const Caller& caller, const Arguments& arguments) {
 
 Result<int> Ack(const Caller& caller, const Arguments& arguments) {
   wire::Ack ack;
-  BH_ASSIGN(ack.messages, arguments.Ids("ID"));
+  BH_ASSIGN(ack.messages, ListedIds(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(channel->Call(ack));
   return 0;
@@ -73,7 +74,7 @@ Result<int> Ack(const Caller& caller, const Arguments& arguments) {
 
 Result<int> Nack(const Caller& caller, const Arguments& arguments) {
   wire::Nack nack{.error = arguments.Find("--error")};
-  BH_ASSIGN(nack.message, arguments.Id("ID"));
+  BH_ASSIGN(nack.message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(channel->Call(nack));
   return 0;

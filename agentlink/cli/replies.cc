@@ -3,10 +3,11 @@
 #include <set>
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
-#include "agentlink/wire/calls.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
 #include "base/format.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {

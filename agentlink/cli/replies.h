@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "agentlink/cli/shared.h"
-#include "agentlink/wire/calls.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
 

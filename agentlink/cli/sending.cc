@@ -1,12 +1,12 @@
 // send, ask, wait, cancel, and the state of a message.
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
 #include "agentlink/cli/replies.h"
 #include "agentlink/cli/shared.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -74,7 +74,7 @@ Result<int> Ask(const Caller& caller, const Arguments& arguments) {
 }
 
 Result<int> Wait(const Caller& caller, const Arguments& arguments) {
-  BH_ASSIGN(std::vector<wire::MessageId> requests, arguments.Ids("ID"));
+  BH_ASSIGN(std::vector<wire::MessageId> requests, ListedIds(arguments, "ID"));
   BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
   BH_TRY(PrepareInto(arguments));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
@@ -83,14 +83,14 @@ Result<int> Wait(const Caller& caller, const Arguments& arguments) {
 }
 
 Result<int> Cancel(const Caller& caller, const Arguments& arguments) {
-  BH_ASSIGN(const std::vector<wire::MessageId> messages, arguments.Ids("ID"));
+  BH_ASSIGN(const std::vector<wire::MessageId> messages, ListedIds(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   for (const wire::MessageId message : messages) BH_TRY(channel->Call(wire::Cancel{message}));
   return 0;
 }
 
 Result<int> State(const Caller& caller, const Arguments& arguments) {
-  BH_ASSIGN(const wire::MessageId message, arguments.Id("ID"));
+  BH_ASSIGN(const wire::MessageId message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(const wire::Status::Answer status, channel->Call(wire::Status{message}));
   if (arguments.Has("--json")) {

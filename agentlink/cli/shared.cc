@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/format.h"
+#include "base/text.h"
 
 namespace bulkhead::cli {
 
@@ -28,7 +29,7 @@ std::string Caller::Spell(std::string_view command, const Arguments& arguments) 
 }
 
 Result<std::optional<wire::MessageId>> CauseOf(const Caller& caller, const Arguments& arguments) {
-  if (arguments.Has("--cause") || caller.session) return arguments.FindId("--cause");
+  if (arguments.Has("--cause") || caller.session) return OptionalId(arguments, "--cause");
   const char* const served = std::getenv("AGENTLINK_MESSAGE");
   return wire::MessageId::Parse(served != nullptr ? served : "");
 }
@@ -41,6 +42,30 @@ std::vector<Command> SharedCommands(const Caller& caller) {
   commands.push_back(LockCommand(caller));
   commands.push_back(StepCommand(caller));
   return commands;
+}
+
+Result<wire::MessageId> ParseId(std::string_view name, std::string_view text) {
+  if (const auto id = wire::MessageId::Parse(text)) return *id;
+  return Fail(Code::kInvalid, "{}: \"{}\" is not a message id, such as m1-7", name, Excerpt(text));
+}
+
+Result<wire::MessageId> RequiredId(const Arguments& arguments, std::string_view name) {
+  return ParseId(name, arguments.Text(name));
+}
+
+Result<std::optional<wire::MessageId>> OptionalId(const Arguments& arguments,
+                                                  std::string_view name) {
+  if (!arguments.Has(name)) return std::nullopt;
+  BH_ASSIGN(const wire::MessageId id, RequiredId(arguments, name));
+  return id;
+}
+
+Result<std::vector<wire::MessageId>> ListedIds(const Arguments& arguments, std::string_view name) {
+  std::vector<wire::MessageId> ids;
+  for (const std::string& text : arguments.List(name)) {
+    BH_ASSIGN(ids.emplace_back(), ParseId(name, text));
+  }
+  return ids;
 }
 
 }  // namespace bulkhead::cli

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/cli/command.h"
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
+#include "base/cli/command.h"
 
 namespace bulkhead::cli {
 
@@ -46,5 +46,12 @@ Command StepCommand(const Caller& caller);
 
 // All of the above.
 std::vector<Command> SharedCommands(const Caller& caller);
+
+// Message ids in a command's arguments. Errors name the parameter.
+Result<wire::MessageId> ParseId(std::string_view name, std::string_view text);
+Result<wire::MessageId> RequiredId(const Arguments& arguments, std::string_view name);
+Result<std::optional<wire::MessageId>> OptionalId(const Arguments& arguments,
+                                                  std::string_view name);
+Result<std::vector<wire::MessageId>> ListedIds(const Arguments& arguments, std::string_view name);
 
 }  // namespace bulkhead::cli

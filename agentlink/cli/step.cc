@@ -1,10 +1,10 @@
 // The atomic step, from a shell.
 
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
 #include "agentlink/cli/shared.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -32,9 +32,9 @@ std::vector<std::span<const std::string>> Uses(const Arguments& arguments, std::
 }
 
 Result<void> AddOptions(const Arguments& arguments, wire::Step& step) {
-  BH_ASSIGN(const std::vector<wire::MessageId> acks, arguments.Ids("--ack"));
+  BH_ASSIGN(const std::vector<wire::MessageId> acks, ListedIds(arguments, "--ack"));
   step.ack.insert(step.ack.end(), acks.begin(), acks.end());
-  BH_ASSIGN(const std::vector<wire::MessageId> nacks, arguments.Ids("--nack"));
+  BH_ASSIGN(const std::vector<wire::MessageId> nacks, ListedIds(arguments, "--nack"));
   for (const wire::MessageId id : nacks) step.nack.push_back({.message = id});
   for (const auto use : Uses(arguments, "--reply", 2)) {
     BH_ASSIGN(const wire::MessageId id, ParseId("--reply", use[0]));

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "agentlink/wire/codec.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::agentlink {
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 
 namespace bulkhead::agentlink {
 

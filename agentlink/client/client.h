@@ -5,7 +5,7 @@
 //   BH_ASSIGN(Client client, Client::Connect());
 //   BH_ASSIGN(const Reply reply, client.Ask({.to = "coder", .body = Body::Of("fix the parser")}));
 //
-// agentlink/wire/calls.h has the fields of each call.
+// protocol/wire/calls.h has the fields of each call.
 
 #include <filesystem>
 #include <functional>
@@ -16,9 +16,9 @@
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/wire/calls.h"
-#include "agentlink/wire/envelope.h"
 #include "base/result.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::agentlink {
 
@@ -121,7 +121,7 @@ class Client {
   // pending after a Wait, or the current entry or a key's first message after a conflict.
   const wire::Failure& last_failure() const { return last_failure_; }
 
-  // For many calls in flight, or waiting on descriptors too: see agentlink/client/channel.h.
+  // For many calls in flight, or waiting on descriptors too: see agentlink/channel/channel.h.
   Channel& channel() { return *channel_; }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// From the initramfs that broker/providers/vm_image.py packs, to a system that an agent can use.
+// From the initramfs that providers/vm_image.py packs, to a system that an agent can use.
 
 #include <sys/types.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // Joins the host to the supervisor's socket. A serial port is one endless stream, so connections
-// are marked within it, and vsock is treated alike. broker/providers/vm_stream.py is the other end.
+// are marked within it, and vsock is treated alike. providers/vm_stream.py is the other end.
 //
 //   FE 00         the byte FE
 //   FE 01 NONCE   from the host: begin a new connection. From the guest: it has begun. 16 letters

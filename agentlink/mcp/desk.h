@@ -7,7 +7,7 @@
 #include "agentlink/mcp/files.h"
 #include "agentlink/mcp/tool.h"
 #include "agentlink/mcp/tray.h"
-#include "agentlink/wire/calls.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::mcp {
 

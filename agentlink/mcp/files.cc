@@ -8,11 +8,12 @@
 
 #include "agentlink/artifact/files.h"
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::mcp {
 namespace {

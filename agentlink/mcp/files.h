@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 #include "agentlink/mcp/report.h"
 
 namespace bulkhead::mcp {

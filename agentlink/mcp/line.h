@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 
 namespace bulkhead::mcp {
 

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "agentlink/cli/json.h"
 #include "agentlink/cli/json_outline.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::mcp {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agentlink/cli/json.h"
 #include "base/text.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::mcp {
 namespace {

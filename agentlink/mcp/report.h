@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/wire/values.h"
+#include "protocol/wire/values.h"
 
 namespace bulkhead::mcp {
 

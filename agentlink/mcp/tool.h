@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/cli/command.h"
-#include "agentlink/client/transport.h"
+#include "agentlink/channel/transport.h"
 #include "agentlink/mcp/report.h"
+#include "base/cli/command.h"
 
 namespace bulkhead::mcp {
 

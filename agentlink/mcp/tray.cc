@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include "agentlink/wire/calls.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::mcp {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "agentlink/mcp/line.h"
-#include "agentlink/wire/messages.h"
 #include "base/fd.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::mcp {
 

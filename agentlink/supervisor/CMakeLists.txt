@@ -1,1 +1,1 @@
-bulkhead_library(agentlink_supervisor LINKS agentlink_wire)
+bulkhead_library(agentlink_supervisor LINKS protocol_wire)

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "agentlink/supervisor/frames.h"
 #include "base/fd.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

@@ -13,10 +13,10 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "agentlink/supervisor/frames.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/supervisor.h"
 #include "base/format.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 namespace {

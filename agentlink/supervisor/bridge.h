@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "agentlink/supervisor/frames.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

@@ -1,8 +1,8 @@
 #include "agentlink/supervisor/detached.h"
 
-#include "agentlink/supervisor/words.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/link/words.h"
 
 namespace bulkhead::supervisor {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agentlink/supervisor/words.h"
 #include "base/format.h"
+#include "protocol/link/words.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "agentlink/supervisor/frames.h"
 #include "agentlink/supervisor/poller.h"
 #include "agentlink/supervisor/processes.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

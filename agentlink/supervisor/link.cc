@@ -7,8 +7,8 @@
 #include <array>
 #include <cstring>
 
-#include "agentlink/wire/codec.h"
 #include "base/format.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::supervisor {
 namespace {

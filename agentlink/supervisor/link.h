@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
-#include "agentlink/supervisor/frames.h"
 #include "agentlink/supervisor/resumption.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

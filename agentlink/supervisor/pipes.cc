@@ -8,7 +8,7 @@
 #include <array>
 #include <cerrno>
 
-#include "agentlink/supervisor/frames.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/supervisor/terminal.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "protocol/link/terminal.h"
 
 namespace bulkhead::supervisor {
 

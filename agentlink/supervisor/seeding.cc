@@ -4,11 +4,11 @@
 
 #include <cstdio>
 
-#include "agentlink/wire/codec.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::supervisor {
 namespace {

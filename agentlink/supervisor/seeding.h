@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <vector>
 
-#include "agentlink/wire/fields.h"
-#include "agentlink/wire/values.h"
 #include "base/result.h"
+#include "protocol/wire/fields.h"
+#include "protocol/wire/values.h"
 
 namespace bulkhead::supervisor {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "agentlink/supervisor/frames.h"
 #include "base/fd.h"
 #include "base/result.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/fields.h"
 #include "base/result.h"
+#include "protocol/wire/fields.h"
 
 namespace bulkhead::supervisor {
 

@@ -23,8 +23,8 @@
 #include "agentlink/supervisor/setup.h"
 #include "agentlink/supervisor/transfer.h"
 #include "agentlink/supervisor/warden.h"
-#include "agentlink/supervisor/words.h"
 #include "base/format.h"
+#include "protocol/link/words.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agentlink/supervisor/box.h"
-#include "agentlink/supervisor/frames.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 

@@ -16,10 +16,10 @@
 
 #include "agentlink/supervisor/low_ports.h"
 #include "agentlink/supervisor/processes.h"
-#include "agentlink/wire/codec.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "agentlink/supervisor/stage.h"
-#include "agentlink/wire/fields.h"
+#include "protocol/wire/fields.h"
 
 namespace bulkhead::supervisor {
 

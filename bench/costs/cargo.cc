@@ -7,10 +7,10 @@
 #include <cmath>
 
 #include "agentlink/artifact/files.h"
-#include "agentlink/artifact/ref.h"
 #include "base/format.h"
 #include "base/units.h"
 #include "bench/costs/noise.h"
+#include "protocol/artifacts/ref.h"
 
 namespace bulkhead::bench {
 namespace {

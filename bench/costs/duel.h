@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/cli/command.h"
+#include "base/cli/command.h"
 #include "bench/machine.h"
 #include "bench/measures.h"
 

@@ -9,7 +9,7 @@
 #include "bench/costs/duel.h"
 #include "bench/options.h"
 #include "bench/rig.h"
-#include "broker/control/inside_calls.h"
+#include "protocol/control/inside_calls.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -9,7 +9,7 @@
 #include "bench/machine.h"
 #include "bench/options.h"
 #include "bench/rig.h"
-#include "broker/client/control.h"
+#include "frontends/library/control.h"
 
 namespace bulkhead::bench {
 namespace {

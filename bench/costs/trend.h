@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/fields.h"
+#include "protocol/wire/fields.h"
 
 namespace bulkhead::bench {
 

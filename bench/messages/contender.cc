@@ -2,8 +2,8 @@
 
 #include <ctime>
 
-#include "agentlink/cli/json.h"
 #include "base/format.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/cli/command.h"
+#include "base/cli/command.h"
 #include "bench/messages/contender.h"
 
 namespace bulkhead::bench {

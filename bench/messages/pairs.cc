@@ -1,9 +1,9 @@
 // Bulkhead's asker and echo, in each language.
 
-#include "agentlink/cli/json.h"
 #include "base/format.h"
 #include "bench/machine.h"
 #include "bench/messages/lineup.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -1,6 +1,7 @@
 // Bulkhead's clients, which run in sandboxes and use only the public library.
 
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
 #include "bench/commands.h"
 #include "bench/messages/drill.h"
 #include "bench/rig.h"

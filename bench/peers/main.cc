@@ -3,9 +3,9 @@
 #include <iostream>
 #include <map>
 
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
+#include "base/cli/output.h"
 #include "bench/peers/parts.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
 

@@ -1,2 +1,1 @@
-bulkhead_library(broker_artifacts LINKS agentlink_wire broker_loop
-  PRIVATE_LINKS storage_blobs spdlog::spdlog)
+bulkhead_library(broker_artifacts LINKS broker_loop storage_blobs PRIVATE_LINKS spdlog::spdlog)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/envelope.h"
 #include "base/format.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::artifacts {
 namespace {

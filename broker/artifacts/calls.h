@@ -6,8 +6,8 @@
 #include <optional>
 #include <variant>
 
-#include "agentlink/artifact/calls.h"
 #include "broker/artifacts/depot.h"
+#include "protocol/artifacts/calls.h"
 #include "storage/blobs/survey.h"
 
 namespace bulkhead::artifacts {

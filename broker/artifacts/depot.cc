@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
+#include "base/parallel.h"
 
 namespace bulkhead::artifacts {
 namespace {

@@ -1,8 +1,8 @@
 #include "broker/artifacts/service.h"
 
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/envelope.h"
 #include "broker/artifacts/calls.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::artifacts {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Serves the operations of agentlink/artifact/calls.h. Everything here is used on the loop, and
+// Serves the operations of protocol/artifacts/calls.h. Everything here is used on the loop, and
 // does its hashing and disk work off it.
 
 #include <filesystem>
@@ -14,7 +14,7 @@
 #include "base/limits.h"
 #include "base/result.h"
 #include "broker/artifacts/grants.h"
-#include "broker/loop.h"
+#include "broker/loop/loop.h"
 
 namespace bulkhead::storage {
 class BlobStore;

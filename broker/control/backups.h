@@ -1,7 +1,7 @@
 #pragma once
 
 #include "broker/control/chore.h"
-#include "broker/snapshots/backup_calls.h"
+#include "protocol/control/backup_calls.h"
 
 namespace bulkhead::control {
 

@@ -7,8 +7,8 @@
 #include "base/version.h"
 #include "broker/control/control_line.h"
 #include "broker/control/removal.h"
-#include "broker/host/log.h"
-#include "broker/snapshots/snapshot.h"
+#include "broker/sessions/log.h"
+#include "broker/sessions/snapshots/snapshot.h"
 
 namespace bulkhead::control {
 namespace {
@@ -23,11 +23,11 @@ Broker::Broker(Loop& loop, Options options)
       options_(std::move(options)),
       store_(loop, {.folder = options_.home.store(), .env = options_.env},
              [this] { NoteStoreFailure(); }),
-      boxes_(loop, options_.home.root(), host::LogError),
+      boxes_(loop, options_.home.root(), sessions::LogError),
       sandboxes_(loop, {.home = options_.home.root(),
                         .uid = options_.config.sandbox_uid,
                         .gid = options_.config.sandbox_uid}),
-      enclosures_(loop, [](const Error& error) { host::LogError(error.message); },
+      enclosures_(loop, [](const Error& error) { sessions::LogError(error.message); },
                   {.home = options_.home.root(),
                    .keeper = options_.on_demand ? std::optional(getppid()) : std::nullopt}),
       templates_(loop, sandboxes_,
@@ -65,13 +65,14 @@ Result<void> Broker::Start() {
   sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
   BH_TRY(boxes_.Load());
   BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
-  facilities_.emplace(host::Facilities{loop_, options_.home, options_.config, store_, sandboxes_,
-                                       enclosures_, templates_, *artifacts_, boxes_});
+  facilities_.emplace(sessions::Facilities{loop_, options_.home, options_.config, store_,
+                                           sandboxes_, enclosures_, templates_, *artifacts_,
+                                           boxes_});
   facilities_->resumes_sessions = !options_.on_demand;
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
   ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
     RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
-      if (!removed) host::LogError(removed.error().message);
+      if (!removed) sessions::LogError(removed.error().message);
     });
   });
   BH_TRY(LoadSessions());
@@ -85,7 +86,7 @@ Result<void> Broker::Start() {
                                                         },
                                                     .on_count = [this] { NoteActivity(); }}));
   NoteActivity();
-  host::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
+  sessions::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
   return {};
 }
 
@@ -104,7 +105,7 @@ void Broker::NoteActivity() {
     if (!live) {
       unlink(mark.c_str());
     } else if (const Result<Fd> made = bulkhead::Open(mark, O_WRONLY | O_CREAT); !made) {
-      host::LogError(made.error().message);
+      sessions::LogError(made.error().message);
     }
   }
   if (!options_.on_demand || live || !listener_ || listener_->connections() > 0) {
@@ -116,7 +117,7 @@ void Broker::NoteActivity() {
 }
 
 void Broker::NoteStoreFailure() {
-  host::LogError(store_.failure()->message);
+  sessions::LogError(store_.failure()->message);
   directory_->Unload(*store_.failure());
   store_.Close();
   recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
@@ -126,8 +127,9 @@ void Broker::Recover() {
   recovery_timer_.Cancel();
   if (shutting_down_) return;
   if (!store_.Open()) return recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
-  host::LogInfo("the store is open again");
-  if (const Result<void> loaded = LoadSessions(); !loaded) host::LogError(loaded.error().message);
+  sessions::LogInfo("the store is open again");
+  if (const Result<void> loaded = LoadSessions(); !loaded)
+    sessions::LogError(loaded.error().message);
   // If it has failed again already, a retry would only start each call's wait anew, for ever.
   if (store_.failure()) return;
   for (const auto& [id, line] : facilities_->lines) line->RetryStalled();

@@ -5,7 +5,7 @@
 #include "broker/control/preparations.h"
 #include "broker/control/ties.h"
 #include "broker/gate/listener.h"
-#include "broker/host/directory.h"
+#include "broker/sessions/directory.h"
 
 namespace bulkhead::control {
 
@@ -28,8 +28,8 @@ class Broker {
   // the loop refer to it, so the process must then exit without destroying either.
   void Close();
 
-  host::Facilities& facilities() { return *facilities_; }
-  host::Directory& directory() { return *directory_; }
+  sessions::Facilities& facilities() { return *facilities_; }
+  sessions::Directory& directory() { return *directory_; }
   Preparations& preparations() { return preparations_; }
   Ties& ties() { return *ties_; }
   BrokerStatus::Answer Status() const;
@@ -48,14 +48,14 @@ class Broker {
   Loop& loop_;
   Options options_;
   Instant started_at_ = Now();
-  host::Store store_;
-  plugins::Boxes boxes_;
+  sessions::Store store_;
+  providers::Boxes boxes_;
   sandbox::Sandboxes sandboxes_;
-  limits::Enclosures enclosures_;
+  cgroups::Enclosures enclosures_;
   templates::Templates templates_;
   std::unique_ptr<artifacts::Service> artifacts_;
-  std::optional<host::Facilities> facilities_;
-  std::optional<host::Directory> directory_;
+  std::optional<sessions::Facilities> facilities_;
+  std::optional<sessions::Directory> directory_;
   std::optional<Ties> ties_;
   std::unique_ptr<gate::Listener> listener_;
   Preparations preparations_;

@@ -1,6 +1,5 @@
 #include "broker/control/control_line.h"
 
-#include "agentlink/wire/dispatch.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/copies.h"
@@ -10,11 +9,12 @@
 #include "broker/control/restart.h"
 #include "broker/control/starting.h"
 #include "broker/control/volumes.h"
+#include "protocol/wire/dispatch.h"
 
 namespace bulkhead::control {
 namespace {
 
-using host::Request;
+using sessions::Request;
 
 // How long a call waits for a store that has failed to be opened again.
 constexpr Duration kPatience = std::chrono::seconds(3);

@@ -12,14 +12,14 @@
 #include "broker/control/founding.h"
 #include "broker/control/workspace_diff.h"
 #include "broker/core/policy.h"
-#include "broker/snapshots/bundle.h"
+#include "broker/sessions/snapshots/bundle.h"
 #include "topologies/names.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::control {
 namespace {
 
-using Hosted = host::Directory::Session;
+using Hosted = sessions::Directory::Session;
 using snapshots::Snapshot;
 
 constexpr Duration kRehearsalLinger = std::chrono::seconds(2);
@@ -175,7 +175,7 @@ Result<void> ServeImport(const Chore::Ref& chore, const snapshots::Import& impor
   if (!label) return refusal(label.error());
   if (label->index_size) return refusal({Code::kInvalid, "it is a backup; use `bulkhead restore`"});
   BH_ASSIGN(const auto founding, Founding::Begin(chore, import.name, label->name));
-  const host::Facilities& facilities = chore->facilities();
+  const sessions::Facilities& facilities = chore->facilities();
   const imports::Job job = UnpackingJob(*chore, founding->folder().root / "unpacked");
   Aside(
       facilities.loop,
@@ -211,7 +211,7 @@ Result<void> OpenRehearsal(const Chore& chore, Founding& founding,
     BH_TRY(session->core()->AddArtifact(core::kOperatorLife, ref, stored));
   }
   session->Commit();
-  const host::Rehearsal& rehearsal = *session->record().rehearsal;
+  const sessions::Rehearsal& rehearsal = *session->record().rehearsal;
   snapshots::Rehearse::Answer answer{.name = session->name(), .session_id = session->record().Id()};
   if (!rehearsal.offline) {
     answer.live_services = LiveServices(*session->topology(), core::AgentOf(rehearsal.instance));
@@ -235,7 +235,7 @@ Result<void> ServeCopy(const Chore::Ref& chore, const Hosted& session,
   BH_ASSIGN(const snapshots::Artifacts artifacts, session->core()->Artifacts());
   BH_ASSIGN(const auto founding, Founding::Begin(chore, {}, session->name() + "-replay"));
   founding->Resemble(session->record());
-  host::SessionRecord& record = founding->record();
+  sessions::SessionRecord& record = founding->record();
   record.linger_ms = kRehearsalLinger;
   record.rehearsal = {rehearse.instance, rehearse.run, rehearse.offline.value_or(false)};
   // An imported session has none, and a recording needs none.
@@ -289,7 +289,7 @@ Result<void> ServeInTurn(const Chore::Ref& chore, const Hosted& session, const O
 
 }  // namespace
 
-snapshots::Stores StoresOf(const host::Facilities& facilities) {
+snapshots::Stores StoresOf(const sessions::Facilities& facilities) {
   return {facilities.artifacts.blobs(), facilities.templates.folder()};
 }
 

@@ -15,7 +15,7 @@ namespace {
 // Its members are its steps, in order.
 class Cutting : public std::enable_shared_from_this<Cutting> {
  public:
-  Cutting(Chore::Ref chore, host::Directory::Session session, Boxes boxes,
+  Cutting(Chore::Ref chore, sessions::Directory::Session session, Boxes boxes,
           std::function<void(Result<DraftSnapshot>)> done)
       : chore_(std::move(chore)),
         loop_(chore_->facilities().loop),
@@ -44,7 +44,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
  private:
   Result<void> MakeRoom() {
     const std::filesystem::path all = sources_.session.snapshots();
-    for (const std::string& name : host::ListFolder(all)) {
+    for (const std::string& name : sessions::ListFolder(all)) {
       // A crash left it, or it is being removed already.
       if (name.starts_with('.')) (void)sandbox::RemoveTree(all / name);
     }
@@ -95,7 +95,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
              .taken_by = chore_->caller};
     BH_ASSIGN(info_.artifacts, core.Artifacts());
     const std::set<std::string> needed = core.Volumes();
-    for (const std::string& volume : host::ListFolder(sources_.session.volumes())) {
+    for (const std::string& volume : sessions::ListFolder(sources_.session.volumes())) {
       if (volume.find(core::kPassingVolumeMark) == std::string::npos || needed.contains(volume)) {
         sources_.volumes.insert(volume);
       }
@@ -128,7 +128,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
       const std::vector<ino_t> before = IdentifyVolumes();
       Result<uint64_t> copied = snapshots::CopyFiles(sources_, *draft_);
       if (IdentifyVolumes() == before) return copied;
-      for (const std::string& name : host::ListFolder(draft_->folder.root)) {
+      for (const std::string& name : sessions::ListFolder(draft_->folder.root)) {
         const std::filesystem::path part = draft_->folder.root / name;
         if (part != draft_->ledger()) BH_TRY(sandbox::RemoveTree(part));
       }
@@ -183,7 +183,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
 
   Chore::Ref chore_;
   Loop& loop_;
-  host::Directory::Session session_;
+  sessions::Directory::Session session_;
   Boxes boxes_;
   std::function<void(Result<DraftSnapshot>)> done_;
   snapshots::Sources sources_;
@@ -196,7 +196,7 @@ class Cutting : public std::enable_shared_from_this<Cutting> {
 
 }  // namespace
 
-void Cut(const Chore::Ref& chore, const host::Directory::Session& session, Boxes boxes,
+void Cut(const Chore::Ref& chore, const sessions::Directory::Session& session, Boxes boxes,
          std::function<void(Result<DraftSnapshot>)> done) {
   std::make_shared<Cutting>(chore, session, boxes, std::move(done))->Prepare();
 }

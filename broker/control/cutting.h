@@ -1,7 +1,7 @@
 #pragma once
 
 #include "broker/control/chore.h"
-#include "broker/snapshots/snapshot.h"
+#include "broker/sessions/snapshots/snapshot.h"
 
 namespace bulkhead::control {
 
@@ -12,7 +12,7 @@ using DraftSnapshot = std::shared_ptr<const snapshots::Snapshot>;
 enum class Boxes { kRefuse, kAsLastFetched };
 
 // Takes one cut of a session whose name `chore` has claimed. It is on disk when `done` is called.
-void Cut(const Chore::Ref& chore, const host::Directory::Session& session, Boxes boxes,
+void Cut(const Chore::Ref& chore, const sessions::Directory::Session& session, Boxes boxes,
          std::function<void(Result<DraftSnapshot>)> done);
 
 }  // namespace bulkhead::control

@@ -15,7 +15,7 @@ namespace {
 // connection may have unsent.
 constexpr size_t kMostRead = 128 * kKiB;
 
-Result<core::Place> RunningPlace(host::HostedSession& session, const std::string& agent) {
+Result<core::Place> RunningPlace(sessions::HostedSession& session, const std::string& agent) {
   BH_ASSIGN(core::Place place, session.core()->PlaceOfInstance(agent));
   if (place.living) return place;
   return Fail(Code::kStopped, "{} is not running, so it has no server; see `bulkhead ps {}`",
@@ -84,15 +84,15 @@ class Dials::Connection {
 Dials::Dials(Loop& loop) : loop_(loop), open_(std::make_shared<decltype(open_)::element_type>()) {}
 Dials::~Dials() = default;
 
-Result<void> Dials::Do(const std::shared_ptr<host::HostedSession>& session, const DialCheck& check,
-                       const Responder& respond) {
+Result<void> Dials::Do(const std::shared_ptr<sessions::HostedSession>& session,
+                       const DialCheck& check, const Responder& respond) {
   BH_ASSIGN(const core::Place place, RunningPlace(*session, check.agent));
   const topologies::Agent* agent = session->FindAgent(core::AgentOf(place.instance));
   respond(DialCheck::Answer{agent != nullptr && agent->sandbox == topologies::SandboxKind::kLocal});
   return {};
 }
 
-Result<void> Dials::Do(const std::shared_ptr<host::HostedSession>& session, const Dial& dial,
+Result<void> Dials::Do(const std::shared_ptr<sessions::HostedSession>& session, const Dial& dial,
                        const Responder& respond) {
   if (dial.port == 0) return Error{Code::kInvalid, "a port is from 1 to 65535"};
   BH_ASSIGN(const core::Place place, RunningPlace(*session, dial.agent));

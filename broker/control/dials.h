@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "broker/control/inside_calls.h"
 #include "broker/control/responder.h"
-#include "broker/host/hosted_session.h"
+#include "broker/sessions/hosted_session.h"
+#include "protocol/control/inside_calls.h"
 
 namespace bulkhead::control {
 
@@ -18,9 +18,9 @@ class Dials {
   ~Dials();
 
   // An error is the answer; otherwise `respond` has been called, or will be.
-  static Result<void> Do(const std::shared_ptr<host::HostedSession>& session,
+  static Result<void> Do(const std::shared_ptr<sessions::HostedSession>& session,
                          const DialCheck& check, const Responder& respond);
-  Result<void> Do(const std::shared_ptr<host::HostedSession>& session, const Dial& dial,
+  Result<void> Do(const std::shared_ptr<sessions::HostedSession>& session, const Dial& dial,
                   const Responder& respond);
   Result<void> Do(DialWrite write, const Responder& respond);
   Result<void> Do(const DialRead& read, const Responder& respond);

@@ -42,9 +42,9 @@ auto WhatRuns(const Declared& declared, const Agent& agent) {
   const egress::Plan network = planned ? *planned : egress::Plan();
   std::map<std::string, std::string> secrets = agent.secrets;
   for (auto& [variable, secret] : secrets) secret = EntryOf(declared.secrets, secret);
-  std::vector<plugins::Provider> providers;
+  std::vector<providers::Provider> providers;
   for (const topologies::ProviderChoice& choice : agent.providers) {
-    if (const auto found = host::ProviderOf(declared.record.source, choice)) {
+    if (const auto found = sessions::ProviderOf(declared.record.source, choice)) {
       providers.push_back(**found);
     }
   }

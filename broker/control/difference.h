@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "broker/host/record.h"
 #include "broker/secrets/secrets.h"
+#include "broker/sessions/record.h"
 
 namespace bulkhead::control {
 
@@ -18,7 +18,7 @@ struct Difference {
 
 struct Declared {
   const topologies::Topology& topology;
-  const host::SessionRecord& record;
+  const sessions::SessionRecord& record;
   const secrets::Secrets& secrets;
 };
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "broker/control/calls.h"
 #include "broker/control/responder.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::control {
 

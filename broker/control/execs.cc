@@ -1,19 +1,19 @@
 #include "broker/control/execs.h"
 
-#include "agentlink/supervisor/words.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/host/volumes.h"
+#include "broker/sessions/volumes.h"
+#include "protocol/link/words.h"
 
 namespace bulkhead::control {
 namespace {
 
-Result<core::Place> PlaceOf(host::HostedSession& session, const Exec& exec) {
+Result<core::Place> PlaceOf(sessions::HostedSession& session, const Exec& exec) {
   const core::Session& core = *session.core();
   if (exec.agent.has_value() == exec.message.has_value()) {
     return Error{Code::kInvalid, "name an agent or a message, and not both"};
   }
-  if (exec.agent) return host::PlaceOfName(session, *exec.agent);
+  if (exec.agent) return sessions::PlaceOfName(session, *exec.agent);
   BH_ASSIGN(const core::Place place, core.PlaceOfMessage(*exec.message));
   if (place.volume.empty()) {
     return Fail(Code::kNotFound,
@@ -48,7 +48,7 @@ Error CannotDetach(const core::Place& place) {
 
 }  // namespace
 
-Result<void> Execs::Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
+Result<void> Execs::Do(const std::shared_ptr<sessions::HostedSession>& session, const Exec& exec,
                        const Responder& respond) {
   BH_TRY(CheckCommand(exec));
   // In a sandbox of its own, the command would be cut off as soon as mail started the replica.
@@ -58,8 +58,8 @@ Result<void> Execs::Do(const std::shared_ptr<host::HostedSession>& session, cons
   BH_ASSIGN(const core::Place place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) return CannotDetach(place);
-  session->lives().Enter(place, [place, exec, detach, respond,
-                                 weak = std::weak_ptr(running_)](Result<host::Lives::Entry> entry) {
+  session->lives().Enter(place, [place, exec, detach, respond, weak = std::weak_ptr(running_)](
+                                    Result<sessions::Lives::Entry> entry) {
     if (!entry) return respond(entry.error());
     if (detach && entry->stay) return respond(CannotDetach(place));
     const auto running = weak.lock();

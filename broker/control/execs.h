@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "broker/control/inside_calls.h"
 #include "broker/control/responder.h"
-#include "broker/host/hosted_session.h"
+#include "broker/sessions/hosted_session.h"
+#include "protocol/control/inside_calls.h"
 
 namespace bulkhead::control {
 
@@ -12,7 +12,7 @@ namespace bulkhead::control {
 class Execs {
  public:
   // An error is the answer; otherwise `respond` has been called, or will be.
-  Result<void> Do(const std::shared_ptr<host::HostedSession>& session, const Exec& exec,
+  Result<void> Do(const std::shared_ptr<sessions::HostedSession>& session, const Exec& exec,
                   const Responder& respond);
   Result<void> Do(ExecWrite write, const Responder& respond);
   Result<void> Do(const ExecRead& read, const Responder& respond);
@@ -20,7 +20,7 @@ class Execs {
 
  private:
   struct Running {
-    host::Lives::Stay stay;
+    sessions::Lives::Stay stay;
     std::unique_ptr<sandbox::Exec> command;
     std::optional<Responder> writer;
     bool reading = false;

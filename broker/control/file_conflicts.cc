@@ -5,8 +5,8 @@
 #include "base/format.h"
 #include "broker/control/chore.h"
 #include "broker/core/policy.h"
-#include "broker/host/workspaces.h"
-#include "broker/sandbox/seed_delivery.h"
+#include "broker/sandboxes/backend/seed_delivery.h"
+#include "broker/sessions/workspaces.h"
 
 namespace bulkhead::control {
 namespace {
@@ -25,7 +25,7 @@ void AddConflicts(const std::string& who, const std::vector<std::string>& confli
 
 }  // namespace
 
-void ReportFileConflicts(host::Facilities& facilities, host::HostedSession& session,
+void ReportFileConflicts(sessions::Facilities& facilities, sessions::HostedSession& session,
                          std::function<void(std::vector<std::string>)> done) {
   std::map<std::string, std::string> stamps = session.record().seeds;
   std::erase_if(stamps, [&](const auto& entry) {
@@ -36,9 +36,9 @@ void ReportFileConflicts(host::Facilities& facilities, host::HostedSession& sess
   std::set<std::string> living;
   for (const core::Place& place : session.core()->Lives()) living.insert(place.volume);
   const auto gather = [=, folder = session.folder(), cache = facilities.templates.folder(),
-                       workspaces = host::Workspaces(session)] {
+                       workspaces = sessions::Workspaces(session)] {
     std::vector<std::string> warnings;
-    for (const std::string& name : host::ListFolder(folder.volumes())) {
+    for (const std::string& name : sessions::ListFolder(folder.volumes())) {
       const auto stamp = stamps.find(std::string(core::AgentOf(name)));
       if (stamp == stamps.end()) continue;
       const sandbox::Volume volume{folder.volumes() / name};

@@ -9,7 +9,7 @@
 namespace bulkhead::control {
 namespace {
 
-using host::HostedSession;
+using sessions::HostedSession;
 
 constexpr size_t kPageBytes = 512 * kKiB;
 

@@ -5,16 +5,16 @@
 
 #include "base/format.h"
 #include "broker/core/policy.h"
-#include "broker/snapshots/calls.h"
+#include "protocol/control/snapshot_calls.h"
 #include "storage/ledger.h"
 #include "topologies/names.h"
 
 namespace bulkhead::control {
 namespace {
 
-Result<void> StoreRecord(host::Store& store, const host::SessionRecord& record) {
+Result<void> StoreRecord(sessions::Store& store, const sessions::SessionRecord& record) {
   storage::Batch batch;
-  host::PutRecord(record, batch);
+  sessions::PutRecord(record, batch);
   return store.Write(batch);
 }
 
@@ -22,7 +22,7 @@ Result<void> StoreRecord(host::Store& store, const host::SessionRecord& record) 
 std::set<std::string> PlainVolumes(const topologies::Topology& topology,
                                    const snapshots::Snapshot& snapshot) {
   std::set<std::string> plain;
-  for (const std::string& volume : host::ListFolder(snapshot.folder.volumes())) {
+  for (const std::string& volume : sessions::ListFolder(snapshot.folder.volumes())) {
     const std::string_view instance = core::InstanceOfVolume(volume);
     for (const topologies::Agent& agent : topology.agents) {
       if (agent.name == core::AgentOf(instance) && agent.sandbox == topologies::SandboxKind::kLocal)
@@ -38,7 +38,7 @@ Result<std::shared_ptr<Founding>> Founding::Begin(const Chore::Ref& chore,
                                                   const std::optional<std::string>& name,
                                                   const std::string& usual) {
   BH_TRY(chore->Check());
-  host::Directory& directory = chore->broker.directory();
+  sessions::Directory& directory = chore->broker.directory();
   const std::string stem = topologies::MakeName(usual).substr(0, topologies::kLongestName - 8);
   const std::string chosen = name.value_or(directory.UnusedName(stem));
   if (!topologies::IsName(chosen)) return Error{Code::kInvalid, topologies::NotAName(chosen)};
@@ -48,9 +48,9 @@ Result<std::shared_ptr<Founding>> Founding::Begin(const Chore::Ref& chore,
                 chosen);
   }
   directory.WithClaim(chosen, [&](auto claim) { chore->claims.push_back(std::move(claim)); });
-  host::SessionRecord record = directory.NewRecord(chosen);
+  sessions::SessionRecord record = directory.NewRecord(chosen);
   record.created_by = chore->caller;
-  record.copy = host::CopyStage::kWriting;
+  record.copy = sessions::CopyStage::kWriting;
   BH_TRY(StoreRecord(chore->facilities().store, record));
   return std::make_shared<Founding>(chore, std::move(record));
 }
@@ -59,22 +59,22 @@ Founding::~Founding() {
   if (!is_open_) chore_->broker.directory().Discard(record_);
 }
 
-host::SessionFolder Founding::folder() const {
+sessions::SessionFolder Founding::folder() const {
   return {chore_->facilities().home.sessions() / record_.folder};
 }
 
-void Founding::Resemble(const host::SessionRecord& other) {
+void Founding::Resemble(const sessions::SessionRecord& other) {
   record_.source = other.source;
   record_.seeds = other.seeds;
   record_.prepared = other.prepared;
 }
 
-Result<host::Directory::Session> Founding::Open() {
+Result<sessions::Directory::Session> Founding::Open() {
   BH_TRY(chore_->Check());
-  record_.copy = host::CopyStage::kWritten;
+  record_.copy = sessions::CopyStage::kWritten;
   BH_TRY(StoreRecord(chore_->facilities().store, record_));
   is_open_ = true;
-  host::Directory::Session session = chore_->broker.directory().Add(record_);
+  sessions::Directory::Session session = chore_->broker.directory().Add(record_);
   chore_->broker.ties().Adopt(session);
   if (session->core() == nullptr) return session->failure();
   return session;
@@ -90,7 +90,7 @@ void Founding::Restore(std::shared_ptr<const snapshots::Snapshot> snapshot, std:
     return secrets::Save(folder().secrets(), secrets);
   };
   Fill(std::move(snapshot), write_files, [this](const Result<void>& filled) {
-    const Result<host::Directory::Session> session = filled ? Open() : filled.error();
+    const Result<sessions::Directory::Session> session = filled ? Open() : filled.error();
     if (!session) return chore_->respond(session.error());
     chore_->respond.AfterSync(snapshots::Created{record_.name, record_.Id()});
   });
@@ -118,7 +118,7 @@ Result<void> Founding::FillFolder(const WriteFiles& write_files, const Limits& l
   }
   Resemble(info.record);
   if (info.epoch >= chore_->epoch) record_.epoch_shift = info.epoch + 1 - chore_->epoch;
-  BH_ASSIGN(const auto topology, host::ReadTopology(record_.source, limits, /*is_new=*/false));
+  BH_ASSIGN(const auto topology, sessions::ReadTopology(record_.source, limits, /*is_new=*/false));
   BH_TRY(write_files(info, *topology));
   return snapshots::SyncAll(folder().root);
 }

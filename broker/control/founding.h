@@ -1,7 +1,7 @@
 #pragma once
 
 #include "broker/control/chore.h"
-#include "broker/snapshots/snapshot.h"
+#include "broker/sessions/snapshots/snapshot.h"
 
 namespace bulkhead::control {
 
@@ -13,19 +13,19 @@ class Founding : public std::enable_shared_from_this<Founding> {
   static Result<std::shared_ptr<Founding>> Begin(const Chore::Ref& chore,
                                                  const std::optional<std::string>& name,
                                                  const std::string& usual);
-  Founding(Chore::Ref chore, host::SessionRecord record)
+  Founding(Chore::Ref chore, sessions::SessionRecord record)
       : chore_(std::move(chore)), record_(std::move(record)) {}
   Founding(const Founding&) = delete;
   Founding& operator=(const Founding&) = delete;
   ~Founding();
 
-  host::SessionFolder folder() const;
+  sessions::SessionFolder folder() const;
 
-  host::SessionRecord& record() { return record_; }
+  sessions::SessionRecord& record() { return record_; }
   // Takes the rest of that from another's.
-  void Resemble(const host::SessionRecord& other);
+  void Resemble(const sessions::SessionRecord& other);
   // Adds it to the directory.
-  Result<host::Directory::Session> Open();
+  Result<sessions::Directory::Session> Open();
 
   // Makes the session's folder. It runs off the loop.
   using WriteFiles =
@@ -43,7 +43,7 @@ class Founding : public std::enable_shared_from_this<Founding> {
   void FillLedger(std::function<void(Result<void>)> done);
 
   Chore::Ref chore_;
-  host::SessionRecord record_;
+  sessions::SessionRecord record_;
   std::shared_ptr<const snapshots::Snapshot> snapshot_;
   Fd ledger_;
   bool is_open_ = false;

@@ -1,14 +1,14 @@
 #include "broker/control/guards.h"
 
 #include "base/format.h"
-#include "broker/host/relay_life.h"
+#include "broker/sessions/relay_life.h"
 #include "topologies/endpoints.h"
 
 namespace bulkhead::control {
 namespace {
 
 template <class Answer>
-Result<void> CommitAndAnswer(host::HostedSession& session, Answer answer,
+Result<void> CommitAndAnswer(sessions::HostedSession& session, Answer answer,
                              const Responder& respond) {
   session.Commit();
   if (session.core() == nullptr) return session.failure();
@@ -16,32 +16,32 @@ Result<void> CommitAndAnswer(host::HostedSession& session, Answer answer,
   return {};
 }
 
-Result<void> ServeGuard(host::HostedSession& session, const Approvals& approvals,
+Result<void> ServeGuard(sessions::HostedSession& session, const Approvals& approvals,
                         const Responder& respond) {
   BH_ASSIGN(auto messages, session.core()->PendingMessages(approvals.after));
   respond(Approvals::Answer{std::move(messages)});
   return {};
 }
 
-Result<void> ServeGuard(host::HostedSession& session, const Approve& approve,
+Result<void> ServeGuard(sessions::HostedSession& session, const Approve& approve,
                         const Responder& respond) {
   BH_TRY(session.core()->Approve(approve.message, Now()));
   return CommitAndAnswer(session, wire::Empty{}, respond);
 }
 
-Result<void> ServeGuard(host::HostedSession& session, const Reject& reject,
+Result<void> ServeGuard(sessions::HostedSession& session, const Reject& reject,
                         const Responder& respond) {
   BH_TRY(session.core()->Reject(reject.message, reject.reason, Now()));
   return CommitAndAnswer(session, wire::Empty{}, respond);
 }
 
-Result<void> ServeGuard(host::HostedSession& session, const Budget& budget,
+Result<void> ServeGuard(sessions::HostedSession& session, const Budget& budget,
                         const Responder& respond) {
   BH_TRY(session.core()->SetBudget(budget.agent, budget, Now()));
   return CommitAndAnswer(session, Budget::Answer{session.core()->DescribeBudgets()}, respond);
 }
 
-Result<void> ServeGuard(host::HostedSession& session, const external::Invite& invite,
+Result<void> ServeGuard(sessions::HostedSession& session, const external::Invite& invite,
                         const Responder& respond) {
   BH_TRY(session.core()->PlaceOfInstance(invite.agent));
   const topologies::Agent* agent = session.FindAgent(invite.agent);
@@ -50,7 +50,7 @@ Result<void> ServeGuard(host::HostedSession& session, const external::Invite& in
                 invite.agent);
   }
   const bool renew = invite.renew.value_or(false);
-  BH_ASSIGN(external::Keys keys, host::KeysOf(session.folder(), agent->name, renew));
+  BH_ASSIGN(external::Keys keys, sessions::KeysOf(session.folder(), agent->name, renew));
   const external::Invite::Answer answer{topologies::ToString(agent->external->listen),
                                         agent->external->grace, std::move(keys)};
   BH_ASSIGN(const core::Place old, session.core()->PlaceOfInstance(agent->name));
@@ -68,7 +68,7 @@ Result<void> ServeGuard(host::HostedSession& session, const external::Invite& in
 
 }  // namespace
 
-Result<void> ServeGuardCommand(host::HostedSession& session, const GuardCommand& command,
+Result<void> ServeGuardCommand(sessions::HostedSession& session, const GuardCommand& command,
                                const Responder& respond) {
   return std::visit([&](const auto& op) { return ServeGuard(session, op, respond); }, command);
 }

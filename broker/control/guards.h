@@ -1,14 +1,14 @@
 #pragma once
 
-#include "broker/control/guard_calls.h"
 #include "broker/control/responder.h"
-#include "broker/host/hosted_session.h"
+#include "broker/sessions/hosted_session.h"
+#include "protocol/control/guard_calls.h"
 
 namespace bulkhead::control {
 
 // For a session that is loaded. An error is the answer; otherwise `respond` has been called, or
 // will be.
-Result<void> ServeGuardCommand(host::HostedSession& session, const GuardCommand& command,
+Result<void> ServeGuardCommand(sessions::HostedSession& session, const GuardCommand& command,
                                const Responder& respond);
 
 }  // namespace bulkhead::control

@@ -8,7 +8,7 @@ namespace bulkhead::control {
 // What one control connection has open in sandboxes. Destroying it ends all that.
 class Inside {
  public:
-  using Session = std::shared_ptr<host::HostedSession>;
+  using Session = std::shared_ptr<sessions::HostedSession>;
 
   explicit Inside(Loop& loop) : dials_(loop) {}
 

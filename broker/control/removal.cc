@@ -7,13 +7,13 @@
 #include "base/units.h"
 #include "broker/control/chore.h"
 #include "broker/core/policy.h"
-#include "broker/host/volumes.h"
-#include "broker/host/workspaces.h"
+#include "broker/sessions/volumes.h"
+#include "broker/sessions/workspaces.h"
 
 namespace bulkhead::control {
 namespace {
 
-using host::Directory;
+using sessions::Directory;
 
 // So that the report fits one line. The search stops there too.
 constexpr size_t kMostWorkspacesNamed = 5;
@@ -34,7 +34,7 @@ struct Unsaved {
 enum class Cleaner { kOwner, kPrune, kForce };
 
 // All but what is in workspaces.
-Result<Unsaved> UnsavedState(host::HostedSession& session, Cleaner cleaner) {
+Result<Unsaved> UnsavedState(sessions::HostedSession& session, Cleaner cleaner) {
   if (session.core() == nullptr) return session.failure();
   const std::string& name = session.name();
   BH_ASSIGN(const core::UnsavedMail mail, session.core()->CountUnsavedMail());
@@ -55,8 +55,8 @@ Result<Unsaved> UnsavedState(host::HostedSession& session, Cleaner cleaner) {
 
 // It blocks.
 Unsaved UnsavedWorkspaces(const std::string& session,
-                          const std::vector<host::ListedVolume>& volumes,
-                          const host::Workspaces& workspaces, Duration patience) {
+                          const std::vector<sessions::ListedVolume>& volumes,
+                          const sessions::Workspaces& workspaces, Duration patience) {
   Unsaved unsaved;
   for (const auto& [info, place] : volumes) {
     const auto work = place.root ? std::nullopt : workspaces.UnsavedWork(place.volume, patience);
@@ -74,15 +74,16 @@ Unsaved UnsavedWorkspaces(const std::string& session,
 }
 
 // The session must be at rest, and its name claimed.
-void FindUnsaved(Broker& broker, host::HostedSession& session, Cleaner cleaner,
+void FindUnsaved(Broker& broker, sessions::HostedSession& session, Cleaner cleaner,
                  const std::function<void(Result<Unsaved>)>& done) {
   const Result<Unsaved> state = UnsavedState(session, cleaner);
-  const Duration patience = cleaner == Cleaner::kForce ? host::kTimeToReport : host::kTimeToDecide;
+  const Duration patience =
+      cleaner == Cleaner::kForce ? sessions::kTimeToReport : sessions::kTimeToDecide;
   if (!state) return done(state);
   Aside(
       broker.facilities().loop,
-      [name = session.name(), volumes = host::ListVolumes(session),
-       workspaces = host::Workspaces(session), state = *state, patience] {
+      [name = session.name(), volumes = sessions::ListVolumes(session),
+       workspaces = sessions::Workspaces(session), state = *state, patience] {
         Unsaved all = UnsavedWorkspaces(name, volumes, workspaces, patience);
         all.items.insert(all.items.end(), state.items.begin(), state.items.end());
         all.commands.insert(all.commands.end(), state.commands.begin(), state.commands.end());
@@ -145,7 +146,7 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
  private:
   bool is_all() const { return prune_.all.value_or(false); }
 
-  bool IsOldEnough(host::HostedSession& session) const {
+  bool IsOldEnough(sessions::HostedSession& session) const {
     if (!prune_.older_than_ms) return true;
     if (session.core() == nullptr) return false;
     const Result<std::optional<Instant>> last = session.core()->LastEventAt();
@@ -154,7 +155,7 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
                        *prune_.older_than_ms;
   }
 
-  bool IsCandidate(host::HostedSession& session) {
+  bool IsCandidate(sessions::HostedSession& session) {
     if (session.is_running() || broker_.directory().IsClaimed(session.name())) return false;
     if (!IsOldEnough(session)) return false;
     if (is_all()) return true;

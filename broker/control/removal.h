@@ -9,8 +9,8 @@
 namespace bulkhead::control {
 
 // Stops a session, even one that is still starting, and then deletes or keeps it as `remove` says.
-void RemoveSession(Broker& broker, const host::Directory::Session& session, const Remove& remove,
-                   std::function<void(const Result<Remove::Answer>&)> done);
+void RemoveSession(Broker& broker, const sessions::Directory::Session& session,
+                   const Remove& remove, std::function<void(const Result<Remove::Answer>&)> done);
 
 void PruneSessions(Broker& broker, const Prune& prune,
                    std::function<void(const Result<Prune::Answer>&)> done);

@@ -2,18 +2,18 @@
 
 #include <memory>
 
-#include "agentlink/wire/calls.h"
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/envelope.h"
 #include "broker/gate/connection.h"
-#include "broker/host/store.h"
+#include "broker/sessions/store.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::control {
 
 // Answers one call of the control API, whenever that is, if its connection is still there.
 class Responder {
  public:
-  Responder(gate::Connection& connection, host::Store& store, uint64_t id, bool quiet)
+  Responder(gate::Connection& connection, sessions::Store& store, uint64_t id, bool quiet)
       : connection_(connection.weak_from_this()), store_(&store), id_(id), quiet_(quiet) {}
 
   bool is_wanted() const { return !connection_.expired(); }
@@ -52,7 +52,7 @@ class Responder {
   }
 
   std::weak_ptr<gate::Connection> connection_;
-  host::Store* store_;
+  sessions::Store* store_;
   uint64_t id_;
   bool quiet_;
 };

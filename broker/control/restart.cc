@@ -33,8 +33,9 @@ Result<void> CheckStarted(const core::SessionInfo& session, std::string_view age
 
 }  // namespace
 
-Result<void> RestartAgent(host::Directory& directory, const host::Directory::Session& session,
-                          const Restart& restart, const Responder& respond) {
+Result<void> RestartAgent(sessions::Directory& directory,
+                          const sessions::Directory::Session& session, const Restart& restart,
+                          const Responder& respond) {
   if (restart.agent.empty()) return Error{Code::kInvalid, "name the agent to restart in `agent`"};
   if (!session->is_running() && directory.IsClaimed(session->name())) {
     return Fail(Code::kConflict, "{} is being started or removed; try again", session->name());
@@ -48,7 +49,7 @@ Result<void> RestartAgent(host::Directory& directory, const host::Directory::Ses
       return true;
     }
     const auto is_pending = [&](core::LifeId life) {
-      const host::RunningLife* running = owner.lives().Find(life);
+      const sessions::RunningLife* running = owner.lives().Find(life);
       return old.contains(life) || (running != nullptr && !running->is_started());
     };
     if (std::ranges::any_of(LivesOf(*owner.core(), agent), is_pending)) return false;

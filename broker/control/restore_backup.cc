@@ -8,7 +8,7 @@
 #include "broker/control/backups.h"
 #include "broker/control/copies.h"
 #include "broker/control/founding.h"
-#include "broker/snapshots/backup.h"
+#include "broker/sessions/snapshots/backup.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::control {
@@ -110,7 +110,7 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
 
   Result<void> OpenAll() {
     for (const Wanted& each : wanted_) {
-      BH_ASSIGN(const host::Directory::Session session, each.founding->Open());
+      BH_ASSIGN(const sessions::Directory::Session session, each.founding->Open());
       answer_.sessions.push_back(session->name());
       if (!session->secrets().empty() || topologies::SecretsNeeded(*session->topology()).empty()) {
         continue;
@@ -161,7 +161,7 @@ Result<std::set<std::string>> ChooseSessions(const snapshots::RestoreBackup& cal
   return std::set<std::string>(chosen.begin(), chosen.end());
 }
 
-Result<void> CheckNamesAreFree(host::Directory& directory, const std::set<std::string>& names) {
+Result<void> CheckNamesAreFree(sessions::Directory& directory, const std::set<std::string>& names) {
   std::vector<std::string> taken;
   std::vector<std::string> others;
   for (const std::string& name : names) {

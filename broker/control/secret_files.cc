@@ -4,8 +4,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/imports/paths.h"
-#include "broker/imports/workspace.h"
+#include "broker/sandboxes/imports/paths.h"
+#include "broker/sandboxes/imports/workspace.h"
 
 namespace bulkhead::control {
 namespace {

@@ -10,9 +10,9 @@
 #include <cstdio>
 
 #include "base/format.h"
-#include "broker/client/keeper.h"
 #include "broker/control/broker.h"
-#include "broker/host/log.h"
+#include "broker/keeper/keeper.h"
+#include "broker/sessions/log.h"
 
 namespace bulkhead::control {
 namespace {
@@ -46,7 +46,7 @@ Result<int> Run(bool on_demand, rocksdb::Env* env, std::optional<LogFormat> log_
   BH_ASSIGN(const Fd lock, Open(home.broker_lock(), O_RDWR | O_CREAT));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return client::kBrokerLockTaken;
   BH_ASSIGN(const Config config, LoadConfig());
-  host::StartLog(log_format.value_or(config.log_format));
+  sessions::StartLog(log_format.value_or(config.log_format));
 
   Loop loop;
   Broker broker(loop, {home, config, on_demand, env});

@@ -8,7 +8,7 @@
 #include "broker/control/file_conflicts.h"
 #include "broker/control/secret_files.h"
 #include "broker/control/starting_lives.h"
-#include "broker/host/volumes.h"
+#include "broker/sessions/volumes.h"
 #include "topologies/checks.h"
 #include "topologies/fit.h"
 #include "topologies/names.h"
@@ -16,11 +16,11 @@
 namespace bulkhead::control {
 namespace {
 
-using host::Directory;
+using sessions::Directory;
 using Session = Directory::Session;
 using Topology = std::shared_ptr<const topologies::Topology>;
 
-Up::Answer WithState(Up::Answer answer, host::HostedSession& session) {
+Up::Answer WithState(Up::Answer answer, sessions::HostedSession& session) {
   answer.session = session.Describe();
   std::vector<std::string> unconfined;
   for (const topologies::Agent& agent : session.topology()->agents) {
@@ -92,7 +92,7 @@ void StartAgents(Broker& broker, const Session& session, Directory::Claim claim,
 std::set<std::string> AgentsThatFetchImages(const topologies::Topology& topology,
                                             const TopologySource& source) {
   const auto takes_images = [&](const topologies::ProviderChoice& choice) {
-    const Result<const plugins::Provider*> provider = host::ProviderOf(source, choice);
+    const Result<const providers::Provider*> provider = sessions::ProviderOf(source, choice);
     return provider && (*provider)->takes_images;
   };
   std::set<std::string> names;
@@ -203,16 +203,16 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
               secrets::Merge(
                   topology_ ? *topology_ : *session_->topology(),
                   session_ ? session_->secrets() : secrets::Secrets(), up_.secrets,
-                  plugins::VariablesOf((topology_ ? *up_.topology : record_.source).providers)));
+                  providers::VariablesOf((topology_ ? *up_.topology : record_.source).providers)));
     return {};
   }
 
-  host::SessionFolder Folder() const {
+  sessions::SessionFolder Folder() const {
     return {broker_.facilities().home.sessions() / record_.folder};
   }
 
   // Agents get their `files` as they are now, however much later they start. Runs off the loop.
-  Result<void> CopyFiles(const host::SessionFolder& folder, const std::filesystem::path& home) {
+  Result<void> CopyFiles(const sessions::SessionFolder& folder, const std::filesystem::path& home) {
     const auto had = topology_ ? std::exchange(record_.seeds, {}) : record_.seeds;
     for (size_t i = 0; topology_ && i < topology_->agents.size(); ++i) {
       const topologies::Agent& agent = topology_->agents[i];
@@ -277,12 +277,12 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
                   {*topology_, record_, secrets_});
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
-      unused_before = host::UnusedVolumes(*session_);
+      unused_before = sessions::UnusedVolumes(*session_);
       session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
                                     Now());
     }
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
-    if (unused_before) TellOfKeptVolumes(*unused_before, host::UnusedVolumes(*session_));
+    if (unused_before) TellOfKeptVolumes(*unused_before, sessions::UnusedVolumes(*session_));
     session_->core()->Open(up_.end_when_idle.value_or(false), Now());
     for (const core::BudgetInfo& budget : session_->core()->DescribeBudgets()) {
       if (budget.spent) answer_.warnings.push_back(*budget.spent);
@@ -310,19 +310,20 @@ class Bringing : public std::enable_shared_from_this<Bringing> {
   Preparation preparation_;
   Directory::Claim claim_;
   Session session_;
-  host::SessionRecord record_;
+  sessions::SessionRecord record_;
   secrets::Secrets secrets_;
   std::unique_ptr<templates::Work>
       work_;  // Keeps what it made in the cache until the session does.
   Up::Answer answer_;
 };
 
-Result<Topology> ReadNewTopology(const TopologySource& source, const host::Facilities& facilities) {
+Result<Topology> ReadNewTopology(const TopologySource& source,
+                                 const sessions::Facilities& facilities) {
   BH_ASSIGN(Topology topology,
-            host::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
+            sessions::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
     BH_TRY(topologies::CheckFit(agent, facilities.home.root()));
-    for (const auto& choice : agent.providers) BH_TRY(host::ProviderOf(source, choice));
+    for (const auto& choice : agent.providers) BH_TRY(sessions::ProviderOf(source, choice));
     if (agent.sandbox != topologies::SandboxKind::kProvider) {
       BH_TRY(facilities.enclosures.Check(agent));
     }

@@ -11,7 +11,7 @@ namespace bulkhead::control {
 Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder& respond,
                      std::shared_ptr<Errands> errands);
 
-void StartHeld(Broker& broker, const host::Directory::Session& session,
+void StartHeld(Broker& broker, const sessions::Directory::Session& session,
                const std::optional<std::string>& client, const Responder& respond);
 
 }  // namespace bulkhead::control

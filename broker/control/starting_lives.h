@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "broker/host/hosted_session.h"
+#include "broker/sessions/hosted_session.h"
 
 namespace bulkhead::control {
 
@@ -13,10 +13,10 @@ namespace bulkhead::control {
 // topology has changed, that is when its instance's next life has.
 class StartingLives {
  public:
-  explicit StartingLives(host::HostedSession& session) {
+  explicit StartingLives(sessions::HostedSession& session) {
     if (session.core() == nullptr) return;
     for (const core::Place& place : session.core()->Lives()) {
-      const host::RunningLife* running = session.lives().Find(place.life);
+      const sessions::RunningLife* running = session.lives().Find(place.life);
       if (running != nullptr && running->is_killed()) {
         replaced_[place.instance] = place.life;
       } else {
@@ -25,10 +25,10 @@ class StartingLives {
     }
   }
 
-  bool HaveStarted(host::HostedSession& session) {
+  bool HaveStarted(sessions::HostedSession& session) {
     if (!replaced_.empty()) NoteSuccessors(session.core()->Lives());
     return replaced_.empty() && std::ranges::all_of(starting_, [&](core::LifeId life) {
-             const host::RunningLife* running = session.lives().Find(life);
+             const sessions::RunningLife* running = session.lives().Find(life);
              return running == nullptr || running->is_started();
            });
   }

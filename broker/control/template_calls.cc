@@ -1,6 +1,6 @@
 #include "broker/control/template_calls.h"
 
-#include "broker/host/record.h"
+#include "broker/sessions/record.h"
 
 namespace bulkhead::control {
 namespace {
@@ -14,9 +14,9 @@ auto Answering(const Responder& respond) {
 
 Result<void> Build(Broker& broker, templates::Build& build, const std::shared_ptr<Errands>& errands,
                    const Responder& respond) {
-  host::Facilities& facilities = broker.facilities();
+  sessions::Facilities& facilities = broker.facilities();
   BH_ASSIGN(auto topology,
-            host::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
+            sessions::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
   const auto work = std::make_shared<std::unique_ptr<templates::Work>>();
   const Preparation preparation = broker.preparations().Begin("");
   const uint64_t errand = errands->Begin([work, preparation] { work->reset(); });
@@ -43,7 +43,7 @@ Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
   if (auto* build = std::get_if<templates::Build>(&command)) {
     return Build(broker, *build, errands, respond);
   }
-  host::Facilities& facilities = broker.facilities();
+  sessions::Facilities& facilities = broker.facilities();
   if (const auto* remove = std::get_if<templates::Remove>(&command)) {
     facilities.templates.Remove(remove->names, remove->unused.value_or(false),
                                 Answering<templates::Remove::Answer>(respond));

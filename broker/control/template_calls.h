@@ -5,7 +5,7 @@
 
 #include "broker/control/broker.h"
 #include "broker/control/errands.h"
-#include "broker/templates/calls.h"
+#include "protocol/control/template_calls.h"
 
 namespace bulkhead::control {
 

@@ -17,7 +17,7 @@ Ties::Session Ties::Present(const Entry& entry) const {
 }
 
 void Ties::Adopt(const Session& session) {
-  const host::SessionRecord& record = session->record();
+  const sessions::SessionRecord& record = session->record();
   if (!record.linger_ms && !record.owner) return;
   std::erase_if(entries_, [&](const auto& entry) { return !Present(*entry.second); });
   std::shared_ptr<Entry>& entry = entries_[record.number];

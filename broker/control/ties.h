@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 
-#include "broker/host/directory.h"
+#include "broker/sessions/directory.h"
 
 namespace bulkhead::control {
 
@@ -12,9 +12,9 @@ namespace bulkhead::control {
 // when whoever started it is killed.
 class Ties {
  public:
-  using Session = host::Directory::Session;
+  using Session = sessions::Directory::Session;
 
-  Ties(Loop& loop, host::Directory& directory, std::function<void(const Session&)> remove)
+  Ties(Loop& loop, sessions::Directory& directory, std::function<void(const Session&)> remove)
       : loop_(loop), directory_(directory), remove_(std::move(remove)) {}
 
   // For a session that is new, or newly loaded. Its first holder is given extra time to come.
@@ -30,7 +30,7 @@ class Ties {
   struct Entry {
     Entry(Loop& loop, const Session& tied) : session(tied), timer(loop) {}
 
-    std::weak_ptr<host::HostedSession> session;
+    std::weak_ptr<sessions::HostedSession> session;
     Timer timer;
     size_t holders = 0;
     Fd owner;
@@ -43,7 +43,7 @@ class Ties {
   void Expire(Entry& entry);
 
   Loop& loop_;
-  host::Directory& directory_;
+  sessions::Directory& directory_;
   std::function<void(const Session&)> remove_;
   std::map<uint64_t, std::shared_ptr<Entry>> entries_;  // By the session's number.
 };

@@ -3,31 +3,31 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/chore.h"
-#include "broker/host/volumes.h"
-#include "broker/host/workspaces.h"
-#include "broker/limits/disk_usage.h"
+#include "broker/sandboxes/volumes/disk_usage.h"
+#include "broker/sessions/volumes.h"
+#include "broker/sessions/workspaces.h"
 
 namespace bulkhead::control {
 namespace {
 
 // The folders that hold what is listed as one volume.
-std::vector<std::filesystem::path> FoldersOf(const host::SessionFolder& session,
+std::vector<std::filesystem::path> FoldersOf(const sessions::SessionFolder& session,
                                              const core::Place& place) {
   const sandbox::Volume volume{session.volumes() / place.volume};
   if (!place.root) return {volume.folder};
   return {volume.root(*place.root), volume.base().root(*place.root)};
 }
 
-void ServeVolumes(Broker& broker, const host::Directory::Session& session,
+void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
                   const ListVolumes& /*list*/, const Responder& respond) {
   std::set<std::string> remote;
   for (const core::Place& place : session->core()->Lives()) {
-    const host::RunningLife* running = session->lives().Find(place.life);
+    const sessions::RunningLife* running = session->lives().Find(place.life);
     if (running != nullptr && !running->CheckFilesAreHere()) remote.insert(place.volume);
   }
   Aside(
       broker.facilities().loop,
-      [volumes = host::ListVolumes(*session), workspaces = host::Workspaces(*session),
+      [volumes = sessions::ListVolumes(*session), workspaces = sessions::Workspaces(*session),
        folder = session->folder(), remote] {
         ListVolumes::Answer answer;
         for (const auto& [listed, place] : volumes) {
@@ -38,28 +38,30 @@ void ServeVolumes(Broker& broker, const host::Directory::Session& session,
           }
           for (const std::filesystem::path& part : FoldersOf(folder, place)) {
             const Result<uint64_t> size =
-                limits::MeasureVolume(part, {}, limits::ClosedFolders::kSkip);
+                cgroups::MeasureVolume(part, {}, cgroups::ClosedFolders::kSkip);
             if (size) info.size = info.size.value_or(0) + *size;
           }
-          if (!place.root) info.unsaved = workspaces.UnsavedWork(place.volume, host::kTimeToReport);
+          if (!place.root)
+            info.unsaved = workspaces.UnsavedWork(place.volume, sessions::kTimeToReport);
         }
         return answer;
       },
       respond);
 }
 
-Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session& session,
-                                 const std::string& name, const host::Directory::Claim& claim,
+Result<void> RemoveClaimedVolume(Broker& broker, const sessions::Directory::Session& session,
+                                 const std::string& name, const sessions::Directory::Claim& claim,
                                  const Responder& respond) {
   if (session->core() == nullptr) return session->failure();
-  BH_ASSIGN(const host::ListedVolume volume, host::FindVolume(*session, name));
+  BH_ASSIGN(const sessions::ListedVolume volume, sessions::FindVolume(*session, name));
   if (session->lives().IsMounted(volume.place.volume, volume.place.root)) {
     return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
                 session->name());
   }
   std::vector<std::filesystem::path> moved;
   for (const std::filesystem::path& part : FoldersOf(session->folder(), volume.place)) {
-    const Result<std::string> aside = host::SetAside(session->folder(), part, volume.place.volume);
+    const Result<std::string> aside =
+        sessions::SetAside(session->folder(), part, volume.place.volume);
     if (!aside && aside.error().code != Code::kNotFound) return aside.error();
     if (aside) moved.push_back(session->folder().volumes() / *aside);
   }
@@ -68,11 +70,11 @@ Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session&
   Aside(
       broker.facilities().loop,
       [moved, is_whole = !volume.place.root,
-       workspaces = host::Workspaces(*session)]() -> Result<RemoveVolume::Answer> {
+       workspaces = sessions::Workspaces(*session)]() -> Result<RemoveVolume::Answer> {
         RemoveVolume::Answer answer;
         for (const std::filesystem::path& part : moved) {
           if (is_whole)
-            answer.unsaved = workspaces.UnsavedWork(part.filename(), host::kTimeToReport);
+            answer.unsaved = workspaces.UnsavedWork(part.filename(), sessions::kTimeToReport);
           BH_TRY(sandbox::RemoveTree(part));
         }
         return answer;
@@ -84,10 +86,11 @@ Result<void> RemoveClaimedVolume(Broker& broker, const host::Directory::Session&
   return {};
 }
 
-void ServeVolumes(Broker& broker, const host::Directory::Session& session,
+void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
                   const RemoveVolume& remove, const Responder& respond) {
   // The claim keeps a snapshot from being taken meanwhile.
-  broker.directory().WithClaim(session->name(), [=, &broker](const host::Directory::Claim& claim) {
+  broker.directory().WithClaim(session->name(), [=,
+                                                 &broker](const sessions::Directory::Claim& claim) {
     const Result<void> begun = RemoveClaimedVolume(broker, session, remove.name, claim, respond);
     if (!begun) respond(begun.error());
   });
@@ -95,7 +98,7 @@ void ServeVolumes(Broker& broker, const host::Directory::Session& session,
 
 }  // namespace
 
-void ServeVolumeCommand(Broker& broker, const host::Directory::Session& session,
+void ServeVolumeCommand(Broker& broker, const sessions::Directory::Session& session,
                         const VolumeCommand& command, const Responder& respond) {
   std::visit([&](const auto& call) { ServeVolumes(broker, session, call, respond); }, command);
 }

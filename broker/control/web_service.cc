@@ -22,7 +22,7 @@ Graph::Answer GraphOf(const topologies::Topology& topology) {
 
 }  // namespace
 
-void ServeWebCommand(Broker& broker, const host::Directory::Session& session,
+void ServeWebCommand(Broker& broker, const sessions::Directory::Session& session,
                      const WebCommand& command, Errands& errands, const Responder& respond) {
   const Tie* tie = std::get_if<Tie>(&command);
   if (tie == nullptr) {

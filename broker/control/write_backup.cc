@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <deque>
 
-#include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/backups.h"
 #include "broker/control/copies.h"
 #include "broker/control/cutting.h"
-#include "broker/snapshots/backup.h"
+#include "broker/sessions/snapshots/backup.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::control {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 // keeps that session's snapshots, artifacts and layers from being removed.
 class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
  public:
-  using Session = host::Directory::Session;
+  using Session = sessions::Directory::Session;
 
   BackupWriter(Chore::Ref chore, bool with_secrets, std::deque<Session> sessions)
       : chore_(std::move(chore)), with_secrets_(with_secrets), waiting_(std::move(sessions)) {}
@@ -47,7 +47,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
     session_ = std::move(waiting_.front());
     waiting_.pop_front();
     chore_->broker.directory().WithClaim(
-        session_->name(), [this, self = shared_from_this()](host::Directory::Claim claim) {
+        session_->name(), [this, self = shared_from_this()](sessions::Directory::Claim claim) {
           claim_ = std::move(claim);
           const Result<Session> present = chore_->broker.directory().Find(session_->name());
           if (!present || *present != session_) return Step([] { return Result<void>(); });
@@ -62,7 +62,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
   void NoteWhatIsLeftOut() {
     if (!with_secrets_ && !session_->secrets().empty()) keyed_.push_back(session_->name());
     for (const core::Place& place : session_->core()->Lives()) {
-      const host::RunningLife* running = session_->lives().Find(place.life);
+      const sessions::RunningLife* running = session_->lives().Find(place.life);
       if (running == nullptr || running->CheckFilesAreHere() || session_->IsFresh(place.instance)) {
         continue;
       }
@@ -116,7 +116,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
   std::deque<Session> waiting_;
   std::unique_ptr<snapshots::Packer> packer_;
   Session session_;  // These three are of the one that is being added.
-  host::Directory::Claim claim_;
+  sessions::Directory::Claim claim_;
   DraftSnapshot cut_;
   std::vector<std::string> keyed_;  // Sessions whose secrets are left out.
   snapshots::Backup::Answer answer_;
@@ -126,12 +126,12 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
 
 Result<void> ServeBackup(const Chore::Ref& chore, snapshots::Backup call) {
   BH_ASSIGN(const std::filesystem::path file, AbsolutePath(call.file));
-  host::Directory& directory = chore->broker.directory();
+  sessions::Directory& directory = chore->broker.directory();
   for (std::string& name : call.exclude) {
-    BH_ASSIGN(const host::Directory::Session session, directory.Find(name));
+    BH_ASSIGN(const sessions::Directory::Session session, directory.Find(name));
     name = session->name();
   }
-  std::deque<host::Directory::Session> sessions;
+  std::deque<sessions::Directory::Session> sessions;
   for (const auto& [name, session] : directory.sessions()) {
     // A replay's session is a scratch copy, which goes with its command.
     if (session->record().rehearsal || std::ranges::count(call.exclude, name) > 0) continue;

@@ -1,2 +1,2 @@
-bulkhead_library(broker_core LINKS agentlink_wire bulkhead_storage bulkhead_topologies)
+bulkhead_library(broker_core LINKS bulkhead_storage bulkhead_topologies)
 target_include_directories(broker_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/calls.h"
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/envelope.h"
 #include "broker/core/session.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::core {
 

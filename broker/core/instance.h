@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "broker/core/events.h"
+#include "protocol/control/events.h"
 
 namespace bulkhead::core {
 

@@ -1,9 +1,9 @@
 #include "broker/core/operations.h"
 
-#include "agentlink/wire/dispatch.h"
-#include "agentlink/wire/mail_count.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/dispatch.h"
+#include "protocol/wire/mail_count.h"
 
 namespace bulkhead::core {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/calls.h"
 #include "base/result.h"
+#include "protocol/wire/calls.h"
 #include "topologies/model.h"
 
 namespace bulkhead::core {

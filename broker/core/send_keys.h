@@ -2,8 +2,8 @@
 
 // What the `key` of a send or an ask remembers, and whether a repeat of it is the same message.
 
-#include "agentlink/wire/calls.h"
 #include "broker/core/context.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::core {
 

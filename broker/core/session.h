@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/calls.h"
 #include "base/limits.h"
 #include "base/process.h"
-#include "broker/core/cues.h"
 #include "broker/core/instance.h"
-#include "broker/core/reports.h"
+#include "protocol/control/cues.h"
+#include "protocol/control/reports.h"
+#include "protocol/wire/calls.h"
 #include "storage/view.h"
 #include "topologies/model.h"
 

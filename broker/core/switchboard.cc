@@ -1,8 +1,8 @@
 #include "broker/core/switchboard.h"
 
-#include "agentlink/wire/dispatch.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/dispatch.h"
 
 namespace bulkhead::core {
 namespace {

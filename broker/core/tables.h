@@ -5,8 +5,8 @@
 
 #include <string>
 
-#include "agentlink/wire/codec.h"
-#include "broker/core/events.h"
+#include "protocol/control/events.h"
+#include "protocol/wire/codec.h"
 #include "storage/keys.h"
 #include "storage/ledger.h"
 

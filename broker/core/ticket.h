@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "broker/core/events.h"
+#include "protocol/control/events.h"
 
 namespace bulkhead::core {
 

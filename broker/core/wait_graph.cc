@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agentlink/wire/dispatch.h"
+#include "protocol/wire/dispatch.h"
 
 namespace bulkhead::core {
 namespace {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "agentlink/artifact/ref.h"
 #include "broker/egress/http.h"
 #include "broker/egress/inflater.h"
+#include "protocol/artifacts/ref.h"
 
 namespace bulkhead::egress {
 

@@ -4,12 +4,12 @@
 
 #include <utility>
 
-#include "agentlink/artifact/ref.h"
 #include "base/format.h"
 #include "broker/egress/body_reader.h"
 #include "broker/egress/mask.h"
 #include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
+#include "protocol/artifacts/ref.h"
 
 // g++ 12 miscompiles some expressions around co_await, so each has a statement to itself.
 

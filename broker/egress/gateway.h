@@ -8,10 +8,10 @@
 #include "base/fd.h"
 #include "base/time.h"
 #include "broker/egress/address.h"
-#include "broker/egress/events.h"
 #include "broker/egress/plan.h"
 #include "broker/egress/tapes.h"
-#include "broker/loop.h"
+#include "broker/loop/loop.h"
+#include "protocol/control/service_events.h"
 
 namespace bulkhead::egress {
 

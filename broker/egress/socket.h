@@ -2,8 +2,8 @@
 
 // The coroutines' view of a stream. Internal, since it includes Asio.
 
-#include "broker/asio.h"
 #include "broker/egress/stream.h"
+#include "broker/loop/asio.h"
 
 namespace bulkhead::egress {
 

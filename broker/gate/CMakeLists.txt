@@ -1,1 +1,1 @@
-bulkhead_library(broker_gate LINKS agentlink_wire broker_loop)
+bulkhead_library(broker_gate LINKS broker_loop protocol_wire)

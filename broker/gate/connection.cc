@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "agentlink/wire/envelope.h"
 #include "base/units.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::gate {
 namespace {

@@ -6,10 +6,10 @@
 #include <optional>
 #include <string>
 
-#include "agentlink/wire/zmtp.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "broker/loop.h"
+#include "broker/loop/loop.h"
+#include "protocol/wire/zmtp.h"
 
 namespace bulkhead::gate {
 

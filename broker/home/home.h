@@ -6,6 +6,9 @@
 
 namespace bulkhead {
 
+// `bulkhead` is the keeper when this is its argv[0].
+inline constexpr std::string_view kKeeperName = "bulkhead-keeper";
+
 // $BULKHEAD_HOME, and where things are in it.
 class Home {
  public:

@@ -13,8 +13,8 @@
 #include <span>
 #include <system_error>
 
-#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
+#include "base/parallel.h"
 #include "storage/blobs/checksum_avx2.h"
 
 namespace bulkhead::storage {

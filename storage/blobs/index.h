@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "agentlink/artifact/manifest.h"
+#include "protocol/artifacts/manifest.h"
 #include "storage/blobs/blob.h"
 
 namespace bulkhead::storage {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/messages.h"
+#include "protocol/wire/messages.h"
 #include "storage/blobs/index.h"
 
 namespace bulkhead::storage {

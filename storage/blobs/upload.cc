@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "agentlink/artifact/parallel.h"
 #include "base/format.h"
+#include "base/parallel.h"
 #include "base/text.h"
 
 namespace bulkhead::storage {

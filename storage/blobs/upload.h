@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/artifact/calls.h"
+#include "protocol/artifacts/calls.h"
 #include "storage/blobs/store.h"
 
 namespace bulkhead::storage {

@@ -306,8 +306,8 @@ def test_a_bad_option_is_named(bulkhead, args, said):
 
 
 def test_the_description_has_every_route_and_no_other():
-    described = yaml.safe_load((REPOSITORY / "broker/web/openapi.yaml").read_text())["paths"]
-    table = re.findall(r'\{"([A-Z]+)", "(.*?)"', (REPOSITORY / "broker/web/routes.cc").read_text())
+    described = yaml.safe_load((REPOSITORY / "frontends/web/openapi.yaml").read_text())["paths"]
+    table = re.findall(r'\{"([A-Z]+)", "(.*?)"', (REPOSITORY / "frontends/web/routes.cc").read_text())
     assert {
         (method.lower(), os.path.join("/v1/sessions/{session}", path).rstrip("/"))
         for method, path in table

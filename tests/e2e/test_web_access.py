@@ -26,7 +26,7 @@ GRANTS = ["exec", "files", "trace", "approvals", "preview", "upload"]
 def every_route(session):
     values = {"session": session, "agent": "front", "board": "plan", "message": "m1-1"}
     values["ref"] = "sha256:" + "0" * 64
-    paths = yaml.safe_load((REPOSITORY / "broker/web/openapi.yaml").read_text())["paths"]
+    paths = yaml.safe_load((REPOSITORY / "frontends/web/openapi.yaml").read_text())["paths"]
     return [
         (method.upper(), path.format(**values))
         for path, methods in paths.items()

@@ -1,5 +1,5 @@
 # scripts/fuzz links these with libFuzzer. Any other build has them only for clang-tidy's sake.
-set(links agentlink_manifest agentlink_supervisor broker_core broker_egress)
+set(links protocol_artifacts agentlink_supervisor broker_core broker_egress)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL
   main.cc manifest.cc proxy.cc stream_link.cc topology.cc wire.cc zmtp.cc)
 target_link_libraries(fuzz_targets PUBLIC ${links})

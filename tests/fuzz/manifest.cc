@@ -1,4 +1,4 @@
-#include "agentlink/artifact/manifest.h"
+#include "protocol/artifacts/manifest.h"
 
 #include <filesystem>
 #include <set>

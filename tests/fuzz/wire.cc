@@ -1,6 +1,6 @@
-#include "agentlink/artifact/calls.h"
-#include "agentlink/wire/dispatch.h"
 #include "broker/core/session.h"
+#include "protocol/artifacts/calls.h"
+#include "protocol/wire/dispatch.h"
 #include "tests/fuzz/targets.h"
 #include "tests/storage/memory_store.h"
 #include "topologies/reader.h"

@@ -1,4 +1,4 @@
-#include "agentlink/wire/zmtp.h"
+#include "protocol/wire/zmtp.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 #include "base/fd.h"
 
 namespace bulkhead::cli {

@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
-#include "agentlink/cli/command.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/shared.h"
+#include "base/cli/command.h"
+#include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"

@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "agentlink/wire/messages.h"
 #include "base/result.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::cli {
 

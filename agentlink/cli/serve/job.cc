@@ -8,13 +8,14 @@
 
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/content.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
 #include "agentlink/cli/serve/output_pipe.h"
 #include "agentlink/cli/serve/streamer.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
 namespace {

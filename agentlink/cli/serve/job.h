@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "agentlink/channel/channel.h"
 #include "agentlink/cli/serve/capture.h"
-#include "agentlink/client/channel.h"
 
 namespace bulkhead::cli {
 

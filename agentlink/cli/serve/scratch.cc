@@ -7,7 +7,7 @@
 
 #include <cstdlib>
 
-#include "agentlink/cli/output.h"
+#include "base/cli/output.h"
 #include "base/format.h"
 
 namespace bulkhead::cli {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "agentlink/wire/messages.h"
 #include "base/fd.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::cli {
 

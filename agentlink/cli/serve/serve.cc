@@ -9,12 +9,13 @@
 #include <variant>
 
 #include "agentlink/cli/child.h"
-#include "agentlink/cli/output.h"
+#include "agentlink/cli/message_output.h"
 #include "agentlink/cli/serve/deferrals.h"
 #include "agentlink/cli/serve/job.h"
 #include "agentlink/cli/serve/scratch.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
 namespace {

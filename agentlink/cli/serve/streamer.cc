@@ -1,8 +1,8 @@
 #include "agentlink/cli/serve/streamer.h"
 
-#include "agentlink/cli/output.h"
-#include "agentlink/wire/calls.h"
+#include "base/cli/output.h"
 #include "base/format.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 
 namespace bulkhead::cli {
 

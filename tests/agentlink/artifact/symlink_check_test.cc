@@ -1,7 +1,7 @@
 #include "agentlink/artifact/symlink_check.h"
 
 #include "agentlink/artifact/unpack.h"
-#include "tests/agentlink/artifact/trees.h"
+#include "tests/base/trees.h"
 
 namespace bulkhead::artifact {
 namespace {

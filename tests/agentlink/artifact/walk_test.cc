@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "tests/agentlink/artifact/trees.h"
+#include "tests/base/trees.h"
 
 namespace bulkhead::artifact {
 namespace {

@@ -1,1 +1,1 @@
-bulkhead_test(agentlink_cli_test LINKS agentlink_commands)
+bulkhead_test(agentlink_cli_test LINKS agentlink_cli)

@@ -1,10 +1,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agentlink/cli/json.h"
-#include "agentlink/cli/output.h"
-#include "agentlink/cli/parser.h"
-#include "agentlink/wire/calls.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
+#include "base/cli/parser.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "agentlink/cli/copying.h"
 
-#include "tests/agentlink/artifact/trees.h"
+#include "tests/base/trees.h"
 
 namespace bulkhead::artifact {
 namespace {

@@ -1,6 +1,6 @@
 // Channel's contract, on both transports, against a server that does as each test says.
 
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -11,10 +11,10 @@
 
 #include <thread>
 
-#include "agentlink/wire/calls.h"
-#include "agentlink/wire/zmtp.h"
 #include "base/fd.h"
 #include "base/units.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/zmtp.h"
 
 namespace bulkhead::agentlink {
 namespace {

@@ -9,11 +9,11 @@
 #include <set>
 #include <thread>
 
-#include "agentlink/artifact/calls.h"
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/client/channel.h"
+#include "agentlink/channel/channel.h"
 #include "broker/artifacts/service.h"
-#include "tests/agentlink/artifact/trees.h"
+#include "protocol/artifacts/calls.h"
+#include "tests/base/trees.h"
 
 namespace bulkhead::artifacts {
 

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/envelope.h"
 #include "broker/core/session.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/envelope.h"
 #include "tests/storage/memory_store.h"
 
 namespace bulkhead::core {

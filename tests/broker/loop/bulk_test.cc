@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-#include "broker/loop.h"
+#include "broker/loop/loop.h"
 
 namespace bulkhead {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/fd.h"
-#include "broker/loop.h"
+#include "broker/loop/loop.h"
 
 namespace bulkhead {
 namespace {

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "agentlink/client/client.h"
-#include "agentlink/wire/codec.h"
 #include "base/text.h"
-#include "broker/client/control.h"
-#include "broker/client/team.h"
+#include "frontends/library/control.h"
+#include "frontends/library/team.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "agentlink/wire/codec.h"
-#include "agentlink/wire/dispatch.h"
-#include "agentlink/wire/envelope.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/core/session.h"
+#include "protocol/wire/codec.h"
+#include "protocol/wire/dispatch.h"
+#include "protocol/wire/envelope.h"
 #include "tests/simulation/world/dice.h"
 #include "tests/simulation/world/model.h"
 #include "tests/storage/memory_store.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agentlink/wire/codec.h"
 #include "broker/core/policy.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::simulation {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/wire/messages.h"
+#include "protocol/wire/messages.h"
 #include "topologies/model.h"
 
 namespace bulkhead::simulation {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agentlink/wire/codec.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::simulation {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "agentlink/wire/envelope.h"
 #include "broker/core/session.h"
+#include "protocol/wire/envelope.h"
 #include "tests/simulation/world/dice.h"
 #include "tests/simulation/world/model.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <list>
 
-#include "agentlink/wire/codec.h"
 #include "base/format.h"
 #include "broker/core/policy.h"
+#include "protocol/wire/codec.h"
 #include "tests/simulation/world/program.h"
 #include "tests/storage/memory_store.h"
 #include "topologies/reader.h"

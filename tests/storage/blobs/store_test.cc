@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "storage/blobs/survey.h"
-#include "tests/agentlink/artifact/trees.h"
+#include "tests/base/trees.h"
 #include "tests/storage/own_mounts.h"
 
 namespace bulkhead::storage {

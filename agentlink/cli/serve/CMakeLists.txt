@@ -1,0 +1,1 @@
+bulkhead_library(agentlink_serve LINKS agentlink_cli)

@@ -1,0 +1,109 @@
+#include "agentlink/commands.h"
+
+#include <algorithm>
+
+#include "agentlink/cli/serve/serve.h"
+#include "agentlink/cli/shared.h"
+#include "agentlink/mcp/agent_command.h"
+#include "base/cli/output.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "protocol/wire/calls.h"
+#include "protocol/wire/json.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using agentlink::Channel;
+using P = Parameter;
+
+constexpr Duration kQuietWait{5000};  // A restart takes less, and is not worth a word.
+
+Result<std::unique_ptr<Channel>> Connect(const Arguments& /*arguments*/) {
+  BH_ASSIGN(const std::filesystem::path socket, agentlink::AgentSocket());
+  const auto while_away = [told = false, socket](Duration away) mutable -> Result<void> {
+    const bool is_long = away >= kQuietWait;
+    if (is_long && !told) Note(Format("waiting for the broker, at {}", socket.native()));
+    told = is_long;
+    return {};
+  };
+  return std::make_unique<Channel>(agentlink::DirectTransport(socket),
+                                   Channel::Options{.while_away = while_away});
+}
+
+std::string DescribePeers(std::string_view title, const std::vector<wire::Peer>& peers) {
+  std::string text = Format("{}:{}\n", title, peers.empty() ? " nobody" : "");
+  for (const wire::Peer& peer : peers) {
+    std::vector<std::string> traits = {peer.kind};
+    if (!peer.replies.value_or(true)) traits.emplace_back("no replies");
+    if (!peer.artifacts.value_or(true)) traits.emplace_back("no attachments");
+    if (peer.max_size) traits.push_back("at most " + FormatSize(*peer.max_size));
+    if (peer.approve) traits.emplace_back("a person approves each message");
+    text += Format("  {} ({}){}\n", peer.name, Join(traits),
+                   peer.description ? ": " + *peer.description : "");
+  }
+  return text;
+}
+
+Result<int> Whoami(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_ASSIGN(const wire::Whoami::Answer me, channel->Call(wire::Whoami{}));
+  if (arguments.Has("--json")) {
+    BH_TRY(PrintLine(ToJson(me)));
+  } else {
+    BH_TRY(Print(PrintableLines(Format("{}\nsession: {}\n{}{}", me.name, me.session,
+                                       DescribePeers("may send to", me.send_to),
+                                       DescribePeers("hears from", me.hear_from)))));
+  }
+  return 0;
+}
+
+Result<int> Renew(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(const wire::MessageId message, RequiredId(arguments, "ID"));
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_TRY(channel->Call(wire::Renew{message}));
+  return 0;
+}
+
+Result<int> Stop(const Caller& caller, const Arguments& arguments) {
+  BH_ASSIGN(const auto channel, caller.connect(arguments));
+  BH_TRY(channel->Call(wire::Stop{arguments.Text("INSTANCE")}));
+  return 0;
+}
+
+}  // namespace
+
+Program AgentProgram(std::string_view wanted) {
+  const Caller caller{.program = "agentlink", .connect = Connect};
+  if (wanted == "send" || wanted == "ask") {
+    return {.name = caller.program, .commands = SendingCommands(caller)};
+  }
+  std::vector<Command> commands = {
+      caller.Define({.name = "whoami",
+                     .summary = "Print your name, and whom you may send to and hear from",
+                     .example = "--json",
+                     .parameters = {P::Flag("--json", "Print one JSON object")}},
+                    Whoami),
+      ServeCommand(caller),
+      mcp::AgentCommand(caller),
+  };
+  std::ranges::move(SharedCommands(caller), std::back_inserter(commands));
+  commands.push_back(caller.Define({.name = "renew",
+                                    .summary = "Start a held message's lease again",
+                                    .example = "m1-7",
+                                    .parameters = {P::Positional("ID", "A held message")}},
+                                   Renew));
+  commands.push_back(
+      caller.Define({.name = "stop",
+                     .summary = "End a named instance that you created",
+                     .example = "coder.auth",
+                     .parameters = {P::Positional("INSTANCE", "The name that you sent to")}},
+                    Stop));
+  return {.name = "agentlink",
+          .summary = "An agent's link to the rest of its team.",
+          .commands = std::move(commands),
+          .footer = "Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 denied, 4 timed out."};
+}
+
+}  // namespace bulkhead::cli

@@ -1,2 +1,0 @@
-bulkhead_library(agentlink_wire LINKS bulkhead_base)
-target_compile_definitions(agentlink_wire PRIVATE MSGPACK_NO_BOOST)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "base/cli/command.h"
+
+namespace bulkhead::cli {
+
+// The program's man page, in roff: all that --help says, for every command.
+std::string Manual(const Program& program);
+
+}  // namespace bulkhead::cli

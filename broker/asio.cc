@@ -1,3 +1,0 @@
-#include "broker/asio.h"
-
-#include <boost/asio/impl/src.hpp>

@@ -1,0 +1,1 @@
+bulkhead_library(broker_keeper LINKS broker_home sandboxes_tools)

@@ -1,0 +1,190 @@
+#include "broker/keeper/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <tuple>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "broker/home/config.h"
+#include "broker/keeper/bounded_log.h"
+#include "broker/keeper/launcher.h"
+#include "broker/keeper/spawn.h"
+
+namespace bulkhead::client {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr uint64_t kLogLimit = 4 * kMiB;
+constexpr size_t kLastWordsLimit = 8 * kKiB;
+constexpr Duration kYoung{500};
+constexpr Duration kLockRetry{20};
+
+// How one broker ended.
+struct Ending {
+  bool ExitedWith(int code) const { return WIFEXITED(status) && WEXITSTATUS(status) == code; }
+  std::string How() const {
+    if (WIFEXITED(status)) return Format("exited with code {}", WEXITSTATUS(status));
+    return Format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+
+  int status = 0;
+  std::string last_words;
+};
+
+// Tells the command that started the keeper, if it is still waiting. Only the first report counts.
+void Report(std::string_view why) {
+  while (why.ends_with('\n')) why.remove_suffix(1);
+  std::ignore = WriteAll(STDOUT_FILENO, why);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+class Keeper {
+ public:
+  Keeper(Launcher launcher, Fd signals)
+      : launcher_(std::move(launcher)),
+        signals_(std::move(signals)),
+        log_(launcher_.home().broker_log(), kLogLimit) {}
+
+  Result<void> Keep() {
+    for (int early_crashes = 0; !stopping_;) {
+      const auto started = Clock::now();
+      const Result<Ending> ran = RunBrokerInTurn();
+      // The host may be out of processes for a moment, and running agents need a broker.
+      if (!ran && has_run_ && launcher_.SessionsLive()) {
+        Pause(RestartDelay(++early_crashes));
+        continue;
+      }
+      BH_TRY(ran);
+      const Ending& ending = *ran;
+      has_run_ = true;
+      if (stopping_ || ending.ExitedWith(0) || ending.ExitedWith(kBrokerLockTaken)) break;
+      if (ending.ExitedWith(kBrokerCannotStart) && !ending.last_words.empty()) {
+        return Error{Code::kFailed, ending.last_words};
+      }
+      const bool again = launcher_.SessionsLive();
+      Log(Format("{}: the broker {}{}", kKeeperName, ending.How(),
+                 again ? "; starting it again" : ""));
+      Report(Format("it {}\n{}", ending.How(), ending.last_words));
+      if (!again) break;
+      early_crashes = Clock::now() - started < kYoung ? early_crashes + 1 : 0;
+      Pause(RestartDelay(early_crashes));
+    }
+    return {};
+  }
+
+ private:
+  void Log(const std::string& line) {
+    const Result<Config> config = LoadConfig();
+    const bool json = config && config->log_format == LogFormat::kJson;
+    log_.Append(json ? JsonLogLine("error", line) : line + '\n');
+  }
+
+  // A lock without a socket belongs to a broker that is starting, or to one that is leaving.
+  Result<Ending> RunBrokerInTurn() {
+    const auto deadline = Clock::now() + kLaunchPatience;
+    while (true) {
+      BH_ASSIGN(Ending ending, RunBroker());
+      if (!ending.ExitedWith(kBrokerLockTaken)) return ending;
+      Pause(kLockRetry);
+      if (stopping_ || launcher_.BrokerListens() || Clock::now() > deadline) return ending;
+    }
+  }
+
+  // Its stderr is a pipe, so that its words reach the user even when the disk is full.
+  Result<Ending> RunBroker() {
+    BH_ASSIGN(Pipe output, Pipe::Open());
+    const std::filesystem::path program = launcher_.broker_program();
+    BH_ASSIGN(const pid_t pid, SpawnApart(launcher_.home(), program, {program, "--on-demand"},
+                                          {kNoStream, kNoStream, output.write.get()}));
+    fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
+    Ending ending;
+    while (waitpid(pid, &ending.status, WNOHANG) == 0) {
+      std::array<pollfd, 2> ready{{{output.read.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
+      poll(ready.data(), ready.size(), -1);
+      CopyOutput(output.read, ending.last_words);
+      if (TakeSignals()) kill(pid, SIGTERM);
+    }
+    CopyOutput(output.read, ending.last_words);
+    return ending;
+  }
+
+  // One read empties a pipe.
+  void CopyOutput(const Fd& output, std::string& last_words) {
+    std::string chunk(fcntl(output.get(), F_GETPIPE_SZ), '\0');
+    const ssize_t count = read(output.get(), chunk.data(), chunk.size());
+    if (count <= 0) return;
+    chunk.resize(count);
+    log_.Append(chunk);
+    last_words += chunk;
+    last_words = std::string(LastBytes(last_words, kLastWordsLimit));
+  }
+
+  // Whether the keeper has just been told to stop.
+  bool TakeSignals() {
+    bool told = false;
+    for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
+      told |= info.ssi_signo != SIGCHLD;
+    }
+    stopping_ |= told;
+    return told;
+  }
+
+  void Pause(Duration delay) {
+    if (TakeSignals()) return;
+    pollfd signalled{signals_.get(), POLLIN, 0};
+    poll(&signalled, 1, static_cast<int>(delay.count()));
+    TakeSignals();
+  }
+
+  Launcher launcher_;
+  Fd signals_;
+  BoundedLog log_;
+  bool stopping_ = false;
+  bool has_run_ = false;
+};
+
+Result<void> DetachAndKeep() {
+  const pid_t child = fork();
+  if (child < 0) return FailErrno("cannot fork");
+  if (child > 0) return {};
+  prctl(PR_SET_NAME, std::string(kKeeperName).c_str());
+  umask(S_IWGRP | S_IWOTH);  // Sessions must not depend on which command came first.
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t taken;
+  sigemptyset(&taken);
+  for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&taken, number);
+  sigprocmask(SIG_BLOCK, &taken, nullptr);
+  Fd signals(signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals) return FailErrno("cannot watch for signals");
+  BH_ASSIGN(Launcher launcher, Launcher::Find());
+  return Keeper(std::move(launcher), std::move(signals)).Keep();
+}
+
+}  // namespace
+
+int KeeperMain() {
+  const Result<void> kept = DetachAndKeep();
+  if (!kept) Report(kept.error().message);
+  return kept ? 0 : 1;
+}
+
+Duration RestartDelay(int early_crashes) {
+  constexpr int kForgiven = 3;
+  constexpr int kDoublings = 4;
+  if (early_crashes <= kForgiven) return {};
+  return Duration(25 << std::min(early_crashes - kForgiven - 1, kDoublings));
+}
+
+}  // namespace bulkhead::client

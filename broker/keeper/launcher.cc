@@ -1,0 +1,107 @@
+#include "broker/keeper/launcher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "base/format.h"
+#include "base/units.h"
+#include "broker/keeper/keeper.h"
+#include "broker/keeper/spawn.h"
+#include "broker/sandboxes/imports/paths.h"
+
+namespace bulkhead::client {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr Duration kGlance{3};
+
+// Empty while a keeper, or a command that is starting one, has the lock.
+Result<Fd> TryKeeperLock(const Home& home) {
+  BH_ASSIGN(Fd lock, Open(home.keeper_lock(), O_RDONLY | O_CREAT));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno == EWOULDBLOCK) return Fd();
+  return FailErrno("cannot lock {}", home.keeper_lock().native());
+}
+
+// Returns the pipe on which the keeper reports a failure. Empty when there already is a keeper.
+Result<Fd> StartKeeper(const Home& home, const std::filesystem::path& program) {
+  BH_ASSIGN(const Fd lock, TryKeeperLock(home));
+  if (!lock) return Fd();
+  BH_ASSIGN(Pipe report, Pipe::Open());
+  BH_ASSIGN(const pid_t pid, SpawnApart(home, program, {std::string(kKeeperName)},
+                                        {lock.get(), report.write.get(), kNoStream}));
+  // It forks and exits at once, so that the keeper is nobody's child.
+  while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return std::move(report.read);
+}
+
+}  // namespace
+
+Result<Launcher> Launcher::Find() {
+  BH_ASSIGN(Home home, Home::Open());
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return SystemError(error.value(), "cannot find this program through /proc/self/exe");
+  return Launcher(std::move(home), self.parent_path());
+}
+
+Result<Launcher> Launcher::FindBeside(std::filesystem::path program) {
+  BH_ASSIGN(Home home, Home::Open());
+  if (program.empty()) {
+    const char* path = std::getenv("PATH");
+    const auto found = imports::ProgramsOnPath("bulkhead", path != nullptr ? path : "");
+    if (found.empty()) {
+      return Error{Code::kUnavailable,
+                   "`bulkhead` is not on PATH; add its folder, or give its path as `program`"};
+    }
+    program = found.front();
+  }
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(program, error);
+  if (error) return SystemError(error.value(), "cannot find the program " + program.native());
+  return Launcher(std::move(home), real.parent_path());
+}
+
+bool Launcher::BrokerListens() const { return ConnectUnix(home_.control_socket()).ok(); }
+
+bool Launcher::SessionsLive() const { return access(home_.sessions_live().c_str(), F_OK) == 0; }
+
+Result<void> Launcher::EnsureBroker() const {
+  const auto deadline = Clock::now() + kLaunchPatience;
+  Fd report;
+  while (!BrokerListens()) {
+    if (Clock::now() > deadline) {
+      return Fail(Code::kUnavailable, "no broker has started in {}; see {}",
+                  FormatDuration(kLaunchPatience), home_.broker_log().native());
+    }
+    // Tried again and again, since the keeper that has the lock may be on its way out.
+    if (!report) {
+      BH_ASSIGN(report, StartKeeper(home_, programs_ / "bulkhead"));
+    }
+    pollfd reported{report.get(), POLLIN, 0};
+    if (poll(&reported, 1, kGlance.count()) <= 0) continue;
+    BH_ASSIGN(const std::string words, ReadAll(report.get(), kMiB));
+    if (!words.empty()) return Fail(Code::kUnavailable, "the broker cannot start: {}", words);
+    report.Reset();
+  }
+  return {};
+}
+
+void Launcher::AwaitKeeperExit() const {
+  // A keeper leaves within moments of its broker, so one that stays is starting another.
+  const auto deadline = Clock::now() + std::chrono::seconds(2);
+  while (Clock::now() < deadline && !BrokerListens()) {
+    if (const Result<Fd> lock = TryKeeperLock(home_); !lock || *lock) return;
+    std::this_thread::sleep_for(kGlance);
+  }
+}
+
+}  // namespace bulkhead::client

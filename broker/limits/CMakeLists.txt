@@ -1,1 +1,0 @@
-bulkhead_library(broker_limits LINKS broker_sandbox)

@@ -1,0 +1,3 @@
+#include "broker/loop/asio.h"
+
+#include <boost/asio/impl/src.hpp>

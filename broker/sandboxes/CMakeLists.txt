@@ -1,0 +1,11 @@
+add_subdirectory(volumes)
+add_subdirectory(backend)
+add_subdirectory(local)
+add_subdirectory(link)
+add_subdirectory(cgroups)
+add_subdirectory(imports)
+add_subdirectory(providers)
+add_subdirectory(templates)
+add_subdirectory(external)
+
+bulkhead_library(broker_sandboxes LINKS sandboxes_link)

@@ -1,0 +1,1 @@
+bulkhead_library(sandboxes_backend LINKS sandboxes_volumes)

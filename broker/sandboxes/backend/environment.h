@@ -1,0 +1,23 @@
+#pragma once
+
+// What an agent's program finds when it starts.
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "broker/sandboxes/backend/backend.h"
+
+namespace bulkhead::sandbox {
+
+// All but AGENTLINK_ENDPOINT, which the supervisor adds.
+std::map<std::string, std::string> EnvironmentOf(const LifeSpec& spec, const Layout& layout);
+
+// Where the agent and its commands start. It exists in the sandbox.
+std::filesystem::path WorkingFolderOf(const LifeSpec& spec, const Layout& layout);
+
+// For an agent whose shell did not find a program: a sentence that suggests `tools`, and names the
+// program if `run` has one that the host has and the sandbox does not.
+std::string SuggestTools(const LifeSpec& spec);
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,1 @@
+bulkhead_library(sandboxes_cgroups LINKS broker_home sandboxes_local)

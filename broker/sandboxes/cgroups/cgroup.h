@@ -1,0 +1,63 @@
+#pragma once
+
+// Everything here blocks, and may run on any thread.
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "base/time.h"
+#include "protocol/wire/fields.h"
+
+namespace bulkhead::cgroups {
+
+// One folder of a cgroup file system.
+struct Cgroup {
+  std::filesystem::path File(std::string_view name) const;
+  Cgroup Child(std::string_view name) const { return {File(name), v2}; }
+  Cgroup Parent() const { return {std::filesystem::path(path).parent_path(), v2}; }
+  std::string name() const { return std::filesystem::path(path).filename(); }
+  bool Has(std::string_view name) const;
+
+  // Empty if it cannot be read.
+  std::string Text(std::string_view name) const;
+  std::optional<uint64_t> Number(std::string_view name) const;
+  // From a file with lines of "key number".
+  std::optional<uint64_t> Number(std::string_view name, std::string_view key) const;
+  Result<void> Set(std::string_view name, std::string_view value) const;
+
+  // Succeeds if it is there already.
+  Result<void> Create() const;
+  // Gives its children those controllers. Only v2 needs this.
+  Result<void> PassDown(const std::vector<std::string>& controllers) const;
+  Result<void> Admit(pid_t pid) const;
+  std::vector<pid_t> Members() const;
+  // Kills its members first. Succeeds if it is gone already, and fails after a few seconds.
+  Result<void> Remove() const;
+
+  std::string path;
+  bool v2 = false;
+
+  BH_FIELDS(path, v2)
+};
+
+std::vector<std::string> Words(const std::string& text);
+// From lines of "key number".
+std::optional<uint64_t> NumberIn(const std::string& lines, std::string_view key);
+// For the name of a cgroup that each broker of one home must arrive at.
+std::string ShortDigest(const std::string& text);
+
+// For changes that the kernel makes soon, without saying when. False if `patience` ran out.
+bool Await(Duration patience, const std::function<bool()>& done);
+
+// The CPU time of this thread, by which a watch paces itself whatever the machine's load.
+Duration ThreadTime();
+
+}  // namespace bulkhead::cgroups

@@ -1,0 +1,146 @@
+#include "broker/sandboxes/cgroups/pool.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/format.h"
+#include "base/units.h"
+#include "broker/sandboxes/cgroups/process_tree.h"
+
+namespace bulkhead::cgroups {
+namespace {
+
+constexpr std::string_view kPoolPrefix = "bulkhead-sandboxes-";
+constexpr std::array<const char*, 3> kPoolControllers = {"cpu", "memory", "pids"};
+
+Result<void> LimitSharedMemory(const Cgroup& pool, uint64_t bytes) {
+  if (pool.v2) return pool.Set("memory.max", std::to_string(bytes));
+  // Both are inherited. The first would hide the lives from the limit, and the second would leave
+  // every agent hanging at it.
+  if (pool.Number("memory.use_hierarchy") == 0) BH_TRY(pool.Set("memory.use_hierarchy", "1"));
+  if (pool.Number("memory.oom_control", "oom_kill_disable") == 1) {
+    BH_TRY(pool.Set("memory.oom_control", "0"));
+  }
+  return pool.Set("memory.limit_in_bytes", std::to_string(bytes));
+}
+
+std::string DescribeMeans(const Capacity& capacity, const std::map<std::string, Cgroup>& pools) {
+  const auto kind = [&](const char* controller) {
+    return Format("cgroups v{}", pools.at(controller).v2 ? 2 : 1);
+  };
+  const std::string cpu =
+      pools.contains("cpu") ? "even CPU shares by " + kind("cpu") : "a lower CPU priority";
+  const std::string memory = pools.contains("memory")
+                                 ? Format("{} of memory for all by {}",
+                                          FormatSize(capacity.shared_memory()), kind("memory"))
+                                 : "memory only watched";
+  return Format("{}; {} processes each by {}; {}; the disk watched", cpu,
+                capacity.processes_of_a_life(),
+                pools.contains("pids") ? kind("pids") : "RLIMIT_NPROC (from Linux 5.14)", memory);
+}
+
+}  // namespace
+
+Pool::Pool(const Machine& machine)
+    : controllers_(machine), name_(std::string(kPoolPrefix) + ShortDigest(machine.home.native())) {}
+
+const Capacity& Pool::Prepare() {
+  std::call_once(prepared_, [this] {
+    // First, since a scope has other cgroups above it.
+    static_cast<void>(controllers_.ParentFor("memory", Need::kDefault));
+    capacity_ = Capacity::Measure(controllers_.hierarchies());
+    Protection protection;
+    std::map<std::string, Cgroup> pools;
+    for (const char* controller : kPoolControllers) {
+      if (const Result<Cgroup> pool = TryForDefault(controller)) {
+        pools.emplace(controller, *pool);
+      } else {
+        refusals_.emplace(controller, pool.error());
+        protection.gap = pool.error().message;
+      }
+    }
+    protection.means = DescribeMeans(capacity_, pools);
+    const std::scoped_lock lock(protection_mutex_);
+    protection_ = std::move(protection);
+    if (pools.contains("pids")) pids_ = pools.at("pids");
+  });
+  return capacity_;
+}
+
+// A cgroup file system may be open to us and still refuse, which must not fail every start.
+Result<Cgroup> Pool::TryForDefault(const std::string& controller) {
+  BH_ASSIGN(const Cgroup parent, controllers_.ParentFor(controller, Need::kDefault));
+  Cgroup pool = parent.Child(name_);
+  const std::scoped_lock lock(mutex_);
+  const Result<void> made = MakePool(pool);
+  if (rmdir(pool.path.c_str()) == 0) made_.erase(pool.path);
+  BH_TRY(made);
+  return pool;
+}
+
+std::optional<Protection> Pool::protection() const {
+  const std::scoped_lock lock(protection_mutex_);
+  return protection_;
+}
+
+bool Pool::IsShortOfProcesses() const {
+  constexpr uint64_t kFreedByAFailure = 12;  // More than a failed command gives back by ending.
+  const std::scoped_lock lock(protection_mutex_);
+  if (!protection_) return false;
+  const uint64_t shared = capacity_.shared_processes();
+  const uint64_t most = shared - std::min(shared / 2, kFreedByAFailure);
+  return pids_ ? pids_->Number("pids.current") > most : SandboxUserHasMoreThan(most);
+}
+
+Result<Cgroup> Pool::For(const std::string& controller, Need need) {
+  Prepare();
+  const auto refusal = refusals_.find(controller);
+  if (need == Need::kDefault && refusal != refusals_.end()) return refusal->second;
+  BH_ASSIGN(const Cgroup parent, controllers_.ParentFor(controller, need));
+  return parent.Child(name_);
+}
+
+Result<void> Pool::MakePool(const Cgroup& pool) {
+  if (made_.contains(pool.path) && pool.Has(".")) return {};
+  BH_TRY(pool.Create());
+  std::vector<std::string> present;
+  for (const char* controller : kPoolControllers) {
+    if (controllers_.IsIn(controller, pool.Parent())) present.emplace_back(controller);
+  }
+  for (const std::string& controller : present) {
+    if (controller == "memory") BH_TRY(LimitSharedMemory(pool, capacity_.shared_memory()));
+    if (controller == "pids") {
+      BH_TRY(pool.Set("pids.max", std::to_string(capacity_.shared_processes())));
+    }
+  }
+  if (pool.v2) BH_TRY(pool.PassDown(present));
+  made_.insert(pool.path);
+  return {};
+}
+
+Result<void> Pool::Make(const Cgroup& cgroup) {
+  const std::scoped_lock lock(mutex_);
+  if (cgroup.Parent().name() == name_) BH_TRY(MakePool(cgroup.Parent()));
+  return cgroup.Create();
+}
+
+Result<void> Pool::Remove(const Cgroup& cgroup) {
+  BH_TRY(cgroup.Remove());
+  const Cgroup pool = cgroup.Parent();
+  const std::scoped_lock lock(mutex_);
+  // The kernel refuses while another life is in it.
+  if (!is_kept_ && pool.name().starts_with(kPoolPrefix) && rmdir(pool.path.c_str()) == 0) {
+    made_.erase(pool.path);
+  }
+  return {};
+}
+
+void Pool::Keep(bool keep) {
+  if (is_kept_.exchange(keep) == keep || keep) return;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(made_, [](const auto& pool) { return rmdir(pool.c_str()) == 0; });
+}
+
+}  // namespace bulkhead::cgroups

@@ -1,0 +1,62 @@
+#pragma once
+
+// Everything here may run on any thread, and blocks unless it is const.
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "broker/sandboxes/cgroups/capacity.h"
+#include "broker/sandboxes/cgroups/controllers.h"
+#include "broker/sandboxes/cgroups/protection.h"
+
+namespace bulkhead::cgroups {
+
+// The cgroup, in each hierarchy, that holds the cgroups of all of one home's lives. Its limits
+// leave room for the host and the broker. It is below the broker's own cgroup or scope, whose
+// limits so go on holding, and it exists only while it is kept or has a life in it.
+class Pool {
+ public:
+  // Only looks.
+  explicit Pool(const Machine& machine);
+
+  const Controllers& controllers() const { return controllers_; }
+
+  // Finds out, once, which cgroups the default protection can have. The broker may move to a scope.
+  const Capacity& Prepare();
+  // Nothing until it is prepared.
+  std::optional<Protection> protection() const;
+
+  bool IsShortOfProcesses() const;
+
+  // The pool that has a controller. It makes nothing.
+  Result<Cgroup> For(const std::string& controller, Need need);
+  // Makes a cgroup, and first the pool if it is in one.
+  Result<void> Make(const Cgroup& cgroup);
+  // Removes a cgroup, and then its pool if that is empty. Either may be an earlier broker's.
+  Result<void> Remove(const Cgroup& cgroup);
+  // While it is kept, the pool outlasts its last life, so that the next start need not make it.
+  void Keep(bool keep);
+
+ private:
+  Result<void> MakePool(const Cgroup& pool);
+  Result<Cgroup> TryForDefault(const std::string& controller);
+
+  Controllers controllers_;
+  const std::string name_;
+  std::once_flag prepared_;
+  Capacity capacity_;
+  std::map<std::string, Error> refusals_;  // Of the default protection, by controller.
+
+  std::mutex mutex_;
+  std::atomic<bool> is_kept_ = false;
+  std::set<std::string> made_;  // Pools that have their limits.
+  mutable std::mutex protection_mutex_;
+  std::optional<Protection> protection_;
+  std::optional<Cgroup> pids_;  // Set with `protection_`.
+};
+
+}  // namespace bulkhead::cgroups

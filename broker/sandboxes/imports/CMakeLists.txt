@@ -1,0 +1,7 @@
+# Apart, since the `bulkhead` program links it too.
+bulkhead_library(sandboxes_tools
+  SOURCES editable.cc exposure.cc paths.cc shims.cc tools.cc
+  LINKS protocol_wire)
+bulkhead_library(sandboxes_imports
+  LINKS agentlink_artifact sandboxes_tools sandboxes_volumes
+  PRIVATE_LINKS LibArchive::LibArchive)

@@ -1,0 +1,206 @@
+#include "broker/sandboxes/imports/listing.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/sendfile.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "agentlink/artifact/files.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/sandboxes/imports/paths.h"
+#include "broker/sandboxes/imports/tree.h"
+#include "protocol/artifacts/ref.h"
+
+namespace bulkhead::imports {
+namespace {
+
+namespace fs = std::filesystem;
+using artifact::Cannot;
+using Entry = Listing::Entry;
+
+constexpr size_t kCopyStep = 32 * kMiB;
+
+std::pair<dev_t, ino_t> Identity(const struct stat& status) {
+  return {status.st_dev, status.st_ino};
+}
+
+bool IsCopied(mode_t mode) { return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode); }
+
+bool IsTheKernels(int folder) {
+  struct statfs system {};
+  return fstatfs(folder, &system) == 0 &&
+         (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC);
+}
+
+// copy_file_range shares the blocks where the file system can, but works only within one.
+Result<void> CopyContent(int from, int to, const Entry& entry, Meter& meter) {
+  bool within = true;
+  while (true) {
+    const ssize_t count = within ? copy_file_range(from, nullptr, to, nullptr, kCopyStep, 0)
+                                 : sendfile(to, from, nullptr, kCopyStep);
+    if (count == 0) return {};
+    if (count > 0) {
+      BH_TRY(meter.Charge(0, count));
+      BH_TRY(meter.Advance(count));
+    } else if (errno != EINTR && !std::exchange(within, false)) {
+      return Cannot("copy", entry.source);
+    }
+  }
+}
+
+// False if it has been deleted.
+Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, Meter& meter) {
+  if (const std::optional<fs::path> same = earlier.Unchanged(entry.name, entry.status)) {
+    BH_ASSIGN(const bool shared, tree.Share(entry.name, *same));
+    if (shared) return true;
+  }
+  const Fd from(open(entry.source.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (!from && errno == ENOENT) return false;
+  struct stat status {};
+  if (!from || fstat(from.get(), &status) != 0) return Cannot("read", entry.source);
+  BH_TRY(tree.AddFile(entry.name, status.st_mode, status.st_mtim,
+                      [&](int to) { return CopyContent(from.get(), to, entry, meter); }));
+  return true;
+}
+
+}  // namespace
+
+Result<Listing> Listing::Of(const fs::path& folder, const Job& job) {
+  Listing listing(job);
+  std::error_code error;
+  if (stat(job.home.c_str(), &listing.home_status_) == 0) {
+    listing.home_ = fs::canonical(job.home, error);
+  }
+  BH_ASSIGN(std::optional<Entry> top, listing.Find(folder, ""));
+  if (!top || !top->is_folder()) return Fail(Code::kNotFound, "there is no such folder");
+  listing.entries_.push_back(std::move(*top));
+  return listing;
+}
+
+Result<std::vector<Entry>> Listing::Read(const Entry& folder) {
+  BH_TRY(meter_.Advance());
+  std::vector<Entry> entries;
+  const Fd opened(open(folder.source.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!opened && errno != ENOENT) return Cannot("read", folder.source);
+  if (!opened || IsTheKernels(opened.get())) return entries;
+  BH_ASSIGN(const std::vector<std::string> names,
+            artifact::ListFolder(opened.get(), folder.source));
+  for (const std::string& name : names) {
+    Entry entry{.name = folder.name.empty() ? name : folder.name + '/' + name,
+                .source = folder.source + '/' + name};
+    if (fstatat(opened.get(), name.c_str(), &entry.status, AT_SYMLINK_NOFOLLOW) != 0) {
+      if (errno == ENOENT) continue;
+      return Cannot("read", entry.source);
+    }
+    const mode_t mode = entry.status.st_mode;
+    if (!IsCopied(mode) || Identity(entry.status) == Identity(home_status_)) continue;
+    std::error_code error;
+    if (S_ISLNK(mode)) entry.text = fs::read_symlink(entry.source, error);
+    if (!error) entries.push_back(std::move(entry));
+  }
+  return entries;
+}
+
+Result<std::optional<Entry>> Listing::Find(const fs::path& source, std::string name) const {
+  std::error_code error;
+  Entry entry{.name = std::move(name), .source = fs::canonical(source, error)};
+  if (error == std::errc::no_such_file_or_directory) return std::optional<Entry>();
+  if (error) return SystemError(error.value(), "cannot read " + Printable(source.native()));
+  if (!home_.empty() && IsWithin(entry.source, home_)) {
+    return Fail(Code::kInvalid, "{} is in $BULKHEAD_HOME, which no agent may see; move it out",
+                Printable(entry.source));
+  }
+  if (stat(entry.source.c_str(), &entry.status) != 0) return Cannot("read", entry.source);
+  return IsCopied(entry.status.st_mode) ? std::optional(std::move(entry)) : std::nullopt;
+}
+
+bool Listing::Has(const fs::path& source) const {
+  return std::ranges::find(entries_, source.native(), &Entry::source) != entries_.end();
+}
+
+Result<void> Listing::Add(Entry entry) {
+  BH_TRY(meter_.Afford(entries_.size(), 0));
+  entries_.push_back(std::move(entry));
+  return {};
+}
+
+Result<void> Listing::AddContents(const Entry& folder) {
+  BH_ASSIGN(const std::vector<Entry> entries, Read(folder));
+  for (const Entry& entry : entries) {
+    BH_TRY(Add(entry));
+    if (entry.is_folder()) BH_TRY(AddContents(entry));
+  }
+  return {};
+}
+
+Result<void> Listing::AddMadeUp(std::string name, std::string content) {
+  Entry entry{.name = std::move(name), .text = std::move(content)};
+  entry.status.st_mode = S_IFREG | 0644;
+  entry.status.st_mtim.tv_nsec = UTIME_NOW;
+  return Add(std::move(entry));
+}
+
+std::string Listing::Key() const {
+  artifact::Sha256 hash;
+  for (const auto& [name, source, status, text] : entries_) {
+    hash.Add(Format("{} {} {:o} {} {}\n", name.size(), name, status.st_mode, text.size(), text));
+    // A folder's times change with what is left out of it, too.
+    if (S_ISREG(status.st_mode)) hash.Add(Stamp(status));
+  }
+  return hash.Finish().hex();
+}
+
+Stamps Listing::FileStamps() const {
+  Stamps stamps;
+  for (const Entry& entry : entries_) {
+    if (S_ISREG(entry.status.st_mode)) stamps.Note(entry.name, entry.status);
+  }
+  return stamps;
+}
+
+Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed,
+                           const Stamps& earlier) const {
+  std::map<std::pair<dev_t, ino_t>, const Entry*> copies;  // A file with many names has one.
+  uint64_t total = 0;
+  uint64_t changed = 0;
+  for (const Entry& entry : entries_) {
+    if (S_ISREG(entry.status.st_mode) && copies.emplace(Identity(entry.status), nullptr).second) {
+      total += entry.status.st_size;
+      if (!earlier.Unchanged(entry.name, entry.status)) changed += entry.status.st_size;
+    }
+  }
+  Meter meter(meter_.job());
+  BH_TRY(meter.Afford(0, total));
+  meter.Begin(Format("copying {} from {}", FormatSize(changed), top().source));
+  BH_ASSIGN(Tree tree, Tree::Create(meter.job().into, meter));
+
+  for (const Entry& entry : entries_) {
+    const auto& [name, source, status, text] = entry;
+    if (entry.is_folder()) {
+      BH_TRY(tree.AddFolder(name, status.st_mode));
+    } else if (S_ISLNK(status.st_mode)) {
+      BH_TRY(tree.AddSymlink(name, text, status.st_mtim));
+    } else if (source.empty()) {
+      BH_TRY(tree.AddFile(name, status.st_mode, status.st_mtim,
+                          [&](int file) { return WriteAll(file, entry.text); }));
+    } else if (const Entry*& copy = copies[Identity(status)]; copy != nullptr) {
+      BH_TRY(tree.AddHardLink(name, copy->name));
+    } else {
+      BH_ASSIGN(const bool copied, CopyFile(entry, earlier, tree, meter));
+      if (copied) copy = &entry;
+      if (copied || !needed || !needed(entry)) continue;
+      return Fail(Code::kFailed, "{} was deleted meanwhile; try again", Printable(source));
+    }
+  }
+  for (const Entry& entry : entries_) {
+    if (entry.is_folder()) BH_TRY(tree.SetModified(entry.name, entry.status.st_mtim));
+  }
+  return {};
+}
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "broker/sandboxes/imports/job.h"
+#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/stamps.h"
+
+namespace bulkhead::imports {
+
+// What a copy of a host folder will hold. Making one reads no content, so it also tells cheaply
+// whether an earlier copy is still good.
+class Listing {
+ public:
+  struct Entry {
+    bool is_folder() const { return S_ISDIR(status.st_mode); }
+
+    std::string name;    // In the copy.
+    std::string source;  // Empty for a file that is made up.
+    struct stat status {};
+    std::string text;  // A symlink's target, or the content of a file that is made up.
+  };
+
+  // Fails unless `folder` is one, outside the job's `home`. It is the first entry, named "".
+  static Result<Listing> Of(const std::filesystem::path& folder, const Job& job);
+
+  const Entry& top() const { return entries_.front(); }
+  size_t size() const { return entries_.size(); }
+  bool Has(const std::filesystem::path& source) const;  // A path without symlinks.
+
+  // What a folder holds, by name, without following symlinks: its files, folders and symlinks,
+  // but never $BULKHEAD_HOME nor the contents of a /proc or /sys.
+  Result<std::vector<Entry>> Read(const Entry& folder);
+  // The same for one file or folder that is named outright, so a symlink is followed.
+  Result<std::optional<Entry>> Find(const std::filesystem::path& source, std::string name) const;
+
+  // A folder goes before what it holds. Of two entries with one name, the later counts.
+  Result<void> Add(Entry entry);
+  Result<void> AddContents(const Entry& folder);  // To any depth.
+  Result<void> AddMadeUp(std::string name, std::string content);
+  void RemoveLast() { entries_.pop_back(); }
+
+  std::string Key() const;
+  // Into the job's folder. A file that was deleted since is left out, unless it is `needed`.
+  // Files that are unchanged since an `earlier` copy are shared with it.
+  Result<void> Copy(const std::function<bool(const Entry&)>& needed = nullptr,
+                    const Stamps& earlier = {}) const;
+  Stamps FileStamps() const;
+
+ private:
+  explicit Listing(const Job& job) : meter_(job) {}
+
+  Meter meter_;
+  std::filesystem::path home_;  // Without symlinks.
+  struct stat home_status_ {};
+  std::vector<Entry> entries_;
+};
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,106 @@
+#include "broker/sandboxes/imports/registry.h"
+
+#include <arpa/inet.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/format.h"
+#include "broker/sandboxes/imports/docker_login.h"
+#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/paths.h"
+#include "broker/sandboxes/imports/program.h"
+
+namespace bulkhead::imports {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kScheme = "docker://";
+constexpr const char* kLayout = "layout";
+
+// Files come and go meanwhile.
+uint64_t SizeOf(const fs::path& folder) {
+  uint64_t total = 0;
+  for (const std::string& name : NamesIn(folder)) {
+    std::error_code error;
+    const uint64_t size = fs::file_size(folder / name, error);
+    total += error ? SizeOf(folder / name) : size;
+  }
+  return total;
+}
+
+// skopeo refuses a tag together with a digest. As in Docker, the digest decides.
+std::string WithoutTagIfPinned(std::string reference) {
+  const size_t at = reference.find('@');
+  if (at == std::string::npos) return reference;
+  const size_t colon = reference.find(':', reference.rfind('/', at));
+  if (colon < at) reference.erase(colon, at - colon);
+  return reference;
+}
+
+// The first part of a name is a registry only if it looks like a host.
+std::string RegistryOf(const std::string& reference) {
+  const size_t slash = reference.find('/', kScheme.size());
+  const std::string first = reference.substr(kScheme.size(), slash - kScheme.size());
+  const bool is_host = first == "localhost" || first.find_first_of(".:") != std::string::npos;
+  return slash != std::string::npos && is_host ? first : "docker.io";
+}
+
+// The config is a private file in `scratch`, and goes with that.
+Result<void> AddDockerLogin(const std::string& reference, const fs::path& scratch, Program& skopeo,
+                            Meter& meter) {
+  BH_ASSIGN(const std::optional<std::string> config,
+            DockerConfigWithLogin(RegistryOf(reference), skopeo.env, meter));
+  if (!config) return {};
+  BH_TRY(ReplaceFile(scratch / "config.json", *config, /*sync=*/false));
+  std::erase_if(skopeo.env, [](const auto& entry) { return entry.starts_with("DOCKER_CONFIG="); });
+  skopeo.env.push_back("DOCKER_CONFIG=" + scratch.native());
+  return {};
+}
+
+}  // namespace
+
+bool IsOnLoopback(const std::string& reference) {
+  const size_t slash = reference.find('/', kScheme.size());
+  if (!reference.starts_with(kScheme) || slash == std::string::npos) return false;
+  const std::string registry = reference.substr(kScheme.size(), slash - kScheme.size());
+  const size_t colon = registry.find(':');
+  if (colon != std::string::npos &&
+      registry.find_first_not_of("0123456789", colon + 1) != std::string::npos) {
+    return false;
+  }
+  const std::string host = registry.substr(0, colon);
+  in_addr address{};
+  return host == "localhost" || (inet_pton(AF_INET, host.c_str(), &address) == 1 &&
+                                 ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
+}
+
+Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, const Job& job) {
+  if (!reference.starts_with(kScheme)) {
+    return Fail(Code::kInvalid, "an image in a registry begins with {}", kScheme);
+  }
+  // The layout is named from within `scratch`, since skopeo takes a colon in a path for a tag.
+  Program skopeo{.argv = {"skopeo", "--tmpdir", scratch, "copy", "--quiet", "--remove-signatures",
+                          "--retry-times", "3"},
+                 .folder = scratch};
+  if (IsOnLoopback(reference)) skopeo.argv.emplace_back("--src-tls-verify=false");
+  skopeo.argv.insert(skopeo.argv.end(),
+                     {WithoutTagIfPinned(reference), Format("oci:{}:image", kLayout)});
+  for (char* const* variable = environ; *variable != nullptr; ++variable) {
+    skopeo.env.emplace_back(*variable);
+  }
+
+  Meter meter(job);
+  BH_TRY(AddDockerLogin(reference, scratch, skopeo, meter));
+  meter.Begin("pulling " + reference);
+  uint64_t counted = 0;
+  BH_TRY(Run(skopeo, [&]() -> Result<void> {
+    const uint64_t more = std::max(SizeOf(scratch), counted) - counted;
+    counted += more;
+    BH_TRY(meter.Charge(0, more));
+    return meter.Advance(more);
+  }));
+  return scratch / kLayout;
+}
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "broker/sandboxes/imports/listing.h"
+
+namespace bulkhead::imports {
+
+// Whether it is one of the files in which a repository keeps its objects.
+bool IsHistory(const Listing::Entry& entry);
+
+// A git repository of the host's, as one of its working trees sees it.
+class Repository {
+ public:
+  // The one that `folder`/.git is, or points to.
+  static std::optional<Repository> At(const std::filesystem::path& folder, std::stop_token stop);
+
+  // The patterns that it ignores beside those in .gitignore files: the user's, then its own.
+  Result<std::string> Excludes() const;
+
+  // The absolute paths of its tracked files and submodules, sorted.
+  Result<std::vector<std::string>> Tracked() const;
+
+  // Adds a .git folder called `name` that needs nothing outside it. It has the history, the index
+  // and any merge or rebase under way, and no hooks, reflogs or credentials.
+  Result<void> AddTo(Listing& listing, const std::string& name) const;
+
+ private:
+  Repository() = default;
+
+  Result<std::string> Git(const std::vector<std::string>& arguments) const;
+  Result<std::string> Config() const;
+
+  std::filesystem::path folder_;
+  std::filesystem::path own_;     // Has this working tree's HEAD and index.
+  std::filesystem::path common_;  // Has the history. It differs for a linked worktree.
+  std::stop_token stop_;
+};
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/result.h"
+#include "broker/sandboxes/imports/tools.h"
+
+namespace bulkhead::imports {
+
+// The program that a shell would end up running for `tool`, a name or an absolute path. It sees
+// through pyenv's shims and rustup's proxies by reading their settings.
+Result<std::filesystem::path> FindProgram(const std::string& tool,
+                                          const Surroundings& surroundings);
+
+// Empty if it is not set.
+std::string Variable(const Surroundings& surroundings, const char* name);
+
+// The value of the line `key = value` in a TOML or INI text, without quotes, or nothing.
+std::string Setting(const std::string& text, const std::string& key);
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,21 @@
+#pragma once
+
+// Tar archives, plain or compressed with gzip, bzip2, xz or zstd. Each function reads `file` from
+// its start.
+
+#include "base/result.h"
+#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/tree.h"
+#include "protocol/artifacts/ref.h"
+
+namespace bulkhead::imports {
+
+// Devices, FIFOs, owners and extended attributes are left out.
+Result<void> UnpackTar(int file, Tree& tree, Meter& meter);
+
+// The same for a layer of an image, whose whiteouts remove what earlier layers left.
+Result<void> UnpackLayer(int file, Tree& tree, Meter& meter);
+
+Result<artifact::Digest> DigestUncompressed(int file, Meter& meter);
+
+}  // namespace bulkhead::imports

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "broker/sandboxes/imports/meter.h"
+
+namespace bulkhead::imports {
+
+// Opens a regular file as if `root` were the root of the file system.
+Result<Fd> OpenInside(const std::filesystem::path& root, std::string_view name);
+
+// A folder that is being filled by someone who is not trusted. Every name is resolved as if the
+// folder were the root of the file system, and one with ".." is refused. An entry replaces what
+// has its name, but a folder leaves a folder's contents. Missing folders on its way are made.
+class Tree {
+ public:
+  // Writes a file's content to a descriptor.
+  using Fill = std::function<Result<void>(int file)>;
+
+  // It is filled as the job's user, and counted by `meter`.
+  static Result<Tree> Create(const std::filesystem::path& folder, Meter& meter);
+
+  Result<void> AddFolder(std::string_view name, mode_t mode);
+  Result<void> AddFile(std::string_view name, mode_t mode, timespec modified, const Fill& fill);
+  Result<void> AddSymlink(std::string_view name, const std::string& target, timespec modified);
+  Result<void> AddHardLink(std::string_view name, std::string_view existing);
+  // Gives `name` to a trusted file outside. False if that cannot be done, so it must be copied.
+  Result<bool> Share(std::string_view name, const std::filesystem::path& file);
+  Result<void> SetModified(std::string_view name, timespec modified);
+  Result<void> Remove(std::string_view name);
+
+  // What is added from now on belongs to a new layer, and the two below spare it.
+  void BeginLayer();
+  Result<void> WhiteOut(std::string_view name);
+  Result<void> WhiteOutContents(std::string_view folder);
+
+ private:
+  Tree(std::filesystem::path folder, Fd root, Meter& meter)
+      : folder_(std::move(folder)), root_(std::move(root)), meter_(&meter) {}
+
+  // A place is a path from the root with no symlink before its last part; the root's is ".".
+  Result<std::optional<std::string>> Find(std::string_view name, bool follow) const;
+  Result<std::string> MakeWayTo(std::string_view name);
+  Result<std::string> MakeRoomFor(std::string_view name);
+  Result<void> MakeFolder(const std::string& place, mode_t mode);
+  Result<void> Own(const std::string& place);
+  Result<void> Clear(const std::string& place);
+  Result<void> ClearOlder(const std::string& place);
+  Result<void> ClearOlderIn(const std::string& place);
+  void MarkAsNew(std::string_view place);
+
+  std::filesystem::path folder_;
+  Fd root_;
+  Meter* meter_;
+  // The last folder that was written to, by name and by place.
+  std::optional<std::pair<std::string, std::string>> recent_;
+  // The places that this layer has written. As hashes, since an image chooses their length.
+  std::unordered_set<size_t> new_;
+};
+
+}  // namespace bulkhead::imports

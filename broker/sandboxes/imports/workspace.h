@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <stop_token>
+#include <string>
+
+#include "base/result.h"
+#include "broker/sandboxes/imports/job.h"
+#include "topologies/model.h"
+
+namespace bulkhead::imports {
+
+// 64 hex digits that change when the snapshot would. It goes by names, sizes and times.
+Result<std::string> WorkspaceKey(const topologies::Workspace& workspace,
+                                 const std::filesystem::path& home,
+                                 const std::stop_token& stop = {});
+
+// Whether the snapshot would have `file`, a path on the host without symlinks.
+Result<bool> WorkspaceHas(const topologies::Workspace& workspace, const std::filesystem::path& home,
+                          const std::filesystem::path& file);
+
+// Copies the folder to `job.into` with its git history, less what git ignores and `exclude`
+// names, plus what `include` names. The repositories in the copy stand alone, and their
+// configuration has no credentials. If `earlier` is another snapshot, the two share unchanged
+// files.
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job,
+                               const std::filesystem::path& earlier = {});
+
+}  // namespace bulkhead::imports

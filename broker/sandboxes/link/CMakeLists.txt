@@ -1,0 +1,1 @@
+bulkhead_library(sandboxes_link LINKS sandboxes_local)

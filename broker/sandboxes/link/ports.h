@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "broker/sandboxes/backend/life.h"
+#include "broker/sandboxes/backend/spec.h"
+#include "broker/sandboxes/link/port_channel.h"
+
+namespace bulkhead::sandbox {
+
+// The broker's end of the connections into and out of one life's sandbox. The functions that take
+// a frame fail if the supervisor has broken the rules. The link must outlast Close.
+class Ports {
+ public:
+  static constexpr size_t kMostDialed = 512;
+
+  using Dialed = std::function<void(Result<Fd>)>;
+
+  Ports(Loop& loop, const LifeSpec& spec, const LifeEvents& events);
+
+  // Whether it was taken on. Then the caller sends Dial; otherwise `done` is told why not.
+  bool BeginDial(uint64_t channel, Dialed done);
+  size_t dialed() const;
+
+  Result<void> Take(LinkDriver& link, const supervisor::Dialed& dialed);
+  Result<void> Take(LinkDriver& link, const supervisor::Accepted& accepted);
+  Result<void> Take(LinkDriver& link, const supervisor::Calling& calling);
+  // Data, Credit or Close. The channel may be one that was refused.
+  Result<void> Pass(const auto& frame) {
+    const auto entry = channels_.find(frame.channel);
+    return entry == channels_.end() ? Result<void>() : entry->second.Take(frame);
+  }
+
+  // Ends every connection, and fails every dial from now on.
+  void Close(Error why);
+
+ private:
+  struct Arrival {
+    std::function<void(Fd)> announce;
+    Fd socket;
+  };
+
+  size_t& OpenOfSort(uint64_t channel);
+  // With no `announce`, it is refused.
+  Result<void> Admit(LinkDriver& link, uint64_t channel, std::function<void(Fd)> announce);
+
+  Result<Fd> Open(LinkDriver& link, uint64_t channel);
+  void Answer(Dialed done, Result<Fd> socket);
+  void Announce();
+
+  Loop& loop_;
+  std::string instance_;
+  std::vector<uint16_t> ports_;
+  std::function<void(uint16_t, Fd)> connected_;
+  std::function<void(uint32_t, Fd)> calling_;
+  std::map<uint64_t, Dialed> dialing_;
+  std::map<uint64_t, PortChannel> channels_;
+  size_t dialed_ = 0;  // These three add up to channels_.
+  size_t accepted_ = 0;
+  size_t called_ = 0;
+  std::deque<Arrival> arrivals_;
+  Timer announcer_;
+  std::optional<Error> closed_;
+};
+
+}  // namespace bulkhead::sandbox

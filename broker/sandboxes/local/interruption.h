@@ -1,0 +1,27 @@
+#pragma once
+
+// Telling a life that a logout or a shutdown of the host has ended from one that failed. Only what
+// happens outside the sandbox counts, since an agent can signal its own processes.
+
+#include "base/process.h"
+#include "broker/sandboxes/backend/backend.h"
+
+namespace bulkhead::sandbox {
+
+// True already while it closes its files on its way out, and for a zombie.
+bool IsExitingOrGone(const ProcessId& process);
+
+// Whether the warden has reported a SIGTERM or SIGHUP that the broker did not send.
+bool WardenWasInterrupted(const LifeFolder& folder);
+
+// Whether the warden has been sent one of those signals, by anyone, and has not yet run.
+bool WardenHasSignalPending(const LifeFolder& folder);
+
+// Whether the warden runs, and has reported no such signal.
+bool IsUndisturbed(const LifeFolder& folder);
+
+// For a life on this host that an earlier broker left: whether its sandbox has gone, or is going,
+// with no ending of the agent's own on record.
+bool HasVanished(const LifeFolder& folder);
+
+}  // namespace bulkhead::sandbox

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "broker/home/config.h"
+#include "broker/sandboxes/providers/description.h"
+
+namespace bulkhead::providers {
+
+// Asks each provider that a topology names what it takes and can do, and joins the topology's
+// options with the config file's. It runs their programs, once for each set of options, and blocks.
+class Catalog final : public topologies::Catalog {
+ public:
+  // `programs` is the folder of ours; by default, that of this process's.
+  explicit Catalog(Config config, std::filesystem::path programs = {});
+
+  std::optional<topologies::Abilities> Consult(const topologies::ProviderChoice& choice,
+                                               const topologies::Value& written,
+                                               const topologies::Source& source) override;
+
+  // All that it has been consulted about, and found sound.
+  const Providers& providers() const { return providers_; }
+  const std::filesystem::path& programs() const { return programs_; }
+
+ private:
+  using Options = std::map<std::string, std::string>;  // In JSON.
+
+  std::optional<topologies::Abilities> Resolve(const topologies::ProviderChoice& choice,
+                                               const topologies::Value& written,
+                                               const topologies::Source& source);
+  const Result<Description>& DescriptionOf(const Provider& provider);
+  Result<void> ReadConfigured(const Description& description, const topologies::Source& source,
+                              Provider& provider, Options& options) const;
+
+  Config config_;
+  std::filesystem::path programs_;
+  std::map<std::string, Result<Description>> descriptions_;
+  std::map<std::string, std::optional<topologies::Abilities>> abilities_;
+  Providers providers_;
+};
+
+// The folder of this process's program.
+std::filesystem::path OwnPrograms();
+
+}  // namespace bulkhead::providers

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/sandboxes/backend/root.h"
+#include "broker/sandboxes/imports/tools.h"
+#include "protocol/wire/fields.h"
+
+namespace bulkhead::templates {
+
+// What an agent's `template`, `workspace` and `tools` came to. A session stores it, so that all the
+// agent's lives start from the same. The default is right for an agent that has none of those.
+struct Prepared {
+  std::vector<sandbox::Root> roots;  // One for each of its `bases`.
+  std::optional<std::string> snapshot;
+  imports::Tools tools;
+  std::string search_path;
+
+  // Whether lives of the two would find the same.
+  bool IsLike(const Prepared& other) const {
+    return roots == other.roots && snapshot == other.snapshot && tools == other.tools;
+  }
+
+  BH_FIELDS(roots, snapshot, tools, search_path)
+};
+
+using PreparedAgents = std::map<std::string, Prepared>;  // By the agent's name.
+
+}  // namespace bulkhead::templates

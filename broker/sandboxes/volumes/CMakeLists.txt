@@ -1,0 +1,2 @@
+bulkhead_library(sandboxes_volumes
+  LINKS agentlink_supervisor bulkhead_topologies protocol_artifacts)

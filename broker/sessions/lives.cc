@@ -1,0 +1,428 @@
+#include "broker/sessions/lives.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/core/policy.h"
+#include "broker/sandboxes/local/interruption.h"
+#include "broker/sessions/hosted_session.h"
+#include "broker/sessions/log.h"
+#include "broker/sessions/volumes.h"
+#include "broker/sessions/workspaces.h"
+
+namespace bulkhead::sessions {
+namespace {
+
+using core::LifeId;
+using sandbox::Cause;
+using Kind = RunningLife::Kind;
+
+// Visits have numbers that no life reaches.
+constexpr uint64_t kFirstVisit = uint64_t{1} << 62;
+
+core::Ending ForCore(const sandbox::Ending& ending, const std::optional<std::string>& shortage) {
+  core::Ending result{.how = ending.Describe(), .lost = ending.cause == Cause::kLost};
+  if (ending.cause == Cause::kExited) result.exit_code = ending.number;
+  if (ending.cause == Cause::kSignalled) result.signal = ending.number;
+  if (ending.cause == Cause::kMemory) result.limit = wire::Ended::kMemory;
+  if (ending.cause == Cause::kProcesses) result.limit = wire::Ended::kProcesses;
+  if (ending.cause == Cause::kDisk) result.limit = wire::Ended::kDisk;
+  if (ending.cause == Cause::kInterrupted) result.interrupted = true;
+  if (ending.cause == Cause::kNoSandbox) result.no_sandbox = true;
+  result.shortage = shortage;
+  if (shortage) result.how = Format("lacked {}, and {}", *shortage, result.how);
+  return result;
+}
+
+}  // namespace
+
+Lives::Lives(Facilities& facilities, HostedSession& session)
+    : facilities_(facilities), session_(session), box_time_(session.folder().box_time()) {
+  for (const std::string& instance : ListFolder(session_.folder().logs())) LogOf(instance);
+}
+
+Lives::~Lives() = default;
+
+std::shared_ptr<sandbox::OutputLog> Lives::LogOf(const std::string& instance) {
+  std::shared_ptr<sandbox::OutputLog>& log = logs_[instance];
+  if (!log) {
+    log = std::make_shared<sandbox::OutputLog>(session_.folder().logs() / instance,
+                                               facilities_.config.limits.output);
+    log->OnAppend([this] { session_.Notify(); });
+  }
+  return log;
+}
+
+RunningLife* Lives::Find(LifeId life) {
+  const auto found = running_.find(life);
+  return found == running_.end() ? nullptr : &found->second;
+}
+
+RunningLife& Lives::Add(const core::Place& place, Kind kind) {
+  unlaunched_.insert(place.life);
+  const auto on_change = [this, life = place.life] { NoteChange(life); };
+  return running_.try_emplace(place.life, facilities_, session_, place, kind, on_change)
+      .first->second;
+}
+
+void Lives::TryLaunch(RunningLife& running) {
+  if (running.kind() != Kind::kAdopted) {
+    if (stale_folders_ > 0 || is_still_) return;
+    // Only one sandbox at a time can mount a volume that has layers.
+    const auto visit = visits_.find(running.place().volume);
+    if (visit != visits_.end() && running.kind() != Kind::kVisit) return Kill(visit->second.life);
+  }
+  if (unlaunched_.erase(running.place().life) > 0) running.Launch();
+}
+
+void Lives::LaunchWaiting() {
+  for (const LifeId life : std::set(unlaunched_)) TryLaunch(running_.at(life));
+}
+
+void Lives::NoteVanished() {
+  core::Session& core = *session_.core();
+  // A power cut spares no sandbox. One that went without a word beside a survivor has crashed.
+  const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::Place& place) {
+    return sandbox::IsUndisturbed({session_.folder().life(place.life)});
+  });
+  for (const core::Place& place : core.Lives()) {
+    const sandbox::LifeFolder folder{session_.folder().life(place.life)};
+    const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place.instance));
+    if (Find(place.life) != nullptr || agent == nullptr) continue;
+    std::error_code error;
+    // Only its provider can tell what became of a remote box.
+    if (!agent->providers.empty() && !exists(folder.warden(), error)) continue;
+    // A power cut may have taken the folder's files, which are not synced.
+    const bool has_run =
+        exists(folder.told(), error) || exists(folder.ending(), error) || core.IsAtWork(place.life);
+    if (has_survivor && !sandbox::WardenWasInterrupted(folder)) continue;
+    if (has_run && sandbox::HasVanished(folder)) core.NoteVanished(place.life, Now());
+  }
+}
+
+void Lives::Reconcile() {
+  const SessionFolder& folder = session_.folder();
+  std::set<std::string> folders;
+  for (std::string& name : ListFolder(folder.lives())) folders.insert(std::move(name));
+  std::set<LifeId> known;
+  for (const core::Place& place : session_.core()->Lives()) {
+    known.insert(place.life);
+    if (RunningLife* running = Find(place.life)) {
+      running->SetPaused(place.paused);
+      running->KeepWhileEntered();
+      continue;
+    }
+    // Without a folder, the last broker ended between storing this life and starting it.
+    const bool began = folders.contains(folder.life(place.life).filename());
+    Add(place, began ? Kind::kAdopted : Kind::kNew);
+  }
+  std::set<std::string> volumes = session_.core()->Volumes();
+  for (auto& [life, running] : running_) {
+    folders.erase(folder.life(life).filename());
+    volumes.insert(running.place().volume);
+    if (!known.contains(life) && running.kind() != Kind::kVisit) running.Kill();
+  }
+  for (const std::string& stale : folders) ClearStale(folder.lives() / stale);
+  for (const std::string& volume : ListFolder(folder.volumes())) {
+    if (volume.find(core::kPassingVolumeMark) != std::string::npos && !volumes.contains(volume)) {
+      RemoveVolume(volume);
+    }
+  }
+  ReportEndings();
+}
+
+void Lives::Obey(const core::Order& order) {
+  if (is_still_) return put_off_.push_back([this, order] { Obey(order); });
+  RunningLife* const running = Find(order.place.life);
+  switch (order.kind) {
+    case core::Order::Kind::kStart:
+      // If the number is taken, it is by a life whose start the store lost, and whose end will do.
+      if (running == nullptr) TryLaunch(Add(order.place, Kind::kNew));
+      return;
+    case core::Order::Kind::kKill:
+      return Kill(order.place.life);
+    case core::Order::Kind::kFreeze:
+    case core::Order::Kind::kThaw:
+      if (running != nullptr) running->SetPaused(order.kind == core::Order::Kind::kFreeze);
+      return;
+    case core::Order::Kind::kEmptyVolume:
+      return EmptyVolume(order.place.volume);
+    case core::Order::Kind::kRemoveVolume:
+      return RemoveVolume(order.place.volume);
+    case core::Order::Kind::kCheckVolume:
+      return CheckVolume(order.place.volume);
+  }
+}
+
+void Lives::Kill(LifeId life) {
+  if (is_still_) return put_off_.push_back([this, life] { Kill(life); });
+  if (RunningLife* running = Find(life)) running->Kill();
+}
+
+void Lives::KillAll() {
+  if (is_still_) return put_off_.push_back([this] { KillAll(); });
+  for (auto& [life, running] : running_) running.Kill();
+  // Those that ended while the store was closed wait to be stored, unless they are killed.
+  if (session_.core() == nullptr) ReportEndings();
+}
+
+void Lives::MeterCpu() {
+  for (auto& [life, running] : running_) running.MeterCpu();
+}
+
+void Lives::UpdateNetworks() {
+  for (auto& [life, running] : running_) running.UpdateNetwork();
+}
+
+Result<void> Lives::CheckPause(const std::optional<std::string>& agent) const {
+  for (const auto& [life, running] : running_) {
+    const std::string& instance = running.place().instance;
+    if (agent && *agent != instance && *agent != core::AgentOf(instance)) continue;
+    const std::optional<providers::BoxStatus> box = running.box();
+    if (!box || box->pauses || running.kind() == Kind::kVisit) continue;
+    return Fail(Code::kUnsupported,
+                "{} is in a box of {}, which cannot pause; `bulkhead down` stops it and keeps its "
+                "volume",
+                instance, box->kind);
+  }
+  return {};
+}
+
+void Lives::SweepBoxes() {
+  leftovers_.reset();
+  const std::optional<providers::Providers>& providers = session_.record().source.providers;
+  if (!providers) return;
+  ++chores_;
+  facilities_.boxes.Sweep(*providers, [this, session = session_.shared_from_this()](auto lines) {
+    if (!lines.empty()) leftovers_ = std::move(lines);
+    --chores_;
+    session->Notify();
+  });
+}
+
+std::optional<Result<void>> Lives::TakeFreezeResult() {
+  for (const auto& [life, running] : running_) {
+    if (running.is_changing_state()) return std::nullopt;
+  }
+  Result<void> result;
+  for (auto& [life, running] : running_) {
+    if (std::optional<Error> failure = running.TakeFreezeFailure()) result = std::move(*failure);
+  }
+  return result;
+}
+
+std::optional<Result<void>> Lives::ReachStill(bool refuse_boxes) {
+  std::vector<RunningLife*> writers;
+  for (auto& [life, running] : running_) {
+    if (!running.is_launched() || running.ending() || session_.IsFresh(running.place().instance))
+      continue;
+    if (Result<void> here = running.CheckFilesAreHere(); !here) {
+      if (refuse_boxes) return here;
+      continue;
+    }
+    if (running.is_killed() || (!running.is_started() && !running.place().paused))
+      return std::nullopt;
+    writers.push_back(&running);
+  }
+  for (RunningLife* running : writers) running->SetStill(true);
+  return TakeFreezeResult();
+}
+
+void Lives::EndStill() {
+  is_still_ = false;
+  for (const auto& deed : std::exchange(put_off_, {})) deed();
+  for (auto& [life, running] : running_) running.SetStill(false);
+  LaunchWaiting();
+  session_.Notify();
+}
+
+std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, Stay& awaited) {
+  if (is_still_) return std::nullopt;
+  for (auto& [life, running] : running_) {
+    if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
+    if (sandbox::Life* entered = running.Enter()) return Entry{entered};
+    return std::nullopt;
+  }
+  Error no_sandbox{Code::kFailed, "no sandbox could be made over the volume; broker.log says why"};
+  const auto visit = awaited.use_count() == 0
+                         ? visits_.find(place.volume)
+                         : std::ranges::find_if(visits_, [&](const auto& entry) {
+                             const std::weak_ptr<void>& stay = entry.second.stay;
+                             return !stay.owner_before(awaited) && !awaited.owner_before(stay);
+                           });
+  if (visit == visits_.end() && awaited.use_count() > 0) return no_sandbox;
+  if (visit != visits_.end()) {
+    RunningLife& visitor = running_.at(visit->second.life);
+    if (visitor.place().root != place.root && !visitor.is_killed()) {
+      return Error{Code::kConflict, "another command has that volume open on another template"};
+    }
+    sandbox::Life* entered = visitor.Enter();
+    if (entered == nullptr) return std::nullopt;
+    return Entry{entered, visit->second.stay.lock()};
+  }
+  if (stale_folders_ > 0) return std::nullopt;
+  if (session_.core() == nullptr) return session_.failure();
+
+  const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
+  core::Place visited{place.instance, LifeId{number}, place.volume, false, place.base};
+  visited.root = place.root;
+  const bool is_gone =
+      place.volume.empty() || (place.volume.find(core::kPassingVolumeMark) != std::string::npos &&
+                               !session_.core()->Volumes().contains(place.volume));
+  if (is_gone) visited.volume = Format("{}{}{}", place.instance, core::kPassingVolumeMark, number);
+  const Stay stay(nullptr,
+                  [session = session_.weak_from_this(), life = visited.life](void* /*none*/) {
+                    if (const auto owner = session.lock()) owner->lives().Kill(life);
+                  });
+  visits_[visited.volume] = {visited.life, stay, is_gone};
+  RunningLife& running = Add(visited, Kind::kVisit);
+  TryLaunch(running);
+  if (sandbox::Life* entered = running.Enter()) return Entry{entered, stay};
+  if (!running.MayFallBack()) return no_sandbox;
+  awaited = stay;
+  return std::nullopt;
+}
+
+void Lives::Enter(const core::Place& place, std::function<void(Result<Entry>)> done) {
+  session_.Until([this, place, done = std::move(done), awaited = Stay()]() mutable {
+    std::optional<Result<Entry>> entry = TryEnter(place, awaited);
+    if (entry) done(std::move(*entry));
+    return entry.has_value();
+  });
+}
+
+void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done) {
+  if (session_.core() == nullptr) return done(session_.failure());
+  const Result<core::Place> place = session_.core()->PlaceOfInstance(instance);
+  if (!place) return done(place.error());
+  RunningLife* const running = place->living ? Find(place->life) : nullptr;
+  sandbox::Life* const life = running == nullptr ? nullptr : running->Enter();
+  if (life == nullptr) return done(Fail(Code::kStopped, "{} is not running", place->instance));
+  life->Dial(port, std::move(done));
+}
+
+void Lives::NoteChange(LifeId life) {
+  const RunningLife& running = running_.at(life);
+  if (running.ending() && running.ending()->cause == Cause::kNeverRan && !running.is_killed()) {
+    const core::Place place = running.place();
+    running_.erase(life);
+    Add(place, Kind::kNew).KeepWhileEntered();  // The core was told to keep the adopted one.
+  } else if (running.ending()) {
+    unreported_.insert(life);
+  }
+  ReportEndings();
+}
+
+void Lives::ReportEndings() {
+  for (const LifeId life : std::set(unreported_)) {
+    const RunningLife& running = running_.at(life);
+    const sandbox::Ending& ending = *running.ending();
+    if (ending.cause == Cause::kNoSandbox && running.kind() != Kind::kVisit &&
+        !running.shortage()) {
+      sandbox_failure_ = Fail(Code::kFailed, "{} {}", running.place().instance, ending.Describe());
+    }
+    if (ending.cause == Cause::kNoSandbox && running.kind() == Kind::kVisit) {
+      LogError(Format("{}: {} {}", session_.name(), running.place().instance, ending.Describe()));
+    }
+    if (core::Session* core = session_.core()) {
+      core->LifeEnded(life, ForCore(ending, running.shortage()), Now());
+      session_.Commit();
+    }
+    // The folder has the ending, so it stays until that is stored.
+    if (session_.core() != nullptr || running.is_killed()) Forget(life);
+  }
+  LaunchWaiting();
+  session_.Notify();
+}
+
+void Lives::Forget(LifeId life) {
+  const RunningLife& running = running_.at(life);
+  if (const auto box = running.box()) box_time_.Add(running.place().instance, box->age);
+  if (running.kind() == Kind::kVisit) {
+    const auto visit = visits_.extract(running.place().volume);
+    if (visit.mapped().owns_volume) RemoveVolume(visit.key());
+    if (visit.mapped().empties_volume) EmptyVolume(visit.key());
+  }
+  unreported_.erase(life);
+  running_.erase(life);
+  Reap(session_.folder().life(life), [] {});
+}
+
+void Lives::ClearStale(const std::filesystem::path& life_folder) {
+  ++chores_;
+  ++stale_folders_;
+  facilities_.enclosures.Release(life_folder,
+                                 [this, life_folder, session = session_.shared_from_this()] {
+                                   --chores_;
+                                   Reap(life_folder, [this] {
+                                     --stale_folders_;
+                                     LaunchWaiting();
+                                   });
+                                 });
+}
+
+void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()> done) {
+  ++chores_;
+  facilities_.sandboxes.Reap(life_folder, [this, session = session_.shared_from_this(),
+                                           done = std::move(done)](const auto& reaped) {
+    if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
+    --chores_;
+    done();
+    session->Notify();
+  });
+}
+
+bool Lives::IsMounted(const std::string& volume, const std::optional<std::string>& root) const {
+  return std::ranges::any_of(running_, [&](const auto& entry) {
+    const core::Place& place = entry.second.place();
+    // A life that is being killed may still be on the template that its agent had before.
+    return place.volume == volume && (!root || place.root == root || entry.second.is_killed());
+  });
+}
+
+void Lives::CheckVolume(const std::string& volume) {
+  ++chores_;
+  volume_checks_.Add(
+      [volume, workspaces = Workspaces(session_)] {
+        return workspaces.UnsavedWork(volume, kTimeToReport).has_value();
+      },
+      [this, volume, visits = visits_made_,
+       session = session_.shared_from_this()](bool is_unsaved) {
+        // Someone who has entered the volume meanwhile may have changed it.
+        const bool keep = is_unsaved || visits != visits_made_ || IsMounted(volume, std::nullopt);
+        if (core::Session* core = session->core()) core->VolumeChecked(volume, keep, Now());
+        session->Commit();
+        --chores_;
+        session->Notify();
+      });
+}
+
+// The volume is moved aside first, so that the next life need not wait for its removal.
+void Lives::EmptyVolume(const std::string& volume) {
+  if (const auto visit = visits_.find(volume); visit != visits_.end()) {
+    visit->second.empties_volume = true;
+    return Kill(visit->second.life);
+  }
+  const std::filesystem::path volumes = session_.folder().volumes();
+  const Result<std::string> aside = SetAside(session_.folder(), volumes / volume, volume);
+  if (aside) return RemoveVolume(*aside);
+  if (const auto removed = sandbox::RemoveTree(volumes / volume); !removed) {
+    LogError(removed.error().message);
+  }
+}
+
+void Lives::RemoveVolume(const std::string& volume) {
+  ++chores_;
+  facilities_.loop.Offload(
+      [folder = session_.folder().volumes() / volume] {
+        if (const auto removed = sandbox::RemoveTree(folder); !removed)
+          LogError(removed.error().message);
+      },
+      [this, session = session_.shared_from_this()] {
+        --chores_;
+        session->Notify();
+      });
+}
+
+}  // namespace bulkhead::sessions

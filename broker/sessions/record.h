@@ -1,0 +1,95 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/limits.h"
+#include "broker/sandboxes/templates/prepared.h"
+#include "protocol/control/calls.h"
+#include "protocol/control/events.h"
+#include "storage/view.h"
+#include "topologies/model.h"
+
+namespace bulkhead::sessions {
+
+// Of a session that is made from another. One that is still being written is not kept after a
+// restart, and one that is written has yet to learn that the other's lives are not its own.
+enum class CopyStage { kWriting, kWritten };
+BH_ENUM_NAMES(CopyStage, "writing", "written")
+
+// See snapshots::Rehearse.
+struct Rehearsal {
+  std::string instance;
+  std::optional<std::string> run;
+  bool offline = false;
+
+  BH_FIELDS(instance, run, offline)
+};
+
+// What the store has of a session outside its ledger.
+struct SessionRecord {
+  // NAME@HEX. The number is never used again in one store, and the folder's random end tells
+  // stores apart.
+  std::string Id() const;
+
+  uint64_t number = 0;
+  std::string name;
+  std::string folder;  // In Home::sessions().
+  Instant created_at;
+  std::string created_by;  // The client and call, so that a repeat of that creates nothing.
+  control::TopologySource source;
+  std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
+  templates::PreparedAgents prepared;
+  std::optional<Duration> linger_ms;  // It is tied: see broker/control/ties.h.
+  std::optional<CopyStage> copy;
+  std::optional<std::string> origin;  // A fork's snapshot of what it began as.
+  // Added to the store's epoch, so that its messages come after those that it began with.
+  std::optional<uint32_t> epoch_shift;
+  std::optional<Rehearsal> rehearsal;
+  std::optional<control::Owner> owner;  // It is tied to that process.
+
+  BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms, copy,
+            origin, epoch_shift, rehearsal, owner)
+};
+
+Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);
+void PutRecord(const SessionRecord& record, storage::Batch& batch);
+// Its ledger too.
+void EraseRecord(const SessionRecord& record, storage::Batch& batch);
+
+// `is_new` also checks that its files are on the host, and holds it to the present limits.
+Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
+    const control::TopologySource& source, Limits limits, bool is_new);
+
+// What whoever started the session found out about one of its topology's providers.
+Result<const providers::Provider*> ProviderOf(const control::TopologySource& source,
+                                              const topologies::ProviderChoice& choice);
+
+// The place of a template in the agent's `bases`. The first stands for one that is not there.
+size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base);
+
+// Where things are in a session's folder.
+struct SessionFolder {
+  std::filesystem::path lives() const { return root / "lives"; }
+  std::filesystem::path life(core::LifeId id) const {
+    return lives() / std::to_string(static_cast<uint64_t>(id));
+  }
+  std::filesystem::path secrets() const { return root / "secrets"; }
+  std::filesystem::path keys() const { return root / "keys"; }
+  std::filesystem::path volumes() const { return root / "volumes"; }
+  std::filesystem::path seeds() const { return root / "seeds"; }
+  std::filesystem::path logs() const { return root / "logs"; }
+  std::filesystem::path box_time() const { return root / "box-time"; }
+  std::filesystem::path recordings() const { return root / "recordings"; }
+  std::filesystem::path snapshots() const { return root / "snapshots"; }
+  std::vector<std::string> SnapshotNames() const;  // Drafts start with a dot, and are left out.
+
+  std::filesystem::path root;
+};
+
+// The names in a folder; none if it does not exist.
+std::vector<std::string> ListFolder(const std::filesystem::path& folder);
+
+}  // namespace bulkhead::sessions

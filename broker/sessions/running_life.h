@@ -1,0 +1,127 @@
+#pragma once
+
+#include "broker/egress/gateway.h"
+#include "broker/gate/listener.h"
+#include "broker/sandboxes/cgroups/enclosure.h"
+#include "broker/sessions/facilities.h"
+#include "broker/sessions/placement.h"
+
+namespace bulkhead::sessions {
+
+class HostedSession;
+
+// One sandbox with all that surrounds it: its socket, its network and its limits.
+class RunningLife {
+ public:
+  // A visit is an idle sandbox for looking at a volume. The core knows nothing of it.
+  enum class Kind { kNew, kAdopted, kVisit };
+
+  // `on_change` is called when it has started or ended, and may destroy it.
+  RunningLife(Facilities& facilities, HostedSession& session, core::Place place, Kind kind,
+              std::function<void()> on_change);
+  ~RunningLife();
+
+  const core::Place& place() const { return place_; }
+  Kind kind() const { return kind_; }
+  bool is_launched() const { return launched_; }
+  bool is_started() const { return started_; }
+  bool is_killed() const { return killed_; }
+  // Once every process is dead, all that it sent has been read, and all that it took is given back.
+  const std::optional<sandbox::Ending>& ending() const { return ending_; }
+  // With the ending: what the host was short of, if that is why it failed.
+  const std::optional<std::string>& shortage() const { return shortage_; }
+  bool has_ended() const { return concluded_ != nullptr || ending_; }  // Its sandbox is gone.
+  bool IsInterrupted() const;                                          // As in sandbox::Life.
+  bool IsEnding() const;
+
+  // Of its box, if a provider has been asked for one.
+  std::optional<providers::BoxStatus> box() const;
+  // It has not started, and will move to another kind of sandbox if this one is down.
+  bool MayFallBack() const;
+
+  void Launch();
+  void Kill();
+  // Null unless it can be entered. Thaws a life that was frozen for being idle.
+  sandbox::Life* Enter();
+  // Keeps the core from retiring it, until no command or forwarded connection is left in it.
+  void KeepWhileEntered();
+
+  // A process in a remote box is named by its life and the box's number for it, so that no box can
+  // speak of another's, or of this machine's.
+  static std::optional<core::LifeId> LifeOfRemote(const ProcessId& process);
+  // Tells the core when such a process has ended.
+  void AwaitRemote(const ProcessId& process);
+
+  bool CanHitLimit() const;
+  // Only if it can. Tells, later, whether it has hit a limit and so is ending.
+  void Inquire(std::function<void(bool)> done);
+
+  void SetPaused(bool paused);
+  // Keeps it frozen, whether or not it is paused.
+  void SetStill(bool still);
+  // Fails for one in a provider's box, whose volume is behind until it ends.
+  Result<void> CheckFilesAreHere() const;
+  bool is_changing_state() const { return state_changes_ > 0; }
+  std::optional<Error> TakeFreezeFailure() { return std::exchange(freeze_failure_, std::nullopt); }
+
+  // After the session's topology or secrets have changed.
+  void UpdateNetwork();
+
+  void Describe(core::AgentInfo& info) const;
+  void Measure(std::function<void(cgroups::Usage)> done);
+  void NoteUpload(uint64_t bytes) {
+    if (enclosure_) enclosure_->NoteUpload(bytes);
+  }
+  // Charges the CPU time that it has used to the budgets, unless that is under way.
+  void MeterCpu();
+
+ private:
+  sandbox::LifeSpec Spec() const;
+  Result<void> Listen();
+  Result<void> Enclose(sandbox::LifeSpec& spec);
+  void FallBack();
+  Result<void> OpenNetwork(sandbox::LifeSpec& spec);
+  Result<egress::Plan> PlanNetwork() const;
+  sandbox::LifeEvents LifeEvents();
+  cgroups::EnclosureEvents EnclosureEvents();
+  bool IsBusy();
+  void SetFrozen(bool frozen);
+  void Changed() const;
+  void NoteStarted();
+  void NoteLostFiles(const std::string& why);
+  Duration NoteAgentEnded(const sandbox::Ending& ending);
+  void SettleShortage(const sandbox::Ending& ending);
+  void NoteEnded(sandbox::Ending ending);
+
+  Facilities& facilities_;
+  HostedSession& session_;
+  core::Place place_;
+  Kind kind_;
+  std::function<void()> on_change_;
+
+  std::unique_ptr<gate::Listener> listener_;
+  std::unique_ptr<egress::Gateway> gateway_;
+  std::unique_ptr<cgroups::Enclosure> enclosure_;  // Null once the sandbox has ended.
+  std::unique_ptr<cgroups::Enclosure> concluded_;  // The same from then on.
+  std::unique_ptr<sandbox::Life> life_;
+  const providers::BoxEnclosure* box_ = nullptr;  // The enclosure, if that is a provider's.
+  Placement placement_;
+
+  std::vector<uint32_t> awaited_;  // Callers, until it is launched.
+
+  bool launched_ = false;
+  bool started_ = false;
+  bool killed_ = false;
+  bool is_relay_ = false;
+  bool is_still_ = false;
+  bool is_metering_ = false;
+  std::optional<sandbox::Ending> ending_;
+  std::optional<std::string> shortage_;
+  Timer visitor_check_{facilities_.loop};
+  uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
+  size_t state_changes_ = 0;
+  std::optional<Error> freeze_failure_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // For callbacks that may come later.
+};
+
+}  // namespace bulkhead::sessions

@@ -1,0 +1,76 @@
+#include "broker/sessions/session_grants.h"
+
+#include "broker/core/policy.h"
+#include "broker/sessions/running_life.h"
+
+namespace bulkhead::sessions {
+namespace {
+
+class SessionGrants : public artifacts::Grants {
+ public:
+  SessionGrants(const std::shared_ptr<HostedSession>& session, core::LifeId life, Store& store)
+      : session_(session),
+        folder_(session->record().folder),
+        life_(life),
+        store_(store),
+        durable_(session->topology()->durability == topologies::Durability::kDisk) {}
+
+  std::optional<artifacts::Artifact> Find(const std::string& ref) override {
+    const core::Session* core = Core();
+    const auto stored = core == nullptr ? std::nullopt : core->FindGranted(life_, ref);
+    if (!stored) return std::nullopt;
+    return artifacts::Artifact{ref, stored->kind, stored->size, stored->cost};
+  }
+
+  void Record(const artifacts::Artifact& artifact,
+              std::function<void(Result<void>)> done) override {
+    const auto session = session_.lock();
+    if (!session) return done(Error{Code::kNotFound, "the session was removed"});
+    if (core::Session* core = session->core()) {
+      const auto added =
+          core->AddArtifact(life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost});
+      if (!added) return done(added);
+      session->Commit();
+    }
+    if (session->core() == nullptr) return done(session->failure());
+    durable_ ? store_.AfterSync(std::move(done)) : done({});
+  }
+
+  uint64_t Room() override {
+    const core::Session* core = Core();
+    return core == nullptr ? UINT64_MAX : core->ArtifactRoom();  // Record says what is wrong.
+  }
+
+  std::string session() const override { return folder_; }
+  bool durable() const override { return durable_; }
+
+  bool sandboxed() const override {
+    const auto session = session_.lock();
+    const RunningLife* life = session ? session->lives().Find(life_) : nullptr;
+    if (life == nullptr) return false;
+    const topologies::Agent* agent = session->FindAgent(core::AgentOf(life->place().instance));
+    return agent != nullptr && agent->sandbox != topologies::SandboxKind::kLocal &&
+           !agent->external;
+  }
+
+ private:
+  core::Session* Core() const {
+    const auto session = session_.lock();
+    return session ? session->core() : nullptr;
+  }
+
+  std::weak_ptr<HostedSession> session_;
+  std::string folder_;
+  core::LifeId life_;
+  Store& store_;
+  bool durable_;
+};
+
+}  // namespace
+
+std::shared_ptr<artifacts::Grants> GrantsOf(const std::shared_ptr<HostedSession>& session,
+                                            core::LifeId life, Store& store) {
+  return std::make_shared<SessionGrants>(session, life, store);
+}
+
+}  // namespace bulkhead::sessions

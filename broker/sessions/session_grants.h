@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "broker/artifacts/grants.h"
+#include "broker/sessions/hosted_session.h"
+
+namespace bulkhead::sessions {
+
+// What one life, or the operator, may read and store, as the session's core has it.
+std::shared_ptr<artifacts::Grants> GrantsOf(const std::shared_ptr<HostedSession>& session,
+                                            core::LifeId life, Store& store);
+
+}  // namespace bulkhead::sessions

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "broker/sandboxes/backend/ending.h"
+#include "broker/sandboxes/cgroups/enclosures.h"
+
+namespace bulkhead::sessions {
+
+// Finds out whether a failure is due to something that the host is short of for now. Each answer
+// names the thing: "free processes", for example, or descriptors, memory or disk space.
+class Shortages {
+ public:
+  Shortages(std::filesystem::path home, const cgroups::Enclosures& enclosures)
+      : home_(std::move(home)), enclosures_(enclosures) {}
+
+  // For a life whose agent never started.
+  std::optional<std::string> BehindFailedStart(const sandbox::Ending& ending);
+  // For a program that failed. What it printed is the agent's word, so the broker tries to start
+  // some threads itself, and looks at what all sandboxes together have left.
+  std::optional<std::string> BehindFailedProgram();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::filesystem::path home_;
+  const cgroups::Enclosures& enclosures_;
+  Clock::time_point short_until_;  // Of processes.
+  Clock::time_point next_probe_;
+};
+
+}  // namespace bulkhead::sessions

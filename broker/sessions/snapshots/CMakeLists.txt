@@ -1,0 +1,1 @@
+bulkhead_library(sessions_snapshots LINKS broker_sessions PRIVATE_LINKS LibArchive::LibArchive)

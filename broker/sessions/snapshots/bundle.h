@@ -1,0 +1,76 @@
+#pragma once
+
+// A session in one file; docs/snapshots.md has the format. Everything here blocks.
+
+#include "broker/sandboxes/imports/job.h"
+#include "broker/sandboxes/templates/cache.h"
+#include "broker/secrets/secrets.h"
+#include "broker/sessions/snapshots/snapshot.h"
+#include "protocol/control/snapshot_calls.h"
+#include "storage/blobs/store.h"
+
+namespace bulkhead::snapshots {
+
+inline constexpr uint32_t kBundleFormat = 1;
+
+// What ends the file.
+struct Label {
+  uint32_t format = kBundleFormat;
+  std::string name;                    // An export's session.
+  uint64_t size = 0;                   // Of all that comes before it.
+  std::string digest;                  // The same.
+  std::optional<uint64_t> index_size;  // Of a backup, whose BackupIndex is just before the label.
+
+  BH_FIELDS(format, name, size, digest, index_size)
+};
+
+// What a tar archive cannot say of an overlay's layer, by path in the archive.
+struct Marks {
+  std::vector<wire::Bytes> whiteouts;
+  std::vector<wire::Bytes> opaque;
+
+  BH_FIELDS(whiteouts, opaque)
+};
+
+// zstd passes over a frame that starts like this, so `tar` can read the file as it is.
+inline constexpr std::string_view kSkippedFrame = "\x50\x2a\x4d\x18";
+inline constexpr size_t kLabelFrameSize = 512;
+
+struct Stores {
+  std::shared_ptr<storage::BlobStore> blobs;
+  std::filesystem::path layers;  // The template cache.
+};
+
+// Wherever one of `secrets` stands, the file has asterisks.
+Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+                                   const secrets::Secrets& secrets,
+                                   const std::filesystem::path& file, const std::stop_token& stop);
+
+Result<Label> ReadLabel(const Fd& file);
+
+// Checks the file, and unpacks it in `job.into`.
+Result<Label> UnpackArchive(const Fd& file, const imports::Job& job);
+
+// What unpacked snapshots stand on.
+struct Needs {
+  std::vector<std::pair<sandbox::Layer, templates::Entry>> layers;  // Ready for the cache.
+  std::vector<std::shared_ptr<void>> pins;  // Of their artifacts, which are in the store.
+};
+
+// After UnpackArchive. The file's layers that are in `kept` keep their names, and any other name of
+// a layer gets a new one, also in the snapshots.
+Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                         const std::set<std::string>& kept, const Stores& stores,
+                         const imports::Job& job);
+
+struct Unpacked {
+  Snapshot snapshot;
+  Needs needs;
+};
+
+Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job);
+
+// Of a file's first `size` bytes.
+Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop_token& stop);
+
+}  // namespace bulkhead::snapshots

@@ -1,0 +1,207 @@
+#include <fcntl.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/sandboxes/backend/layering.h"
+#include "broker/sandboxes/imports/tar.h"
+#include "broker/sandboxes/volumes/layered_folder.h"
+#include "broker/sessions/snapshots/bundle.h"
+#include "protocol/wire/codec.h"
+#include "storage/blobs/upload.h"
+
+namespace bulkhead::snapshots {
+namespace {
+
+Error Malformed(std::string_view what) {
+  return Fail(Code::kInvalid, "it is not as Bulkhead writes it: {}", what);
+}
+
+// Whether what is below this folder is an agent's or a template's, and never followed.
+bool HoldsContent(const std::filesystem::path& folder) {
+  std::vector<std::string> parts(folder.begin(), folder.end());
+  // In a backup, each snapshot's folder stands for an export's `snapshot`.
+  if (parts.front() == "sessions") {
+    const int above = parts.size() > 2 && parts[2] == "snapshots" ? 3 : 2;
+    if (std::ssize(parts) <= above) return false;
+    parts.erase(parts.begin(), parts.begin() + above);
+    parts.front() = "snapshot";
+  }
+  if (parts.front() == "layers") return parts.size() == 3;
+  if (parts.size() == 3) return parts[1] == "seeds";
+  return parts.size() == 6 || (parts.size() == 5 && parts[4] != "roots");
+}
+
+// The broker opens all the rest by its path.
+Result<void> RefuseStraySymlinks(const std::filesystem::path& root) {
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator next(root, error), end; !error && next != end;
+       next.increment(error)) {
+    const std::filesystem::path path = next->path().lexically_relative(root);
+    if (next->is_symlink(error)) return Malformed(Excerpt(path.native()) + " is a symlink");
+    if (HoldsContent(path)) next.disable_recursion_pending();
+  }
+  if (error) return SystemError(error.value(), "cannot read what was unpacked");
+  return {};
+}
+
+Result<Fd> OpenBelow(const std::filesystem::path& root, const std::filesystem::path& path) {
+  BH_ASSIGN(Fd folder, Open(root, O_RDONLY | O_DIRECTORY));
+  for (const std::filesystem::path& part : path) {
+    if (!artifact::CheckName(part.native())) return Malformed("a mark leads outside");
+    folder.Reset(openat(folder.get(), part.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!folder) return Malformed("it marks what it lacks");
+  }
+  return folder;
+}
+
+Result<void> ApplyMarks(const std::filesystem::path& root) {
+  BH_ASSIGN(const std::string packed, ReadFile(root / "marks", kGiB));
+  BH_ASSIGN(const Marks marks, wire::Decode<Marks>(packed));
+  for (const wire::Bytes& opaque : marks.opaque) {
+    BH_ASSIGN(const Fd folder, OpenBelow(root, opaque.data));
+    if (fsetxattr(folder.get(), sandbox::kOpaqueAttribute, "y", 1, 0) != 0) {
+      return FailErrno("cannot mark {}", Excerpt(opaque.data));
+    }
+  }
+  for (const wire::Bytes& whiteout : marks.whiteouts) {
+    const std::filesystem::path path = whiteout.data;
+    BH_ASSIGN(const Fd folder, OpenBelow(root, path.parent_path()));
+    if (mknodat(folder.get(), path.filename().c_str(), S_IFCHR, 0) != 0) {
+      return FailErrno("cannot mark {}", Excerpt(whiteout.data));
+    }
+  }
+  return {};
+}
+
+Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Digest& digest,
+                           wire::ArtifactKind kind, const Stores& stores, const imports::Job& job) {
+  BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
+  storage::Upload upload(stores.blobs, kind, job.max_entries);
+  std::string piece(kMiB, '\0');
+  while (const ssize_t count = read(file.get(), piece.data(), piece.size())) {
+    if (count < 0) return FailErrno("cannot read {}", path.native());
+    BH_TRY(upload.Write(upload.position(), std::string_view(piece).substr(0, count)));
+  }
+  BH_ASSIGN(const storage::StoredArtifact stored, upload.Finish());
+  if (stored.digest != digest) return Malformed("an artifact does not match its name");
+  return upload.Publish(/*durable=*/false);
+}
+
+Result<void> RenameLayersOf(const Snapshot& snapshot, Info info,
+                            const std::function<void(std::string&)>& rename) {
+  for (auto& [agent, prepared] : info.record.prepared) {
+    for (sandbox::Root& root : prepared.roots) std::ranges::for_each(root.layers, rename);
+    if (prepared.snapshot) rename(*prepared.snapshot);
+  }
+  const std::filesystem::path volumes = snapshot.folder.volumes();
+  for (const std::string& volume : sessions::ListFolder(volumes)) {
+    BH_TRY(sandbox::RenameLayers({volumes / volume}, rename));
+  }
+  return snapshot.WriteInfo(info);
+}
+
+}  // namespace
+
+Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop_token& stop) {
+  artifact::Sha256 hash;
+  std::string piece(kMiB, '\0');
+  for (uint64_t at = 0; at < size;) {
+    if (stop.stop_requested()) return Error{Code::kCancelled, "it was cancelled"};
+    const ssize_t count =
+        pread(file.get(), piece.data(), std::min(piece.size(), size - at), static_cast<off_t>(at));
+    if (count <= 0) return FailErrno("cannot read the file");
+    hash.Add(std::string_view(piece).substr(0, count));
+    at += count;
+  }
+  return hash.Finish().ref();
+}
+
+Result<Label> ReadLabel(const Fd& file) {
+  const Error foreign{Code::kInvalid,
+                      "it is not a file from `bulkhead export` or `backup`, or is cut short"};
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return foreign;
+  std::string frame(kLabelFrameSize, '\0');
+  const off_t start = status.st_size - std::ssize(frame);
+  if (pread(file.get(), frame.data(), frame.size(), start) != std::ssize(frame) ||
+      !frame.starts_with(kSkippedFrame)) {
+    return foreign;
+  }
+  uint32_t size = 0;
+  std::memcpy(&size, &frame[8], sizeof size);
+  Result<Label> label = wire::Decode<Label>(std::string_view(frame).substr(12, le32toh(size)));
+  if (!label || std::cmp_not_equal(label->size, start)) return foreign;
+  if (label->format <= kBundleFormat) return label;
+  return Fail(Code::kUnsupported, "it has format {}, and this Bulkhead reads up to {}; upgrade it",
+              label->format, kBundleFormat);
+}
+
+Result<Label> UnpackArchive(const Fd& file, const imports::Job& job) {
+  BH_ASSIGN(Label label, ReadLabel(file));
+  BH_ASSIGN(const std::string digest, DigestOfStart(file, label.size, job.stop));
+  if (digest != label.digest) return Error{Code::kInvalid, "it is damaged; copy it again"};
+  imports::Meter meter(job);
+  BH_ASSIGN(imports::Tree tree, imports::Tree::Create(job.into, meter));
+  BH_TRY(imports::UnpackTar(file.get(), tree, meter));
+  BH_TRY(RefuseStraySymlinks(job.into));
+  BH_TRY(ApplyMarks(job.into));
+  return label;
+}
+
+Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                         const std::set<std::string>& kept, const Stores& stores,
+                         const imports::Job& job) {
+  const auto rename = [&](std::string& key) {
+    if (kept.contains(key)) return;
+    key = artifact::Sha256::Of("imported " + label.digest + key).hex().substr(0, key.size());
+  };
+  Artifacts artifacts;
+  for (const Snapshot& snapshot : snapshots) {
+    BH_ASSIGN(Info info, snapshot.ReadInfo());
+    artifacts.insert(info.artifacts.begin(), info.artifacts.end());
+    for (const auto& [agent, stamp] : info.record.seeds) {
+      if (!artifact::Digest::FromHex(stamp)) return Malformed("a seed has no digest for a name");
+    }
+    BH_TRY(RenameLayersOf(snapshot, std::move(info), rename));
+  }
+  Needs needs;
+  for (const auto& [ref, stored] : artifacts) {
+    BH_ASSIGN(const artifact::Digest name, artifact::ParseRef(ref));
+    const std::filesystem::path path = job.into / "artifacts" / name.hex();
+    needs.pins.push_back(stores.blobs->Pin(name));
+    BH_TRY(StoreArtifact(path, name, stored.kind, stores, job));
+    unlink(path.c_str());  // So that no more than one is on the disk twice.
+  }
+  for (const std::string& key : sessions::ListFolder(job.into / "layers")) {
+    const sandbox::Layer layer{job.into / "layers" / key};
+    BH_ASSIGN(templates::Entry entry, templates::ReadEntry(layer));
+    const auto is_kept = [&](const std::string& each) { return kept.contains(each); };
+    if (!std::ranges::all_of(entry.root.layers, is_kept)) {
+      std::ranges::for_each(entry.root.layers, rename);
+      BH_ASSIGN(entry, templates::Seal(layer, std::move(entry)));
+    }
+    needs.layers.emplace_back(layer, std::move(entry));
+  }
+  BH_TRY(SyncAll(job.into));
+  return needs;
+}
+
+Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job) {
+  BH_ASSIGN(const Label label, UnpackArchive(file, job));
+  const Snapshot snapshot{{job.into / "snapshot"}};
+  BH_ASSIGN(Info info, snapshot.ReadInfo());
+  // A provider is a program on the other machine, and would be run here even to stop the session.
+  info.record.source.providers.reset();
+  BH_TRY(snapshot.WriteInfo(info));
+  // A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
+  // would be given the layer too.
+  BH_ASSIGN(Needs needs, AdoptNeeds(label, {snapshot}, /*kept=*/{}, stores, job));
+  return Unpacked{snapshot, std::move(needs)};
+}
+
+}  // namespace bulkhead::snapshots

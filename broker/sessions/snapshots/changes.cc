@@ -1,0 +1,108 @@
+#include "broker/sessions/snapshots/changes.h"
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "broker/sandboxes/volumes/layered_folder.h"
+
+namespace bulkhead::snapshots {
+namespace {
+
+using sandbox::LayeredFolder;
+constexpr uint64_t kLargestContent = kMiB;
+constexpr uint64_t kPageBytes = kMiB;
+
+using Found = std::optional<LayeredFolder::Entry>;
+
+uint32_t GitModeOf(const LayeredFolder::Entry& entry) {
+  if (entry.is_symlink()) return S_IFLNK;
+  return S_IFREG | ((entry.status.st_mode & S_IXUSR) != 0 ? 0755 : 0644);
+}
+
+class Comparison {
+ public:
+  explicit Comparison(const Diff& diff) : diff_(diff) {
+    if (diff.after) passed_ = diff.after->data;
+  }
+
+  std::vector<Change> TakeChanges() { return std::move(changes_); }
+
+  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
+  Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
+                       const std::filesystem::path& folder) {
+    if (before.HasSameLayersAs(after)) return {};
+    BH_ASSIGN(const std::vector<std::string> old_names, before.Names());
+    BH_ASSIGN(const std::vector<std::string> new_names, after.Names());
+    std::vector<std::string> names;
+    std::ranges::set_union(old_names, new_names, std::back_inserter(names));
+    for (const std::string& name : names) {
+      if (bytes_ >= kPageBytes) break;
+      if (name == ".git" && !diff_.all.value_or(false)) continue;
+      const std::filesystem::path path = folder / name;
+      // Paths compare part by part, which is the order of this walk.
+      const bool is_new = path > passed_;
+      if (is_new) {
+        const Result<void> noted = Note(path, before.Find(name), after.Find(name));
+        // The agent may be running, and the file gone already.
+        if (!noted && noted.error().code != Code::kNotFound) return noted;
+      } else if (!(passed_.native() + '/').starts_with(path.native() + '/')) {
+        continue;
+      }
+      BH_ASSIGN(const LayeredFolder old_inner, before.Enter(name));
+      BH_ASSIGN(const LayeredFolder new_inner, after.Enter(name));
+      BH_TRY(Compare(old_inner, new_inner, path));
+    }
+    return {};
+  }
+
+ private:
+  Result<void> Note(const std::filesystem::path& path, Found before, Found after) {
+    before = sandbox::IfContent(std::move(before));
+    after = sandbox::IfContent(std::move(after));
+    BH_ASSIGN(const bool is_same, sandbox::AreSame(before, after));
+    if (is_same) return {};
+    Change change{{path}};
+    BH_ASSIGN(change.before, Describe(before));
+    BH_ASSIGN(change.after, Describe(after));
+    bytes_ += path.native().size() + 64;
+    changes_.push_back(std::move(change));
+    return {};
+  }
+
+  Result<std::optional<FileVersion>> Describe(const Found& entry) {
+    if (!entry) return std::nullopt;
+    FileVersion version{GitModeOf(*entry), static_cast<uint64_t>(entry->status.st_size)};
+    if (!diff_.content.value_or(false) || version.size > kLargestContent) return version;
+    Result<std::string> content = std::string();
+    if (entry->is_symlink()) {
+      content = LayeredFolder::ReadLink(*entry);
+    } else {
+      BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(*entry));
+      content = ReadAll(file.get(), kLargestContent);
+    }
+    if (!content && content.error().code == Code::kTooLarge) return version;
+    if (!content) return content.error();
+    bytes_ += content->size();
+    version.content = {std::move(*content)};
+    return version;
+  }
+
+  const Diff& diff_;
+  std::filesystem::path passed_;
+  std::vector<Change> changes_;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace
+
+Result<std::vector<Change>> FindChanges(const std::vector<std::filesystem::path>& before,
+                                        const std::vector<std::filesystem::path>& after,
+                                        const Diff& diff) {
+  BH_ASSIGN(const LayeredFolder old_tree, LayeredFolder::Open(before));
+  BH_ASSIGN(const LayeredFolder new_tree, LayeredFolder::Open(after));
+  Comparison comparison(diff);
+  BH_TRY(comparison.Compare(old_tree, new_tree, {}));
+  return comparison.TakeChanges();
+}
+
+}  // namespace bulkhead::snapshots

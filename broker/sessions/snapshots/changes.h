@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "protocol/control/snapshot_calls.h"
+
+namespace bulkhead::snapshots {
+
+// Compares two stacks of layers, each with the uppermost first. It blocks.
+Result<std::vector<Change>> FindChanges(const std::vector<std::filesystem::path>& before,
+                                        const std::vector<std::filesystem::path>& after,
+                                        const Diff& diff);
+
+}  // namespace bulkhead::snapshots

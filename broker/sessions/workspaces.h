@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/sandboxes/volumes/volume.h"
+#include "broker/sessions/record.h"
+
+namespace bulkhead::sessions {
+
+class HostedSession;
+
+// How long a search of one workspace may take: when it decides whether a session is kept, and
+// otherwise.
+inline constexpr Duration kTimeToDecide = std::chrono::minutes(1);
+inline constexpr Duration kTimeToReport = std::chrono::seconds(5);
+
+// The folders that a volume's /workspace is made of, the uppermost first. `cache` is the template
+// cache's folder.
+std::vector<std::filesystem::path> WorkspaceLayers(const sandbox::Volume& volume,
+                                                   const std::filesystem::path& cache);
+
+// Compares the workspaces of a session's volumes with what they were given. It copies what it needs
+// of the session, so it may be used off the loop. Its members block.
+class Workspaces {
+ public:
+  explicit Workspaces(HostedSession& session);
+
+  // The layers that the volume's `files`, `workspace` and `template` gave it, the uppermost first.
+  std::vector<std::filesystem::path> FirstLayers(const std::string& volume) const;
+  // The same without its `files`.
+  std::vector<std::filesystem::path> GivenLayers(const std::string& volume) const;
+
+  // "new commits and 3 changed files", or nothing if the volume has no `workspace` or no unsaved
+  // work. A workspace that cannot be read within `patience` counts as unsaved.
+  std::optional<std::string> UnsavedWork(const std::string& volume, Duration patience) const;
+
+ private:
+  const templates::Prepared* PreparedFor(const std::string& volume) const;
+  std::optional<std::filesystem::path> SeedOf(const std::string& volume) const;
+  bool HasWorkspace(const std::string& volume) const;
+
+  SessionFolder folder_;
+  std::filesystem::path cache_;
+  templates::PreparedAgents prepared_;
+  std::shared_ptr<const topologies::Topology> topology_;  // Null if it could not be read.
+};
+
+}  // namespace bulkhead::sessions

@@ -1,0 +1,3 @@
+add_subdirectory(library)
+add_subdirectory(cli)
+add_subdirectory(web)

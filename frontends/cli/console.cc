@@ -1,0 +1,54 @@
+#include "frontends/cli/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/fd.h"
+#include "base/text.h"
+
+namespace bulkhead::cli {
+namespace {
+
+size_t Columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+Console::Console()
+    : style_(Style::For(STDERR_FILENO)), terminal_(IsCapableTerminal(STDERR_FILENO)) {}
+
+void Console::Write(std::string_view lines) {
+  if (!lines.empty()) Redraw(lines, progress_);
+}
+
+void Console::Say(std::string_view text, Tone tone) {
+  std::string lines;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    lines += (lines.empty() ? "" : "  ") + style_.Paint(tone, Printable(line)) + '\n';
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+  }
+  Write(lines);
+}
+
+void Console::Progress(std::string text) {
+  if (!terminal_) return;
+  text.resize(FirstBytes(text, Columns() - 1).size());  // A line that wraps cannot be erased.
+  if (text != progress_) Redraw("", std::move(text));
+}
+
+void Console::Redraw(std::string_view lines, std::string progress) {
+  // The cursor rests at the start of the progress, so that an echoed ^C is erased with it.
+  std::string bytes = progress_.empty() ? "" : '\r' + std::string(progress_.size(), ' ') + '\r';
+  bytes += lines;
+  progress_ = std::move(progress);
+  if (!progress_.empty()) bytes += style_.Paint(Tone::kFaint, progress_) + '\r';
+  std::ignore = WriteAll(STDERR_FILENO, bytes);
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+// The words for what crosses a session, for people. Scripts have --json.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+#include "frontends/cli/style.h"
+#include "protocol/control/events.h"
+
+namespace bulkhead::cli {
+
+// The start of a body, and the names and sizes of its attachments, on one printable line.
+std::string DescribeContent(const wire::Body& body, std::span<const wire::Attachment> attachments);
+
+// "coder exited with code 3; it restarts in 1s". Not safe for a terminal.
+std::string DescribeEnd(const core::LifeEnded& ended);
+std::string DescribeFallback(const core::FellBack& fell);
+
+// A packed event of the journal, on one printable line that starts with the local time.
+Result<std::string> DescribeEvent(std::string_view packed, const Style& style);
+// The same without its time or colour.
+Result<std::string> DescribeEventPlainly(std::string_view packed);
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,286 @@
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "agentlink/cli/content.h"
+#include "agentlink/cli/message_output.h"
+#include "base/cli/output.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "frontends/cli/commands.h"
+#include "frontends/cli/connect.h"
+#include "frontends/cli/inbox.h"
+#include "frontends/cli/narrator.h"
+#include "frontends/cli/opening.h"
+#include "frontends/cli/out_folder.h"
+#include "frontends/cli/sessions.h"
+
+namespace bulkhead::cli {
+namespace {
+
+using agentlink::Answered;
+using agentlink::Channel;
+using control::AgentInfo;
+using control::SessionInfo;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kGlanceEvery{1};
+
+// When the session is removed at the end.
+enum class CleanUp { kIfSaved, kNever, kAlways };
+
+// Whether the lead took a stand on its request, rather than ending without a word.
+bool IsVerdict(const wire::Reply& reply) {
+  return reply.ended != wire::Ended::kGone && reply.ended != wire::Ended::kLost;
+}
+
+bool LeadWaits(const SessionInfo& session) {
+  return std::ranges::any_of(session.agents, [&](const AgentInfo& agent) {
+    return agent.receiving && agent.name.substr(0, agent.name.find('.')) == session.lead;
+  });
+}
+
+// Stays with a session from its start to its end.
+class Attendant {
+ public:
+  Attendant(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out,
+            bool unsafe_symlinks)
+      : channel_(channel),
+        console_(console),
+        name_(opened.session.name),
+        request_(opened.request),
+        lead_may_wait_(opened.session.lead && !request_),
+        narrator_(channel, console, opened.session),
+        inbox_(channel, console, name_, std::move(out), unsafe_symlinks) {}
+
+  // Returns when the lead answers, the session stops or a signal comes.
+  Result<void> Attend(const Interruption& interruption) {
+    if (request_) wait_ = channel_.Start(wire::Wait{{*request_}});
+    const std::array wake = {interruption.fd()};
+    auto next_glance = Clock::now() + kGlanceEvery;
+    while (!narrator_.stopped() && !(request_ && !wait_)) {
+      interrupted_ = interruption.Happened();
+      if (interrupted_) break;
+      if (Clock::now() >= next_glance) {
+        if (!glance_) glance_ = channel_.Start(control::Ps{});
+        next_glance = Clock::now() + kGlanceEvery;
+      }
+      BH_ASSIGN(const std::optional<Answered> answered, channel_.Next(next_glance, wake));
+      if (answered) BH_TRY(Hear(*answered));
+    }
+    return {};
+  }
+
+  // Stops the session, and takes what is left of its output and mail, and the answer.
+  Result<void> Stop() {
+    console_.Progress("stopping " + name_);
+    control::Down down;
+    if (reply_) down.why = reply_->ok ? "the lead answered" : DescribeFailure(*reply_);
+    if (reply_ && IsVerdict(*reply_)) down.ok = reply_->ok;
+    BH_TRY(channel_.Call(down));
+    BH_TRY(narrator_.Finish());
+    BH_TRY(inbox_.Finish());
+    console_.Progress("");
+    if (!request_ || reply_) return {};
+    if (wait_) channel_.Abandon(*wait_);
+    wait_ = channel_.Start(wire::Wait{{*request_}});
+    BH_ASSIGN(const Answered last, channel_.Finish(*wait_));
+    return HearReply(last);
+  }
+
+  // Delivers the answer, removes or keeps the session, and gives the exit code.
+  Result<int> Conclude(CleanUp clean_up) {
+    BH_ASSIGN(const SessionInfo session, LookUpSession(channel_));
+    const Result<void> delivered = Deliver();
+    const std::optional<std::string> failure =
+        delivered ? WhyItFailed(session) : delivered.error().message;
+    if (failure) console_.Say(Format("{} failed: {}", name_, *failure), Tone::kBad);
+    bool kept = clean_up == CleanUp::kNever || (failure && clean_up != CleanUp::kAlways);
+    if (kept) {
+      const std::string volumes =
+          session.kept_volumes > 0 ? ", with " + Count(session.kept_volumes, "kept volume") : "";
+      console_.Say(
+          Format("{} is stopped and its data is kept{}\n{}", name_, volumes, WhatNext(name_)));
+    } else {
+      BH_ASSIGN(const auto removal, channel_.Call(control::Remove{clean_up == CleanUp::kIfSaved}));
+      kept = removal.kept.has_value();
+      if (!removal.unsaved.empty()) {
+        console_.Say(removal.kept.value_or(WhatWent(name_, Join(removal.unsaved, "; "))),
+                     Tone::kWarning);
+      }
+    }
+    TellDeadLetters(session, kept);
+    if (session.approvals > 0 && kept) {
+      console_.Say(Format("{0} ended with {1} not yet approved; see: bulkhead approve {0}", name_,
+                          Count(session.approvals, "message")),
+                   Tone::kWarning);
+    }
+    return failure ? 1 : 0;
+  }
+
+ private:
+  Result<void> Hear(const Answered& answered) {
+    if (answered.call == wait_) return HearReply(answered);
+    if (answered.call == glance_) return HearGlance(answered);
+    BH_TRY(inbox_.Hear(answered));
+    return narrator_.Hear(answered);
+  }
+
+  Result<void> HearReply(const Answered& answered) {
+    wait_.reset();
+    auto ended = answered.As<wire::Wait::Answer>();
+    if (ended && !ended->replies.empty()) reply_ = std::move(ended->replies.front());
+    if (ended || ended.error().code == Code::kStopped) return {};
+    return ended.error();
+  }
+
+  Result<void> HearGlance(const Answered& answered) {
+    glance_.reset();
+    BH_ASSIGN(const auto answer, answered.As<control::Ps::Answer>());
+    for (const SessionInfo& session : answer.sessions) {
+      const auto running =
+          std::ranges::count(session.agents, control::AgentState::kRunning, &AgentInfo::state);
+      const auto age = std::chrono::round<std::chrono::seconds>(Now() - session.created_at);
+      console_.Progress(Format("{}: {} running, {}; Ctrl-C stops it", name_,
+                               Count(running, "agent"), FormatDuration(age)));
+      TellWarnings(session.warnings);
+      if (!lead_may_wait_ || !LeadWaits(session)) continue;
+      lead_may_wait_ = false;
+      console_.Say(Format("the lead, {0}, is waiting for mail, and `run` was given no MESSAGE\n"
+                          "send it one with: bulkhead ask {1} {0} BODY",
+                          *session.lead, name_),
+                   Tone::kWarning);
+    }
+    return {};
+  }
+
+  // Agents wait for each other in passing all the time, so only what lasts is told, and once.
+  void TellWarnings(const std::vector<std::string>& warnings) {
+    constexpr int kGlancesBeforeWarning = 3;
+    std::map<std::string, int> lasting;
+    for (const std::string& warning : warnings) {
+      const int glances = lasting[warning] = warnings_[warning] + 1;
+      if (glances == kGlancesBeforeWarning) console_.Say(Printable(warning), Tone::kWarning);
+    }
+    warnings_ = std::move(lasting);
+  }
+
+  Result<void> Deliver() {
+    if (reply_) {
+      inbox_.Save(reply_->artifacts);
+      // A reader that has closed the pipe has all that it wants.
+      const Result<void> printed = PrintBody(reply_->body);
+      if (!printed && printed.error().code != Code::kCancelled) {
+        return Fail(Code::kFailed,
+                    "the answer was not printed: {}\nget it with: bulkhead wait {} {}",
+                    printed.error().message, name_, reply_->id.ToString());
+      }
+    }
+    if (!inbox_.all_saved()) return Error{Code::kFailed, "not every attachment was saved"};
+    return {};
+  }
+
+  std::optional<std::string> WhyItFailed(const SessionInfo& session) const {
+    if (interrupted_) return "it was interrupted";
+    if (reply_ && reply_->ok) return std::nullopt;
+    if (reply_ && IsVerdict(*reply_)) return DescribeFailure(*reply_);
+    if (session.ok.value_or(false)) return std::nullopt;
+    if (reply_ && !session.ok) return DescribeFailure(*reply_);
+    return session.ended.value_or("it was stopped from outside");
+  }
+
+  void TellDeadLetters(const SessionInfo& session, bool kept) {
+    // An opening message that died is no news.
+    const uint64_t own = reply_ && !IsVerdict(*reply_) ? 1 : 0;
+    if (session.dead_letters <= own) return;
+    console_.Say(Format("{} has {}; {}", name_, Count(session.dead_letters, "dead letter"),
+                        kept ? "see: bulkhead dead list " + name_ : "--keep would keep them"),
+                 Tone::kWarning);
+  }
+
+  Channel& channel_;
+  Console& console_;
+  std::string name_;
+  std::optional<wire::MessageId> request_;
+  bool lead_may_wait_;
+  Narrator narrator_;
+  Inbox inbox_;
+  std::optional<agentlink::CallId> wait_;
+  std::optional<agentlink::CallId> glance_;
+  std::optional<wire::Reply> reply_;
+  std::map<std::string, int> warnings_;  // For how many glances each has lasted.
+  bool interrupted_ = false;
+};
+
+Result<int> SeeThrough(Attendant& attendant, const Interruption& interruption, CleanUp clean_up) {
+  const Result<void> attended = attendant.Attend(interruption);
+  // Whatever went wrong, agents must not run on unwatched if they can be stopped.
+  if (attended || attended.error().code != Code::kUnavailable) BH_TRY(attendant.Stop());
+  BH_TRY(attended);
+  return attendant.Conclude(clean_up);
+}
+
+Result<int> RunSession(const Arguments& arguments) {
+  if (arguments.Has("--keep") && arguments.Has("--rm")) {
+    return Error{Code::kInvalid, "give --keep or --rm, not both"};
+  }
+  CleanUp clean_up = arguments.Has("--keep") ? CleanUp::kNever : CleanUp::kIfSaved;
+  if (arguments.Has("--rm")) clean_up = CleanUp::kAlways;
+  BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
+  opening.up.only_new = true;
+  opening.up.end_when_idle = true;
+  opening.up.hold = true;  // So that no agent runs on unwatched if `up` is interrupted.
+  const std::optional<std::string> out = arguments.Find("--out");
+  if (out) BH_TRY(PrepareOutFolder(*out));
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  BH_ASSIGN(const Interruption interruption, Interruption::Catch());
+  Console console;
+  BH_ASSIGN(const Opened opened,
+            OpenSession(*channel, std::move(opening), arguments, interruption, console));
+  const std::string& name = opened.session.name;
+  console.Say(Format("started session {}", name), Tone::kFaint);
+  console.Progress("");
+
+  Attendant attendant(*channel, console, opened, out.value_or("."),
+                      GetOptionsOf(arguments).unsafe_symlinks);
+  Result<int> exit_code = SeeThrough(attendant, interruption, clean_up);
+  if (exit_code) return exit_code;
+  console.Progress("");
+  if (exit_code.error().code == Code::kNotFound) {
+    console.Say(name + " failed: it was removed from outside", Tone::kBad);
+  } else {
+    console.Say(Format("{} failed: {}\n{}", name, exit_code.error().message, WhatNext(name)),
+                Tone::kBad);
+  }
+  return 1;
+}
+
+}  // namespace
+
+Command RunCommand() {
+  std::vector<Parameter> parameters =
+      OpeningParameters(Parameter::Positional("FILE", "The topology"));
+  parameters.push_back(
+      Parameter::Option("--out", "DIR", "Where attachments are saved; by default here"));
+  parameters.push_back(UnsafeSymlinksParameter());
+  parameters.push_back(Parameter::Flag("--keep", "Keep the session's data after a success too"));
+  parameters.push_back(Parameter::Flag(
+      "--rm", "Remove the session at the end, even with unsaved work or after a failure"));
+  return {.name = "run",
+          .summary = "Run a session to its end, and print the lead's answer",
+          .details =
+              "Agents' output and the operator's mail go to stderr. It ends when the lead answers "
+              "or exits, or with no lead when all agents have exited. Success removes the session, "
+              "unless it has unsaved work; "
+              "failure or Ctrl-C stops it and keeps its data. An attachment never replaces a file: "
+              "a second report.md is saved as report.1.md.",
+          .example =
+              "bulkhead run team.yaml 'fix the parser'\n"
+              "bulkhead run team.yaml --param branch=fix --secrets .env\n"
+              "bulkhead run review.yaml --attach . --gitignore --out report",
+          .parameters = std::move(parameters),
+          .run = RunSession};
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "frontends/cli/style.h"
+
+namespace bulkhead::cli {
+
+// Columns of text. Only the last may hold more than ASCII, or it will not line up.
+class Table {
+ public:
+  struct Cell {
+    std::string text;  // Any bytes. An empty cell shows as "-", so that awk counts it.
+    Tone tone = Tone::kPlain;
+  };
+
+  explicit Table(const std::vector<std::string>& headings);
+
+  void Add(std::vector<Cell> row);
+  std::string Render(const Style& style) const;
+
+ private:
+  std::vector<size_t> widths_;
+  std::vector<std::vector<Cell>> rows_;
+};
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,56 @@
+#include <unistd.h>
+
+#include "base/cli/output.h"
+#include "base/units.h"
+#include "frontends/cli/commands.h"
+#include "frontends/cli/connect.h"
+#include "frontends/cli/sessions.h"
+#include "frontends/cli/table.h"
+#include "protocol/control/volume_calls.h"
+#include "protocol/wire/json.h"
+
+namespace bulkhead::cli {
+namespace {
+
+Result<int> ListOrRemoveVolumes(const Arguments& arguments) {
+  BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
+  for (const std::string& name : arguments.List("--rm")) {
+    BH_ASSIGN(const auto removed, channel->Call(control::RemoveVolume{name}));
+    if (removed.unsaved) Note(WhatWent(name, *removed.unsaved));
+  }
+  if (arguments.Has("--rm")) return 0;
+  BH_ASSIGN(const auto listed, channel->Call(control::ListVolumes{}));
+  if (arguments.Has("--json")) {
+    BH_TRY(PrintLine(ToJson(listed.volumes)));
+    return 0;
+  }
+  Table table({"VOLUME", "STATE", "SIZE", "MESSAGE", "UNSAVED"});
+  for (const control::VolumeInfo& volume : listed.volumes) {
+    std::string size = volume.size ? FormatSize(*volume.size) : "";
+    std::erase(size, ' ');  // One word, for awk.
+    table.Add({{volume.name},
+               {std::string(NameOf(volume.state))},
+               {size},
+               {volume.message ? volume.message->ToString() : ""},
+               {volume.unsaved.value_or(""), Tone::kWarning}});
+  }
+  BH_TRY(Print(table.Render(Style::For(STDOUT_FILENO))));
+  return 0;
+}
+
+}  // namespace
+
+Command VolumesCommand() {
+  return {.name = "volumes",
+          .summary = "List or remove a session's volumes",
+          .details =
+              "A volume's name stands for an agent in `shell`, `exec`, `cp` and `diff`. An agent "
+              "whose volume is removed starts its next life on a new one.",
+          .example = "bulkhead volumes review\nbulkhead volumes review --rm coder.auth@7",
+          .parameters = {SessionParameter(),
+                         Parameter::Option("--rm", "VOLUME", "Remove that volume").Repeated(),
+                         Parameter::Flag("--json", "Print the list as JSON")},
+          .run = ListOrRemoveVolumes};
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,140 @@
+#include "frontends/web/caller.h"
+
+#include "base/format.h"
+#include "base/text.h"
+#include "frontends/web/log.h"
+#include "protocol/control/calls.h"
+
+namespace bulkhead::web {
+namespace {
+
+agentlink::Channel::Options OptionsFor(const client::Launcher& launcher,
+                                       const std::string& session) {
+  // Without live sessions no keeper backs off, so a call that kills brokers would go on for ever.
+  constexpr int kMostLaunches = 10;
+  agentlink::Channel::Options options;
+  if (!session.empty()) options.session = session;
+  options.while_away = [&launcher, launches = 0](Duration) mutable -> Result<void> {
+    if (launcher.SessionsLive() || ++launches <= kMostLaunches) return launcher.EnsureBroker();
+    return Fail(Code::kUnavailable, "the broker keeps ending before it answers; see {}",
+                launcher.home().broker_log().native());
+  };
+  options.broker_version = [] { return std::optional<std::string>(); };
+  return options;
+}
+
+// What a token's holder hears in place of the broker's words, or nothing if those are harmless.
+std::optional<std::string_view> PlainWords(Code code) {
+  switch (code) {
+    case Code::kNotFound:
+      return "that is not there, or no longer";
+    case Code::kInvalid:
+    case Code::kUnsupported:
+      return "the session cannot do that; check the request's names and fields";
+    case Code::kDenied:
+      return "the session does not allow that";
+    case Code::kFailed:
+    case Code::kStorage:
+    case Code::kUnavailable:
+      return "the server failed; its log says why";
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Caller::Caller(Site& site, std::optional<Scope> scope, const std::string& session)
+    : site_(site),
+      scope_(std::move(scope)),
+      session_(control::NameIn(session)),
+      channel_(agentlink::DirectTransport(site.launcher.home().control_socket()),
+               OptionsFor(site.launcher, session)) {
+  channel_.OnStall([this](agentlink::CallId call, const wire::Stall& stall) {
+    const auto waiting = waiting_.find(call);
+    if (waiting != waiting_.end() && waiting->second.on_stall) waiting->second.on_stall(stall);
+  });
+}
+
+Result<void> Caller::NeedAdministrator() const {
+  if (!scope_) return {};
+  return Error{Code::kDenied, "that takes the administrator's token"};
+}
+
+Result<void> Caller::Need(Grant grant) const {
+  if (!scope_ || scope_->Has(grant)) return {};
+  return Fail(Code::kDenied, "this token was not minted with the grant \"{}\"", NameOf(grant));
+}
+
+Result<void> Caller::NeedToSee(std::string_view agent) const {
+  if (!scope_ || scope_->Sees(agent)) return {};
+  return Fail(Code::kDenied, "this token does not see \"{}\"; it sees: {}", Excerpt(agent),
+              scope_->see.empty() ? "nobody" : Join(scope_->see));
+}
+
+Result<void> Caller::NeedTicket(std::string_view item,
+                                const std::optional<std::string>& ticket) const {
+  if (!scope_ || IsSameSecret(ticket.value_or(""), Ticket(item))) return {};
+  return Fail(Code::kDenied, "give the `ticket` that came with {}", Excerpt(item));
+}
+
+// A later session of the same name uses the same ids.
+std::string Caller::Ticket(std::string_view item) const {
+  return site_.signer.Sign(
+      "ticket", Format("{}\n{}\n{}", session_, created_at_.time_since_epoch().count(), item));
+}
+
+Result<void> Caller::CheckTime() const {
+  if (!scope_ || Now() < scope_->expires_at) return {};
+  return Error{Code::kDenied, "the token has expired"};
+}
+
+Result<void> Caller::CheckSession() {
+  BH_ASSIGN(const auto found, Call(control::Identify{}));
+  channel_.SetSession(found.session_id);
+  created_at_ = found.created_at;
+  if (!scope_ || scope_->created_at == created_at_) return {};
+  return Shown({Code::kNotFound, "the session was removed"});
+}
+
+Result<void> Caller::Advance(Deadline deadline, int wake) {
+  const auto answered = channel_.Next(deadline, std::span(&wake, wake < 0 ? 0 : 1));
+  if (!answered) return Shown(answered.error());
+  if (!*answered) return {};
+  const auto waiting = waiting_.extract((*answered)->call);
+  return waiting ? waiting.mapped().then(**answered) : Result<void>();
+}
+
+Result<void> Caller::AdvanceFor(Stream& client) {
+  constexpr Duration kGlance{250};  // Its socket may be readable for another reason.
+  if (client.HasHungUp()) return Error{Code::kCancelled, "the client hung up"};
+  BH_TRY(CheckTime());
+  return Advance(DeadlineAfter(kGlance), -1);
+}
+
+Error Caller::Shown(const Error& error) const {
+  const std::optional<std::string_view> words = PlainWords(error.code);
+  if (!scope_ || !words) return error;
+  Fields details;
+  details.Add("session", session_);
+  details.Add("error", error.message);
+  Log("info", "the broker refused a token's holder", details);
+  return {error.code, std::string(*words)};
+}
+
+wire::Stall Caller::ShownStall(wire::Stall stall) const {
+  if (Need(Grant::kTrace)) return stall;
+  stall.message = stall.cause == "budget" ? "the work is paused, since a budget is spent"
+                                          : "the work is paused";
+  return stall;
+}
+
+Result<Fields> Caller::FieldsOf(const Answered& answered) const {
+  if (answered.failure) return Shown(answered.failure->ToError());
+  BH_ASSIGN(Fields fields, Fields::FromPacked(answered.frame));
+  fields.TakePacked("id");
+  fields.TakePacked("ok");
+  return fields;
+}
+
+}  // namespace bulkhead::web

@@ -1,0 +1,106 @@
+#include "frontends/web/commands.h"
+
+#include "frontends/web/relaying.h"
+
+namespace bulkhead::web {
+namespace {
+
+struct ExecRequest {
+  std::string agent;
+  std::vector<wire::Bytes> argv;
+  std::optional<bool> shell;
+  std::optional<supervisor::WindowSize> terminal;
+  std::optional<Duration> timeout_ms;
+
+  BH_FIELDS(agent, argv, shell, terminal, timeout_ms)
+};
+
+Outcome OutcomeOfRead(const control::ExecRead::Answer& read) {
+  Outcome outcome{.more = !read.exit_code};
+  outcome.fields.Add("out", wire::Body::Of(read.out.data));
+  outcome.fields.Add("err", wire::Body::Of(read.err.data));
+  if (read.exit_code) {
+    outcome.fields.Add("exit_code", *read.exit_code);
+    outcome.fields.Add("timed_out", read.timed_out);
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Result<control::Exec> ReadExec(const Caller& caller, Fields fields) {
+  BH_TRY(caller.Need(Grant::kExec));
+  BH_ASSIGN(ExecRequest request, fields.As<ExecRequest>());
+  BH_TRY(caller.NeedToSee(request.agent));
+  control::Exec exec{.agent = std::move(request.agent),
+                     .argv = std::move(request.argv),
+                     .shell = request.shell,
+                     .kill_after_ms = request.timeout_ms};
+  if (request.terminal) exec.terminal = {*request.terminal, "xterm-256color"};
+  return exec;
+}
+
+Result<void> Commands::Start(const Invocation& call, uint64_t id, Fields fields) {
+  BH_ASSIGN(const control::Exec exec, ReadExec(call.caller, std::move(fields)));
+  RelayWith(call, exec, [this, call, id](const Answered& answered) -> Result<void> {
+    BH_ASSIGN(const auto started, answered.As<control::Exec::Answer>());
+    running_[id] = std::make_shared<Running>(Running{started.exec});
+    Read(call, id);
+    return Deliver(call, OutcomeOfRead({}));
+  });
+  return {};
+}
+
+void Commands::Read(const Invocation& call, uint64_t id) {
+  call.caller.Start(
+      control::ExecRead{running_.at(id)->exec}, [this, call, id](const Answered& answered) {
+        const auto read = answered.As<control::ExecRead::Answer>();
+        if (read && !read->exit_code) {
+          Read(call, id);
+        } else {
+          running_.erase(id);
+        }
+        return Deliver(
+            call, read ? OutcomeOfRead(*read) : Outcome::Failed(call.caller.Shown(read.error())));
+      });
+}
+
+Result<std::shared_ptr<Commands::Running>> Commands::Find(Fields& fields) const {
+  BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
+  if (id && running_.contains(*id)) return running_.at(*id);
+  return Error{Code::kNotFound, "`call` must be the id of an exec that has started and not ended"};
+}
+
+Result<void> Commands::Write(const Invocation& call, Fields fields) {
+  BH_ASSIGN(const auto running, Find(fields));
+  BH_ASSIGN(std::string data, fields.TakeBytes("data"));
+  BH_ASSIGN(const auto end, fields.Take<bool>("end"));
+  BH_TRY(fields.As<wire::Empty>());
+  if (unwritten_ + data.size() > call.caller.site().settings.max_request) {
+    return Error{Code::kFull, "the command has not read its earlier input; wait for those answers"};
+  }
+  unwritten_ += data.size();
+  running->inputs.push_back({call, {running->exec, {std::move(data)}, end.value_or(false)}});
+  if (running->inputs.size() == 1) WriteNext(running);
+  return {};
+}
+
+void Commands::WriteNext(const std::shared_ptr<Running>& running) {
+  const Input& next = running->inputs.front();
+  next.call.caller.Start(next.write, [this, running](const Answered& answered) {
+    const Invocation call = running->inputs.front().call;
+    unwritten_ -= running->inputs.front().write.data.data.size();
+    running->inputs.pop_front();
+    if (!running->inputs.empty()) WriteNext(running);
+    return answered.failure ? DeliverFailure(call, *answered.failure) : Deliver(call, {});
+  });
+}
+
+Result<void> Commands::Resize(const Invocation& call, Fields fields) {
+  BH_ASSIGN(const auto running, Find(fields));
+  BH_ASSIGN(const auto size, fields.As<supervisor::WindowSize>());
+  RelayWith(call, control::ExecResize{running->exec, size}, DeliverAsItIs(call));
+  return {};
+}
+
+}  // namespace bulkhead::web

@@ -1,0 +1,220 @@
+#include "frontends/web/exchange.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "protocol/wire/envelope.h"
+#include "protocol/wire/json.h"
+
+namespace bulkhead::web {
+namespace {
+
+// Short, since a client that has shown no token yet takes up a connection too.
+constexpr Duration kTimeForHead = std::chrono::seconds(15);
+
+struct Refusal {
+  wire::Failure error;
+
+  BH_FIELDS(error)
+};
+
+std::vector<std::string_view> SplitAt(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+Result<std::string> PercentDecode(std::string_view text, char plus) {
+  std::string bytes;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      bytes += text[i] == '+' ? plus : text[i];
+      continue;
+    }
+    const std::string_view digits = text.substr(i + 1, 2);
+    uint8_t byte = 0;
+    if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2) {
+      return Error{Code::kInvalid, "a % in the address is not followed by two hex digits"};
+    }
+    bytes += static_cast<char>(byte);
+    i += 2;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Result<Target> Target::Parse(std::string_view text) {
+  if (!text.starts_with('/')) return Error{Code::kInvalid, "the request's path must start with /"};
+  const size_t mark = std::min(text.find('?'), text.size());
+  Target target;
+  for (const std::string_view part : SplitAt(text.substr(1, mark - 1), '/')) {
+    BH_ASSIGN(target.path.emplace_back(), PercentDecode(part, '+'));
+  }
+  for (const std::string_view pair : SplitAt(text.substr(std::min(mark + 1, text.size())), '&')) {
+    if (pair.empty()) continue;
+    const size_t equals = std::min(pair.find('='), pair.size());
+    BH_ASSIGN(const std::string key, PercentDecode(pair.substr(0, equals), ' '));
+    if (target.query.contains(key)) {
+      return Fail(Code::kInvalid, "the query has \"{}\" twice", Excerpt(key));
+    }
+    BH_ASSIGN(target.query[key],
+              PercentDecode(pair.substr(std::min(equals + 1, pair.size())), ' '));
+  }
+  return target;
+}
+
+std::string PercentEncode(std::string_view bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes) {
+    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~").find(byte) < 4;
+    text += plain ? std::string(1, static_cast<char>(byte)) : Format("%{:02X}", byte);
+  }
+  return text;
+}
+
+int StatusOf(Code code) {
+  switch (code) {
+    case Code::kInvalid:
+    case Code::kUnsupported:
+      return 400;
+    case Code::kDenied:
+      return 403;
+    case Code::kNotFound:
+      return 404;
+    case Code::kTooLarge:
+      return 413;
+    case Code::kFull:
+      return 429;
+    case Code::kFailed:
+      return 500;
+    case Code::kUnavailable:
+      return 503;
+    case Code::kTimeout:
+      return 504;  // A browser would send the request again after a 408.
+    case Code::kStorage:
+      return 507;
+    default:
+      return 409;
+  }
+}
+
+Result<void> Exchange::ReadHead() {
+  const Deadline deadline = DeadlineAfter(std::min(kTimeForHead, stream_.patience()));
+  while (true) {
+    BH_ASSIGN(const bool whole, parser_.ParseHead(input_));
+    if (whole) return {};
+    BH_TRY(stream_.Read(input_, deadline));
+  }
+}
+
+std::optional<std::string> Exchange::Header(std::string_view name) const {
+  std::optional<std::string> value;
+  for (const egress::Field& field : head().fields) {
+    if (egress::Lower(field.name) == name) value = value ? *value + ',' + field.value : field.value;
+  }
+  return value;
+}
+
+std::vector<std::string> Exchange::Cookies(std::string_view name) const {
+  const std::string all = Header("cookie").value_or("");
+  const std::string prefix = Format("{}=", name);
+  std::vector<std::string> values;
+  for (std::string_view cookie : SplitAt(all, ';')) {
+    if (cookie.starts_with(' ')) cookie.remove_prefix(1);
+    if (cookie.starts_with(prefix)) values.emplace_back(cookie.substr(prefix.size()));
+  }
+  return values;
+}
+
+Result<std::string> Exchange::ReadPiece() {
+  if (!std::exchange(invited_, true) && !parser_.done() && Header("expect")) {
+    BH_TRY(stream_.Write("HTTP/1.1 100 Continue\r\n\r\n"));
+  }
+  while (true) {
+    BH_ASSIGN(std::string piece, parser_.ParseBody(input_));
+    if (!piece.empty() || parser_.done()) return piece;
+    BH_TRY(stream_.Read(input_, DeadlineAfter(stream_.patience())));
+  }
+}
+
+Result<std::string> Exchange::ReadBody(uint64_t limit) {
+  std::string body;
+  while (std::max<uint64_t>(body.size(), head().length.value_or(0)) <= limit) {
+    BH_ASSIGN(const std::string piece, ReadPiece());
+    if (piece.empty()) return body;
+    body += piece;
+  }
+  return Fail(Code::kTooLarge, "a request holds {} (--max-request); upload an artifact instead",
+              FormatSize(limit));
+}
+
+void Exchange::AddHeader(std::string_view name, std::string_view value) {
+  headers_.append(name).append(": ").append(value).append("\r\n");
+}
+
+std::string Exchange::ResponseHead(int status, std::optional<uint64_t> length) {
+  status_ = status;
+  has_content_ = head().method != "HEAD" && status != 204 && status != 304;
+  chunked_ = !length && has_content_ && head().http11;
+  keeps_alive_ = head().keep_alive && head().http11 && parser_.done();
+  if (length && status != 204) AddHeader("Content-Length", std::to_string(*length));
+  if (chunked_) AddHeader("Transfer-Encoding", "chunked");
+  if (!keeps_alive_) AddHeader("Connection", "close");
+  return Format("HTTP/1.1 {} \r\n{}\r\n", status, headers_);
+}
+
+Result<void> Exchange::Respond(int status, std::string_view type, std::string_view body) {
+  if (!type.empty()) AddHeader("Content-Type", type);
+  std::string response = ResponseHead(status, body.size());
+  if (has_content_) response += body;
+  BH_TRY(stream_.Write(response));
+  return End();
+}
+
+Result<void> Exchange::RespondJson(int status, std::string_view json) {
+  return Respond(status, "application/json", json);
+}
+
+Result<void> Exchange::Refuse(int status, std::string_view code, std::string_view message) {
+  return RespondJson(status, cli::ToJson(Refusal{{std::string(code), std::string(message)}}));
+}
+
+Result<void> Exchange::Refuse(const Error& error) {
+  return Refuse(StatusOf(error.code), CodeName(error.code), error.message);
+}
+
+Result<void> Exchange::Begin(int status, std::optional<uint64_t> length) {
+  return stream_.Write(ResponseHead(status, length));
+}
+
+Result<void> Exchange::BeginDownload(std::string_view name, std::optional<uint64_t> length) {
+  AddHeader("Content-Type", "application/octet-stream");
+  AddHeader("Content-Disposition",
+            "attachment; filename*=UTF-8''" + PercentEncode(Printable(FirstBytes(name, 255))));
+  AddHeader("Content-Security-Policy", "sandbox; default-src 'none'");
+  return Begin(200, length);
+}
+
+Result<void> Exchange::Write(std::string_view piece) {
+  if (!has_content_) return {};
+  if (!chunked_) return stream_.Write(piece);
+  std::string chunk;
+  egress::AppendChunk(chunk, piece);
+  return stream_.Write(chunk);
+}
+
+Result<void> Exchange::End() {
+  if (chunked_) BH_TRY(stream_.Write(egress::kLastChunk));
+  ended_ = true;
+  return {};
+}
+
+}  // namespace bulkhead::web

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "frontends/web/fields.h"
+
+namespace bulkhead::web {
+
+// Writes one line of JSON to stderr, from any thread.
+void Log(std::string_view level, std::string_view message, const Fields& details = {});
+
+}  // namespace bulkhead::web

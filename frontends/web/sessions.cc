@@ -1,0 +1,176 @@
+// Starting and listing sessions, and minting their tokens.
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "broker/sandboxes/providers/catalog.h"
+#include "frontends/library/inputs.h"
+#include "frontends/web/handlers.h"
+#include "protocol/artifacts/ref.h"
+#include "protocol/control/web_calls.h"
+
+namespace bulkhead::web {
+namespace {
+
+constexpr Duration kLongestTtl = std::chrono::days(30);
+constexpr size_t kLongestToken = 4 * kKiB;  // Proxies refuse longer headers.
+
+struct StartRequest {
+  std::string topology;
+  std::optional<std::string> name;
+  std::map<std::string, std::string> params;
+  secrets::Secrets secrets;
+  std::optional<Duration> linger_ms;
+
+  BH_FIELDS(topology, name, params, secrets, linger_ms)
+};
+
+struct MintRequest {
+  std::vector<std::string> send_to;
+  std::vector<std::string> see;
+  std::vector<Grant> grants;
+  std::vector<std::string> artifacts;  // The refs whose tickets are wanted.
+  Duration ttl_ms = std::chrono::hours(1);
+
+  BH_FIELDS(send_to, see, grants, artifacts, ttl_ms)
+};
+
+Result<std::filesystem::path> FindTopology(const Settings& settings, const std::string& name) {
+  if (settings.topologies.contains(name)) return settings.topologies.at(name);
+  std::vector<std::string> names;
+  names.reserve(settings.topologies.size());
+  for (const auto& [known, path] : settings.topologies) names.push_back(known);
+  return Fail(Code::kNotFound,
+              "no topology \"{}\" is registered{}; start `bulkhead web` with --topology NAME=FILE",
+              Excerpt(name), DidYouMean(name, names));
+}
+
+Result<control::Up> PrepareUp(const Settings& settings, const StartRequest& start) {
+  BH_ASSIGN(const std::filesystem::path path, FindTopology(settings, start.topology));
+  BH_ASSIGN(topologies::Source source, topologies::LoadSource(path, settings.limits));
+  source.params = start.params;
+  BH_ASSIGN(const Config config, LoadConfig());
+  providers::Catalog catalog(config);
+  source.catalog = &catalog;
+  BH_ASSIGN(const auto topology, topologies::ReadAndCheckHost(source, settings.limits));
+  secrets::Secrets given = start.secrets;
+  given.insert(settings.secrets.begin(), settings.secrets.end());
+  control::Up up{
+      .name = start.name.value_or(Format("{}-{}", start.topology.substr(0, 48), RandomHex(5))),
+      .topology = client::ForBroker(source, catalog.providers()),
+      .only_new = true,
+      .linger_ms = start.linger_ms};
+  BH_ASSIGN(up.secrets, client::SecretsFor(topology, catalog.providers(), given));
+  // With one of these, such as an API's address, a caller could lead the server's key astray.
+  const std::set<std::string> of_providers = providers::VariablesOf(catalog.providers());
+  for (const auto& [name, value] : start.secrets) {
+    if (up.secrets.contains(name) && !of_providers.contains(name)) continue;
+    return Fail(Code::kInvalid, "{} uses no secret \"{}\"", start.topology, Excerpt(name));
+  }
+  for (const std::filesystem::path& file : settings.secret_files) {
+    if (!up.secret_files) up.secret_files.emplace();
+    up.secret_files->push_back({file});
+  }
+  return up;
+}
+
+// The name counts toward --max-sessions until this is dropped.
+Result<std::shared_ptr<void>> AdmitSession(Caller& caller, const std::string& name) {
+  Site& site = caller.site();
+  const std::scoped_lock lock(site.admission);
+  BH_ASSIGN(const auto listed, caller.Call(control::Ps{}));
+  std::set<std::string> names = site.starting;
+  for (const control::SessionInfo& session : listed.sessions) names.insert(session.name);
+  if (names.contains(name)) {
+    return Fail(Code::kConflict, "there is a session {} already; choose another name", name);
+  }
+  if (names.size() >= site.settings.max_sessions) {
+    return Fail(Code::kFull, "there are {} sessions (--max-sessions); remove one, or try later",
+                names.size());
+  }
+  site.starting.insert(name);
+  return std::shared_ptr<void>(&site, [name](Site* admitted) {
+    const std::scoped_lock leaving(admitted->admission);
+    admitted->starting.erase(name);
+  });
+}
+
+Result<void> CheckNames(const control::Graph::Answer& graph, std::string_view key,
+                        const std::vector<std::string>& names,
+                        std::initializer_list<std::string_view> kinds) {
+  std::vector<std::string> fitting;
+  for (const control::Graph::Node& node : graph.nodes) {
+    if (std::find(kinds.begin(), kinds.end(), node.kind) != kinds.end())
+      fitting.push_back(node.name);
+  }
+  for (const std::string& name : names) {
+    if (std::count(fitting.begin(), fitting.end(), name.substr(0, name.find('.'))) > 0) continue;
+    return Fail(Code::kInvalid, "`{}` cannot have \"{}\"; choose from: {}", key, Excerpt(name),
+                topologies::ListSome(fitting));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<void> ListTopologies(Request& request) {
+  std::vector<std::map<std::string, std::string>> listed;
+  for (const auto& [name, path] : request.caller.site().settings.topologies) {
+    listed.push_back({{"name", name}});
+  }
+  Fields answer;
+  answer.Add("topologies", listed);
+  return request.exchange.RespondJson(200, answer.Json());
+}
+
+Result<void> ListSessions(Request& request) {
+  BH_ASSIGN(const auto ps, request.fields.As<control::Ps>());
+  BH_ASSIGN(const Fields answer, request.caller.CallForFields(ps));
+  return request.exchange.RespondJson(200, answer.Json());
+}
+
+Result<void> StartSession(Request& request) {
+  BH_ASSIGN(const auto start, request.fields.As<StartRequest>());
+  if (start.name && !topologies::IsName(*start.name)) {
+    return Error{Code::kInvalid, topologies::NotAName(*start.name)};
+  }
+  BH_ASSIGN(const control::Up up, PrepareUp(request.caller.site().settings, start));
+  BH_ASSIGN(auto admitted, AdmitSession(request.caller, *up.name));
+  BH_ASSIGN(const Fields answer, request.caller.CallForFields(up));
+  admitted.reset();
+  return request.exchange.RespondJson(201, answer.Json());
+}
+
+Result<void> MintToken(Request& request) {
+  Caller& caller = request.caller;
+  BH_ASSIGN(const auto mint, request.fields.As<MintRequest>());
+  if (mint.ttl_ms <= Duration() || mint.ttl_ms > kLongestTtl) {
+    return Fail(Code::kInvalid, "ttl_ms must be from 1 to {}", kLongestTtl.count());
+  }
+  BH_ASSIGN(const auto graph, caller.Call(control::Graph{}));
+  BH_TRY(CheckNames(graph, "send_to", mint.send_to, {"agent", "queue", "topic"}));
+  BH_TRY(CheckNames(graph, "see", mint.see, {"agent"}));
+  const Scope scope{.session = caller.session(),
+                    .created_at = caller.created_at(),
+                    .expires_at = Now() + mint.ttl_ms,
+                    .send_to = mint.send_to,
+                    .see = mint.see,
+                    .grants = mint.grants};
+  const std::string token = caller.site().signer.Seal(kSessionPurpose, wire::Encode(scope));
+  if (token.size() > kLongestToken) {
+    return Error{Code::kTooLarge, "a token cannot hold so many names; mint several"};
+  }
+  std::map<std::string, std::string> tickets;
+  for (const std::string& ref : mint.artifacts) {
+    BH_TRY(artifact::ParseRef(ref));
+    tickets[ref] = caller.Ticket(ref);
+  }
+  Fields answer;
+  answer.Add("token", token);
+  answer.Add("expires_at", scope.expires_at);
+  answer.Add("tickets", tickets);
+  return request.exchange.RespondJson(201, answer.Json());
+}
+
+}  // namespace bulkhead::web

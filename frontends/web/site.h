@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "broker/keeper/launcher.h"
+#include "frontends/web/access.h"
+#include "frontends/web/settings.h"
+
+namespace bulkhead::web {
+
+// Counts by name, for any thread.
+class Tally {
+ public:
+  void Add(const std::string& name);
+  // Counts one until it is dropped. Null if there are `most` already.
+  std::shared_ptr<void> Enter(const std::string& name, uint64_t most = UINT64_MAX);
+  std::map<std::string, uint64_t> Read() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::string, uint64_t> counts_;
+};
+
+// All that the connections' threads share.
+struct Site {
+  const Settings settings;
+  const client::Launcher launcher;
+  const Signer signer{settings.token};
+
+  Tally open;       // "connections" and "sockets".
+  Tally responses;  // By status.
+  Tally visitors;   // The requests and sockets of token holders, by session.
+  Tally calls;      // In flight on those sockets, likewise.
+
+  std::mutex admission;            // Of a new session.
+  std::set<std::string> starting;  // Those admitted, which the broker may not list yet.
+};
+
+// So that one visitor cannot take every connection.
+Result<std::shared_ptr<void>> AdmitVisitor(Site& site, const std::string& session);
+
+}  // namespace bulkhead::web

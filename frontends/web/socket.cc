@@ -1,0 +1,214 @@
+// A session's WebSocket: JSON calls, many in flight, on the connection's one thread.
+
+#include "agentlink/cli/json_outline.h"
+#include "base/format.h"
+#include "frontends/web/commands.h"
+#include "frontends/web/handlers.h"
+#include "frontends/web/websocket.h"
+#include "protocol/control/web_calls.h"
+#include "protocol/wire/json.h"
+
+namespace bulkhead::web {
+namespace {
+
+constexpr size_t kMostCalls = 128;
+// Of the requests in flight, in units of --max-request: each is kept until it is answered.
+constexpr size_t kMostKept = 4;
+
+struct Closing {
+  uint16_t code = 0;
+  std::string_view reason;
+};
+constexpr Closing kExpired{4401, "the token has expired"};
+constexpr Closing kRemoved{4404, "the session was removed"};
+constexpr Closing kCutOff{1011, "the broker closed the connection"};
+
+// Of a call that could not be parsed.
+std::optional<uint64_t> SalvageCallId(std::string_view message) {
+  const Result<std::string> packed = cli::JsonToPacked(cli::JsonMember(message, "id").value_or(""));
+  const Result<uint64_t> id = packed ? wire::Decode<uint64_t>(*packed) : packed.error();
+  return id ? std::optional(*id) : std::nullopt;
+}
+
+class SessionSocket {
+ public:
+  SessionSocket(Exchange& exchange, Caller& caller)
+      : exchange_(exchange),
+        stream_(exchange.stream()),
+        caller_(caller),
+        socket_({[this](std::span<char> space) { return Read(space); },
+                 [this](std::string_view bytes) { return stream_.Write(bytes); }},
+                caller.site().settings.max_request) {
+    if (caller.scope()) expiry_ = DeadlineAfter(caller.scope()->expires_at - Now());
+    NoteHeard();
+  }
+
+  Result<void> Run(bool tie) {
+    caller_.Start(control::Tie{tie}, [this](const Answered& answered) {
+      const bool removed = !answered.failure || answered.failure->ToError().code == Code::kNotFound;
+      return End(removed ? kRemoved : kCutOff);
+    });
+    BH_TRY(caller_.Flush());
+    exchange_.NoteUpgrade();
+    BH_TRY(socket_.Accept(exchange_.head()));
+    Result<void> going;
+    while (going) {
+      const Result<std::string> message = socket_.Receive();
+      going = message ? Handle(*message) : message.error();
+    }
+    if (closing_) return stream_.Write(WebSocket::CloseFrame(closing_->code, closing_->reason));
+    return failure_;
+  }
+
+ private:
+  struct Pending {
+    size_t size = 0;
+    std::shared_ptr<void> counted;
+    bool follows = false;
+    bool wanted = true;  // One that was unfollowed still waits in the broker, so it still counts.
+  };
+
+  static bool HasPassed(Deadline deadline) { return agentlink::MillisecondsUntil(deadline) == 0; }
+
+  Result<void> End(Closing closing) {
+    closing_ = closing;
+    return Error{Code::kGone, std::string(closing_->reason)};
+  }
+
+  void NoteHeard() {
+    silence_ = DeadlineAfter(stream_.patience());
+    ping_ = DeadlineAfter(stream_.patience() / 3);
+  }
+
+  // The broker's answers are passed on while the client has nothing to say.
+  Result<size_t> Read(std::span<char> space) {
+    while (true) {
+      if (HasPassed(expiry_)) return End(kExpired).error();
+      BH_ASSIGN(const size_t count, stream_.ReadReady(space));
+      if (count > 0) {
+        NoteHeard();
+        return count;
+      }
+      const Result<void> idled = Idle();
+      if (idled) continue;
+      failure_ = idled;
+      return idled.error();
+    }
+  }
+
+  Result<void> Idle() {
+    if (HasPassed(silence_)) {
+      return Error{Code::kTimeout, "the client answered no ping (--client-timeout)"};
+    }
+    if (HasPassed(ping_)) {
+      ping_.reset();
+      BH_TRY(socket_.Ping());
+    }
+    const Deadline due = agentlink::Earlier(agentlink::Earlier(ping_, silence_), expiry_);
+    return caller_.Advance(due, stream_.fd());
+  }
+
+  Result<void> Send(std::optional<uint64_t> id, const Outcome& outcome) {
+    Fields frame;
+    if (id) frame.Add("id", *id);
+    frame.Add("ok", !outcome.error);
+    if (outcome.error) frame.Add("error", wire::Body::Packed(outcome.error->Packed()));
+    if (outcome.more) frame.Add("more", *outcome.more);
+    frame.Append(outcome.fields);
+    return socket_.Send(frame.Json());
+  }
+
+  Result<void> Answer(uint64_t id, const Outcome& outcome) {
+    const bool wanted = pending_.at(id).wanted;
+    if (!outcome.more.value_or(false)) {
+      kept_ -= pending_.at(id).size;
+      pending_.erase(id);
+    }
+    return wanted ? Send(id, outcome) : Result<void>();
+  }
+
+  Result<void> Admit(uint64_t id, size_t size) {
+    if (pending_.contains(id)) return Fail(Code::kConflict, "the id {} is in use", id);
+    // A visitor gains nothing by opening more sockets, since each call may cost the broker a page.
+    Site& site = caller_.site();
+    const auto counted =
+        caller_.scope() ? site.calls.Enter(caller_.session(), kMostCalls) : nullptr;
+    if (pending_.size() == kMostCalls || (caller_.scope() && !counted) ||
+        kept_ + size > kMostKept * site.settings.max_request) {
+      return Error{Code::kFull, "too many calls are in flight; wait for some, or connect again"};
+    }
+    pending_[id] = {size, counted};
+    kept_ += size;
+    return {};
+  }
+
+  Result<void> Handle(const std::string& message) {
+    Result<Fields> fields = Fields::FromJson(message);
+    if (!fields) return Send(SalvageCallId(message), Outcome::Failed(fields.error()));
+    const auto given = fields->Take<uint64_t>("id");
+    if (!given || !*given) {
+      return Send({}, Outcome::Failed({Code::kInvalid, "a call needs a whole number as its `id`"}));
+    }
+    const uint64_t id = **given;
+    if (const Result<void> admitted = Admit(id, message.size()); !admitted) {
+      return Send(id, Outcome::Failed(admitted.error()));
+    }
+    Result<void> begun = Begin(id, std::move(*fields));
+    if (begun || !pending_.contains(id)) return begun;
+    return Answer(id, Outcome::Failed(begun.error()));
+  }
+
+  Result<void> Begin(uint64_t id, Fields fields) {
+    BH_ASSIGN(const auto op, fields.Take<std::string>("op"));
+    const Invocation call{caller_,
+                          [this, id](const Outcome& outcome) { return Answer(id, outcome); },
+                          [this, id] { return pending_.at(id).wanted; }};
+    if (op == "exec") return commands_.Start(call, id, std::move(fields));
+    if (op == "exec_write") return commands_.Write(call, std::move(fields));
+    if (op == "exec_resize") return commands_.Resize(call, std::move(fields));
+    if (op == "unfollow") return Unfollow(call, std::move(fields));
+    BH_ASSIGN(const Operation operation, FindOperation(op.value_or("")));
+    const auto follow = Fields(fields).Take<bool>("follow");
+    pending_.at(id).follows = follow && follow->value_or(false);
+    return operation(call, std::move(fields));
+  }
+
+  Result<void> Unfollow(const Invocation& call, Fields fields) {
+    BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
+    BH_TRY(fields.As<wire::Empty>());
+    if (!id) return Error{Code::kInvalid, "give the id of the call to end in `call`"};
+    if (const auto found = pending_.find(*id); found != pending_.end()) {
+      if (!found->second.follows) return Fail(Code::kInvalid, "the call {} does not follow", *id);
+      found->second.wanted = false;
+    }
+    return call.answer({});
+  }
+
+  Exchange& exchange_;
+  Stream& stream_;
+  Caller& caller_;
+  WebSocket socket_;
+  Commands commands_;
+  std::map<uint64_t, Pending> pending_;
+  size_t kept_ = 0;
+  Deadline expiry_;
+  Deadline silence_;
+  Deadline ping_;
+  std::optional<Closing> closing_;
+  Result<void> failure_;
+};
+
+}  // namespace
+
+Result<void> ServeSocket(Request& request) {
+  BH_ASSIGN(const auto tie, request.fields.Take<bool>("tie"));
+  Caller& caller = request.caller;
+  if (request.exchange.head().Items("upgrade") != std::vector<std::string>{"websocket"} ||
+      request.exchange.head().method != "GET" || !request.exchange.input().empty()) {
+    return Error{Code::kInvalid, "this route is a WebSocket; open it with a WebSocket client"};
+  }
+  const std::shared_ptr<void> counted = caller.site().open.Enter("sockets");
+  return SessionSocket(request.exchange, caller).Run(tie.value_or(caller.scope().has_value()));
+}
+
+}  // namespace bulkhead::web

@@ -1,0 +1,140 @@
+// Artifacts, a piece at a time in both directions.
+
+#include "base/format.h"
+#include "frontends/web/handlers.h"
+#include "protocol/artifacts/calls.h"
+#include "protocol/artifacts/manifest.h"
+
+namespace bulkhead::web {
+namespace {
+
+constexpr uint64_t kTransferPiece = 256 * kKiB;
+
+struct ArtifactRequest {
+  std::string ref;
+  std::optional<std::string> ticket;
+  std::optional<std::string> name;
+  std::optional<std::string> path;  // Of a file in a tree.
+
+  BH_FIELDS(ref, ticket, name, path)
+};
+
+Result<ArtifactRequest> ReadArtifactRequest(const Request& request) {
+  BH_ASSIGN(auto wanted, request.fields.As<ArtifactRequest>());
+  BH_TRY(artifact::ParseRef(wanted.ref));
+  BH_TRY(request.caller.NeedTicket(wanted.ref, wanted.ticket));
+  return wanted;
+}
+
+// Gives each entry of a tree to `visit`, and then where the files' contents start in its stream.
+Result<uint64_t> WalkTree(Caller& caller, const std::string& ref,
+                          const std::function<Result<void>(const artifact::Entry&)>& visit) {
+  artifact::ManifestReader reader;
+  uint64_t offset = 0;
+  while (!reader.ended()) {
+    BH_ASSIGN(const auto piece, caller.Call(wire::Get{ref, offset, kTransferPiece}));
+    if (piece.kind != wire::ArtifactKind::kTree || piece.data.data.empty()) {
+      return Fail(Code::kInvalid, "{} is a file, so it has no entries", ref);
+    }
+    std::string_view rest = piece.data.data;
+    while (!rest.empty() && !reader.ended()) {
+      BH_ASSIGN(const std::optional<artifact::Entry> entry, reader.Next(rest));
+      if (entry) BH_TRY(visit(*entry));
+    }
+    offset += piece.data.data.size() - rest.size();
+  }
+  return offset;
+}
+
+Result<wire::StreamRange> FindContent(Caller& caller, const ArtifactRequest& wanted) {
+  if (!wanted.path) {
+    BH_ASSIGN(const auto first, caller.Call(wire::Get{wanted.ref, 0, 1}));
+    if (first.kind == wire::ArtifactKind::kFile) return wire::StreamRange{0, first.total};
+    return Fail(Code::kInvalid, "{} is a folder; give the `path` of one of its /entries",
+                wanted.ref);
+  }
+  std::optional<wire::StreamRange> found;
+  uint64_t before = 0;
+  BH_ASSIGN(const uint64_t start, WalkTree(caller, wanted.ref, [&](const artifact::Entry& entry) {
+              if (entry.is_file() && entry.path == *wanted.path) found = {before, entry.size};
+              before += entry.size;
+              return Result<void>();
+            }));
+  if (!found) return Error{Code::kNotFound, "the folder has no file of that `path`"};
+  return wire::StreamRange{start + found->offset, found->length};
+}
+
+std::string EntryJson(const artifact::Entry& entry) {
+  const bool is_symlink = entry.type == artifact::Entry::Type::kSymlink;
+  Fields fields;
+  fields.Add("path", wire::Body::Of(entry.path));
+  fields.Add("kind", std::string_view(entry.is_file() ? "file"
+                                      : is_symlink    ? "symlink"
+                                                      : "folder"));
+  if (entry.is_file()) fields.Add("size", entry.size);
+  if (is_symlink) fields.Add("target", wire::Body::Of(entry.target));
+  return fields.Json();
+}
+
+}  // namespace
+
+Result<void> UploadArtifact(Request& request) {
+  Caller& caller = request.caller;
+  BH_TRY(caller.Need(Grant::kUpload));
+  const uint64_t limit = caller.site().settings.max_upload;
+  wire::Put put{.more = true, .total = request.exchange.head().length};
+  wire::Put::Answer stored;
+  while (put.more) {
+    if (std::max(put.offset + put.data.data.size(), put.total.value_or(0)) > limit) {
+      return Fail(Code::kTooLarge, "an upload holds {} (--max-upload)", FormatSize(limit));
+    }
+    BH_ASSIGN(const std::string piece, request.exchange.ReadPiece());
+    put.data.data += piece;
+    put.more = !piece.empty();
+    if (put.more && put.data.data.size() < kTransferPiece) continue;
+    BH_ASSIGN(stored, caller.Call(put));
+    put.offset += std::exchange(put.data.data, {}).size();
+  }
+  Fields answer = Fields::Of(stored);
+  answer.Add("ticket", caller.Ticket(stored.ref.value_or("")));
+  return request.exchange.RespondJson(201, answer.Json());
+}
+
+Result<void> DownloadArtifact(Request& request) {
+  BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
+  BH_ASSIGN(wire::StreamRange left, FindContent(request.caller, wanted));
+  const std::string path = wanted.path.value_or("artifact");
+  BH_TRY(request.exchange.BeginDownload(wanted.name.value_or(path.substr(path.rfind('/') + 1)),
+                                        left.length));
+  while (left.length > 0) {
+    const wire::Get get{wanted.ref, left.offset, std::min(left.length, kTransferPiece)};
+    BH_ASSIGN(const auto piece, request.caller.Call(get));
+    if (piece.data.data.size() != get.length) return Error{Code::kStorage, "the artifact is short"};
+    BH_TRY(request.exchange.Write(piece.data.data));
+    left = {left.offset + get.length, left.length - get.length};
+  }
+  return request.exchange.End();
+}
+
+Result<void> ListArtifact(Request& request) {
+  BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
+  Exchange& exchange = request.exchange;
+  std::string json = "{\"entries\":[";
+  const auto flush = [&]() -> Result<void> {
+    if (exchange.status() == 0) {
+      exchange.AddHeader("Content-Type", "application/json");
+      BH_TRY(exchange.Begin(200, std::nullopt));
+    }
+    return exchange.Write(std::exchange(json, {}));
+  };
+  std::string_view separator;
+  BH_TRY(WalkTree(request.caller, wanted.ref, [&](const artifact::Entry& entry) {
+    json.append(std::exchange(separator, ",")).append(EntryJson(entry));
+    return json.size() < kTransferPiece ? Result<void>() : flush();
+  }));
+  json += "]}";
+  BH_TRY(flush());
+  return exchange.End();
+}
+
+}  // namespace bulkhead::web

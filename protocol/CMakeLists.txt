@@ -1,0 +1,2 @@
+add_subdirectory(wire)
+add_subdirectory(artifacts)

@@ -1,0 +1,1 @@
+bulkhead_test(base_test LINKS agentlink_cli)

@@ -1,1 +1,0 @@
-bulkhead_test(broker_cli_test LINKS bulkhead_cli nlohmann_json::nlohmann_json)

@@ -1,1 +1,0 @@
-bulkhead_test(broker_imports_test LINKS broker_imports agentlink_manifest LibArchive::LibArchive)

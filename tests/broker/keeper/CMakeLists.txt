@@ -1,0 +1,1 @@
+bulkhead_test(keeper_test LINKS broker_keeper)

@@ -1,0 +1,1 @@
+bulkhead_test(imports_test LINKS sandboxes_imports protocol_artifacts LibArchive::LibArchive)

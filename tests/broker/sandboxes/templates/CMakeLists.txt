@@ -1,0 +1,1 @@
+bulkhead_test(templates_test LINKS sandboxes_templates)

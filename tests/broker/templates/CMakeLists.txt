@@ -1,1 +1,0 @@
-bulkhead_test(broker_templates_test LINKS broker_templates)

@@ -1,0 +1,1 @@
+bulkhead_test(protocol_test LINKS agentlink_artifact)
