@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agentlink/cli/shared.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -38,8 +37,8 @@ void AddStanding(const Visit& visit, Report& report) {
   std::erase_if(standing->unseen,
                 [&](wire::MessageId id) { return std::ranges::count(visit.shown, id) > 0; });
   report.Number("mail_waiting", static_cast<int64_t>(count->mail + standing->unseen.size()));
-  if (!standing->to_answer.empty()) ListedIds(report, "to_answer", standing->to_answer);
-  if (!standing->awaited.empty()) ListedIds(report, "awaiting", standing->awaited);
+  if (!standing->to_answer.empty()) report.Ids("to_answer", standing->to_answer);
+  if (!standing->awaited.empty()) report.Ids("awaiting", standing->awaited);
 }
 
 }  // namespace

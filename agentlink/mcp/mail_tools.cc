@@ -97,7 +97,7 @@ Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
   Report report;
   report.List("replies", page.items());
   if (pending.empty()) return report;
-  ListedIds(report, "pending", pending);
+  report.Ids("pending", pending);
   if (answered.failure && answered.failure->stall) {
     return report.Text("stalled", Fitting(answered.failure->stall->message, kListBudget))
         .Text("next", "The request stands, but no work is done on it until a person acts.");
@@ -144,7 +144,7 @@ Result<Report> AskTool(Visit& visit) {
 }
 
 Result<Report> WaitTool(Visit& visit) {
-  BH_ASSIGN(std::vector<MessageId> ids, visit.ListedIds(arguments, "ids"));
+  BH_ASSIGN(std::vector<MessageId> ids, cli::ListedIds(visit.arguments, "ids"));
   if (ids.empty()) {
     BH_ASSIGN(Tray::Standing standing, visit.tray.Review(visit.line));
     ids = std::move(standing.awaited);
@@ -154,7 +154,7 @@ Result<Report> WaitTool(Visit& visit) {
 }
 
 Result<Report> CancelTool(Visit& visit) {
-  BH_ASSIGN(const std::optional<MessageId> id, visit.OptionalId(arguments, "id"));
+  BH_ASSIGN(const std::optional<MessageId> id, cli::OptionalId(visit.arguments, "id"));
   const std::optional<std::string> instance = visit.arguments.Find("instance");
   if (id.has_value() == instance.has_value()) {
     return Error{Code::kInvalid, "give either `id` or `instance`"};
@@ -188,7 +188,7 @@ Report PresentMessage(const Visit& visit, const wire::Message& message, size_t b
 }
 
 Result<Report> ReceiveTool(Visit& visit) {
-  BH_ASSIGN(const std::vector<MessageId> seen, visit.ListedIds(arguments, "seen"));
+  BH_ASSIGN(const std::vector<MessageId> seen, cli::ListedIds(visit.arguments, "seen"));
   BH_ASSIGN(const std::optional<uint64_t> max, visit.arguments.FindNumber("max"));
   BH_ASSIGN(const agentlink::Deadline until, WaitUntil(visit));
   BH_TRY(visit.tray.MarkSeen(visit.line, seen));
@@ -215,7 +215,7 @@ Result<Report> ReceiveTool(Visit& visit) {
 Result<Report> ReplyTool(Visit& visit) {
   wire::Respond reply{.body = wire::Body::Of(visit.arguments.Text("body")),
                       .error = visit.arguments.Find("error")};
-  BH_ASSIGN(const std::optional<MessageId> id, visit.OptionalId(arguments, "id"));
+  BH_ASSIGN(const std::optional<MessageId> id, cli::OptionalId(visit.arguments, "id"));
   reply.message = id ? *id : visit.desk.turn().value_or(Turn{}).message;
   BH_ASSIGN(reply.artifacts, StoreAttached(visit));
   BH_TRY(visit.line.Call(reply));
