@@ -46,7 +46,7 @@ std::string DescribePeers(std::string_view title, const std::vector<wire::Peer>&
   return text;
 }
 
-Result<int> Whoami(const Caller& caller, const Arguments& arguments) {
+Result<int> Whoami(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(const wire::Whoami::Answer me, channel->Call(wire::Whoami{}));
   if (arguments.Has("--json")) {
@@ -59,14 +59,14 @@ Result<int> Whoami(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Renew(const Caller& caller, const Arguments& arguments) {
+Result<int> Renew(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const wire::MessageId message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(channel->Call(wire::Renew{message}));
   return 0;
 }
 
-Result<int> Stop(const Caller& caller, const Arguments& arguments) {
+Result<int> Stop(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(channel->Call(wire::Stop{arguments.Text("INSTANCE")}));
   return 0;
@@ -75,7 +75,7 @@ Result<int> Stop(const Caller& caller, const Arguments& arguments) {
 }  // namespace
 
 Program AgentProgram(std::string_view wanted) {
-  const Caller caller{.program = "agentlink", .connect = Connect};
+  const CommandCaller caller{.program = "agentlink", .connect = Connect};
   if (wanted == "send" || wanted == "ask") {
     return {.name = caller.program, .commands = SendingCommands(caller)};
   }

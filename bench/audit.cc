@@ -26,8 +26,8 @@ void Audit::Record(const Parcel& parcel) {
   }
 }
 
-Findings Audit::Conclude(const std::map<std::string, uint64_t>& acknowledged) const {
-  Findings findings = findings_;
+AuditResult Audit::Conclude(const std::map<std::string, uint64_t>& acknowledged) const {
+  AuditResult findings = findings_;
   for (const auto& [name, count] : acknowledged) {
     findings.lost += count;
     const auto stream = streams_.find(name);

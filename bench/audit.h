@@ -22,7 +22,7 @@ struct Parcel {
   BH_FIELDS(stream, number, payload, route)
 };
 
-struct Findings {
+struct AuditResult {
   bool clean() const { return lost + duplicated + reordered + corrupted == 0; }
 
   uint64_t received = 0;
@@ -40,7 +40,7 @@ class Audit {
  public:
   void Record(const Parcel& parcel);
   // Takes how many parcels of each stream were acknowledged.
-  Findings Conclude(const std::map<std::string, uint64_t>& acknowledged) const;
+  AuditResult Conclude(const std::map<std::string, uint64_t>& acknowledged) const;
 
  private:
   struct Stream {
@@ -49,7 +49,7 @@ class Audit {
   };
 
   std::map<std::string, Stream> streams_;
-  Findings findings_;
+  AuditResult findings_;
 };
 
 }  // namespace bulkhead::bench

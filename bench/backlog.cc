@@ -3,7 +3,7 @@
 #include "bench/machine.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -13,7 +13,7 @@ constexpr uint64_t kMostInAMailbox = 50'000;
 constexpr uint64_t kSendsInFlight = 200;
 
 // Message N goes to queue N modulo `mailboxes`.
-struct Backlog {
+struct BacklogPlan {
   uint64_t messages = 0;
   uint64_t mailboxes = 0;
 
@@ -22,7 +22,7 @@ struct Backlog {
 
 std::string QueueName(uint64_t index) { return Format("q{}", index); }
 
-std::string Topology(const Backlog& backlog) {
+std::string Topology(const BacklogPlan& backlog) {
   std::string queues;
   std::string links;
   for (uint64_t i = 0; i < backlog.mailboxes; ++i) {
@@ -37,7 +37,7 @@ std::string Topology(const Backlog& backlog) {
       queues, links);
 }
 
-Result<wire::Empty> Fill(agentlink::Client& client, const Backlog& backlog) {
+Result<wire::Empty> Fill(agentlink::Client& client, const BacklogPlan& backlog) {
   for (uint64_t number = 0; number < backlog.messages;) {
     std::vector<agentlink::CallId> calls;
     for (; number < backlog.messages && calls.size() < kSendsInFlight; ++number) {
@@ -53,7 +53,7 @@ Result<wire::Empty> Fill(agentlink::Client& client, const Backlog& backlog) {
   return wire::Empty();
 }
 
-Result<void> DrainQueue(agentlink::Client& client, const Backlog& backlog, uint64_t queue) {
+Result<void> DrainQueue(agentlink::Client& client, const BacklogPlan& backlog, uint64_t queue) {
   const wire::Recv recv{.timeout_ms = kPatience, .max = 200, .from = QueueName(queue)};
   for (uint64_t number = queue; number < backlog.messages;) {
     BH_ASSIGN(const std::vector<wire::Message> messages, client.Recv(recv));
@@ -71,15 +71,17 @@ Result<void> DrainQueue(agentlink::Client& client, const Backlog& backlog, uint6
   return {};
 }
 
-Result<wire::Empty> Drain(agentlink::Client& client, const Backlog& backlog) {
+Result<wire::Empty> Drain(agentlink::Client& client, const BacklogPlan& backlog) {
   for (uint64_t queue = 0; queue < backlog.mailboxes; ++queue) {
     BH_TRY(DrainQueue(client, backlog, queue));
   }
   return wire::Empty();
 }
 
-Result<void> PlayFiller(agentlink::Client& client) { return TakeOrders<Backlog>(client, Fill); }
-Result<void> PlayDrainer(agentlink::Client& client) { return TakeOrders<Backlog>(client, Drain); }
+Result<void> PlayFiller(agentlink::Client& client) { return TakeOrders<BacklogPlan>(client, Fill); }
+Result<void> PlayDrainer(agentlink::Client& client) {
+  return TakeOrders<BacklogPlan>(client, Drain);
+}
 
 struct BacklogReport {
   std::string ToString() const {
@@ -101,7 +103,7 @@ struct BacklogReport {
   double restart_s = 0;  // From SIGKILL until the next broker has counted the whole backlog.
   double drain_s = 0;
   double drain_peak_mib = 0;  // Of that next broker, its start included.
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(durability, messages, mailboxes, body_bytes, fill_s, fill_peak_mib, restart_s, drain_s,
             drain_peak_mib, machine)
@@ -111,7 +113,7 @@ double SecondsSince(Clock::time_point start) {
   return Rounded(std::chrono::duration<double>(Clock::now() - start).count());
 }
 
-Result<void> ExpectQueued(Rig& rig, uint64_t expected) {
+Result<void> ExpectQueued(TestBroker& rig, uint64_t expected) {
   BH_ASSIGN(const control::SessionInfo session, rig.Session());
   uint64_t queued = 0;
   for (const control::MailboxInfo& mailbox : session.mailboxes) queued += mailbox.mail;
@@ -124,7 +126,7 @@ struct Cost {
   double peak_mib = 0;
 };
 
-Result<Cost> Have(Rig& rig, const std::string& agent, const Backlog& backlog) {
+Result<Cost> Have(TestBroker& rig, const std::string& agent, const BacklogPlan& backlog) {
   const Clock::time_point start = Clock::now();
   BH_ASSIGN(const wire::MessageId order, rig.Give(agent, backlog));
   BH_TRY(rig.Collect<wire::Empty>(order, kPatience + Duration(backlog.messages)));
@@ -139,8 +141,8 @@ Result<int> MeasureBacklog(const cli::Arguments& arguments) {
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.messages, CountOf(arguments, 1'000'000, 100'000'000));
   report.mailboxes = std::max(kFewestMailboxes, (report.messages - 1) / kMostInAMailbox + 1);
-  const Backlog backlog{report.messages, report.mailboxes};
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  const BacklogPlan backlog{report.messages, report.mailboxes};
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_TRY(rig->Up(report.durability, Topology(backlog)));
 
   BH_ASSIGN(const Cost fill, Have(*rig, "filler", backlog));

@@ -10,7 +10,7 @@
 #include "bench/machine.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -33,15 +33,15 @@ struct Shift {
   BH_FIELDS(name, duration)
 };
 
-struct Tally {
+struct ChaosCounts {
   uint64_t sent = 0;
   std::map<std::string, uint64_t> acknowledged;  // By stream.
 
   BH_FIELDS(sent, acknowledged)
 };
 
-Result<Tally> SendForAShift(agentlink::Client& client, const Shift& shift) {
-  Tally tally;
+Result<ChaosCounts> SendForAShift(agentlink::Client& client, const Shift& shift) {
+  ChaosCounts tally;
   const Clock::time_point end = Clock::now() + shift.duration;
   for (uint64_t number = 0; Clock::now() < end; ++number) {
     for (const char* to : {"jobs", "auditor"}) {
@@ -81,7 +81,7 @@ Result<void> PlayAuditor(agentlink::Client& client) {
     std::vector<wire::MessageId> recorded;
     for (const wire::Message& message : messages) {
       if (message.request) {
-        BH_ASSIGN(const Tally tally, Unpack<Tally>(message.body));
+        BH_ASSIGN(const ChaosCounts tally, Unpack<ChaosCounts>(message.body));
         BH_TRY(client.Respond({message.id, Pack(audit.Conclude(tally.acknowledged))}));
       } else {
         BH_ASSIGN(const Parcel parcel, Unpack<Parcel>(message.body));
@@ -104,7 +104,7 @@ struct ChaosReport {
     row("workers killed", workers_killed);
     row("sent", sent);
     row("acknowledged", acknowledged);
-    Findings::VisitFields(findings, row);
+    AuditResult::VisitFields(findings, row);
     return text;
   }
 
@@ -115,15 +115,15 @@ struct ChaosReport {
   uint64_t workers_killed = 0;
   uint64_t sent = 0;
   uint64_t acknowledged = 0;
-  Findings findings;
-  Machine machine = Machine::Describe();
+  AuditResult findings;
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(durability, duration_ms, seed, brokers_killed, workers_killed, sent, acknowledged,
             findings, machine)
 };
 
 // Spares the last one, and says whether it killed.
-Result<bool> KillAWorker(Rig& rig, uint64_t dice) {
+Result<bool> KillAWorker(TestBroker& rig, uint64_t dice) {
   BH_ASSIGN(const control::SessionInfo session, rig.Session());
   std::vector<pid_t> pids;
   for (const control::AgentInfo& agent : session.agents) {
@@ -134,7 +134,7 @@ Result<bool> KillAWorker(Rig& rig, uint64_t dice) {
 }
 
 // Kills both at once, then the broker alone, then a worker alone, and so on.
-Result<void> WreakHavoc(Rig& rig, ChaosReport& report) {
+Result<void> WreakHavoc(TestBroker& rig, ChaosReport& report) {
   std::mt19937_64 random(report.seed);
   const Clock::time_point end = Clock::now() + report.duration_ms;
   for (uint64_t round = 0; Clock::now() < end; ++round) {
@@ -157,7 +157,7 @@ bool IsDrained(const control::SessionInfo& session) {
          std::ranges::all_of(session.mailboxes, empty);
 }
 
-Result<void> RunUnderHavoc(Rig& rig, ChaosReport& report) {
+Result<void> RunUnderHavoc(TestBroker& rig, ChaosReport& report) {
   BH_TRY(rig.Up(report.durability, kChaosTopology));
   std::vector<wire::MessageId> shifts;
   for (int i = 0; i < kSenders; ++i) {
@@ -166,9 +166,9 @@ Result<void> RunUnderHavoc(Rig& rig, ChaosReport& report) {
   }
   BH_TRY(WreakHavoc(rig, report));
 
-  Tally total;
+  ChaosCounts total;
   for (const wire::MessageId shift : shifts) {
-    BH_ASSIGN(Tally tally, rig.Collect<Tally>(shift));
+    BH_ASSIGN(ChaosCounts tally, rig.Collect<ChaosCounts>(shift));
     report.sent += tally.sent;
     for (const auto& stream : tally.acknowledged) report.acknowledged += stream.second;
     total.acknowledged.merge(tally.acknowledged);
@@ -177,7 +177,7 @@ Result<void> RunUnderHavoc(Rig& rig, ChaosReport& report) {
   const auto drained = rig.Until("the mailboxes to drain", IsDrained);
   if (!drained && drained.error().code != Code::kTimeout) return drained.error();
   BH_ASSIGN(const wire::MessageId audit, rig.Give("auditor", total));
-  BH_ASSIGN(report.findings, rig.Collect<Findings>(audit));
+  BH_ASSIGN(report.findings, rig.Collect<AuditResult>(audit));
   return {};
 }
 
@@ -192,7 +192,7 @@ Result<int> Chaos(const cli::Arguments& arguments) {
   BH_ASSIGN(const std::optional<uint64_t> seed, arguments.FindNumber("--seed"));
   report.seed = seed.value_or(std::random_device()());
 
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_TRY(RunUnderHavoc(*rig, report));
   BH_TRY(PrintReport(arguments, report));
   BH_ASSIGN(const std::string complaints, rig->Complaints());

@@ -6,7 +6,7 @@
 #include "bench/machine.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -39,7 +39,7 @@ Result<void> PlayHolder(agentlink::Client& client) {
   }
 }
 
-Result<Receipt> AwaitReceipt(Rig& rig, wire::MessageId job, uint32_t attempt) {
+Result<Receipt> AwaitReceipt(TestBroker& rig, wire::MessageId job, uint32_t attempt) {
   BH_ASSIGN(const wire::Recv::Answer mail, rig.Call(wire::Recv{}));
   BH_TRY(rig.Call(wire::Ack{{mail.messages.front().id}}));
   BH_ASSIGN(Receipt receipt, Unpack<Receipt>(mail.messages.front().body));
@@ -48,7 +48,7 @@ Result<Receipt> AwaitReceipt(Rig& rig, wire::MessageId job, uint32_t attempt) {
               receipt.attempt, receipt.job.ToString(), attempt, job.ToString());
 }
 
-Result<control::SessionInfo> AwaitReceivers(Rig& rig, int64_t count) {
+Result<control::SessionInfo> AwaitReceivers(TestBroker& rig, int64_t count) {
   return rig.Until("the holders to wait for mail", [&](const control::SessionInfo& session) {
     return std::ranges::count(session.agents, true, &control::AgentInfo::receiving) == count;
   });
@@ -56,7 +56,7 @@ Result<control::SessionInfo> AwaitReceivers(Rig& rig, int64_t count) {
 
 // From SIGKILL of a job's holder until another has the job. In a new session each time, so that
 // no back-off of restarts plays a part.
-Result<Clock::duration> FailOver(Rig& rig, const std::string& durability) {
+Result<Clock::duration> FailOver(TestBroker& rig, const std::string& durability) {
   BH_TRY(rig.Up(durability, kFailoverTopology));
   BH_ASSIGN(const wire::Send::Answer job, rig.Call(wire::Send{.to = "jobs"}));
   BH_ASSIGN(const Receipt first, AwaitReceipt(rig, job.message, 1));
@@ -88,7 +88,7 @@ struct FailoverReport {
   uint64_t count = 0;
   double p50_ms = 0;
   double max_ms = 0;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(durability, count, p50_ms, max_ms, machine)
 };
@@ -97,7 +97,7 @@ Result<int> Failover(const cli::Arguments& arguments) {
   FailoverReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   Latencies latencies;
   for (uint64_t i = 0; i < report.count; ++i) {
     BH_ASSIGN(const Clock::duration latency, FailOver(*rig, report.durability));

@@ -28,7 +28,7 @@ std::optional<std::string> Lookup(const std::string& path, std::string_view name
 
 }  // namespace
 
-Machine Machine::Describe() {
+MachineInfo MachineInfo::Describe() {
   utsname system{};
   uname(&system);
   struct statfs disk {};
@@ -40,7 +40,7 @@ Machine Machine::Describe() {
           .store_in_memory = disk.f_type == TMPFS_MAGIC};
 }
 
-std::string Machine::ToString() const {
+std::string MachineInfo::ToString() const {
   return Format("Bulkhead {} on {}, {} cores, Linux {}{}", version, cpu, cores, kernel,
                 store_in_memory ? "; the store is in memory, so set TMPDIR to time a disk" : "");
 }

@@ -13,8 +13,8 @@
 namespace bulkhead::bench {
 
 // Where a figure was taken.
-struct Machine {
-  static Machine Describe();
+struct MachineInfo {
+  static MachineInfo Describe();
   std::string ToString() const;
 
   std::string version;  // Of Bulkhead.

@@ -4,7 +4,7 @@
 #include "bench/machine.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -37,7 +37,7 @@ struct TemplateReport {
   double host_ms = 0;
   double template_ms = 0;
   double ratio = 0;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(count, template_bytes, bake_s, host_ms, template_ms, ratio, machine)
 };
@@ -46,7 +46,7 @@ Result<int> Template(const cli::Arguments& arguments) {
   TemplateReport report;
   BH_ASSIGN(report.template_bytes, SizeOf(arguments, "1GiB"));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   const std::string on_host = Format(kTemplateTopology, report.template_bytes, "host", "!");
   const std::string on_template = Format(kTemplateTopology, report.template_bytes, "large", "");
   BH_ASSIGN(const Clock::duration baked, rig->TimeUp(on_template, 1));

@@ -13,7 +13,7 @@
 #include "bench/commands.h"
 #include "bench/machine.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 #include "bench/web_client.h"
 #include "broker/keeper/spawn.h"
 
@@ -154,7 +154,8 @@ Result<void> VisitAtOnce(const WebServer& web, std::vector<Visitor>& visitors) {
 }
 
 // Empty once nothing is.
-Result<std::string> WhatIsLeft(Rig& rig, const Home& home, const std::vector<Visitor>& visitors) {
+Result<std::string> WhatIsLeft(TestBroker& rig, const Home& home,
+                               const std::vector<Visitor>& visitors) {
   BH_ASSIGN(const auto status, rig.Call(control::BrokerStatus{}));
   if (status.sessions > 0) return Format("{} sessions", status.sessions);
   std::error_code error;
@@ -183,7 +184,7 @@ struct VisitorsReport {
   double first_output_p50_ms = 0;
   double first_output_max_ms = 0;
   double removal_ms = 0;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(visitors, first_output_p50_ms, first_output_max_ms, removal_ms, machine)
 };
@@ -191,7 +192,7 @@ struct VisitorsReport {
 Result<int> Visitors(const cli::Arguments& arguments) {
   VisitorsReport report;
   BH_ASSIGN(report.visitors, CountOf(arguments, 100, 1000));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
   const std::filesystem::path topology = rig->scratch() / "visit.yaml";
   BH_TRY(ReplaceFile(topology, kVisitTopology, /*sync=*/false));

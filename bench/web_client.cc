@@ -6,7 +6,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include "bench/machine.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -64,19 +64,19 @@ struct WorkspaceReport {
   double edited_s = 0;
   uint64_t used_bytes = 0;
   double copies = 0;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(agents, repository_bytes, first_s, next_s, edited_s, used_bytes, copies, machine)
 };
 
-Result<double> SecondsToStart(Rig& rig, const std::string& topology) {
+Result<double> SecondsToStart(TestBroker& rig, const std::string& topology) {
   BH_ASSIGN(const Clock::duration taken, rig.TimeUp(topology, kAgents));
   return Rounded(std::chrono::duration<double>(taken).count());
 }
 
 Result<int> Workspace(const cli::Arguments& arguments) {
   BH_ASSIGN(const uint64_t size, SizeOf(arguments, "2GB"));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   const std::filesystem::path repository = rig->scratch() / "repository";
   const std::string quoted = cli::ValueToJson(wire::Body::Of(repository.native()));
   BH_TRY(rig->TimeUp(Format(kMaker, quoted, size / 2), 1));

@@ -15,7 +15,7 @@ void CheckExternalAgents(const Topology& topology, Findings& findings) {
     const Agent& agent = topology.agents[i];
     if (!agent.external) continue;
     externals.emplace(agent.name, &agent);
-    const Place place{Place::Part::kAgent, i};
+    const TopologyLocation place{TopologyLocation::Part::kAgent, i};
     const auto refuse = [&](std::string_view key, bool is_given) {
       if (!is_given) return;
       findings.Report(place,
@@ -49,7 +49,7 @@ void CheckExternalAgents(const Topology& topology, Findings& findings) {
         std::ranges::find(topology.services, link.to, &Service::name) != topology.services.end();
     if ((is_from && is_to_service) ||
         (!link.ports.empty() && (is_from || externals.contains(link.to)))) {
-      findings.Report({Place::Part::kLinkTo, i},
+      findings.Report({TopologyLocation::Part::kLinkTo, i},
                       "{} is external, so it has its own network, and no services or ports",
                       is_from ? link.from : link.to);
     }

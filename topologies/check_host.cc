@@ -14,7 +14,7 @@ namespace bulkhead::topologies {
 namespace {
 
 namespace fs = std::filesystem;
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 // Why `path` cannot be put in a sandbox, or nothing.
 std::optional<std::string> Unusable(const fs::path& path) {
@@ -39,13 +39,14 @@ class PathChecker {
   PathChecker(std::string owner, Findings& findings)
       : owner_(std::move(owner)), findings_(findings) {}
 
-  bool CheckPath(const fs::path& path, std::string_view key, Place place) {
+  bool CheckPath(const fs::path& path, std::string_view key, TopologyLocation place) {
     const std::optional<std::string> why = Unusable(path);
     if (why) findings_.Report(place, "{} of {}: {} {}", key, owner_, path.native(), *why);
     return !why;
   }
 
-  void CheckFiles(const std::vector<File>& files, Place from_place, Place to_place) {
+  void CheckFiles(const std::vector<File>& files, TopologyLocation from_place,
+                  TopologyLocation to_place) {
     for (size_t item = 0; item < files.size(); ++item) {
       const auto& [from, to] = files[item];
       if (!CheckPath(from, "files", from_place.At(item)) || to != "." || IsFolder(from)) continue;
@@ -55,11 +56,11 @@ class PathChecker {
     }
   }
 
-  void CheckBase(const Base& base, std::string_view key, Place place) {
+  void CheckBase(const Base& base, std::string_view key, TopologyLocation place) {
     if (base.kind == Base::Kind::kPath) CheckPath(base.where, key, place);
   }
 
-  void CheckWorkspace(const fs::path& from, Place place) {
+  void CheckWorkspace(const fs::path& from, TopologyLocation place) {
     if (!CheckPath(from, "workspace", place) || IsFolder(from)) return;
     findings_.Report(place, "workspace of {}: {} is not a folder; list single files in `files`",
                      owner_, from.native());

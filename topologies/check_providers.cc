@@ -14,7 +14,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 // What a base comes down to, through any templates. Null if that is broken, as Check reports.
 const Base* BottomOf(const Base& base, const Topology& topology) {
@@ -91,7 +91,7 @@ void CheckAbilities(const Topology& topology, size_t index, const std::string& k
 
 }  // namespace
 
-std::vector<Flaw> CheckProviders(const Draft& draft, Catalog& catalog) {
+std::vector<Flaw> CheckProviders(const Draft& draft, AbilitySource& catalog) {
   Findings findings;
   for (size_t i = 0; i < draft.topology.agents.size() && !findings.full(); ++i) {
     const std::vector<ProviderChoice>& choices = draft.topology.agents[i].providers;

@@ -13,12 +13,12 @@ namespace bulkhead::topologies {
 namespace {
 
 namespace fs = std::filesystem;
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 // Each is a layer of an overlay, whose options must fit a page.
 constexpr size_t kLongestLineage = 16;
 
-void CheckFiles(const std::vector<File>& files, Place place, Findings& findings) {
+void CheckFiles(const std::vector<File>& files, TopologyLocation place, Findings& findings) {
   std::map<fs::path, fs::path> sources;
   for (const auto& [from, to] : files) {
     if (to.empty() || to.is_absolute() || std::ranges::find(to, "..") != to.end()) {
@@ -39,7 +39,7 @@ void CheckMounts(const std::vector<Mount>& mounts, size_t agent, Findings& findi
   std::set<fs::path> targets;
   size_t item = 0;
   for (const Mount& mount : mounts) {
-    const Place place{Part::kMountTo, agent, item++};
+    const TopologyLocation place{Part::kMountTo, agent, item++};
     const std::string to = Excerpt(mount.to.native());
     if (!mount.to.is_absolute()) {
       findings.Report(place,
@@ -52,14 +52,15 @@ void CheckMounts(const std::vector<Mount>& mounts, size_t agent, Findings& findi
   }
 }
 
-void CheckEnv(const std::map<std::string, std::string>& env, Place place, Findings& findings) {
+void CheckEnv(const std::map<std::string, std::string>& env, TopologyLocation place,
+              Findings& findings) {
   for (const auto& [name, value] : env) {
     findings.CheckVariable(place, "env", name);
     ++place.item;
   }
 }
 
-void CheckSecrets(const Agent& agent, Place place, Findings& findings) {
+void CheckSecrets(const Agent& agent, TopologyLocation place, Findings& findings) {
   for (const auto& [variable, secret] : agent.secrets) {
     // Neither name is repeated until it is seen to be one: it may be the secret itself.
     if (findings.CheckSecret(place, "secrets", variable)) {
@@ -82,7 +83,7 @@ class TemplateChecker {
   }
 
   void CheckTemplate(const Template& declared, size_t index) {
-    const Place place{Part::kTemplate, index};
+    const TopologyLocation place{Part::kTemplate, index};
     if (!IsName(declared.name)) {
       findings_.Report(place, "{}", NotAName(declared.name));
     } else if (declared.name == Base().written) {
@@ -109,13 +110,13 @@ class TemplateChecker {
   }
 
  private:
-  void CheckBase(const Base& base, Place place) {
+  void CheckBase(const Base& base, TopologyLocation place) {
     if (base.kind != Base::Kind::kTemplate || templates_.contains(base.where)) return;
     findings_.ReportUnknown(place, "template", base.where, names_,
                             ", a path such as ./root.tar, or an image such as docker://gcc:12");
   }
 
-  void CheckLineage(const Template& first, Place place) {
+  void CheckLineage(const Template& first, TopologyLocation place) {
     std::vector<std::string> chain = {first.name};
     for (const Base* base = &first.from; base->kind == Base::Kind::kTemplate;) {
       const auto next = templates_.find(base->where);

@@ -14,7 +14,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 constexpr std::array<const char*, 4> kProxyVariables = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy",
                                                         "https_proxy"};
@@ -23,7 +23,7 @@ constexpr std::array<std::string_view, 8> kTransportHeaders = {
     "connection", "content-length",    "host",   "keep-alive", "te",
     "trailer",    "transfer-encoding", "upgrade"};
 
-void CheckHeader(const Header& header, Place place, Findings& findings) {
+void CheckHeader(const Header& header, TopologyLocation place, Findings& findings) {
   constexpr std::string_view kToken = "abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~";
   const std::string name = Excerpt(header.name);
   if (name.empty() || header.name.find_first_not_of(kToken) != std::string::npos) {
@@ -48,7 +48,7 @@ void CheckService(const Service& service, size_t index, Findings& findings) {
   std::set<std::string_view> names;
   for (size_t item = 0; item < service.headers.size(); ++item) {
     const Header& header = service.headers[item];
-    const Place place{Part::kHeader, index, item};
+    const TopologyLocation place{Part::kHeader, index, item};
     CheckHeader(header, place, findings);
     if (!names.insert(header.name).second) {
       findings.Report(place, "headers: {} is set twice, as case does not count",
@@ -69,7 +69,7 @@ class Claims {
     for (const auto& [name, value] : variables) variables_.emplace(name, user);
   }
 
-  void ClaimPort(uint16_t port, const std::string& user, Place place) {
+  void ClaimPort(uint16_t port, const std::string& user, TopologyLocation place) {
     const auto first = ports_.emplace(port, user).first;
     if (first->second == user) return;
     findings_.Report(place,
@@ -77,7 +77,7 @@ class Claims {
                      port, owner_, first->second, user);
   }
 
-  void ClaimFor(const Service& service, Place place) {
+  void ClaimFor(const Service& service, TopologyLocation place) {
     const std::string user = "the service " + Excerpt(service.name);
     if (service.tcp) ClaimPort(service.tcp->port, user, place);
     if (service.url_env) ClaimVariable(*service.url_env, user, place);
@@ -87,7 +87,7 @@ class Claims {
   }
 
  private:
-  void ClaimVariable(const std::string& name, const std::string& user, Place place) {
+  void ClaimVariable(const std::string& name, const std::string& user, TopologyLocation place) {
     const auto first = variables_.emplace(name, user).first;
     if (first->second == user) return;
     findings_.Report(place, "{} would have {} set by both {} and {}; rename or remove one", owner_,
@@ -112,7 +112,7 @@ class LinkChecker {
   void CheckLink(const Link& link, size_t index) {
     const auto from = agents_.find(link.from);
     if (from == agents_.end()) return;
-    const Place place{Part::kLinkTo, index};
+    const TopologyLocation place{Part::kLinkTo, index};
     if (const auto service = services_.find(link.to); service != services_.end()) {
       ClaimsOf(*from->second).ClaimFor(*service->second, place);
     } else if (const auto to = agents_.find(link.to); to != agents_.end() && !link.ports.empty()) {
@@ -123,7 +123,7 @@ class LinkChecker {
   void CheckTemplate(const Template& declared, size_t index) {
     Claims claims("the setup of " + Excerpt(declared.name), declared.env, findings_);
     for (size_t item = 0; item < declared.links.size(); ++item) {
-      const Place place{Part::kTemplateLink, index, item};
+      const TopologyLocation place{Part::kTemplateLink, index, item};
       if (const auto service = services_.find(declared.links[item]); service != services_.end()) {
         claims.ClaimFor(*service->second, place);
       } else {
@@ -140,7 +140,7 @@ class LinkChecker {
     return claims->second;
   }
 
-  void CheckPorts(const Link& link, const Agent& from, const Agent& to, Place place) {
+  void CheckPorts(const Link& link, const Agent& from, const Agent& to, TopologyLocation place) {
     if (to.fresh || to.replicas) {
       return findings_.Report(place, "`ports` leads to one lasting sandbox, and {} {}",
                               Excerpt(to.name), to.fresh ? "is fresh" : "has replicas");

@@ -14,11 +14,11 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
-enum class Kind { kAgent, kQueue, kTopic, kBoard, kService, kOperator };
+enum class NameKind { kAgent, kQueue, kTopic, kBoard, kService, kOperator };
 
-std::string_view Describe(Kind kind) {
+std::string_view Describe(NameKind kind) {
   constexpr std::array<std::string_view, 6> kNouns = {"an agent", "a queue",   "a topic",
                                                       "a board",  "a service", "the operator"};
   return kNouns.at(static_cast<size_t>(kind));
@@ -40,20 +40,21 @@ class NameChecker {
 
  private:
   template <class... Args>
-  void Report(Place place, fmt::format_string<const Args&...> format, const Args&... arguments) {
+  void Report(TopologyLocation place, fmt::format_string<const Args&...> format,
+              const Args&... arguments) {
     findings_.Report(place, format, arguments...);
   }
 
-  void CheckSpelling(const std::string& name, Place place) {
+  void CheckSpelling(const std::string& name, TopologyLocation place) {
     if (!IsName(name)) Report(place, "{}", NotAName(name));
   }
 
-  void Declare(const std::string& name, Kind kind, Place place) {
+  void Declare(const std::string& name, NameKind kind, TopologyLocation place) {
     CheckSpelling(name, place);
     const auto [first, added] = kinds_.emplace(name, kind);
     if (added) {
       names_.push_back(name);
-    } else if (first->second == Kind::kOperator) {
+    } else if (first->second == NameKind::kOperator) {
       Report(place, "the name \"{}\" is reserved for whoever starts the session", name);
     } else {
       Report(place, "\"{}\" is already the name of {}", Excerpt(name), Describe(first->second));
@@ -61,31 +62,31 @@ class NameChecker {
   }
 
   void DeclareNames() {
-    kinds_.emplace(kOperator, Kind::kOperator);
+    kinds_.emplace(kOperator, NameKind::kOperator);
     if (topology_.agents.empty()) Report({Part::kAgents}, "a topology needs at least one agent");
     size_t i = 0;
     for (const Agent& agent : topology_.agents)
-      Declare(agent.name, Kind::kAgent, {Part::kAgent, i++});
+      Declare(agent.name, NameKind::kAgent, {Part::kAgent, i++});
     agents_ = names_;
     i = 0;
     for (const Queue& queue : topology_.queues)
-      Declare(queue.name, Kind::kQueue, {Part::kQueue, i++});
+      Declare(queue.name, NameKind::kQueue, {Part::kQueue, i++});
     i = 0;
     for (const std::string& name : topology_.topics)
-      Declare(name, Kind::kTopic, {Part::kTopic, i++});
+      Declare(name, NameKind::kTopic, {Part::kTopic, i++});
     i = 0;
     for (const std::string& name : topology_.boards)
-      Declare(name, Kind::kBoard, {Part::kBoard, i++});
+      Declare(name, NameKind::kBoard, {Part::kBoard, i++});
     i = 0;
     for (const Service& service : topology_.services)
-      Declare(service.name, Kind::kService, {Part::kService, i++});
+      Declare(service.name, NameKind::kService, {Part::kService, i++});
     names_.emplace_back(kOperator);
   }
 
-  std::optional<Kind> Resolve(const std::string& name, Place place) {
+  std::optional<NameKind> Resolve(const std::string& name, TopologyLocation place) {
     if (const auto found = kinds_.find(name); found != kinds_.end()) return found->second;
     const auto group = kinds_.find(name.substr(0, name.find('.')));
-    if (group != kinds_.end() && group->second == Kind::kAgent && !name.ends_with('.')) {
+    if (group != kinds_.end() && group->second == NameKind::kAgent && !name.ends_with('.')) {
       Report(place, "\"{}\" is one instance; write {}, which stands for all of them", Excerpt(name),
              group->first);
       return std::nullopt;
@@ -97,8 +98,8 @@ class NameChecker {
 
   void CheckLead() {
     if (!topology_.lead || agents_.empty()) return;
-    const std::optional<Kind> kind = Resolve(*topology_.lead, {Part::kLead});
-    if (kind && kind != Kind::kAgent) {
+    const std::optional<NameKind> kind = Resolve(*topology_.lead, {Part::kLead});
+    if (kind && kind != NameKind::kAgent) {
       Report({Part::kLead}, "the lead must be an agent, and \"{}\" is {}; the agents are: {}",
              *topology_.lead, Describe(*kind), ListSome(agents_));
     }
@@ -125,36 +126,36 @@ class NameChecker {
 
   void CheckLink(size_t index) {
     const Link& link = topology_.links[index];
-    const Place place{Part::kLinkFrom, index};
-    const std::optional<Kind> from = Resolve(link.from, place);
-    const std::optional<Kind> to = Resolve(link.to, {Part::kLinkTo, index});
+    const TopologyLocation place{Part::kLinkFrom, index};
+    const std::optional<NameKind> from = Resolve(link.from, place);
+    const std::optional<NameKind> to = Resolve(link.to, {Part::kLinkTo, index});
     if (!from || !to) return;
 
     const std::string arrow = Format("{} -> {}", link.from, link.to);
     const bool has_options =
         link != Link{.from = link.from, .to = link.to, .accept_risk = link.accept_risk};
-    if (from == Kind::kService) {
+    if (from == NameKind::kService) {
       Report(place, "{} leads out of a service, which only answers; write AGENT -> {}", arrow,
              link.from);
-    } else if (to == Kind::kService && from != Kind::kAgent) {
+    } else if (to == NameKind::kService && from != NameKind::kAgent) {
       Report(place, "{} starts at {}, and only an agent can link to a service", arrow,
              Describe(*from));
-    } else if (to == Kind::kService && has_options) {
+    } else if (to == NameKind::kService && has_options) {
       Report(place, "{} takes no options but accept_risk: the service says what it allows", arrow);
-    } else if (from == Kind::kOperator || to == Kind::kOperator) {
+    } else if (from == NameKind::kOperator || to == NameKind::kOperator) {
       if (has_options || link.accept_risk)
         Report(place, "{} takes no options: links never restrict the operator", arrow);
-    } else if (from != Kind::kAgent && to != Kind::kAgent) {
+    } else if (from != NameKind::kAgent && to != NameKind::kAgent) {
       Report(place, "{} joins {} to {}; put an agent between them", arrow, Describe(*from),
              Describe(*to));
-    } else if (from != Kind::kAgent && has_options) {
+    } else if (from != NameKind::kAgent && has_options) {
       Report(place, "{} takes no options but accept_risk; put them on the links into {}", arrow,
              link.from);
-    } else if (!link.replies && to != Kind::kAgent && to != Kind::kQueue) {
+    } else if (!link.replies && to != NameKind::kAgent && to != NameKind::kQueue) {
       Report(place, "{} cannot take `replies`, as {} never answers", arrow, Describe(*to));
-    } else if (!link.ports.empty() && to != Kind::kAgent) {
+    } else if (!link.ports.empty() && to != NameKind::kAgent) {
       Report(place, "{} cannot take `ports`, as {} runs no server", arrow, Describe(*to));
-    } else if (link.approve && to == Kind::kBoard) {
+    } else if (link.approve && to == NameKind::kBoard) {
       Report(place, "{} cannot take `approve`, as a write to a board is no message", arrow);
     } else if (link.approve && !link.ports.empty()) {
       Report(place,
@@ -168,7 +169,7 @@ class NameChecker {
   const Topology& topology_;
   const Limits& limits_;
   Findings& findings_;
-  std::map<std::string, Kind> kinds_;
+  std::map<std::string, NameKind> kinds_;
   std::vector<std::string> agents_;
   std::vector<std::string> names_;
   std::map<std::string, const Link*> links_;

@@ -11,7 +11,7 @@
 namespace bulkhead::topologies {
 
 // A spot in a Topology, for whoever declared it to turn into a spot in its source.
-struct Place {
+struct TopologyLocation {
   enum class Part {
     kName,
     kLead,
@@ -57,13 +57,13 @@ struct Place {
   size_t index = 0;
   size_t item = 0;
 
-  Place At(size_t other_item) const { return {part, index, other_item}; }
+  TopologyLocation At(size_t other_item) const { return {part, index, other_item}; }
 
-  auto operator<=>(const Place&) const = default;
+  auto operator<=>(const TopologyLocation&) const = default;
 };
 
 struct Flaw {
-  Place place;
+  TopologyLocation place;
   std::string message;
 };
 

@@ -15,7 +15,7 @@ namespace bulkhead::topologies {
 struct Node;
 using NodePtr = std::shared_ptr<const Node>;
 
-struct Entry {
+struct MapEntry {
   NodePtr key;  // A scalar or a null.
   NodePtr value;
 };
@@ -25,12 +25,12 @@ struct Node {
   enum class Kind { kNull, kScalar, kList, kMap };
 
   Kind kind = Kind::kNull;
-  Position position;
+  SourceLocation position;
   std::string text;  // As it was spelt, so 1.10 stays 1.10. A null's too.
   // Where `text` starts, if it stands in the file on one line and without escapes.
-  std::optional<Position> verbatim;
+  std::optional<SourceLocation> verbatim;
   std::vector<NodePtr> items;
-  std::vector<Entry> entries;
+  std::vector<MapEntry> entries;
   uint64_t weight = 0;  // About the bytes that it would take with every alias written out.
   uint32_t depth = 0;   // Levels of lists and maps.
 };

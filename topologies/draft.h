@@ -22,7 +22,7 @@ struct Draft {
   const Source& source;
   Params& params;
   Topology topology;
-  std::map<Place, Position> positions;
+  std::map<TopologyLocation, SourceLocation> positions;
   std::vector<std::vector<Value>> providers;  // Where each agent's were written.
 };
 
@@ -37,17 +37,19 @@ void ReadTemplate(const Member& member, Draft& draft);
 void ReadService(const Member& member, Draft& draft);
 void ReadLinks(const Value& list, Problems& problems, Draft& draft);
 
-// The rest read one key, and note where they found it. A Place is that of its first item.
+// The rest read one key, and note where they found it. A TopologyLocation is that of its first
+// item.
 
-std::vector<File> ReadFiles(const Value& list, Place from_place, Place to_place, Draft& draft);
+std::vector<File> ReadFiles(const Value& list, TopologyLocation from_place,
+                            TopologyLocation to_place, Draft& draft);
 std::vector<Mount> ReadMounts(const Value& list, size_t agent, Draft& draft);
 std::optional<Workspace> ReadWorkspace(const Value& value, size_t agent, Draft& draft);
 std::vector<std::string> ReadTools(const Value& list, size_t agent, Draft& draft);
 // An agent's `template`, or a template's `from`.
-std::optional<Base> ReadBase(const Value& value, Place place, Draft& draft);
+std::optional<Base> ReadBase(const Value& value, TopologyLocation place, Draft& draft);
 // A later map wins.
-std::map<std::string, std::string> ReadEnv(std::initializer_list<Value> maps, Place place,
-                                           Draft& draft);
+std::map<std::string, std::string> ReadEnv(std::initializer_list<Value> maps,
+                                           TopologyLocation place, Draft& draft);
 // A string for `sh -c`, or a list of arguments. `advice` follows the report of an empty one.
 std::vector<std::string> ReadCommand(const Value& value, std::string_view advice);
 // Each entry that `own` lacks is taken from `defaults`.
@@ -64,7 +66,7 @@ void ResolveHostBases(Topology& topology);
 void ReadSandbox(const Value& value, const Value& name, Draft& draft);
 
 // Whether each agent's providers take their options, and can do what it asks.
-std::vector<Flaw> CheckProviders(const Draft& draft, Catalog& catalog);
+std::vector<Flaw> CheckProviders(const Draft& draft, AbilitySource& catalog);
 
 // The absolute path that `written` stands for.
 Result<std::filesystem::path> OnHost(const std::string& written, const Source& source);

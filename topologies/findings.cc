@@ -16,13 +16,13 @@ bool Findings::full() const {
   return messages_.size() >= kMostProblems || flaws_.size() >= kMostFlaws;
 }
 
-void Findings::Add(Place place, std::string message) {
+void Findings::Add(TopologyLocation place, std::string message) {
   if (full()) return;
   messages_.insert(message);
   flaws_.push_back({place, std::move(message)});
 }
 
-void Findings::ReportUnknown(Place place, std::string_view noun, const std::string& name,
+void Findings::ReportUnknown(TopologyLocation place, std::string_view noun, const std::string& name,
                              const std::vector<std::string>& choices, std::string_view others) {
   if (full()) return;
   const auto [unknown, added] = unknown_.try_emplace({std::string(noun), name});
@@ -34,7 +34,8 @@ void Findings::ReportUnknown(Place place, std::string_view noun, const std::stri
   Add(place, unknown->second);
 }
 
-void Findings::CheckVariable(Place place, std::string_view key, const std::string& name) {
+void Findings::CheckVariable(TopologyLocation place, std::string_view key,
+                             const std::string& name) {
   if (!IsVariableName(name)) {
     Report(place,
            "{}: \"{}\" is not a variable name; use letters, digits and _, and no digit first", key,
@@ -45,7 +46,7 @@ void Findings::CheckVariable(Place place, std::string_view key, const std::strin
   }
 }
 
-bool Findings::CheckSecret(Place place, std::string_view key, const std::string& name) {
+bool Findings::CheckSecret(TopologyLocation place, std::string_view key, const std::string& name) {
   if (IsVariableName(name)) return true;
   Report(place,
          "{}: expected a secret's name, such as API_KEY, of letters, digits and _; its value is "

@@ -17,18 +17,19 @@ namespace bulkhead::topologies {
 class Findings {
  public:
   template <class... Args>
-  void Report(Place place, fmt::format_string<const Args&...> format, const Args&... arguments) {
+  void Report(TopologyLocation place, fmt::format_string<const Args&...> format,
+              const Args&... arguments) {
     Add(place, Format(format, arguments...));
   }
 
   // A `noun` always comes with the same `choices`. `others` follows the list of them.
-  void ReportUnknown(Place place, std::string_view noun, const std::string& name,
+  void ReportUnknown(TopologyLocation place, std::string_view noun, const std::string& name,
                      const std::vector<std::string>& choices, std::string_view others = "");
 
   // Reports a variable that `key` may not set.
-  void CheckVariable(Place place, std::string_view key, const std::string& name);
+  void CheckVariable(TopologyLocation place, std::string_view key, const std::string& name);
   // Reports what cannot name a secret, without repeating it, and then returns false.
-  bool CheckSecret(Place place, std::string_view key, const std::string& name);
+  bool CheckSecret(TopologyLocation place, std::string_view key, const std::string& name);
 
   // Whether it is time to stop looking.
   bool full() const;
@@ -36,7 +37,7 @@ class Findings {
   std::vector<Flaw> Take() && { return std::move(flaws_); }
 
  private:
-  void Add(Place place, std::string message);
+  void Add(TopologyLocation place, std::string message);
 
   std::vector<Flaw> flaws_;
   std::set<std::string> messages_;

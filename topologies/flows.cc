@@ -17,23 +17,23 @@ namespace bulkhead::topologies {
 namespace {
 
 // How a kind of name is called and drawn.
-struct Shape {
+struct VertexStyle {
   std::string_view kind;
   std::string_view mermaid_open;
   std::string_view mermaid_close;
   std::string_view dot;
 };
 
-constexpr Shape kAgentShape{"agent", "[", "]", "box"};
-constexpr Shape kQueueShape{"queue", "[[", "]]", "cds"};
-constexpr Shape kTopicShape{"topic", "{{", "}}", "hexagon"};
-constexpr Shape kBoardShape{"board", "[(", ")]", "cylinder"};
-constexpr Shape kServiceShape{"service", "[/", "/]", "parallelogram"};
-constexpr Shape kOperatorShape{"operator", "([", "])", "ellipse"};
+constexpr VertexStyle kAgentShape{"agent", "[", "]", "box"};
+constexpr VertexStyle kQueueShape{"queue", "[[", "]]", "cds"};
+constexpr VertexStyle kTopicShape{"topic", "{{", "}}", "hexagon"};
+constexpr VertexStyle kBoardShape{"board", "[(", ")]", "cylinder"};
+constexpr VertexStyle kServiceShape{"service", "[/", "/]", "parallelogram"};
+constexpr VertexStyle kOperatorShape{"operator", "([", "])", "ellipse"};
 
 struct Vertex {
   std::string name;
-  Shape shape;
+  VertexStyle shape;
   std::vector<std::string> notes;
 };
 

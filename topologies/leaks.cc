@@ -24,7 +24,7 @@ bool HasLabels(const Topology& topology) {
 // channels in `closed` are.
 class Spread {
  public:
-  Spread(const Channels& channels, bool (*is_source)(const Holder&),
+  Spread(const DataPaths& channels, bool (*is_source)(const Holder&),
          const std::vector<size_t>& closed = {})
       : channels_(channels),
         reached_(channels.holders.size()),
@@ -58,7 +58,7 @@ class Spread {
   }
 
  private:
-  const Channels& channels_;
+  const DataPaths& channels_;
   std::vector<bool> reached_;
   std::vector<size_t> by_;
 };
@@ -69,14 +69,14 @@ bool IsUntrustedAgent(const Holder& holder) { return holder.labels.untrusted && 
 
 bool IsNearAnEnd(size_t step, size_t steps) { return step < kPathEnd || steps - step <= kPathEnd; }
 
-std::string DescribePath(const Channels& channels, const Spread& spread, size_t holder) {
+std::string DescribePath(const DataPaths& channels, const Spread& spread, size_t holder) {
   constexpr std::array<std::string_view, 7> kArrows = {
       "->", "-reply->", "-port->", "-write->", "-read->", "-answer->", "-bake->"};
   const std::vector<size_t> path = spread.PathTo(holder);
   if (path.empty()) return channels.holders[holder].name + " itself";
   std::string text = channels.holders[channels.all[path[0]].from].name;
   for (size_t i = 0; i < path.size(); ++i) {
-    const Channel& channel = channels.all[path[i]];
+    const DataPath& channel = channels.all[path[i]];
     if (IsNearAnEnd(i, path.size())) {
       text += Format(" {} {}", kArrows.at(static_cast<size_t>(channel.kind)),
                      channels.holders[channel.to].name);
@@ -87,18 +87,18 @@ std::string DescribePath(const Channels& channels, const Spread& spread, size_t 
   return text;
 }
 
-std::vector<Cut> CutsOf(const Channels& channels, const std::vector<size_t>& closed) {
+std::vector<Cut> CutsOf(const DataPaths& channels, const std::vector<size_t>& closed) {
   std::vector<Cut> cuts;
   cuts.reserve(closed.size());
   for (const size_t index : closed) {
-    const Channel& channel = channels.all[index];
+    const DataPath& channel = channels.all[index];
     cuts.push_back({channels.arrows[channel.arrow], channel.closure});
   }
   return cuts;
 }
 
 // For where no one cut is enough: cuts path after path, each as near to `holder` as it can.
-std::vector<size_t> CloseEveryPath(const Channels& channels, size_t holder) {
+std::vector<size_t> CloseEveryPath(const DataPaths& channels, size_t holder) {
   for (std::vector<size_t> closed; closed.size() <= kMostCuts;) {
     const Spread spread(channels, IsPrivate, closed);
     if (!spread.Reaches(holder)) return closed;
@@ -113,7 +113,7 @@ std::vector<size_t> CloseEveryPath(const Channels& channels, size_t holder) {
 }
 
 // A way out brings in untrusted text too, so no cut of an untrusted path is ever enough.
-std::vector<std::vector<Cut>> KeepPrivateDataFrom(const Channels& channels, const Spread& spread,
+std::vector<std::vector<Cut>> KeepPrivateDataFrom(const DataPaths& channels, const Spread& spread,
                                                   size_t holder) {
   std::vector<std::vector<Cut>> remedies;
   const std::vector<size_t> path = spread.PathTo(holder);
@@ -144,7 +144,7 @@ std::string DescribeRemedy(const std::vector<Cut>& cuts) {
 
 std::vector<Leak> FindLeaks(const Topology& topology) {
   if (!HasLabels(topology)) return {};
-  const Channels channels = ChannelsOf(topology);
+  const DataPaths channels = DataPathsOf(topology);
   const Spread secrets(channels, IsPrivate);
   const Spread strangers(channels, IsUntrusted);
   const Spread labelled(channels, IsUntrustedAgent);
@@ -185,7 +185,7 @@ std::string Explain(const Leak& leak) {
 
 std::vector<Exposure> Exposures(const Topology& topology) {
   if (!HasLabels(topology)) return {};
-  const Channels channels = ChannelsOf(topology);
+  const DataPaths channels = DataPathsOf(topology);
   const Spread secrets(channels, IsPrivate);
   const Spread strangers(channels, IsUntrusted);
   std::vector<Exposure> exposures;

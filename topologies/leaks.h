@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "topologies/channels.h"
+#include "topologies/data_paths.h"
 
 namespace bulkhead::topologies {
 
@@ -20,7 +20,7 @@ struct Cut {
 // An agent, or a template's setup, that both kinds of data reach and that has a way out.
 struct Leak {
   std::string name;
-  Place place;
+  TopologyLocation place;
   // Only the first kMostExplained leaks have the rest.
   std::string private_path;
   std::string untrusted_path;

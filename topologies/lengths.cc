@@ -12,7 +12,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 using Environment = std::map<std::string, std::string>;
 
 // The kernel's MAX_ARG_STRLEN with 4 KiB pages, less the final NUL.
@@ -43,8 +43,8 @@ Environment WithTemplates(const Topology& topology, const Base& base, Environmen
   return own;
 }
 
-void CheckArguments(const std::vector<std::string>& argv, std::string_view key, Place place,
-                    Findings& findings) {
+void CheckArguments(const std::vector<std::string>& argv, std::string_view key,
+                    TopologyLocation place, Findings& findings) {
   for (const std::string& argument : argv) {
     if (argument.size() <= kLongestString) continue;
     findings.Report(place,
@@ -54,7 +54,7 @@ void CheckArguments(const std::vector<std::string>& argv, std::string_view key, 
   }
 }
 
-void CheckVariables(const Environment& env, Place place, Findings& findings) {
+void CheckVariables(const Environment& env, TopologyLocation place, Findings& findings) {
   for (const auto& [name, value] : env) {
     if (const size_t size = name.size() + 1 + value.size(); size > kLongestString) {
       findings.Report(place,
@@ -68,7 +68,8 @@ void CheckVariables(const Environment& env, Place place, Findings& findings) {
 
 // For `files` and `mounts`.
 template <class Entry>
-void CheckDestinations(const std::vector<Entry>& entries, Place place, Findings& findings) {
+void CheckDestinations(const std::vector<Entry>& entries, TopologyLocation place,
+                       Findings& findings) {
   for (const Entry& entry : entries) {
     const auto is_long = [](const auto& name) { return name.native().size() > NAME_MAX; };
     if (entry.to.native().size() >= PATH_MAX || std::ranges::any_of(entry.to, is_long)) {
@@ -96,7 +97,7 @@ Result<void> CheckTotalLength(const Topology& topology, const Agent& agent,
 
 std::vector<Flaw> CheckLengths(const Topology& topology) {
   Findings findings;
-  const auto report = [&](Place place, const Result<void>& total) {
+  const auto report = [&](TopologyLocation place, const Result<void>& total) {
     if (!total) findings.Report(place, "{}", total.error().message);
   };
   for (size_t i = 0; i < topology.agents.size() && !findings.full(); ++i) {
@@ -113,7 +114,7 @@ std::vector<Flaw> CheckLengths(const Topology& topology) {
     CheckDestinations(declared.files, {Part::kTemplateFileTo, i}, findings);
     const Environment env = WithTemplates(topology, declared.from, declared.env);
     for (size_t step = 0; step < declared.setup.size(); ++step) {
-      const Place place{Part::kTemplateSetup, i, step};
+      const TopologyLocation place{Part::kTemplateSetup, i, step};
       CheckArguments(declared.setup[step], "setup", place, findings);
       report(place, CheckTotal(declared.name, declared.setup[step], env));
     }

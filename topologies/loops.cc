@@ -8,7 +8,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "topologies/channels.h"
+#include "topologies/data_paths.h"
 
 namespace bulkhead::topologies {
 namespace {

@@ -6,8 +6,8 @@
 
 namespace bulkhead::topologies {
 
-Position Position::After(std::string_view passed) const {
-  Position position = *this;
+SourceLocation SourceLocation::After(std::string_view passed) const {
+  SourceLocation position = *this;
   for (const char byte : passed) {
     if (byte == '\n') {
       position = {position.line + 1, 1};
@@ -18,7 +18,7 @@ Position Position::After(std::string_view passed) const {
   return position;
 }
 
-void Problems::Add(Position position, std::string message) {
+void Problems::Add(SourceLocation position, std::string message) {
   if (!full()) found_.emplace(position, std::move(message));
 }
 

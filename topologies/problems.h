@@ -17,24 +17,24 @@ namespace bulkhead::topologies {
 inline constexpr size_t kMostProblems = 200;
 
 // Both count from 1, and a column counts characters.
-struct Position {
+struct SourceLocation {
   uint32_t line = 1;
   uint32_t column = 1;
 
   // Where the text that follows `passed` starts, when that is UTF-8 and starts here.
-  Position After(std::string_view passed) const;
+  SourceLocation After(std::string_view passed) const;
 
-  auto operator<=>(const Position&) const = default;
+  auto operator<=>(const SourceLocation&) const = default;
 };
 
 // What is wrong with one file.
 class Problems {
  public:
   // A repeat counts once, since an alias or a default is read wherever it is used.
-  void Add(Position position, std::string message);
+  void Add(SourceLocation position, std::string message);
 
   template <class... Args>
-  void Report(Position position, fmt::format_string<const Args&...> format,
+  void Report(SourceLocation position, fmt::format_string<const Args&...> format,
               const Args&... arguments) {
     Add(position, Format(format, arguments...));
   }
@@ -46,7 +46,7 @@ class Problems {
   Error ToError(const std::filesystem::path& file) const;
 
  private:
-  std::set<std::pair<Position, std::string>> found_;
+  std::set<std::pair<SourceLocation, std::string>> found_;
 };
 
 }  // namespace bulkhead::topologies

@@ -26,9 +26,9 @@ struct Abilities {
   uint64_t least_disk = 0;
 };
 
-class Catalog {
+class AbilitySource {
  public:
-  virtual ~Catalog() = default;
+  virtual ~AbilitySource() = default;
 
   // `written` is the choice in the file, and has its options if it is a map. Gives nothing once it
   // has reported there what is wrong.

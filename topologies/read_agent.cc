@@ -11,10 +11,10 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 using Variables = std::map<std::string, std::string>;
 
-enum class User { kAgent, kRoot };
+enum class UserChoice { kAgent, kRoot };
 constexpr std::array<std::string_view, 2> kUserNames = {"agent", "root"};
 
 // The bounds of `limits`. The lower ones catch a size that lacks its unit.
@@ -26,7 +26,8 @@ constexpr double kMostCpus = 8192;
 constexpr uint64_t kMostProcesses = 4'000'000;
 
 // Gives each variable the place that it has in its map.
-void NotePositions(const std::map<std::string, Position>& positions, Place place, Draft& draft) {
+void NotePositions(const std::map<std::string, SourceLocation>& positions, TopologyLocation place,
+                   Draft& draft) {
   for (const auto& [name, position] : positions) {
     draft.positions[place] = position;
     ++place.item;
@@ -35,7 +36,7 @@ void NotePositions(const std::map<std::string, Position>& positions, Place place
 
 Variables ReadSecrets(const Value& section, size_t agent, Draft& draft) {
   Variables secrets;
-  std::map<std::string, Position> positions;
+  std::map<std::string, SourceLocation> positions;
   for (const auto& [variable, value] : section.Members("secrets' names")) {
     const std::string& name = variable.node()->text;
     const Value secret = value.Has("secret") ? value.Map({"secret"}).Required("secret") : value;
@@ -118,9 +119,9 @@ void NoteDemands(const Value& name, const Fields& own, const Fields& defaults, s
 
 }  // namespace
 
-Variables ReadEnv(std::initializer_list<Value> maps, Place place, Draft& draft) {
+Variables ReadEnv(std::initializer_list<Value> maps, TopologyLocation place, Draft& draft) {
   Variables env;
-  std::map<std::string, Position> positions;
+  std::map<std::string, SourceLocation> positions;
   for (const Value& map : maps) {
     for (const auto& [key, value] : map.Entries("a map, such as {CI: 1}")) {
       if (value.Is(Node::Kind::kNull)) {
@@ -183,7 +184,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.fresh = fields["fresh"].Flag().value_or(agent.fresh);
   agent.keep = fields["keep"].Choice<Keep>(kKeepNames).value_or(agent.keep);
   agent.idle = fields["idle"].Time();
-  agent.root = fields["user"].Choice<User>(kUserNames) == User::kRoot;
+  agent.root = fields["user"].Choice<UserChoice>(kUserNames) == UserChoice::kRoot;
   if (fields["limits"]) agent.limits = ReadLimits(own["limits"], defaults["limits"]);
   if (fields["budget"]) agent.budget = ReadBudget(own["budget"], defaults["budget"]);
   agent.labels = ReadAgentLabels(fields["labels"]);

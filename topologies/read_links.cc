@@ -11,13 +11,13 @@ namespace {
 
 struct End {
   std::string name;
-  Position position;
+  SourceLocation position;
 };
 
 void AddLink(Link link, const End& from, const End& to, Draft& draft) {
   const size_t index = draft.topology.links.size();
-  draft.positions[{Place::Part::kLinkFrom, index}] = from.position;
-  draft.positions[{Place::Part::kLinkTo, index}] = to.position;
+  draft.positions[{TopologyLocation::Part::kLinkFrom, index}] = from.position;
+  draft.positions[{TopologyLocation::Part::kLinkTo, index}] = to.position;
   link.from = from.name;
   link.to = to.name;
   draft.topology.links.push_back(std::move(link));
@@ -42,7 +42,7 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
   const Node& node = *value.node();
   if (node.text.find("->") == std::string::npos) return value.Expected(kExpected);
 
-  Position cursor = node.verbatim.value_or(node.position);
+  SourceLocation cursor = node.verbatim.value_or(node.position);
   std::optional<End> previous;
   bool both_ways = false;
   for (std::string_view rest = node.text;;) {
@@ -82,7 +82,7 @@ std::optional<std::string> ReadReason(const Value& value) {
 }
 
 void ReadLongForm(const Value& value, Draft& draft) {
-  const std::vector<Entry>& entries = value.node()->entries;
+  const std::vector<MapEntry>& entries = value.node()->entries;
   if (!entries.empty() && entries[0].key->text.find("->") != std::string::npos) {
     return value.Report("a link with options is written {from: a, to: b, replies: false}");
   }

@@ -11,7 +11,7 @@ namespace bulkhead::topologies {
 namespace {
 
 namespace fs = std::filesystem;
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 // Without ".", "..", or doubled or final slashes, where they can go.
 fs::path Normal(const fs::path& path) {
@@ -69,7 +69,8 @@ Result<fs::path> OnHost(const std::string& written, const Source& source) {
   return Normal(source.home.native() + written.substr(1));
 }
 
-std::vector<File> ReadFiles(const Value& list, Place from_place, Place to_place, Draft& draft) {
+std::vector<File> ReadFiles(const Value& list, TopologyLocation from_place,
+                            TopologyLocation to_place, Draft& draft) {
   std::vector<File> files;
   for (const Value& item : list.List("a list of paths, such as [main.py]")) {
     const std::optional<Fields> fields =

@@ -10,7 +10,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 template <class T>
 std::optional<T> ReadAs(const Value& value, Result<T> (*parse)(std::string_view),

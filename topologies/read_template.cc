@@ -11,7 +11,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 constexpr std::string_view kRegistryPrefix = "docker://";
 constexpr std::string_view kRootPrefix = "rootfs:";
@@ -58,7 +58,7 @@ Result<Base> ParseBase(const std::string& written, const Source& source) {
 
 }  // namespace
 
-std::optional<Base> ReadBase(const Value& value, Place place, Draft& draft) {
+std::optional<Base> ReadBase(const Value& value, TopologyLocation place, Draft& draft) {
   draft.positions[place] = value.position();
   const std::optional<std::string> written =
       draft.params.Text(value, "host, a template's name, an image or a path");

@@ -14,7 +14,7 @@ namespace bulkhead::topologies {
 namespace {
 
 namespace fs = std::filesystem;
-using Part = Place::Part;
+using Part = TopologyLocation::Part;
 
 // How many times limits.topology a file may grow to, through each of aliases, `defaults` and
 // params.

@@ -12,7 +12,7 @@
 
 namespace bulkhead::topologies {
 
-class Catalog;
+class AbilitySource;
 
 // A topology file, with all that its meaning depends on.
 struct Source {
@@ -22,7 +22,7 @@ struct Source {
   std::map<std::string, std::string> params;  // Those given at the start, as by --param.
   // Replaces every agent's `sandbox`: kinds with commas between them, or a plugin's absolute path.
   std::optional<std::string> sandbox;
-  Catalog* catalog = nullptr;  // If set, ReadAndCheckHost consults it about each provider.
+  AbilitySource* catalog = nullptr;  // If set, ReadAndCheckHost consults it about each provider.
 };
 
 // Whether `text` will do for Source::sandbox.

@@ -10,9 +10,9 @@ namespace {
 
 // The library's events carry no positions. Each is one token that it has already found valid, so
 // a cursor follows along in the text.
-class Events final : public nlohmann::json::json_sax_t {
+class JsonEvents final : public nlohmann::json::json_sax_t {
  public:
-  Events(std::string_view text, TreeBuilder& tree, Problems& problems)
+  JsonEvents(std::string_view text, TreeBuilder& tree, Problems& problems)
       : text_(text), rest_(text), tree_(tree), problems_(problems) {}
 
   bool null() override { return Literal(Node::Kind::kNull); }
@@ -50,7 +50,7 @@ class Events final : public nlohmann::json::json_sax_t {
     const std::string_view from_here = text_.substr(before.size());
     if (from_here.starts_with('/')) reason = "it has no comments; YAML has, after #";
     if (from_here.starts_with("```")) reason = "remove the Markdown fence";
-    problems_.Report(Position().After(before), "invalid JSON: {}",
+    problems_.Report(SourceLocation().After(before), "invalid JSON: {}",
                      reason.substr(0, reason.find("; last read")));
     return false;
   }
@@ -63,13 +63,13 @@ class Events final : public nlohmann::json::json_sax_t {
     return taken;
   }
 
-  Position NextToken() {
+  SourceLocation NextToken() {
     Take(rest_.find_first_not_of(" \t\n,:"));
     return position_;
   }
 
-  Position Bracket() {
-    const Position position = NextToken();
+  SourceLocation Bracket() {
+    const SourceLocation position = NextToken();
     Take(1);
     return position;
   }
@@ -82,7 +82,7 @@ class Events final : public nlohmann::json::json_sax_t {
 
   std::string_view text_;
   std::string_view rest_;
-  Position position_;
+  SourceLocation position_;
   TreeBuilder& tree_;
   Problems& problems_;
 };
@@ -92,10 +92,10 @@ class Events final : public nlohmann::json::json_sax_t {
 bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems) {
   // The library would take it for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
-    problems.Add(Position().After(text.substr(0, nul)), "control characters are not allowed");
+    problems.Add(SourceLocation().After(text.substr(0, nul)), "control characters are not allowed");
     return false;
   }
-  Events events(text, tree, problems);
+  JsonEvents events(text, tree, problems);
   return nlohmann::json::sax_parse(text, &events);
 }
 

@@ -16,7 +16,7 @@ std::string ToString(const yaml_char_t* text) {
   return text != nullptr ? reinterpret_cast<const char*>(text) : "";
 }
 
-Position ToPosition(const yaml_mark_t& mark) {
+SourceLocation ToPosition(const yaml_mark_t& mark) {
   return {static_cast<uint32_t>(mark.line + 1), static_cast<uint32_t>(mark.column + 1)};
 }
 
@@ -49,7 +49,7 @@ std::string_view HintFor(std::string_view problem, std::string_view context,
 
 // Pasted from a web page, one after a colon or as indentation breaks that line, or the next that is
 // neither blank nor a comment.
-std::optional<Position> FindNoBreakSpace(std::string_view text, uint32_t broken_line) {
+std::optional<SourceLocation> FindNoBreakSpace(std::string_view text, uint32_t broken_line) {
   constexpr uint32_t kMostSkipped = 20;  // Each line is searched for from the start.
   uint32_t previous = std::max(broken_line, 2U) - 1;
   for (; previous > 1 && broken_line - previous < kMostSkipped; --previous) {
@@ -62,7 +62,7 @@ std::optional<Position> FindNoBreakSpace(std::string_view text, uint32_t broken_
     const size_t at = line.find("\xc2\xa0");
     if (at == std::string_view::npos) continue;
     if (at <= line.find_first_not_of(" -") || line[at - 1] == ':') {
-      return Position{number}.After(line.substr(0, at));
+      return SourceLocation{number}.After(line.substr(0, at));
     }
   }
   return std::nullopt;
@@ -71,17 +71,18 @@ std::optional<Position> FindNoBreakSpace(std::string_view text, uint32_t broken_
 void ReportSyntax(const yaml_parser_t& parser, std::string_view text, Problems& problems) {
   const std::string_view problem = parser.problem != nullptr ? parser.problem : "out of memory";
   if (parser.error == YAML_READER_ERROR) {
-    problems.Add(Position().After(text.substr(0, parser.problem_offset)), std::string(problem));
+    problems.Add(SourceLocation().After(text.substr(0, parser.problem_offset)),
+                 std::string(problem));
     return;
   }
-  const Position position = ToPosition(parser.problem_mark);
+  const SourceLocation position = ToPosition(parser.problem_mark);
   const std::string_view line = LineOf(text, parser.problem_mark.line);
   if (const size_t tab = line.find('\t'); tab < line.find_first_not_of(" \t-")) {
     problems.Add({position.line, static_cast<uint32_t>(tab + 1)},
                  "YAML does not allow a tab here; indent with spaces");
     return;
   }
-  if (const std::optional<Position> space = FindNoBreakSpace(text, position.line)) {
+  if (const std::optional<SourceLocation> space = FindNoBreakSpace(text, position.line)) {
     problems.Add(*space, "this is a no-break space, which YAML takes for text; use a plain one");
     return;
   }
@@ -92,7 +93,7 @@ void ReportSyntax(const yaml_parser_t& parser, std::string_view text, Problems& 
 }
 
 // The standard tags change nothing, since the key decides the type. Any other would be lost.
-void CheckTag(const yaml_char_t* tag, Position position, Problems& problems) {
+void CheckTag(const yaml_char_t* tag, SourceLocation position, Problems& problems) {
   static constexpr std::array<std::string_view, 7> kStandard = {
       YAML_STR_TAG,  YAML_INT_TAG, YAML_FLOAT_TAG, YAML_BOOL_TAG,
       YAML_NULL_TAG, YAML_SEQ_TAG, YAML_MAP_TAG};
@@ -115,14 +116,14 @@ Node ToScalar(const yaml_event_t& event) {
   node.kind = null ? Node::Kind::kNull : Node::Kind::kScalar;
 
   const std::string_view quote = plain ? "" : "'";
-  const Position start = node.position.After(quote);
-  const Position end = ToPosition(event.end_mark);
+  const SourceLocation start = node.position.After(quote);
+  const SourceLocation end = ToPosition(event.end_mark);
   if (end.line == start.line && start.After(text).After(quote) == end) node.verbatim = start;
   return node;
 }
 
 bool Feed(const yaml_event_t& event, TreeBuilder& tree, Problems& problems) {
-  const Position position = ToPosition(event.start_mark);
+  const SourceLocation position = ToPosition(event.start_mark);
   switch (event.type) {
     case YAML_SCALAR_EVENT:
       CheckTag(event.data.scalar.tag, position, problems);

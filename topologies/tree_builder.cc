@@ -27,7 +27,7 @@ bool TreeBuilder::Scalar(Node scalar, const std::string& anchor) {
   return Weigh(scalar.weight, scalar.position) && Finish(std::move(scalar), anchor);
 }
 
-bool TreeBuilder::Alias(const std::string& anchor, Position position) {
+bool TreeBuilder::Alias(const std::string& anchor, SourceLocation position) {
   const auto found = anchors_.find(anchor);
   if (found == anchors_.end()) {
     std::vector<std::string> known;
@@ -45,7 +45,7 @@ bool TreeBuilder::Alias(const std::string& anchor, Position position) {
   return Weigh(found->second->weight, position) && Attach(found->second, position);
 }
 
-bool TreeBuilder::Open(Node::Kind kind, Position position, const std::string& anchor) {
+bool TreeBuilder::Open(Node::Kind kind, SourceLocation position, const std::string& anchor) {
   if (open_.size() == kDeepest) {
     problems_.Report(position, "lists and maps are nested more than {} deep", kDeepest);
     return false;
@@ -71,7 +71,7 @@ bool TreeBuilder::Finish(Node node, const std::string& anchor) {
   return Attach(finished, finished->position);
 }
 
-bool TreeBuilder::Attach(NodePtr node, Position position) {
+bool TreeBuilder::Attach(NodePtr node, SourceLocation position) {
   if (open_.empty()) {
     root_ = std::move(node);
     return true;
@@ -87,15 +87,15 @@ bool TreeBuilder::Attach(NodePtr node, Position position) {
   return true;
 }
 
-bool TreeBuilder::Weigh(uint64_t weight, Position position) {
+bool TreeBuilder::Weigh(uint64_t weight, SourceLocation position) {
   if ((weight_ += weight) <= max_weight_) return true;
   problems_.Report(position, "aliases expand the file to more than {}", FormatSize(max_weight_));
   return false;
 }
 
-std::vector<Entry> TreeBuilder::Pair(const std::vector<NodePtr>& items) {
-  std::vector<Entry> entries;
-  std::map<std::string_view, Position> seen;
+std::vector<MapEntry> TreeBuilder::Pair(const std::vector<NodePtr>& items) {
+  std::vector<MapEntry> entries;
+  std::map<std::string_view, SourceLocation> seen;
   for (size_t i = 0; i + 1 < items.size(); i += 2) {
     const Node& key = *items[i];
     if (key.depth > 0) {
@@ -111,10 +111,10 @@ std::vector<Entry> TreeBuilder::Pair(const std::vector<NodePtr>& items) {
 }
 
 // A key that is written out wins over a merged one, and an earlier merged map over a later one.
-std::vector<Entry> TreeBuilder::Merge(const std::vector<Entry>& written) {
+std::vector<MapEntry> TreeBuilder::Merge(const std::vector<MapEntry>& written) {
   std::set<std::string_view> taken;
-  for (const Entry& entry : written) taken.insert(entry.key->text);
-  std::vector<Entry> entries;
+  for (const MapEntry& entry : written) taken.insert(entry.key->text);
+  std::vector<MapEntry> entries;
   for (const auto& [key, value] : written) {
     if (key->text != kMergeKey) {
       entries.push_back({key, value});
@@ -125,7 +125,7 @@ std::vector<Entry> TreeBuilder::Merge(const std::vector<Entry>& written) {
       if (map->kind != Node::Kind::kMap) {
         problems_.Add(key->position, "<< takes a map or a list of maps, as in <<: *common");
       }
-      for (const Entry& entry : map->entries) {
+      for (const MapEntry& entry : map->entries) {
         if (taken.insert(entry.key->text).second) entries.push_back(entry);
       }
     }

@@ -18,8 +18,8 @@ class TreeBuilder {
       : max_weight_(max_weight), lossy_(lossy), problems_(problems) {}
 
   bool Scalar(Node scalar, const std::string& anchor = "");
-  bool Alias(const std::string& anchor, Position position);
-  bool Open(Node::Kind kind, Position position, const std::string& anchor = "");
+  bool Alias(const std::string& anchor, SourceLocation position);
+  bool Open(Node::Kind kind, SourceLocation position, const std::string& anchor = "");
   bool Close();
 
   const NodePtr& root() const { return root_; }
@@ -32,10 +32,10 @@ class TreeBuilder {
   };
 
   bool Finish(Node node, const std::string& anchor);
-  bool Attach(NodePtr node, Position position);
-  bool Weigh(uint64_t weight, Position position);
-  std::vector<Entry> Pair(const std::vector<NodePtr>& items);
-  std::vector<Entry> Merge(const std::vector<Entry>& written);
+  bool Attach(NodePtr node, SourceLocation position);
+  bool Weigh(uint64_t weight, SourceLocation position);
+  std::vector<MapEntry> Pair(const std::vector<NodePtr>& items);
+  std::vector<MapEntry> Merge(const std::vector<MapEntry>& written);
 
   uint64_t max_weight_;
   bool lossy_;

@@ -50,7 +50,7 @@ Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max) {
 }
 
 bool Value::Has(std::string_view key) const {
-  return Is(Node::Kind::kMap) && std::ranges::any_of(node_->entries, [&](const Entry& entry) {
+  return Is(Node::Kind::kMap) && std::ranges::any_of(node_->entries, [&](const MapEntry& entry) {
            return entry.key->text == key;
          });
 }

@@ -36,7 +36,7 @@ class Value {
   explicit operator bool() const { return node_ != nullptr; }
   const Node* node() const { return node_; }
   bool Is(Node::Kind kind) const { return node_ != nullptr && node_->kind == kind; }
-  Position position() const { return node_ != nullptr ? node_->position : Position(); }
+  SourceLocation position() const { return node_ != nullptr ? node_->position : SourceLocation(); }
   // Whether it is a map with this key.
   bool Has(std::string_view key) const;
   // The value of a map's key, whatever its other keys. A null counts as missing.

@@ -9,15 +9,16 @@ namespace {
 
 // A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
 Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachment,
-                   const std::filesystem::path& dest, Stage::OnSymlink on_symlink,
+                   const std::filesystem::path& dest, StagingFolder::OnSymlink on_symlink,
                    GetOptions options) {
   const BulkWork bulk;
   BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
   BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));
-  BH_ASSIGN(const std::unique_ptr<Stage> stage, Stage::For(dest, piece.kind, on_symlink));
+  BH_ASSIGN(const std::unique_ptr<StagingFolder> stage,
+            StagingFolder::For(dest, piece.kind, on_symlink));
   options.unsafe_symlinks |= piece.sandboxed.value_or(false);
-  Unpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable,
-                    std::move(options));
+  ArtifactUnpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable,
+                            std::move(options));
   Pipeline<wire::Get> pipeline(channel);
   for (uint64_t asked = wire::kArtifactPiece;;) {
     for (; asked < piece.total && !pipeline.full(); asked += wire::kArtifactPiece) {
@@ -33,7 +34,7 @@ Result<void> Fetch(agentlink::Channel& channel, const wire::Attachment& attachme
 
 Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment,
                  const std::filesystem::path& dest, const GetOptions& options) {
-  return Fetch(channel, attachment, dest, Stage::OnSymlink::kRefuse, options);
+  return Fetch(channel, attachment, dest, StagingFolder::OnSymlink::kRefuse, options);
 }
 
 Result<void> Get(agentlink::Channel& channel, std::string_view ref,
@@ -44,7 +45,8 @@ Result<void> Get(agentlink::Channel& channel, std::string_view ref,
 Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
                      const std::filesystem::path& folder, const GetOptions& options) {
   BH_TRY(CheckName(attachment.name));
-  return Fetch(channel, attachment, folder / attachment.name, Stage::OnSymlink::kReplace, options);
+  return Fetch(channel, attachment, folder / attachment.name, StagingFolder::OnSymlink::kReplace,
+               options);
 }
 
 }  // namespace bulkhead::artifact

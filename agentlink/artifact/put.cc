@@ -141,7 +141,7 @@ Result<void> SendFiles(Sender& sender, int folder, const std::string& prefix,
                        std::string_view manifest, std::span<const wire::StreamRange> have) {
   const Sink sink = sender.sink();
   for (ManifestReader reader; !reader.ended();) {
-    BH_ASSIGN(const std::optional<Entry> entry, reader.Next(manifest));
+    BH_ASSIGN(const std::optional<ManifestEntry> entry, reader.Next(manifest));
     if (!entry || entry->size == 0) continue;
     while (!have.empty() && have[0].offset + have[0].length <= sender.offset()) {
       have = have.subspan(1);

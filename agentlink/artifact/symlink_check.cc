@@ -26,14 +26,15 @@ SymlinkCheck::SymlinkCheck(std::string_view manifest, Fd existing)
     : existing_(std::move(existing)) {
   ManifestReader reader;
   for (auto next = reader.Next(manifest); next && *next; next = reader.Next(manifest)) {
-    Entry& entry = **next;
+    ManifestEntry& entry = **next;
     Node& node = tree_[std::move(entry.path)];
-    if (entry.type == Entry::Type::kFolder) node.kind = Node::Kind::kFolder;
-    if (entry.type == Entry::Type::kSymlink) node = {Node::Kind::kSymlink, std::move(entry.target)};
+    if (entry.type == ManifestEntry::Type::kFolder) node.kind = Node::Kind::kFolder;
+    if (entry.type == ManifestEntry::Type::kSymlink)
+      node = {Node::Kind::kSymlink, std::move(entry.target)};
   }
 }
 
-bool SymlinkCheck::LeadsOutside(const Entry& symlink) const {
+bool SymlinkCheck::LeadsOutside(const ManifestEntry& symlink) const {
   struct Folder {
     std::string prefix;
     bool exists = false;

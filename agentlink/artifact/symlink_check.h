@@ -21,7 +21,7 @@ class SymlinkCheck {
   // is not open if there is none.
   SymlinkCheck(std::string_view manifest, Fd existing);
 
-  bool LeadsOutside(const Entry& symlink) const;
+  bool LeadsOutside(const ManifestEntry& symlink) const;
 
  private:
   // What a path will be once the tree is in place.

@@ -18,24 +18,25 @@ std::string DescribeLeftOut(const LeftOutSymlink& symlink, const std::filesystem
                 Printable(dest.native()));
 }
 
-Unpacker::Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind,
-                   uint64_t stream_length, bool executable, GetOptions options)
+ArtifactUnpacker::ArtifactUnpacker(StagingFolder& stage, const Digest& digest,
+                                   wire::ArtifactKind kind, uint64_t stream_length, bool executable,
+                                   GetOptions options)
     : stage_(stage),
       digest_(digest),
       is_tree_(kind == wire::ArtifactKind::kTree),
       options_(std::move(options)) {
   if (is_tree_) return;
-  entry_ = {.type = executable ? Entry::Type::kExecutable : Entry::Type::kFile,
+  entry_ = {.type = executable ? ManifestEntry::Type::kExecutable : ManifestEntry::Type::kFile,
             .digest = digest,
             .size = stream_length};
 }
 
-Result<void> Unpacker::Write(std::string_view bytes) {
+Result<void> ArtifactUnpacker::Write(std::string_view bytes) {
   if (!begun_) {
     if (is_tree_) BH_TRY(ReadManifest(bytes));
     if (is_tree_ && !checker_.ended()) return {};
     begun_ = true;
-    BH_TRY(Make(stage_.folder(), Stage::kItem));
+    BH_TRY(Make(stage_.folder(), StagingFolder::kItem));
     BH_TRY(Advance());
   }
   while (!bytes.empty()) {
@@ -54,7 +55,7 @@ Result<void> Unpacker::Write(std::string_view bytes) {
   return {};
 }
 
-Result<void> Unpacker::Finish() {
+Result<void> ArtifactUnpacker::Finish() {
   BH_TRY(Write({}));
   if (!begun_ || file_) return Mismatch();
   folders_.clear();
@@ -69,7 +70,7 @@ Result<void> Unpacker::Finish() {
   return {};
 }
 
-Result<void> Unpacker::ReadManifest(std::string_view& bytes) {
+Result<void> ArtifactUnpacker::ReadManifest(std::string_view& bytes) {
   const std::string_view all = bytes;
   while (!bytes.empty() && !checker_.ended()) BH_TRY(checker_.Next(bytes));
   manifest_ += all.substr(0, all.size() - bytes.size());
@@ -79,13 +80,13 @@ Result<void> Unpacker::ReadManifest(std::string_view& bytes) {
 }
 
 // Makes entries until one lacks content, or there are no more.
-Result<void> Unpacker::Advance() {
+Result<void> ArtifactUnpacker::Advance() {
   while (lacking_ == 0) {
     if (file_) {
       if (hash_.Finish() != entry_.digest) return Mismatch();
       if (close(file_.Release()) != 0) return Cannot("write", Shown());
     }
-    BH_ASSIGN(std::optional<Entry> next, reader_.Next(unread_));
+    BH_ASSIGN(std::optional<ManifestEntry> next, reader_.Next(unread_));
     if (!next) break;
     entry_ = std::move(*next);
     folders_.resize(entry_.depth() + 1);
@@ -94,13 +95,13 @@ Result<void> Unpacker::Advance() {
   return {};
 }
 
-Result<void> Unpacker::Make(int folder, const char* name) {
+Result<void> ArtifactUnpacker::Make(int folder, const char* name) {
   if (entry_.is_file()) {
-    const mode_t mode = entry_.type == Entry::Type::kExecutable ? 0777 : 0666;
+    const mode_t mode = entry_.type == ManifestEntry::Type::kExecutable ? 0777 : 0666;
     file_.Reset(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (!file_) return Cannot("write", Shown());
     lacking_ = entry_.size;
-  } else if (entry_.type == Entry::Type::kSymlink) {
+  } else if (entry_.type == ManifestEntry::Type::kSymlink) {
     return MakeSymlink(folder, name);
   } else {
     if (mkdirat(folder, name, 0777) != 0) return Cannot("make", Shown());
@@ -110,7 +111,7 @@ Result<void> Unpacker::Make(int folder, const char* name) {
   return {};
 }
 
-Result<void> Unpacker::MakeSymlink(int folder, const char* name) {
+Result<void> ArtifactUnpacker::MakeSymlink(int folder, const char* name) {
   if (!options_.unsafe_symlinks) {
     if (!symlink_check_) symlink_check_.emplace(manifest_, stage_.OpenExisting());
     if (symlink_check_->LeadsOutside(entry_)) {
@@ -122,12 +123,12 @@ Result<void> Unpacker::MakeSymlink(int folder, const char* name) {
   return {};
 }
 
-Error Unpacker::Mismatch() const {
+Error ArtifactUnpacker::Mismatch() const {
   return Fail(Code::kStorage, "what arrived for {} does not match {}; put the artifact again",
               Printable(Shown()), digest_.ref());
 }
 
-std::string Unpacker::Shown() const {
+std::string ArtifactUnpacker::Shown() const {
   return entry_.path.empty() ? stage_.dest() : stage_.dest() + '/' + entry_.path;
 }
 

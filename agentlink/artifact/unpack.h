@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/artifact/stage.h"
+#include "agentlink/artifact/staging_folder.h"
 #include "agentlink/artifact/symlink_check.h"
 #include "agentlink/artifact/transfer.h"
 #include "protocol/artifacts/manifest.h"
@@ -15,11 +15,11 @@ namespace bulkhead::artifact {
 
 // Turns an artifact's stream into a stage's item. It trusts nothing but the digest, and makes each
 // entry by its base name in a folder that it has itself just made.
-class Unpacker {
+class ArtifactUnpacker {
  public:
   // `executable` is for a file.
-  Unpacker(Stage& stage, const Digest& digest, wire::ArtifactKind kind, uint64_t stream_length,
-           bool executable, GetOptions options = {});
+  ArtifactUnpacker(StagingFolder& stage, const Digest& digest, wire::ArtifactKind kind,
+                   uint64_t stream_length, bool executable, GetOptions options = {});
 
   Result<void> Write(std::string_view bytes);
   // Installs the item, if all of it came.
@@ -33,7 +33,7 @@ class Unpacker {
   Error Mismatch() const;
   std::string Shown() const;
 
-  Stage& stage_;
+  StagingFolder& stage_;
   Digest digest_;
   bool is_tree_;
   GetOptions options_;
@@ -42,7 +42,7 @@ class Unpacker {
   ManifestReader reader_;
   std::string_view unread_;  // Of the manifest.
   std::vector<Fd> folders_;  // From the top of the tree down to the entry's.
-  Entry entry_;
+  ManifestEntry entry_;
   Fd file_;  // The entry, while it lacks content.
   uint64_t lacking_ = 0;
   Sha256 hash_;

@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxIgnoreFile = 16 * kMiB;
 
 // The ignore files that bear on a folder, innermost first. They stop at the top of a repository.
-struct GitRules {
-  static bool Ignores(const GitRules* rules, std::string_view absolute_path, bool is_folder) {
+struct IgnoreFiles {
+  static bool Ignores(const IgnoreFiles* rules, std::string_view absolute_path, bool is_folder) {
     for (; rules != nullptr; rules = rules->outer.get()) {
       const auto verdict = rules->list.Ignores(absolute_path.substr(rules->prefix), is_folder);
       if (verdict) return *verdict;
@@ -32,9 +32,9 @@ struct GitRules {
 
   IgnoreList list;
   size_t prefix = 0;  // The length of its folder's absolute path, with the slash.
-  std::shared_ptr<const GitRules> outer;
+  std::shared_ptr<const IgnoreFiles> outer;
 };
-using Rules = std::shared_ptr<const GitRules>;
+using Rules = std::shared_ptr<const IgnoreFiles>;
 
 bool HasGit(int folder) { return faccessat(folder, ".git", F_OK, 0) == 0; }
 
@@ -54,10 +54,10 @@ Result<IgnoreList> ReadIgnoreFile(int folder, const char* name, const std::strin
 Result<Rules> RulesIn(int folder, const std::string& path, Rules rules) {
   if (HasGit(folder)) {
     BH_ASSIGN(IgnoreList local, ReadIgnoreFile(folder, ".git/info/exclude", path));
-    rules = std::make_shared<GitRules>(GitRules{std::move(local), path.size()});
+    rules = std::make_shared<IgnoreFiles>(IgnoreFiles{std::move(local), path.size()});
   }
   BH_ASSIGN(IgnoreList list, ReadIgnoreFile(folder, ".gitignore", path));
-  return std::make_shared<GitRules>(GitRules{std::move(list), path.size(), std::move(rules)});
+  return std::make_shared<IgnoreFiles>(IgnoreFiles{std::move(list), path.size(), std::move(rules)});
 }
 
 // The rules that a folder inherits from the repository that it is part of, if any.
@@ -105,7 +105,7 @@ class Walker {
 
  private:
   // `rules` is null where git has no say, and `cache` where it cannot be used.
-  Result<void> Add(int folder, Entry entry, const Rules& rules, DigestCache* cache) {
+  Result<void> Add(int folder, ManifestEntry entry, const Rules& rules, DigestCache* cache) {
     const std::string shown = shown_ + entry.path;
     struct stat status {};
     if (fstatat(folder, entry.name(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
@@ -113,7 +113,7 @@ class Walker {
     }
     const bool is_folder = S_ISDIR(status.st_mode);
     if (exclude_.Ignores(entry.path, is_folder).value_or(false)) return {};
-    if (rules && GitRules::Ignores(rules.get(), real_ + entry.path, is_folder)) return {};
+    if (rules && IgnoreFiles::Ignores(rules.get(), real_ + entry.path, is_folder)) return {};
     if (entry.path.size() > kMaxPath || entry.depth() >= kMaxDepth) {
       return Fail(Code::kTooLarge, "{} is more than {} bytes or {} levels deep; exclude it",
                   Excerpt(shown, 200), kMaxPath, kMaxDepth);
@@ -124,7 +124,8 @@ class Walker {
       return AddContents(inner.get(), entry.path + '/', rules != nullptr, rules);
     }
     if (S_ISREG(status.st_mode)) {
-      entry.type = (status.st_mode & S_IXUSR) != 0 ? Entry::Type::kExecutable : Entry::Type::kFile;
+      entry.type = (status.st_mode & S_IXUSR) != 0 ? ManifestEntry::Type::kExecutable
+                                                   : ManifestEntry::Type::kFile;
       return AddFile(folder, entry, status, shown, cache);
     }
     if (S_ISLNK(status.st_mode)) return AddSymlink(folder, entry, shown);
@@ -133,7 +134,7 @@ class Walker {
                 Printable(shown), DescribeType(status.st_mode));
   }
 
-  Result<void> AddFile(int folder, Entry& entry, const struct stat& status,
+  Result<void> AddFile(int folder, ManifestEntry& entry, const struct stat& status,
                        const std::string& shown, DigestCache* cache) {
     entry.size = status.st_size;
     if (const std::optional<Digest> known = cache != nullptr ? cache->Find(status) : std::nullopt) {
@@ -147,7 +148,7 @@ class Walker {
     return {};
   }
 
-  Result<void> HashFile(int folder, Entry& entry, const std::string& shown) {
+  Result<void> HashFile(int folder, ManifestEntry& entry, const std::string& shown) {
     BH_ASSIGN(const Fd file, OpenFileAt(folder, entry.name(), shown));
     const Sink hash = [this](std::string_view bytes) {
       hash_.Add(bytes);
@@ -158,8 +159,8 @@ class Walker {
     return {};
   }
 
-  Result<void> AddSymlink(int folder, Entry& entry, const std::string& shown) {
-    entry.type = Entry::Type::kSymlink;
+  Result<void> AddSymlink(int folder, ManifestEntry& entry, const std::string& shown) {
+    entry.type = ManifestEntry::Type::kSymlink;
     entry.target.resize(kMaxPath);
     const ssize_t length = readlinkat(folder, entry.name(), entry.target.data(), kMaxPath);
     if (length < 0) return Cannot("read", shown);

@@ -10,7 +10,7 @@ namespace {
 
 using P = Parameter;
 
-Result<int> Put(const Caller& caller, const Arguments& arguments) {
+Result<int> Put(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(const wire::Attachment stored,
             artifact::Put(*channel, arguments.Text("PATH"), TrimmingOf(arguments)));
@@ -18,7 +18,7 @@ Result<int> Put(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Get(const Caller& caller, const Arguments& arguments) {
+Result<int> Get(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(artifact::Get(*channel, arguments.Text("REF"), arguments.Text("DEST"),
                        GetOptionsOf(arguments)));
@@ -27,7 +27,7 @@ Result<int> Get(const Caller& caller, const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Command> ArtifactCommands(const Caller& caller) {
+std::vector<Command> ArtifactCommands(const CommandCaller& caller) {
   return {
       caller.Define(
           {.name = "put",

@@ -31,7 +31,7 @@ Result<void> PrintRow(const Arguments& arguments, const BoardEntry& entry) {
   return PrintLine(Printable(entry.key) + "\t" + Printable(value));
 }
 
-Result<int> GetEntry(const Caller& caller, const Arguments& arguments) {
+Result<int> GetEntry(const CommandCaller& caller, const Arguments& arguments) {
   const wire::BoardGet get{arguments.Text("BOARD"), arguments.Text("KEY")};
   BH_TRY(PrepareInto(arguments));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
@@ -45,7 +45,7 @@ Result<int> GetEntry(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Write(const Caller& caller, const Arguments& arguments, wire::BoardSet set) {
+Result<int> Write(const CommandCaller& caller, const Arguments& arguments, wire::BoardSet set) {
   set.board = arguments.Text("BOARD");
   set.key = arguments.Text("KEY");
   BH_ASSIGN(set.if_version, arguments.FindNumber("--if-version"));
@@ -69,12 +69,12 @@ Result<int> Write(const Caller& caller, const Arguments& arguments, wire::BoardS
   return 0;
 }
 
-Result<int> Set(const Caller& caller, const Arguments& arguments) {
+Result<int> Set(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(wire::Body value, ReadBody(arguments, "VALUE"));
   return Write(caller, arguments, {.value = std::move(value)});
 }
 
-Result<int> Delete(const Caller& caller, const Arguments& arguments) {
+Result<int> Delete(const CommandCaller& caller, const Arguments& arguments) {
   return Write(caller, arguments, {.deleted = true});
 }
 
@@ -91,7 +91,7 @@ Result<uint64_t> ForEachEntry(Channel& channel, wire::BoardList list, const Visi
   }
 }
 
-Result<int> List(const Caller& caller, const Arguments& arguments) {
+Result<int> List(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(ForEachEntry(
       *channel, {.board = arguments.Text("BOARD"), .prefix = arguments.Find("PREFIX")},
@@ -108,7 +108,7 @@ Result<uint64_t> ForEachWatched(Channel& channel, const wire::BoardWatch& watch,
   return answer.revision;
 }
 
-Result<int> Watch(const Caller& caller, const Arguments& arguments) {
+Result<int> Watch(const CommandCaller& caller, const Arguments& arguments) {
   wire::BoardWatch watch{.board = arguments.Text("BOARD"), .key = arguments.Find("KEY")};
   BH_ASSIGN(watch.after, arguments.FindNumber("--after"));
   BH_ASSIGN(const std::optional<uint64_t> count, arguments.FindNumber("--count"));
@@ -178,7 +178,7 @@ Command WatchCommand() {
 
 }  // namespace
 
-std::vector<Command> BoardCommands(const Caller& caller) {
+std::vector<Command> BoardCommands(const CommandCaller& caller) {
   return {
       caller.Define(
           {.name = "board get",

@@ -148,7 +148,7 @@ int Reap(pid_t pid) {
   return status;
 }
 
-Result<Child> Child::Start(const Launch& launch) {
+Result<ChildCommand> ChildCommand::Start(const Launch& launch) {
   const std::vector<std::string> entries = Environment(launch.env);
   std::vector<char*> argv = supervisor::NullTerminated(launch.argv);
   std::vector<char*> env = supervisor::NullTerminated(entries);
@@ -164,18 +164,18 @@ Result<Child> Child::Start(const Launch& launch) {
   Result<Fd> ended = read(report.get(), &number, sizeof number) > 0
                          ? Result<Fd>(ExplainExec(launch, number))
                          : WatchProcess(pid);
-  if (ended) return Child(pid, std::move(*ended));
+  if (ended) return ChildCommand(pid, std::move(*ended));
   kill(pid, SIGKILL);
   Reap(pid);
   return ended.error();
 }
 
-bool Child::HasEnded() const {
+bool ChildCommand::HasEnded() const {
   pollfd ended{ended_.get(), POLLIN, 0};
   return poll(&ended, 1, 0) > 0;
 }
 
-void Child::Terminate() const {
+void ChildCommand::Terminate() const {
   std::set<pid_t> family = {pid_};
   AddFamily(pid_, family);
   for (const pid_t pid : family) kill(pid, SIGTERM);

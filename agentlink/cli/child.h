@@ -37,10 +37,10 @@ struct Launch {
 };
 
 // A running command. It is killed if this process dies.
-class Child {
+class ChildCommand {
  public:
   // Returns once the program has been loaded.
-  static Result<Child> Start(const Launch& launch);
+  static Result<ChildCommand> Start(const Launch& launch);
 
   int ended_fd() const { return ended_.get(); }
   bool HasEnded() const;
@@ -51,7 +51,7 @@ class Child {
   void Terminate() const;
 
  private:
-  Child(pid_t pid, Fd ended) : pid_(pid), ended_(std::move(ended)) {}
+  ChildCommand(pid_t pid, Fd ended) : pid_(pid), ended_(std::move(ended)) {}
 
   pid_t pid_;
   Fd ended_;

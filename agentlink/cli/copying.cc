@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using artifact::Digest;
-using artifact::Entry;
+using artifact::ManifestEntry;
 using artifact::Sha256;
 using artifact::Sink;
 
@@ -28,7 +28,7 @@ constexpr uint64_t kLargestManifest = 256 * kMiB;
 // The supervisor's own program, whatever the image has on PATH.
 constexpr const char* kAgentlink = "/proc/self/exe";
 
-std::string Header(Entry::Type type, const Digest& digest, uint64_t length) {
+std::string Header(ManifestEntry::Type type, const Digest& digest, uint64_t length) {
   return Format("{} {} {}\n", static_cast<char>(type), digest.hex(), length);
 }
 
@@ -36,7 +36,8 @@ Error Garbled() { return {Code::kFailed, "what the sandbox sent is not a copy"};
 
 // A file that has grown since it was hashed is sent as it was. The last piece of one that has
 // changed is held back, so that the error is this one, and not the receiver's.
-Result<void> SendContent(int file, const Entry& entry, const std::string& shown, const Sink& sink) {
+Result<void> SendContent(int file, const ManifestEntry& entry, const std::string& shown,
+                         const Sink& sink) {
   Sha256 hash;
   uint64_t lacking = entry.size;
   const Error changed =
@@ -51,8 +52,9 @@ Result<void> SendContent(int file, const Entry& entry, const std::string& shown,
   return lacking == 0 ? Result<void>() : changed;
 }
 
-Result<void> SendFile(int file, Entry::Type type, const std::string& shown, const Sink& sink) {
-  Entry entry;
+Result<void> SendFile(int file, ManifestEntry::Type type, const std::string& shown,
+                      const Sink& sink) {
+  ManifestEntry entry;
   Sha256 hash;
   const Sink add = [&](std::string_view bytes) {
     hash.Add(bytes);
@@ -69,12 +71,12 @@ Result<void> SendFolder(int folder, const fs::path& path, const artifact::PutOpt
   BH_ASSIGN(const std::string manifest, artifact::Walk(folder, path, options));
   artifact::ManifestReader measure;
   for (std::string_view rest = manifest; !measure.ended();) BH_TRY(measure.Next(rest));
-  BH_TRY(sink(Header(Entry::Type::kFolder, artifact::TreeDigest(Sha256::Of(manifest)),
+  BH_TRY(sink(Header(ManifestEntry::Type::kFolder, artifact::TreeDigest(Sha256::Of(manifest)),
                      manifest.size() + measure.content_size())));
   BH_TRY(sink(manifest));
   std::string_view rest = manifest;
   for (artifact::ManifestReader reader; !reader.ended();) {
-    BH_ASSIGN(const std::optional<Entry> entry, reader.Next(rest));
+    BH_ASSIGN(const std::optional<ManifestEntry> entry, reader.Next(rest));
     if (!entry || entry->size == 0) continue;
     const std::string shown = path / entry->path;
     BH_ASSIGN(const Fd file, artifact::OpenFileAt(folder, entry->path.c_str(), shown));
@@ -134,8 +136,9 @@ Result<void> SendCopy(const fs::path& source, const artifact::PutOptions& option
   if (!opened) return artifact::Cannot("open", source.native());
   if (S_ISDIR(status.st_mode)) return SendFolder(opened.get(), source, options, sink);
   const bool executable = (status.st_mode & S_IXUSR) != 0;
-  return SendFile(opened.get(), executable ? Entry::Type::kExecutable : Entry::Type::kFile, source,
-                  sink);
+  return SendFile(opened.get(),
+                  executable ? ManifestEntry::Type::kExecutable : ManifestEntry::Type::kFile,
+                  source, sink);
 }
 
 Result<void> CopyReceiver::Write(std::string_view bytes) {
@@ -158,21 +161,23 @@ Result<void> CopyReceiver::Begin() {
   std::string hex;
   if (!(std::istringstream(header_) >> letter >> hex >> lacking_)) return Garbled();
   const std::optional<Digest> digest = Digest::FromHex(hex);
-  const auto type = static_cast<Entry::Type>(letter);
-  const bool is_folder = type == Entry::Type::kFolder;
-  if (!digest || (!is_folder && !Entry{type}.is_file())) return Garbled();
+  const auto type = static_cast<ManifestEntry::Type>(letter);
+  const bool is_folder = type == ManifestEntry::Type::kFolder;
+  if (!digest || (!is_folder && !ManifestEntry{type}.is_file())) return Garbled();
   if (is_folder) manifest_.emplace(Limits().tree_entries);
 
   // A symlink may be from an earlier copy, so only a slash after it leads through it.
   std::error_code ignored;
   const bool goes_inside = fs::is_directory(fs::symlink_status(destination_, ignored)) ||
                            (!is_folder && !destination_.has_filename());
-  using OnSymlink = artifact::Stage::OnSymlink;
+  using OnSymlink = artifact::StagingFolder::OnSymlink;
   const auto kind = is_folder ? wire::ArtifactKind::kTree : wire::ArtifactKind::kFile;
-  BH_ASSIGN(stage_, goes_inside
-                        ? artifact::Stage::For(destination_ / name_, kind, OnSymlink::kReplace)
-                        : artifact::Stage::For(destination_, kind, OnSymlink::kRefuse));
-  unpacker_.emplace(*stage_, *digest, kind, lacking_, type == Entry::Type::kExecutable, options_);
+  BH_ASSIGN(stage_,
+            goes_inside
+                ? artifact::StagingFolder::For(destination_ / name_, kind, OnSymlink::kReplace)
+                : artifact::StagingFolder::For(destination_, kind, OnSymlink::kRefuse));
+  unpacker_.emplace(*stage_, *digest, kind, lacking_, type == ManifestEntry::Type::kExecutable,
+                    options_);
   return {};
 }
 

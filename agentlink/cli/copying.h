@@ -43,8 +43,8 @@ class CopyReceiver {
   std::string name_;
   artifact::GetOptions options_;
   std::string header_;
-  std::unique_ptr<artifact::Stage> stage_;
-  std::optional<artifact::Unpacker> unpacker_;
+  std::unique_ptr<artifact::StagingFolder> stage_;
+  std::optional<artifact::ArtifactUnpacker> unpacker_;
   std::optional<artifact::ManifestReader> manifest_;  // Of a folder.
   uint64_t manifest_size_ = 0;
   uint64_t lacking_ = 0;

@@ -31,12 +31,12 @@ Result<Fd> OutliveParent() {
   return parent;
 }
 
-Result<int> HoldAndRun(const Caller& caller, const Arguments& arguments, const wire::Lock& lock,
-                       const Launch& launch) {
+Result<int> HoldAndRun(const CommandCaller& caller, const Arguments& arguments,
+                       const wire::Lock& lock, const Launch& launch) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_TRY(channel->Call(lock));
   BH_ASSIGN(const Fd parent, OutliveParent());
-  BH_ASSIGN(const Child child, Child::Start(launch));
+  BH_ASSIGN(const ChildCommand child, ChildCommand::Start(launch));
   std::array<pollfd, 2> ends = {{{parent.get(), POLLIN, 0}, {child.ended_fd(), POLLIN, 0}}};
   while (poll(ends.data(), ends.size(), -1) < 0) continue;
   if (ends[0].revents != 0) {
@@ -49,7 +49,7 @@ Result<int> HoldAndRun(const Caller& caller, const Arguments& arguments, const w
   return supervisor::ExitCodeOf(status);
 }
 
-Result<int> Lock(const Caller& caller, const Arguments& arguments) {
+Result<int> Lock(const CommandCaller& caller, const Arguments& arguments) {
   wire::Lock lock{.board = arguments.Text("BOARD"), .key = arguments.Text("KEY")};
   BH_ASSIGN(lock.timeout_ms, arguments.FindDuration("--timeout"));
   BH_ASSIGN(lock.cause, CauseOf(caller, arguments));
@@ -62,7 +62,7 @@ Result<int> Lock(const Caller& caller, const Arguments& arguments) {
 
 }  // namespace
 
-Command LockCommand(const Caller& caller) {
+Command LockCommand(const CommandCaller& caller) {
   return caller.Define(
       {.name = "lock",
        .summary = "Run a command while holding a lock",

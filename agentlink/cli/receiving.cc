@@ -25,7 +25,7 @@ Result<void> Deliver(agentlink::Channel& channel, const Arguments& arguments,
   return {};
 }
 
-Result<int> Recv(const Caller& caller, const Arguments& arguments) {
+Result<int> Recv(const CommandCaller& caller, const Arguments& arguments) {
   wire::Recv recv{.from = arguments.Find("--from")};
   BH_ASSIGN(recv.timeout_ms, arguments.FindDuration("--timeout"));
   BH_TRY(PrepareInto(arguments));
@@ -54,7 +54,7 @@ Result<int> Recv(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Reply(const Caller& caller, const Arguments& arguments) {
+Result<int> Reply(const CommandCaller& caller, const Arguments& arguments) {
   wire::Respond reply{.error = arguments.Find("--error")};
   BH_ASSIGN(reply.message, RequiredId(arguments, "ID"));
   BH_ASSIGN(reply.body, ReadBody(arguments, "BODY"));
@@ -64,7 +64,7 @@ Result<int> Reply(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Ack(const Caller& caller, const Arguments& arguments) {
+Result<int> Ack(const CommandCaller& caller, const Arguments& arguments) {
   wire::Ack ack;
   BH_ASSIGN(ack.messages, ListedIds(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
@@ -72,7 +72,7 @@ Result<int> Ack(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Nack(const Caller& caller, const Arguments& arguments) {
+Result<int> Nack(const CommandCaller& caller, const Arguments& arguments) {
   wire::Nack nack{.error = arguments.Find("--error")};
   BH_ASSIGN(nack.message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
@@ -99,7 +99,7 @@ Command RecvCommand() {
 
 }  // namespace
 
-std::vector<Command> ReceivingCommands(const Caller& caller) {
+std::vector<Command> ReceivingCommands(const CommandCaller& caller) {
   return {
       caller.Define(RecvCommand(), Recv),
       caller.Define(

@@ -12,7 +12,7 @@ namespace bulkhead::cli {
 class ReplyPrinter {
  public:
   // All three outlast it.
-  ReplyPrinter(const Caller& caller, const Arguments& arguments, agentlink::Channel& channel)
+  ReplyPrinter(const CommandCaller& caller, const Arguments& arguments, agentlink::Channel& channel)
       : caller_(caller), arguments_(arguments), channel_(channel) {}
 
   // For an `ask` that waits: its reply, its failure or its timeout.
@@ -29,7 +29,7 @@ class ReplyPrinter {
   Error TimedOut(const std::vector<wire::MessageId>& pending,
                  const std::optional<wire::Stall>& stall) const;
 
-  const Caller& caller_;
+  const CommandCaller& caller_;
   const Arguments& arguments_;
   agentlink::Channel& channel_;
   bool several_ = false;  // Replies must be kept apart.

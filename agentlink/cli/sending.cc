@@ -15,7 +15,7 @@ using P = Parameter;
 
 // What a send and an ask have in common, but for attachments.
 template <class Op>
-Result<Op> Compose(const Caller& caller, const Arguments& arguments) {
+Result<Op> Compose(const CommandCaller& caller, const Arguments& arguments) {
   Op op{.to = arguments.Text("TO"), .key = arguments.Find("--key")};
   op.template_ = arguments.Find("--template");
   BH_ASSIGN(op.timeout_ms, arguments.FindDuration("--timeout"));
@@ -24,7 +24,7 @@ Result<Op> Compose(const Caller& caller, const Arguments& arguments) {
   return op;
 }
 
-Result<int> Send(const Caller& caller, const Arguments& arguments) {
+Result<int> Send(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(wire::Send send, Compose<wire::Send>(caller, arguments));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(send.artifacts, StoreAttachments(*channel, arguments));
@@ -53,7 +53,7 @@ struct Identified {
   BH_FIELDS(id)
 };
 
-Result<int> Ask(const Caller& caller, const Arguments& arguments) {
+Result<int> Ask(const CommandCaller& caller, const Arguments& arguments) {
   BH_TRY(CheckAskOptions(arguments));
   BH_ASSIGN(wire::Ask ask, Compose<wire::Ask>(caller, arguments));
   if (arguments.Has("--detach") || arguments.Has("--follow")) ask.detach = true;
@@ -73,7 +73,7 @@ Result<int> Ask(const Caller& caller, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> Wait(const Caller& caller, const Arguments& arguments) {
+Result<int> Wait(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(std::vector<wire::MessageId> requests, ListedIds(arguments, "ID"));
   BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
   BH_TRY(PrepareInto(arguments));
@@ -82,14 +82,14 @@ Result<int> Wait(const Caller& caller, const Arguments& arguments) {
   return ReplyPrinter(caller, arguments, *channel).Wait(std::move(requests), timeout);
 }
 
-Result<int> Cancel(const Caller& caller, const Arguments& arguments) {
+Result<int> Cancel(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const std::vector<wire::MessageId> messages, ListedIds(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   for (const wire::MessageId message : messages) BH_TRY(channel->Call(wire::Cancel{message}));
   return 0;
 }
 
-Result<int> State(const Caller& caller, const Arguments& arguments) {
+Result<int> State(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const wire::MessageId message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(const wire::Status::Answer status, channel->Call(wire::Status{message}));
@@ -164,7 +164,7 @@ Command WaitCommand() {
 
 }  // namespace
 
-std::vector<Command> SendingCommands(const Caller& caller) {
+std::vector<Command> SendingCommands(const CommandCaller& caller) {
   return {
       caller.Define(SendCommand(), Send),
       caller.Define(AskCommand(), Ask),

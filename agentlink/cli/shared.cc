@@ -8,7 +8,7 @@
 
 namespace bulkhead::cli {
 
-Command Caller::Define(Command command, Action action) const {
+Command CommandCaller::Define(Command command, Action action) const {
   if (session) command.parameters.insert(command.parameters.begin(), *session);
   const std::string start = Format("{} {}{}", program, command.name, session ? " review" : "");
   const std::string lines = std::exchange(command.example, {});
@@ -24,17 +24,18 @@ Command Caller::Define(Command command, Action action) const {
   return command;
 }
 
-std::string Caller::Spell(std::string_view command, const Arguments& arguments) const {
+std::string CommandCaller::Spell(std::string_view command, const Arguments& arguments) const {
   return Format("{} {}{}", program, command, session ? " " + arguments.Text(session->name) : "");
 }
 
-Result<std::optional<wire::MessageId>> CauseOf(const Caller& caller, const Arguments& arguments) {
+Result<std::optional<wire::MessageId>> CauseOf(const CommandCaller& caller,
+                                               const Arguments& arguments) {
   if (arguments.Has("--cause") || caller.session) return OptionalId(arguments, "--cause");
   const char* const served = std::getenv("AGENTLINK_MESSAGE");
   return wire::MessageId::Parse(served != nullptr ? served : "");
 }
 
-std::vector<Command> SharedCommands(const Caller& caller) {
+std::vector<Command> SharedCommands(const CommandCaller& caller) {
   std::vector<Command> commands;
   for (const auto group : {SendingCommands, ReceivingCommands, ArtifactCommands, BoardCommands}) {
     std::ranges::move(group(caller), std::back_inserter(commands));

@@ -14,14 +14,14 @@
 namespace bulkhead::cli {
 
 // Whose commands they are.
-struct Caller {
+struct CommandCaller {
   std::string_view program;
   std::string_view state_command = "status";  // The one that tells where a message is.
   // The operator's commands take this first: Parameter::Positional("SESSION", ...).
   std::optional<Parameter> session;
   std::function<Result<std::unique_ptr<agentlink::Channel>>(const Arguments&)> connect;
 
-  using Action = Result<int> (*)(const Caller& caller, const Arguments& arguments);
+  using Action = Result<int> (*)(const CommandCaller& caller, const Arguments& arguments);
 
   // Completes a command: puts `session` first, starts each line of the example, which has only the
   // arguments, with the program, the command and a session, and makes it run `action`.
@@ -31,21 +31,22 @@ struct Caller {
 };
 
 // The message that a new one comes of: --cause, or else the one that `serve` is working on.
-Result<std::optional<wire::MessageId>> CauseOf(const Caller& caller, const Arguments& arguments);
+Result<std::optional<wire::MessageId>> CauseOf(const CommandCaller& caller,
+                                               const Arguments& arguments);
 
 // send, ask, wait, cancel and the state command.
-std::vector<Command> SendingCommands(const Caller& caller);
+std::vector<Command> SendingCommands(const CommandCaller& caller);
 // recv, reply, ack and nack.
-std::vector<Command> ReceivingCommands(const Caller& caller);
+std::vector<Command> ReceivingCommands(const CommandCaller& caller);
 // put and get.
-std::vector<Command> ArtifactCommands(const Caller& caller);
+std::vector<Command> ArtifactCommands(const CommandCaller& caller);
 // board get, set, delete, list and watch.
-std::vector<Command> BoardCommands(const Caller& caller);
-Command LockCommand(const Caller& caller);
-Command StepCommand(const Caller& caller);
+std::vector<Command> BoardCommands(const CommandCaller& caller);
+Command LockCommand(const CommandCaller& caller);
+Command StepCommand(const CommandCaller& caller);
 
 // All of the above.
-std::vector<Command> SharedCommands(const Caller& caller);
+std::vector<Command> SharedCommands(const CommandCaller& caller);
 
 // Message ids in a command's arguments. Errors name the parameter.
 Result<wire::MessageId> ParseId(std::string_view name, std::string_view text);

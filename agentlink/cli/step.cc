@@ -56,7 +56,7 @@ Result<void> AddOptions(const Arguments& arguments, wire::Step& step) {
   return {};
 }
 
-Result<int> Step(const Caller& caller, const Arguments& arguments) {
+Result<int> Step(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(wire::Step step, ReadJson(arguments));
   BH_TRY(AddOptions(arguments, step));
   if (step.ack.empty() && step.nack.empty() && step.reply.empty() && step.send.empty() &&
@@ -79,7 +79,7 @@ Result<int> Step(const Caller& caller, const Arguments& arguments) {
 
 }  // namespace
 
-Command StepCommand(const Caller& caller) {
+Command StepCommand(const CommandCaller& caller) {
   return caller.Define(
       {.name = "step",
        .summary = "Settle, send and write boards, together or not at all",

@@ -23,7 +23,7 @@ namespace {
 constexpr const char* kProgram = "/run/bulkhead/bin/agentlink";
 constexpr const char* kRun = "/run/bulkhead/run";
 
-struct Machine {
+struct GuestMachine {
   bool has_vsock;
   const char* hostname;
   const char* lifetime;
@@ -43,7 +43,7 @@ Result<pid_t> Fork(const Work& work) {
   _exit(1);
 }
 
-Result<void> BecomeSupervisor(const Machine& machine) {
+Result<void> BecomeSupervisor(const GuestMachine& machine) {
   // Nothing else runs as the agent's user, so the user's limit is the sandbox's.
   const rlimit processes{machine.processes, machine.processes};
   if (machine.processes != 0 && setrlimit(RLIMIT_NPROC, &processes) != 0) {
@@ -59,13 +59,13 @@ Result<void> BecomeSupervisor(const Machine& machine) {
   return FailErrno("cannot run {}", kProgram);
 }
 
-Result<void> BecomeRelay(const Machine& machine) {
+Result<void> BecomeRelay(const GuestMachine& machine) {
   BH_TRY(SetKernelValue("/proc/self/oom_score_adj", "-1000"));
   const std::string link = Format("{}/link.sock", kRun);
   return machine.has_vsock ? RelayVsock(link) : RelaySerialPort(link);
 }
 
-Result<void> RunMachine(const Machine& machine) {
+Result<void> RunMachine(const GuestMachine& machine) {
   BH_TRY(Boot(machine.hostname));
   BH_ASSIGN(const pid_t supervisor, Fork([&] { return BecomeSupervisor(machine); }));
   BH_ASSIGN(const pid_t relay, Fork([&] { return BecomeRelay(machine); }));

@@ -41,9 +41,9 @@ short Events(const std::string& from_it, const std::string& to_it) {
   return static_cast<short>((from_it.size() < kPiece ? POLLIN : 0) | (to_it.empty() ? 0 : POLLOUT));
 }
 
-class Relay {
+class GuestRelay {
  public:
-  Relay(int host, std::string link) : host_(host), link_(std::move(link)) {}
+  GuestRelay(int host, std::string link) : host_(host), link_(std::move(link)) {}
 
   // Returns when the host has hung up, and may then be called again.
   void Run() {
@@ -142,7 +142,7 @@ Result<Fd> OpenSerialPort() {
 Result<void> RelaySerialPort(const std::string& link) {
   (void)signal(SIGPIPE, SIG_IGN);
   BH_ASSIGN(const Fd port, OpenSerialPort());
-  Relay relay(port.get(), link);
+  GuestRelay relay(port.get(), link);
   for (;;) {
     relay.Run();
     usleep(kPause);  // poll cannot wait for a host to come: it reports a hang-up until one has.
@@ -167,7 +167,7 @@ Result<void> RelayVsock(const std::string& link) {
     if (!host) {
       usleep(kPause);
     } else if (fork() == 0) {
-      Relay(host.get(), link).Run();
+      GuestRelay(host.get(), link).Run();
       _exit(0);
     }
   }

@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "agentlink/cli/content.h"
-#include "agentlink/mcp/desk.h"
 #include "agentlink/mcp/server.h"
+#include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
 
 namespace bulkhead::mcp {
@@ -16,10 +16,10 @@ std::optional<std::string> Variable(const char* name) {
   return value;
 }
 
-std::optional<Turn> PresentTurn() {
+std::optional<ServedMessage> PresentTurn() {
   const auto message = wire::MessageId::Parse(Variable("AGENTLINK_MESSAGE").value_or(""));
   if (!message) return std::nullopt;
-  return Turn{*message, Variable("AGENTLINK_DEFER")};
+  return ServedMessage{*message, Variable("AGENTLINK_DEFER")};
 }
 
 std::string AgentInstructions(const std::string& name, bool has_turn) {
@@ -32,7 +32,7 @@ std::string AgentInstructions(const std::string& name, bool has_turn) {
       has_turn ? "each message starts a turn of its own after this one" : "`receive` gets it");
 }
 
-Result<int> ServeAgent(const cli::Caller& caller, const cli::Arguments& arguments) {
+Result<int> ServeAgent(const cli::CommandCaller& caller, const cli::Arguments& arguments) {
   if (!Variable("AGENTLINK_ENDPOINT")) {
     return Error{Code::kUnavailable,
                  "AGENTLINK_ENDPOINT is not set; in a sandbox, have the MCP client pass on the "
@@ -46,15 +46,16 @@ Result<int> ServeAgent(const cli::Caller& caller, const cli::Arguments& argument
                                                               "/.cache/agentlink/mail");
   BH_ASSIGN(Files files, Files::OfAgent(inbox));
   files.set_unsafe_symlinks(cli::GetOptionsOf(arguments).unsafe_symlinks);
-  Desk desk(connect, std::move(files),
-            {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}}, PresentTurn());
+  ToolContext desk(connect, std::move(files),
+                   {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}},
+                   PresentTurn());
   return ServeStdio(
       {"agentlink", AgentInstructions(me.name, desk.turn().has_value()), MailTools(desk)});
 }
 
 }  // namespace
 
-cli::Command AgentCommand(const cli::Caller& caller) {
+cli::Command AgentCommand(const cli::CommandCaller& caller) {
   return caller.Define(
       {.name = "mcp",
        .summary = "Offer your links to a model, as an MCP server on stdin and stdout",

@@ -5,6 +5,6 @@
 namespace bulkhead::mcp {
 
 // `agentlink mcp`.
-cli::Command AgentCommand(const cli::Caller& caller);
+cli::Command AgentCommand(const cli::CommandCaller& caller);
 
 }  // namespace bulkhead::mcp

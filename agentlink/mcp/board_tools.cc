@@ -1,37 +1,37 @@
-#include "agentlink/mcp/desk.h"
+#include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
 
 namespace bulkhead::mcp {
 namespace {
 
-Report Heading(const wire::BoardEntry& entry) {
-  return Report()
+ToolResult Heading(const wire::BoardEntry& entry) {
+  return ToolResult()
       .Text("key", entry.key)
       .Number("version", static_cast<int64_t>(entry.version))
       .Text("by", entry.by);
 }
 
-Result<Report> ListKeys(const Visit& visit) {
+Result<ToolResult> ListKeys(const ToolCall& visit) {
   BH_ASSIGN(const wire::BoardList::Answer listed,
             visit.line.Call(wire::BoardList{.board = visit.arguments.Text("board"),
                                             .after = visit.arguments.Find("after")}));
-  Page page;
+  BoundedList page;
   for (const wire::BoardEntry& entry : listed.entries) {
     if (!page.Add(Heading(entry))) break;
   }
-  return Report()
+  return ToolResult()
       .List("keys", page.items())
       .Flag("more", listed.more || page.items().size() < listed.entries.size());
 }
 
-Result<Report> BoardReadTool(Visit& visit) {
+Result<ToolResult> BoardReadTool(ToolCall& visit) {
   if (!visit.arguments.Has("key")) return ListKeys(visit);
   if (visit.arguments.Has("after")) return Error{Code::kInvalid, "give `key` or `after`, not both"};
   const std::string& board = visit.arguments.Text("board");
   BH_ASSIGN(const wire::BoardGet::Answer found,
             visit.line.Call(wire::BoardGet{board, visit.arguments.Text("key")}));
-  if (!found.entry) return Report().Number("version", 0).Flag("exists", false);
-  Report report = Heading(*found.entry);
+  if (!found.entry) return ToolResult().Number("version", 0).Flag("exists", false);
+  ToolResult report = Heading(*found.entry);
   BH_TRY(visit.desk.files().Present(visit.line.channel(),
                                     {.session = visit.team.session,
                                      .label = "board",
@@ -42,7 +42,7 @@ Result<Report> BoardReadTool(Visit& visit) {
   return report;
 }
 
-Result<Report> BoardWriteTool(Visit& visit) {
+Result<ToolResult> BoardWriteTool(ToolCall& visit) {
   const cli::Arguments& arguments = visit.arguments;
   const bool deletes = arguments.Has("delete");
   if (deletes == (arguments.Has("value") || arguments.Has("attach"))) {
@@ -55,34 +55,36 @@ Result<Report> BoardWriteTool(Visit& visit) {
   BH_ASSIGN(write.if_version, arguments.FindNumber("if_version"));
   BH_ASSIGN(write.artifacts, StoreAttached(visit));
   BH_ASSIGN(const wire::BoardSet::Answer written, visit.line.Call(write));
-  return Report().Number("version", static_cast<int64_t>(written.version));
+  return ToolResult().Number("version", static_cast<int64_t>(written.version));
 }
 
 }  // namespace
 
-std::vector<Tool> BoardTools(Desk& desk) {
-  const Field board{"board", Field::Type::kText, "The board.", true};
+std::vector<Tool> BoardTools(ToolContext& desk) {
+  const ToolField board{"board", ToolField::Type::kText, "The board.", true};
   std::vector<Tool> tools;
-  if (const std::string boards = desk.DescribePeers(&Team::hear_from, true); !boards.empty()) {
+  if (const std::string boards = desk.DescribePeers(&SessionAccess::hear_from, true);
+      !boards.empty()) {
     tools.push_back(desk.Define(
         {.name = "board_read",
          .description = "Get a value that the team shares, or list the keys. Boards: " + boards,
          .fields = {board,
-                    {"key", Field::Type::kText, "Without it, the keys are listed."},
-                    {"after", Field::Type::kText, "To list `more`: the last key so far."}}},
+                    {"key", ToolField::Type::kText, "Without it, the keys are listed."},
+                    {"after", ToolField::Type::kText, "To list `more`: the last key so far."}}},
         BoardReadTool));
   }
-  if (const std::string boards = desk.DescribePeers(&Team::send_to, true); !boards.empty()) {
+  if (const std::string boards = desk.DescribePeers(&SessionAccess::send_to, true);
+      !boards.empty()) {
     tools.push_back(desk.Define(
         {.name = "board_write",
          .description = "Set or delete a value that the team shares. Boards: " + boards,
          .effect = Effect::kDestroys,
          .fields = WithAttachments(
              desk, {board,
-                    {"key", Field::Type::kText, "The key.", true},
-                    {"value", Field::Type::kText, "Replaces the one that is there."},
-                    {"delete", Field::Type::kFlag, "Delete the key instead."},
-                    {"if_version", Field::Type::kNumber,
+                    {"key", ToolField::Type::kText, "The key.", true},
+                    {"value", ToolField::Type::kText, "Replaces the one that is there."},
+                    {"delete", ToolField::Type::kFlag, "Delete the key instead."},
+                    {"if_version", ToolField::Type::kNumber,
                      "Fail unless the key is at this version; 0 if it must not exist."}})},
         BoardWriteTool));
   }

@@ -24,7 +24,7 @@ constexpr size_t kKeysSize = 40;  // What a value's key and punctuation take, at
 constexpr size_t kPageSize = kToolBudget - 200;
 
 // The same content always has the same folder, and other content never has it.
-std::string FolderName(const Content& content) {
+std::string FolderName(const MessageContent& content) {
   artifact::Sha256 hash;
   hash.Add(content.body.packed());
   for (const wire::Attachment& attachment : content.attachments) hash.Add(wire::Encode(attachment));
@@ -46,7 +46,7 @@ bool IsSaved(const fs::path& path) {
 }
 
 Result<void> PresentBytes(std::string_view key, std::string_view bytes, const fs::path& folder,
-                          size_t budget, Report& report) {
+                          size_t budget, ToolResult& report) {
   const auto fitting = [&] { return Fitting(bytes, report.Room(budget - kKeysSize)); };
   const bool is_text = IsUtf8(bytes);
   if (is_text && fitting().size() == bytes.size()) {
@@ -64,7 +64,7 @@ Result<void> PresentBytes(std::string_view key, std::string_view bytes, const fs
 
 // Lists as many as fit in `room` under `key`, and counts the rest.
 void PresentNames(const std::string& key, const std::vector<std::string>& all, size_t room,
-                  Report& report) {
+                  ToolResult& report) {
   std::vector<std::string> names;
   for (const std::string& each : all) {
     std::string name = JsonString(each);
@@ -81,7 +81,7 @@ void PresentNames(const std::string& key, const std::vector<std::string>& all, s
 Result<void> PresentAttachments(agentlink::Channel& channel,
                                 std::span<const wire::Attachment> attachments,
                                 const fs::path& folder, bool unsafe_symlinks, size_t room,
-                                Report& report) {
+                                ToolResult& report) {
   std::vector<std::string> names;
   std::vector<std::string> left_out;
   for (const wire::Attachment& attachment : attachments) {
@@ -162,8 +162,8 @@ Result<Files> Files::OfOperator(const fs::path& inbox, const std::vector<std::st
   return files;
 }
 
-Result<void> Files::Present(agentlink::Channel& channel, const Content& content, size_t budget,
-                            Report& report) const {
+Result<void> Files::Present(agentlink::Channel& channel, const MessageContent& content,
+                            size_t budget, ToolResult& report) const {
   const fs::path folder = inbox_ / content.session.value_or("") / FolderName(content);
   if (!content.attachments.empty()) {
     BH_TRY(PresentAttachments(channel, content.attachments, folder / "attachments",
@@ -173,7 +173,7 @@ Result<void> Files::Present(agentlink::Channel& channel, const Content& content,
   return PresentBytes(content.body_key, cli::BodyText(content.body), folder, budget, report);
 }
 
-Result<Report> Files::Read(const std::string& path, uint64_t offset) const {
+Result<ToolResult> Files::Read(const std::string& path, uint64_t offset) const {
   const Result<fs::path> found = Canonical(path);
   if (!found || !IsInAny(readable_, *found)) {
     return Fail(Code::kDenied,
@@ -182,7 +182,7 @@ Result<Report> Files::Read(const std::string& path, uint64_t offset) const {
   }
   uint64_t size = 0;
   BH_ASSIGN(const std::string bytes, ReadPart(*found, offset, size));
-  Report report;
+  ToolResult report;
   std::string_view page = Fitting(bytes, kPageSize);
   if (IsUtf8(page)) {
     report.Text("text", page);

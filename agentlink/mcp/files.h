@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "agentlink/channel/channel.h"
-#include "agentlink/mcp/report.h"
+#include "agentlink/mcp/tool_result.h"
 
 namespace bulkhead::mcp {
 
 // What a message, a reply or a board's entry carries.
-struct Content {
+struct MessageContent {
   std::optional<std::string> session;  // The operator's.
   std::string label;                   // Starts the name of its folder. Not an agent's choice.
   std::string_view body_key = "body";
@@ -37,11 +37,11 @@ class Files {
 
   // Adds the content to `report`, which then has about `budget` bytes at most. Attachments, and
   // whatever is too long, are saved in the inbox, and the report says where.
-  Result<void> Present(agentlink::Channel& channel, const Content& content, size_t budget,
-                       Report& report) const;
+  Result<void> Present(agentlink::Channel& channel, const MessageContent& content, size_t budget,
+                       ToolResult& report) const;
 
   // A page of a file in the inbox, or of the names in a folder there.
-  Result<Report> Read(const std::string& path, uint64_t offset) const;
+  Result<ToolResult> Read(const std::string& path, uint64_t offset) const;
 
   Result<std::vector<wire::Attachment>> Attach(agentlink::Channel& channel,
                                                const std::vector<std::string>& paths,

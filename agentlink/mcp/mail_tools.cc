@@ -3,39 +3,39 @@
 #include <algorithm>
 
 #include "agentlink/cli/shared.h"
-#include "agentlink/mcp/desk.h"
+#include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
 
 namespace bulkhead::mcp {
 namespace {
 
-using Type = Field::Type;
+using Type = ToolField::Type;
 using wire::MessageId;
 
 constexpr size_t kMostInResult = 8;
 constexpr size_t kListBudget = kToolBudget - 400;  // Beside a note on what to do next.
 
-Field SecondsField() {
+ToolField SecondsField() {
   return {"seconds", Type::kNumber,
           Format("How long to wait: {0} by default, and never longer. 0 only looks.",
                  kLongestWait.count())};
 }
 
-Result<agentlink::Deadline> WaitUntil(const Visit& visit) {
+Result<agentlink::Deadline> WaitUntil(const ToolCall& visit) {
   BH_ASSIGN(const std::optional<uint64_t> seconds, visit.arguments.FindNumber("seconds"));
   const uint64_t most = kLongestWait.count();
   const std::chrono::seconds wanted(std::min(seconds.value_or(most), most));
   return agentlink::Earlier(visit.request.wait_until, agentlink::DeadlineAfter(wanted));
 }
 
-std::vector<Field> SendingFields(const Desk& desk) {
-  std::vector<Field> fields = WithAttachments(
+std::vector<ToolField> SendingFields(const ToolContext& desk) {
+  std::vector<ToolField> fields = WithAttachments(
       desk, {{"to", Type::kText, "The receiver. NAME.SUFFIX is one of its replicas.", true},
              {"body", Type::kText, "The message. Attach anything long as a file.", true}});
   fields.push_back(
       {"key", Type::kText,
        "A repeat with the same key sends nothing new. Each different message needs its own."});
-  const auto has_templates = [](const Team& team) {
+  const auto has_templates = [](const SessionAccess& team) {
     return std::ranges::any_of(team.send_to,
                                [](const wire::Peer& peer) { return peer.templates.has_value(); });
   };
@@ -46,7 +46,7 @@ std::vector<Field> SendingFields(const Desk& desk) {
 }
 
 template <class Op>
-Result<Op> Compose(const Visit& visit) {
+Result<Op> Compose(const ToolCall& visit) {
   Op op{.to = visit.arguments.Text("to"),
         .body = wire::Body::Of(visit.arguments.Text("body")),
         .key = visit.arguments.Find("key"),
@@ -57,14 +57,14 @@ Result<Op> Compose(const Visit& visit) {
   return op;
 }
 
-Result<Report> SendTool(Visit& visit) {
+Result<ToolResult> SendTool(ToolCall& visit) {
   BH_ASSIGN(const wire::Send send, Compose<wire::Send>(visit));
   BH_ASSIGN(const wire::Send::Answer sent, visit.line.Call(send));
-  return Report().Text("id", sent.message.ToString());
+  return ToolResult().Text("id", sent.message.ToString());
 }
 
-Result<Report> PresentReply(const Visit& visit, const wire::Reply& reply, size_t budget) {
-  Report report;
+Result<ToolResult> PresentReply(const ToolCall& visit, const wire::Reply& reply, size_t budget) {
+  ToolResult report;
   report.Text("id", reply.id.ToString()).Text("from", reply.from).Flag("ok", reply.ok);
   if (!reply.ok) report.Text("ended", NameOf(reply.ended));
   BH_TRY(visit.desk.files().Present(visit.line.channel(),
@@ -77,7 +77,7 @@ Result<Report> PresentReply(const Visit& visit, const wire::Reply& reply, size_t
   return report;
 }
 
-Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
+Result<ToolResult> AwaitReplies(ToolCall& visit, std::vector<MessageId> pending) {
   BH_ASSIGN(const agentlink::Deadline until, WaitUntil(visit));
   wire::Wait wait{pending, true, agentlink::TimeLeft(until)};
   if (visit.desk.turn()) wait.cause = visit.desk.turn()->message;
@@ -85,16 +85,16 @@ Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
             visit.line.Finish(visit.line.channel().Start(wait)));
   const auto answer = answered.As<wire::Wait::Answer>();
   if (!answer && answer.error().code != Code::kTimeout) return answer.error();
-  Page page(kListBudget);
+  BoundedList page(kListBudget);
   const size_t count = answer ? std::min(answer->replies.size(), kMostInResult) : 0;
   for (size_t i = 0; i < count; ++i) {
     const wire::Reply& reply = answer->replies[i];
-    BH_ASSIGN(Report item, PresentReply(visit, reply, kListBudget / count - 1));
+    BH_ASSIGN(ToolResult item, PresentReply(visit, reply, kListBudget / count - 1));
     if (!page.Add(std::move(item))) break;
     std::erase(pending, reply.id);
     if (!visit.line.IsAbandoned()) visit.tray.Forget(reply.id);
   }
-  Report report;
+  ToolResult report;
   report.List("replies", page.items());
   if (pending.empty()) return report;
   report.Ids("pending", pending);
@@ -106,7 +106,7 @@ Result<Report> AwaitReplies(Visit& visit, std::vector<MessageId> pending) {
 }
 
 // Has `serve` keep this turn's message, and start another turn for it when the reply comes.
-Result<Fd> OpenDeferFile(const Turn& turn) {
+Result<Fd> OpenDeferFile(const ServedMessage& turn) {
   if (!turn.defer_file) {
     return Error{Code::kUnsupported,
                  "this turn cannot be put off, since its message has a lease or this server was "
@@ -115,18 +115,18 @@ Result<Fd> OpenDeferFile(const Turn& turn) {
   return Open(*turn.defer_file, O_WRONLY | O_APPEND | O_CREAT);
 }
 
-Result<Report> AskForMail(Visit& visit, wire::Ask ask) {
+Result<ToolResult> AskForMail(ToolCall& visit, wire::Ask ask) {
   if (visit.arguments.Has("seconds")) {
     return Error{Code::kInvalid, "with `mail` nothing waits, so leave out `seconds`"};
   }
-  const std::optional<Turn>& turn = visit.desk.turn();
+  const std::optional<ServedMessage>& turn = visit.desk.turn();
   Fd defer_file;
   if (turn) {
     BH_ASSIGN(defer_file, OpenDeferFile(*turn));
   }
   ask.mail = true;
   BH_ASSIGN(const wire::Ask::Answer asked, visit.line.Call(ask));
-  Report report;
+  ToolResult report;
   report.Text("id", asked.message.ToString());
   if (!turn) return report.Text("next", "The reply will come as mail, to `receive`.");
   BH_TRY(WriteAll(defer_file.get(), asked.message.ToString() + '\n'));
@@ -134,7 +134,7 @@ Result<Report> AskForMail(Visit& visit, wire::Ask ask) {
                      "End your turn once nothing else is left to do. The reply starts another.");
 }
 
-Result<Report> AskTool(Visit& visit) {
+Result<ToolResult> AskTool(ToolCall& visit) {
   BH_ASSIGN(wire::Ask ask, Compose<wire::Ask>(visit));
   ask.detach = true;
   if (visit.arguments.Has("mail")) return AskForMail(visit, std::move(ask));
@@ -143,17 +143,17 @@ Result<Report> AskTool(Visit& visit) {
   return AwaitReplies(visit, {asked.message});
 }
 
-Result<Report> WaitTool(Visit& visit) {
+Result<ToolResult> WaitTool(ToolCall& visit) {
   BH_ASSIGN(std::vector<MessageId> ids, cli::ListedIds(visit.arguments, "ids"));
   if (ids.empty()) {
-    BH_ASSIGN(Tray::Standing standing, visit.tray.Review(visit.line));
+    BH_ASSIGN(ReceivedMessages::Standing standing, visit.tray.Review(visit.line));
     ids = std::move(standing.awaited);
   }
   if (ids.empty()) return Error{Code::kInvalid, "no reply is awaited; name requests in `ids`"};
   return AwaitReplies(visit, std::move(ids));
 }
 
-Result<Report> CancelTool(Visit& visit) {
+Result<ToolResult> CancelTool(ToolCall& visit) {
   BH_ASSIGN(const std::optional<MessageId> id, cli::OptionalId(visit.arguments, "id"));
   const std::optional<std::string> instance = visit.arguments.Find("instance");
   if (id.has_value() == instance.has_value()) {
@@ -161,16 +161,16 @@ Result<Report> CancelTool(Visit& visit) {
   }
   if (instance) {
     BH_TRY(visit.line.Call(wire::Stop{*instance}));
-    return Report().Text("stopped", *instance);
+    return ToolResult().Text("stopped", *instance);
   }
   BH_TRY(visit.line.Call(wire::Cancel{*id}));
   visit.tray.Forget(*id);
-  return Report().Text("cancelled", id->ToString());
+  return ToolResult().Text("cancelled", id->ToString());
 }
 
 // One whose files cannot be saved must not block those behind it.
-Report PresentMessage(const Visit& visit, const wire::Message& message, size_t budget) {
-  Report report;
+ToolResult PresentMessage(const ToolCall& visit, const wire::Message& message, size_t budget) {
+  ToolResult report;
   report.Text("id", message.id.ToString()).Text("from", message.from).Text("to", message.to);
   if (message.request) report.Flag("needs_reply", true);
   if (message.reply_to) report.Text("reply_to", message.reply_to->ToString());
@@ -187,7 +187,7 @@ Report PresentMessage(const Visit& visit, const wire::Message& message, size_t b
       .Text("next", "Mend that and receive again. Listing it in `seen` gives up its content.");
 }
 
-Result<Report> ReceiveTool(Visit& visit) {
+Result<ToolResult> ReceiveTool(ToolCall& visit) {
   BH_ASSIGN(const std::vector<MessageId> seen, cli::ListedIds(visit.arguments, "seen"));
   BH_ASSIGN(const std::optional<uint64_t> max, visit.arguments.FindNumber("max"));
   BH_ASSIGN(const agentlink::Deadline until, WaitUntil(visit));
@@ -198,38 +198,38 @@ Result<Report> ReceiveTool(Visit& visit) {
                                                                       &wire::Peer::kind) > 0);
   const size_t most =
       std::min<size_t>(max.value_or(shares_mail ? 1 : kMostInResult), kMostInResult);
-  Page page(kListBudget);
-  if (most == 0) return Report().List("messages", page.items());
+  BoundedList page(kListBudget);
+  if (most == 0) return ToolResult().List("messages", page.items());
   BH_ASSIGN(const std::vector<wire::Message> messages,
             visit.tray.Unseen(visit.line, most, until, visit.request.abandoned));
   for (const wire::Message& message : messages) {
     if (!page.Add(PresentMessage(visit, message, kListBudget / messages.size() - 1))) break;
     visit.shown.push_back(message.id);
   }
-  Report report;
+  ToolResult report;
   report.List("messages", page.items());
   if (messages.empty()) return report;
   return report.Text("next", "Each comes again until you `reply` to it or list it in `seen`.");
 }
 
-Result<Report> ReplyTool(Visit& visit) {
+Result<ToolResult> ReplyTool(ToolCall& visit) {
   wire::Respond reply{.body = wire::Body::Of(visit.arguments.Text("body")),
                       .error = visit.arguments.Find("error")};
   BH_ASSIGN(const std::optional<MessageId> id, cli::OptionalId(visit.arguments, "id"));
-  reply.message = id ? *id : visit.desk.turn().value_or(Turn{}).message;
+  reply.message = id ? *id : visit.desk.turn().value_or(ServedMessage{}).message;
   BH_ASSIGN(reply.artifacts, StoreAttached(visit));
   BH_TRY(visit.line.Call(reply));
   visit.tray.Forget(reply.message);
-  return Report().Text("answered", reply.message.ToString());
+  return ToolResult().Text("answered", reply.message.ToString());
 }
 
-Result<Report> ReadTool(Visit& visit) {
+Result<ToolResult> ReadTool(ToolCall& visit) {
   BH_ASSIGN(const std::optional<uint64_t> offset, visit.arguments.FindNumber("offset"));
   return visit.desk.files().Read(visit.arguments.Text("path"), offset.value_or(0));
 }
 
-Tool AskDefinition(Desk& desk, const std::string& peers) {
-  std::vector<Field> fields = SendingFields(desk);
+Tool AskDefinition(ToolContext& desk, const std::string& peers) {
+  std::vector<ToolField> fields = SendingFields(desk);
   fields.push_back(SecondsField());
   fields.push_back(
       {"mail", Type::kFlag,
@@ -246,14 +246,14 @@ Tool AskDefinition(Desk& desk, const std::string& peers) {
                      AskTool);
 }
 
-Tool ReceiveDefinition(Desk& desk) {
+Tool ReceiveDefinition(ToolContext& desk) {
   return desk.Define(
       {.name = "receive",
        .description =
            "Get your mail, waiting for some if there is none. Answer a message that `needs_reply` "
            "with `reply`. Every message is shown again until you reply to it or list it in `seen`, "
            "so do that before you finish. Mail comes from: " +
-           desk.DescribePeers(&Team::hear_from, /*boards=*/false),
+           desk.DescribePeers(&SessionAccess::hear_from, /*boards=*/false),
        .fields = {{"seen", Type::kTexts, "Ids of messages that you need not be shown again."},
                   {"max", Type::kNumber,
                    Format("How many to take, up to {}. 0 only records `seen`.", kMostInResult)},
@@ -261,7 +261,7 @@ Tool ReceiveDefinition(Desk& desk) {
       ReceiveTool);
 }
 
-Tool ReplyDefinition(Desk& desk) {
+Tool ReplyDefinition(ToolContext& desk) {
   const bool has_turn = desk.turn().has_value();
   return desk.Define(
       {.name = "reply",
@@ -278,8 +278,8 @@ Tool ReplyDefinition(Desk& desk) {
 
 }  // namespace
 
-std::vector<Tool> MailTools(Desk& desk) {
-  const std::string peers = desk.DescribePeers(&Team::send_to, /*boards=*/false);
+std::vector<Tool> MailTools(ToolContext& desk) {
+  const std::string peers = desk.DescribePeers(&SessionAccess::send_to, /*boards=*/false);
   std::vector<Tool> tools = {
       desk.Define({.name = "send",
                    .description = "Send a message that needs no answer. You can reach: " + peers,

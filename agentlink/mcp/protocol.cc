@@ -52,21 +52,21 @@ std::string Dump(const json& value) {
 
 // An empty `id` is left out.
 std::string Envelope(std::string_view id, std::string_view key, const json& value) {
-  Report envelope;
+  ToolResult envelope;
   envelope.Text("jsonrpc", "2.0");
   if (!id.empty()) envelope.Json("id", id);
   return envelope.Json(key, Dump(value)).ToJson() + '\n';
 }
 
-Response Fault(std::string_view id, int code, std::string_view message, json data = {}) {
+RpcResponse Fault(std::string_view id, int code, std::string_view message, json data = {}) {
   json error = {{"code", code}, {"message", message}};
   if (!data.is_null()) error["data"] = std::move(data);
   return {Envelope(id, "error", error)};
 }
 
-json Identity(const Offer& offer) { return {{"name", offer.name}, {"version", Version()}}; }
+json Identity(const ToolSet& offer) { return {{"name", offer.name}, {"version", Version()}}; }
 
-Response Success(const Offer& offer, const Addressee& addressee, json result) {
+RpcResponse Success(const ToolSet& offer, const Addressee& addressee, json result) {
   if (addressee.stateless) {
     result["resultType"] = "complete";
     result["_meta"][kServerKey] = Identity(offer);
@@ -75,12 +75,12 @@ Response Success(const Offer& offer, const Addressee& addressee, json result) {
 }
 
 // What the server says of itself names one agent's peers, so it is not to be kept or shared.
-Response Listing(const Offer& offer, const Addressee& addressee, json result) {
+RpcResponse Listing(const ToolSet& offer, const Addressee& addressee, json result) {
   if (addressee.stateless) result.update({{"ttlMs", 0}, {"cacheScope", "private"}});
   return Success(offer, addressee, std::move(result));
 }
 
-json Introduction(const Offer& offer) {
+json Introduction(const ToolSet& offer) {
   return {{"capabilities", {{"tools", json::object()}}}, {"instructions", offer.instructions}};
 }
 
@@ -94,11 +94,11 @@ bool HasHandshake(std::string_view version) {
   return std::ranges::count(kHandshakeVersions, version) > 0;
 }
 
-json SchemaOf(const Field& field) {
+json SchemaOf(const ToolField& field) {
   constexpr auto kNames = std::to_array<const char*>({"string", "array", "integer", "boolean"});
   json schema = {{"type", kNames[static_cast<size_t>(field.type)]}, {"description", field.help}};
-  if (field.type == Field::Type::kTexts) schema["items"]["type"] = "string";
-  if (field.type == Field::Type::kNumber) schema["minimum"] = 0;
+  if (field.type == ToolField::Type::kTexts) schema["items"]["type"] = "string";
+  if (field.type == ToolField::Type::kNumber) schema["minimum"] = 0;
   if (!field.choices.empty()) schema["enum"] = field.choices;
   return schema;
 }
@@ -106,7 +106,7 @@ json SchemaOf(const Field& field) {
 json Declaration(const Tool& tool) {
   json schema = {
       {"type", "object"}, {"properties", json::object()}, {"additionalProperties", false}};
-  for (const Field& field : tool.fields) {
+  for (const ToolField& field : tool.fields) {
     schema["properties"][std::string(field.name)] = SchemaOf(field);
     if (field.required) schema["required"].push_back(field.name);
   }
@@ -119,12 +119,12 @@ json Declaration(const Tool& tool) {
             {"openWorldHint", false}}}};
 }
 
-Result<void> TakeArgument(const Field& field, const json& value, cli::Arguments& arguments) {
+Result<void> TakeArgument(const ToolField& field, const json& value, cli::Arguments& arguments) {
   const auto wrong = [&](std::string_view wanted) {
     return Fail(Code::kInvalid, "`{}` must be {}", field.name, wanted);
   };
   switch (field.type) {
-    case Field::Type::kText:
+    case ToolField::Type::kText:
       if (!value.is_string()) return wrong("a string");
       arguments.Add(field.name, value.get<std::string>());
       if (!field.choices.empty() &&
@@ -132,14 +132,14 @@ Result<void> TakeArgument(const Field& field, const json& value, cli::Arguments&
         return wrong("one of: " + Join(field.choices));
       }
       break;
-    case Field::Type::kTexts:
+    case ToolField::Type::kTexts:
       if (!value.is_array()) return wrong("a list of strings");
       for (const json& item : value) {
         if (!item.is_string()) return wrong("a list of strings");
         arguments.Add(field.name, item.get<std::string>());
       }
       break;
-    case Field::Type::kNumber: {
+    case ToolField::Type::kNumber: {
       const double number = value.is_number() ? value.get<double>() : -1;
       if (number < 0 || number > 0x1p53 || number != std::floor(number)) {
         return wrong("a whole number, 0 or more");
@@ -147,7 +147,7 @@ Result<void> TakeArgument(const Field& field, const json& value, cli::Arguments&
       arguments.Add(field.name, std::to_string(static_cast<uint64_t>(number)));
       break;
     }
-    case Field::Type::kFlag:
+    case ToolField::Type::kFlag:
       if (!value.is_boolean()) return wrong("true or false");
       if (value.get<bool>()) arguments.Add(field.name, "");
   }
@@ -159,7 +159,7 @@ Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& 
     return Error{Code::kInvalid, "the arguments must be an object"};
   }
   std::vector<std::string> names;
-  for (const Field& field : tool.fields) {
+  for (const ToolField& field : tool.fields) {
     const json& value = Member(given, names.emplace_back(field.name).c_str());
     if (!value.is_null()) BH_TRY(TakeArgument(field, value, arguments));
   }
@@ -168,7 +168,7 @@ Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& 
     return Fail(Code::kInvalid, "{} has no argument `{}`{}; it takes: {}", tool.name,
                 Excerpt(member.key()), DidYouMean(member.key(), names), Join(names));
   }
-  for (const Field& field : tool.fields) {
+  for (const ToolField& field : tool.fields) {
     if (field.required && !arguments.Has(field.name)) {
       return Fail(Code::kInvalid, "{} needs `{}`", tool.name, field.name);
     }
@@ -178,13 +178,13 @@ Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& 
 
 bool IsId(const json& id) { return id.is_string() || id.is_number_integer(); }
 
-Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& params) {
+Meaning Invoke(const ToolSet& offer, const Addressee& addressee, const json& params) {
   const std::string name = TextMember(params, "name");
   const auto tool = std::ranges::find(offer.tools, name, &Tool::name);
   if (tool == offer.tools.end()) {
     return Fault(addressee.id, kInvalidParams, Format("there is no tool \"{}\"", Excerpt(name)));
   }
-  Invocation invocation{.addressee = addressee, .tool = &*tool};
+  ToolInvocation invocation{.addressee = addressee, .tool = &*tool};
   if (const json& token = Member(Member(params, "_meta"), "progressToken"); IsId(token)) {
     invocation.addressee.progress_token = Dump(token);
   }
@@ -194,7 +194,7 @@ Meaning Invoke(const Offer& offer, const Addressee& addressee, const json& param
   return invocation;
 }
 
-Meaning Route(const Offer& offer, const std::string& id, const std::string& method,
+Meaning Route(const ToolSet& offer, const std::string& id, const std::string& method,
               const json& params, std::string& revision) {
   if (method == "initialize") {
     const std::string wanted = TextMember(params, "protocolVersion");
@@ -257,13 +257,13 @@ std::optional<std::vector<std::string_view>> Interpreter::SplitBatch(std::string
   return items;
 }
 
-Response Interpreter::Refuse(std::string_view message, std::string_view why) const {
+RpcResponse Interpreter::Refuse(std::string_view message, std::string_view why) const {
   return Fault(SalvageId(message).value_or(std::string(NoId())), kInvalidRequest, why);
 }
 
 // Parsing does not recurse, and nothing here copies or prints a value that may be deep.
 Meaning Interpreter::Interpret(std::string_view text) {
-  if (text.find_first_not_of(" \t\r") == std::string_view::npos) return Response{};
+  if (text.find_first_not_of(" \t\r") == std::string_view::npos) return RpcResponse{};
   const json message = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (message.is_discarded()) {
     const Result<std::string> explained = cli::JsonToPacked(text);
@@ -280,16 +280,16 @@ Meaning Interpreter::Interpret(std::string_view text) {
   if (!message.contains("id")) {
     const json& id = Member(params, "requestId");
     if (method == "notifications/cancelled" && IsId(id)) return Cancellation{Dump(id)};
-    return Response{};
+    return RpcResponse{};
   }
-  if (message.contains("result") || message.contains("error")) return Response{};
+  if (message.contains("result") || message.contains("error")) return RpcResponse{};
   const json& id = Member(message, "id");
   if (!IsId(id)) return Fault(NoId(), kInvalidRequest, "an id is a string or a whole number");
   if (method.empty()) return Fault(Dump(id), kInvalidRequest, "a request needs a method");
   return Route(offer_, Dump(id), method, params, revision_);
 }
 
-std::string ResultLine(const Offer& offer, const Addressee& addressee, const Answer& answer) {
+std::string ResultLine(const ToolSet& offer, const Addressee& addressee, const Answer& answer) {
   const json content = {{"type", "text"}, {"text", answer.report.ToJson()}};
   return Success(offer, addressee,
                  {{"content", json::array({content})}, {"isError", answer.failed}})
@@ -297,11 +297,11 @@ std::string ResultLine(const Offer& offer, const Addressee& addressee, const Ans
 }
 
 std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message) {
-  Report params;
+  ToolResult params;
   params.Json("progressToken", *addressee.progress_token)
       .Number("progress", static_cast<int64_t>(count))
       .Text("message", message);
-  Report notification;
+  ToolResult notification;
   notification.Text("jsonrpc", "2.0").Text("method", "notifications/progress");
   return notification.Json("params", params.ToJson()).ToJson() + '\n';
 }

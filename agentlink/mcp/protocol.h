@@ -20,11 +20,11 @@ struct Addressee {
   std::optional<std::string> progress_token;  // As JSON.
 };
 
-struct Response {
+struct RpcResponse {
   std::string line;  // Empty for a notification.
 };
 
-struct Invocation {
+struct ToolInvocation {
   Addressee addressee;
   const Tool* tool = nullptr;
   cli::Arguments arguments;
@@ -38,24 +38,24 @@ struct Cancellation {
 // Reads one client's messages. All that it remembers is the revision of their handshake.
 class Interpreter {
  public:
-  using Meaning = std::variant<Response, Invocation, Cancellation>;
+  using Meaning = std::variant<RpcResponse, ToolInvocation, Cancellation>;
 
-  explicit Interpreter(const Offer& offer) : offer_(offer) {}
+  explicit Interpreter(const ToolSet& offer) : offer_(offer) {}
 
   // The messages of a line that is a batch, in a revision that has batches.
   std::optional<std::vector<std::string_view>> SplitBatch(std::string_view line) const;
   Meaning Interpret(std::string_view text);
   // Refuses a message that cannot be read, of which this may be only the start.
-  Response Refuse(std::string_view message, std::string_view why) const;
+  RpcResponse Refuse(std::string_view message, std::string_view why) const;
 
  private:
   std::string_view NoId() const;
 
-  const Offer& offer_;
+  const ToolSet& offer_;
   std::string revision_;
 };
 
-std::string ResultLine(const Offer& offer, const Addressee& addressee, const Answer& answer);
+std::string ResultLine(const ToolSet& offer, const Addressee& addressee, const Answer& answer);
 // For an addressee that has a progress token. `count` rises with each.
 std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message);
 

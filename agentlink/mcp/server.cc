@@ -23,22 +23,22 @@ constexpr Duration kLastWords{2000};
 constexpr Duration kAnswerMargin{1000};  // For a tool to be done before it is given up on.
 
 // The answers to a batch, which leave together as one line.
-struct Batch {
+struct RpcBatch {
   std::vector<std::string> answers;
   size_t unanswered = 0;
 };
 
 // What a tool's thread has to say before its answer.
-struct Progress {
+struct ProgressNote {
   std::mutex mutex;
   std::vector<std::string> messages;
   uint64_t told = 0;
 };
 
-struct Running {
+struct RunningTool {
   Addressee addressee;
-  std::shared_ptr<Batch> batch;
-  std::shared_ptr<Progress> progress;
+  std::shared_ptr<RpcBatch> batch;
+  std::shared_ptr<ProgressNote> progress;
   agentlink::Deadline given_up_at;
   Fd abandoned;
   bool wanted = true;
@@ -49,11 +49,11 @@ struct Running {
 // Only this thread reads and writes the streams.
 class StdioServer {
  public:
-  explicit StdioServer(const Offer& offer) : offer_(offer), interpreter_(offer) {}
+  explicit StdioServer(const ToolSet& offer) : offer_(offer), interpreter_(offer) {}
 
   int Run() {
     while (is_open_) Attend(STDIN_FILENO, {});
-    for (const Running& call : running_) eventfd_write(call.abandoned.get(), 1);
+    for (const RunningTool& call : running_) eventfd_write(call.abandoned.get(), 1);
     const agentlink::Deadline last = agentlink::DeadlineAfter(kLastWords);
     while (!running_.empty() && agentlink::MillisecondsUntil(last) > 0) Attend(-1, last);
     if (!running_.empty()) _exit(0);
@@ -62,18 +62,18 @@ class StdioServer {
 
  private:
   void Attend(int input, agentlink::Deadline until) {
-    for (const Running& call : running_) {
+    for (const RunningTool& call : running_) {
       if (call.wanted) until = agentlink::Earlier(until, call.given_up_at);
     }
     std::array<pollfd, 2> polled = {{{input, POLLIN, 0}, {finished_.get(), POLLIN, 0}}};
     poll(polled.data(), polled.size(), agentlink::MillisecondsUntil(until));
     if (eventfd_t count = 0; polled[1].revents != 0) eventfd_read(finished_.get(), &count);
-    running_.remove_if([this](Running& call) { return Review(call); });
+    running_.remove_if([this](RunningTool& call) { return Review(call); });
     if (polled[0].revents != 0) ReadLines();
   }
 
   // True once it has ended.
-  bool Review(Running& call) {
+  bool Review(RunningTool& call) {
     if (call.progress && call.wanted) TellProgress(call.addressee, *call.progress);
     if (call.answer.wait_for(Duration(0)) == std::future_status::ready) {
       call.thread.join();
@@ -90,7 +90,7 @@ class StdioServer {
     return false;
   }
 
-  void TellProgress(const Addressee& addressee, Progress& progress) {
+  void TellProgress(const Addressee& addressee, ProgressNote& progress) {
     const std::scoped_lock lock(progress.mutex);
     for (const std::string& message : std::exchange(progress.messages, {})) {
       Write(ProgressLine(addressee, ++progress.told, message));
@@ -120,51 +120,51 @@ class StdioServer {
     }
     const auto messages = interpreter_.SplitBatch(line);
     if (!messages) return Handle(line, nullptr);
-    const auto batch = std::make_shared<Batch>(Batch{.unanswered = messages->size()});
+    const auto batch = std::make_shared<RpcBatch>(RpcBatch{.unanswered = messages->size()});
     for (const std::string_view message : *messages) Handle(message, batch);
   }
 
   // Leads to one Respond, now or later.
-  void Handle(std::string_view message, const std::shared_ptr<Batch>& batch) {
+  void Handle(std::string_view message, const std::shared_ptr<RpcBatch>& batch) {
     Interpreter::Meaning meaning = interpreter_.Interpret(message);
-    if (const auto* response = std::get_if<Response>(&meaning))
+    if (const auto* response = std::get_if<RpcResponse>(&meaning))
       return Respond(batch, response->line);
-    if (auto* invocation = std::get_if<Invocation>(&meaning)) {
+    if (auto* invocation = std::get_if<ToolInvocation>(&meaning)) {
       return Start(std::move(*invocation), batch);
     }
-    for (Running& call : running_) {
+    for (RunningTool& call : running_) {
       if (call.wanted && call.addressee.id == std::get<Cancellation>(meaning).id) Abandon(call, "");
     }
     Respond(batch, "");
   }
 
   // `line` is empty for a message that gets no answer.
-  void Respond(const std::shared_ptr<Batch>& batch, std::string_view line) {
+  void Respond(const std::shared_ptr<RpcBatch>& batch, std::string_view line) {
     if (!batch) return Write(line);
     if (!line.empty()) batch->answers.emplace_back(line.substr(0, line.size() - 1));
     if (--batch->unanswered > 0 || batch->answers.empty()) return;
     Write('[' + Join(batch->answers, ",") + "]\n");
   }
 
-  void Start(Invocation invocation, const std::shared_ptr<Batch>& batch) {
+  void Start(ToolInvocation invocation, const std::shared_ptr<RpcBatch>& batch) {
     const Error busy{Code::kFull, "too many calls are running; call again when one has ended"};
     Fd abandoned(eventfd(0, EFD_CLOEXEC));
     if (running_.size() >= kMostCalls || !abandoned) {
       return Respond(batch, Refusal(invocation.addressee, busy));
     }
-    Request request{.arguments = std::move(invocation.arguments),
-                    .problem = std::move(invocation.problem),
-                    .wait_until = agentlink::DeadlineAfter(kLongestWait),
-                    .answer_by = agentlink::DeadlineAfter(kLongestCall - kAnswerMargin),
-                    .abandoned = abandoned.get()};
+    ToolRequest request{.arguments = std::move(invocation.arguments),
+                        .problem = std::move(invocation.problem),
+                        .wait_until = agentlink::DeadlineAfter(kLongestWait),
+                        .answer_by = agentlink::DeadlineAfter(kLongestCall - kAnswerMargin),
+                        .abandoned = abandoned.get()};
     std::promise<Answer> promise;
-    Running call{.addressee = invocation.addressee,
-                 .batch = batch,
-                 .given_up_at = agentlink::DeadlineAfter(kLongestCall),
-                 .abandoned = std::move(abandoned),
-                 .answer = promise.get_future()};
+    RunningTool call{.addressee = invocation.addressee,
+                     .batch = batch,
+                     .given_up_at = agentlink::DeadlineAfter(kLongestCall),
+                     .abandoned = std::move(abandoned),
+                     .answer = promise.get_future()};
     if (call.addressee.progress_token) {
-      call.progress = std::make_shared<Progress>();
+      call.progress = std::make_shared<ProgressNote>();
       request.progress = [this, progress = call.progress](std::string message) {
         const std::scoped_lock lock(progress->mutex);
         progress->messages.push_back(std::move(message));
@@ -183,7 +183,7 @@ class StdioServer {
     running_.push_back(std::move(call));
   }
 
-  void Abandon(Running& call, std::string_view answer) {
+  void Abandon(RunningTool& call, std::string_view answer) {
     call.wanted = false;
     eventfd_write(call.abandoned.get(), 1);
     Respond(call.batch, answer);
@@ -199,10 +199,10 @@ class StdioServer {
     if (!WriteAll(STDOUT_FILENO, line)) is_open_ = false;
   }
 
-  const Offer& offer_;
+  const ToolSet& offer_;
   Interpreter interpreter_;
   Fd finished_{eventfd(0, EFD_CLOEXEC)};
-  std::list<Running> running_;
+  std::list<RunningTool> running_;
   std::string line_;
   bool is_open_ = true;
 };
@@ -210,12 +210,12 @@ class StdioServer {
 }  // namespace
 
 Answer Answer::Of(const Error& error) {
-  return {Report()
+  return {ToolResult()
               .Text("error", CodeName(error.code))
               .Text("message", Fitting(error.message, kToolBudget - 100)),
           /*failed=*/true};
 }
 
-int ServeStdio(const Offer& offer) { return StdioServer(offer).Run(); }
+int ServeStdio(const ToolSet& offer) { return StdioServer(offer).Run(); }
 
 }  // namespace bulkhead::mcp

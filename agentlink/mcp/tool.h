@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "agentlink/channel/transport.h"
-#include "agentlink/mcp/report.h"
+#include "agentlink/mcp/tool_result.h"
 #include "base/cli/command.h"
 
 namespace bulkhead::mcp {
@@ -19,7 +19,7 @@ inline constexpr std::chrono::seconds kLongestWait{45};
 // and whatever else holds it up, the client has an answer after this long.
 inline constexpr std::chrono::seconds kLongestCall{50};
 
-struct Field {
+struct ToolField {
   enum class Type { kText, kTexts, kNumber, kFlag };  // A number is whole, and not negative.
 
   std::string_view name;
@@ -32,7 +32,7 @@ struct Field {
 // What a client is told of a tool, to decide whether to ask its user first.
 enum class Effect { kReads, kAdds, kDestroys };
 
-struct Request {
+struct ToolRequest {
   cli::Arguments arguments;      // A flag is there only if it is true.
   std::optional<Error> problem;  // With the arguments, for the tool to report.
   agentlink::Deadline wait_until;
@@ -44,7 +44,7 @@ struct Request {
 struct Answer {
   static Answer Of(const Error& error);
 
-  Report report;
+  ToolResult report;
   bool failed = false;
 };
 
@@ -52,11 +52,11 @@ struct Tool {
   std::string_view name;
   std::string description;
   Effect effect = Effect::kAdds;
-  std::vector<Field> fields;
-  std::function<Answer(const Request&)> run;
+  std::vector<ToolField> fields;
+  std::function<Answer(const ToolRequest&)> run;
 };
 
-struct Offer {
+struct ToolSet {
   std::string_view name;
   std::string instructions;
   std::vector<Tool> tools;

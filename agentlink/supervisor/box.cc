@@ -46,7 +46,7 @@ Result<BoxSide> OpenBox(const RunFolder& run, Duration lifetime) {
   if (rename(draft.c_str(), run.link_socket().c_str()) != 0) {
     return FailErrno("cannot create {}", run.link_socket().native());
   }
-  return BoxSide{run, Attachments(std::move(brokers), lifetime), Callers(std::move(agents))};
+  return BoxSide{run, BrokerStreams(std::move(brokers), lifetime), Callers(std::move(agents))};
 }
 
 // The supervisor kills all that is below it when the agent ends. So it is a child of this process,
@@ -103,7 +103,7 @@ Result<int> RunBox(const std::string& folder, Duration lifetime) {
 }
 
 // One direction of `attach`. Its descriptors may block or not: a provider chose them.
-struct Relay {
+struct AttachPump {
   pollfd Wanted() const { return held.empty() ? pollfd{from, POLLIN} : pollfd{to, POLLOUT}; }
 
   // False once either end has closed.
@@ -131,8 +131,8 @@ void RelayUntilEnd(const Fd& link) {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, link.get()}) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
   }
-  Relay in{STDIN_FILENO, link.get()};
-  Relay out{link.get(), STDOUT_FILENO};
+  AttachPump in{STDIN_FILENO, link.get()};
+  AttachPump out{link.get(), STDOUT_FILENO};
   while (true) {
     std::array<pollfd, 2> wanted = {in.Wanted(), out.Wanted()};
     poll(wanted.data(), wanted.size(), -1);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/supervisor/attachments.h"
+#include "agentlink/supervisor/broker_streams.h"
 #include "agentlink/supervisor/callers.h"
 
 namespace bulkhead::supervisor {
@@ -24,7 +24,7 @@ struct RunFolder {
 // What the supervisor of a remote box has, and a local one has not.
 struct BoxSide {
   RunFolder run;
-  Attachments attachments;
+  BrokerStreams attachments;
   Callers callers;
 };
 

@@ -2,11 +2,11 @@
 
 namespace bulkhead::supervisor {
 
-std::optional<Family> Channels::Open(const OpenExec& open) {
-  Result<Family> family = Family::Start(open);
+std::optional<CommandProcesses> LinkChannels::Open(const OpenExec& open) {
+  Result<CommandProcesses> family = CommandProcesses::Start(open);
   if (!family) {
     const uint8_t code = family.error().code == Code::kNotFound ? 127 : 126;
-    link_.Send(Data{open.channel, Stream::kStderr, {family.error().message + "\n"}});
+    link_.Send(Data{open.channel, StdStream::kStderr, {family.error().message + "\n"}});
     link_.Send(Exited{open.channel, code});
   } else if (open.detach) {
     link_.Send(Exited{open.channel});
@@ -17,20 +17,20 @@ std::optional<Family> Channels::Open(const OpenExec& open) {
   return std::nullopt;
 }
 
-void Channels::Take(const Close& close) {
+void LinkChannels::Take(const Close& close) {
   if (commands_.erase(close.channel) == 0) connections_.Take(close);
 }
 
-void Channels::Reaped(pid_t pid, int exit_code) {
+void LinkChannels::Reaped(pid_t pid, int exit_code) {
   for (auto& [channel, command] : commands_) command.Reaped(pid, exit_code);
 }
 
-void Channels::Want(Poller& poller, bool room) const {
+void LinkChannels::Want(Poller& poller, bool room) const {
   for (const auto& [channel, command] : commands_) command.Want(poller, room);
   connections_.Want(poller, room);
 }
 
-void Channels::Pump(const Poller& poller, bool room) {
+void LinkChannels::Pump(const Poller& poller, bool room) {
   connections_.Pump(poller, room);
   for (auto entry = commands_.begin(); entry != commands_.end();) {
     entry = entry->second.Pump(link_, room) ? std::next(entry) : commands_.erase(entry);

@@ -4,20 +4,20 @@
 #include <map>
 #include <vector>
 
-#include "agentlink/supervisor/command.h"
 #include "agentlink/supervisor/connections.h"
+#include "agentlink/supervisor/running_command.h"
 
 namespace bulkhead::supervisor {
 
 // The supervisor's end of all the channels of one stream link. They end with it.
-class Channels {
+class LinkChannels {
  public:
-  Channels(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
+  LinkChannels(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
       : link_(link), connections_(link, listeners, callers) {}
 
   // Returns the command if it is detached, and so is not the channel's.
-  std::optional<Family> Open(const OpenExec& open);
-  void Open(const Dial& dial) { connections_.Open(dial); }
+  std::optional<CommandProcesses> Open(const OpenExec& open);
+  void Open(const DialPort& dial) { connections_.Open(dial); }
   void Join(uint64_t channel, Fd socket) { connections_.Join(channel, std::move(socket)); }
 
   // Data, Credit, Resize or Close. The channel may have ended while the frame was on its way.
@@ -26,7 +26,7 @@ class Channels {
   void Take(const Resize& resize) { ToCommand(resize); }
   void Take(const Close& close);
 
-  // As for Family.
+  // As for CommandProcesses.
   void Reaped(pid_t pid, int exit_code);
 
   // `room` is whether the link can take more data.
@@ -44,7 +44,7 @@ class Channels {
   }
 
   SupervisorLink& link_;
-  std::map<uint64_t, Command> commands_;
+  std::map<uint64_t, RunningCommand> commands_;
   Connections connections_;
 };
 

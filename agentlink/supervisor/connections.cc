@@ -17,7 +17,7 @@ std::string NothingListens(uint16_t port) { return Format("nothing listens on po
 
 }  // namespace
 
-void Connections::Open(const Dial& dial) {
+void Connections::Open(const DialPort& dial) {
   // Or whoever may reach a server on that port would get this agent's way out instead.
   if (std::ranges::find(listeners_.sockets, dial.port, PortOf) != listeners_.sockets.end()) {
     return link_.Send(

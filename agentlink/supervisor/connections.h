@@ -26,7 +26,7 @@ class Connections {
   Connections(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
       : link_(link), listeners_(listeners), callers_(callers) {}
 
-  void Open(const Dial& dial);
+  void Open(const DialPort& dial);
   void Join(uint64_t channel, Fd socket) {
     bridges_.try_emplace(channel, channel, std::move(socket));
   }

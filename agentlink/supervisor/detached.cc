@@ -6,8 +6,8 @@
 
 namespace bulkhead::supervisor {
 
-void Detached::Add(Family family, const OpenExec& open) {
-  family.pipe(Stream::kStdin).Reset();
+void Detached::Add(CommandProcesses family, const OpenExec& open) {
+  family.pipe(StdStream::kStdin).Reset();
   entries_.push_back(
       {std::move(family),
        Format("`{}` was killed after its timeout of {}\n", Excerpt(Join(AsStrings(open.argv), " ")),
@@ -22,27 +22,28 @@ void Detached::Want(Poller& poller) const {
   for (const Entry& entry : entries_) {
     entry.family.WantDeadline(poller);
     if (backlog_.full()) continue;
-    poller.Want(entry.family.pipe(Stream::kStdout).get(), POLLIN);
-    poller.Want(entry.family.pipe(Stream::kStderr).get(), POLLIN);
+    poller.Want(entry.family.pipe(StdStream::kStdout).get(), POLLIN);
+    poller.Want(entry.family.pipe(StdStream::kStderr).get(), POLLIN);
   }
 }
 
 void Detached::KeepDeadlines() {
   for (Entry& entry : entries_) {
-    if (entry.family.KeepDeadline()) backlog_.Add(Stream::kStderr, std::move(entry.if_late));
+    if (entry.family.KeepDeadline()) backlog_.Add(StdStream::kStderr, std::move(entry.if_late));
   }
 }
 
 bool Detached::TakeOutput() {
   bool some = false;
   for (Entry& entry : entries_) {
-    for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
+    for (const StdStream stream : {StdStream::kStdout, StdStream::kStderr}) {
       some |= backlog_.AddFrom(stream, entry.family.pipe(stream));
     }
   }
   entries_.remove_if([](const Entry& entry) {
-    const Family& family = entry.family;
-    return family.exit_code() && !family.pipe(Stream::kStdout) && !family.pipe(Stream::kStderr);
+    const CommandProcesses& family = entry.family;
+    return family.exit_code() && !family.pipe(StdStream::kStdout) &&
+           !family.pipe(StdStream::kStderr);
   });
   return some;
 }

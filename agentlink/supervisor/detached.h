@@ -4,17 +4,17 @@
 #include <string>
 
 #include "agentlink/supervisor/backlog.h"
-#include "agentlink/supervisor/family.h"
+#include "agentlink/supervisor/command_processes.h"
 
 namespace bulkhead::supervisor {
 
 // The commands that belong to the life, and not to a channel. Their output joins the agent's.
 class Detached {
  public:
-  explicit Detached(Backlog& backlog) : backlog_(backlog) {}
+  explicit Detached(OutputBacklog& backlog) : backlog_(backlog) {}
 
-  void Add(Family family, const OpenExec& open);
-  // As for Family.
+  void Add(CommandProcesses family, const OpenExec& open);
+  // As for CommandProcesses.
   void Reaped(pid_t pid, int exit_code);
 
   void Want(Poller& poller) const;
@@ -26,11 +26,11 @@ class Detached {
 
  private:
   struct Entry {
-    Family family;
+    CommandProcesses family;
     std::string if_late;  // For the log.
   };
 
-  Backlog& backlog_;
+  OutputBacklog& backlog_;
   std::list<Entry> entries_;  // Until they have exited, and nothing holds their pipes.
 };
 

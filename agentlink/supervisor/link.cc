@@ -32,7 +32,7 @@ Result<std::optional<Frame>> DecodeFrame(size_t kind, std::string_view packed) {
 }  // namespace
 
 template <class In, class Out>
-void Link<In, Out>::Send(const Out& frame) {
+void LinkEnd<In, Out>::Send(const Out& frame) {
   const size_t start = outgoing_.size();
   outgoing_.append(sizeof(uint32_t), '\0');
   outgoing_.push_back(static_cast<char>(frame.index()));
@@ -45,7 +45,7 @@ void Link<In, Out>::Send(const Out& frame) {
 }
 
 template <class In, class Out>
-Result<void> Link<In, Out>::Resume(Fd socket, const Opening& theirs) {
+Result<void> LinkEnd<In, Out>::Resume(Fd socket, const StreamOpening& theirs) {
   Cut();
   BH_TRY(resumption_->Resume(theirs.received));
   socket_ = std::move(socket);
@@ -53,23 +53,23 @@ Result<void> Link<In, Out>::Resume(Fd socket, const Opening& theirs) {
 }
 
 template <class In, class Out>
-void Link<In, Out>::Cut() {
+void LinkEnd<In, Out>::Cut() {
   socket_.Reset();
   outgoing_.clear();
 }
 
 template <class In, class Out>
-bool Link<In, Out>::wants_to_write() const {
+bool LinkEnd<In, Out>::wants_to_write() const {
   return !outgoing_.empty() || (resumption_ && socket_ && resumption_->has_output());
 }
 
 template <class In, class Out>
-size_t Link<In, Out>::piece() const {
+size_t LinkEnd<In, Out>::piece() const {
   return resumption_ ? std::min(resumption_->window() / 4, kPiece) : kPiece;
 }
 
 template <class In, class Out>
-void Link<In, Out>::Flush() {
+void LinkEnd<In, Out>::Flush() {
   if (!wants_to_write()) return;
   if (outgoing_.empty()) resumption_->Emit(outgoing_, Clock::now());
   const ssize_t sent = send(fd(), outgoing_.data(), outgoing_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -82,7 +82,7 @@ void Link<In, Out>::Flush() {
 }
 
 template <class In, class Out>
-typename Link<In, Out>::Received Link<In, Out>::Receive() {
+typename LinkEnd<In, Out>::Received LinkEnd<In, Out>::Receive() {
   if (!socket_) return Received::kNothing;
   std::array<char, kPiece> piece;
   const ssize_t count = recv(fd(), piece.data(), piece.size(), MSG_DONTWAIT);
@@ -99,7 +99,7 @@ typename Link<In, Out>::Received Link<In, Out>::Receive() {
 }
 
 template <class In, class Out>
-Result<std::optional<In>> Link<In, Out>::Next() {
+Result<std::optional<In>> LinkEnd<In, Out>::Next() {
   if (broken_) return *broken_;
   const std::string_view rest = std::string_view(incoming_).substr(parsed_);
   if (uint32_t length = 0; rest.size() >= sizeof length) {
@@ -118,7 +118,7 @@ Result<std::optional<In>> Link<In, Out>::Next() {
   return std::optional<In>();
 }
 
-template class Link<ToSupervisor, ToBroker>;
-template class Link<ToBroker, ToSupervisor>;
+template class LinkEnd<ToSupervisor, ToBroker>;
+template class LinkEnd<ToBroker, ToSupervisor>;
 
 }  // namespace bulkhead::supervisor

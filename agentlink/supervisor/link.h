@@ -15,16 +15,16 @@ namespace bulkhead::supervisor {
 // One end of the stream link, on a connected socket. No call blocks. A frame is a 32-bit
 // big-endian length, and then that many bytes: its kind, and a MessagePack map.
 template <class In, class Out>
-class Link {
+class LinkEnd {
  public:
-  explicit Link(Fd socket) : socket_(std::move(socket)) {}
+  explicit LinkEnd(Fd socket) : socket_(std::move(socket)) {}
   // A remote life's. It outlasts its sockets, and has none until Resume.
-  Link() : resumption_(std::make_unique<Resumption>()) {}
+  LinkEnd() : resumption_(std::make_unique<Resumption>()) {}
 
   // Null for a local life's.
   Resumption* resumption() const { return resumption_.get(); }
   // Goes on over a socket on which the openings have been exchanged.
-  Result<void> Resume(Fd socket, const Opening& theirs);
+  Result<void> Resume(Fd socket, const StreamOpening& theirs);
   void Cut();
 
   int fd() const { return socket_.get(); }
@@ -62,10 +62,10 @@ class Link {
   size_t parsed_ = 0;  // Of incoming_.
 };
 
-using SupervisorLink = Link<ToSupervisor, ToBroker>;
-using BrokerLink = Link<ToBroker, ToSupervisor>;
+using SupervisorLink = LinkEnd<ToSupervisor, ToBroker>;
+using BrokerLink = LinkEnd<ToBroker, ToSupervisor>;
 
-extern template class Link<ToSupervisor, ToBroker>;
-extern template class Link<ToBroker, ToSupervisor>;
+extern template class LinkEnd<ToSupervisor, ToBroker>;
+extern template class LinkEnd<ToBroker, ToSupervisor>;
 
 }  // namespace bulkhead::supervisor

@@ -18,22 +18,22 @@
 namespace bulkhead::supervisor {
 namespace {
 
-struct Pipe {
+struct PipeEnds {
   Fd read;
   Fd write;
 };
 
-Result<Pipe> MakePipe() {
+Result<PipeEnds> MakePipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  return Pipe{Fd(ends[0]), Fd(ends[1])};
+  return PipeEnds{Fd(ends[0]), Fd(ends[1])};
 }
 
 // These two fill in our ends, and return the child's.
-Result<std::array<Fd, 3>> MakePipes(Child& child) {
+Result<std::array<Fd, 3>> MakePipes(ChildProcess& child) {
   std::array<Fd, 3> theirs;
   for (int fd = 0; fd < 3; ++fd) {
-    BH_ASSIGN(Pipe pipe, MakePipe());
+    BH_ASSIGN(PipeEnds pipe, MakePipe());
     if (fd == STDIN_FILENO) std::swap(pipe.read, pipe.write);
     child.pipes[fd] = std::move(pipe.read);
     theirs[fd] = std::move(pipe.write);
@@ -42,7 +42,7 @@ Result<std::array<Fd, 3>> MakePipes(Child& child) {
   return theirs;
 }
 
-Result<std::array<Fd, 3>> MakeTerminal(Child& child, WindowSize size) {
+Result<std::array<Fd, 3>> MakeTerminal(ChildProcess& child, WindowSize size) {
   BH_ASSIGN(Fd master, Open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK));
   unlockpt(master.get());
   std::array<Fd, 3> theirs;
@@ -170,12 +170,12 @@ std::vector<pid_t> Children() {
 
 }  // namespace
 
-Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options) {
+Result<ChildProcess> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options) {
   if (argv.empty()) return Fail(Code::kInvalid, "no command was given");
-  Child child;
+  ChildProcess child;
   BH_ASSIGN(const auto theirs,
             options.terminal ? MakeTerminal(child, options.terminal->size) : MakePipes(child));
-  BH_ASSIGN(Pipe report, MakePipe());
+  BH_ASSIGN(PipeEnds report, MakePipe());
   std::vector<char*> pointers = NullTerminated(argv);
   child.pid = fork();
   if (child.pid < 0) return FailErrno("cannot start {}", Excerpt(argv[0]));

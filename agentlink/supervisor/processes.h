@@ -13,9 +13,9 @@
 
 namespace bulkhead::supervisor {
 
-// A process that was started, and our non-blocking ends of its pipes, indexed by Stream. With a
+// A process that was started, and our non-blocking ends of its pipes, indexed by StdStream. With a
 // terminal, stdin and stdout are its master, and there is no stderr.
-struct Child {
+struct ChildProcess {
   pid_t pid = 0;
   std::array<Fd, 3> pipes;
   bool on_terminal = false;
@@ -30,7 +30,7 @@ struct SpawnOptions {
 
 // Starts a program from PATH as the leader of a new session, and returns once it has been exec'd.
 // A missing program is kNotFound.
-Result<Child> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options = {});
+Result<ChildProcess> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options = {});
 
 // What to do about a program that is not on a sandbox's PATH.
 std::string AdviceForMissing(const std::string& program);

@@ -21,16 +21,16 @@ constexpr std::chrono::milliseconds kQueueingTarget{40};
 
 }  // namespace
 
-Result<Opening> Opening::Decode(std::string_view bytes) {
+Result<StreamOpening> StreamOpening::Decode(std::string_view bytes) {
   if (!bytes.starts_with(kOpeningMagic)) {
     return Fail(Code::kInvalid, "the stream began with `{}`, which is not from `agentlink attach`",
                 Excerpt(bytes));
   }
   bytes.remove_prefix(kOpeningMagic.size());
-  return Opening{TakeNumber(bytes, 8), TakeNumber(bytes, 8), TakeNumber(bytes, 8)};
+  return StreamOpening{TakeNumber(bytes, 8), TakeNumber(bytes, 8), TakeNumber(bytes, 8)};
 }
 
-std::string Opening::Encode() const {
+std::string StreamOpening::Encode() const {
   std::string bytes(kOpeningMagic);
   for (const uint64_t number : {conversation, attempt, received}) AppendNumber(bytes, number, 8);
   return bytes;

@@ -16,11 +16,11 @@
 namespace bulkhead::supervisor {
 
 // What each end says first on a stream: the broker, and then the box.
-struct Opening {
+struct StreamOpening {
   static constexpr size_t kSize = 32;
 
   // `bytes` has kSize.
-  static Result<Opening> Decode(std::string_view bytes);
+  static Result<StreamOpening> Decode(std::string_view bytes);
   std::string Encode() const;
 
   uint64_t conversation = 0;  // Each broker picks its own. A box that does not know it answers 0.
@@ -40,7 +40,7 @@ class Resumption {
   // Asks the other end for a sign of life.
   void Ping() { owes_ping_ = true; }
 
-  // Begins a stream, given the other end's Opening::received.
+  // Begins a stream, given the other end's StreamOpening::received.
   Result<void> Resume(uint64_t received_there);
   // Appends what is due on the stream.
   void Emit(std::string& out, Clock::time_point now);

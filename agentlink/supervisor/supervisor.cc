@@ -77,7 +77,7 @@ class Supervisor {
     bool is_over() const { return told_end && link.resumption() == nullptr; }
 
     SupervisorLink link;
-    Channels channels;
+    LinkChannels channels;
     std::optional<Clock::time_point> tell_end_by;
     bool resumed = false;
     bool told_end = false;
@@ -121,24 +121,25 @@ class Supervisor {
     backlog_.Rewind();
     broker_->told_detached = detached_.count();
     broker_->link.Send(Hello{kLinkVersion, started_, detached_.count()});
-    if (running_) broker_->link.Send(Running{});
+    if (running_) broker_->link.Send(AgentRunning{});
   }
 
-  void Attach(Attachments::Arrival arrival) {
+  void Attach(BrokerStreams::Arrival arrival) {
     if (arrival.is_new) {
       broker_.emplace(box_->callers, listeners_);
       Greet();
     }
     if (!broker_) return;
-    Opening ours = arrival.opening;
+    StreamOpening ours = arrival.opening;
     ours.received = broker_->link.resumption()->received();
-    send(arrival.socket.get(), ours.Encode().data(), Opening::kSize, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(arrival.socket.get(), ours.Encode().data(), StreamOpening::kSize,
+         MSG_DONTWAIT | MSG_NOSIGNAL);
     if (!broker_->link.Resume(std::move(arrival.socket), arrival.opening)) Disconnect();
   }
 
   void TendBox(const Poller& poller) {
-    Attachments& attachments = box_->attachments;
-    for (Attachments::Arrival& arrival : attachments.Take(poller)) Attach(std::move(arrival));
+    BrokerStreams& attachments = box_->attachments;
+    for (BrokerStreams::Arrival& arrival : attachments.Take(poller)) Attach(std::move(arrival));
     Resumption* const resumption = broker_ ? broker_->link.resumption() : nullptr;
     if (attachments.Beat() && resumption != nullptr) resumption->Ping();
     if (resumption != nullptr && resumption->TakeHeard()) attachments.NoteHeard();
@@ -162,8 +163,9 @@ class Supervisor {
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
       ReapedCommand(pid, ExitCodeOf(status));
       if (pid != agent_.pid) continue;
-      End(WIFSIGNALED(status) ? Ended{Outcome::kSignalled, static_cast<uint8_t>(WTERMSIG(status))}
-                              : Ended{Outcome::kExited, static_cast<uint8_t>(WEXITSTATUS(status))});
+      End(WIFSIGNALED(status)
+              ? AgentEnded{AgentOutcome::kSignalled, static_cast<uint8_t>(WTERMSIG(status))}
+              : AgentEnded{AgentOutcome::kExited, static_cast<uint8_t>(WEXITSTATUS(status))});
     }
   }
 
@@ -174,10 +176,10 @@ class Supervisor {
 
   void KillAll() {
     KillDescendants();
-    ReapedCommand(Family::kEveryProcess, 128 + SIGKILL);
+    ReapedCommand(CommandProcesses::kEveryProcess, 128 + SIGKILL);
   }
 
-  void End(Ended ended) {
+  void End(AgentEnded ended) {
     if (ended_) return;
     ended_ = std::move(ended);
     KillAll();
@@ -187,7 +189,7 @@ class Supervisor {
 
   bool TakeOutput() {
     bool some = detached_.TakeOutput();
-    for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
+    for (const StdStream stream : {StdStream::kStdout, StdStream::kStderr}) {
       some |= backlog_.AddFrom(stream, agent_.pipes[static_cast<size_t>(stream)]);
     }
     return some;
@@ -218,7 +220,7 @@ class Supervisor {
     const bool room = had_room && link.has_room();
     if (link.unacknowledged() > 0) broker_->tell_end_by.reset();  // A slow stream takes its time.
     while (room && link.unsent() < link.piece()) {
-      std::optional<Output> output = backlog_.Next();
+      std::optional<AgentOutput> output = backlog_.Next();
       if (!output) break;
       link.Send(std::move(*output));
     }
@@ -234,10 +236,10 @@ class Supervisor {
     }
   }
 
-  void TellEnd(const Ended& ended) {
+  void TellEnd(const AgentEnded& ended) {
     std::optional<Clock::time_point>& deadline = broker_->tell_end_by;
     if (!deadline) deadline = Clock::now() + kDeliveryGrace;
-    if (ended.outcome != Outcome::kStopped && Clock::now() < deadline &&
+    if (ended.outcome != AgentOutcome::kStopped && Clock::now() < deadline &&
         !broker_->channels.Delivered()) {
       return;
     }
@@ -261,10 +263,10 @@ class Supervisor {
   void On(const Start& start) {
     if (std::exchange(started_, true) || ended_) return;
     if (const Result<void> result = StartAgent(start); !result) {
-      return End({Outcome::kNotStarted, 0, result.error().message});
+      return End({AgentOutcome::kNotStarted, 0, result.error().message});
     }
     running_ = true;
-    broker_->link.Send(Running{});
+    broker_->link.Send(AgentRunning{});
   }
 
   void On(const Kept& kept) {
@@ -273,19 +275,19 @@ class Supervisor {
     broker_->wants_detached |= kept.count_detached.value_or(false);
   }
 
-  void On(const Stop& /*stop*/) { End({Outcome::kStopped}); }
+  void On(const StopAgent& /*stop*/) { End({AgentOutcome::kStopped}); }
 
   // The broker ends its side of a channel that comes too late when it hears of the end.
   void On(const OpenExec& open) {
     if (!running_ || ended_) return;
     // Before its channel ends, so that the life never seems to have no command.
     if (open.detach) TellDetached(detached_.count() + 1);
-    if (std::optional<Family> family = broker_->channels.Open(open)) {
+    if (std::optional<CommandProcesses> family = broker_->channels.Open(open)) {
       detached_.Add(std::move(*family), open);
     }
   }
 
-  void On(const Dial& dial) {
+  void On(const DialPort& dial) {
     if (running_ && !ended_) broker_->channels.Open(dial);
   }
 
@@ -307,12 +309,12 @@ class Supervisor {
   Fd socket_folder_;
   PortListeners listeners_;
   std::optional<Connection> broker_;
-  Child agent_;
-  Backlog backlog_;
+  ChildProcess agent_;
+  OutputBacklog backlog_;
   Detached detached_{backlog_};
   bool started_ = false;
   bool running_ = false;
-  std::optional<Ended> ended_;
+  std::optional<AgentEnded> ended_;
   bool leaving_ = false;
 };
 

@@ -34,7 +34,7 @@ Result<void> HoldUntilExit(const std::string& lock, int lowest_fd) {
   return {};
 }
 
-Result<void> Become(const User& user, const std::vector<Staged>& mounts) {
+Result<void> Become(const SandboxUser& user, const std::vector<Staged>& mounts) {
   if (setgroups(0, nullptr) != 0 || setresgid(user.gid, user.gid, user.gid) != 0 ||
       setresuid(user.uid, user.uid, user.uid) != 0) {
     return FailErrno("cannot become user {} (the config file's sandbox_uid)", user.uid);
@@ -66,7 +66,7 @@ Result<std::vector<Fd>> OpenInputs(const std::vector<std::string>& contents) {
   return inputs;
 }
 
-Result<pid_t> StartCommand(const Plan& plan) {
+Result<pid_t> StartCommand(const WardenPlan& plan) {
   BH_ASSIGN(const std::vector<Fd> inputs, OpenInputs(plan.inputs));
   posix_spawnattr_t attributes;
   sigset_t none;
@@ -87,7 +87,7 @@ Result<pid_t> StartCommand(const Plan& plan) {
 Result<pid_t> Launch() {
   // A broker that died before it recorded us sends no whole plan, and so nothing starts.
   BH_ASSIGN(const std::string packed, ReadAll(kPlanFd, 64 * kMiB));
-  BH_ASSIGN(const Plan plan, wire::Decode<Plan>(packed));
+  BH_ASSIGN(const WardenPlan plan, wire::Decode<WardenPlan>(packed));
   if (plan.argv.empty()) return Fail(Code::kInvalid, "the plan has no command");
   dup2(STDOUT_FILENO, kPlanFd);
   umask(022);

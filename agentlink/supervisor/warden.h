@@ -13,15 +13,15 @@
 #include <string_view>
 #include <vector>
 
-#include "agentlink/supervisor/stage.h"
+#include "agentlink/supervisor/mounts.h"
 #include "protocol/wire/fields.h"
 
 namespace bulkhead::supervisor {
 
 // The descriptors that the warden is started with. It reports failures on stderr.
-inline constexpr int kPlanFd = 0;      // A Plan, sent once the warden's pid is on record.
+inline constexpr int kPlanFd = 0;      // A WardenPlan, sent once the warden's pid is on record.
 inline constexpr int kListenerFd = 3;  // For the stream link; it is passed on to the supervisor.
-// Where the command finds the first of Plan::inputs.
+// Where the command finds the first of WardenPlan::inputs.
 inline constexpr int kFirstInputFd = 6;
 
 // The broker queues its SIGTERM with this value. After any other SIGTERM or SIGHUP, to the warden
@@ -29,10 +29,10 @@ inline constexpr int kFirstInputFd = 6;
 inline constexpr int kFromBroker = 0x62686b;
 inline constexpr std::string_view kInterruptedLine = "the sandbox was signalled from outside\n";
 
-struct Plan {
+struct WardenPlan {
   std::optional<std::string> lock;  // A file to hold for as long as `staged` is mounted.
   std::vector<Staged> staged;
-  std::optional<User> user;         // Whom to become.
+  std::optional<SandboxUser> user;  // Whom to become.
   std::vector<std::string> inputs;  // The content of files that the command reads by descriptor.
   std::vector<std::string> argv;    // Run with an empty environment.
   bool opens_low_ports = false;     // The command is bubblewrap, with the options for that.

@@ -4,14 +4,15 @@
 #include <algorithm>
 
 #include "agentlink/artifact/files.h"
+#include "agentlink/cli/message_output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "bench/costs/cargo.h"
+#include "bench/costs/baseline.h"
 #include "bench/costs/commands.h"
-#include "bench/costs/duel.h"
+#include "bench/costs/sample_files.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -78,7 +79,7 @@ Result<void> AskReaders(agentlink::Client& client, uint64_t readers,
 }
 
 Result<int64_t> StoreAgain(agentlink::Client& client, const Shipment& shipment) {
-  BH_TRY(ChangeCargoTree(kCargo, shipment.files));
+  BH_TRY(ChangeSampleTree(kCargo, shipment.files));
   BH_ASSIGN(const Clock::time_point start, StartLevel(shipment));
   BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
   const int64_t taken = Since(start);
@@ -90,8 +91,8 @@ Result<int64_t> StoreAgain(agentlink::Client& client, const Shipment& shipment) 
 }
 
 Result<ShipmentTimes> Ship(agentlink::Client& client, const Shipment& shipment) {
-  BH_TRY(shipment.files > 0 ? MakeCargoTree(kCargo, shipment.files)
-                            : MakeCargoFile(kCargo, shipment.size));
+  BH_TRY(shipment.files > 0 ? MakeSampleTree(kCargo, shipment.files)
+                            : MakeSampleFile(kCargo, shipment.size));
   ShipmentTimes times;
   BH_ASSIGN(Clock::time_point start, StartLevel(shipment));
   std::string digest;
@@ -130,8 +131,8 @@ Result<void> PlayReader(agentlink::Client& client) {
 }
 
 // Each time in a new session, so that the store has none of it.
-Result<void> TimeShipments(Rig& rig, const std::string& name, const Shipment& shipment,
-                           DuelReport& report) {
+Result<void> TimeShipments(TestBroker& rig, const std::string& name, const Shipment& shipment,
+                           BaselineReport& report) {
   Latencies baseline;
   Latencies store;
   Latencies whole;
@@ -149,9 +150,9 @@ Result<void> TimeShipments(Rig& rig, const std::string& name, const Shipment& sh
     again.Add(Clock::duration(times.store_again));
   }
   const std::string copies = shipment.readers == 1 ? "once" : Format("{} times", shipment.readers);
-  report.results.push_back(Duel::Of(name, whole, "hash and copy " + copies, baseline));
+  report.results.push_back(BaselineTimes::Of(name, whole, "hash and copy " + copies, baseline));
   if (shipment.files > 0)
-    report.results.push_back(Duel::Of("tree again", again, "its first put", store));
+    report.results.push_back(BaselineTimes::Of("tree again", again, "its first put", store));
   return {};
 }
 
@@ -168,8 +169,8 @@ Result<int> Artifact(const cli::Arguments& arguments) {
   if (only && !std::ranges::any_of(shipments, [&](const auto& row) { return row.first == only; })) {
     return Fail(Code::kInvalid, "--only is tree, file or readers, not '{}'", Excerpt(*only));
   }
-  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 5));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 5));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   for (const auto& [name, shipment] : shipments) {
     if (!only || only == name) BH_TRY(TimeShipments(*rig, name, shipment, report));
   }
@@ -183,17 +184,18 @@ std::vector<Role> ArtifactRoles() { return {{"shipper", PlayShipper}, {"reader",
 
 cli::Command ArtifactCommand() {
   using cli::Parameter;
-  return {.name = "artifact",
-          .summary = "Times a tree and a large file from one sandbox to another",
-          .details =
-              "Also the tree again with one file changed, and a sixteenth of the file to 16 "
-              "readers. It checks every copy, and needs four times SIZE of disk.",
-          .example = "bulkhead-bench artifact --only file --free",
-          .parameters = DuelParameters("Times that each is sent (5)",
+  return {
+      .name = "artifact",
+      .summary = "Times a tree and a large file from one sandbox to another",
+      .details =
+          "Also the tree again with one file changed, and a sixteenth of the file to 16 "
+          "readers. It checks every copy, and needs four times SIZE of disk.",
+      .example = "bulkhead-bench artifact --only file --free",
+      .parameters = BaselineParameters("Times that each is sent (5)",
                                        {Parameter::Option("--only", "ROW", "tree, file or readers"),
                                         Parameter::Option("--files", "N", "In the tree (20000)"),
                                         Parameter::Option("--size", "SIZE", "Of the file (1GiB)")}),
-          .run = Artifact};
+      .run = Artifact};
 }
 
 }  // namespace bulkhead::bench

@@ -5,10 +5,10 @@
 
 #include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "bench/costs/baseline.h"
 #include "bench/costs/commands.h"
-#include "bench/costs/duel.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 #include "protocol/control/inside_calls.h"
 
 namespace bulkhead::bench {
@@ -47,7 +47,7 @@ struct LineTime {
 
 // Types each line into one shell that lasts, and times it until the shell prints its exit code.
 Result<void> PlayTypist(agentlink::Client& client) {
-  BH_ASSIGN(const supervisor::Child shell, supervisor::Spawn({"sh"}, {}));
+  BH_ASSIGN(const supervisor::ChildProcess shell, supervisor::Spawn({"sh"}, {}));
   const int keys = shell.pipes[STDIN_FILENO].get();
   const int screen = shell.pipes[STDOUT_FILENO].get();
   fcntl(screen, F_SETFL, 0);
@@ -63,13 +63,13 @@ Result<void> PlayTypist(agentlink::Client& client) {
   });
 }
 
-Result<Clock::duration> Type(Rig& rig, std::string line) {
+Result<Clock::duration> Type(TestBroker& rig, std::string line) {
   BH_ASSIGN(const wire::MessageId order, rig.Give("typist", ShellLine{std::move(line)}));
   BH_ASSIGN(const LineTime time, rig.Collect<LineTime>(order));
   return Clock::duration(time.nanoseconds);
 }
 
-Result<void> ExpectQueued(Rig& rig, uint64_t count) {
+Result<void> ExpectQueued(TestBroker& rig, uint64_t count) {
   BH_ASSIGN(const control::SessionInfo session, rig.Session());
   for (const control::MailboxInfo& mailbox : session.mailboxes) {
     if (mailbox.name == "sent" && mailbox.mail == count) return {};
@@ -77,7 +77,7 @@ Result<void> ExpectQueued(Rig& rig, uint64_t count) {
   return Fail(Code::kFailed, "the queue does not hold the {} messages that were sent", count);
 }
 
-Result<Clock::duration> ExecTrue(Rig& rig) {
+Result<Clock::duration> ExecTrue(TestBroker& rig) {
   const Clock::time_point start = Clock::now();
   BH_ASSIGN(const auto begun, rig.Call(control::Exec{.agent = "idle", .argv = {{"/bin/true"}}}));
   BH_ASSIGN(const auto ended, rig.Call(control::ExecRead{begun.exec}));
@@ -86,8 +86,8 @@ Result<Clock::duration> ExecTrue(Rig& rig) {
 }
 
 Result<int> Exec(const cli::Arguments& arguments) {
-  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 1000));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 1000));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_TRY(rig->Up(report.durability, Format(kExecTopology, EmptyProgram())));
   BH_ASSIGN(const std::vector<Latencies> execs,
             Alternate(report.count,
@@ -97,8 +97,9 @@ Result<int> Exec(const cli::Arguments& arguments) {
   const Trial send = [&] { return Type(*rig, Format("agentlink send sent {}", ++sent)); };
   BH_ASSIGN(const std::vector<Latencies> lines, Alternate(report.count, {empty, send}));
   BH_TRY(ExpectQueued(*rig, sent));
-  report.results = {Duel::Of("exec true", execs[1], "a local spawn", execs[0]),
-                    Duel::Of("agentlink send", lines[1], "an empty static program", lines[0])};
+  report.results = {
+      BaselineTimes::Of("exec true", execs[1], "a local spawn", execs[0]),
+      BaselineTimes::Of("agentlink send", lines[1], "an empty static program", lines[0])};
   BH_TRY(PrintReport(arguments, report));
   return 0;
 }
@@ -112,7 +113,7 @@ cli::Command ExecCommand() {
           .summary = "Times `true` in a live sandbox, and `agentlink send` from a shell",
           .details = "They take turns with a local spawn, and with an empty static program.",
           .example = "bulkhead-bench exec --json",
-          .parameters = DuelParameters("Runs of each (1000)"),
+          .parameters = BaselineParameters("Runs of each (1000)"),
           .run = Exec};
 }
 

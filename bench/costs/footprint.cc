@@ -32,16 +32,17 @@ std::vector<std::filesystem::path> EntriesOf(const std::filesystem::path& folder
 
 }  // namespace
 
-Result<Footprint> Footprint::Of(pid_t pid) {
+Result<ProcessFootprint> ProcessFootprint::Of(pid_t pid) {
   clockid_t clock = 0;
   timespec used{};
   if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
     return Fail(Code::kFailed, "process {} has ended", pid);
   }
   const std::filesystem::path process = Format("/proc/{}", pid);
-  Footprint footprint{.resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
-                      .descriptors = EntriesOf(process / "fd").size(),
-                      .cpu_ns = static_cast<uint64_t>(used.tv_sec * 1'000'000'000 + used.tv_nsec)};
+  ProcessFootprint footprint{
+      .resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
+      .descriptors = EntriesOf(process / "fd").size(),
+      .cpu_ns = static_cast<uint64_t>(used.tv_sec * 1'000'000'000 + used.tv_nsec)};
   for (const std::filesystem::path& task : EntriesOf(process / "task")) {
     footprint.wake_ups += StatusNumber(task, "voluntary_ctxt_switches");
   }

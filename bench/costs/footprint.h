@@ -9,8 +9,8 @@
 namespace bulkhead::bench {
 
 // What a process holds now, and what all its threads have used so far.
-struct Footprint {
-  static Result<Footprint> Of(pid_t pid);
+struct ProcessFootprint {
+  static Result<ProcessFootprint> Of(pid_t pid);
 
   uint64_t resident_bytes = 0;
   uint64_t descriptors = 0;

@@ -2,12 +2,12 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "bench/costs/baseline.h"
 #include "bench/costs/commands.h"
-#include "bench/costs/duel.h"
 #include "bench/costs/footprint.h"
 #include "bench/costs/noise.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -50,7 +50,7 @@ Result<void> PlayCaller(agentlink::Client& client) {
 struct Crowd {
   static Result<Crowd> Gather(uint64_t sandboxes, const std::string& durability) {
     Crowd crowd{.sandboxes = sandboxes};
-    BH_ASSIGN(crowd.rig, Rig::Start());
+    BH_ASSIGN(crowd.rig, TestBroker::Start());
     BH_TRY(crowd.rig->Up(durability, Format(kScaleTopology, sandboxes - 2), 10 * kPatience));
     BH_ASSIGN(const control::SessionInfo session,
               crowd.rig->Until("all agents to wait for mail", [](const control::SessionInfo& now) {
@@ -65,10 +65,10 @@ struct Crowd {
   }
 
   // The broker's memory; and the CPU time and wake-ups of it and all the supervisors.
-  Result<Footprint> Measure() const {
-    BH_ASSIGN(Footprint all, Footprint::Of(broker));
+  Result<ProcessFootprint> Measure() const {
+    BH_ASSIGN(ProcessFootprint all, ProcessFootprint::Of(broker));
     for (const pid_t supervisor : supervisors) {
-      BH_ASSIGN(const Footprint one, Footprint::Of(supervisor));
+      BH_ASSIGN(const ProcessFootprint one, ProcessFootprint::Of(supervisor));
       all.cpu_ns += one.cpu_ns;
       all.wake_ups += one.wake_ups;
     }
@@ -82,7 +82,7 @@ struct Crowd {
   }
 
   uint64_t sandboxes = 0;
-  std::unique_ptr<Rig> rig;
+  std::unique_ptr<TestBroker> rig;
   pid_t broker = 0;
   std::vector<pid_t> supervisors;
 };
@@ -119,23 +119,23 @@ struct ScaleReport {
   std::optional<uint32_t> core;
   double idle_s = 0;
   std::vector<ScaleRow> results;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(durability, count, core, idle_s, results, machine)
 };
 
 // Before any round trip, which would add its own memory.
 Result<std::vector<ScaleRow>> WatchIdle(const std::vector<Crowd>& crowds, Duration idle) {
-  Rig& rig = *crowds.front().rig;
+  TestBroker& rig = *crowds.front().rig;
   BH_TRY(rig.Pause(std::min<Duration>(idle, std::chrono::seconds(3))));  // For the last sync.
-  std::vector<Footprint> before;
+  std::vector<ProcessFootprint> before;
   for (const Crowd& crowd : crowds) {
     BH_ASSIGN(before.emplace_back(), crowd.Measure());
   }
   BH_TRY(rig.Pause(idle));
   std::vector<ScaleRow> rows;
   for (size_t i = 0; i < crowds.size(); ++i) {
-    BH_ASSIGN(const Footprint after, crowds[i].Measure());
+    BH_ASSIGN(const ProcessFootprint after, crowds[i].Measure());
     const auto resident = static_cast<double>(before[i].resident_bytes);
     const double added = resident - static_cast<double>(before[0].resident_bytes);
     const auto more = static_cast<double>(crowds[i].sandboxes - kFewestSandboxes);
@@ -157,7 +157,7 @@ Result<int> Scale(const cli::Arguments& arguments) {
   }
   BH_ASSIGN(const std::optional<Duration> given_idle, arguments.FindDuration("--idle"));
   const Duration idle = given_idle.value_or(std::chrono::seconds(10));
-  BH_ASSIGN(const DuelReport begun, DuelReport::Begin(arguments, 40));
+  BH_ASSIGN(const BaselineReport begun, BaselineReport::Begin(arguments, 40));
   ScaleReport report{begun.durability, begun.count, begun.core,
                      std::chrono::duration<double>(idle).count()};
 
@@ -189,7 +189,7 @@ cli::Command ScaleCommand() {
       .summary = "Times a round trip among 10, 100 and 1,000 sandboxes, and what idle ones cost",
       .details = "Each size has a broker of its own, and they take turns.",
       .example = "bulkhead-bench scale --sandboxes 300",
-      .parameters = DuelParameters(
+      .parameters = BaselineParameters(
           "Turns of 250 asks at each size (40)",
           {Parameter::Option("--sandboxes", "N", "The largest size (1000)"),
            Parameter::Option("--idle", "TIME", "How long to watch them idle (10s)")}),

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "agentlink/cli/message_output.h"
 #include "base/format.h"
 #include "base/units.h"
 #include "bench/costs/commands.h"
@@ -8,7 +9,7 @@
 #include "bench/costs/trend.h"
 #include "bench/machine.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 #include "frontends/library/control.h"
 
 namespace bulkhead::bench {
@@ -100,7 +101,7 @@ Result<void> PlaySoakWorker(agentlink::Client& client) {
 }
 
 // Makes, uses and removes a session beside the rig's, on a connection of its own.
-Result<void> PassSession(Rig& rig, const std::string& durability) {
+Result<void> PassSession(TestBroker& rig, const std::string& durability) {
   BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
   BH_ASSIGN(const std::unique_ptr<agentlink::Channel> channel, client::Connect(launcher));
   const control::TopologySource source{.text = {Format(kPassingTopology, durability)},
@@ -137,13 +138,13 @@ struct SoakReport {
   uint64_t sessions = 0;
   double cpu_percent = 0;
   std::vector<Trend> trends;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(durability, seconds, sends, asks, artifacts, fresh_sandboxes, sessions, cpu_percent,
             trends, machine)
 };
 
-Result<void> SoakOnce(Rig& rig, uint64_t number, SoakReport& report) {
+Result<void> SoakOnce(TestBroker& rig, uint64_t number, SoakReport& report) {
   BH_ASSIGN(const wire::MessageId order, rig.Give("driver", SoakRound{number}));
   BH_TRY(rig.Collect<SoakRound>(order));
   report.sends += kSendsEachRound;
@@ -155,7 +156,7 @@ Result<void> SoakOnce(Rig& rig, uint64_t number, SoakReport& report) {
   return PassSession(rig, report.durability);
 }
 
-Result<void> ShortenJournal(Rig& rig) {
+Result<void> ShortenJournal(TestBroker& rig) {
   const std::filesystem::path folder = rig.scratch() / "bulkhead";
   std::error_code error;
   std::filesystem::create_directory(folder, error);
@@ -170,7 +171,7 @@ Result<int> Soak(const cli::Arguments& arguments) {
   BH_ASSIGN(const std::optional<Duration> given, arguments.FindDuration("--duration"));
   const uint64_t rounds = given.value_or(std::chrono::hours(1)) / seconds(1);
   if (rounds < 3) return Error{Code::kInvalid, "--duration is at least 3s"};
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_TRY(ShortenJournal(*rig));
   BH_TRY(rig->Up(report.durability, kSoakTopology));
   BH_ASSIGN(const pid_t broker, rig->BrokerPid());
@@ -184,13 +185,13 @@ Result<int> Soak(const cli::Arguments& arguments) {
     const auto rest = std::chrono::ceil<Duration>(start + seconds(number + 1) - Clock::now());
     BH_TRY(rig->Pause(std::max(rest, Duration(0))));
     if (number % std::max<uint64_t>(rounds / kMostSamples, 1) != 0) continue;
-    BH_ASSIGN(const Footprint now, Footprint::Of(broker));
+    BH_ASSIGN(const ProcessFootprint now, ProcessFootprint::Of(broker));
     memory.push_back(Rounded(static_cast<double>(now.resident_bytes) / kMiB));
     descriptors.push_back(static_cast<double>(now.descriptors));
     disk.push_back(Rounded(static_cast<double>(DiskUse(rig->scratch())) / kMiB));
   }
   report.seconds = Rounded(std::chrono::duration<double>(Clock::now() - start).count());
-  BH_ASSIGN(const Footprint last, Footprint::Of(broker));
+  BH_ASSIGN(const ProcessFootprint last, ProcessFootprint::Of(broker));
   report.cpu_percent = Rounded(static_cast<double>(last.cpu_ns) / 1e7 / report.seconds);
   report.trends = {Trend::Of("memory_mib", memory, 1), Trend::Of("descriptors", descriptors, 2),
                    Trend::Of("disk_mib", disk, 1)};

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "bench/costs/baseline.h"
 #include "bench/costs/commands.h"
-#include "bench/costs/duel.h"
 #include "bench/options.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -33,7 +33,7 @@ std::vector<std::string> BareBubblewrap() {
   return argv;
 }
 
-Result<Clock::duration> StartInstance(Rig& rig, const std::string& instance) {
+Result<Clock::duration> StartInstance(TestBroker& rig, const std::string& instance) {
   const Clock::time_point start = Clock::now();
   BH_TRY(rig.Call(wire::Send{.to = instance}));
   BH_ASSIGN(const wire::Recv::Answer mail, rig.Call(wire::Recv{}));
@@ -53,9 +53,9 @@ Result<Clock::duration> StartInstance(Rig& rig, const std::string& instance) {
 }
 
 Result<int> Start(const cli::Arguments& arguments) {
-  BH_ASSIGN(DuelReport report, DuelReport::Begin(arguments, 100));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
-  const Venue venue = Venue::Of(arguments);
+  BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 100));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
+  const SandboxSetup venue = SandboxSetup::Of(arguments);
   rig->Use(venue);
   BH_TRY(rig->Up(report.durability, kStartTopology));
   uint64_t number = 0;
@@ -68,8 +68,8 @@ Result<int> Start(const cli::Arguments& arguments) {
     return StartInstance(*rig, Format("starter.n{}", ++number));
   };
   BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, {bare, ours}));
-  report.results = {Duel::Of(venue.sandbox ? "start, " + *venue.sandbox : "start", times[1],
-                             "bare bubblewrap", times[0])};
+  report.results = {BaselineTimes::Of(venue.sandbox ? "start, " + *venue.sandbox : "start",
+                                      times[1], "bare bubblewrap", times[0])};
   BH_TRY(PrintReport(arguments, report));
   return 0;
 }
@@ -77,13 +77,14 @@ Result<int> Start(const cli::Arguments& arguments) {
 }  // namespace
 
 cli::Command StartCommand() {
-  return {.name = "start",
-          .summary = "Times a new sandbox, from the request to its agent's first message",
-          .details = "It takes turns with bare bubblewrap running `true`.",
-          .example = "bulkhead-bench start --count 500",
-          .parameters = DuelParameters("Starts of each (100)",
-                                       {Venue::SandboxParameter(), Venue::TemplateParameter()}),
-          .run = Start};
+  return {
+      .name = "start",
+      .summary = "Times a new sandbox, from the request to its agent's first message",
+      .details = "It takes turns with bare bubblewrap running `true`.",
+      .example = "bulkhead-bench start --count 500",
+      .parameters = BaselineParameters("Starts of each (100)", {SandboxSetup::SandboxParameter(),
+                                                                SandboxSetup::TemplateParameter()}),
+      .run = Start};
 }
 
 }  // namespace bulkhead::bench

@@ -10,18 +10,18 @@ namespace {
 
 class SandboxedPlayer final : public Player {
  public:
-  SandboxedPlayer(Rig& rig, std::string agent) : rig_(rig), agent_(std::move(agent)) {}
+  SandboxedPlayer(TestBroker& rig, std::string agent) : rig_(rig), agent_(std::move(agent)) {}
 
-  Result<void> Give(const Order& order) override {
+  Result<void> Give(const ClientOrder& order) override {
     BH_ASSIGN(order_, rig_.Give(agent_, order));
     return {};
   }
-  Result<Outcome> Collect(Duration patience) override {
-    return rig_.Collect<Outcome>(order_, patience);
+  Result<ClientResult> Collect(Duration patience) override {
+    return rig_.Collect<ClientResult>(order_, patience);
   }
 
  private:
-  Rig& rig_;
+  TestBroker& rig_;
   const std::string agent_;
   wire::MessageId order_;
 };
@@ -31,11 +31,13 @@ class PipedPlayer final : public Player {
  public:
   explicit PipedPlayer(std::unique_ptr<PeerProcess> process) : process_(std::move(process)) {}
 
-  Result<void> Give(const Order& order) override { return process_->WriteLine(cli::ToJson(order)); }
-  Result<Outcome> Collect(Duration patience) override {
+  Result<void> Give(const ClientOrder& order) override {
+    return process_->WriteLine(cli::ToJson(order));
+  }
+  Result<ClientResult> Collect(Duration patience) override {
     BH_ASSIGN(const std::string line, process_->ReadLine(patience));
     BH_ASSIGN(const std::string packed, cli::JsonToPacked(line));
-    return wire::Decode<Outcome>(packed);
+    return wire::Decode<ClientResult>(packed);
   }
 
  private:
@@ -44,7 +46,7 @@ class PipedPlayer final : public Player {
 
 }  // namespace
 
-std::unique_ptr<Player> AgentPlayer(Rig& rig, std::string agent) {
+std::unique_ptr<Player> AgentPlayer(TestBroker& rig, std::string agent) {
   return std::make_unique<SandboxedPlayer>(rig, std::move(agent));
 }
 

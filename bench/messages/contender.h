@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "bench/messages/drill.h"
 #include "bench/messages/peer_process.h"
-#include "bench/rig.h"
+#include "bench/messages/timed_loops.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 
@@ -16,11 +16,11 @@ class Player {
  public:
   virtual ~Player() = default;
 
-  virtual Result<void> Give(const Order& order) = 0;
-  virtual Result<Outcome> Collect(Duration patience) = 0;
+  virtual Result<void> Give(const ClientOrder& order) = 0;
+  virtual Result<ClientResult> Collect(Duration patience) = 0;
 };
 
-std::unique_ptr<Player> AgentPlayer(Rig& rig, std::string agent);
+std::unique_ptr<Player> AgentPlayer(TestBroker& rig, std::string agent);
 std::unique_ptr<Player> ProcessPlayer(std::unique_ptr<PeerProcess> process);
 
 // Shares out a server's CPU time, on all its threads. What it does in the background between

@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <array>
 
+#include "agentlink/cli/message_output.h"
 #include "base/format.h"
 #include "base/units.h"
 #include "bench/commands.h"
-#include "bench/costs/cargo.h"
+#include "bench/costs/sample_files.h"
 #include "bench/machine.h"
-#include "bench/messages/lineup.h"
-#include "bench/messages/record.h"
+#include "bench/messages/pair_times.h"
+#include "bench/messages/start_contenders.h"
 #include "bench/options.h"
 
 namespace bulkhead::bench {
@@ -39,20 +40,20 @@ BH_ENUM_NAMES(Neighbour, "alone", "flood", "artifact")
 constexpr std::array kNeighbours{Neighbour::kAlone, Neighbour::kFlood, Neighbour::kArtifact};
 
 // With a size, the mover makes its file. Without, it changes the file and moves it.
-Result<Outcome> Move(agentlink::Client& client, const Order& order) {
+Result<ClientResult> Move(agentlink::Client& client, const ClientOrder& order) {
   if (order.size != 0) {
-    BH_TRY(MakeCargoFile(kLoad, order.size));
-    return Outcome();
+    BH_TRY(MakeSampleFile(kLoad, order.size));
+    return ClientResult();
   }
   BH_ASSIGN(const Fd file, Open(kLoad, O_WRONLY));
   BH_TRY(WriteAll(file.get(), NumberedPayload(order.first, kSmallestBody)));
   BH_ASSIGN(const wire::Attachment stored, client.Put(kLoad));
   BH_ASSIGN(const wire::Reply reply, client.Ask({.to = "fetcher", .artifacts = {stored}}));
   if (!reply.ok) return Error{Code::kFailed, cli::DescribeFailure(reply)};
-  return Outcome();
+  return ClientResult();
 }
 
-Result<void> PlayMover(agentlink::Client& client) { return TakeOrders<Order>(client, Move); }
+Result<void> PlayMover(agentlink::Client& client) { return TakeOrders<ClientOrder>(client, Move); }
 
 struct Disturbance : Percentiles {
   std::string name;
@@ -82,29 +83,29 @@ struct FairnessReport {
   uint64_t count = 0;
   uint64_t artifact_bytes = 0;
   std::vector<Disturbance> results;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(conditions, count, artifact_bytes, results, machine)
 };
 
 // Sets the neighbours to work, and gives their orders.
-Result<std::vector<wire::MessageId>> Disturb(Rig& rig, Neighbour neighbour, uint64_t repeat,
+Result<std::vector<wire::MessageId>> Disturb(TestBroker& rig, Neighbour neighbour, uint64_t repeat,
                                              const FairnessReport& report) {
   std::vector<wire::MessageId> orders;
   if (neighbour == Neighbour::kArtifact) {
-    BH_ASSIGN(orders.emplace_back(), rig.Give("mover", Order{.first = repeat}));
+    BH_ASSIGN(orders.emplace_back(), rig.Give("mover", ClientOrder{.first = repeat}));
   } else if (neighbour == Neighbour::kFlood) {
     const uint64_t size = report.conditions.body_bytes;
-    const Order flood{.count = std::min(report.count * kFloodPerAsk, kGiB / 4 / size),
-                      .size = size,
-                      .batch = std::min(kFloodInFlight, 16 * kMiB / size)};
+    const ClientOrder flood{.count = std::min(report.count * kFloodPerAsk, kGiB / 4 / size),
+                            .size = size,
+                            .batch = std::min(kFloodInFlight, 16 * kMiB / size)};
     BH_ASSIGN(orders.emplace_back(), rig.Give("drainer", flood));
     BH_ASSIGN(orders.emplace_back(), rig.Give("flooder", flood));
   }
   return orders;
 }
 
-Result<bool> AnyUnfinished(Rig& rig, const std::vector<wire::MessageId>& orders) {
+Result<bool> AnyUnfinished(TestBroker& rig, const std::vector<wire::MessageId>& orders) {
   for (const wire::MessageId order : orders) {
     BH_ASSIGN(const wire::Status::Answer status, rig.Call(wire::Status{order}));
     if (status.state < wire::MessageState::kDone) return true;
@@ -113,41 +114,41 @@ Result<bool> AnyUnfinished(Rig& rig, const std::vector<wire::MessageId>& orders)
 }
 
 // The pair asks for as long as the neighbours work, or else `count` times.
-Result<void> AskBeside(Rig& rig, Neighbour neighbour, uint64_t repeat, const FairnessReport& report,
-                       Record& record) {
+Result<void> AskBeside(TestBroker& rig, Neighbour neighbour, uint64_t repeat,
+                       const FairnessReport& report, PairTimes& record) {
   BH_ASSIGN(const Fd disk, Open(rig.scratch(), O_RDONLY));
   syncfs(disk.get());  // So that no row pays for the writes of the one before.
   BH_ASSIGN(const auto orders, Disturb(rig, neighbour, repeat, report));
-  Order turn{.count = std::min(kQuietTurn, report.count),
-             .size = report.conditions.body_bytes,
-             .rate = kQuietRate};
+  ClientOrder turn{.count = std::min(kQuietTurn, report.count),
+                   .size = report.conditions.body_bytes,
+                   .rate = kQuietRate};
   for (bool more = true; more;) {
     BH_ASSIGN(const wire::MessageId asks, rig.Give("asker", turn));
-    BH_ASSIGN(const Outcome outcome, rig.Collect<Outcome>(asks));
+    BH_ASSIGN(const ClientResult outcome, rig.Collect<ClientResult>(asks));
     record.Add(repeat, outcome);
     turn.first += turn.count;
     BH_ASSIGN(more, orders.empty() ? turn.first < report.count : AnyUnfinished(rig, orders));
   }
   std::vector<uint64_t> checksums;
   for (const wire::MessageId order : orders) {
-    BH_ASSIGN(const Outcome outcome, rig.Collect<Outcome>(order));
+    BH_ASSIGN(const ClientResult outcome, rig.Collect<ClientResult>(order));
     checksums.push_back(outcome.checksum);
   }
   if (checksums.empty() || checksums.front() == checksums.back()) return {};
   return Error{Code::kFailed, "the flood lost a message, and gave out another twice"};
 }
 
-Result<void> SetStage(Rig& rig, const FairnessReport& report) {
+Result<void> SetStage(TestBroker& rig, const FairnessReport& report) {
   const auto run = [&](std::string_view role) { return RunRole(role, report.conditions); };
   rig.Use(report.conditions.venue);
   BH_TRY(rig.Up(report.conditions.durability,
                 Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
                        run("job-taker"), run("mover"), run("reader"))));
-  BH_ASSIGN(const auto making, rig.Give("mover", Order{.size = report.artifact_bytes}));
-  BH_TRY(rig.Collect<Outcome>(making, 10 * kPatience));
-  const Order warm_up{.count = kQuietTurn, .size = report.conditions.body_bytes};
+  BH_ASSIGN(const auto making, rig.Give("mover", ClientOrder{.size = report.artifact_bytes}));
+  BH_TRY(rig.Collect<ClientResult>(making, 10 * kPatience));
+  const ClientOrder warm_up{.count = kQuietTurn, .size = report.conditions.body_bytes};
   BH_ASSIGN(const auto warming, rig.Give("asker", warm_up));
-  BH_TRY(rig.Collect<Outcome>(warming));
+  BH_TRY(rig.Collect<ClientResult>(warming));
   return {};
 }
 
@@ -160,9 +161,9 @@ Result<int> Fairness(const cli::Arguments& arguments) {
     return Error{Code::kInvalid, "--artifact is from 1KiB to 8GiB"};
   }
   report.artifact_bytes = *size;
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   BH_TRY(SetStage(*rig, report));
-  std::array<Record, kNeighbours.size()> records;
+  std::array<PairTimes, kNeighbours.size()> records;
   for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
     for (size_t i = 0; i < records.size(); ++i) {
       BH_TRY(AskBeside(*rig, kNeighbours[i], repeat, report, records[i]));

@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "bench/machine.h"
-#include "bench/messages/lineup.h"
+#include "bench/messages/start_contenders.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
@@ -38,9 +38,9 @@ std::string KeysOf(std::string_view client, std::string_view role, const Conditi
 
 }  // namespace
 
-Result<void> AddPairs(Rig& rig, const std::vector<std::string>& clients,
+Result<void> AddPairs(TestBroker& rig, const std::vector<std::string>& clients,
                       const Conditions& conditions, const std::filesystem::path& node_modules,
-                      Lineup& lineup) {
+                      Contenders& lineup) {
   if (clients.empty()) return {};
   BH_ASSIGN(const pid_t broker, rig.BrokerPid());
   const auto meter = std::make_shared<CpuMeter>(broker);

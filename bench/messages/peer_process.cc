@@ -15,7 +15,8 @@
 
 namespace bulkhead::bench {
 
-Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(Rig& rig, std::vector<std::string> words) {
+Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& rig,
+                                                        std::vector<std::string> words) {
   std::unique_ptr<PeerProcess> child(
       new PeerProcess(rig, std::filesystem::path(words.front()).filename()));
   std::array<int, 2> ends{};

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "bench/rig.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 
@@ -17,7 +17,8 @@ namespace bulkhead::bench {
 class PeerProcess {
  public:
   // The first word is a path.
-  static Result<std::unique_ptr<PeerProcess>> Start(Rig& rig, std::vector<std::string> words);
+  static Result<std::unique_ptr<PeerProcess>> Start(TestBroker& rig,
+                                                    std::vector<std::string> words);
   ~PeerProcess();
 
   pid_t pid() const { return pid_; }
@@ -29,11 +30,11 @@ class PeerProcess {
   Result<void> Await(const std::function<bool()>& ready);
 
  private:
-  PeerProcess(Rig& rig, std::string name) : rig_(rig), name_(std::move(name)) {}
+  PeerProcess(TestBroker& rig, std::string name) : rig_(rig), name_(std::move(name)) {}
 
   Result<void> ReadSome(Duration within);
 
-  Rig& rig_;
+  TestBroker& rig_;
   const std::string name_;
   pid_t pid_ = -1;
   Fd socket_;  // Its stdin and stdout.

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "bench/machine.h"
-#include "bench/messages/lineup.h"
+#include "bench/messages/start_contenders.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -29,7 +29,7 @@ Result<std::string> FindPeerProgram(std::string_view name, std::string_view fix)
 
 class PeerStarter {
  public:
-  PeerStarter(Rig& rig, const std::string& name, const Conditions& conditions)
+  PeerStarter(TestBroker& rig, const std::string& name, const Conditions& conditions)
       : rig_(rig), disk_(conditions.durability == "disk") {
     contender_.entrant = {.name = name, .peer = true, .keeps = "nothing"};
     client_ = {PrivateFolder() / "bulkhead-bench-peer", name};
@@ -131,7 +131,7 @@ class PeerStarter {
     return process;
   }
 
-  Rig& rig_;
+  TestBroker& rig_;
   const bool disk_;
   Contender contender_;
   std::vector<std::string> client_;  // The command that plays a part.
@@ -141,8 +141,8 @@ class PeerStarter {
 
 }  // namespace
 
-Result<void> AddPeers(Rig& rig, const std::vector<std::string>& names, const Conditions& conditions,
-                      uint64_t crew, Lineup& lineup) {
+Result<void> AddPeers(TestBroker& rig, const std::vector<std::string>& names,
+                      const Conditions& conditions, uint64_t crew, Contenders& lineup) {
   for (const std::string& name : names) {
     Result<Contender> peer = PeerStarter(rig, name, conditions).Start(crew);
     if (peer) {

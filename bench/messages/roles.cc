@@ -3,8 +3,8 @@
 #include "agentlink/cli/message_output.h"
 #include "base/cli/output.h"
 #include "bench/commands.h"
-#include "bench/messages/drill.h"
-#include "bench/rig.h"
+#include "bench/messages/timed_loops.h"
+#include "bench/test_broker.h"
 
 namespace bulkhead::bench {
 namespace {
@@ -27,8 +27,8 @@ Result<void> PlayAsker(Client& client) {
     if (!reply.ok) return Error{Code::kFailed, cli::DescribeFailure(reply)};
     return std::string(reply.body.bytes().value_or(""));
   };
-  return TakeOrders<Order>(client,
-                           [&](Client&, const Order& order) { return TimeAsks(order, ask); });
+  return TakeOrders<ClientOrder>(
+      client, [&](Client&, const ClientOrder& order) { return TimeAsks(order, ask); });
 }
 
 Result<void> PlayEcho(Client& client) {
@@ -66,7 +66,7 @@ Result<void> SendInOneStep(Client& client, const std::string& queue,
 
 Result<void> PlaySender(Client& client) {
   BH_ASSIGN(const std::string queue, Destination(client));
-  return TakeOrders<Order>(client, [&](Client&, const Order& order) {
+  return TakeOrders<ClientOrder>(client, [&](Client&, const ClientOrder& order) {
     return SendJobs(order, [&](const std::vector<std::string>& jobs) {
       return (order.step ? SendInOneStep : SendPipelined)(client, queue, jobs);
     });
@@ -95,8 +95,8 @@ Result<void> PlayWorker(Client& client) {
     }
     return jobs;
   };
-  return TakeOrders<Order>(client,
-                           [&](Client&, const Order& order) { return TakeJobs(order, take); });
+  return TakeOrders<ClientOrder>(
+      client, [&](Client&, const ClientOrder& order) { return TakeJobs(order, take); });
 }
 
 }  // namespace

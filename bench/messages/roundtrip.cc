@@ -5,9 +5,9 @@
 #include "base/format.h"
 #include "bench/commands.h"
 #include "bench/machine.h"
-#include "bench/messages/lineup.h"
+#include "bench/messages/pair_times.h"
 #include "bench/messages/plot.h"
-#include "bench/messages/record.h"
+#include "bench/messages/start_contenders.h"
 #include "bench/options.h"
 
 namespace bulkhead::bench {
@@ -18,7 +18,7 @@ constexpr uint64_t kTurn = 500;
 // In an open loop a turn is a whole repeat, so that a queue can build; its times must fit a body.
 constexpr uint64_t kLongestTurn = 100'000;
 
-struct Standing : Entrant, Percentiles {
+struct ContenderResult : Entrant, Percentiles {
   double cpu_us = 0;  // For each round trip, in all three processes.
   // Of its median to the floor's, and to each of these peers' where it matches the durability.
   std::optional<double> ratio;
@@ -43,7 +43,7 @@ struct RoundtripReport {
     const auto cell = [](std::optional<double> ratio) {
       return ratio ? Format("{:.2f}", *ratio) : "-";
     };
-    for (const Standing& row : results) {
+    for (const ContenderResult& row : results) {
       text += Format("{:11}{}{:7.1f}{:>9}{:>9}{:>13}\n", row.name, row.ToString(), row.cpu_us,
                      cell(row.ratio), cell(row.redis_ratio), cell(row.jetstream_ratio));
     }
@@ -54,18 +54,18 @@ struct RoundtripReport {
   uint64_t count = 0;  // In each repeat.
   uint64_t rate = 0;
   uint64_t after = 0;
-  std::vector<Standing> results;
+  std::vector<ContenderResult> results;
   std::vector<Absent> absent;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(conditions, count, rate, after, results, absent, machine)
 };
 
-Result<Outcome> TakeTurn(Contender& contender, const Order& order) {
+Result<ClientResult> TakeTurn(Contender& contender, const ClientOrder& order) {
   const Duration allowed = kPatience + Duration(order.count * (order.rate != 0 ? 1000 : 100));
   Player& asker = *contender.senders.front();
   BH_TRY(asker.Give(order));
-  BH_ASSIGN(Outcome outcome, asker.Collect(allowed));
+  BH_ASSIGN(ClientResult outcome, asker.Collect(allowed));
   BH_ASSIGN(const int64_t middle, contender.middle->NanosecondsSinceLastRead());
   outcome.cpu_ns += middle;
   return outcome;
@@ -85,15 +85,15 @@ Result<void> WarmUp(std::vector<Contender>& contenders, const RoundtripReport& r
   return {};
 }
 
-Result<std::vector<Record>> Race(std::vector<Contender>& contenders,
-                                 const RoundtripReport& report) {
-  std::vector<Record> records(contenders.size());
-  Order order{.size = report.conditions.body_bytes, .rate = report.rate};
+Result<std::vector<PairTimes>> Race(std::vector<Contender>& contenders,
+                                    const RoundtripReport& report) {
+  std::vector<PairTimes> records(contenders.size());
+  ClientOrder order{.size = report.conditions.body_bytes, .rate = report.rate};
   for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
     for (uint64_t left = report.count; left > 0; left -= order.count, order.first += order.count) {
       order.count = std::min(left, report.rate != 0 ? kLongestTurn : kTurn);
       for (size_t i = 0; i < contenders.size(); ++i) {
-        BH_ASSIGN(const Outcome outcome, TakeTurn(contenders[i], order));
+        BH_ASSIGN(const ClientResult outcome, TakeTurn(contenders[i], order));
         records[i].Add(repeat, outcome);
       }
     }
@@ -101,21 +101,23 @@ Result<std::vector<Record>> Race(std::vector<Contender>& contenders,
   return records;
 }
 
-std::vector<Standing> Rank(const std::vector<Contender>& contenders,
-                           const std::vector<Record>& records, std::string_view durability) {
-  std::vector<Standing> rows;
+std::vector<ContenderResult> Rank(const std::vector<Contender>& contenders,
+                                  const std::vector<PairTimes>& records,
+                                  std::string_view durability) {
+  std::vector<ContenderResult> rows;
   rows.reserve(contenders.size());
   for (size_t i = 0; i < contenders.size(); ++i) {
     rows.push_back({contenders[i].entrant, records[i].Summary(), records[i].CpuMicroseconds()});
   }
-  const auto over = [&](const Standing& row, std::string_view name) -> std::optional<double> {
-    for (const Standing& other : rows) {
+  const auto over = [&](const ContenderResult& row,
+                        std::string_view name) -> std::optional<double> {
+    for (const ContenderResult& other : rows) {
       if (other.name != name || (name != "floor" && other.keeps != durability)) continue;
       return Rounded(row.p50_us / other.p50_us);
     }
     return std::nullopt;
   };
-  for (Standing& row : rows) {
+  for (ContenderResult& row : rows) {
     row.ratio = over(row, "floor");
     row.redis_ratio = over(row, "redis");
     row.jetstream_ratio = over(row, "jetstream");
@@ -124,10 +126,10 @@ std::vector<Standing> Rank(const std::vector<Contender>& contenders,
 }
 
 Result<void> Draw(const std::string& path, const RoundtripReport& report,
-                  const std::vector<Record>& records) {
+                  const std::vector<PairTimes>& records) {
   std::vector<Curve> curves;
   for (size_t i = 0; i < records.size(); ++i) {
-    const Standing& row = report.results[i];
+    const ContenderResult& row = report.results[i];
     curves.push_back({row.peer ? row.name : "Bulkhead " + row.name, row.peer, &records[i].all()});
   }
   const std::string svg =
@@ -165,9 +167,9 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   const std::optional<std::string> svg = arguments.Find("--svg");
   if (svg) BH_TRY(Open(*svg, O_WRONLY | O_CREAT, 0666));  // To fail now, and not at the end.
 
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   rig->Use(report.conditions.venue);
-  Lineup lineup;
+  Contenders lineup;
   BH_TRY(AddPeers(*rig, {"floor"}, report.conditions, 0, lineup));
   if (lineup.contenders.empty()) return Error{Code::kFailed, lineup.absent.front().reason};
   BH_TRY(AddPairs(*rig, clients, report.conditions, node_modules, lineup));
@@ -175,7 +177,7 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   report.absent = lineup.absent;
 
   BH_TRY(WarmUp(lineup.contenders, report));
-  BH_ASSIGN(const std::vector<Record> records, Race(lineup.contenders, report));
+  BH_ASSIGN(const std::vector<PairTimes> records, Race(lineup.contenders, report));
   report.results = Rank(lineup.contenders, records, report.conditions.durability);
   BH_TRY(PrintReport(arguments, report));
   if (svg) BH_TRY(Draw(*svg, report, records));

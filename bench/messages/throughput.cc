@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "bench/commands.h"
 #include "bench/machine.h"
-#include "bench/messages/lineup.h"
+#include "bench/messages/start_contenders.h"
 #include "bench/messages/statistics.h"
 #include "bench/options.h"
 
@@ -43,14 +43,14 @@ struct ThroughputReport {
   uint64_t batch = 0;
   std::vector<Pace> results;
   std::vector<Absent> absent;
-  Machine machine = Machine::Describe();
+  MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(conditions, count, batch, results, absent, machine)
 };
 
 // `step` has the agents of `direct`, which send in another way.
-Result<void> AddCrews(Rig& rig, const std::vector<std::string>& clients,
-                      const Conditions& conditions, Lineup& lineup) {
+Result<void> AddCrews(TestBroker& rig, const std::vector<std::string>& clients,
+                      const Conditions& conditions, Contenders& lineup) {
   std::map<std::string, std::string> agents;
   std::map<std::string, std::string> queues;
   BH_ASSIGN(const pid_t broker, rig.BrokerPid());
@@ -91,7 +91,7 @@ struct Heat {
 };
 
 // Each sender sends `order.count` jobs and each worker takes as many, whoever sent them.
-Result<Heat> RunHeat(Contender& contender, Order order) {
+Result<Heat> RunHeat(Contender& contender, ClientOrder order) {
   order.step = contender.entrant.name == "step";
   for (const auto& worker : contender.workers) BH_TRY(worker->Give(order));
   const Clock::time_point start = Clock::now() + kCountdown;
@@ -104,7 +104,8 @@ Result<Heat> RunHeat(Contender& contender, Order order) {
   uint64_t balance = 0;
   for (const auto* side : {&contender.senders, &contender.workers}) {
     for (const auto& player : *side) {
-      BH_ASSIGN(const Outcome outcome, player->Collect(kPatience + Duration(order.count * 100)));
+      BH_ASSIGN(const ClientResult outcome,
+                player->Collect(kPatience + Duration(order.count * 100)));
       heat.cpu_ns += outcome.cpu_ns;
       balance += side == &contender.senders ? outcome.checksum : -outcome.checksum;
     }
@@ -125,10 +126,10 @@ Result<void> RunHeats(std::vector<Contender>& contenders, ThroughputReport& repo
   std::vector<double> cpu_us(contenders.size());
   for (uint64_t repeat = 0; repeat <= conditions.repeats; ++repeat) {
     const bool warm_up = repeat == 0;
-    const Order order{.first = repeat * report.count,
-                      .count = warm_up ? report.count / kCrew / 5 + 1 : report.count / kCrew,
-                      .size = conditions.body_bytes,
-                      .batch = report.batch};
+    const ClientOrder order{.first = repeat * report.count,
+                            .count = warm_up ? report.count / kCrew / 5 + 1 : report.count / kCrew,
+                            .size = conditions.body_bytes,
+                            .batch = report.batch};
     for (size_t i = 0; i < contenders.size(); ++i) {
       BH_ASSIGN(const Heat heat, RunHeat(contenders[i], order));
       if (warm_up) continue;
@@ -161,9 +162,9 @@ Result<int> Throughput(const cli::Arguments& arguments) {
             NamesOf(arguments, "--clients", "direct,step,zmq", {"direct", "step", "zmq"}));
   BH_ASSIGN(const auto peers,
             NamesOf(arguments, "--peers", "redis,jetstream", {"redis", "jetstream"}));
-  BH_ASSIGN(const std::unique_ptr<Rig> rig, Rig::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
   rig->Use(report.conditions.venue);
-  Lineup lineup;
+  Contenders lineup;
   BH_TRY(AddCrews(*rig, clients, report.conditions, lineup));
   BH_TRY(AddPeers(*rig, peers, report.conditions, kCrew, lineup));
   report.absent = lineup.absent;

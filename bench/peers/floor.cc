@@ -83,19 +83,19 @@ Result<void> Relay(const std::string& address) {
 
 }  // namespace
 
-Result<void> PlayFloor(Part part, const std::string& address) {
-  if (part == Part::kMiddle) return Relay(address);
+Result<void> PlayFloor(PeerRole part, const std::string& address) {
+  if (part == PeerRole::kMiddle) return Relay(address);
   BH_ASSIGN(Fd socket, ConnectUnix(std::filesystem::absolute(address)));
   FloorLine line(std::move(socket));
-  if (part == Part::kAsker) {
+  if (part == PeerRole::kAsker) {
     const AskOnce ask = [&](const std::string& request) -> Result<std::string> {
       BH_TRY(line.Write(request));
       BH_ASSIGN(const std::string_view reply, line.Read());
       return std::string(reply);
     };
-    return ObeyOrders([&](const Order& order) { return TimeAsks(order, ask); });
+    return ObeyOrders([&](const ClientOrder& order) { return TimeAsks(order, ask); });
   }
-  if (part != Part::kEcho) return NoSuchPart();
+  if (part != PeerRole::kEcho) return NoSuchPart();
   BH_TRY(SayReady());
   while (true) {
     BH_ASSIGN(const std::string_view request, line.Read());

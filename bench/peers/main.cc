@@ -11,12 +11,12 @@ namespace bulkhead::bench {
 
 Result<void> SayReady(std::string_view line) { return cli::PrintLine(line); }
 
-Result<void> ObeyOrders(const std::function<Result<Outcome>(const Order&)>& carry_out) {
+Result<void> ObeyOrders(const std::function<Result<ClientResult>(const ClientOrder&)>& carry_out) {
   BH_TRY(SayReady());
   for (std::string line; std::getline(std::cin, line);) {
     BH_ASSIGN(const std::string packed, cli::JsonToPacked(line));
-    BH_ASSIGN(const Order order, wire::Decode<Order>(packed));
-    BH_ASSIGN(const Outcome outcome, carry_out(order));
+    BH_ASSIGN(const ClientOrder order, wire::Decode<ClientOrder>(packed));
+    BH_ASSIGN(const ClientResult outcome, carry_out(order));
     BH_TRY(cli::PrintLine(cli::ToJson(outcome)));
   }
   return {};
@@ -30,11 +30,11 @@ Result<void> Play(const std::vector<std::string>& words) {
                                                           {"redis", PlayRedis},
                                                           {"nats", PlayNats},
                                                           {"jetstream", PlayJetStream}};
-  const std::map<std::string, Part> parts{{"middle", Part::kMiddle},
-                                          {"asker", Part::kAsker},
-                                          {"echo", Part::kEcho},
-                                          {"sender", Part::kSender},
-                                          {"worker", Part::kWorker}};
+  const std::map<std::string, PeerRole> parts{{"middle", PeerRole::kMiddle},
+                                              {"asker", PeerRole::kAsker},
+                                              {"echo", PeerRole::kEcho},
+                                              {"sender", PeerRole::kSender},
+                                              {"worker", PeerRole::kWorker}};
   if (words.size() != 4 || !peers.contains(words[1]) || !parts.contains(words[2])) {
     return Error{Code::kInvalid,
                  "this takes PEER PART ADDRESS; run bulkhead-bench, which starts it"};

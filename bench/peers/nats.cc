@@ -144,7 +144,7 @@ Result<void> AskNats(Nats& nats) {
     BH_ASSIGN(const NatsMessage reply, nats.Next());
     return BodyOf(reply);
   };
-  return ObeyOrders([&](const Order& order) { return TimeAsks(order, ask); });
+  return ObeyOrders([&](const ClientOrder& order) { return TimeAsks(order, ask); });
 }
 
 Result<void> EchoNats(Nats& nats) {
@@ -162,7 +162,7 @@ Result<void> SendToNats(Nats& nats) {
     for (const std::string& job : jobs) BH_TRY(nats.Publish("jobs", job));
     return nats.AwaitPublished();
   };
-  return ObeyOrders([&](const Order& order) { return SendJobs(order, send); });
+  return ObeyOrders([&](const ClientOrder& order) { return SendJobs(order, send); });
 }
 
 Result<void> TakeFromNats(Nats& nats) {
@@ -181,27 +181,27 @@ Result<void> TakeFromNats(Nats& nats) {
     for (const NatsMessage& message : held) jobs.push_back(BodyOf(message));
     return jobs;
   };
-  return ObeyOrders([&](const Order& order) { return TakeJobs(order, take); });
+  return ObeyOrders([&](const ClientOrder& order) { return TakeJobs(order, take); });
 }
 
 }  // namespace
 
-Result<void> PlayNats(Part part, const std::string& address) {
+Result<void> PlayNats(PeerRole part, const std::string& address) {
   Nats nats;
   BH_TRY(nats.Connect(address, /*at_once=*/true));
-  if (part == Part::kAsker) return AskNats(nats);
-  if (part == Part::kEcho) return EchoNats(nats);
+  if (part == PeerRole::kAsker) return AskNats(nats);
+  if (part == PeerRole::kEcho) return EchoNats(nats);
   return NoSuchPart();
 }
 
-Result<void> PlayJetStream(Part part, const std::string& address) {
+Result<void> PlayJetStream(PeerRole part, const std::string& address) {
   Nats nats;
-  BH_TRY(nats.Connect(address, /*at_once=*/part == Part::kAsker || part == Part::kEcho));
+  BH_TRY(nats.Connect(address, /*at_once=*/part == PeerRole::kAsker || part == PeerRole::kEcho));
   BH_TRY(nats.UseStreams());
-  if (part == Part::kAsker) return AskNats(nats);
-  if (part == Part::kEcho) return EchoNats(nats);
-  if (part == Part::kSender) return SendToNats(nats);
-  if (part == Part::kWorker) return TakeFromNats(nats);
+  if (part == PeerRole::kAsker) return AskNats(nats);
+  if (part == PeerRole::kEcho) return EchoNats(nats);
+  if (part == PeerRole::kSender) return SendToNats(nats);
+  if (part == PeerRole::kWorker) return TakeFromNats(nats);
   return NoSuchPart();
 }
 

@@ -6,23 +6,23 @@
 #include <string>
 #include <string_view>
 
-#include "bench/messages/drill.h"
+#include "bench/messages/timed_loops.h"
 
 namespace bulkhead::bench {
 
-enum class Part { kMiddle, kAsker, kEcho, kSender, kWorker };
+enum class PeerRole { kMiddle, kAsker, kEcho, kSender, kWorker };
 
 // Each runs until it fails or is killed.
-Result<void> PlayFloor(Part part, const std::string& address);
-Result<void> PlayRouter(Part part, const std::string& address);
-Result<void> PlayRedis(Part part, const std::string& address);
-Result<void> PlayNats(Part part, const std::string& address);
-Result<void> PlayJetStream(Part part, const std::string& address);
+Result<void> PlayFloor(PeerRole part, const std::string& address);
+Result<void> PlayRouter(PeerRole part, const std::string& address);
+Result<void> PlayRedis(PeerRole part, const std::string& address);
+Result<void> PlayNats(PeerRole part, const std::string& address);
+Result<void> PlayJetStream(PeerRole part, const std::string& address);
 
 // Tells the harness that the part is ready. A middle says what it is.
 Result<void> SayReady(std::string_view line = "ready");
 // Says so, and then answers each line of JSON on stdin with one on stdout.
-Result<void> ObeyOrders(const std::function<Result<Outcome>(const Order&)>& carry_out);
+Result<void> ObeyOrders(const std::function<Result<ClientResult>(const ClientOrder&)>& carry_out);
 
 inline Error NoSuchPart() { return {Code::kInvalid, "this peer has no such part"}; }
 

@@ -84,7 +84,7 @@ Result<void> AskRedis(Redis& redis) {
     last = std::move(replies.front().id);
     return std::move(replies.front().body);
   };
-  return ObeyOrders([&](const Order& order) { return TimeAsks(order, ask); });
+  return ObeyOrders([&](const ClientOrder& order) { return TimeAsks(order, ask); });
 }
 
 void QueueTaking(Redis& redis, std::string_view reader, uint32_t most) {
@@ -108,7 +108,7 @@ Result<void> SendToRedis(Redis& redis) {
     BH_TRY(redis.Finish());
     return {};
   };
-  return ObeyOrders([&](const Order& order) { return SendJobs(order, send); });
+  return ObeyOrders([&](const ClientOrder& order) { return SendJobs(order, send); });
 }
 
 Result<void> TakeFromRedis(Redis& redis) {
@@ -129,19 +129,19 @@ Result<void> TakeFromRedis(Redis& redis) {
     redis.Queue(ack);  // It is written with the next command.
     return jobs;
   };
-  return ObeyOrders([&](const Order& order) { return TakeJobs(order, take); });
+  return ObeyOrders([&](const ClientOrder& order) { return TakeJobs(order, take); });
 }
 
 }  // namespace
 
-Result<void> PlayRedis(Part part, const std::string& address) {
+Result<void> PlayRedis(PeerRole part, const std::string& address) {
   Redis redis(address);
   redis.Queue({"XGROUP", "CREATE", "jobs", "workers", "0", "MKSTREAM"});
   BH_TRY(redis.Finish());
-  if (part == Part::kAsker) return AskRedis(redis);
-  if (part == Part::kEcho) return EchoRedis(redis);
-  if (part == Part::kSender) return SendToRedis(redis);
-  if (part == Part::kWorker) return TakeFromRedis(redis);
+  if (part == PeerRole::kAsker) return AskRedis(redis);
+  if (part == PeerRole::kEcho) return EchoRedis(redis);
+  if (part == PeerRole::kSender) return SendToRedis(redis);
+  if (part == PeerRole::kWorker) return TakeFromRedis(redis);
   return NoSuchPart();
 }
 

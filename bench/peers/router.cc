@@ -29,9 +29,9 @@ Result<void> Route(zmq::context_t& context, const std::string& endpoint) {
   }
 }
 
-Result<void> Deal(zmq::context_t& context, const std::string& endpoint, Part part) {
+Result<void> Deal(zmq::context_t& context, const std::string& endpoint, PeerRole part) {
   zmq::socket_t dealer(context, zmq::socket_type::dealer);
-  dealer.set(zmq::sockopt::routing_id, std::string(part == Part::kAsker ? "asker" : "echo"));
+  dealer.set(zmq::sockopt::routing_id, std::string(part == PeerRole::kAsker ? "asker" : "echo"));
   dealer.set(zmq::sockopt::linger, 0);
   dealer.connect(endpoint);
   const AskOnce ask = [&](const std::string& request) -> Result<std::string> {
@@ -39,8 +39,8 @@ Result<void> Deal(zmq::context_t& context, const std::string& endpoint, Part par
     return Receive(dealer).to_string();
   };
   BH_TRY(ask("hello"));
-  if (part == Part::kAsker) {
-    return ObeyOrders([&](const Order& order) { return TimeAsks(order, ask); });
+  if (part == PeerRole::kAsker) {
+    return ObeyOrders([&](const ClientOrder& order) { return TimeAsks(order, ask); });
   }
   BH_TRY(SayReady());
   while (true) dealer.send(zmq::buffer(EchoOf(Receive(dealer).to_string_view())));
@@ -48,11 +48,11 @@ Result<void> Deal(zmq::context_t& context, const std::string& endpoint, Part par
 
 }  // namespace
 
-Result<void> PlayRouter(Part part, const std::string& address) try {
-  if (part == Part::kSender || part == Part::kWorker) return NoSuchPart();
+Result<void> PlayRouter(PeerRole part, const std::string& address) try {
+  if (part == PeerRole::kSender || part == PeerRole::kWorker) return NoSuchPart();
   zmq::context_t context;
   const std::string endpoint = "ipc://" + address;
-  return part == Part::kMiddle ? Route(context, endpoint) : Deal(context, endpoint, part);
+  return part == PeerRole::kMiddle ? Route(context, endpoint) : Deal(context, endpoint, part);
 } catch (const zmq::error_t& error) {
   return Fail(Code::kFailed, "libzmq: {}", error.what());
 }

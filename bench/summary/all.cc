@@ -108,7 +108,7 @@ Result<int> RunAll(const cli::Arguments& arguments) {
   }
   if (json) {
     BH_TRY(cli::PrintLine(
-        Format(R"({{"runs":[{}],"machine":{}}})", runs, cli::ToJson(Machine::Describe()))));
+        Format(R"({{"runs":[{}],"machine":{}}})", runs, cli::ToJson(MachineInfo::Describe()))));
   }
   return sound ? 0 : 1;
 }

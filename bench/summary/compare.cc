@@ -31,7 +31,7 @@ bool IsFigure(std::string_view key) {
          key.ends_with("_ms") || key.ends_with("_s") || key.ends_with("_mib");
 }
 
-struct Change {
+struct FigureChange {
   std::string name;
   double before = 0;
   double after = 0;
@@ -40,12 +40,12 @@ struct Change {
   BH_FIELDS(name, before, after, verdict)
 };
 
-struct Comparison {
+struct ReportComparison {
   std::string ToString() const {
     size_t width = 0;
-    for (const Change& change : changes) width = std::max(width, change.name.size());
+    for (const FigureChange& change : changes) width = std::max(width, change.name.size());
     std::string text = Format("{:{}}{:>12}{:>12}{:>8}\n", "", width, "before", "after", "change");
-    for (const Change& row : changes) {
+    for (const FigureChange& row : changes) {
       text += Format("{:{}}{:12.2f}{:12.2f}{:>8}{}{}\n", row.name, width, row.before, row.after,
                      row.before > 0 ? Format("{:+.0f}%", 100 * (row.after / row.before - 1)) : "",
                      row.verdict.empty() ? "" : "  ", row.verdict);
@@ -56,7 +56,7 @@ struct Comparison {
 
   uint64_t tolerance_percent = 0;
   uint64_t regressions = 0;
-  std::vector<Change> changes;
+  std::vector<FigureChange> changes;
   std::vector<std::string> differences;  // In how the two were run.
 
   BH_FIELDS(tolerance_percent, regressions, changes, differences)
@@ -77,7 +77,7 @@ std::string RowName(const Json& row) {
 
 class Comparer {
  public:
-  Comparer(Comparison& result, bool same_hardware)
+  Comparer(ReportComparison& result, bool same_hardware)
       : result_(result), same_hardware_(same_hardware) {}
 
   // Both are objects, or else there is nothing to compare.
@@ -122,8 +122,8 @@ class Comparer {
 
   void Figure(const std::string& path, const std::string& key, const Json& before,
               const Json& after) {
-    Change change{path + Printable(key), Member(before, key).get<double>(),
-                  Member(after, key).get<double>()};
+    FigureChange change{path + Printable(key), Member(before, key).get<double>(),
+                        Member(after, key).get<double>()};
     const auto [was_least, was_most] = RangeIn(before, key);
     const auto [is_least, is_most] = RangeIn(after, key);
     const double limit = 1 + static_cast<double>(result_.tolerance_percent) / 100;
@@ -145,7 +145,7 @@ class Comparer {
     }
   }
 
-  Comparison& result_;
+  ReportComparison& result_;
   const bool same_hardware_;
 };
 
@@ -167,7 +167,7 @@ Result<int> Compare(const cli::Arguments& arguments) {
   const auto same = [&](const std::string& key) {
     return Member(Member(before, "machine"), key) == Member(Member(after, "machine"), key);
   };
-  Comparison result{.tolerance_percent = tolerance.value_or(25)};
+  ReportComparison result{.tolerance_percent = tolerance.value_or(25)};
   Comparer(result, same("cpu") && same("cores")).Objects("", before, after);
   if (result.changes.empty()) {
     return Error{Code::kInvalid, "they have no figure in common; give two reports of one command"};

@@ -115,7 +115,7 @@ Result<Calls::UploadPtr> Calls::UploadFor(const wire::Put& put) {
 }
 
 void Calls::Written(const wire::Put& put, const UploadPtr& open, bool was_planned) {
-  Grants& grants = *current_->grants;
+  CallerGrants& grants = *current_->grants;
   if (auto room = depot_->Reserve(grants, open->reserved, Cost(open->upload.length())); !room) {
     return Refuse(room.error());
   }
@@ -154,7 +154,7 @@ void Calls::Record(const UploadPtr& open, const StoredArtifact& stored) {
   depot_->Release(open->session, open->reserved);
   const Artifact artifact{stored.digest.ref(), stored.kind, stored.size,
                           Cost(open->upload.length())};
-  const std::shared_ptr<Grants> grants = current_->grants;  // The call may end inside Record.
+  const std::shared_ptr<CallerGrants> grants = current_->grants;  // The call may end inside Record.
   grants->Record(artifact, [self = shared_from_this(), artifact](const Result<void>& recorded) {
     if (!recorded) return self->Refuse(recorded.error());
     self->Drop(std::get<wire::Put>(*self->current_->op).upload, [] {});
@@ -240,7 +240,7 @@ void Calls::Refuse(const Error& error) {
 }
 
 void Calls::End(std::string frame, bool ok) {
-  const Connection::Respond respond = std::move(current_->respond);
+  const ArtifactConnection::Respond respond = std::move(current_->respond);
   current_.reset();
   depot_->loop().Post([self = shared_from_this()] { self->Next(); });
   if (!closed_) respond(std::move(frame), ok);

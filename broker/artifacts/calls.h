@@ -6,9 +6,9 @@
 #include <optional>
 #include <variant>
 
-#include "broker/artifacts/depot.h"
+#include "broker/artifacts/shared_blobs.h"
 #include "protocol/artifacts/calls.h"
-#include "storage/blobs/survey.h"
+#include "storage/blobs/reusable_ranges.h"
 
 namespace bulkhead::artifacts {
 
@@ -22,11 +22,11 @@ class Calls : public std::enable_shared_from_this<Calls> {
     std::optional<uint64_t> id;
     Result<Op> op;
     size_t frame_size = 0;
-    std::shared_ptr<Grants> grants;
-    Connection::Respond respond;
+    std::shared_ptr<CallerGrants> grants;
+    ArtifactConnection::Respond respond;
   };
 
-  Calls(std::shared_ptr<Depot> depot, std::function<void()> on_ready)
+  Calls(std::shared_ptr<SharedBlobs> depot, std::function<void()> on_ready)
       : depot_(std::move(depot)), on_ready_(std::move(on_ready)) {}
 
   void Add(Call call);
@@ -35,14 +35,14 @@ class Calls : public std::enable_shared_from_this<Calls> {
 
  private:
   struct Unfinished {
-    Unfinished(const Depot& depot, wire::ArtifactKind kind, std::string in_session)
+    Unfinished(const SharedBlobs& depot, wire::ArtifactKind kind, std::string in_session)
         : upload(depot.store(), kind, depot.limits().tree_entries),
           session(std::move(in_session)) {}
 
     storage::Upload upload;
     std::string session;
     uint64_t reserved = 0;
-    std::optional<storage::Survey> survey;
+    std::optional<storage::ReusableRanges> survey;
     std::shared_ptr<void> pin;
   };
   using UploadPtr = std::shared_ptr<Unfinished>;
@@ -72,7 +72,7 @@ class Calls : public std::enable_shared_from_this<Calls> {
   void Answer(const Fields& fields);
   void End(std::string frame, bool ok);
 
-  std::shared_ptr<Depot> depot_;
+  std::shared_ptr<SharedBlobs> depot_;
   std::function<void()> on_ready_;
   std::deque<Call> waiting_;
   size_t waiting_bytes_ = 0;

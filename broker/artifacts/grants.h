@@ -19,9 +19,9 @@ struct Artifact {
 
 // What one caller may read and store in one session. Used on the loop only, and possibly after the
 // caller's connection has closed or the session has gone.
-class Grants {
+class CallerGrants {
  public:
-  virtual ~Grants() = default;
+  virtual ~CallerGrants() = default;
 
   // Nothing unless the caller is granted it. `cost` need not be set.
   virtual std::optional<Artifact> Find(const std::string& ref) = 0;

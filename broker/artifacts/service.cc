@@ -27,32 +27,37 @@ Decode DecoderOf(std::string_view op) {
 
 bool IsArtifactOp(std::string_view op) { return DecoderOf(op) != nullptr; }
 
-Result<std::unique_ptr<Service>> Service::Open(Loop& loop, const std::filesystem::path& folder,
-                                               const Limits& limits) {
+Result<std::unique_ptr<ArtifactService>> ArtifactService::Open(Loop& loop,
+                                                               const std::filesystem::path& folder,
+                                                               const Limits& limits) {
   BH_ASSIGN(auto store, storage::BlobStore::Open(folder));
-  return std::make_unique<Service>(std::make_shared<Depot>(loop, std::move(store), limits));
+  return std::make_unique<ArtifactService>(
+      std::make_shared<SharedBlobs>(loop, std::move(store), limits));
 }
 
-Service::~Service() { depot_->Stop(); }
+ArtifactService::~ArtifactService() { depot_->Stop(); }
 
-void Service::Collect(LiveRefs live, std::function<void(Result<void>)> done) {
+void ArtifactService::Collect(LiveRefs live, std::function<void(Result<void>)> done) {
   depot_->Collect(std::move(live), std::move(done));
 }
 
-Connection::Connection(Service& service, std::function<void()> on_ready)
+ArtifactConnection::ArtifactConnection(ArtifactService& service, std::function<void()> on_ready)
     : calls_(std::make_shared<Calls>(service.depot_, std::move(on_ready))) {}
 
-Connection::~Connection() { calls_->Close(); }
+ArtifactConnection::~ArtifactConnection() { calls_->Close(); }
 
-void Connection::Handle(std::string_view op, std::optional<uint64_t> id, std::string_view frame,
-                        std::shared_ptr<Grants> grants, Respond respond) {
+void ArtifactConnection::Handle(std::string_view op, std::optional<uint64_t> id,
+                                std::string_view frame, std::shared_ptr<CallerGrants> grants,
+                                Respond respond) {
   const Decode decode = DecoderOf(op);
   BH_CHECK(decode != nullptr);
   calls_->Add({id, decode(frame), frame.size(), std::move(grants), std::move(respond)});
 }
 
-bool Connection::busy() const { return calls_->busy(); }
+bool ArtifactConnection::busy() const { return calls_->busy(); }
 
-const std::shared_ptr<storage::BlobStore>& Service::blobs() const { return depot_->store(); }
+const std::shared_ptr<storage::BlobStore>& ArtifactService::blobs() const {
+  return depot_->store();
+}
 
 }  // namespace bulkhead::artifacts

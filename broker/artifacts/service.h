@@ -22,20 +22,21 @@ class BlobStore;
 
 namespace bulkhead::artifacts {
 
-class Depot;
+class SharedBlobs;
 class Calls;
 
 bool IsArtifactOp(std::string_view op);
 
-class Service {
+class ArtifactService {
  public:
   // Opens or creates the blob store in `folder`.
-  static Result<std::unique_ptr<Service>> Open(Loop& loop, const std::filesystem::path& folder,
-                                               const Limits& limits);
-  explicit Service(std::shared_ptr<Depot> depot) : depot_(std::move(depot)) {}
-  ~Service();  // Syncs what has been acknowledged.
+  static Result<std::unique_ptr<ArtifactService>> Open(Loop& loop,
+                                                       const std::filesystem::path& folder,
+                                                       const Limits& limits);
+  explicit ArtifactService(std::shared_ptr<SharedBlobs> depot) : depot_(std::move(depot)) {}
+  ~ArtifactService();  // Syncs what has been acknowledged.
 
-  // Every ref that a session refers to, those just passed to Grants::Record included.
+  // Every ref that a session refers to, those just passed to CallerGrants::Record included.
   using LiveRefs = std::function<Result<std::vector<std::string>>()>;
 
   // Deletes every other artifact, but for those being put. One collection runs at a time, and
@@ -46,27 +47,27 @@ class Service {
   const std::shared_ptr<storage::BlobStore>& blobs() const;
 
  private:
-  friend class Connection;
+  friend class ArtifactConnection;
 
-  std::shared_ptr<Depot> depot_;
+  std::shared_ptr<SharedBlobs> depot_;
 };
 
 // One connection's artifact calls, which are answered in order. Destroying it drops its unfinished
 // uploads. No callback runs after that, or inside Handle, and any callback may destroy it.
-class Connection {
+class ArtifactConnection {
  public:
   // Takes the whole answer. `ok` is for leaving out the answer to a quiet call.
   using Respond = std::function<void(std::string frame, bool ok)>;
 
   // `on_ready` is called when busy() stops being true.
-  Connection(Service& service, std::function<void()> on_ready);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection();
+  ArtifactConnection(ArtifactService& service, std::function<void()> on_ready);
+  ArtifactConnection(const ArtifactConnection&) = delete;
+  ArtifactConnection& operator=(const ArtifactConnection&) = delete;
+  ~ArtifactConnection();
 
   // `op` and `id` are the frame's, and IsArtifactOp(op). The frame need not outlast the call.
   void Handle(std::string_view op, std::optional<uint64_t> id, std::string_view frame,
-              std::shared_ptr<Grants> grants, Respond respond);
+              std::shared_ptr<CallerGrants> grants, Respond respond);
 
   // While this is true, read nothing more from the connection. An answer holds up to 1 MiB, so
   // stop as well while the peer is not reading its answers.

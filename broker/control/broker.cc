@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/version.h"
-#include "broker/control/control_line.h"
+#include "broker/control/control_connection.h"
 #include "broker/control/removal.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/snapshots/snapshot.h"
@@ -64,27 +64,28 @@ Result<void> Broker::Start() {
   BH_TRY(store_.Open());
   sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
   BH_TRY(boxes_.Load());
-  BH_ASSIGN(artifacts_, artifacts::Service::Open(loop_, options_.home.artifacts(), limits));
+  BH_ASSIGN(artifacts_, artifacts::ArtifactService::Open(loop_, options_.home.artifacts(), limits));
   facilities_.emplace(sessions::Facilities{loop_, options_.home, options_.config, store_,
                                            sandboxes_, enclosures_, templates_, *artifacts_,
                                            boxes_});
   facilities_->resumes_sessions = !options_.on_demand;
   directory_.emplace(*facilities_, [this] { NoteActivity(); });
-  ties_.emplace(loop_, *directory_, [this](const Ties::Session& session) {
+  ties_.emplace(loop_, *directory_, [this](const TiedSessions::Session& session) {
     RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
       if (!removed) sessions::LogError(removed.error().message);
     });
   });
   BH_TRY(LoadSessions());
   directory_->RemoveUnfinished();
-  BH_ASSIGN(listener_, gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
-                                                    .max_frame = limits.frame() + limits.topology,
-                                                    .make_handler =
-                                                        [this](gate::Connection& connection) {
-                                                          return std::make_unique<ControlLine>(
-                                                              *this, connection);
-                                                        },
-                                                    .on_count = [this] { NoteActivity(); }}));
+  BH_ASSIGN(listener_,
+            gate::Listener::Open(loop_, {.path = options_.home.control_socket(),
+                                         .max_frame = limits.frame() + limits.topology,
+                                         .make_handler =
+                                             [this](gate::Connection& connection) {
+                                               return std::make_unique<ControlConnection>(
+                                                   *this, connection);
+                                             },
+                                         .on_count = [this] { NoteActivity(); }}));
   NoteActivity();
   sessions::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
   return {};

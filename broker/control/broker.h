@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "broker/control/preparations.h"
-#include "broker/control/ties.h"
+#include "broker/control/tied_sessions.h"
 #include "broker/gate/listener.h"
 #include "broker/sessions/directory.h"
 
@@ -31,7 +31,7 @@ class Broker {
   sessions::Facilities& facilities() { return *facilities_; }
   sessions::Directory& directory() { return *directory_; }
   Preparations& preparations() { return preparations_; }
-  Ties& ties() { return *ties_; }
+  TiedSessions& ties() { return *ties_; }
   BrokerStatus::Answer Status() const;
 
   // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
@@ -53,10 +53,10 @@ class Broker {
   sandbox::Sandboxes sandboxes_;
   cgroups::Enclosures enclosures_;
   templates::Templates templates_;
-  std::unique_ptr<artifacts::Service> artifacts_;
+  std::unique_ptr<artifacts::ArtifactService> artifacts_;
   std::optional<sessions::Facilities> facilities_;
   std::optional<sessions::Directory> directory_;
-  std::optional<Ties> ties_;
+  std::optional<TiedSessions> ties_;
   std::unique_ptr<gate::Listener> listener_;
   Preparations preparations_;
   Timer idle_timer_;

@@ -15,8 +15,8 @@ namespace {
 // connection may have unsent.
 constexpr size_t kMostRead = 128 * kKiB;
 
-Result<core::Place> RunningPlace(sessions::HostedSession& session, const std::string& agent) {
-  BH_ASSIGN(core::Place place, session.core()->PlaceOfInstance(agent));
+Result<core::InstanceRef> RunningPlace(sessions::HostedSession& session, const std::string& agent) {
+  BH_ASSIGN(core::InstanceRef place, session.core()->PlaceOfInstance(agent));
   if (place.living) return place;
   return Fail(Code::kStopped, "{} is not running, so it has no server; see `bulkhead ps {}`",
               place.instance, session.name());
@@ -86,7 +86,7 @@ Dials::~Dials() = default;
 
 Result<void> Dials::Do(const std::shared_ptr<sessions::HostedSession>& session,
                        const DialCheck& check, const Responder& respond) {
-  BH_ASSIGN(const core::Place place, RunningPlace(*session, check.agent));
+  BH_ASSIGN(const core::InstanceRef place, RunningPlace(*session, check.agent));
   const topologies::Agent* agent = session->FindAgent(core::AgentOf(place.instance));
   respond(DialCheck::Answer{agent != nullptr && agent->sandbox == topologies::SandboxKind::kLocal});
   return {};
@@ -95,7 +95,7 @@ Result<void> Dials::Do(const std::shared_ptr<sessions::HostedSession>& session,
 Result<void> Dials::Do(const std::shared_ptr<sessions::HostedSession>& session, const Dial& dial,
                        const Responder& respond) {
   if (dial.port == 0) return Error{Code::kInvalid, "a port is from 1 to 65535"};
-  BH_ASSIGN(const core::Place place, RunningPlace(*session, dial.agent));
+  BH_ASSIGN(const core::InstanceRef place, RunningPlace(*session, dial.agent));
   session->lives().Dial(place.instance, dial.port,
                         [&loop = loop_, weak = std::weak_ptr(open_), respond](Result<Fd> socket) {
                           if (!socket) return respond(socket.error());

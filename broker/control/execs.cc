@@ -8,13 +8,13 @@
 namespace bulkhead::control {
 namespace {
 
-Result<core::Place> PlaceOf(sessions::HostedSession& session, const Exec& exec) {
+Result<core::InstanceRef> PlaceOf(sessions::HostedSession& session, const Exec& exec) {
   const core::Session& core = *session.core();
   if (exec.agent.has_value() == exec.message.has_value()) {
     return Error{Code::kInvalid, "name an agent or a message, and not both"};
   }
   if (exec.agent) return sessions::PlaceOfName(session, *exec.agent);
-  BH_ASSIGN(const core::Place place, core.PlaceOfMessage(*exec.message));
+  BH_ASSIGN(const core::InstanceRef place, core.PlaceOfMessage(*exec.message));
   if (place.volume.empty()) {
     return Fail(Code::kNotFound,
                 "the volume in which {} worked on {} is gone; `keep: failed` or `keep: always` on "
@@ -22,7 +22,7 @@ Result<core::Place> PlaceOf(sessions::HostedSession& session, const Exec& exec) 
                 place.instance, exec.message->ToString());
   }
   // A later life of the same instance may be using the volume.
-  const Result<core::Place> now = core.PlaceOfInstance(place.instance);
+  const Result<core::InstanceRef> now = core.PlaceOfInstance(place.instance);
   return now && now->volume == place.volume ? *now : place;
 }
 
@@ -39,7 +39,7 @@ Result<void> CheckCommand(const Exec& exec) {
   return {};
 }
 
-Error CannotDetach(const core::Place& place) {
+Error CannotDetach(const core::InstanceRef& place) {
   return Fail(Code::kStopped,
               "{} is not running, and a detached command lasts only as long as the agent's life; "
               "start the agent, or run the command attached",
@@ -55,7 +55,7 @@ Result<void> Execs::Do(const std::shared_ptr<sessions::HostedSession>& session, 
   if (exec.agent && !exec.message) session->core()->StartForCommand(*exec.agent, Now());
   session->Commit();
   if (session->core() == nullptr) return session->failure();
-  BH_ASSIGN(const core::Place place, PlaceOf(*session, exec));
+  BH_ASSIGN(const core::InstanceRef place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) return CannotDetach(place);
   session->lives().Enter(place, [place, exec, detach, respond, weak = std::weak_ptr(running_)](

@@ -21,7 +21,7 @@ class Execs {
  private:
   struct Running {
     sessions::Lives::Stay stay;
-    std::unique_ptr<sandbox::Exec> command;
+    std::unique_ptr<sandbox::SandboxCommand> command;
     std::optional<Responder> writer;
     bool reading = false;
   };

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/format.h"
-#include "broker/control/chore.h"
+#include "broker/control/background_task.h"
 #include "broker/core/policy.h"
 #include "broker/sandboxes/backend/seed_delivery.h"
 #include "broker/sessions/workspaces.h"
@@ -34,7 +34,7 @@ void ReportFileConflicts(sessions::Facilities& facilities, sessions::HostedSessi
   });
   if (stamps.empty()) return done({});
   std::set<std::string> living;
-  for (const core::Place& place : session.core()->Lives()) living.insert(place.volume);
+  for (const core::InstanceRef& place : session.core()->Lives()) living.insert(place.volume);
   const auto gather = [=, folder = session.folder(), cache = facilities.templates.folder(),
                        workspaces = sessions::Workspaces(session)] {
     std::vector<std::string> warnings;

@@ -50,10 +50,10 @@ Result<void> ServeGuard(sessions::HostedSession& session, const external::Invite
                 invite.agent);
   }
   const bool renew = invite.renew.value_or(false);
-  BH_ASSIGN(external::Keys keys, sessions::KeysOf(session.folder(), agent->name, renew));
+  BH_ASSIGN(external::CurveKeys keys, sessions::KeysOf(session.folder(), agent->name, renew));
   const external::Invite::Answer answer{topologies::ToString(agent->external->listen),
                                         agent->external->grace, std::move(keys)};
-  BH_ASSIGN(const core::Place old, session.core()->PlaceOfInstance(agent->name));
+  BH_ASSIGN(const core::InstanceRef old, session.core()->PlaceOfInstance(agent->name));
   if (!renew) return CommitAndAnswer(session, answer, respond);
   session.core()->Reconfigure(session.topology(), {agent->name}, "new keys for " + agent->name,
                               Now());

@@ -4,7 +4,7 @@
 
 namespace bulkhead::control {
 
-Preparation Preparations::Begin(std::string session) {
+PendingStart Preparations::Begin(std::string session) {
   std::erase_if(all_, [](const auto& preparation) { return preparation.expired(); });
   auto preparation = std::make_shared<Entry>(Entry{std::move(session)});
   all_.push_back(preparation);

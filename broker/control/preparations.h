@@ -29,6 +29,6 @@ class Preparations {
   std::vector<std::weak_ptr<Entry>> all_;
 };
 
-using Preparation = std::shared_ptr<Preparations::Entry>;
+using PendingStart = std::shared_ptr<Preparations::Entry>;
 
 }  // namespace bulkhead::control

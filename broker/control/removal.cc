@@ -5,7 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/control/chore.h"
+#include "broker/control/background_task.h"
 #include "broker/core/policy.h"
 #include "broker/sessions/volumes.h"
 #include "broker/sessions/workspaces.h"

@@ -14,7 +14,7 @@ bool IsNamedBy(std::string_view agent, std::string_view instance) {
 
 std::set<core::LifeId> LivesOf(const core::Session& core, std::string_view agent) {
   std::set<core::LifeId> lives;
-  for (const core::Place& place : core.Lives()) {
+  for (const core::InstanceRef& place : core.Lives()) {
     if (IsNamedBy(agent, place.instance)) lives.insert(place.life);
   }
   return lives;

@@ -6,8 +6,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/backups.h"
-#include "broker/control/copies.h"
-#include "broker/control/founding.h"
+#include "broker/control/fork_session.h"
+#include "broker/control/snapshot_commands.h"
 #include "broker/sessions/snapshots/backup.h"
 #include "topologies/relations.h"
 
@@ -35,11 +35,11 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
  public:
   struct Wanted {
     std::string name;  // In the backup.
-    std::shared_ptr<Founding> founding;
+    std::shared_ptr<SessionFork> founding;
   };
 
-  BackupRestorer(Chore::Ref chore, std::filesystem::path path, Fd file, std::vector<Wanted> wanted,
-                 std::optional<wire::Bytes> web_token)
+  BackupRestorer(BackgroundTask::Ref chore, std::filesystem::path path, Fd file,
+                 std::vector<Wanted> wanted, std::optional<wire::Bytes> web_token)
       : chore_(std::move(chore)),
         path_(std::move(path)),
         file_(std::move(file)),
@@ -53,14 +53,14 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
     std::vector<std::string> names;
     names.reserve(wanted_.size());
     for (const Wanted& each : wanted_) names.push_back(each.name);
-    imports::Job job = UnpackingJob(*chore_, unpacked_);
+    imports::ImportJob job = UnpackingJob(*chore_, unpacked_);
     job.max_size = UINT64_MAX / 2;  // Holes count too, and only the disk bounds what was backed up.
     Aside(
         chore_->facilities().loop,
         [this, names, job, stores = StoresOf(chore_->facilities())] {
           return snapshots::UnpackBackup(file_, names, stores, job);
         },
-        [this, self = shared_from_this()](Result<snapshots::Needs> needs) {
+        [this, self = shared_from_this()](Result<snapshots::SnapshotNeeds> needs) {
           auto hold = needs ? chore_->facilities().templates.Adopt(needs->layers) : needs.error();
           if (!hold) return Refuse(hold.error());
           hold_ = std::move(*hold);
@@ -73,7 +73,7 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
   void Fill(size_t next) {
     if (next == wanted_.size()) return Tidy();
     const auto source = snapshots::BackedUpSession::In(unpacked_, wanted_[next].name);
-    Founding& founding = *wanted_[next].founding;
+    SessionFork& founding = *wanted_[next].founding;
     const auto write_files = [source, &founding, stop = chore_->stop.get_token()](
                                  const snapshots::Info& info,
                                  const topologies::Topology& /*topology*/) {
@@ -125,7 +125,7 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
     chore_->respond(Fail(why.code, "cannot restore {}: {}", path_.native(), why.message));
   }
 
-  Chore::Ref chore_;
+  BackgroundTask::Ref chore_;
   std::filesystem::path path_;
   Fd file_;
   std::vector<Wanted> wanted_;
@@ -137,7 +137,7 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
 };
 
 // A resent call is answered with the sessions that it made the first time.
-bool AnswerRepeatedRestore(const Chore& chore, size_t wanted) {
+bool AnswerRepeatedRestore(const BackgroundTask& chore, size_t wanted) {
   snapshots::RestoreBackup::Answer answer;
   for (const auto& [name, session] : chore.broker.directory().sessions()) {
     if (session->record().created_by == chore.caller) answer.sessions.push_back(name);
@@ -178,7 +178,7 @@ Result<void> CheckNamesAreFree(sessions::Directory& directory, const std::set<st
 
 }  // namespace
 
-Result<void> ServeRestore(const Chore::Ref& chore, snapshots::RestoreBackup call) {
+Result<void> ServeRestore(const BackgroundTask::Ref& chore, snapshots::RestoreBackup call) {
   BH_ASSIGN(const std::filesystem::path path, AbsolutePath(call.file));
   BH_ASSIGN(Fd file, Open(path, O_RDONLY | O_NONBLOCK));
   Result<snapshots::BackupIndex> index = snapshots::ReadBackupIndex(file);
@@ -190,7 +190,7 @@ Result<void> ServeRestore(const Chore::Ref& chore, snapshots::RestoreBackup call
   if (!call.name) BH_TRY(CheckNamesAreFree(chore->broker.directory(), names));
   std::vector<BackupRestorer::Wanted> wanted;
   for (const std::string& name : names) {
-    BH_ASSIGN(auto founding, Founding::Begin(chore, call.name.value_or(name), name));
+    BH_ASSIGN(auto founding, SessionFork::Begin(chore, call.name.value_or(name), name));
     wanted.push_back({name, std::move(founding)});
   }
   if (!call.sessions.empty() || call.name) index->web_token.reset();

@@ -15,7 +15,7 @@ class StartingLives {
  public:
   explicit StartingLives(sessions::HostedSession& session) {
     if (session.core() == nullptr) return;
-    for (const core::Place& place : session.core()->Lives()) {
+    for (const core::InstanceRef& place : session.core()->Lives()) {
       const sessions::RunningLife* running = session.lives().Find(place.life);
       if (running != nullptr && running->is_killed()) {
         replaced_[place.instance] = place.life;
@@ -34,9 +34,9 @@ class StartingLives {
   }
 
  private:
-  void NoteSuccessors(const std::vector<core::Place>& lives) {
+  void NoteSuccessors(const std::vector<core::InstanceRef>& lives) {
     const auto replaced = std::exchange(replaced_, {});
-    for (const core::Place& place : lives) {
+    for (const core::InstanceRef& place : lives) {
       const auto old = replaced.find(place.instance);
       if (old == replaced.end()) continue;
       if (old->second == place.life) {

@@ -7,18 +7,18 @@ namespace {
 
 template <class Answer>
 auto Answering(const Responder& respond) {
-  return [respond](const Result<std::vector<templates::Listing>>& entries) {
+  return [respond](const Result<std::vector<templates::TemplateListing>>& entries) {
     entries ? respond(Answer{*entries}) : respond(entries.error());
   };
 }
 
-Result<void> Build(Broker& broker, templates::Build& build, const std::shared_ptr<Errands>& errands,
-                   const Responder& respond) {
+Result<void> Build(Broker& broker, templates::Build& build,
+                   const std::shared_ptr<PendingWork>& errands, const Responder& respond) {
   sessions::Facilities& facilities = broker.facilities();
   BH_ASSIGN(auto topology,
             sessions::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
   const auto work = std::make_shared<std::unique_ptr<templates::Work>>();
-  const Preparation preparation = broker.preparations().Begin("");
+  const PendingStart preparation = broker.preparations().Begin("");
   const uint64_t errand = errands->Begin([work, preparation] { work->reset(); });
   preparation->cancel = [work, errands, errand, respond](const Error& why) {
     work->reset();
@@ -38,7 +38,7 @@ Result<void> Build(Broker& broker, templates::Build& build, const std::shared_pt
 }  // namespace
 
 Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
-                                  const std::shared_ptr<Errands>& errands,
+                                  const std::shared_ptr<PendingWork>& errands,
                                   const Responder& respond) {
   if (auto* build = std::get_if<templates::Build>(&command)) {
     return Build(broker, *build, errands, respond);

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "broker/control/broker.h"
-#include "broker/control/errands.h"
+#include "broker/control/pending_work.h"
 #include "protocol/control/template_calls.h"
 
 namespace bulkhead::control {
@@ -13,7 +13,7 @@ using TemplateCommand = std::variant<templates::Build, templates::List, template
 
 // An error is the answer; otherwise `respond` has been called, or will be.
 Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
-                                  const std::shared_ptr<Errands>& errands,
+                                  const std::shared_ptr<PendingWork>& errands,
                                   const Responder& respond);
 
 }  // namespace bulkhead::control

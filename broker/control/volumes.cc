@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/control/chore.h"
+#include "broker/control/background_task.h"
 #include "broker/sandboxes/volumes/disk_usage.h"
 #include "broker/sessions/volumes.h"
 #include "broker/sessions/workspaces.h"
@@ -12,7 +12,7 @@ namespace {
 
 // The folders that hold what is listed as one volume.
 std::vector<std::filesystem::path> FoldersOf(const sessions::SessionFolder& session,
-                                             const core::Place& place) {
+                                             const core::InstanceRef& place) {
   const sandbox::Volume volume{session.volumes() / place.volume};
   if (!place.root) return {volume.folder};
   return {volume.root(*place.root), volume.base().root(*place.root)};
@@ -21,7 +21,7 @@ std::vector<std::filesystem::path> FoldersOf(const sessions::SessionFolder& sess
 void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
                   const ListVolumes& /*list*/, const Responder& respond) {
   std::set<std::string> remote;
-  for (const core::Place& place : session->core()->Lives()) {
+  for (const core::InstanceRef& place : session->core()->Lives()) {
     const sessions::RunningLife* running = session->lives().Find(place.life);
     if (running != nullptr && !running->CheckFilesAreHere()) remote.insert(place.volume);
   }

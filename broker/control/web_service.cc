@@ -23,7 +23,7 @@ Graph::Answer GraphOf(const topologies::Topology& topology) {
 }  // namespace
 
 void ServeWebCommand(Broker& broker, const sessions::Directory::Session& session,
-                     const WebCommand& command, Errands& errands, const Responder& respond) {
+                     const WebCommand& command, PendingWork& errands, const Responder& respond) {
   const Tie* tie = std::get_if<Tie>(&command);
   if (tie == nullptr) {
     return session->topology() ? respond(GraphOf(*session->topology()))

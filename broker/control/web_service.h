@@ -1,12 +1,12 @@
 #pragma once
 
 #include "broker/control/broker.h"
-#include "broker/control/errands.h"
+#include "broker/control/pending_work.h"
 #include "protocol/control/web_calls.h"
 
 namespace bulkhead::control {
 
 void ServeWebCommand(Broker& broker, const sessions::Directory::Session& session,
-                     const WebCommand& command, Errands& errands, const Responder& respond);
+                     const WebCommand& command, PendingWork& errands, const Responder& respond);
 
 }  // namespace bulkhead::control

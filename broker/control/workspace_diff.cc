@@ -8,9 +8,9 @@
 
 namespace bulkhead::control {
 
-Result<void> ServeDiff(const Chore::Ref& chore, sessions::HostedSession& session,
+Result<void> ServeDiff(const BackgroundTask::Ref& chore, sessions::HostedSession& session,
                        const snapshots::Diff& diff) {
-  BH_ASSIGN(const core::Place place, sessions::PlaceOfName(session, diff.agent));
+  BH_ASSIGN(const core::InstanceRef place, sessions::PlaceOfName(session, diff.agent));
   if (place.instance != core::InstanceOfVolume(diff.agent)) {
     return Fail(Code::kInvalid, "each replica of {} has a workspace of its own; name one, as in {}",
                 diff.agent, place.instance);
@@ -38,7 +38,7 @@ Result<void> ServeDiff(const Chore::Ref& chore, sessions::HostedSession& session
       [before, after = sessions::WorkspaceLayers(volume, cache), diff] {
         return snapshots::FindChanges(before, after, diff);
       },
-      [chore](Result<std::vector<snapshots::Change>> changes) {
+      [chore](Result<std::vector<snapshots::FileChange>> changes) {
         changes ? chore->respond(snapshots::Diff::Answer{std::move(*changes)})
                 : chore->respond(changes.error());
       });

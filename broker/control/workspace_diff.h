@@ -1,11 +1,11 @@
 #pragma once
 
-#include "broker/control/chore.h"
+#include "broker/control/background_task.h"
 #include "protocol/control/snapshot_calls.h"
 
 namespace bulkhead::control {
 
-Result<void> ServeDiff(const Chore::Ref& chore, sessions::HostedSession& session,
+Result<void> ServeDiff(const BackgroundTask::Ref& chore, sessions::HostedSession& session,
                        const snapshots::Diff& diff);
 
 }  // namespace bulkhead::control

@@ -6,8 +6,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/control/backups.h"
-#include "broker/control/copies.h"
-#include "broker/control/cutting.h"
+#include "broker/control/snapshot_commands.h"
+#include "broker/control/take_snapshot.h"
 #include "broker/sessions/snapshots/backup.h"
 #include "protocol/wire/codec.h"
 
@@ -20,7 +20,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
  public:
   using Session = sessions::Directory::Session;
 
-  BackupWriter(Chore::Ref chore, bool with_secrets, std::deque<Session> sessions)
+  BackupWriter(BackgroundTask::Ref chore, bool with_secrets, std::deque<Session> sessions)
       : chore_(std::move(chore)), with_secrets_(with_secrets), waiting_(std::move(sessions)) {}
 
   void Begin(const std::filesystem::path& file) {
@@ -53,15 +53,16 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
           if (!present || *present != session_) return Step([] { return Result<void>(); });
           if (session_->core() == nullptr) return Refuse(session_->failure());
           NoteWhatIsLeftOut();
-          Cut(chore_, session_, Boxes::kAsLastFetched, [this, self](Result<DraftSnapshot> cut) {
-            cut ? Pack(std::move(*cut)) : Refuse(cut.error());
-          });
+          TakeSnapshot(chore_, session_, RemoteFiles::kAsLastFetched,
+                       [this, self](Result<DraftSnapshot> cut) {
+                         cut ? Pack(std::move(*cut)) : Refuse(cut.error());
+                       });
         });
   }
 
   void NoteWhatIsLeftOut() {
     if (!with_secrets_ && !session_->secrets().empty()) keyed_.push_back(session_->name());
-    for (const core::Place& place : session_->core()->Lives()) {
+    for (const core::InstanceRef& place : session_->core()->Lives()) {
       const sessions::RunningLife* running = session_->lives().Find(place.life);
       if (running == nullptr || running->CheckFilesAreHere() || session_->IsFresh(place.instance)) {
         continue;
@@ -111,7 +112,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
                          session_->name(), why.message));
   }
 
-  Chore::Ref chore_;
+  BackgroundTask::Ref chore_;
   bool with_secrets_;
   std::deque<Session> waiting_;
   std::unique_ptr<snapshots::Packer> packer_;
@@ -124,7 +125,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
 
 }  // namespace
 
-Result<void> ServeBackup(const Chore::Ref& chore, snapshots::Backup call) {
+Result<void> ServeBackup(const BackgroundTask::Ref& chore, snapshots::Backup call) {
   BH_ASSIGN(const std::filesystem::path file, AbsolutePath(call.file));
   sessions::Directory& directory = chore->broker.directory();
   for (std::string& name : call.exclude) {

@@ -29,7 +29,7 @@ std::vector<PendingMessage> Approvals::Page(std::optional<MessageId> after) cons
 
 Result<Ticket> Approvals::Find(MessageId id) const {
   std::optional<Ticket> ticket = post_.tickets().Find(id);
-  if (ticket && ticket->stage == Stage::kPending) return std::move(*ticket);
+  if (ticket && ticket->stage == TicketStage::kPending) return std::move(*ticket);
   return Fail(Code::kNotFound,
               "{} does not wait for approval, or no longer; `bulkhead approve SESSION` lists those "
               "that do",
@@ -37,7 +37,7 @@ Result<Ticket> Approvals::Find(MessageId id) const {
 }
 
 Result<void> Approvals::CheckRoom(const Ticket& ticket, const std::string& mailbox) const {
-  const Depth depth = post_.mailboxes().DepthOf(mailbox);
+  const MailboxDepth depth = post_.mailboxes().DepthOf(mailbox);
   if (depth.messages == 0 || (depth.messages < context_.limits.mailbox_messages &&
                               depth.bytes + ticket.size <= context_.limits.mailbox_size)) {
     return {};
@@ -66,7 +66,7 @@ Result<void> Approvals::CreateReceiver(const Ticket& ticket, const topologies::A
 
 Result<void> Approvals::Approve(MessageId id) {
   BH_ASSIGN(const Ticket ticket, Find(id));
-  const Node* to = context_.policy.Find(AgentOf(ticket.to));
+  const PolicyNode* to = context_.policy.Find(AgentOf(ticket.to));
   const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == ticket.to &&
                         ticket.kind == MessageKind::kPlain;
   if (const Result<void> read = is_topic ? CheckReadersLeft(roster_, *to) : Result<void>(); !read) {

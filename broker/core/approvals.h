@@ -7,7 +7,7 @@ namespace bulkhead::core {
 // The operator's part in the messages that a link with `approve` holds back.
 class Approvals {
  public:
-  Approvals(Context& context, Post& post, Roster& roster)
+  Approvals(Context& context, MessageFlow& post, Roster& roster)
       : context_(context), post_(post), roster_(roster) {}
 
   std::vector<PendingMessage> Page(std::optional<MessageId> after) const;
@@ -22,7 +22,7 @@ class Approvals {
   bool IsListening(const std::string& sender) const;
 
   Context& context_;
-  Post& post_;
+  MessageFlow& post_;
   Roster& roster_;
 };
 

@@ -53,10 +53,10 @@ wire::Reply Asking::Collect(const Call& call, Settled settled) {
   return std::move(static_cast<wire::Reply&>(settled));
 }
 
-Verdict Asking::AwaitReply(const Call& call, MessageId request) {
+TryResult Asking::AwaitReply(const Call& call, MessageId request) {
   BH_ASSIGN(Whereabouts found, LocateRequest(call, request));
   if (!found.settled) {
-    if (!call.expired) return Verdict::Await({SignalOf(SignalKind::kAnswer, request)});
+    if (!call.expired) return TryResult::Await({SignalOf(SignalKind::kAnswer, request)});
     auto failure = wire::Failure::Of(Fail(
         Code::kTimeout, "{} has not answered yet; the request stands, so `wait {}` or `cancel {}`",
         found.ticket->to, request.ToString(), request.ToString()));
@@ -65,14 +65,14 @@ Verdict Asking::AwaitReply(const Call& call, MessageId request) {
   }
   const bool answered = !found.settled->unanswered;
   wire::Reply reply = Collect(call, std::move(*found.settled));
-  if (answered) return Verdict::Of(call, wire::Ask::Answer{request, std::move(reply)});
+  if (answered) return TryResult::Of(call, wire::Ask::Answer{request, std::move(reply)});
   auto failure = wire::Failure::Of({CodeOf(reply), reply.error.value_or("")});
   failure.request = request;
   failure.reply = std::move(reply);
   return failure;
 }
 
-Verdict Asking::GatherReplies(const Call& call, const wire::Wait& wait) {
+TryResult Asking::GatherReplies(const Call& call, const wire::Wait& wait) {
   wire::Wait::Answer answer;
   std::vector<Settled> ended;
   size_t bytes = 0;
@@ -90,10 +90,10 @@ Verdict Asking::GatherReplies(const Call& call, const wire::Wait& wait) {
     ended.push_back(std::move(*found.settled));
   }
   for (Settled& settled : ended) answer.replies.push_back(Collect(call, std::move(settled)));
-  return Verdict::Of(call, answer);
+  return TryResult::Of(call, answer);
 }
 
-Verdict Asking::Wait(Call& call, const wire::Wait& wait) {
+TryResult Asking::Wait(Call& call, const wire::Wait& wait) {
   if (wait.messages.empty()) return Error{Code::kInvalid, "name a request in `messages`"};
   const bool any = wait.any.value_or(false);
   // To wait for all, it is enough to wait for one at a time. But a wrong id must fail at once.
@@ -120,10 +120,10 @@ Verdict Asking::Wait(Call& call, const wire::Wait& wait) {
   std::vector<Signal> signals;
   signals.reserve(pending.size());
   for (const MessageId id : pending) signals.push_back(SignalOf(SignalKind::kEnd, id));
-  return Verdict::Await(std::move(signals));
+  return TryResult::Await(std::move(signals));
 }
 
-Verdict Asking::Follow(const Call& call, const wire::Follow& follow) {
+TryResult Asking::Follow(const Call& call, const wire::Follow& follow) {
   BH_ASSIGN(const Whereabouts found, LocateRequest(call, follow.message));
   const uint64_t count = (found.ticket ? found.ticket->pieces : found.settled->pieces).value_or(0);
   wire::Follow::Answer answer{.next = follow.after};
@@ -139,8 +139,8 @@ Verdict Asking::Follow(const Call& call, const wire::Follow& follow) {
     answer.pieces.push_back({std::move(*piece)});
   }
   answer.ended = found.settled && answer.next >= count;
-  if (answer.ended || !answer.pieces.empty()) return Verdict::Of(call, answer);
-  if (!call.expired) return Verdict::Await({SignalOf(SignalKind::kPiece, follow.message)});
+  if (answer.ended || !answer.pieces.empty()) return TryResult::Of(call, answer);
+  if (!call.expired) return TryResult::Await({SignalOf(SignalKind::kPiece, follow.message)});
   auto failure = wire::Failure::Of(
       Fail(Code::kTimeout, "{} has no more output yet; the request stands, so `wait {}`",
            follow.message.ToString(), follow.message.ToString()));
@@ -148,16 +148,16 @@ Verdict Asking::Follow(const Call& call, const wire::Follow& follow) {
   return failure;
 }
 
-Verdict Asking::Status(const Call& call, const wire::Status& status) {
+TryResult Asking::Status(const Call& call, const wire::Status& status) {
   BH_ASSIGN(Whereabouts found, Locate(call, status.message));
   wire::Status::Answer answer{.message = status.message, .state = wire::MessageState::kDone};
   if (found.ticket) {
     answer.to = found.ticket->to;
     const Ticket ticket =
         found.ticket->next ? post_.tickets().Get(*found.ticket->next) : *found.ticket;
-    answer.state =
-        ticket.stage == Stage::kHeld ? wire::MessageState::kHeld : wire::MessageState::kQueued;
-    if (ticket.stage == Stage::kPending) answer.state = wire::MessageState::kPending;
+    answer.state = ticket.stage == TicketStage::kHeld ? wire::MessageState::kHeld
+                                                      : wire::MessageState::kQueued;
+    if (ticket.stage == TicketStage::kPending) answer.state = wire::MessageState::kPending;
     answer.attempt = ticket.attempt;
     if (ticket.delivery) answer.holder = ticket.delivery->to;
     if (ticket.finding) answer.reason = ticket.finding->error;
@@ -181,13 +181,13 @@ Verdict Asking::Status(const Call& call, const wire::Status& status) {
       ((found.settled && found.settled->dead) || post_.FindDeadLetter(status.message))) {
     answer.state = wire::MessageState::kDead;
   }
-  return Verdict::Of(call, answer);
+  return TryResult::Of(call, answer);
 }
 
-Verdict Asking::Cancel(const Call& call, const wire::Cancel& cancel) {
+TryResult Asking::Cancel(const Call& call, const wire::Cancel& cancel) {
   BH_ASSIGN(const Whereabouts found, Locate(call, cancel.message));
   if (found.ticket) post_.Cancel(*found.ticket);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
 }  // namespace bulkhead::core

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "broker/core/grants.h"
-#include "broker/core/post.h"
+#include "broker/core/message_flow.h"
 #include "broker/core/stalls.h"
 
 namespace bulkhead::core {
@@ -10,15 +10,15 @@ namespace bulkhead::core {
 // may take over another's work, and so may the operator.
 class Asking {
  public:
-  Asking(Context& context, Post& post, Grants& grants, const Stalls& stalls)
+  Asking(Context& context, MessageFlow& post, Grants& grants, const Stalls& stalls)
       : context_(context), post_(post), grants_(grants), stalls_(stalls) {}
 
   // The second half of an `ask`, once its request is sent.
-  Verdict AwaitReply(const Call& call, MessageId request);
-  Verdict Wait(Call& call, const wire::Wait& wait);
-  Verdict Follow(const Call& call, const wire::Follow& follow);
-  Verdict Status(const Call& call, const wire::Status& status);
-  Verdict Cancel(const Call& call, const wire::Cancel& cancel);
+  TryResult AwaitReply(const Call& call, MessageId request);
+  TryResult Wait(Call& call, const wire::Wait& wait);
+  TryResult Follow(const Call& call, const wire::Follow& follow);
+  TryResult Status(const Call& call, const wire::Status& status);
+  TryResult Cancel(const Call& call, const wire::Cancel& cancel);
 
  private:
   // Both are missing once a message has ended and is no longer kept.
@@ -30,10 +30,10 @@ class Asking {
   Result<Whereabouts> Locate(const Call& call, MessageId id) const;
   Result<Whereabouts> LocateRequest(const Call& call, MessageId id) const;
   wire::Reply Collect(const Call& call, Settled settled);
-  Verdict GatherReplies(const Call& call, const wire::Wait& wait);
+  TryResult GatherReplies(const Call& call, const wire::Wait& wait);
 
   Context& context_;
-  Post& post_;
+  MessageFlow& post_;
   Grants& grants_;
   const Stalls& stalls_;
 };

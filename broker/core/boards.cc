@@ -95,7 +95,7 @@ void Boards::Commit(BoardWritten entry) {
   context_.Raise(SignalKind::kBoard, entry.board);
 }
 
-Verdict Boards::Get(const Call& call, const wire::BoardGet& get) {
+TryResult Boards::Get(const Call& call, const wire::BoardGet& get) {
   BH_TRY(context_.policy.CheckBoardRead(call.caller, get.board));
   BH_TRY(CheckKey(get.key));
   wire::BoardGet::Answer answer{.revision = Find(get.board).revision};
@@ -103,10 +103,10 @@ Verdict Boards::Get(const Call& call, const wire::BoardGet& get) {
     grants_.Give(call.caller, entry->artifacts);
     answer.entry = std::move(entry);
   }
-  return Verdict::Of(call, answer);
+  return TryResult::Of(call, answer);
 }
 
-Verdict Boards::List(const Call& call, const wire::BoardList& list) {
+TryResult Boards::List(const Call& call, const wire::BoardList& list) {
   BH_TRY(context_.policy.CheckBoardRead(call.caller, list.board));
   wire::BoardList::Answer answer{.revision = Find(list.board).revision};
   const std::string prefix = Key(Table::kBoardEntry, list.board) + list.prefix.value_or("");
@@ -123,10 +123,10 @@ Verdict Boards::List(const Call& call, const wire::BoardList& list) {
         return !answer.more;
       });
   for (const wire::BoardEntry& entry : answer.entries) grants_.Give(call.caller, entry.artifacts);
-  return Verdict::Of(call, answer);
+  return TryResult::Of(call, answer);
 }
 
-Verdict Boards::Watch(const Call& call, wire::BoardWatch& watch) {
+TryResult Boards::Watch(const Call& call, wire::BoardWatch& watch) {
   BH_TRY(context_.policy.CheckBoardRead(call.caller, watch.board));
   const uint64_t latest = Find(watch.board).revision;
   wire::BoardWatch::Answer answer{.revision = watch.after.value_or(latest)};
@@ -151,13 +151,13 @@ Verdict Boards::Watch(const Call& call, wire::BoardWatch& watch) {
     grants_.Give(call.caller, entry.artifacts);
     answer.entries.push_back(std::move(entry));
   }
-  if (!answer.entries.empty() || answer.revision < latest) return Verdict::Of(call, answer);
+  if (!answer.entries.empty() || answer.revision < latest) return TryResult::Of(call, answer);
   if (call.expired) {
     return Fail(Code::kTimeout, "nothing was written in time; {} is at revision {}", watch.board,
                 latest);
   }
   watch.after = latest;
-  return Verdict::Await({SignalOf(SignalKind::kBoard, watch.board)});
+  return TryResult::Await({SignalOf(SignalKind::kBoard, watch.board)});
 }
 
 }  // namespace bulkhead::core

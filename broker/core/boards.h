@@ -14,9 +14,9 @@ class Boards {
                                                     const wire::BoardSet& write);
   void Commit(BoardWritten entry);
 
-  Verdict Get(const Call& call, const wire::BoardGet& get);
-  Verdict List(const Call& call, const wire::BoardList& list);
-  Verdict Watch(const Call& call, wire::BoardWatch& watch);
+  TryResult Get(const Call& call, const wire::BoardGet& get);
+  TryResult List(const Call& call, const wire::BoardList& list);
+  TryResult Watch(const Call& call, wire::BoardWatch& watch);
 
  private:
   struct Board {

@@ -49,7 +49,7 @@ std::array<std::string_view, 2> OwnersOf(std::string_view instance) {
 
 }  // namespace
 
-Budgets::Budgets(Context& context, Post& post, Roster& roster, std::string session)
+Budgets::Budgets(Context& context, MessageFlow& post, Roster& roster, std::string session)
     : context_(context), post_(post), roster_(roster), session_(std::move(session)) {
   for (const auto& row : context_.ledger.Rows(Key(Table::kAccount))) {
     auto account = DecodeRow<Account>(row.value);
@@ -131,7 +131,7 @@ void Budgets::Spend(Account& account, Shortfall shortfall) {
   if (!account.owner.empty()) event.agent = account.owner;
   context_.Record(event);
   for (const auto& [agent, crew] : roster_.crews()) {
-    if (account.owner.empty() || agent == account.owner) roster_.Stir(agent);
+    if (account.owner.empty() || agent == account.owner) roster_.MarkChanged(agent);
   }
 }
 

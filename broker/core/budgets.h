@@ -8,7 +8,7 @@ namespace bulkhead::core {
 // an agent's name, or empty for the session. While no owner has a limit, no message is counted.
 class Budgets {
  public:
-  Budgets(Context& context, Post& post, Roster& roster, std::string session);
+  Budgets(Context& context, MessageFlow& post, Roster& roster, std::string session);
 
   bool is_active() const { return is_active_; }
   bool is_any_spent() const { return !spent_.empty(); }
@@ -64,7 +64,7 @@ class Budgets {
   std::string Explain(const std::string& owner) const;
 
   Context& context_;
-  Post& post_;
+  MessageFlow& post_;
   Roster& roster_;
   std::string session_;
   std::map<std::string, Account, std::less<>> accounts_;

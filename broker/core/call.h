@@ -20,7 +20,7 @@ struct ClientId {
 };
 
 // What a call changed, kept so that a repeat of it changes nothing.
-struct Outcome {
+struct CallOutcome {
   std::string op;
   std::vector<MessageId> messages;
   std::vector<uint64_t> versions;
@@ -42,7 +42,8 @@ struct Call {
   uint64_t turn = 0;  // Earlier calls have lower ones.
   std::optional<Instant> deadline;
   bool expired = false;
-  std::optional<Outcome> outcome;  // Set once it has had its effects, in this try or an earlier.
+  std::optional<CallOutcome>
+      outcome;                     // Set once it has had its effects, in this try or an earlier.
   std::optional<size_t> progress;  // How many of a wait's requests are known to have ended.
   std::string told;                // The words of its last notice, while they are true.
 };
@@ -51,21 +52,21 @@ struct Call {
 using Signal = std::string;
 
 // What one try of a call came to.
-struct Verdict {
-  Verdict() = default;
-  Verdict(const Error& error) : failure(wire::Failure::Of(error)) {}  // NOLINT: for BH_TRY
-  Verdict(wire::Failure refusal) : failure(std::move(refusal)) {}     // NOLINT
+struct TryResult {
+  TryResult() = default;
+  TryResult(const Error& error) : failure(wire::Failure::Of(error)) {}  // NOLINT: for BH_TRY
+  TryResult(wire::Failure refusal) : failure(std::move(refusal)) {}     // NOLINT
 
   template <class Answer>
-  static Verdict Of(const Call& call, const Answer& answer) {
-    Verdict verdict;
+  static TryResult Of(const Call& call, const Answer& answer) {
+    TryResult verdict;
     if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer);
     return verdict;
   }
 
   // The call is tried again after any of these, and when its time has passed.
-  static Verdict Await(std::vector<Signal> signals) {
-    Verdict verdict;
+  static TryResult Await(std::vector<Signal> signals) {
+    TryResult verdict;
     verdict.awaited = std::move(signals);
     return verdict;
   }

@@ -41,7 +41,7 @@ void Clients::Attach(const ClientId& id, Client& client, ConnectionId connection
     by_connection_.erase({*client.connection, id});
   } else if (!IsUnnamed(id.name)) {
     for (const auto& row : context_.ledger.Rows(Key(Table::kOutcome, id.life, id.name))) {
-      client.outcomes[storage::LastNumber(row.key)] = DecodeRow<Outcome>(row.value);
+      client.outcomes[storage::LastNumber(row.key)] = DecodeRow<CallOutcome>(row.value);
       ++remembered_[id.life];
     }
   }
@@ -58,8 +58,8 @@ void Clients::Pass(const ClientId& id, Client& client, uint64_t done) {
   }
 }
 
-Result<std::optional<Outcome>> Clients::Admit(const Call& call, std::optional<uint64_t> done,
-                                              const ProcessId& process) {
+Result<std::optional<CallOutcome>> Clients::Admit(const Call& call, std::optional<uint64_t> done,
+                                                  const ProcessId& process) {
   const ClientId& id = call.client;
   uint64_t& remembered = remembered_[id.life];
   const auto too_many = [&] {

@@ -21,8 +21,8 @@ class Clients {
   static bool IsUnnamed(std::string_view name) { return name.starts_with('#'); }
 
   // Notes a call's client and `done` mark. Returns the call's outcome if it is a repeat.
-  Result<std::optional<Outcome>> Admit(const Call& call, std::optional<uint64_t> done,
-                                       const ProcessId& process);
+  Result<std::optional<CallOutcome>> Admit(const Call& call, std::optional<uint64_t> done,
+                                           const ProcessId& process);
   void Remember(const Call& call);
   void NoteHolding(const ClientId& id);
   // The same for one that has been given mail.
@@ -48,7 +48,7 @@ class Clients {
     bool reading = false;
     bool serial = false;
     uint64_t done = 0;
-    std::map<uint64_t, Outcome> outcomes;
+    std::map<uint64_t, CallOutcome> outcomes;
   };
 
   void Attach(const ClientId& id, Client& client, ConnectionId connection);

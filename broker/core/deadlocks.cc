@@ -68,7 +68,7 @@ std::optional<Deadlock> Deadlocks::Sweep() {
 std::optional<std::string> Deadlocks::AllWait() const {
   if (parts_.post.tickets().pending() > 0) return std::nullopt;
   for (const std::string& mailbox : parts_.post.mailboxes().Occupied()) {
-    const Depth depth = parts_.post.mailboxes().DepthOf(mailbox);
+    const MailboxDepth depth = parts_.post.mailboxes().DepthOf(mailbox);
     if (mailbox != kOperator && depth.messages > depth.held) return std::nullopt;
   }
   std::vector<const Call*> waits;

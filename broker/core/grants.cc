@@ -19,18 +19,18 @@ bool IsFileName(std::string_view name) {
 
 }  // namespace
 
-std::optional<StoredArtifact> Grants::Find(std::string_view caller, std::string_view ref) const {
+std::optional<GrantedArtifact> Grants::Find(std::string_view caller, std::string_view ref) const {
   if (caller != kOperator && !context_.ledger.Get(Key(Table::kGrant, caller, ref))) {
     return std::nullopt;
   }
-  return DecodeIfAny<StoredArtifact>(context_.ledger.Get(Key(Table::kArtifact, ref)));
+  return DecodeIfAny<GrantedArtifact>(context_.ledger.Get(Key(Table::kArtifact, ref)));
 }
 
 uint64_t Grants::room() const {
   return context_.limits.artifacts - std::min(context_.limits.artifacts, bytes_.value());
 }
 
-Result<void> Grants::Add(std::string_view caller, std::string_view ref, StoredArtifact artifact) {
+Result<void> Grants::Add(std::string_view caller, std::string_view ref, GrantedArtifact artifact) {
   if (!Find(kOperator, ref)) {
     if (artifact.cost > room()) {
       return Fail(Code::kTooLarge, "a session's artifacts hold {} at most (limits.artifacts)",
@@ -76,7 +76,7 @@ Result<std::vector<wire::Attachment>> Grants::Admit(std::string_view caller, con
   }
   std::set<std::string_view> names;
   for (wire::Attachment& attachment : attachments) {
-    const std::optional<StoredArtifact> stored = Find(caller, attachment.ref);
+    const std::optional<GrantedArtifact> stored = Find(caller, attachment.ref);
     if (!stored) {
       return Fail(Code::kDenied, "{} has no grant for {}; attach what you have put or been sent",
                   caller, Excerpt(attachment.ref));

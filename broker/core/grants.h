@@ -10,9 +10,9 @@ class Grants {
  public:
   explicit Grants(Context& context) : context_(context), bytes_(context.ledger, "artifact_bytes") {}
 
-  std::optional<StoredArtifact> Find(std::string_view caller, std::string_view ref) const;
+  std::optional<GrantedArtifact> Find(std::string_view caller, std::string_view ref) const;
   // For content that the caller has shown it has.
-  Result<void> Add(std::string_view caller, std::string_view ref, StoredArtifact artifact);
+  Result<void> Add(std::string_view caller, std::string_view ref, GrantedArtifact artifact);
   void Give(std::string_view receiver, const std::vector<wire::Attachment>& attachments);
   void RevokeAll(std::string_view instance);
 

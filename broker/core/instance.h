@@ -8,7 +8,7 @@
 namespace bulkhead::core {
 
 // How a life ended.
-struct Ending {
+struct LifeOutcome {
   bool ok() const { return exit_code == 0; }
 
   std::string how;  // Follows the instance's name.
@@ -54,7 +54,7 @@ struct Instance {
   uint64_t lives = 0;
   uint32_t short_lives = 0;    // In a row, that took no message.
   std::optional<Instant> due;  // When its back-off ends.
-  std::optional<Ending> ending;
+  std::optional<LifeOutcome> ending;
   bool paused = false;
   std::optional<bool> halted;       // It is a spent budget that pauses it.
   std::optional<bool> filled_disk;  // That is why it is paused, if it is.
@@ -86,7 +86,7 @@ struct Instance {
 };
 
 // A life, and where it runs or ran.
-struct Place {
+struct InstanceRef {
   std::string instance;
   LifeId life{};
   std::string volume;  // Empty if it has been removed.
@@ -114,18 +114,18 @@ struct KeptVolume {
   BH_FIELDS(volume, base, message, why)
 };
 
-inline Place PlaceOf(const Instance& instance) {
+inline InstanceRef PlaceOf(const Instance& instance) {
   return {instance.name, instance.life,  instance.volume, instance.phase == Phase::kLiving,
           instance.base, instance.paused};
 }
 
 // What the core needs done to sandboxes, once its batch is stored.
-struct Order {
+struct LifeOrder {
   // kCheckVolume is answered by Session::VolumeChecked.
   enum class Kind { kStart, kKill, kFreeze, kThaw, kEmptyVolume, kRemoveVolume, kCheckVolume };
 
   Kind kind = Kind::kStart;
-  Place place;
+  InstanceRef place;
 };
 
 // A volume that belongs to one life or one named instance has this in its name. Any other lasts as

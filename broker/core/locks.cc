@@ -13,18 +13,18 @@ Locks::Locks(Context& context, Clients& clients) : context_(context), clients_(c
   }
 }
 
-Verdict Locks::Lock(Call& call, const wire::Lock& lock) {
+TryResult Locks::Lock(Call& call, const wire::Lock& lock) {
   BH_TRY(context_.policy.RouteBoardWrite(call.caller, lock.board));
   BH_TRY(CheckKey(lock.key));
   const std::string key = Key(Table::kLock, lock.board, lock.key);
   const auto holder = held_.find(key);
   const auto mine = by_client_.find(call.client);
   if (call.outcome && mine != by_client_.end() && mine->second.contains(key)) {
-    return Verdict::Of(call, wire::Empty{});
+    return TryResult::Of(call, wire::Empty{});
   }
   Signal free = SignalOf(SignalKind::kLock, key);
   if (holder != held_.end() || context_.waits.IsAwaitedBefore(free, call.turn)) {
-    if (!call.expired) return Verdict::Await({std::move(free)});
+    if (!call.expired) return TryResult::Await({std::move(free)});
     return Fail(Code::kTimeout, "the lock {} on {} is still held{}", Excerpt(lock.key), lock.board,
                 holder == held_.end() ? "" : " by " + holder->second.by);
   }
@@ -45,11 +45,11 @@ Verdict Locks::Lock(Call& call, const wire::Lock& lock) {
   clients_.NoteHolding(call.client);
   call.outcome = {std::string(wire::Lock::kOp)};
   clients_.Remember(call);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
-Verdict Locks::Unlock(Call& call, const wire::Unlock& unlock) {
-  if (call.outcome) return Verdict::Of(call, wire::Empty{});
+TryResult Locks::Unlock(Call& call, const wire::Unlock& unlock) {
+  if (call.outcome) return TryResult::Of(call, wire::Empty{});
   std::string key = Key(Table::kLock, unlock.board, unlock.key);
   const auto mine = by_client_.find(call.client);
   if (mine == by_client_.end() || !mine->second.contains(key)) {
@@ -59,7 +59,7 @@ Verdict Locks::Unlock(Call& call, const wire::Unlock& unlock) {
   Release(std::move(key));
   call.outcome = {std::string(wire::Unlock::kOp)};
   clients_.Remember(call);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
 const Locks::Held* Locks::Find(const wire::Lock& lock) const {

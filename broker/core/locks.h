@@ -22,8 +22,8 @@ class Locks {
 
   Locks(Context& context, Clients& clients);
 
-  Verdict Lock(Call& call, const wire::Lock& lock);
-  Verdict Unlock(Call& call, const wire::Unlock& unlock);
+  TryResult Lock(Call& call, const wire::Lock& lock);
+  TryResult Unlock(Call& call, const wire::Unlock& unlock);
   void ReleaseAll(const ClientId& client);
   const Held* Find(const wire::Lock& lock) const;
 

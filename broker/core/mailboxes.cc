@@ -22,8 +22,8 @@ std::string BacklogKey(const std::string& lane_key, MessageId id) {
 }
 
 bool IsReady(const Ticket& ticket) {
-  return ticket.stage == Stage::kQueued || ticket.stage == Stage::kFront ||
-         (ticket.stage == Stage::kReturned && !ticket.due);
+  return ticket.stage == TicketStage::kQueued || ticket.stage == TicketStage::kFront ||
+         (ticket.stage == TicketStage::kReturned && !ticket.due);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
     mailbox.depth.backlog += lane.count;
     mailbox.depth.messages += lane.count;
     mailbox.depth.bytes += lane.bytes;
-    if (lane.base) mailbox.depth.choosy += lane.count;
+    if (lane.base) mailbox.depth.wanting_template += lane.count;
     context_.Raise(SignalKind::kMail, lane.mailbox);
     mailbox.lanes.emplace(key, std::move(lane));
   }
@@ -61,12 +61,12 @@ void Mailboxes::Add(const Ticket& ticket) {
   Mailbox& mailbox = mailboxes_[ticket.mailbox];
   ++mailbox.depth.messages;
   mailbox.depth.bytes += ticket.size;
-  if (ticket.stage == Stage::kHeld) ++mailbox.depth.held;
+  if (ticket.stage == TicketStage::kHeld) ++mailbox.depth.held;
   if (!IsReady(ticket)) return;
   ++mailbox.depth.ready;
-  if (ticket.base) ++mailbox.depth.choosy;
+  if (ticket.base) ++mailbox.depth.wanting_template;
   auto& [key, lane] = *LaneOf(mailbox, ticket);
-  if (ticket.stage == Stage::kQueued) {
+  if (ticket.stage == TicketStage::kQueued) {
     ++mailbox.depth.backlog;
     Enqueue(key, lane, ticket);
   } else {
@@ -81,13 +81,13 @@ void Mailboxes::Remove(const Ticket& ticket) {
   Mailbox& mailbox = entry->second;
   --mailbox.depth.messages;
   mailbox.depth.bytes -= ticket.size;
-  if (ticket.stage == Stage::kHeld) --mailbox.depth.held;
+  if (ticket.stage == TicketStage::kHeld) --mailbox.depth.held;
   if (IsReady(ticket)) {
     --mailbox.depth.ready;
-    if (ticket.base) --mailbox.depth.choosy;
+    if (ticket.base) --mailbox.depth.wanting_template;
     const auto place = LaneOf(mailbox, ticket);
     auto& [key, lane] = *place;
-    if (ticket.stage == Stage::kQueued) {
+    if (ticket.stage == TicketStage::kQueued) {
       --mailbox.depth.backlog;
       Dequeue(key, lane, ticket);
     }
@@ -166,9 +166,9 @@ void Mailboxes::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
   }
 }
 
-Depth Mailboxes::DepthOf(std::string_view mailbox) const {
+MailboxDepth Mailboxes::DepthOf(std::string_view mailbox) const {
   const auto found = mailboxes_.find(mailbox);
-  return found == mailboxes_.end() ? Depth{} : found->second.depth;
+  return found == mailboxes_.end() ? MailboxDepth{} : found->second.depth;
 }
 
 std::vector<std::string> Mailboxes::Occupied() const {

@@ -10,13 +10,13 @@
 namespace bulkhead::core {
 
 // What is in one mailbox.
-struct Depth {
+struct MailboxDepth {
   uint64_t ready = 0;    // Could be delivered now.
   uint64_t backlog = 0;  // Of those, the ones that are in the ledger alone.
   uint64_t held = 0;
   uint64_t messages = 0;  // Those two, and those that back off.
   uint64_t bytes = 0;
-  uint64_t choosy = 0;  // Of the ready ones, those that ask for a template.
+  uint64_t wanting_template = 0;  // Of the ready ones, those that ask for a template.
 };
 
 // The messages of one kind that one sender sent to one address of a mailbox.
@@ -45,7 +45,7 @@ class Mailboxes {
   using LaneVisitor = std::function<void(const LaneName& lane, MessageId head, uint64_t ready)>;
   void VisitHeads(std::string_view mailbox, const LaneVisitor& visit);
 
-  Depth DepthOf(std::string_view mailbox) const;
+  MailboxDepth DepthOf(std::string_view mailbox) const;
   std::vector<std::string> Occupied() const;
 
  private:
@@ -65,7 +65,7 @@ class Mailboxes {
   };
   using Lanes = std::map<std::string, Lane>;  // By the key of their rows.
   struct Mailbox {
-    Depth depth;
+    MailboxDepth depth;
     Lanes lanes;
   };
   struct ChangedLane {

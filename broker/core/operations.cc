@@ -25,13 +25,13 @@ Operations::Operations(const Step::Parts& parts, Clients& clients, Locks& locks,
       asking_(parts.context, parts.post, parts.grants, stalls),
       session_(std::move(session)) {}
 
-Verdict Operations::Try(Call& call, const std::optional<Error>& stopped) {
+TryResult Operations::Try(Call& call, const std::optional<Error>& stopped) {
   const bool is_operator = call.client.life == kOperatorLife;
   if (!is_operator && parts_.context.policy.FindAgent(AgentOf(call.caller)) == nullptr) {
     return Fail(Code::kDenied, "{} was removed from the topology", call.caller);
   }
   open_ = !stopped || !is_operator;
-  Verdict verdict = std::visit([&](auto& op) { return this->Do(call, op); }, call.command);
+  TryResult verdict = std::visit([&](auto& op) { return this->Do(call, op); }, call.command);
   if (open_) return verdict;
   const bool refused = verdict.failure && verdict.failure->code == CodeName(Code::kStopped);
   if (!refused && (verdict.awaited.empty() || !NeedsAnAgent(call, verdict.awaited[0])))
@@ -43,9 +43,9 @@ Verdict Operations::Try(Call& call, const std::optional<Error>& stopped) {
   return failure;
 }
 
-std::optional<Verdict> Operations::TakeStep(Call& call, wire::Step& step) {
+std::optional<TryResult> Operations::TakeStep(Call& call, wire::Step& step) {
   if (call.outcome) return std::nullopt;
-  Outcome outcome{std::string(wire::OpOf(call.command))};
+  CallOutcome outcome{std::string(wire::OpOf(call.command))};
   if (auto verdict = Step(parts_, call, step, open_).Run(outcome)) return verdict;
   call.outcome = std::move(outcome);
   call.size = 0;
@@ -54,7 +54,7 @@ std::optional<Verdict> Operations::TakeStep(Call& call, wire::Step& step) {
 }
 
 template <class Op>
-std::optional<Verdict> Operations::SendOne(Call& call, Op& op, wire::StepSend send) {
+std::optional<TryResult> Operations::SendOne(Call& call, Op& op, wire::StepSend send) {
   if (call.outcome) return std::nullopt;
   send.to = op.to;
   send.body = std::move(op.body);
@@ -64,55 +64,56 @@ std::optional<Verdict> Operations::SendOne(Call& call, Op& op, wire::StepSend se
   send.template_ = op.template_;
   wire::Step step;
   step.send.push_back(std::move(send));
-  std::optional<Verdict> verdict = TakeStep(call, step);
+  std::optional<TryResult> verdict = TakeStep(call, step);
   if (verdict) op.body = std::move(step.send[0].body);  // For the next try.
   return verdict;
 }
 
-Verdict Operations::Do(Call& call, wire::Send& send) {
+TryResult Operations::Do(Call& call, wire::Send& send) {
   if (auto verdict = SendOne(call, send, {})) return std::move(*verdict);
-  return Verdict::Of(call, wire::Send::Answer{call.outcome->messages[0]});
+  return TryResult::Of(call, wire::Send::Answer{call.outcome->messages[0]});
 }
 
-Verdict Operations::Do(Call& call, wire::Ask& ask) {
+TryResult Operations::Do(Call& call, wire::Ask& ask) {
   const bool detach = ask.detach.value_or(false);
   if (ask.mail.value_or(false) && !detach) return Error{Code::kInvalid, "`mail` needs `detach`"};
   if (auto verdict = SendOne(call, ask, {.request = true, .mail = ask.mail})) {
     return std::move(*verdict);
   }
   const MessageId request = call.outcome->messages[0];
-  return detach ? Verdict::Of(call, wire::Ask::Answer{request}) : asking_.AwaitReply(call, request);
+  return detach ? TryResult::Of(call, wire::Ask::Answer{request})
+                : asking_.AwaitReply(call, request);
 }
 
-Verdict Operations::Do(Call& call, wire::Respond& reply) {
+TryResult Operations::Do(Call& call, wire::Respond& reply) {
   wire::Step step;
   step.reply.push_back(std::move(reply));
-  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+  return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-Verdict Operations::Do(Call& call, wire::Ack& ack) {
+TryResult Operations::Do(Call& call, wire::Ack& ack) {
   wire::Step step{.ack = std::move(ack.messages)};
-  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+  return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-Verdict Operations::Do(Call& call, wire::Nack& nack) {
+TryResult Operations::Do(Call& call, wire::Nack& nack) {
   wire::Step step{.nack = {std::move(nack)}};
-  return TakeStep(call, step).value_or(Verdict::Of(call, wire::Empty{}));
+  return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-Verdict Operations::Do(Call& call, wire::BoardSet& write) {
+TryResult Operations::Do(Call& call, wire::BoardSet& write) {
   wire::Step step;
   step.board_set.push_back(std::move(write));
   if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
-  return Verdict::Of(call, wire::BoardSet::Answer{call.outcome->versions[0]});
+  return TryResult::Of(call, wire::BoardSet::Answer{call.outcome->versions[0]});
 }
 
-Verdict Operations::Do(Call& call, wire::Step& step) {
+TryResult Operations::Do(Call& call, wire::Step& step) {
   if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
-  return Verdict::Of(call, wire::Step::Answer{call.outcome->messages, call.outcome->versions});
+  return TryResult::Of(call, wire::Step::Answer{call.outcome->messages, call.outcome->versions});
 }
 
-Verdict Operations::Do(Call& call, wire::Stop& stop) {
+TryResult Operations::Do(Call& call, wire::Stop& stop) {
   if (!call.outcome) {
     Instance* instance = parts_.roster.Find(stop.instance);
     if (instance == nullptr || !instance->creator ||
@@ -129,12 +130,12 @@ Verdict Operations::Do(Call& call, wire::Stop& stop) {
   }
   const Instance* instance = parts_.roster.Find(stop.instance);
   if (instance != nullptr && instance->stopping == StopReason::kRemoved) {
-    return Verdict::Await({SignalOf(SignalKind::kInstance, stop.instance)});
+    return TryResult::Await({SignalOf(SignalKind::kInstance, stop.instance)});
   }
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
-Verdict Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
+TryResult Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
   const Context& context = parts_.context;
   const wire::Whoami::Answer answer{call.caller, session_, context.policy.SendsTo(call.caller),
                                     context.policy.HearsFrom(call.caller), context.limits.body};
@@ -142,7 +143,7 @@ Verdict Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
   for (const std::string& mailbox : parts_.roster.MailboxesOf(call.caller)) {
     count.mail += parts_.post.mailboxes().DepthOf(mailbox).ready;
   }
-  Verdict verdict;
+  TryResult verdict;
   if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer, count);
   return verdict;
 }

@@ -13,38 +13,38 @@ class Operations {
              std::string session);
 
   // `stopped` is why the session takes no messages, if it does not.
-  Verdict Try(Call& call, const std::optional<Error>& stopped);
+  TryResult Try(Call& call, const std::optional<Error>& stopped);
 
  private:
-  Verdict Do(Call& call, wire::Send& send);
-  Verdict Do(Call& call, wire::Ask& ask);
-  Verdict Do(Call& call, wire::Respond& reply);
-  Verdict Do(Call& call, wire::Ack& ack);
-  Verdict Do(Call& call, wire::Nack& nack);
-  Verdict Do(Call& call, wire::BoardSet& write);
-  Verdict Do(Call& call, wire::Step& step);
-  Verdict Do(Call& call, wire::Stop& stop);
-  Verdict Do(Call& call, wire::Whoami& whoami) const;
-  static Verdict Do(Call& call, wire::Bye& /*bye*/) { return Verdict::Of(call, wire::Empty{}); }
-  Verdict Do(Call& call, wire::Recv& op) const { return parts_.reading.Recv(call, op); }
-  Verdict Do(Call& call, wire::Hold& op) const { return parts_.reading.Hold(call, op); }
-  Verdict Do(Call& call, wire::Renew& op) const { return parts_.reading.Renew(call, op); }
-  Verdict Do(Call& call, wire::WatchHold& op) const { return parts_.reading.WatchHold(call, op); }
-  Verdict Do(Call& call, wire::Stream& op) const { return parts_.reading.Stream(call, op); }
-  Verdict Do(Call& call, wire::Wait& op) { return asking_.Wait(call, op); }
-  Verdict Do(Call& call, wire::Follow& op) { return asking_.Follow(call, op); }
-  Verdict Do(Call& call, wire::Status& op) { return asking_.Status(call, op); }
-  Verdict Do(Call& call, wire::Cancel& op) { return asking_.Cancel(call, op); }
-  Verdict Do(Call& call, wire::BoardGet& op) const { return parts_.boards.Get(call, op); }
-  Verdict Do(Call& call, wire::BoardList& op) const { return parts_.boards.List(call, op); }
-  Verdict Do(Call& call, wire::BoardWatch& op) const { return parts_.boards.Watch(call, op); }
-  Verdict Do(Call& call, wire::Lock& op) { return locks_.Lock(call, op); }
-  Verdict Do(Call& call, wire::Unlock& op) { return locks_.Unlock(call, op); }
+  TryResult Do(Call& call, wire::Send& send);
+  TryResult Do(Call& call, wire::Ask& ask);
+  TryResult Do(Call& call, wire::Respond& reply);
+  TryResult Do(Call& call, wire::Ack& ack);
+  TryResult Do(Call& call, wire::Nack& nack);
+  TryResult Do(Call& call, wire::BoardSet& write);
+  TryResult Do(Call& call, wire::Step& step);
+  TryResult Do(Call& call, wire::Stop& stop);
+  TryResult Do(Call& call, wire::Whoami& whoami) const;
+  static TryResult Do(Call& call, wire::Bye& /*bye*/) { return TryResult::Of(call, wire::Empty{}); }
+  TryResult Do(Call& call, wire::Recv& op) const { return parts_.reading.Recv(call, op); }
+  TryResult Do(Call& call, wire::Hold& op) const { return parts_.reading.Hold(call, op); }
+  TryResult Do(Call& call, wire::Renew& op) const { return parts_.reading.Renew(call, op); }
+  TryResult Do(Call& call, wire::WatchHold& op) const { return parts_.reading.WatchHold(call, op); }
+  TryResult Do(Call& call, wire::Stream& op) const { return parts_.reading.Stream(call, op); }
+  TryResult Do(Call& call, wire::Wait& op) { return asking_.Wait(call, op); }
+  TryResult Do(Call& call, wire::Follow& op) { return asking_.Follow(call, op); }
+  TryResult Do(Call& call, wire::Status& op) { return asking_.Status(call, op); }
+  TryResult Do(Call& call, wire::Cancel& op) { return asking_.Cancel(call, op); }
+  TryResult Do(Call& call, wire::BoardGet& op) const { return parts_.boards.Get(call, op); }
+  TryResult Do(Call& call, wire::BoardList& op) const { return parts_.boards.List(call, op); }
+  TryResult Do(Call& call, wire::BoardWatch& op) const { return parts_.boards.Watch(call, op); }
+  TryResult Do(Call& call, wire::Lock& op) { return locks_.Lock(call, op); }
+  TryResult Do(Call& call, wire::Unlock& op) { return locks_.Unlock(call, op); }
 
   // Nothing once the step has happened, in this try or an earlier one.
-  std::optional<Verdict> TakeStep(Call& call, wire::Step& step);
+  std::optional<TryResult> TakeStep(Call& call, wire::Step& step);
   template <class Op>
-  std::optional<Verdict> SendOne(Call& call, Op& op, wire::StepSend send);
+  std::optional<TryResult> SendOne(Call& call, Op& op, wire::StepSend send);
 
   Step::Parts parts_;
   Clients& clients_;

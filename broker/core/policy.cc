@@ -10,7 +10,7 @@ namespace {
 
 const topologies::Link kOpenLink;
 
-wire::Peer PeerOf(const Node& node, const topologies::Link& link) {
+wire::Peer PeerOf(const PolicyNode& node, const topologies::Link& link) {
   wire::Peer peer{.name = node.name, .kind = std::string(NameOf(node.kind))};
   if (node.agent != nullptr && !node.agent->description.empty()) {
     peer.description = node.agent->description;
@@ -42,9 +42,9 @@ std::string Choices(std::string_view wanted, std::string_view caller, std::strin
 
 }  // namespace
 
-std::vector<std::string> TemplatesOf(const Node& node) {
+std::vector<std::string> TemplatesOf(const PolicyNode& node) {
   std::vector<std::string> names;
-  for (const Node* reader : node.queue != nullptr ? node.targets : std::vector{&node}) {
+  for (const PolicyNode* reader : node.queue != nullptr ? node.targets : std::vector{&node}) {
     if (reader->agent == nullptr || !reader->agent->fresh) continue;
     for (const topologies::Base& base : reader->agent->bases) {
       if (std::find(names.begin(), names.end(), base.written) == names.end())
@@ -56,8 +56,8 @@ std::vector<std::string> TemplatesOf(const Node& node) {
 
 Policy::Policy(std::shared_ptr<const topologies::Topology> topology)
     : topology_(std::move(topology)) {
-  const auto add = [&](const std::string& name, NodeKind kind) -> Node& {
-    return nodes_[name] = Node{.name = name, .kind = kind};
+  const auto add = [&](const std::string& name, NodeKind kind) -> PolicyNode& {
+    return nodes_[name] = PolicyNode{.name = name, .kind = kind};
   };
   add(std::string(kOperator), NodeKind::kOperator);
   for (const auto& agent : topology_->agents) add(agent.name, NodeKind::kAgent).agent = &agent;
@@ -66,32 +66,32 @@ Policy::Policy(std::shared_ptr<const topologies::Topology> topology)
   for (const auto& board : topology_->boards) add(board, NodeKind::kBoard);
   for (const auto& service : topology_->services) add(service.name, NodeKind::kService);
   for (const topologies::Link& link : topology_->links) {
-    Node& from = nodes_.at(link.from);
-    Node& to = nodes_.at(link.to);
+    PolicyNode& from = nodes_.at(link.from);
+    PolicyNode& to = nodes_.at(link.to);
     from.targets.push_back(&to);
     from.links[&to] = &link;
     to.sources.push_back(&from);
   }
 }
 
-const Node* Policy::Find(std::string_view name) const {
+const PolicyNode* Policy::Find(std::string_view name) const {
   const auto found = nodes_.find(name);
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
 const topologies::Agent* Policy::FindAgent(std::string_view name) const {
-  const Node* node = Find(name);
+  const PolicyNode* node = Find(name);
   return node == nullptr ? nullptr : node->agent;
 }
 
-const Node& Policy::NodeOf(std::string_view caller) const {
-  const Node* node = Find(AgentOf(caller));
+const PolicyNode& Policy::NodeOf(std::string_view caller) const {
+  const PolicyNode* node = Find(AgentOf(caller));
   BH_CHECK(node != nullptr);
   return *node;
 }
 
-std::optional<Route> Policy::RouteTo(const Node& from, std::string_view name) const {
-  const Node* to = Find(name);
+std::optional<Route> Policy::RouteTo(const PolicyNode& from, std::string_view name) const {
+  const PolicyNode* to = Find(name);
   if (to == nullptr) return std::nullopt;
   if (const auto found = from.links.find(to); found != from.links.end()) {
     return Route{to, found->second};
@@ -124,8 +124,8 @@ Result<Route> Policy::RouteBoardWrite(std::string_view caller, std::string_view 
 }
 
 Result<void> Policy::CheckBoardRead(std::string_view caller, std::string_view board) const {
-  const Node& reader = NodeOf(caller);
-  const Node* node = Find(board);
+  const PolicyNode& reader = NodeOf(caller);
+  const PolicyNode* node = Find(board);
   if (node != nullptr && node->kind == NodeKind::kBoard &&
       (node->links.contains(&reader) || RouteTo(reader, board))) {
     return {};
@@ -135,8 +135,8 @@ Result<void> Policy::CheckBoardRead(std::string_view caller, std::string_view bo
 }
 
 Result<void> Policy::CheckSource(std::string_view caller, std::string_view source) const {
-  const Node& reader = NodeOf(caller);
-  const Node* node = Find(AgentOf(source));
+  const PolicyNode& reader = NodeOf(caller);
+  const PolicyNode* node = Find(AgentOf(source));
   // Any agent may be behind a queue, a topic or a reply.
   if (node != nullptr && node->kind != NodeKind::kBoard &&
       (node->agent != nullptr || node->name == kOperator || node->links.contains(&reader))) {
@@ -147,7 +147,7 @@ Result<void> Policy::CheckSource(std::string_view caller, std::string_view sourc
 }
 
 std::vector<wire::Peer> Policy::SendsTo(std::string_view caller) const {
-  const Node& self = NodeOf(caller);
+  const PolicyNode& self = NodeOf(caller);
   std::vector<wire::Peer> peers;
   if (self.kind == NodeKind::kOperator) {
     for (const auto& [name, node] : nodes_) {
@@ -156,20 +156,21 @@ std::vector<wire::Peer> Policy::SendsTo(std::string_view caller) const {
     }
     return peers;
   }
-  for (const Node* target : self.targets) peers.push_back(PeerOf(*target, *self.links.at(target)));
-  if (const Node* host = Find(kOperator); !self.links.contains(host)) {
+  for (const PolicyNode* target : self.targets)
+    peers.push_back(PeerOf(*target, *self.links.at(target)));
+  if (const PolicyNode* host = Find(kOperator); !self.links.contains(host)) {
     peers.push_back(PeerOf(*host, kOpenLink));
   }
   return peers;
 }
 
 std::vector<wire::Peer> Policy::HearsFrom(std::string_view caller) const {
-  const Node& self = NodeOf(caller);
+  const PolicyNode& self = NodeOf(caller);
   std::vector<wire::Peer> peers;
-  const auto add = [&](const Node& node) {
+  const auto add = [&](const PolicyNode& node) {
     peers.push_back({.name = node.name, .kind = std::string(NameOf(node.kind))});
   };
-  for (const Node* source : self.sources) add(*source);
+  for (const PolicyNode* source : self.sources) add(*source);
   for (const auto& [name, node] : nodes_) {
     if (node.links.contains(&self)) continue;
     const bool implied = self.kind == NodeKind::kOperator ? node.kind == NodeKind::kAgent

@@ -27,22 +27,22 @@ enum class NodeKind { kOperator, kAgent, kQueue, kTopic, kBoard, kService };
 BH_ENUM_NAMES(NodeKind, "operator", "agent", "queue", "topic", "board", "service")
 
 // Something that a link can join.
-struct Node {
+struct PolicyNode {
   std::string name;
   NodeKind kind = NodeKind::kAgent;
   const topologies::Agent* agent = nullptr;
   const topologies::Queue* queue = nullptr;
-  std::vector<const Node*> targets;
-  std::vector<const Node*> sources;
-  std::map<const Node*, const topologies::Link*> links;  // To the targets.
+  std::vector<const PolicyNode*> targets;
+  std::vector<const PolicyNode*> sources;
+  std::map<const PolicyNode*, const topologies::Link*> links;  // To the targets.
 };
 
 // Those that a message to an agent or a queue may choose from.
-std::vector<std::string> TemplatesOf(const Node& node);
+std::vector<std::string> TemplatesOf(const PolicyNode& node);
 
 // A way that something may go.
 struct Route {
-  const Node* to;
+  const PolicyNode* to;
   const topologies::Link* link;  // Never null: the operator's need no declaring, and allow all.
 };
 
@@ -54,7 +54,7 @@ class Policy {
   Policy& operator=(Policy&&) = default;
 
   const topologies::Topology& topology() const { return *topology_; }
-  const Node* Find(std::string_view name) const;
+  const PolicyNode* Find(std::string_view name) const;
   const topologies::Agent* FindAgent(std::string_view name) const;
 
   // `caller` is an instance of an agent of this topology, or the operator. A name that does not
@@ -68,11 +68,11 @@ class Policy {
   std::vector<wire::Peer> HearsFrom(std::string_view caller) const;
 
  private:
-  const Node& NodeOf(std::string_view caller) const;
-  std::optional<Route> RouteTo(const Node& from, std::string_view name) const;
+  const PolicyNode& NodeOf(std::string_view caller) const;
+  std::optional<Route> RouteTo(const PolicyNode& from, std::string_view name) const;
 
   std::shared_ptr<const topologies::Topology> topology_;
-  std::map<std::string, Node, std::less<>> nodes_;
+  std::map<std::string, PolicyNode, std::less<>> nodes_;
 };
 
 }  // namespace bulkhead::core

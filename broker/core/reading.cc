@@ -26,8 +26,8 @@ bool MayTake(const Instance* reader, const topologies::Agent* agent, const LaneN
   return lane.base.value_or(first) == reader->base.value_or(first);
 }
 
-Verdict HandOver(const Call& call, const wire::Recv::Answer& answer) {
-  Verdict verdict = Verdict::Of(call, answer);
+TryResult HandOver(const Call& call, const wire::Recv::Answer& answer) {
+  TryResult verdict = TryResult::Of(call, answer);
   verdict.is_delivery = true;
   return verdict;
 }
@@ -68,14 +68,15 @@ wire::Recv::Answer Reading::Repeat(const Call& call) const {
   wire::Recv::Answer answer;
   for (const MessageId id : call.outcome->messages) {
     const Result<Ticket> ticket = FindHeld(call, id);
-    if (ticket && ticket->stage == Stage::kHeld && ticket->delivery->client == call.client.name) {
+    if (ticket && ticket->stage == TicketStage::kHeld &&
+        ticket->delivery->client == call.client.name) {
       answer.messages.push_back(post_.Read(*ticket));
     }
   }
   return answer;
 }
 
-Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
+TryResult Reading::Recv(Call& call, const wire::Recv& recv) {
   if (call.quiet) return Error{Code::kInvalid, "a quiet recv would hold a message unseen"};
   if (recv.max == 0U) return Error{Code::kInvalid, "max must be 1 or more"};
   if (recv.from) BH_TRY(context_.policy.CheckSource(call.caller, *recv.from));
@@ -87,7 +88,7 @@ Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
   const std::vector<std::string> mailboxes = roster_.MailboxesOf(call.caller);
   const bool stilled = instance != nullptr && (instance->stopping || instance->paused);
   const uint32_t max = stilled ? 0 : std::min(recv.max.value_or(1), kMostMessages);
-  Outcome outcome{std::string(wire::Recv::kOp)};
+  CallOutcome outcome{std::string(wire::Recv::kOp)};
   for (size_t bytes = 0; answer.messages.size() < max && bytes < kAnswerBytes;) {
     const std::optional<MessageId> id = Pick(call, mailboxes, recv.from);
     if (!id) break;
@@ -98,7 +99,7 @@ Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
     outcome.messages.push_back(*id);
     bytes += message.body.size() + message.artifacts.size() * sizeof(wire::Attachment);
   }
-  if (agent != nullptr && IsElastic(*agent)) roster_.Stir(agent->name);
+  if (agent != nullptr && IsElastic(*agent)) roster_.MarkChanged(agent->name);
   if (!answer.messages.empty()) {
     call.outcome = std::move(outcome);
     clients_.NoteReading(call.client, recv.serial.value_or(false));
@@ -109,15 +110,16 @@ Verdict Reading::Recv(Call& call, const wire::Recv& recv) {
   signals.reserve(mailboxes.size());
   for (const std::string& mailbox : mailboxes)
     signals.push_back(SignalOf(SignalKind::kMail, mailbox));
-  return Verdict::Await(std::move(signals));
+  return TryResult::Await(std::move(signals));
 }
 
 Result<Ticket> Reading::FindHeld(const Call& call, MessageId id) const {
   std::optional<Ticket> ticket = post_.tickets().Find(id);
   const bool was_mine = ticket && ticket->delivery && ticket->delivery->life == call.client.life;
-  if (was_mine && (ticket->stage == Stage::kHeld || ticket->reclaimable)) return std::move(*ticket);
+  if (was_mine && (ticket->stage == TicketStage::kHeld || ticket->reclaimable))
+    return std::move(*ticket);
   const std::string name = id.ToString();
-  if (was_mine && ticket->stage == Stage::kReturned) {
+  if (was_mine && ticket->stage == TicketStage::kReturned) {
     return Fail(Code::kNotHeld, "{} has gone back to its mailbox: {}", name,
                 ticket->finding->error.value_or(""));
   }
@@ -139,28 +141,28 @@ Result<Ticket> Reading::FindHeld(const Call& call, MessageId id) const {
   return Fail(Code::kNotHeld, "{} is settled already", name);
 }
 
-Verdict Reading::Hold(const Call& call, const wire::Hold& hold) {
+TryResult Reading::Hold(const Call& call, const wire::Hold& hold) {
   BH_ASSIGN(const Ticket ticket, FindHeld(call, hold.message));
   post_.PassToLife(ticket);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
-Verdict Reading::Renew(const Call& call, const wire::Renew& renew) {
+TryResult Reading::Renew(const Call& call, const wire::Renew& renew) {
   BH_ASSIGN(const Ticket ticket, FindHeld(call, renew.message));
   post_.Renew(ticket);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
-Verdict Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
+TryResult Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
   const Result<Ticket> held = FindHeld(call, watch.message);
-  if (held && held->stage == Stage::kHeld) {
+  if (held && held->stage == TicketStage::kHeld) {
     const bool wants_grace = watch.grace.value_or(false);
     if (wants_grace && held->overdue) {
-      return Verdict::Of(call, wire::WatchHold::Answer{wire::Ended::kTimeout, /*grace=*/true});
+      return TryResult::Of(call, wire::WatchHold::Answer{wire::Ended::kTimeout, /*grace=*/true});
     }
     std::vector<Signal> signals = {SignalOf(SignalKind::kRelease, watch.message)};
     if (wants_grace) signals.push_back(SignalOf(SignalKind::kOverdue, watch.message));
-    if (!call.expired) return Verdict::Await(std::move(signals));
+    if (!call.expired) return TryResult::Await(std::move(signals));
     return Fail(Code::kTimeout, "{} is still held", watch.message.ToString());
   }
   if (!held && held.error().code != Code::kNotHeld && held.error().code != Code::kCancelled) {
@@ -169,18 +171,18 @@ Verdict Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
   wire::WatchHold::Answer answer{wire::Ended::kLost};
   if (const std::optional<Ticket> ticket = post_.tickets().Find(watch.message)) {
     if (ticket->finding) answer.ended = ticket->finding->ended;
-    if (ticket->stage == Stage::kForwarded && ticket->delivery->life == call.client.life) {
+    if (ticket->stage == TicketStage::kForwarded && ticket->delivery->life == call.client.life) {
       answer.ended = wire::Ended::kAnswered;
     }
   } else if (const std::optional<Settled> settled = post_.FindSettled(watch.message)) {
     if (settled->unanswered) answer.ended = settled->ended;
     if (!settled->unanswered && settled->life == call.client.life) answer = {};
   }
-  return Verdict::Of(call, answer);
+  return TryResult::Of(call, answer);
 }
 
-Verdict Reading::Stream(Call& call, wire::Stream& stream) {
-  if (call.outcome) return Verdict::Of(call, wire::Empty{});
+TryResult Reading::Stream(Call& call, wire::Stream& stream) {
+  if (call.outcome) return TryResult::Of(call, wire::Empty{});
   BH_ASSIGN(const Ticket ticket, FindHeld(call, stream.message));
   if (ticket.kind != MessageKind::kRequest) {
     return Fail(Code::kDenied, "{} is not a request, so nothing goes back to its sender",
@@ -198,7 +200,7 @@ Verdict Reading::Stream(Call& call, wire::Stream& stream) {
   post_.AddPiece(origin, stream.data.data);
   call.outcome = {std::string(wire::Stream::kOp)};
   clients_.Remember(call);
-  return Verdict::Of(call, wire::Empty{});
+  return TryResult::Of(call, wire::Empty{});
 }
 
 }  // namespace bulkhead::core

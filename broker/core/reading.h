@@ -8,14 +8,14 @@ namespace bulkhead::core {
 // The operations of whoever receives a message, but for settling it.
 class Reading {
  public:
-  Reading(Context& context, Post& post, Roster& roster, Grants& grants, Clients& clients)
+  Reading(Context& context, MessageFlow& post, Roster& roster, Grants& grants, Clients& clients)
       : context_(context), post_(post), roster_(roster), grants_(grants), clients_(clients) {}
 
-  Verdict Recv(Call& call, const wire::Recv& recv);
-  Verdict Hold(const Call& call, const wire::Hold& hold);
-  Verdict Renew(const Call& call, const wire::Renew& renew);
-  Verdict WatchHold(const Call& call, const wire::WatchHold& watch);
-  Verdict Stream(Call& call, wire::Stream& stream);
+  TryResult Recv(Call& call, const wire::Recv& recv);
+  TryResult Hold(const Call& call, const wire::Hold& hold);
+  TryResult Renew(const Call& call, const wire::Renew& renew);
+  TryResult WatchHold(const Call& call, const wire::WatchHold& watch);
+  TryResult Stream(Call& call, wire::Stream& stream);
 
   // The ticket of a message that the caller's life may settle.
   Result<Ticket> FindHeld(const Call& call, MessageId id) const;
@@ -28,7 +28,7 @@ class Reading {
   wire::Recv::Answer Repeat(const Call& call) const;
 
   Context& context_;
-  Post& post_;
+  MessageFlow& post_;
   Roster& roster_;
   Grants& grants_;
   Clients& clients_;

@@ -11,7 +11,7 @@ using topologies::Agent;
 using topologies::Keep;
 
 // What each delivery changes in an instance: four numbers, which cost less than its whole row.
-struct Progress {
+struct InstanceProgress {
   static std::string Encode(const Instance& instance) {
     std::string row;
     row.reserve(4 * sizeof(uint64_t));
@@ -60,7 +60,7 @@ std::string_view Explain(StopReason reason) {
   }
 }
 
-Closure Undeclared(std::string why) {
+MailboxClosure Undeclared(std::string why) {
   return {.finding = {.ended = wire::Ended::kGone, .error = std::move(why)}, .undeclared = true};
 }
 
@@ -70,7 +70,7 @@ bool IsBlameless(const Instance& instance) {
 
 }  // namespace
 
-Roster::Roster(Context& context, Post& post, Grants& grants)
+Roster::Roster(Context& context, MessageFlow& post, Grants& grants)
     : context_(context),
       post_(post),
       grants_(grants),
@@ -84,17 +84,17 @@ Roster::Roster(Context& context, Post& post, Grants& grants)
     Instance& instance = crews_[std::string(AgentOf(stored.name))][stored.name];
     instance = std::move(stored);
     if (const auto progress = context_.ledger.Get(Key(Table::kProgress, instance.name))) {
-      Progress::Apply(*progress, instance);
+      InstanceProgress::Apply(*progress, instance);
     }
     BoundBackoff(instance);
     instance.active_at = context_.now;
     context_.may_have_paused |= instance.paused;
     if (instance.phase == Phase::kLiving) living_[instance.life] = &instance;
-    if (instance.stopping) Command(Order::Kind::kKill, instance);
+    if (instance.stopping) Command(LifeOrder::Kind::kKill, instance);
   }
   for (const auto& [volume, kept] : kept_volumes_.all()) {
     if (kept.why == KeptFor::kCheck)
-      orders_.push_back({Order::Kind::kCheckVolume, {.volume = volume}});
+      orders_.push_back({LifeOrder::Kind::kCheckVolume, {.volume = volume}});
   }
   Conform({});
 }
@@ -126,7 +126,7 @@ void Roster::Conform(const std::set<std::string>& changed) {
       crews_[agent.name].try_emplace(name, Instance{.name = name});
       declared.insert(std::move(name));
     }
-    Stir(agent.name);
+    MarkChanged(agent.name);
   }
   std::vector<Instance*> removed;
   for (auto& [name, crew] : crews_) {
@@ -162,7 +162,7 @@ void Roster::Revive() {
         EndBackoff(instance);
       }
     }
-    Stir(agent);
+    MarkChanged(agent);
   }
 }
 
@@ -192,11 +192,11 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   living_[instance.life] = &instance;
   Save(instance);
   context_.Record(LifeStarted{instance.name, instance.life, instance.base});
-  Command(Order::Kind::kStart, instance);
+  Command(LifeOrder::Kind::kStart, instance);
 }
 
 void Roster::Stop(Instance& instance, StopReason reason) {
-  if (!instance.stopping) Command(Order::Kind::kKill, instance);
+  if (!instance.stopping) Command(LifeOrder::Kind::kKill, instance);
   // The first reason stands, unless the topology or the operator has since had the last word.
   if (!instance.stopping || reason == StopReason::kRemoved || reason == StopReason::kChanged ||
       reason == StopReason::kRestarted) {
@@ -213,22 +213,22 @@ void Roster::SetPaused(Instance& instance, bool paused, bool by_budget) {
   instance.frozen = false;
   Save(instance);
   if (instance.phase == Phase::kLiving) {
-    Command(paused ? Order::Kind::kFreeze : Order::Kind::kThaw, instance);
+    Command(paused ? LifeOrder::Kind::kFreeze : LifeOrder::Kind::kThaw, instance);
   }
   if (paused) return;
-  Stir(AgentOf(instance.name));
+  MarkChanged(AgentOf(instance.name));
   for (const std::string& mailbox : MailboxesOf(instance.name))
     context_.Raise(SignalKind::kMail, mailbox);
 }
 
 void Roster::Wake(Instance& instance) {
-  if (std::exchange(instance.frozen, false)) Command(Order::Kind::kThaw, instance);
+  if (std::exchange(instance.frozen, false)) Command(LifeOrder::Kind::kThaw, instance);
 }
 
 void Roster::WakeReaders(std::string_view mailbox) {
-  const Node* node = context_.policy.Find(AgentOf(mailbox));
+  const PolicyNode* node = context_.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return;
-  const auto wake = [&](const Node* reader) {
+  const auto wake = [&](const PolicyNode* reader) {
     if (reader->agent == nullptr || !reader->agent->idle) return;
     for (auto& [name, instance] : crews_.at(reader->name)) {
       if (node->name == mailbox || name == mailbox) Wake(instance);
@@ -240,13 +240,13 @@ void Roster::WakeReaders(std::string_view mailbox) {
 
 void Roster::Create(const std::string& name, const std::string& creator) {
   Save(crews_[std::string(AgentOf(name))][name] = {.name = name, .creator = creator});
-  Stir(AgentOf(name));
+  MarkChanged(AgentOf(name));
 }
 
 void Roster::Remove(Instance& instance) {
   if (instance.phase == Phase::kLiving) return Stop(instance, StopReason::kRemoved);
   if (instance.creator && instance.lives > 0 && kept_volumes_.Keep(instance, KeptFor::kCheck)) {
-    Command(Order::Kind::kCheckVolume, instance);
+    Command(LifeOrder::Kind::kCheckVolume, instance);
   }
   Erase(instance);
 }
@@ -256,7 +256,7 @@ void Roster::VolumeChecked(const std::string& volume, bool has_unsaved_work) {
   if (kept == nullptr || kept->why != KeptFor::kCheck) return;
   if (has_unsaved_work) return kept_volumes_.MarkUnsaved(volume);
   kept_volumes_.Forget(volume);
-  orders_.push_back({Order::Kind::kRemoveVolume, {.volume = volume}});
+  orders_.push_back({LifeOrder::Kind::kRemoveVolume, {.volume = volume}});
 }
 
 void Roster::Erase(Instance& instance) {
@@ -270,16 +270,16 @@ void Roster::Erase(Instance& instance) {
   if (crew->second.empty()) crews_.erase(crew);
   context_.Raise(SignalKind::kInstance, name);
   AnnounceClosures(name);
-  Stir(AgentOf(name));
+  MarkChanged(AgentOf(name));
 }
 
-void Roster::Forfeit(const Ticket& ticket, const Ending* ending) {
+void Roster::Forfeit(const Ticket& ticket, const LifeOutcome* ending) {
   const Instance* holder = FindLiving(ticket.delivery->life);
   const std::string& name = ticket.delivery->to;
   if (holder != nullptr && IsBlameless(*holder)) {
     return post_.Return(ticket, Format("{} {}", name, Explain(*holder->stopping)));
   }
-  Finding finding{.ended = wire::Ended::kLost};
+  AttemptResult finding{.ended = wire::Ended::kLost};
   if (holder != nullptr && holder->stopping) {
     finding = {.ended = wire::Ended::kTimeout, .error = name + " was stopped at its timeout"};
   } else if (ending != nullptr) {
@@ -293,7 +293,7 @@ void Roster::Forfeit(const Ticket& ticket, const Ending* ending) {
   post_.Retry(ticket, std::move(finding), /*back_off=*/false);
 }
 
-void Roster::LifeEnded(Instance& instance, Ending ending) {
+void Roster::LifeEnded(Instance& instance, LifeOutcome ending) {
   const Agent* agent = context_.policy.FindAgent(AgentOf(instance.name));
   BlameHost(instance, ending);
   const bool blameless = IsBlameless(instance);
@@ -325,7 +325,7 @@ void Roster::LifeEnded(Instance& instance, Ending ending) {
   context_.Record(event);
   if (reason == StopReason::kRemoved) return Remove(instance);
   Save(instance);
-  Stir(AgentOf(instance.name));
+  MarkChanged(AgentOf(instance.name));
   if (instance.phase == Phase::kGone) AnnounceClosures(instance.name);
 }
 
@@ -335,7 +335,7 @@ void Roster::SettleVolume(const Instance& instance, const Agent* agent, bool fai
   if (keep) kept_volumes_.Keep(instance, std::nullopt);
   if (instance.creator || instance.volume == instance.name) return;
   grants_.RevokeAll(instance.name);
-  if (!keep) Command(Order::Kind::kRemoveVolume, instance);
+  if (!keep) Command(LifeOrder::Kind::kRemoveVolume, instance);
 }
 
 void Roster::AnnounceClosures(std::string_view instance) {
@@ -354,7 +354,7 @@ void Roster::NoteDelivery(Instance& instance, const wire::Message& message) {
   ++instance.received;
   if (!message.reply_to) instance.last_received = message.id;
   if (!std::exchange(instance.worked, true)) return Save(instance);
-  context_.ledger.Put(Key(Table::kProgress, instance.name), Progress::Encode(instance));
+  context_.ledger.Put(Key(Table::kProgress, instance.name), InstanceProgress::Encode(instance));
 }
 
 void Roster::NoteReleases() {
@@ -365,14 +365,14 @@ void Roster::NoteReleases() {
     instance->finished_work |= release.finished_work;
     if (release.failed && !std::exchange(instance->failed, true)) Save(*instance);
     const Agent* agent = context_.policy.FindAgent(AgentOf(instance->name));
-    if (agent != nullptr && IsElastic(*agent)) Stir(agent->name);
+    if (agent != nullptr && IsElastic(*agent)) MarkChanged(agent->name);
   }
 }
 
 std::vector<std::string> Roster::SharedMailboxesOf(const Agent& agent) const {
   std::vector<std::string> mailboxes;
   if (agent.replicas) mailboxes.push_back(agent.name);
-  for (const Node* source : context_.policy.Find(agent.name)->sources) {
+  for (const PolicyNode* source : context_.policy.Find(agent.name)->sources) {
     if (source->queue != nullptr) mailboxes.push_back(source->name);
   }
   return mailboxes;
@@ -380,22 +380,22 @@ std::vector<std::string> Roster::SharedMailboxesOf(const Agent& agent) const {
 
 std::vector<std::string> Roster::MailboxesOf(std::string_view reader) const {
   std::vector<std::string> mailboxes = {std::string(reader)};
-  const Node& node = *context_.policy.Find(AgentOf(reader));
+  const PolicyNode& node = *context_.policy.Find(AgentOf(reader));
   if (node.agent != nullptr && node.agent->replicas) {
     // A named instance is kept for its own conversation, while there is room for another replica.
     if (Find(reader)->creator && CountNamed(node.name) < node.agent->replicas->max)
       return mailboxes;
     mailboxes.push_back(node.name);
   }
-  for (const Node* source : node.sources) {
+  for (const PolicyNode* source : node.sources) {
     if (source->queue != nullptr) mailboxes.push_back(source->name);
   }
   return mailboxes;
 }
 
-std::vector<std::string> Roster::Subscribers(const Node& topic) const {
+std::vector<std::string> Roster::Subscribers(const PolicyNode& topic) const {
   std::vector<std::string> mailboxes;
-  for (const Node* reader : topic.targets) {
+  for (const PolicyNode* reader : topic.targets) {
     const size_t before = mailboxes.size();
     if (reader->agent != nullptr && !reader->agent->fresh) {
       for (const auto& [name, instance] : crews_.at(reader->name)) {
@@ -424,16 +424,16 @@ size_t Roster::CountNamed(std::string_view agent) const {
                                [](const auto& entry) { return entry.second.creator.has_value(); });
 }
 
-std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
+std::optional<MailboxClosure> Roster::ClosureOf(std::string_view mailbox) const {
   const auto closed = [](std::string why, const Instance* by = nullptr) {
-    Closure closure{{.ended = wire::Ended::kGone, .error = std::move(why)}};
+    MailboxClosure closure{{.ended = wire::Ended::kGone, .error = std::move(why)}};
     if (by == nullptr) return closure;
     *closure.finding.error += Format("{} {}, and will not start again", by->name, by->ending->how);
     closure.finding.exit_code = by->ending->exit_code;
     closure.finding.signal = by->ending->signal;
     return closure;
   };
-  const Node* node = context_.policy.Find(AgentOf(mailbox));
+  const PolicyNode* node = context_.policy.Find(AgentOf(mailbox));
   if (node == nullptr ||
       (node->agent == nullptr && node->queue == nullptr && node->name != kOperator)) {
     return Undeclared(Format("{} was removed from the topology", mailbox));
@@ -451,22 +451,22 @@ std::optional<Closure> Roster::ClosureOf(std::string_view mailbox) const {
   }
   if (node->queue == nullptr) return std::nullopt;
   const Instance* departed = nullptr;
-  for (const Node* reader : node->targets) {
+  for (const PolicyNode* reader : node->targets) {
     if (reader->agent == nullptr || (departed = Departed(reader->name)) == nullptr)
       return std::nullopt;
   }
   if (departed == nullptr) return std::nullopt;
-  Closure closure = closed(Format("nobody is left to read {}: ", mailbox), departed);
+  MailboxClosure closure = closed(Format("nobody is left to read {}: ", mailbox), departed);
   closure.requests_only = true;
   return closure;
 }
 
-std::optional<Closure> Roster::ClosureFor(std::string_view mailbox, MessageKind kind,
-                                          const std::optional<std::string>& base) const {
-  std::optional<Closure> closure = ClosureOf(mailbox);
+std::optional<MailboxClosure> Roster::ClosureFor(std::string_view mailbox, MessageKind kind,
+                                                 const std::optional<std::string>& base) const {
+  std::optional<MailboxClosure> closure = ClosureOf(mailbox);
   if (closure && (!closure->requests_only || kind == MessageKind::kRequest)) return closure;
   if (!base) return std::nullopt;
-  const Node& node = *context_.policy.Find(AgentOf(mailbox));
+  const PolicyNode& node = *context_.policy.Find(AgentOf(mailbox));
   if (std::ranges::count(TemplatesOf(node), *base) > 0) return std::nullopt;
   return Undeclared(Format("{} no longer has the template {}", node.name, *base));
 }

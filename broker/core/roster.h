@@ -6,13 +6,13 @@
 #include "broker/core/grants.h"
 #include "broker/core/instance.h"
 #include "broker/core/kept_volumes.h"
-#include "broker/core/post.h"
+#include "broker/core/message_flow.h"
 
 namespace bulkhead::core {
 
 // Why nobody will read a mailbox.
-struct Closure {
-  Finding finding;
+struct MailboxClosure {
+  AttemptResult finding;
   bool requests_only = false;  // A queue keeps its other messages for a reader that may be added.
   bool undeclared = false;     // The topology lacks what it needs, so a restart would not help.
 };
@@ -29,7 +29,7 @@ class Roster {
   };
   using Crew = std::map<std::string, Instance, NameOrder>;
 
-  Roster(Context& context, Post& post, Grants& grants);
+  Roster(Context& context, MessageFlow& post, Grants& grants);
 
   std::map<std::string, Crew, std::less<>>& crews() { return crews_; }
   const std::map<std::string, Crew, std::less<>>& crews() const { return crews_; }
@@ -53,23 +53,23 @@ class Roster {
   void WakeReaders(std::string_view mailbox);
   void Create(const std::string& name, const std::string& creator);
   void Remove(Instance& instance);
-  void LifeEnded(Instance& instance, Ending ending);
+  void LifeEnded(Instance& instance, LifeOutcome ending);
 
   void Save(const Instance& instance);
   void NoteDelivery(Instance& instance, const wire::Message& message);
   void NoteReleases();
   // Takes back a message whose holder has ended, with its life or (without `ending`) alone.
-  void Forfeit(const Ticket& ticket, const Ending* ending = nullptr);
+  void Forfeit(const Ticket& ticket, const LifeOutcome* ending = nullptr);
 
   // The mailboxes that an instance, or the operator, reads. Its own is the first.
   std::vector<std::string> MailboxesOf(std::string_view reader) const;
   std::vector<std::string> SharedMailboxesOf(const topologies::Agent& agent) const;
   // The mailboxes that get a copy of a topic's message.
-  std::vector<std::string> Subscribers(const Node& topic) const;
-  std::optional<Closure> ClosureOf(std::string_view mailbox) const;
+  std::vector<std::string> Subscribers(const PolicyNode& topic) const;
+  std::optional<MailboxClosure> ClosureOf(std::string_view mailbox) const;
   // The same for one message in it, which may ask for a template that is no longer on offer.
-  std::optional<Closure> ClosureFor(std::string_view mailbox, MessageKind kind,
-                                    const std::optional<std::string>& base) const;
+  std::optional<MailboxClosure> ClosureFor(std::string_view mailbox, MessageKind kind,
+                                           const std::optional<std::string>& base) const;
   // An instance of the agent if all have exited for good; one that failed, if any did.
   const Instance* Departed(std::string_view agent) const;
   size_t CountNamed(std::string_view agent) const;
@@ -84,19 +84,19 @@ class Roster {
   void VolumeChecked(const std::string& volume, bool has_unsaved_work);
 
   // The agents that something has happened to since the last call.
-  std::set<std::string> TakeStirred() { return std::exchange(stirred_, {}); }
-  void Stir(std::string_view agent) { stirred_.emplace(agent); }
-  std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
+  std::set<std::string> TakeChanged() { return std::exchange(stirred_, {}); }
+  void MarkChanged(std::string_view agent) { stirred_.emplace(agent); }
+  std::vector<LifeOrder> TakeOrders() { return std::exchange(orders_, {}); }
 
  private:
-  void Command(Order::Kind kind, const Instance& instance) {
+  void Command(LifeOrder::Kind kind, const Instance& instance) {
     orders_.push_back({kind, PlaceOf(instance)});
   }
   void Erase(Instance& instance);
   void BoundBackoff(Instance& instance) const;
   static void ForgetFailures(Instance& instance);
   // Marks the life as stopped by the host, if its ending is the host's fault.
-  static void BlameHost(Instance& instance, Ending& ending);
+  static void BlameHost(Instance& instance, LifeOutcome& ending);
   void BackOffForHost(Instance& instance, StopReason reason);
   void EmptyVolume(const Instance& instance);
   void DecideNextLife(Instance& instance, const topologies::Agent& agent);
@@ -104,7 +104,7 @@ class Roster {
   void AnnounceClosures(std::string_view instance);
 
   Context& context_;
-  Post& post_;
+  MessageFlow& post_;
   Grants& grants_;
   Counter lives_;
   Counter sent_by_erased_;
@@ -112,7 +112,7 @@ class Roster {
   std::map<LifeId, Instance*> living_;
   KeptVolumes kept_volumes_;
   std::set<std::string> stirred_;
-  std::vector<Order> orders_;
+  std::vector<LifeOrder> orders_;
 };
 
 }  // namespace bulkhead::core

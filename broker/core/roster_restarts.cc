@@ -31,7 +31,7 @@ void Roster::ForgetFailures(Instance& instance) {
   if (instance.ending) instance.ending->interrupted.reset();
 }
 
-void Roster::BlameHost(Instance& instance, Ending& ending) {
+void Roster::BlameHost(Instance& instance, LifeOutcome& ending) {
   if (instance.stopping == StopReason::kInterrupted && ending.limit) instance.stopping.reset();
   if (instance.stopping) return;
   if (ending.interrupted) {
@@ -96,7 +96,7 @@ void Roster::Restart(Instance& instance, bool fresh) {
   ForgetFailures(instance);
   instance.paused = false;
   instance.halted.reset();
-  Stir(AgentOf(instance.name));
+  MarkChanged(AgentOf(instance.name));
   if (instance.phase != Phase::kLiving) {
     if (fresh) EmptyVolume(instance);
     return EndBackoff(instance);
@@ -107,12 +107,12 @@ void Roster::Restart(Instance& instance, bool fresh) {
 
 void Roster::EmptyVolume(const Instance& instance) {
   const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(instance.name));
-  Place place = PlaceOf(instance);
+  InstanceRef place = PlaceOf(instance);
   if (!instance.creator) place.volume = instance.name;
   // Each life of a fresh agent has a new volume anyway, and those that it keeps are its results.
   if (agent == nullptr || agent->fresh || place.volume.empty()) return;
   kept_volumes_.Forget(place.volume);
-  orders_.push_back({Order::Kind::kEmptyVolume, std::move(place)});
+  orders_.push_back({LifeOrder::Kind::kEmptyVolume, std::move(place)});
 }
 
 }  // namespace bulkhead::core

@@ -7,10 +7,10 @@ namespace bulkhead::core {
 using topologies::Agent;
 
 void Scheduler::NoteMail(std::string_view mailbox) {
-  const Node* node = context_.policy.Find(AgentOf(mailbox));
+  const PolicyNode* node = context_.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return;
-  const auto stir = [&](const Node* reader) {
-    if (reader->agent != nullptr && IsElastic(*reader->agent)) roster_.Stir(reader->name);
+  const auto stir = [&](const PolicyNode* reader) {
+    if (reader->agent != nullptr && IsElastic(*reader->agent)) roster_.MarkChanged(reader->name);
   };
   stir(node);
   if (node->queue != nullptr) std::for_each(node->targets.begin(), node->targets.end(), stir);
@@ -30,7 +30,7 @@ void Scheduler::Tick() {
   while (!looks_.empty() && looks_.begin()->first <= context_.now) {
     const std::string agent = std::move(looks_.extract(looks_.begin()).value().second);
     next_look_.erase(agent);
-    roster_.Stir(agent);
+    roster_.MarkChanged(agent);
   }
 }
 

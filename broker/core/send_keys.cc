@@ -83,7 +83,7 @@ uint64_t DigestOf(const wire::StepSend& send) {
   return HashValue(body, HashBytes(send.template_.value_or(""), attachments));
 }
 
-KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const Post& post) {
+KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const MessageFlow& post) {
   KeyUser user{call.caller, call.client.life};
   if (user.life == kOperatorLife) return user;
   const auto note = [&](MessageId id) {
@@ -99,7 +99,8 @@ KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const Post& pos
   return user;
 }
 
-bool IsRedoing(const Call& call, const KeyUser& earlier, const Post& post, const Roster& roster) {
+bool IsRedoing(const Call& call, const KeyUser& earlier, const MessageFlow& post,
+               const Roster& roster) {
   const auto caller = roster.living().find(call.client.life);
   if (caller == roster.living().end()) return false;
   if (!roster.living().contains(earlier.life)) return true;

@@ -7,7 +7,7 @@
 
 namespace bulkhead::core {
 
-class Post;
+class MessageFlow;
 class Roster;
 
 // One delivery of a message. A retried dead letter counts its attempts anew, so the time is needed.
@@ -53,10 +53,11 @@ void SaveKey(storage::Ledger& ledger, std::string_view row, const KeyRecord& rec
 uint64_t DigestOf(const wire::StepSend& send);
 
 // The caller, at work on `cause` if it holds that, and otherwise on all that it holds.
-KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const Post& post);
+KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const MessageFlow& post);
 
 // Whether the caller is an agent that does the work of `earlier` again: after that life has ended,
 // or in a later attempt at a message that it held.
-bool IsRedoing(const Call& call, const KeyUser& earlier, const Post& post, const Roster& roster);
+bool IsRedoing(const Call& call, const KeyUser& earlier, const MessageFlow& post,
+               const Roster& roster);
 
 }  // namespace bulkhead::core

@@ -29,7 +29,7 @@ Session::State::State(const storage::View& view, Options options, Instant now)
               clock ? clock() : now,
               options.soloist},
       standing(
-          DecodeIfAny<Standing>(context.ledger.Get(Key(Table::kSession))).value_or(Standing{})),
+          DecodeIfAny<RunState>(context.ledger.Get(Key(Table::kSession))).value_or(RunState{})),
       post(context, options.epoch),
       grants(context),
       roster(context, post, grants),
@@ -43,28 +43,28 @@ Session::State::State(const storage::View& view, Options options, Instant now)
   BoundStoredDeadlines();
   if (resumes && standing.interrupted) Resume();
   switchboard.EndUnnamedClients();
-  NoteStanding();
+  SaveRunState();
   WakeWaiting();
 }
 
-void Session::State::NoteStanding() {
-  if (standing.course != Course::kStopped) return switchboard.set_stopped(std::nullopt);
+void Session::State::SaveRunState() {
+  if (standing.course != RunPhase::kStopped) return switchboard.set_stopped(std::nullopt);
   switchboard.set_stopped(Fail(Code::kStopped,
                                "{0} is stopped ({1}); `bulkhead up --name {0}` resumes it", name,
                                standing.ended.value_or("it has not started")));
 }
 
-void Session::State::SetCourse(Course course) {
+void Session::State::SetRunPhase(RunPhase course) {
   standing.course = course;
   context.ledger.Put(Key(Table::kSession), wire::Encode(standing));
-  NoteStanding();
+  SaveRunState();
 }
 
 void Session::State::Stop(std::string why, std::optional<bool> ok) {
-  if (standing.course == Course::kStopped || standing.course == Course::kStopping) return;
+  if (standing.course == RunPhase::kStopped || standing.course == RunPhase::kStopping) return;
   standing.ended = std::move(why);
   standing.ok = ok;
-  SetCourse(Course::kStopping);
+  SetRunPhase(RunPhase::kStopping);
   for (const auto& [life, instance] : roster.living()) roster.Stop(*instance, StopReason::kDown);
 }
 
@@ -75,22 +75,22 @@ void Session::State::WakeWaiting() {
     switchboard.Wake(*signal);
     const std::string_view mailbox = std::string_view(*signal).substr(1);
     if (KindOf(*signal) != SignalKind::kMail) continue;
-    const Depth depth = post.mailboxes().DepthOf(mailbox);
+    const MailboxDepth depth = post.mailboxes().DepthOf(mailbox);
     if (depth.ready == 0) continue;
     scheduler.NoteMail(mailbox);
     roster.WakeReaders(mailbox);
-    if (depth.choosy > 0 || roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
+    if (depth.wanting_template > 0 || roster.ClosureOf(mailbox)) closed_mailboxes.emplace(mailbox);
   }
 }
 
-void Session::State::BuryClosedMail() {
+void Session::State::DeadLetterClosedMail() {
   for (size_t buried = 0; buried < kBurialsAtOnce && !closed_mailboxes.empty();) {
     const std::string& mailbox = *closed_mailboxes.begin();
     std::optional<MessageId> oldest;
-    Finding finding;
+    AttemptResult finding;
     post.mailboxes().VisitHeads(mailbox, [&](const LaneName& lane, MessageId id, uint64_t) {
       if (oldest && *oldest < id) return;
-      std::optional<Closure> closure = roster.ClosureFor(mailbox, lane.kind, lane.base);
+      std::optional<MailboxClosure> closure = roster.ClosureFor(mailbox, lane.kind, lane.base);
       if (!closure) return;
       oldest = id;
       finding = std::move(closure->finding);
@@ -98,7 +98,7 @@ void Session::State::BuryClosedMail() {
     if (oldest) {
       const Ticket ticket = post.tickets().Get(*oldest);
       if (ticket.finding && IsLimit(ticket.finding->ended)) finding.ended = ticket.finding->ended;
-      post.Bury(ticket, std::move(finding));
+      post.MakeDeadLetter(ticket, std::move(finding));
       ++buried;
     } else {
       closed_mailboxes.erase(closed_mailboxes.begin());
@@ -127,13 +127,14 @@ void Session::State::EndIfOver() {
 
 void Session::State::Schedule() {
   roster.NoteReleases();
-  if (budgets.is_any_spent() && standing.end_when_idle && standing.course == Course::kRunning) {
+  if (budgets.is_any_spent() && standing.end_when_idle && standing.course == RunPhase::kRunning) {
     Stop(budgets.WhatIsSpent(), false);
   }
-  const std::set<std::string> stirred = roster.TakeStirred();
-  if (standing.course == Course::kRunning && !stirred.empty()) StopIfInterrupted();
+  const std::set<std::string> stirred = roster.TakeChanged();
+  if (standing.course == RunPhase::kRunning && !stirred.empty()) StopIfInterrupted();
   const bool is_decided = awaits_approvals && post.tickets().pending() == 0;
-  if (standing.course == Course::kRunning && !context.soloist && (!stirred.empty() || is_decided)) {
+  if (standing.course == RunPhase::kRunning && !context.soloist &&
+      (!stirred.empty() || is_decided)) {
     for (const std::string& stirred_name : stirred) {
       const topologies::Agent* agent = context.policy.FindAgent(stirred_name);
       if (agent == nullptr) continue;
@@ -142,10 +143,10 @@ void Session::State::Schedule() {
     }
     EndIfOver();
   }
-  if (standing.course != Course::kStopping || !roster.living().empty()) return;
+  if (standing.course != RunPhase::kStopping || !roster.living().empty()) return;
   // Askers hear how an agent ended before they hear that the session has.
   if (!closed_mailboxes.empty() || context.waits.has_raised()) return;
-  SetCourse(Course::kStopped);
+  SetRunPhase(RunPhase::kStopped);
   context.Record(SessionChanged{"stopped", standing.ended, budgets.UsageOf("")});
   switchboard.WakeAll();
   wants_checkpoint = true;
@@ -183,7 +184,7 @@ void Session::ConnectionClosed(ConnectionId connection, Instant now) {
   });
 }
 
-void Session::LifeEnded(LifeId life, Ending ending, Instant now) {
+void Session::LifeEnded(LifeId life, LifeOutcome ending, Instant now) {
   state_->Act(now, [&] {
     Instance* instance = state_->roster.FindLiving(life);
     if (instance == nullptr) return;
@@ -216,20 +217,20 @@ void Session::ProcessEnded(const ProcessId& process, Instant now) {
 
 void Session::Open(bool end_when_idle, Instant now) {
   state_->Act(now, [&] {
-    if (state_->standing.course != Course::kStopped) return;
+    if (state_->standing.course != RunPhase::kStopped) return;
     state_->standing = {.end_when_idle = end_when_idle};
-    state_->SetCourse(Course::kHeld);
+    state_->SetRunPhase(RunPhase::kHeld);
     state_->roster.Revive();
   });
 }
 
 void Session::Start(Instant now) {
   state_->Act(now, [&] {
-    if (state_->standing.course != Course::kHeld) return;
+    if (state_->standing.course != RunPhase::kHeld) return;
     state_->standing.started_at = state_->context.now;
-    state_->SetCourse(Course::kRunning);
+    state_->SetRunPhase(RunPhase::kRunning);
     state_->context.Record(SessionChanged{"running"});
-    for (const auto& [agent, crew] : state_->roster.crews()) state_->roster.Stir(agent);
+    for (const auto& [agent, crew] : state_->roster.crews()) state_->roster.MarkChanged(agent);
   });
 }
 
@@ -261,7 +262,7 @@ void Session::Reconfigure(std::shared_ptr<const topologies::Topology> topology,
 
 Result<void> Session::SetPaused(const std::optional<std::string>& agent, bool paused, Instant now) {
   if (agent) BH_TRY(PlaceOfInstance(*agent));
-  if (state_->standing.course != Course::kRunning) {
+  if (state_->standing.course != RunPhase::kRunning) {
     return Fail(Code::kStopped, "{0} is not running; `bulkhead up --name {0}` starts it",
                 state_->name);
   }
@@ -304,7 +305,7 @@ void Session::Record(std::string_view event) { state_->context.ledger.Record(eve
 void Session::Tick(Instant now) {
   state_->Act(now, [&] {
     const std::optional<Duration> timeout = state_->context.policy.topology().timeout;
-    if (timeout && state_->standing.course == Course::kRunning &&
+    if (timeout && state_->standing.course == RunPhase::kRunning &&
         state_->standing.started_at + *timeout <= state_->context.now) {
       state_->Stop("the session timed out after " + FormatDuration(*timeout), false);
     }
@@ -326,7 +327,7 @@ std::optional<Instant> Session::NextDeadline() const {
   if (const auto due = state.post.tickets().NextDue()) KeepEarlier(deadline, due->first);
   if (const auto due = state.context.waits.NextDeadline()) KeepEarlier(deadline, due->first);
   const std::optional<Duration> timeout = state.context.policy.topology().timeout;
-  if (timeout && state.standing.course == Course::kRunning) {
+  if (timeout && state.standing.course == RunPhase::kRunning) {
     KeepEarlier(deadline, state.standing.started_at + *timeout);
   }
   return deadline;
@@ -337,7 +338,7 @@ bool Session::IsBackedUp() const { return state_->switchboard.is_backed_up(); }
 Result<Effects> Session::TakeEffects() {
   State& state = *state_;
   return state.Guard([&]() -> Result<Effects> {
-    state.BuryClosedMail();
+    state.DeadLetterClosedMail();
     state.WakeWaiting();
     state.Schedule();
     state.post.EndStep();

@@ -10,7 +10,7 @@
 #include "base/limits.h"
 #include "base/process.h"
 #include "broker/core/instance.h"
-#include "protocol/control/cues.h"
+#include "protocol/control/replay_input.h"
 #include "protocol/control/reports.h"
 #include "protocol/wire/calls.h"
 #include "storage/view.h"
@@ -48,10 +48,10 @@ struct Outgoing {
 struct Effects {
   storage::Batch batch;
   std::vector<Outgoing> outgoing;
-  std::vector<Order> orders;
+  std::vector<LifeOrder> orders;
 };
 
-struct StoredArtifact {
+struct GrantedArtifact {
   uint64_t size = 0;
   wire::ArtifactKind kind = wire::ArtifactKind::kFile;
   uint64_t cost = 0;  // Toward limits.artifacts.
@@ -107,7 +107,7 @@ class Session {
   void ConnectionClosed(ConnectionId connection, Instant now);
 
   // Call only once the sandbox is dead and all that it sent has been applied.
-  void LifeEnded(LifeId life, Ending ending, Instant now);
+  void LifeEnded(LifeId life, LifeOutcome ending, Instant now);
   // The processes whose clients held something when the last broker ended, and have not come back.
   std::vector<ProcessId> AbsentProcesses() const;
   void ProcessEnded(const ProcessId& process, Instant now);
@@ -146,7 +146,7 @@ class Session {
   // clients held, at no cost of an attempt.
   void Detach(const std::string& why, Instant now);
   // Gives the id of the cue's mail.
-  Result<std::optional<MessageId>> TakeCue(Cue cue, Instant now);
+  Result<std::optional<MessageId>> TakeCue(ReplayInput cue, Instant now);
 
   // Of an instance, those of an agent, or all. A paused one gets no deliveries and no new life.
   Result<void> SetPaused(const std::optional<std::string>& agent, bool paused, Instant now);
@@ -173,11 +173,11 @@ class Session {
   SessionState state() const;
   bool is_held() const;  // Between Open and Start.
   SessionInfo Describe() const;
-  std::vector<Place> Lives() const;
+  std::vector<InstanceRef> Lives() const;
   std::vector<std::string> Instances() const;
   std::set<std::string> Volumes() const;  // Those still needed.
-  Result<Place> PlaceOfInstance(std::string_view name) const;
-  Result<Place> PlaceOfMessage(MessageId id) const;
+  Result<InstanceRef> PlaceOfInstance(std::string_view name) const;
+  Result<InstanceRef> PlaceOfMessage(MessageId id) const;
 
   const std::map<std::string, KeptVolume>& kept_volumes() const;
   // Answers the order kCheckVolume.
@@ -209,11 +209,11 @@ class Session {
   // Fails while its agent's budget or the session's is spent.
   Result<void> MayCallModel(std::string_view instance) const;
 
-  std::optional<StoredArtifact> FindGranted(LifeId life, std::string_view ref) const;
-  Result<void> AddArtifact(LifeId life, std::string_view ref, const StoredArtifact& artifact);
+  std::optional<GrantedArtifact> FindGranted(LifeId life, std::string_view ref) const;
+  Result<void> AddArtifact(LifeId life, std::string_view ref, const GrantedArtifact& artifact);
   uint64_t ArtifactRoom() const;
   Result<std::vector<std::string>> ArtifactRefs() const;
-  Result<std::map<std::string, StoredArtifact>> Artifacts() const;
+  Result<std::map<std::string, GrantedArtifact>> Artifacts() const;
 
  private:
   struct State;

@@ -11,8 +11,8 @@ std::optional<std::string> Session::State::CallerOf(LifeId life) const {
   return found->second->name;
 }
 
-std::optional<StoredArtifact> Session::FindGranted(LifeId life, std::string_view ref) const {
-  const auto found = state_->Guard([&]() -> Result<std::optional<StoredArtifact>> {
+std::optional<GrantedArtifact> Session::FindGranted(LifeId life, std::string_view ref) const {
+  const auto found = state_->Guard([&]() -> Result<std::optional<GrantedArtifact>> {
     const std::optional<std::string> caller = state_->CallerOf(life);
     return caller ? state_->grants.Find(*caller, ref) : std::nullopt;
   });
@@ -20,7 +20,7 @@ std::optional<StoredArtifact> Session::FindGranted(LifeId life, std::string_view
 }
 
 Result<void> Session::AddArtifact(LifeId life, std::string_view ref,
-                                  const StoredArtifact& artifact) {
+                                  const GrantedArtifact& artifact) {
   return state_->Guard([&]() -> Result<void> {
     // What a life stored as it ended is granted to no agent, but it is on disk, so it counts.
     const std::string caller = state_->CallerOf(life).value_or(std::string(kOperator));
@@ -34,11 +34,11 @@ Result<std::vector<std::string>> Session::ArtifactRefs() const {
   return state_->Guard([&]() -> Result<std::vector<std::string>> { return state_->grants.Refs(); });
 }
 
-Result<std::map<std::string, StoredArtifact>> Session::Artifacts() const {
-  return state_->Guard([&]() -> Result<std::map<std::string, StoredArtifact>> {
-    std::map<std::string, StoredArtifact> all;
+Result<std::map<std::string, GrantedArtifact>> Session::Artifacts() const {
+  return state_->Guard([&]() -> Result<std::map<std::string, GrantedArtifact>> {
+    std::map<std::string, GrantedArtifact> all;
     for (const std::string& ref : state_->grants.Refs()) {
-      all[ref] = state_->grants.Find(kOperator, ref).value_or(StoredArtifact{});
+      all[ref] = state_->grants.Find(kOperator, ref).value_or(GrantedArtifact{});
     }
     return all;
   });

@@ -13,7 +13,7 @@ void Session::State::DescribeGuards(SessionInfo& info) {
   info.usage = info.budgets.front().used;
   if (info.budgets.front().limits == BudgetLimits{}) info.budgets.erase(info.budgets.begin());
   // A spent budget is reason enough for the waits around it.
-  if (standing.course != Course::kRunning || budgets.is_any_spent()) return;
+  if (standing.course != RunPhase::kRunning || budgets.is_any_spent()) return;
   (void)Guard([&]() -> Result<void> {
     info.warnings = switchboard.deadlocks().Warnings();
     return {};

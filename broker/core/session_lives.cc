@@ -28,7 +28,7 @@ void Session::State::BoundStoredDeadlines() {
     const Ticket before = post.tickets().Get(id);
     if (!before.due) continue;
     Ticket after = before;
-    if (before.stage == Stage::kHeld) {
+    if (before.stage == TicketStage::kHeld) {
       after.due = std::max(*before.due, context.now + kTimeToReconnect);
     } else if (*before.due > context.now + longest) {
       after.due = context.now;
@@ -39,23 +39,23 @@ void Session::State::BoundStoredDeadlines() {
 
 void Session::State::Resume() {
   standing = {.end_when_idle = standing.end_when_idle, .started_at = context.now};
-  SetCourse(Course::kRunning);
+  SetRunPhase(RunPhase::kRunning);
   context.Record(SessionChanged{"running"});
-  for (const auto& [agent, crew] : roster.crews()) roster.Stir(agent);
+  for (const auto& [agent, crew] : roster.crews()) roster.MarkChanged(agent);
 }
 
 void Session::State::StopIfInterrupted() {
   if (!roster.IsInterrupted()) return;
   if (resumes) {
     standing.started_at = context.now;  // Its `timeout` starts anew, as after `down` and `up`.
-    return SetCourse(Course::kRunning);
+    return SetRunPhase(RunPhase::kRunning);
   }
   standing.interrupted = true;
   Stop("a logout or a reboot ended its sandboxes", std::nullopt);
 }
 
 void Session::State::ForgetInterruption() {
-  if (std::exchange(standing.interrupted, std::nullopt)) SetCourse(standing.course);
+  if (std::exchange(standing.interrupted, std::nullopt)) SetRunPhase(standing.course);
 }
 
 void Session::NoteVanished(LifeId life, Instant now) {
@@ -74,7 +74,7 @@ void Session::ReturnForShortage(LifeId life, MessageId id, const std::string& la
   state_->Act(now, [&] {
     Tickets& tickets = state_->post.tickets();
     const std::optional<Ticket> held = tickets.Find(id);
-    if (!held || held->stage != Stage::kHeld || held->delivery->life != life) return;
+    if (!held || held->stage != TicketStage::kHeld || held->delivery->life != life) return;
     state_->post.Return(
         *held, Format("{} failed while the host was short of {}", held->delivery->to, lacking));
     const Ticket returned = tickets.Get(id);
@@ -114,13 +114,13 @@ void Session::NoteEntered(LifeId life, bool entered, Instant now) {
     Instance* instance = state_->roster.FindLiving(life);
     if (instance == nullptr || std::exchange(instance->entered, entered) == entered) return;
     instance->active_at = state_->context.now;
-    state_->roster.Stir(AgentOf(instance->name));
+    state_->roster.MarkChanged(AgentOf(instance->name));
   });
 }
 
 void Session::StartForCommand(std::string_view name, Instant now) {
-  const Result<Place> place = PlaceOfInstance(name);
-  if (!place || state_->standing.course != Course::kRunning || state_->context.soloist) return;
+  const Result<InstanceRef> place = PlaceOfInstance(name);
+  if (!place || state_->standing.course != RunPhase::kRunning || state_->context.soloist) return;
   const topologies::Agent& agent = *state_->context.policy.FindAgent(AgentOf(name));
   Instance& instance = *state_->roster.Find(place->instance);
   if (!IsElastic(agent) || agent.fresh || instance.phase != Phase::kIdle || instance.paused) return;
@@ -132,7 +132,7 @@ void Session::StartForCommand(std::string_view name, Instant now) {
   state_->Act(now, [&] {
     state_->roster.Start(instance);
     instance.entered = true;
-    state_->roster.Stir(agent.name);
+    state_->roster.MarkChanged(agent.name);
   });
 }
 
@@ -144,9 +144,9 @@ Result<void> Session::Restart(const std::string& agent, bool fresh, Instant now)
   BH_TRY(state.budgets.CheckUnspent(std::string(owner)));
   // A session that ended by itself, as when its only agent exited, goes on with this agent.
   const std::optional<std::string>& lead = state.context.policy.topology().lead;
-  const bool goes_on = state.standing.course == Course::kStopped && state.standing.ok &&
+  const bool goes_on = state.standing.course == RunPhase::kStopped && state.standing.ok &&
                        (!lead || *lead == owner || state.roster.Departed(*lead) == nullptr);
-  if (state.standing.course != Course::kRunning && !goes_on) {
+  if (state.standing.course != RunPhase::kRunning && !goes_on) {
     return Fail(Code::kStopped, "{0} is not running; `bulkhead up --name {0}` starts it",
                 state.name);
   }

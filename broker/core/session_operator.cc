@@ -10,12 +10,12 @@ namespace {
 
 constexpr size_t kMostInPage = 2000;
 
-AgentState StateOf(const Instance& instance, const topologies::Agent& agent, Course course) {
+AgentState StateOf(const Instance& instance, const topologies::Agent& agent, RunPhase course) {
   if (instance.phase == Phase::kGone) return AgentState::kExited;
-  if (instance.paused && course == Course::kRunning) return AgentState::kPaused;
+  if (instance.paused && course == RunPhase::kRunning) return AgentState::kPaused;
   if (instance.phase == Phase::kLiving)
     return instance.frozen ? AgentState::kFrozen : AgentState::kRunning;
-  if (course == Course::kStopped || course == Course::kStopping) return AgentState::kStopped;
+  if (course == RunPhase::kStopped || course == RunPhase::kStopping) return AgentState::kStopped;
   if (instance.phase == Phase::kBackingOff) return AgentState::kRestarting;
   return IsElastic(agent) ? AgentState::kIdle : AgentState::kStarting;
 }
@@ -44,12 +44,12 @@ Error NoDeadLetter(MessageId id) {
 }  // namespace
 
 SessionState Session::state() const {
-  if (state_->standing.course == Course::kStopped) return SessionState::kStopped;
-  return state_->standing.course == Course::kStopping ? SessionState::kStopping
-                                                      : SessionState::kRunning;
+  if (state_->standing.course == RunPhase::kStopped) return SessionState::kStopped;
+  return state_->standing.course == RunPhase::kStopping ? SessionState::kStopping
+                                                        : SessionState::kRunning;
 }
 
-bool Session::is_held() const { return state_->standing.course == Course::kHeld; }
+bool Session::is_held() const { return state_->standing.course == RunPhase::kHeld; }
 
 SessionInfo Session::Describe() const {
   const State& state = *state_;
@@ -62,7 +62,7 @@ SessionInfo Session::Describe() const {
                    .dead_letters = state.post.dead_letters(),
                    .kept_volumes = state.roster.kept_volumes().CountSettled()};
   const auto add_mailbox = [&](std::string_view name, NodeKind kind) {
-    const Depth depth = state.post.mailboxes().DepthOf(name);
+    const MailboxDepth depth = state.post.mailboxes().DepthOf(name);
     info.mailboxes.push_back(
         {std::string(name), std::string(NameOf(kind)), depth.messages - depth.held, depth.held});
   };
@@ -70,7 +70,7 @@ SessionInfo Session::Describe() const {
     const size_t listed = info.agents.size();
     AgentInfo unused;
     for (const auto& [name, instance] : state.roster.crews().at(agent.name)) {
-      const Depth depth = state.post.mailboxes().DepthOf(name);
+      const MailboxDepth depth = state.post.mailboxes().DepthOf(name);
       AgentInfo row{.name = name,
                     .state = StateOf(instance, agent, state.standing.course),
                     .sandbox = topologies::KindsOf(agent).front(),
@@ -123,8 +123,8 @@ bool Session::IsWaiting(LifeId life) const {
   return AllThatIsAwaited(state_->context.waits, life).has_value();
 }
 
-std::vector<Place> Session::Lives() const {
-  std::vector<Place> places;
+std::vector<InstanceRef> Session::Lives() const {
+  std::vector<InstanceRef> places;
   for (const auto& [life, instance] : state_->roster.living()) {
     places.push_back(PlaceOf(*instance));
   }
@@ -150,7 +150,7 @@ std::set<std::string> Session::Volumes() const {
   return volumes;
 }
 
-Result<Place> Session::PlaceOfInstance(std::string_view name) const {
+Result<InstanceRef> Session::PlaceOfInstance(std::string_view name) const {
   const Roster& roster = state_->roster;
   const topologies::Agent* agent = state_->context.policy.FindAgent(AgentOf(name));
   const Instance* instance = roster.Find(name);
@@ -170,18 +170,18 @@ Result<Place> Session::PlaceOfInstance(std::string_view name) const {
     return Fail(Code::kNotFound, "{} has no agent {}; it has: {}{}", state_->name, Excerpt(name),
                 Join(names), hint);
   }
-  Place place = PlaceOf(*instance);
+  InstanceRef place = PlaceOf(*instance);
   if (place.living) return place;
   if (agent->fresh && roster.kept_volumes().Find(place.volume) == nullptr) place.volume.clear();
   if (!agent->fresh && !instance->creator) place.volume = instance->name;
   return place;
 }
 
-Result<Place> Session::PlaceOfMessage(MessageId id) const {
+Result<InstanceRef> Session::PlaceOfMessage(MessageId id) const {
   State& state = *state_;
-  return state.Guard([&]() -> Result<Place> {
+  return state.Guard([&]() -> Result<InstanceRef> {
     const KeptVolumes& kept_volumes = state.roster.kept_volumes();
-    Place place;
+    InstanceRef place;
     std::optional<Ticket> ticket = state.post.tickets().Find(id);
     if (ticket && ticket->next) ticket = state.post.tickets().Get(*ticket->next);
     if (!ticket) ticket = state.post.FindDeadLetter(id);
@@ -190,9 +190,9 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
     } else if (const auto settled = ticket ? std::nullopt : state.post.FindSettled(id)) {
       place = {settled->from, settled->life};
     } else if (const KeptVolume* kept = kept_volumes.FindByMessage(id)) {
-      return Place{.instance = std::string(InstanceOfVolume(kept->volume)),
-                   .volume = kept->volume,
-                   .base = kept->base};
+      return InstanceRef{.instance = std::string(InstanceOfVolume(kept->volume)),
+                         .volume = kept->volume,
+                         .base = kept->base};
     } else if (!ticket) {
       return Fail(Code::kNotFound,
                   "{0} has no message {1}, or it is no longer kept (limits.journal); `bulkhead "
@@ -211,7 +211,7 @@ Result<Place> Session::PlaceOfMessage(MessageId id) const {
       place.volume = own;
       place.base = kept->base;
     } else if (agent != nullptr && !agent->fresh) {
-      const Result<Place> now = PlaceOfInstance(place.instance);
+      const Result<InstanceRef> now = PlaceOfInstance(place.instance);
       if (now) place.volume = now->volume;
     }
     return place;
@@ -260,7 +260,7 @@ Result<void> Session::RetryDeadLetter(MessageId id, Instant now) {
   return state.Guard([&]() -> Result<void> {
     const std::optional<Ticket> letter = state.post.FindDeadLetter(id);
     if (!letter) return NoDeadLetter(id);
-    const std::optional<Closure> closure =
+    const std::optional<MailboxClosure> closure =
         state.roster.ClosureFor(letter->mailbox, letter->kind, letter->base);
     if (closure && closure->undeclared) {
       return Fail(Code::kGone, "{}; put it back with `bulkhead up FILE --name {}`, or drop {}",

@@ -2,16 +2,16 @@
 
 // The inside of a Session, for the files that implement it.
 
+#include "broker/core/call_queue.h"
 #include "broker/core/scheduler.h"
-#include "broker/core/switchboard.h"
 
 namespace bulkhead::core {
 
-enum class Course { kStopped, kHeld, kRunning, kStopping };
-BH_ENUM_NAMES(Course, "stopped", "held", "running", "stopping")
+enum class RunPhase { kStopped, kHeld, kRunning, kStopping };
+BH_ENUM_NAMES(RunPhase, "stopped", "held", "running", "stopping")
 
-struct Standing {
-  Course course = Course::kStopped;
+struct RunState {
+  RunPhase course = RunPhase::kStopped;
   bool end_when_idle = false;
   Instant started_at;
   std::optional<std::string> ended;
@@ -58,11 +58,11 @@ struct Session::State {
   void Resume();
   void StopIfInterrupted();
   void ForgetInterruption();  // So that a session that a reboot has stopped stays so.
-  void SetCourse(Course course);
-  void NoteStanding();
+  void SetRunPhase(RunPhase course);
+  void SaveRunState();
   void Stop(std::string why, std::optional<bool> ok);
   void WakeWaiting();
-  void BuryClosedMail();
+  void DeadLetterClosedMail();
   void Schedule();
   void EndIfOver();
   void DescribeGuards(SessionInfo& info);
@@ -72,8 +72,8 @@ struct Session::State {
   std::function<Instant()> clock;  // These two are as in Options.
   bool resumes;
   Context context;
-  Standing standing;
-  Post post;
+  RunState standing;
+  MessageFlow post;
   Grants grants;
   Roster roster;
   Scheduler scheduler;
@@ -81,7 +81,7 @@ struct Session::State {
   Boards boards;
   Reading reading;
   Budgets budgets;
-  Switchboard switchboard;
+  CallQueue switchboard;
   std::set<std::string> closed_mailboxes;  // That may still have mail to bury.
   bool awaits_approvals = false;           // Only they may keep it from ending.
   bool wants_checkpoint = false;

@@ -48,9 +48,9 @@ StallSearch::Path StallSearch::PathOfMessage(MessageId id) {
   --lookups_left_;
   std::optional<Ticket> ticket = parts_.post.tickets().Find(id);
   if (ticket && ticket->next) ticket = parts_.post.tickets().Find(*ticket->next);
-  if (!ticket || ticket->stage == Stage::kPending) return {};
-  Path path = ticket->stage == Stage::kHeld ? PathOfWork(ticket->delivery->life, ticket->id)
-                                            : PathOfMailbox(ticket->mailbox);
+  if (!ticket || ticket->stage == TicketStage::kPending) return {};
+  Path path = ticket->stage == TicketStage::kHeld ? PathOfWork(ticket->delivery->life, ticket->id)
+                                                  : PathOfMailbox(ticket->mailbox);
   // Whom a reader waits for goes back only where its reply could.
   if (ticket->kind != MessageKind::kRequest && path.size() > 1) return {};
   return path;
@@ -106,7 +106,7 @@ StallSearch::Path StallSearch::PathOfReader(const Instance& reader) {
 
 // A mailbox is stalled when every one of its readers is.
 StallSearch::Path StallSearch::PathOfMailbox(const std::string& mailbox) {
-  const Node* node = parts_.context.policy.Find(AgentOf(mailbox));
+  const PolicyNode* node = parts_.context.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return {};
   if (node->name != mailbox) {
     const Instance* instance = parts_.roster.Find(mailbox);
@@ -115,7 +115,7 @@ StallSearch::Path StallSearch::PathOfMailbox(const std::string& mailbox) {
   const auto [entry, is_new] = mailboxes_.try_emplace(mailbox);
   if (!is_new) return entry->second;
   Path shortest;
-  for (const Node* reader : node->queue != nullptr ? node->targets : std::vector{node}) {
+  for (const PolicyNode* reader : node->queue != nullptr ? node->targets : std::vector{node}) {
     if (reader->agent == nullptr) return {};
     for (const auto& [name, instance] : parts_.roster.crews().at(reader->name)) {
       if (instance.phase == Phase::kGone) continue;

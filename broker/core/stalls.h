@@ -11,7 +11,7 @@ class StallSearch {
  public:
   struct Parts {
     const Context& context;
-    const Post& post;
+    const MessageFlow& post;
     const Roster& roster;
     const Budgets& budgets;
     const Locks& locks;

@@ -16,13 +16,13 @@ constexpr size_t kMostEffects = 1000;
 constexpr size_t kLongestError = 4 * kKiB;
 
 // What a holder says of its own work.
-Finding Report(std::string_view holder, std::optional<int32_t> exit_code,
-               std::optional<int32_t> signal, const std::optional<std::string>& error,
-               Ended otherwise) {
-  Finding finding{signal      ? Ended::kSignal
-                  : exit_code ? Ended::kExit
-                              : otherwise,
-                  exit_code, signal};
+AttemptResult Report(std::string_view holder, std::optional<int32_t> exit_code,
+                     std::optional<int32_t> signal, const std::optional<std::string>& error,
+                     Ended otherwise) {
+  AttemptResult finding{signal      ? Ended::kSignal
+                        : exit_code ? Ended::kExit
+                                    : otherwise,
+                        exit_code, signal};
   if (error) {
     finding.error = error->size() <= kLongestError ? *error : Excerpt(*error, kLongestError);
   } else if (signal) {
@@ -35,7 +35,7 @@ Finding Report(std::string_view holder, std::optional<int32_t> exit_code,
   return finding;
 }
 
-Result<void> CheckTemplate(const Node& to, const std::string& name) {
+Result<void> CheckTemplate(const PolicyNode& to, const std::string& name) {
   const std::vector<std::string> allowed = TemplatesOf(to);
   if (std::find(allowed.begin(), allowed.end(), name) != allowed.end()) return {};
   if (allowed.empty()) {
@@ -47,7 +47,7 @@ Result<void> CheckTemplate(const Node& to, const std::string& name) {
               Join(allowed), DidYouMean(name, allowed));
 }
 
-Error NoRoom(std::string_view mailbox, const Depth& depth) {
+Error NoRoom(std::string_view mailbox, const MailboxDepth& depth) {
   const bool is_pending = IsWaitingRoom(mailbox);
   return Fail(
       Code::kFull,
@@ -76,7 +76,7 @@ Result<Ticket> Step::Claim(MessageId id) {
 bool Step::IsSettledByCaller(MessageId id, bool by_nack) const {
   if (!step_.send.empty() || !step_.board_set.empty() || !step_.reply.empty()) return false;
   if (const std::optional<Ticket> ticket = parts_.post.tickets().Find(id)) {
-    return by_nack && ticket->stage == Stage::kReturned && ticket->delivery &&
+    return by_nack && ticket->stage == TicketStage::kReturned && ticket->delivery &&
            ticket->delivery->life == call_.client.life;
   }
   const std::optional<Settled> settled = parts_.post.FindSettled(id);
@@ -234,7 +234,7 @@ Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
     created_.erase(address);
     dispatch.is_topic = false;
     dispatch.mailboxes = {WaitingRoomOf(call_.caller, address)};
-    dispatch.ticket.stage = Stage::kPending;
+    dispatch.ticket.stage = TicketStage::kPending;
   }
   if (!open_) return Error{Code::kStopped, ""};
   return {};
@@ -283,7 +283,7 @@ Result<void> Step::Plan() {
   return {};
 }
 
-std::optional<Verdict> Step::PlanBoardWrites() {
+std::optional<TryResult> Step::PlanBoardWrites() {
   std::set<std::pair<std::string_view, std::string_view>> keys;
   for (const wire::BoardSet& write : step_.board_set) {
     if (!keys.emplace(write.board, write.key).second) {
@@ -296,7 +296,7 @@ std::optional<Verdict> Step::PlanBoardWrites() {
   return std::nullopt;
 }
 
-std::optional<Verdict> Step::AwaitBudget() {
+std::optional<TryResult> Step::AwaitBudget() {
   uint64_t messages = 0;
   const Chain* longest = nullptr;
   for (Dispatch& dispatch : dispatches_) {
@@ -310,11 +310,11 @@ std::optional<Verdict> Step::AwaitBudget() {
   if (longest == nullptr || call_.caller == kOperator) return std::nullopt;
   const Result<void> allowed = parts_.budgets.Allow(call_.caller, messages, *longest);
   if (allowed) return std::nullopt;
-  if (!call_.expired) return Verdict::Await({SignalOf(SignalKind::kBudget, "")});
+  if (!call_.expired) return TryResult::Await({SignalOf(SignalKind::kBudget, "")});
   return Error{Code::kFull, "nothing was sent, since " + allowed.error().message};
 }
 
-std::optional<Verdict> Step::AwaitRoom() const {
+std::optional<TryResult> Step::AwaitRoom() const {
   struct Growth {
     int64_t messages = 0;
     uint64_t bytes = 0;
@@ -350,19 +350,20 @@ std::optional<Verdict> Step::AwaitRoom() const {
   const Limits& limits = parts_.context.limits;
   for (const auto& [mailbox, more] : growth) {
     if (more.messages <= 0) continue;
-    const Depth depth = IsWaitingRoom(mailbox) ? parts_.post.tickets().DepthOfWaitingRoom(mailbox)
-                                               : parts_.post.mailboxes().DepthOf(mailbox);
+    const MailboxDepth depth = IsWaitingRoom(mailbox)
+                                   ? parts_.post.tickets().DepthOfWaitingRoom(mailbox)
+                                   : parts_.post.mailboxes().DepthOf(mailbox);
     const bool fits =
         depth.messages == 0 || (depth.messages + more.messages <= limits.mailbox_messages &&
                                 depth.bytes + more.bytes <= limits.mailbox_size);
     Signal room = SignalOf(SignalKind::kRoom, mailbox);
     if (fits && !waits.IsAwaitedBefore(room, call_.turn)) continue;
     signals.push_back(std::move(room));
-    if (!call_.expired) return Verdict::Await(std::move(signals));
+    if (!call_.expired) return TryResult::Await(std::move(signals));
     return NoRoom(mailbox, depth);
   }
   if (!is_behind) return std::nullopt;
-  if (!call_.expired) return Verdict::Await(std::move(signals));
+  if (!call_.expired) return TryResult::Await(std::move(signals));
   return Error{Code::kFull, "an earlier send to the topic still waits for room; nothing was sent"};
 }
 
@@ -370,7 +371,7 @@ void Step::Commit(Settlement& settlement) {
   if (settlement.retry) {
     return parts_.post.Retry(settlement.ticket, std::move(settlement.finding), /*back_off=*/true);
   }
-  Response response;
+  ReplyContent response;
   if (wire::Respond* reply = settlement.response) {
     response = {std::move(reply->body), std::move(settlement.artifacts), reply->streamed};
   }
@@ -379,7 +380,7 @@ void Step::Commit(Settlement& settlement) {
 
 // The mail that the earlier attempt asked for may have been read, or gone to another replica.
 void Step::TakeOverReply(Dispatch& repeat) {
-  Post& post = parts_.post;
+  MessageFlow& post = parts_.post;
   KeyRecord& key = *repeat.key;
   const std::string row = SendKey(*repeat.send);
   key.mail = FindKey(parts_.context.ledger, row)->mail;  // This very step may have sent it.
@@ -415,7 +416,7 @@ MessageId Step::Commit(Dispatch& dispatch) {
     if (dispatch.ticket.chain) parts_.budgets.Count(call_.caller, *dispatch.ticket.chain);
     if (!content.cause) content.cause = sender->last_received;
   }
-  Post& post = parts_.post;
+  MessageFlow& post = parts_.post;
   dispatch.ticket.mailbox = send.to;
   if (dispatch.ticket.mail) dispatch.ticket.cause = content.cause;
   if (dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest) {
@@ -433,7 +434,7 @@ MessageId Step::Commit(Dispatch& dispatch) {
   return id;
 }
 
-std::optional<Verdict> Step::Run(Outcome& outcome) {
+std::optional<TryResult> Step::Run(CallOutcome& outcome) {
   if (const Result<void> planned = Plan(); !planned) {
     auto failure = wire::Failure::Of(planned.error());
     failure.request = conflict_;

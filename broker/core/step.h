@@ -13,7 +13,7 @@ class Step {
  public:
   struct Parts {
     Context& context;
-    Post& post;
+    MessageFlow& post;
     Roster& roster;
     Grants& grants;
     Boards& boards;
@@ -26,12 +26,12 @@ class Step {
 
   // Returns the reason that it cannot happen, or cannot yet. Otherwise it has happened, and `step`
   // is used up.
-  std::optional<Verdict> Run(Outcome& outcome);
+  std::optional<TryResult> Run(CallOutcome& outcome);
 
  private:
   struct Settlement {
     Ticket ticket;
-    Finding finding;
+    AttemptResult finding;
     bool retry = false;
     wire::Respond* response = nullptr;
     std::vector<wire::Attachment> artifacts;
@@ -58,9 +58,9 @@ class Step {
   Result<void> PlanRequest(const Route& route, Dispatch& dispatch) const;
   Result<void> PlanDestination(const Route& route, Dispatch& dispatch);
   Result<void> PlanInstance(const topologies::Agent& agent, const std::string& name);
-  std::optional<Verdict> PlanBoardWrites();
-  std::optional<Verdict> AwaitBudget();
-  std::optional<Verdict> AwaitRoom() const;
+  std::optional<TryResult> PlanBoardWrites();
+  std::optional<TryResult> AwaitBudget();
+  std::optional<TryResult> AwaitRoom() const;
   std::string SendKey(const wire::StepSend& send) const;
   void TakeOverReply(Dispatch& repeat);
   MessageId Commit(Dispatch& dispatch);

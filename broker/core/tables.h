@@ -13,7 +13,7 @@
 namespace bulkhead::core {
 
 enum class Table : char {
-  kArtifact = 'a',     // ref: StoredArtifact
+  kArtifact = 'a',     // ref: GrantedArtifact
   kBoardEntry = 'b',   // board, key: BoardWritten
   kContent = 'c',      // id: Sent
   kDeadLetter = 'd',   // id: Ticket

@@ -11,7 +11,7 @@ namespace bulkhead::core {
 enum class MessageKind { kPlain, kRequest, kReply };
 BH_ENUM_NAMES(MessageKind, "plain", "request", "reply")
 
-enum class Stage {
+enum class TicketStage {
   kQueued,     // In the backlog, never delivered.
   kFront,      // Never delivered, but not in the backlog, which was empty.
   kHeld,       // By a client or a life.
@@ -20,7 +20,7 @@ enum class Stage {
   kFanned,     // A topic's message, which waits for its copies.
   kPending,    // In no mailbox until a person approves it.
 };
-BH_ENUM_NAMES(Stage, "queued", "front", "held", "returned", "forwarded", "fanned", "pending")
+BH_ENUM_NAMES(TicketStage, "queued", "front", "held", "returned", "forwarded", "fanned", "pending")
 
 // What a link allows to cross it, in either direction.
 struct Allowance {
@@ -41,7 +41,7 @@ struct Delivery {
 };
 
 // How an attempt, or a whole message, came to its end.
-struct Finding {
+struct AttemptResult {
   wire::Ended ended = wire::Ended::kAnswered;
   std::optional<int32_t> exit_code;
   std::optional<int32_t> signal;
@@ -67,11 +67,11 @@ struct Ticket {
   std::string mailbox;
   std::optional<std::string> base;  // The template that it asks for.
   uint64_t size = 0;
-  Stage stage = Stage::kQueued;
+  TicketStage stage = TicketStage::kQueued;
   uint32_t attempt = 0;
   std::optional<Delivery> delivery;
-  std::optional<Instant> due;       // When its hold or its back-off ends.
-  std::optional<Finding> finding;   // Of the last attempt that failed.
+  std::optional<Instant> due;            // When its hold or its back-off ends.
+  std::optional<AttemptResult> finding;  // Of the last attempt that failed.
   std::optional<bool> reclaimable;  // Returned by a restart, so its holder may still settle it.
 
   std::optional<MessageId> copy_of;     // The topic's message, which has the content.

@@ -11,12 +11,12 @@ struct PendingRow {
 };
 
 bool IsInFlight(const Ticket& ticket) {
-  return ticket.stage == Stage::kFront || ticket.stage == Stage::kHeld ||
-         ticket.stage == Stage::kReturned;
+  return ticket.stage == TicketStage::kFront || ticket.stage == TicketStage::kHeld ||
+         ticket.stage == TicketStage::kReturned;
 }
 
 bool IsInMailbox(const Ticket& ticket) {
-  return IsInFlight(ticket) || ticket.stage == Stage::kQueued;
+  return IsInFlight(ticket) || ticket.stage == TicketStage::kQueued;
 }
 
 std::string KeyOf(const Ticket& ticket) {
@@ -36,7 +36,7 @@ Tickets::Tickets(Context& context) : context_(context), mailboxes_(context) {
 }
 
 void Tickets::CountPending(const std::string& room, uint64_t size) {
-  Depth& depth = waiting_rooms_[room];
+  MailboxDepth& depth = waiting_rooms_[room];
   ++depth.messages;
   depth.bytes += size;
   ++pending_;
@@ -51,16 +51,16 @@ void Tickets::AddPending(const Ticket& ticket) {
 void Tickets::RemovePending(const Ticket& ticket) {
   const std::string room = WaitingRoomOf(ticket.from, ticket.to);
   context_.ledger.Erase(Key(Table::kPending, ticket.id));
-  Depth& depth = waiting_rooms_[room];
+  MailboxDepth& depth = waiting_rooms_[room];
   depth.bytes -= ticket.size;
   if (--depth.messages == 0) waiting_rooms_.erase(room);
   --pending_;
   context_.Raise(SignalKind::kRoom, room);
 }
 
-Depth Tickets::DepthOfWaitingRoom(std::string_view name) const {
+MailboxDepth Tickets::DepthOfWaitingRoom(std::string_view name) const {
   const auto found = waiting_rooms_.find(name);
-  return found == waiting_rooms_.end() ? Depth{} : found->second;
+  return found == waiting_rooms_.end() ? MailboxDepth{} : found->second;
 }
 
 std::optional<Ticket> Tickets::Find(MessageId id) const {
@@ -75,13 +75,13 @@ Ticket Tickets::Get(MessageId id) const {
 }
 
 bool Tickets::HasRoomAtFront(std::string_view mailbox) const {
-  const Depth depth = mailboxes_.DepthOf(mailbox);
+  const MailboxDepth depth = mailboxes_.DepthOf(mailbox);
   return depth.ready == 0 || (depth.backlog == 0 && in_flight_.size() < context_.front_size);
 }
 
 void Tickets::Add(Ticket&& ticket) {
-  if (ticket.stage == Stage::kQueued && HasRoomAtFront(ticket.mailbox)) {
-    ticket.stage = Stage::kFront;
+  if (ticket.stage == TicketStage::kQueued && HasRoomAtFront(ticket.mailbox)) {
+    ticket.stage = TicketStage::kFront;
     unstored_.insert(ticket.id);
   } else {
     context_.ledger.Insert(KeyOf(ticket), wire::Encode(ticket));
@@ -121,17 +121,17 @@ void Tickets::Remove(const Ticket& before) {
 
 void Tickets::Index(Ticket&& ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Add(ticket);
-  if (ticket.stage == Stage::kPending) AddPending(ticket);
-  if (ticket.stage == Stage::kHeld) holds_[ticket.delivery->life].insert(ticket.id);
+  if (ticket.stage == TicketStage::kPending) AddPending(ticket);
+  if (ticket.stage == TicketStage::kHeld) holds_[ticket.delivery->life].insert(ticket.id);
   if (ticket.due) due_.emplace(*ticket.due, ticket.id);
   if (const MessageId id = ticket.id; IsInFlight(ticket)) in_flight_.emplace(id, std::move(ticket));
 }
 
 void Tickets::Unindex(const Ticket& ticket) {
   if (IsInMailbox(ticket)) mailboxes_.Remove(ticket);
-  if (ticket.stage == Stage::kPending) RemovePending(ticket);
+  if (ticket.stage == TicketStage::kPending) RemovePending(ticket);
   in_flight_.erase(ticket.id);
-  if (ticket.stage == Stage::kHeld) {
+  if (ticket.stage == TicketStage::kHeld) {
     const auto holds = holds_.find(ticket.delivery->life);
     holds->second.erase(ticket.id);
     if (holds->second.empty()) holds_.erase(holds);

@@ -36,7 +36,7 @@ class Tickets {
   std::optional<std::pair<Instant, MessageId>> NextDue() const;
 
   uint64_t pending() const { return pending_; }
-  Depth DepthOfWaitingRoom(std::string_view name) const;
+  MailboxDepth DepthOfWaitingRoom(std::string_view name) const;
 
   Mailboxes& mailboxes() { return mailboxes_; }
   const Mailboxes& mailboxes() const { return mailboxes_; }
@@ -56,7 +56,7 @@ class Tickets {
   std::set<MessageId> unstored_;
   std::map<LifeId, std::set<MessageId>> holds_;
   std::set<std::pair<Instant, MessageId>> due_;
-  std::map<std::string, Depth, std::less<>> waiting_rooms_;
+  std::map<std::string, MailboxDepth, std::less<>> waiting_rooms_;
   uint64_t pending_ = 0;
 };
 

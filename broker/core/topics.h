@@ -7,9 +7,9 @@ namespace bulkhead::core {
 
 // Fails if the topic has readers in the topology, and all of them have exited for good. A topic
 // that has none there is only for the trace.
-inline Result<void> CheckReadersLeft(const Roster& roster, const Node& topic) {
-  std::optional<Closure> closure;
-  for (const Node* reader : topic.targets) {
+inline Result<void> CheckReadersLeft(const Roster& roster, const PolicyNode& topic) {
+  std::optional<MailboxClosure> closure;
+  for (const PolicyNode* reader : topic.targets) {
     closure = roster.ClosureOf(reader->name);
     if (!closure) return {};
   }

@@ -100,7 +100,7 @@ bool WaitGraph::AddCrew(const topologies::Agent& agent, std::vector<Index>& read
 
 // Nothing if it will be read.
 std::optional<std::vector<WaitGraph::Index>> WaitGraph::ReadersOf(const std::string& mailbox) {
-  const Node* node = parts_.context.policy.Find(AgentOf(mailbox));
+  const PolicyNode* node = parts_.context.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return std::nullopt;
   if (node->name != mailbox) {
     const Instance* instance = parts_.roster.Find(mailbox);
@@ -108,7 +108,7 @@ std::optional<std::vector<WaitGraph::Index>> WaitGraph::ReadersOf(const std::str
     return std::vector{VertexOfReader(instance->life)};
   }
   std::vector<Index> readers;
-  for (const Node* reader : node->queue != nullptr ? node->targets : std::vector{node}) {
+  for (const PolicyNode* reader : node->queue != nullptr ? node->targets : std::vector{node}) {
     if (reader->agent == nullptr || !AddCrew(*reader->agent, readers)) return std::nullopt;
   }
   return readers;
@@ -127,8 +127,8 @@ WaitGraph::Index WaitGraph::VertexOfRequest(MessageId id) {
   --requests_left_;
   std::optional<Ticket> ticket = parts_.post.tickets().Find(id);
   if (ticket && ticket->next) ticket = parts_.post.tickets().Find(*ticket->next);
-  if (!ticket || ticket->stage == Stage::kPending) return kFree;
-  if (ticket->stage == Stage::kHeld) return VertexOfWork(ticket->delivery->life, ticket->id);
+  if (!ticket || ticket->stage == TicketStage::kPending) return kFree;
+  if (ticket->stage == TicketStage::kHeld) return VertexOfWork(ticket->delivery->life, ticket->id);
   return VertexOfMailbox(ticket->mailbox);
 }
 

@@ -24,7 +24,7 @@ class WaitGraph {
  public:
   struct Parts {
     const Context& context;
-    const Post& post;
+    const MessageFlow& post;
     const Roster& roster;
     const Clients& clients;
     const Locks& locks;

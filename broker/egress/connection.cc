@@ -9,7 +9,7 @@
 namespace bulkhead::egress {
 namespace {
 
-using Step = Stream::Step;
+using Step = OriginStream::Step;
 
 // For an address that is not the last, so that a dead IPv6 route does not take all the time.
 constexpr Duration kBriefPatience = std::chrono::seconds(3);
@@ -30,7 +30,7 @@ Task<bool> Copy(Socket& from, Socket& to, WebSocketMask* mask) {
   co_return step == Step::kEnded;
 }
 
-Task<void> ServeRelay(Connection& connection) {
+Task<void> ServeRelay(ProxyConnection& connection) {
   connection.busy = true;
   const Result<void> reached = co_await connection.Reach(connection.door().endpoint, false);
   if (reached) co_await connection.Relay();
@@ -39,15 +39,15 @@ Task<void> ServeRelay(Connection& connection) {
 
 }  // namespace
 
-void Serve(std::shared_ptr<Shared> shared, uint16_t port, Fd socket) {
-  const auto connection = std::make_shared<Connection>(std::move(shared), port);
+void Serve(std::shared_ptr<GatewayState> shared, uint16_t port, Fd socket) {
+  const auto connection = std::make_shared<ProxyConnection>(std::move(shared), port);
   if (!connection->agent.Open(std::move(socket))) return;
-  const Door::Kind kind = connection->door().kind;
-  const bool http = kind == Door::Kind::kProxy || kind == Door::Kind::kUrl;
+  const ServicePort::Kind kind = connection->door().kind;
+  const bool http = kind == ServicePort::Kind::kProxy || kind == ServicePort::Kind::kUrl;
   connection->Spawn(http ? ServeHttp(*connection) : ServeRelay(*connection));
 }
 
-Connection::Connection(std::shared_ptr<Shared> shared, uint16_t port)
+ProxyConnection::ProxyConnection(std::shared_ptr<GatewayState> shared, uint16_t port)
     : agent(shared->loop),
       origin(shared->loop),
       shared_(std::move(shared)),
@@ -58,9 +58,9 @@ Connection::Connection(std::shared_ptr<Shared> shared, uint16_t port)
   shared_->accepted.insert(this);
 }
 
-Connection::~Connection() { shared_->accepted.erase(this); }
+ProxyConnection::~ProxyConnection() { shared_->accepted.erase(this); }
 
-void Connection::Close(const std::optional<std::string>& error) {
+void ProxyConnection::Close(const std::optional<std::string>& error) {
   closed_ = true;
   if (meter) meter->Settle();
   agent.Close();
@@ -69,8 +69,8 @@ void Connection::Close(const std::optional<std::string>& error) {
   Leave(error);
 }
 
-void Connection::Review() {
-  const Plan& plan = shared_->plan;
+void ProxyConnection::Review() {
+  const NetworkPlan& plan = shared_->plan;
   const auto door = plan.doors.find(port_);
   if (door == plan.doors.end() || door->second != door_ ||
       (visit_ && Judge(plan, door_, visit_->endpoint, visit_->address).denial)) {
@@ -78,7 +78,7 @@ void Connection::Review() {
   }
 }
 
-void Connection::AddTo(Traffic& traffic) const {
+void ProxyConnection::AddTo(Traffic& traffic) const {
   if (closed_) return;
   ++traffic.open;
   if (busy) ++traffic.busy;
@@ -87,21 +87,21 @@ void Connection::AddTo(Traffic& traffic) const {
   traffic.bytes_in += origin.stream().bytes_read();
 }
 
-bool Connection::IsAt(const Endpoint& endpoint, bool tls) {
+bool ProxyConnection::IsAt(const Endpoint& endpoint, bool tls) {
   return visit_ && visit_->endpoint == endpoint && visit_->tls == tls && origin.IsQuiet();
 }
 
-Task<Result<void>> Connection::Reach(Endpoint endpoint, bool tls) {
+Task<Result<void>> ProxyConnection::Reach(Endpoint endpoint, bool tls) {
   Leave(std::nullopt);
   if (closed_) co_return Closed();
-  const Verdict verdict = Judge(shared_->plan, door_, endpoint, std::nullopt);
+  const EgressVerdict verdict = Judge(shared_->plan, door_, endpoint, std::nullopt);
   if (verdict.denial) co_return Deny(verdict);
   if (shared_->options.is_offline) {
     co_return Deny({.to = verdict.to, .denial = "this is a replay with --offline"});
   }
   visit_ = Visit{.to = verdict.to, .endpoint = endpoint, .tls = tls};
 
-  Task<Result<void>> dial = door_.kind == Door::Kind::kAgent ? DialAgent() : DialService();
+  Task<Result<void>> dial = door_.kind == ServicePort::Kind::kAgent ? DialAgent() : DialService();
   const Result<void> dialled = co_await std::move(dial);
   if (closed_) co_return Closed();
   if (!dialled) {
@@ -120,7 +120,7 @@ Task<Result<void>> Connection::Reach(Endpoint endpoint, bool tls) {
   co_return dialled;
 }
 
-void Connection::Leave(const std::optional<std::string>& error) {
+void ProxyConnection::Leave(const std::optional<std::string>& error) {
   origin.Close();
   if (!visit_) return;
   const auto lasted = std::chrono::steady_clock::now() - visit_->began;
@@ -138,7 +138,7 @@ void Connection::Leave(const std::optional<std::string>& error) {
   if (recorded) shared_->recorder.Record(event);
 }
 
-Task<void> Connection::Relay(WebSocketMask* mask) {
+Task<void> ProxyConnection::Relay(WebSocketMask* mask) {
   const auto sent = std::make_shared<Latch>(shared_->loop);
   Spawn(RelayOut(sent));
   const bool received = co_await Copy(origin, agent, mask);
@@ -148,7 +148,7 @@ Task<void> Connection::Relay(WebSocketMask* mask) {
   Close(failure.empty() ? std::nullopt : std::optional(failure));
 }
 
-Task<void> Connection::RelayOut(std::shared_ptr<Latch> sent) {
+Task<void> ProxyConnection::RelayOut(std::shared_ptr<Latch> sent) {
   co_await Copy(agent, origin, nullptr);
   sent->Open();
   CloseWhenOriginIsSilent();
@@ -156,18 +156,18 @@ Task<void> Connection::RelayOut(std::shared_ptr<Latch> sent) {
   Close(std::nullopt);
 }
 
-void Connection::Spawn(Task<void> task) {
+void ProxyConnection::Spawn(Task<void> task) {
   asio::co_spawn(shared_->loop.context(), std::move(task),
                  [self = shared_from_this()](const std::exception_ptr& thrown) {
                    if (thrown) self->Close("the broker failed to serve it");
                  });
 }
 
-void Connection::SetDeadline(Duration time) {
+void ProxyConnection::SetDeadline(Duration time) {
   deadline_.Set(time, [this] { Close(std::nullopt); });
 }
 
-void Connection::CloseWhenOriginIsSilent() {
+void ProxyConnection::CloseWhenOriginIsSilent() {
   deadline_.Set(shared_->options.bounds.keep_alive, [this, seen = origin.stream().bytes_read()] {
     if (origin.stream().bytes_read() == seen) {
       Close("it stayed silent after the agent had finished");
@@ -177,18 +177,18 @@ void Connection::CloseWhenOriginIsSilent() {
   });
 }
 
-Error Connection::Deny(const Verdict& verdict) {
+Error ProxyConnection::Deny(const EgressVerdict& verdict) {
   visit_.reset();
   shared_->recorder.Deny(verdict.to, *verdict.denial);
   return {Code::kDenied, *verdict.denial};
 }
 
-std::string Connection::Destination() const {
-  const bool to_agent = door_.kind == Door::Kind::kAgent;
+std::string ProxyConnection::Destination() const {
+  const bool to_agent = door_.kind == ServicePort::Kind::kAgent;
   return Authority({to_agent ? door_.to : visit_->endpoint.host, visit_->endpoint.port});
 }
 
-Task<Result<void>> Connection::DialAgent() {
+Task<Result<void>> ProxyConnection::DialAgent() {
   const auto outcome = std::make_shared<Result<Fd>>(
       Fail(Code::kTimeout, "{} did not accept the connection in time", door_.to));
   deadline_.Set(shared_->options.bounds.connect_time, [this] { dialled_.Open(); });
@@ -204,16 +204,16 @@ Task<Result<void>> Connection::DialAgent() {
   co_return origin.Open(std::move(**outcome));
 }
 
-Task<Result<void>> Connection::DialService() {
+Task<Result<void>> ProxyConnection::DialService() {
   const Result<std::vector<Address>> addresses = co_await LookUp();
   if (closed_) co_return Closed();
   if (!addresses) co_return addresses.error();
   const Duration patience = shared_->options.bounds.connect_time;
   const auto give_up = std::chrono::steady_clock::now() + patience;
-  std::optional<Verdict> denied;
+  std::optional<EgressVerdict> denied;
   std::optional<Error> failed;
   for (const Address& address : *addresses) {
-    const Verdict verdict =
+    const EgressVerdict verdict =
         Judge(shared_->plan, door_, visit_->endpoint, address, IsOfThisMachine(address));
     if (verdict.denial) {
       if (!denied) denied = verdict;
@@ -233,7 +233,7 @@ Task<Result<void>> Connection::DialService() {
 }
 
 // Closing does not end this, so a life has no more lookups than it may have connections.
-Task<Result<std::vector<Address>>> Connection::LookUp() {
+Task<Result<std::vector<Address>>> ProxyConnection::LookUp() {
   const std::optional<Address> literal = Address::Parse(visit_->endpoint.host);
   if (literal && !visit_->tls) co_return std::vector<Address>(1, *literal);
   Result<Lookup> lookup = BeginLookup(shared_->options, visit_->endpoint.host, visit_->tls);
@@ -246,7 +246,7 @@ Task<Result<std::vector<Address>>> Connection::LookUp() {
   co_return lookup->addresses.get();
 }
 
-Task<Result<void>> Connection::ConnectTo(Address address, Duration patience) {
+Task<Result<void>> ProxyConnection::ConnectTo(Address address, Duration patience) {
   Result<Fd> fd = BeginConnecting(address, visit_->endpoint.port);
   if (!fd) co_return fd.error();
   const Result<void> opened = origin.Open(std::move(*fd));

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
+#include "broker/egress/gateway_state.h"
 #include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
-#include "broker/egress/shared.h"
 #include "broker/egress/socket.h"
 #include "broker/egress/websocket_mask.h"
 
@@ -15,10 +15,11 @@ namespace bulkhead::egress {
 
 // One connection from a sandbox, and the one to an origin that serves it for now. Its coroutines
 // own it.
-class Connection : public Accepted, public std::enable_shared_from_this<Connection> {
+class ProxyConnection : public AcceptedClient,
+                        public std::enable_shared_from_this<ProxyConnection> {
  public:
-  Connection(std::shared_ptr<Shared> shared, uint16_t port);
-  ~Connection() override;
+  ProxyConnection(std::shared_ptr<GatewayState> shared, uint16_t port);
+  ~ProxyConnection() override;
 
   void Close(const std::optional<std::string>& error) override;
   void Review() override;
@@ -43,8 +44,8 @@ class Connection : public Accepted, public std::enable_shared_from_this<Connecti
   // For when the agent has stopped writing, which cannot be told from its having left.
   void CloseWhenOriginIsSilent();
 
-  Shared& shared() const { return *shared_; }
-  const Door& door() const { return door_; }
+  GatewayState& shared() const { return *shared_; }
+  const ServicePort& door() const { return door_; }
   bool closed() const { return closed_; }
 
   Socket agent;
@@ -64,7 +65,7 @@ class Connection : public Accepted, public std::enable_shared_from_this<Connecti
     bool recorded = false;
   };
 
-  Error Deny(const Verdict& verdict);
+  Error Deny(const EgressVerdict& verdict);
   std::string Destination() const;
   Task<Result<void>> DialAgent();
   Task<Result<void>> DialService();
@@ -72,9 +73,9 @@ class Connection : public Accepted, public std::enable_shared_from_this<Connecti
   Task<Result<void>> ConnectTo(Address address, Duration patience);
   Task<void> RelayOut(std::shared_ptr<Latch> sent);
 
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<GatewayState> shared_;
   uint16_t port_;
-  Door door_;
+  ServicePort door_;
   std::optional<Visit> visit_;
   Timer deadline_;
   Latch dialled_;

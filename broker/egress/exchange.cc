@@ -16,7 +16,7 @@
 namespace bulkhead::egress {
 namespace {
 
-using Step = Stream::Step;
+using Step = OriginStream::Step;
 
 // Closing at once could fail the agent's upload before it has read the answer.
 constexpr Duration kLinger = std::chrono::seconds(5);
@@ -26,9 +26,9 @@ constexpr int kPaymentRequired = 402;
 
 // One request and its response. The two flow at the same time, each a buffer at a time, so nothing
 // needs to know of `Expect: 100-continue` or of an answer that comes early.
-class Exchange : public std::enable_shared_from_this<Exchange> {
+class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
  public:
-  explicit Exchange(Connection& connection)
+  explicit ProxyExchange(ProxyConnection& connection)
       : connection_(connection),
         agent_(connection.agent),
         origin_(connection.origin),
@@ -79,7 +79,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   Result<void> ChooseRoute() {
-    const Shared& shared = connection_.shared();
+    const GatewayState& shared = connection_.shared();
     // Only the proxy has none: a connection is closed when its door leaves the plan.
     const topologies::Service* service = FindService(shared.plan, connection_.door().to);
     BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
@@ -109,8 +109,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
       const Step read = co_await agent_.Read();
       if (read != Step::kDone) co_return Fail(Code::kInvalid, "the request was cut short");
     }
-    Shared& shared = connection_.shared();
-    Result<Tapes::Played> played = shared.options.tapes->Play(Track(), digest_->Finish().hex());
+    GatewayState& shared = connection_.shared();
+    Result<RecordedAnswers::Played> played =
+        shared.options.tapes->Play(Track(), digest_->Finish().hex());
     if (!played) {
       shared.recorder.Deny(connection_.door().to, played.error().message);
       co_return played.error();
@@ -129,7 +130,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     co_return Result<void>();
   }
 
-  std::optional<Tapes::Recording> BeginRecording(Head head) {
+  std::optional<RecordedAnswers::Recording> BeginRecording(Head head) {
     if (!digest_) return std::nullopt;
     for (Field& field : head.fields) field.value = Mask(route_.secrets).Apply(field.value, true);
     head.reason = Mask(route_.secrets).Apply(head.reason, true);
@@ -137,7 +138,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   Result<void> StartMeter(const topologies::Service& service) {
-    const Shared& shared = connection_.shared();
+    const GatewayState& shared = connection_.shared();
     Result<void> allowed =
         shared.options.may_call_model ? shared.options.may_call_model() : Result<void>();
     if (!allowed) refusal_status_ = kPaymentRequired;
@@ -194,7 +195,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     co_return result;
   }
 
-  static Task<void> Upload(std::shared_ptr<Exchange> self) {
+  static Task<void> Upload(std::shared_ptr<ProxyExchange> self) {
     co_await self->SendRequest();
     if (self->uploaded_) co_await self->WatchAgent();
     self->uploader_ended_.Open();
@@ -329,7 +330,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     answering_ = true;
     std::string out = Mask(route_.secrets).Apply(ResponseHead(head, chunked, keep_alive_), true);
     Mask mask(route_.secrets);
-    std::optional<Tapes::Recording> recording = BeginRecording(head);
+    std::optional<RecordedAnswers::Recording> recording = BeginRecording(head);
     while (true) {
       Result<std::string> piece = body.Next(origin_.input);
       if (!piece) co_return OriginFault("gave a bad answer: " + piece.error().message);
@@ -366,11 +367,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
                 failure.empty() ? "" : ": " + failure);
   }
 
-  Connection& connection_;
+  ProxyConnection& connection_;
   Socket& agent_;
   Socket& origin_;
   Parser request_{Parser::Kind::kRequest};
-  Route route_;
+  RequestRoute route_;
   Latch uploader_ended_;
   std::optional<Error> upload_error_;
   std::optional<int> refusal_status_;
@@ -389,10 +390,10 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
 }  // namespace
 
-Task<void> ServeHttp(Connection& connection) {
+Task<void> ServeHttp(ProxyConnection& connection) {
   bool more = true;
   while (more) {
-    const auto exchange = std::make_shared<Exchange>(connection);
+    const auto exchange = std::make_shared<ProxyExchange>(connection);
     more = co_await exchange->Run();
   }
   connection.busy = false;

@@ -9,7 +9,7 @@
 #include "base/time.h"
 #include "broker/egress/address.h"
 #include "broker/egress/plan.h"
-#include "broker/egress/tapes.h"
+#include "broker/egress/recorded_answers.h"
 #include "broker/loop/loop.h"
 #include "protocol/control/service_events.h"
 
@@ -41,7 +41,7 @@ struct Bounds {
 struct GatewayOptions {
   std::string instance;  // The `from` of its events.
   // Neither may destroy or update the gateway.
-  std::function<void(const Event&)> record;
+  std::function<void(const NetworkEvent&)> record;
   // Tokens that a service with a `meter` has used since the last call. The same holds for it.
   std::function<void(const std::string& service, uint64_t tokens)> metered;
   // Asked before each request to such a service. The agent gets an error as the status 402.
@@ -53,18 +53,19 @@ struct GatewayOptions {
   // Called on other threads, and perhaps after the gateway has gone.
   std::function<Result<std::vector<Address>>(const std::string& name)> resolve = Resolve;
   Bounds bounds;
-  std::shared_ptr<Tapes> tapes;  // For services with `record`. Without it, nothing is recorded.
-  bool plays_tapes = false;      // Their answers come from there instead.
-  bool is_offline = false;       // Nothing else is reached.
+  std::shared_ptr<RecordedAnswers>
+      tapes;                 // For services with `record`. Without it, nothing is recorded.
+  bool plays_tapes = false;  // Their answers come from there instead.
+  bool is_offline = false;   // Nothing else is reached.
 };
 
-struct Shared;
+struct GatewayState;
 
 // Serves the connections that one life makes to the ports of its plan. Lives on the loop, in a
 // process that ignores SIGPIPE.
 class Gateway {
  public:
-  Gateway(Loop& loop, GatewayOptions options, Plan plan, SecretValues secrets);
+  Gateway(Loop& loop, GatewayOptions options, NetworkPlan plan, SecretValues secrets);
   // Closes every connection, and calls nothing back.
   ~Gateway();
   Gateway(const Gateway&) = delete;
@@ -74,7 +75,7 @@ class Gateway {
   void Accept(uint16_t port, Fd socket);
 
   // Closes the connections that `plan` does not allow. Headers change with the next request.
-  void Update(Plan plan, SecretValues secrets);
+  void Update(NetworkPlan plan, SecretValues secrets);
 
   // Closes every connection and records that. For the end of a life.
   void CloseAll();
@@ -82,7 +83,7 @@ class Gateway {
   Traffic traffic() const;
 
  private:
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<GatewayState> shared_;
 };
 
 }  // namespace bulkhead::egress

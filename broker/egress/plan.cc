@@ -47,7 +47,7 @@ class Planner {
 
   void Reserve(const std::vector<uint16_t>& ports) { taken_.insert(ports.begin(), ports.end()); }
 
-  Result<void> Open(uint16_t port, const Door& door) {
+  Result<void> Open(uint16_t port, const ServicePort& door) {
     const auto [existing, added] = plan_.doors.emplace(port, door);
     taken_.insert(port);
     if (added || existing->second == door) return {};
@@ -58,10 +58,10 @@ class Planner {
   }
 
   // Declared ports come first, and the chosen ones avoid them.
-  Result<Plan> Finish() && {
+  Result<NetworkPlan> Finish() && {
     for (const Service& service : plan_.linked) {
       if (!service.tcp || (host_loopback_ && IsLoopback(service.tcp->host))) continue;
-      BH_TRY(Open(service.tcp->port, {Door::Kind::kRelay, service.name, *service.tcp}));
+      BH_TRY(Open(service.tcp->port, {ServicePort::Kind::kRelay, service.name, *service.tcp}));
     }
     if (!host_loopback_) {
       OpenLoopbackHosts();
@@ -75,7 +75,7 @@ class Planner {
   }
 
  private:
-  uint16_t OpenFrom(uint16_t port, Door door) {
+  uint16_t OpenFrom(uint16_t port, ServicePort door) {
     while (!taken_.insert(port).second) ++port;
     plan_.doors.emplace(port, std::move(door));
     return port;
@@ -87,7 +87,8 @@ class Planner {
       for (const Endpoint& entry : service.hosts) {
         const bool bypassed = entry.host == "localhost" || entry.host == "127.0.0.1";
         if (bypassed && entry.port >= kFirstUnprivilegedPort && taken_.insert(entry.port).second) {
-          plan_.doors.emplace(entry.port, Door{Door::Kind::kRelay, service.name, entry});
+          plan_.doors.emplace(entry.port,
+                              ServicePort{ServicePort::Kind::kRelay, service.name, entry});
         }
       }
     }
@@ -101,7 +102,7 @@ class Planner {
         std::ranges::none_of(plan_.unlinked, is_web)) {
       return;
     }
-    const std::string proxy = Format("http://127.0.0.1:{}", OpenFrom(kProxyPort, Door{}));
+    const std::string proxy = Format("http://127.0.0.1:{}", OpenFrom(kProxyPort, ServicePort{}));
     for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"}) {
       plan_.env[name] = proxy;
     }
@@ -112,7 +113,7 @@ class Planner {
   void OpenUrl(const Service& service) {
     const uint32_t hash = Hash(host_loopback_.value_or("") + service.name);
     const uint16_t port = OpenFrom(kFirstUrlPort + hash % kUrlPorts,
-                                   {Door::Kind::kUrl, service.name, service.url->origin});
+                                   {ServicePort::Kind::kUrl, service.name, service.url->origin});
     if (service.url_env) {
       plan_.env[*service.url_env] = Format("http://127.0.0.1:{}{}", port, service.url->path);
     }
@@ -120,20 +121,20 @@ class Planner {
 
   std::optional<std::string> host_loopback_;
   std::set<uint16_t> taken_;
-  Plan plan_;
+  NetworkPlan plan_;
 };
 
 }  // namespace
 
-std::vector<uint16_t> Plan::ports() const {
+std::vector<uint16_t> NetworkPlan::ports() const {
   std::vector<uint16_t> numbers;
   numbers.reserve(doors.size());
   for (const auto& [port, door] : doors) numbers.push_back(port);
   return numbers;
 }
 
-Result<Plan> PlanFor(const topologies::Topology& topology, const topologies::Agent& agent,
-                     std::string_view owner) {
+Result<NetworkPlan> PlanFor(const topologies::Topology& topology, const topologies::Agent& agent,
+                            std::string_view owner) {
   std::set<std::string> linked;
   for (const topologies::Link& link : topology.links) {
     if (link.from == agent.name) linked.insert(link.to);
@@ -149,15 +150,16 @@ Result<Plan> PlanFor(const topologies::Topology& topology, const topologies::Age
     if (link.to == agent.name) planner.Reserve(link.ports);
     if (link.from != agent.name || (local && is_local(link.to))) continue;
     for (const uint16_t port : link.ports) {
-      BH_TRY(planner.Open(port, {Door::Kind::kAgent, link.to, {.port = port}}));
+      BH_TRY(planner.Open(port, {ServicePort::Kind::kAgent, link.to, {.port = port}}));
     }
   }
   return std::move(planner).Finish();
 }
 
-Result<Plan> PlanFor(const topologies::Topology& topology, const topologies::Template& baked) {
+Result<NetworkPlan> PlanFor(const topologies::Topology& topology,
+                            const topologies::Template& baked) {
   const std::set<std::string> linked(baked.links.begin(), baked.links.end());
-  BH_ASSIGN(Plan plan, Planner(topology, baked.name, linked, std::nullopt).Finish());
+  BH_ASSIGN(NetworkPlan plan, Planner(topology, baked.name, linked, std::nullopt).Finish());
   plan.of_template = true;
   return plan;
 }

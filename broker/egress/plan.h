@@ -15,7 +15,7 @@ namespace bulkhead::egress {
 inline constexpr std::string_view kPlaceholderKey = "bulkhead-placeholder-not-a-key";
 
 // What is behind one port of a sandbox's loopback.
-struct Door {
+struct ServicePort {
   enum class Kind {
     kProxy,  // Every `hosts` service.
     kUrl,
@@ -27,14 +27,14 @@ struct Door {
   std::string to;                 // The service or agent. Empty for kProxy.
   topologies::Endpoint endpoint;  // Empty for kProxy, and only a port for kAgent.
 
-  bool operator==(const Door&) const = default;
+  bool operator==(const ServicePort&) const = default;
 };
 
 // All the network that one agent, or one template's setup, has.
-struct Plan {
+struct NetworkPlan {
   std::string from;  // The agent or template.
   bool of_template = false;
-  std::map<uint16_t, Door> doors;
+  std::map<uint16_t, ServicePort> doors;
   std::map<std::string, std::string> env;  // Holds no secret.
   std::vector<topologies::Service> linked;
   std::vector<topologies::Service> unlinked;  // So that a denial can name the missing link.
@@ -48,8 +48,9 @@ struct Plan {
 //
 // An agent with `sandbox: local` shares the host's loopback, so it gets only the doors that it
 // cannot do without, and `owner` ("SESSION/INSTANCE") keeps their ports apart from others'.
-Result<Plan> PlanFor(const topologies::Topology& topology, const topologies::Agent& agent,
-                     std::string_view owner);
-Result<Plan> PlanFor(const topologies::Topology& topology, const topologies::Template& baked);
+Result<NetworkPlan> PlanFor(const topologies::Topology& topology, const topologies::Agent& agent,
+                            std::string_view owner);
+Result<NetworkPlan> PlanFor(const topologies::Topology& topology,
+                            const topologies::Template& baked);
 
 }  // namespace bulkhead::egress

@@ -85,8 +85,8 @@ bool NamesWithoutWildcard(const Service& service, const Endpoint& endpoint) {
   return HasOrigin(service, endpoint) || std::ranges::any_of(service.hosts, spells_out);
 }
 
-Verdict JudgeAddress(const Service& service, const Endpoint& endpoint,
-                     const std::optional<Address>& address, bool is_own) {
+EgressVerdict JudgeAddress(const Service& service, const Endpoint& endpoint,
+                           const std::optional<Address>& address, bool is_own) {
   if (!address) return {service.name};
   std::optional<std::string_view> restriction = Restriction(*address);
   if (NamesWithoutWildcard(service, endpoint)) {
@@ -103,12 +103,12 @@ Verdict JudgeAddress(const Service& service, const Endpoint& endpoint,
                  endpoint.host, *restriction, address->ToString(), service.name, range)};
 }
 
-std::string HowToLink(const Plan& plan, const std::string& service) {
+std::string HowToLink(const NetworkPlan& plan, const std::string& service) {
   return plan.of_template ? Format("add {} to the `links` of the template {}", service, plan.from)
                           : Format("add `{} -> {}` to the topology's links", plan.from, service);
 }
 
-Verdict ExplainUnlisted(const Plan& plan, const Endpoint& endpoint) {
+EgressVerdict ExplainUnlisted(const NetworkPlan& plan, const Endpoint& endpoint) {
   const std::string wanted = Authority(endpoint);
   for (const Service& service : plan.unlinked) {
     if (!Lists(service, endpoint) && !HasOrigin(service, endpoint)) continue;
@@ -150,20 +150,21 @@ std::string Authority(const Endpoint& endpoint, uint16_t default_port) {
   return endpoint.port == default_port ? host : Format("{}:{}", host, endpoint.port);
 }
 
-const Service* FindService(const Plan& plan, std::string_view name) {
+const Service* FindService(const NetworkPlan& plan, std::string_view name) {
   const auto found = std::ranges::find(plan.linked, name, &Service::name);
   return found == plan.linked.end() ? nullptr : &*found;
 }
 
-Verdict Judge(const Plan& plan, const Door& door, const Endpoint& endpoint,
-              const std::optional<Address>& address, bool is_own) {
-  if (door.kind == Door::Kind::kAgent) return {door.to};
-  std::optional<Verdict> refused;
+EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& door, const Endpoint& endpoint,
+                    const std::optional<Address>& address, bool is_own) {
+  if (door.kind == ServicePort::Kind::kAgent) return {door.to};
+  std::optional<EgressVerdict> refused;
   for (const Service& service : plan.linked) {
-    if (door.kind == Door::Kind::kProxy ? !Lists(service, endpoint) : service.name != door.to) {
+    if (door.kind == ServicePort::Kind::kProxy ? !Lists(service, endpoint)
+                                               : service.name != door.to) {
       continue;
     }
-    Verdict verdict = JudgeAddress(service, endpoint, address, is_own);
+    EgressVerdict verdict = JudgeAddress(service, endpoint, address, is_own);
     if (!verdict.denial) return verdict;
     refused = std::move(verdict);
   }

@@ -21,16 +21,16 @@ Result<Endpoint> ParseAuthority(std::string_view text, uint16_t default_port);
 std::string Authority(const Endpoint& endpoint, uint16_t default_port = 0);
 
 // Null unless the plan is linked to it.
-const topologies::Service* FindService(const Plan& plan, std::string_view name);
+const topologies::Service* FindService(const NetworkPlan& plan, std::string_view name);
 
-struct Verdict {
+struct EgressVerdict {
   std::string to;                     // The service or agent concerned, or else the endpoint.
   std::optional<std::string> denial;  // Says what is missing.
 };
 
 // Whether `door`, one of the plan's, leads to `endpoint`. Asked before the name is resolved, and
 // again for each address. `is_own` says that the address is one of this machine's.
-Verdict Judge(const Plan& plan, const Door& door, const Endpoint& endpoint,
-              const std::optional<Address>& address, bool is_own = false);
+EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& door, const Endpoint& endpoint,
+                    const std::optional<Address>& address, bool is_own = false);
 
 }  // namespace bulkhead::egress

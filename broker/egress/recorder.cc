@@ -18,7 +18,7 @@ Recorder::Recorder(Loop& loop, const GatewayOptions& options)
 
 bool Recorder::AdmitConnection() { return Take(connections_); }
 
-void Recorder::Record(const Event& event) const {
+void Recorder::Record(const NetworkEvent& event) const {
   if (!stopped_ && options_.record) options_.record(event);
 }
 

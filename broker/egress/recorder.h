@@ -17,7 +17,7 @@ class Recorder {
 
   // Whether the events of one more connection may be recorded.
   bool AdmitConnection();
-  void Record(const Event& event) const;
+  void Record(const NetworkEvent& event) const;
   void Deny(const std::string& to, const std::string& why);
   // However fast they come.
   void Charge(const std::string& service, uint64_t tokens) const;

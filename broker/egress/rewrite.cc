@@ -41,7 +41,7 @@ constexpr std::string_view kUpgradeFields = "Connection: Upgrade\r\nUpgrade: web
 
 // Puts `replaced` in place of the agent's fields of those names. Only a WebSocket is an upgrade:
 // HTTP/2 would carry requests that nobody checks.
-void WriteHead(Route& route, const Head& request, std::string_view target,
+void WriteHead(RequestRoute& route, const Head& request, std::string_view target,
                std::vector<Field> replaced, Names dropped) {
   if (std::ranges::find(replaced, "host", &Field::name) == replaced.end()) {
     replaced.insert(replaced.begin(), {"Host", Authority(route.endpoint, route.tls ? 443 : 80)});
@@ -126,8 +126,8 @@ int StatusFor(Code code) {
 
 }  // namespace
 
-Result<Route> RouteThroughProxy(const Head& request) {
-  Route route;
+Result<RequestRoute> RouteThroughProxy(const Head& request) {
+  RequestRoute route;
   if (request.method == "CONNECT") {
     route.tunnel = true;
     BH_ASSIGN(route.endpoint, ParseAuthority(request.target, 0));
@@ -148,10 +148,10 @@ Result<Route> RouteThroughProxy(const Head& request) {
   return route;
 }
 
-Result<Route> RouteToUrl(const Head& request, const topologies::Service& service,
-                         const SecretValues& secrets) {
+Result<RequestRoute> RouteToUrl(const Head& request, const topologies::Service& service,
+                                const SecretValues& secrets) {
   BH_TRY(CheckTarget(request, service));
-  Route route{.endpoint = service.url->origin, .tls = service.url->tls};
+  RequestRoute route{.endpoint = service.url->origin, .tls = service.url->tls};
   std::vector<Field> replaced;
   for (const topologies::Header& header : service.headers) {
     std::string value = header.value;

@@ -12,7 +12,7 @@
 
 namespace bulkhead::egress {
 
-struct Route {
+struct RequestRoute {
   Endpoint endpoint;  // Yet to be judged.
   bool tls = false;
   bool tunnel = false;     // CONNECT, which has no `head`.
@@ -22,9 +22,9 @@ struct Route {
   MeteredCall call;                  // Empty unless the service has a meter.
 };
 
-Result<Route> RouteThroughProxy(const Head& request);
-Result<Route> RouteToUrl(const Head& request, const topologies::Service& service,
-                         const SecretValues& secrets);
+Result<RequestRoute> RouteThroughProxy(const Head& request);
+Result<RequestRoute> RouteToUrl(const Head& request, const topologies::Service& service,
+                                const SecretValues& secrets);
 
 // `chunked` and `keep_alive` describe the connection to the agent.
 std::string ResponseHead(const Head& response, bool chunked, bool keep_alive);

@@ -13,7 +13,7 @@ using Task = asio::awaitable<T>;
 // One coroutine may read while another writes.
 class Socket {
  public:
-  using Step = Stream::Step;
+  using Step = OriginStream::Step;
 
   explicit Socket(Loop& loop) : descriptor_(loop.context()) {}
 
@@ -23,7 +23,7 @@ class Socket {
     boost::system::error_code error;
     std::ignore = descriptor_.assign(fd.get(), error);
     if (error) return Error{Code::kFailed, error.message()};
-    stream_ = Stream(fd.Release());
+    stream_ = OriginStream(fd.Release());
     input.clear();
     Resume();
     return {};
@@ -68,7 +68,7 @@ class Socket {
 
   bool usable() const { return descriptor_.is_open() && !interrupted_; }
   bool interrupted() const { return interrupted_; }
-  const Stream& stream() const { return stream_; }
+  const OriginStream& stream() const { return stream_; }
 
   std::string input;  // Read, and not yet used.
 
@@ -93,7 +93,7 @@ class Socket {
   }
 
   Descriptor descriptor_;
-  Stream stream_;
+  OriginStream stream_;
   bool interrupted_ = false;
 };
 

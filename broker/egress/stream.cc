@@ -72,9 +72,9 @@ Result<Fd> BeginConnecting(const Address& address, uint16_t port) {
 
 void LoadAuthorities() { TlsContext(); }
 
-void Stream::FreeTls::operator()(SSL* tls) const { SSL_free(tls); }
+void OriginStream::FreeTls::operator()(SSL* tls) const { SSL_free(tls); }
 
-Stream::Step Stream::Connected() {
+OriginStream::Step OriginStream::Connected() {
   int error = 0;
   socklen_t size = sizeof error;
   if (getsockopt(fd_, SOL_SOCKET, SO_ERROR, &error, &size) != 0) error = errno;
@@ -88,7 +88,7 @@ Stream::Step Stream::Connected() {
   return connected ? Step::kDone : Step::kWantsWrite;
 }
 
-Stream::Step Stream::Handshake(const std::string& host) {
+OriginStream::Step OriginStream::Handshake(const std::string& host) {
   if (!tls_) {
     tls_.reset(SSL_new(TlsContext()));
     if (!tls_ || SSL_set_fd(tls_.get(), fd_) != 1 || !ExpectHost(tls_.get(), host)) {
@@ -107,7 +107,7 @@ Stream::Step Stream::Handshake(const std::string& host) {
   return step;
 }
 
-Stream::Step Stream::Read(std::string& onto) {
+OriginStream::Step OriginStream::Read(std::string& onto) {
   std::array<char, kReadSize> buffer;
   if (tls_) ForgetErrors();
   const ssize_t count = tls_ ? SSL_read(tls_.get(), buffer.data(), buffer.size())
@@ -119,7 +119,7 @@ Stream::Step Stream::Read(std::string& onto) {
   return Step::kDone;
 }
 
-Stream::Step Stream::Write(std::string_view& rest) {
+OriginStream::Step OriginStream::Write(std::string_view& rest) {
   while (!rest.empty()) {
     if (tls_) ForgetErrors();
     const ssize_t count = tls_ ? SSL_write(tls_.get(), rest.data(), rest.size())
@@ -131,20 +131,20 @@ Stream::Step Stream::Write(std::string_view& rest) {
   return Step::kDone;
 }
 
-void Stream::EndWriting() const {
+void OriginStream::EndWriting() const {
   if (tls_) SSL_shutdown(tls_.get());
   shutdown(fd_, SHUT_WR);
 }
 
-bool Stream::buffered() const { return tls_ && SSL_pending(tls_.get()) > 0; }
+bool OriginStream::buffered() const { return tls_ && SSL_pending(tls_.get()) > 0; }
 
-Stream::Step Stream::AfterErrno(Step wanted) {
+OriginStream::Step OriginStream::AfterErrno(Step wanted) {
   if (errno == EAGAIN || errno == EINTR) return wanted;
   failure_ = std::strerror(errno);
   return Step::kFailed;
 }
 
-Stream::Step Stream::AfterTls(int result) {
+OriginStream::Step OriginStream::AfterTls(int result) {
   const int number = errno;
   const int error = SSL_get_error(tls_.get(), result);
   if (error == SSL_ERROR_WANT_READ) return Step::kWantsRead;

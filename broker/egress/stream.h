@@ -19,11 +19,11 @@ Result<Fd> BeginConnecting(const Address& address, uint16_t port);
 void LoadAuthorities();
 
 // The bytes of a socket that it does not own, in the clear or under TLS. It never blocks.
-class Stream {
+class OriginStream {
  public:
   enum class Step { kDone, kWantsRead, kWantsWrite, kEnded, kFailed };
 
-  explicit Stream(int fd = -1) : fd_(fd) {}
+  explicit OriginStream(int fd = -1) : fd_(fd) {}
 
   // Whether BeginConnecting succeeded.
   Step Connected();

@@ -30,7 +30,7 @@ Connection::Connection(Loop& loop, Fd socket, size_t max_frame,
 
 Connection::~Connection() { budget_->used -= accounted_; }
 
-void Connection::Serve(std::unique_ptr<Handler> handler, std::function<void()> closed) {
+void Connection::Serve(std::unique_ptr<FrameHandler> handler, std::function<void()> closed) {
   handler_ = std::move(handler);
   closed_ = std::move(closed);
   Flush();
@@ -81,7 +81,7 @@ void Connection::Process() {
   }
   const bool was_bulky = std::exchange(bulky_, std::exchange(slices_, 0) > 0);
   if (handler_) handler_->OnLull();
-  if (!was_bulky && !bulky_) loop_.ExpectSequel();
+  if (!was_bulky && !bulky_) loop_.ExpectFollowUpCall();
   if (failure) return Fail(*failure);
   Flush();
   if (!watch_) return;

@@ -14,9 +14,9 @@
 namespace bulkhead::gate {
 
 // What makes sense of one connection's frames. It is destroyed with the connection.
-class Handler {
+class FrameHandler {
  public:
-  virtual ~Handler() = default;
+  virtual ~FrameHandler() = default;
 
   virtual void OnFrame(std::string_view frame) = 0;
   // The frames that came together have all been given.
@@ -39,7 +39,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   ~Connection();
 
   // `closed` is called once, on a later turn of the loop than the handler's last call.
-  void Serve(std::unique_ptr<Handler> handler, std::function<void()> closed);
+  void Serve(std::unique_ptr<FrameHandler> handler, std::function<void()> closed);
   // Tells the peer why it is not served, as soon as that is safe, and closes.
   void Refuse(Error why, std::function<void()> closed);
 
@@ -78,7 +78,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<Watch> watch_;  // Nothing once closed.
   wire::ZmtpStream stream_;
   std::shared_ptr<OutputBudget> budget_;
-  std::unique_ptr<Handler> handler_;
+  std::unique_ptr<FrameHandler> handler_;
   std::function<void()> closed_;
   std::optional<Error> refusal_;
   std::optional<ProcessId> peer_;

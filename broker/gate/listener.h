@@ -16,7 +16,7 @@ class Listener {
     size_t max_frame = 0;
     size_t max_connections = SIZE_MAX;
     size_t max_unsent = SIZE_MAX;  // In all; the connection that passes it is closed.
-    std::function<std::unique_ptr<Handler>(Connection&)> make_handler;
+    std::function<std::unique_ptr<FrameHandler>(Connection&)> make_handler;
     std::function<void()> on_count;  // The number of connections has changed.
   };
 

@@ -32,7 +32,7 @@ constexpr Duration kYoung{500};
 constexpr Duration kLockRetry{20};
 
 // How one broker ended.
-struct Ending {
+struct BrokerExit {
   bool ExitedWith(int code) const { return WIFEXITED(status) && WEXITSTATUS(status) == code; }
   std::string How() const {
     if (WIFEXITED(status)) return Format("exited with code {}", WEXITSTATUS(status));
@@ -60,14 +60,14 @@ class Keeper {
   Result<void> Keep() {
     for (int early_crashes = 0; !stopping_;) {
       const auto started = Clock::now();
-      const Result<Ending> ran = RunBrokerInTurn();
+      const Result<BrokerExit> ran = RunBrokerInTurn();
       // The host may be out of processes for a moment, and running agents need a broker.
       if (!ran && has_run_ && launcher_.SessionsLive()) {
         Pause(RestartDelay(++early_crashes));
         continue;
       }
       BH_TRY(ran);
-      const Ending& ending = *ran;
+      const BrokerExit& ending = *ran;
       has_run_ = true;
       if (stopping_ || ending.ExitedWith(0) || ending.ExitedWith(kBrokerLockTaken)) break;
       if (ending.ExitedWith(kBrokerCannotStart) && !ending.last_words.empty()) {
@@ -92,10 +92,10 @@ class Keeper {
   }
 
   // A lock without a socket belongs to a broker that is starting, or to one that is leaving.
-  Result<Ending> RunBrokerInTurn() {
+  Result<BrokerExit> RunBrokerInTurn() {
     const auto deadline = Clock::now() + kLaunchPatience;
     while (true) {
-      BH_ASSIGN(Ending ending, RunBroker());
+      BH_ASSIGN(BrokerExit ending, RunBroker());
       if (!ending.ExitedWith(kBrokerLockTaken)) return ending;
       Pause(kLockRetry);
       if (stopping_ || launcher_.BrokerListens() || Clock::now() > deadline) return ending;
@@ -103,13 +103,13 @@ class Keeper {
   }
 
   // Its stderr is a pipe, so that its words reach the user even when the disk is full.
-  Result<Ending> RunBroker() {
+  Result<BrokerExit> RunBroker() {
     BH_ASSIGN(Pipe output, Pipe::Open());
     const std::filesystem::path program = launcher_.broker_program();
     BH_ASSIGN(const pid_t pid, SpawnApart(launcher_.home(), program, {program, "--on-demand"},
                                           {kNoStream, kNoStream, output.write.get()}));
     fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
-    Ending ending;
+    BrokerExit ending;
     while (waitpid(pid, &ending.status, WNOHANG) == 0) {
       std::array<pollfd, 2> ready{{{output.read.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
       poll(ready.data(), ready.size(), -1);

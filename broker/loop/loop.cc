@@ -71,7 +71,7 @@ void Loop::PostBehind(std::function<void()> task, Place place) {
   if (!std::exchange(state_->is_behind_due, true)) state_->RunBehindSoon();
 }
 
-void Loop::ExpectSequel() { state_->sequel_due = Clock::now() + kSequelTime; }
+void Loop::ExpectFollowUpCall() { state_->sequel_due = Clock::now() + kSequelTime; }
 
 void Loop::Offload(std::function<void()> work, std::function<void()> done) {
   asio::post(state_->workers, [this, work = std::move(work), done = std::move(done)]() mutable {

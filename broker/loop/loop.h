@@ -34,7 +34,7 @@ class Loop {
   void PostBehind(std::function<void()> task, Place place = Place::kLast);
   // Has PostBehind's tasks stand back for a moment. A light call mostly leads to another, such as
   // its reply, which would wait for a whole task, and for a core.
-  void ExpectSequel();
+  void ExpectFollowUpCall();
 
   // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
   void Offload(std::function<void()> work, std::function<void()> done);

@@ -45,7 +45,7 @@ struct Reaping : std::enable_shared_from_this<Reaping> {
 
 }  // namespace
 
-Sandboxes::Sandboxes(Loop& loop, Options options) : loop_(loop) {
+Sandboxes::Sandboxes(Loop& loop, SandboxesOptions options) : loop_(loop) {
   std::error_code ignored;  // Each start then reports what is missing.
   if (options.agentlink.empty()) {
     options.agentlink = fs::read_symlink("/proc/self/exe", ignored).replace_filename("agentlink");

@@ -19,7 +19,7 @@ class Backend;
 // The way to every back end. It lives on the loop, and outlives its lives and the loop's Run.
 class Sandboxes {
  public:
-  Sandboxes(Loop& loop, Options options);
+  Sandboxes(Loop& loop, SandboxesOptions options);
   ~Sandboxes();
 
   // Adds a back end that outlives this.

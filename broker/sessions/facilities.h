@@ -17,7 +17,7 @@
 
 namespace bulkhead::sessions {
 
-class Line;
+class CallConnection;
 
 // What all the sessions of a broker share.
 struct Facilities {
@@ -28,13 +28,13 @@ struct Facilities {
   sandbox::Sandboxes& sandboxes;
   cgroups::Enclosures& enclosures;
   templates::Templates& templates;
-  artifacts::Service& artifacts;
+  artifacts::ArtifactService& artifacts;
   providers::Boxes& boxes;
 
   bool resumes_sessions = false;  // After a logout or a reboot.
   SteadyClock clock{home.root() / "clock"};
   Shortages shortages{home.root(), enclosures};
-  std::unordered_map<core::ConnectionId, Line*> lines;
+  std::unordered_map<core::ConnectionId, CallConnection*> lines;
   uint64_t lines_opened = 0;
 };
 

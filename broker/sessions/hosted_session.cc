@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 #include "broker/core/policy.h"
-#include "broker/sessions/line.h"
+#include "broker/sessions/call_connection.h"
 #include "broker/sessions/log.h"
 
 namespace bulkhead::sessions {
@@ -23,8 +23,8 @@ HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
       record_(std::move(record)),
       folder_{facilities.home.sessions() / record_.folder},
       on_state_(std::move(on_state)),
-      tapes_(std::make_shared<egress::Tapes>(folder_.recordings(),
-                                             facilities.config.limits.recordings)),
+      tapes_(std::make_shared<egress::RecordedAnswers>(folder_.recordings(),
+                                                       facilities.config.limits.recordings)),
       lives_(facilities, *this),
       timer_(facilities.loop),
       notifier_(facilities.loop),
@@ -167,7 +167,7 @@ void HostedSession::Commit() {
   if (is_stopped) unstored_stop_.reset();
   SetRunning(!is_stopped);
   Send(effects->outgoing);
-  for (const core::Order& order : effects->orders) lives_.Obey(order);
+  for (const core::LifeOrder& order : effects->orders) lives_.Obey(order);
   ArmTimer();
   ArmMeter();
   if (!steps_.empty() && !effects->batch.changes.empty() && !notifier_.armed()) {
@@ -259,7 +259,7 @@ core::SessionInfo HostedSession::Describe() {
 
 void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
   VisitRunning(*info, [&](core::AgentInfo& agent, RunningLife& running) {
-    running.Measure([info, &agent](const cgroups::Usage& usage) {
+    running.Measure([info, &agent](const cgroups::ResourceUsage& usage) {
       agent.cpu_seconds = usage.cpu_seconds;
       agent.memory = usage.memory;
       agent.disk = usage.disk;
@@ -267,11 +267,11 @@ void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
   });
   if (!core_) return;
   for (core::AgentInfo& agent : info->agents) {
-    const Result<core::Place> place = core_->PlaceOfInstance(agent.name);
+    const Result<core::InstanceRef> place = core_->PlaceOfInstance(agent.name);
     if (!place || place->living || place->volume.empty()) continue;
     facilities_.enclosures.MeasureDisk(
         folder().volumes() / place->volume,
-        [info, &agent](const cgroups::Usage& usage) { agent.disk = usage.disk; });
+        [info, &agent](const cgroups::ResourceUsage& usage) { agent.disk = usage.disk; });
   }
 }
 
@@ -279,7 +279,7 @@ void HostedSession::VisitRunning(core::SessionInfo& info,
                                  const std::function<void(core::AgentInfo&, RunningLife&)>& visit) {
   if (!core_) return;
   std::map<std::string, RunningLife*> by_instance;
-  for (const core::Place& place : core_->Lives())
+  for (const core::InstanceRef& place : core_->Lives())
     by_instance[place.instance] = lives_.Find(place.life);
   for (core::AgentInfo& agent : info.agents) {
     if (RunningLife* running = by_instance[agent.name]) visit(agent, *running);

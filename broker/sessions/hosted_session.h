@@ -22,7 +22,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   const topologies::Agent* FindAgent(std::string_view name) const;
   const secrets::Secrets& secrets() const { return secrets_; }
   Lives& lives() { return lives_; }
-  const std::shared_ptr<egress::Tapes>& tapes() const { return tapes_; }
+  const std::shared_ptr<egress::RecordedAnswers>& tapes() const { return tapes_; }
   bool IsFresh(std::string_view instance) const;
   // That of the ids of its new messages.
   uint32_t epoch() const { return facilities_.store.epoch() + record_.epoch_shift.value_or(0); }
@@ -93,7 +93,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   bool record_changed_ = false;
   bool running_ = false;
   std::optional<std::string> unstored_stop_;  // Why it was stopped, until the store has that.
-  std::shared_ptr<egress::Tapes> tapes_;
+  std::shared_ptr<egress::RecordedAnswers> tapes_;
   Lives lives_;
   std::set<core::ConnectionId> callers_;
   std::list<AbsentProcess> absent_;

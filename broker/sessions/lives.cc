@@ -21,8 +21,9 @@ using Kind = RunningLife::Kind;
 // Visits have numbers that no life reaches.
 constexpr uint64_t kFirstVisit = uint64_t{1} << 62;
 
-core::Ending ForCore(const sandbox::Ending& ending, const std::optional<std::string>& shortage) {
-  core::Ending result{.how = ending.Describe(), .lost = ending.cause == Cause::kLost};
+core::LifeOutcome ForCore(const sandbox::Ending& ending,
+                          const std::optional<std::string>& shortage) {
+  core::LifeOutcome result{.how = ending.Describe(), .lost = ending.cause == Cause::kLost};
   if (ending.cause == Cause::kExited) result.exit_code = ending.number;
   if (ending.cause == Cause::kSignalled) result.signal = ending.number;
   if (ending.cause == Cause::kMemory) result.limit = wire::Ended::kMemory;
@@ -59,7 +60,7 @@ RunningLife* Lives::Find(LifeId life) {
   return found == running_.end() ? nullptr : &found->second;
 }
 
-RunningLife& Lives::Add(const core::Place& place, Kind kind) {
+RunningLife& Lives::Add(const core::InstanceRef& place, Kind kind) {
   unlaunched_.insert(place.life);
   const auto on_change = [this, life = place.life] { NoteChange(life); };
   return running_.try_emplace(place.life, facilities_, session_, place, kind, on_change)
@@ -83,10 +84,10 @@ void Lives::LaunchWaiting() {
 void Lives::NoteVanished() {
   core::Session& core = *session_.core();
   // A power cut spares no sandbox. One that went without a word beside a survivor has crashed.
-  const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::Place& place) {
+  const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::InstanceRef& place) {
     return sandbox::IsUndisturbed({session_.folder().life(place.life)});
   });
-  for (const core::Place& place : core.Lives()) {
+  for (const core::InstanceRef& place : core.Lives()) {
     const sandbox::LifeFolder folder{session_.folder().life(place.life)};
     const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place.instance));
     if (Find(place.life) != nullptr || agent == nullptr) continue;
@@ -106,7 +107,7 @@ void Lives::Reconcile() {
   std::set<std::string> folders;
   for (std::string& name : ListFolder(folder.lives())) folders.insert(std::move(name));
   std::set<LifeId> known;
-  for (const core::Place& place : session_.core()->Lives()) {
+  for (const core::InstanceRef& place : session_.core()->Lives()) {
     known.insert(place.life);
     if (RunningLife* running = Find(place.life)) {
       running->SetPaused(place.paused);
@@ -132,25 +133,25 @@ void Lives::Reconcile() {
   ReportEndings();
 }
 
-void Lives::Obey(const core::Order& order) {
+void Lives::Obey(const core::LifeOrder& order) {
   if (is_still_) return put_off_.push_back([this, order] { Obey(order); });
   RunningLife* const running = Find(order.place.life);
   switch (order.kind) {
-    case core::Order::Kind::kStart:
+    case core::LifeOrder::Kind::kStart:
       // If the number is taken, it is by a life whose start the store lost, and whose end will do.
       if (running == nullptr) TryLaunch(Add(order.place, Kind::kNew));
       return;
-    case core::Order::Kind::kKill:
+    case core::LifeOrder::Kind::kKill:
       return Kill(order.place.life);
-    case core::Order::Kind::kFreeze:
-    case core::Order::Kind::kThaw:
-      if (running != nullptr) running->SetPaused(order.kind == core::Order::Kind::kFreeze);
+    case core::LifeOrder::Kind::kFreeze:
+    case core::LifeOrder::Kind::kThaw:
+      if (running != nullptr) running->SetPaused(order.kind == core::LifeOrder::Kind::kFreeze);
       return;
-    case core::Order::Kind::kEmptyVolume:
+    case core::LifeOrder::Kind::kEmptyVolume:
       return EmptyVolume(order.place.volume);
-    case core::Order::Kind::kRemoveVolume:
+    case core::LifeOrder::Kind::kRemoveVolume:
       return RemoveVolume(order.place.volume);
-    case core::Order::Kind::kCheckVolume:
+    case core::LifeOrder::Kind::kCheckVolume:
       return CheckVolume(order.place.volume);
   }
 }
@@ -212,7 +213,7 @@ std::optional<Result<void>> Lives::TakeFreezeResult() {
   return result;
 }
 
-std::optional<Result<void>> Lives::ReachStill(bool refuse_boxes) {
+std::optional<Result<void>> Lives::ReachFreeze(bool refuse_boxes) {
   std::vector<RunningLife*> writers;
   for (auto& [life, running] : running_) {
     if (!running.is_launched() || running.ending() || session_.IsFresh(running.place().instance))
@@ -229,7 +230,7 @@ std::optional<Result<void>> Lives::ReachStill(bool refuse_boxes) {
   return TakeFreezeResult();
 }
 
-void Lives::EndStill() {
+void Lives::EndFreeze() {
   is_still_ = false;
   for (const auto& deed : std::exchange(put_off_, {})) deed();
   for (auto& [life, running] : running_) running.SetStill(false);
@@ -237,7 +238,7 @@ void Lives::EndStill() {
   session_.Notify();
 }
 
-std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, Stay& awaited) {
+std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& place, Stay& awaited) {
   if (is_still_) return std::nullopt;
   for (auto& [life, running] : running_) {
     if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
@@ -265,7 +266,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, St
   if (session_.core() == nullptr) return session_.failure();
 
   const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
-  core::Place visited{place.instance, LifeId{number}, place.volume, false, place.base};
+  core::InstanceRef visited{place.instance, LifeId{number}, place.volume, false, place.base};
   visited.root = place.root;
   const bool is_gone =
       place.volume.empty() || (place.volume.find(core::kPassingVolumeMark) != std::string::npos &&
@@ -284,7 +285,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::Place& place, St
   return std::nullopt;
 }
 
-void Lives::Enter(const core::Place& place, std::function<void(Result<Entry>)> done) {
+void Lives::Enter(const core::InstanceRef& place, std::function<void(Result<Entry>)> done) {
   session_.Until([this, place, done = std::move(done), awaited = Stay()]() mutable {
     std::optional<Result<Entry>> entry = TryEnter(place, awaited);
     if (entry) done(std::move(*entry));
@@ -294,7 +295,7 @@ void Lives::Enter(const core::Place& place, std::function<void(Result<Entry>)> d
 
 void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done) {
   if (session_.core() == nullptr) return done(session_.failure());
-  const Result<core::Place> place = session_.core()->PlaceOfInstance(instance);
+  const Result<core::InstanceRef> place = session_.core()->PlaceOfInstance(instance);
   if (!place) return done(place.error());
   RunningLife* const running = place->living ? Find(place->life) : nullptr;
   sandbox::Life* const life = running == nullptr ? nullptr : running->Enter();
@@ -305,7 +306,7 @@ void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(
 void Lives::NoteChange(LifeId life) {
   const RunningLife& running = running_.at(life);
   if (running.ending() && running.ending()->cause == Cause::kNeverRan && !running.is_killed()) {
-    const core::Place place = running.place();
+    const core::InstanceRef place = running.place();
     running_.erase(life);
     Add(place, Kind::kNew).KeepWhileEntered();  // The core was told to keep the adopted one.
   } else if (running.ending()) {
@@ -375,7 +376,7 @@ void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()>
 
 bool Lives::IsMounted(const std::string& volume, const std::optional<std::string>& root) const {
   return std::ranges::any_of(running_, [&](const auto& entry) {
-    const core::Place& place = entry.second.place();
+    const core::InstanceRef& place = entry.second.place();
     // A life that is being killed may still be on the template that its agent had before.
     return place.volume == volume && (!root || place.root == root || entry.second.is_killed());
   });

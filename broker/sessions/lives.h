@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "broker/sandboxes/cgroups/lane.h"
+#include "broker/sandboxes/cgroups/work_queue.h"
 #include "broker/sessions/record.h"
 #include "broker/sessions/running_life.h"
 
@@ -27,7 +27,7 @@ class Lives {
   void NoteVanished();
   // After the core is loaded: adopts the lives that it knows, and clears away all else.
   void Reconcile();
-  void Obey(const core::Order& order);
+  void Obey(const core::LifeOrder& order);
   void KillAll();
   void UpdateNetworks();
   // Fails if a life of that agent or instance, or else of any, is in a box that cannot pause.
@@ -41,16 +41,16 @@ class Lives {
   const BoxTime& box_time() const { return box_time_; }
   void MeterCpu();
 
-  // From BeginStill to EndStill no sandbox is started, killed or thawed, and no volume removed.
-  void BeginStill() { is_still_ = true; }
+  // From BeginFreeze to EndFreeze no sandbox is started, killed or thawed, and no volume removed.
+  void BeginFreeze() { is_still_ = true; }
   // Freezes all that can change a lasting volume. Nothing until they are frozen.
   // A life in a remote box is an error with `refuse_boxes`, and otherwise runs on.
-  std::optional<Result<void>> ReachStill(bool refuse_boxes);
-  void EndStill();
+  std::optional<Result<void>> ReachFreeze(bool refuse_boxes);
+  void EndFreeze();
 
   // Gives, at once or later, the life that uses a volume, or else an idle sandbox over it. A place
   // without a volume gets a new one for the visit.
-  void Enter(const core::Place& place, std::function<void(Result<Entry>)> done);
+  void Enter(const core::InstanceRef& place, std::function<void(Result<Entry>)> done);
   // Connects to a server in the sandbox of an instance that runs.
   void Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done);
 
@@ -82,11 +82,11 @@ class Lives {
     bool empties_volume = false;  // When it has ended.
   };
 
-  RunningLife& Add(const core::Place& place, RunningLife::Kind kind);
+  RunningLife& Add(const core::InstanceRef& place, RunningLife::Kind kind);
   void Kill(core::LifeId life);
   void TryLaunch(RunningLife& running);
   void LaunchWaiting();
-  std::optional<Result<Entry>> TryEnter(const core::Place& place, Stay& awaited);
+  std::optional<Result<Entry>> TryEnter(const core::InstanceRef& place, Stay& awaited);
   void NoteChange(core::LifeId life);
   void ReportEndings();
   void Forget(core::LifeId life);
@@ -103,12 +103,13 @@ class Lives {
   std::set<core::LifeId> unreported_;
   std::map<std::string, Visit> visits_;  // By volume.
   std::map<std::string, std::shared_ptr<sandbox::OutputLog>> logs_;
-  cgroups::Lane volume_checks_{facilities_.loop, 1};  // So that an agent cannot take every thread.
+  cgroups::WorkQueue volume_checks_{facilities_.loop,
+                                    1};  // So that an agent cannot take every thread.
   uint32_t visits_made_ = 0;
   size_t chores_ = 0;
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
   bool is_still_ = false;
-  std::vector<std::function<void()>> put_off_;  // Until EndStill.
+  std::vector<std::function<void()>> put_off_;  // Until EndFreeze.
   std::optional<Error> sandbox_failure_;
   std::set<std::string> proven_kinds_;
   BoxTime box_time_;

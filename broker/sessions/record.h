@@ -42,7 +42,7 @@ struct SessionRecord {
   control::TopologySource source;
   std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
   templates::PreparedAgents prepared;
-  std::optional<Duration> linger_ms;  // It is tied: see broker/control/ties.h.
+  std::optional<Duration> linger_ms;  // It is tied: see broker/control/tied_sessions.h.
   std::optional<CopyStage> copy;
   std::optional<std::string> origin;  // A fork's snapshot of what it began as.
   // Added to the store's epoch, so that its messages come after those that it began with.

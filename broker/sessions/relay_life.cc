@@ -7,7 +7,8 @@
 
 namespace bulkhead::sessions {
 
-Result<external::Keys> KeysOf(const SessionFolder& folder, const std::string& agent, bool renew) {
+Result<external::CurveKeys> KeysOf(const SessionFolder& folder, const std::string& agent,
+                                   bool renew) {
   const std::filesystem::path file = folder.keys() / agent;
   BH_ASSIGN(secrets::Secrets keys, secrets::Load(file));
   if (renew || keys.empty()) {
@@ -17,7 +18,7 @@ Result<external::Keys> KeysOf(const SessionFolder& folder, const std::string& ag
     std::filesystem::create_directories(folder.keys(), ignored);
     BH_TRY(secrets::Save(file, keys));
   }
-  return external::Keys{keys[external::kRelayKeyVariable], keys[external::kAgentKeyVariable]};
+  return external::CurveKeys{keys[external::kRelayKeyVariable], keys[external::kAgentKeyVariable]};
 }
 
 void MakeRelayOf(const SessionFolder& folder, const Limits& limits, sandbox::LifeSpec& spec) {
@@ -25,7 +26,7 @@ void MakeRelayOf(const SessionFolder& folder, const Limits& limits, sandbox::Lif
   spec.is_relay = true;
   spec.agent.run = {external::kRelayProgram, topologies::ToString(door.listen),
                     std::to_string(door.grace.count()), std::to_string(limits.frame())};
-  const Result<external::Keys> keys = KeysOf(folder, spec.agent.name, /*renew=*/false);
+  const Result<external::CurveKeys> keys = KeysOf(folder, spec.agent.name, /*renew=*/false);
   if (!keys) return LogError(keys.error().message);
   spec.env[external::kRelayKeyVariable] = keys->relay;
   spec.env[external::kAgentKeyVariable] = keys->agent;

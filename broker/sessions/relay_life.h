@@ -9,7 +9,8 @@
 namespace bulkhead::sessions {
 
 // They are made on first use. A fork or an export has none of its parent's.
-Result<external::Keys> KeysOf(const SessionFolder& folder, const std::string& agent, bool renew);
+Result<external::CurveKeys> KeysOf(const SessionFolder& folder, const std::string& agent,
+                                   bool renew);
 
 void MakeRelayOf(const SessionFolder& folder, const Limits& limits, sandbox::LifeSpec& spec);
 

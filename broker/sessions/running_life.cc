@@ -6,7 +6,7 @@
 #include "broker/core/policy.h"
 #include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/layering.h"
-#include "broker/sessions/agent_line.h"
+#include "broker/sessions/agent_connection.h"
 #include "broker/sessions/hosted_session.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/relay_life.h"
@@ -26,7 +26,7 @@ constexpr size_t kMostUnsent = 64 * kMiB;
 void UseOwnLayers(std::optional<std::string> top, sandbox::LifeSpec& spec) {
   const sandbox::Volume volume{spec.volume};
   const std::vector<std::string> root = sandbox::RootUnder(volume);
-  if (const auto workspace = sandbox::FootingOf(volume, spec.layers).workspace;
+  if (const auto workspace = sandbox::VolumeLayersOf(volume, spec.layers).workspace;
       !workspace.empty()) {
     const std::string layer = workspace.front().parent_path().filename();
     if (std::ranges::count(root, layer) == 0) spec.snapshot = layer;
@@ -34,7 +34,7 @@ void UseOwnLayers(std::optional<std::string> top, sandbox::LifeSpec& spec) {
   if (!top && !root.empty()) top = root.front();
   spec.root = {};
   if (!top) return;
-  const Result<templates::Entry> entry = templates::ReadEntry({spec.layers / *top});
+  const Result<templates::CacheEntry> entry = templates::ReadEntry({spec.layers / *top});
   // Without the entry the start fails, and says that the layer is missing.
   spec.root = entry ? entry->root : sandbox::Root{.layers = {*top}};
 }
@@ -45,7 +45,7 @@ ProcessId RemoteProcess(core::LifeId life, uint32_t caller) {
 
 }  // namespace
 
-RunningLife::RunningLife(Facilities& facilities, HostedSession& session, core::Place place,
+RunningLife::RunningLife(Facilities& facilities, HostedSession& session, core::InstanceRef place,
                          Kind kind, std::function<void()> on_change)
     : facilities_(facilities),
       session_(session),
@@ -102,8 +102,8 @@ Result<void> RunningLife::Listen() {
   BH_ASSIGN(std::filesystem::path path,
             sandbox::PrepareAgentSocket(session_.folder().life(place_.life)));
   const auto make_line = [this](gate::Connection& connection) {
-    return std::make_unique<AgentLine>(facilities_, connection, session_.weak_from_this(),
-                                       place_.life);
+    return std::make_unique<AgentConnection>(facilities_, connection, session_.weak_from_this(),
+                                             place_.life);
   };
   BH_ASSIGN(listener_,
             gate::Listener::Open(facilities_.loop,
@@ -112,18 +112,18 @@ Result<void> RunningLife::Listen() {
   return {};
 }
 
-Result<egress::Plan> RunningLife::PlanNetwork() const {
+Result<egress::NetworkPlan> RunningLife::PlanNetwork() const {
   const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place_.instance));
-  if (agent == nullptr) return egress::Plan{};
+  if (agent == nullptr) return egress::NetworkPlan{};
   return egress::PlanFor(*session_.topology(), *agent, session_.name() + "/" + place_.instance);
 }
 
 Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
-  BH_ASSIGN(egress::Plan plan, PlanNetwork());
+  BH_ASSIGN(egress::NetworkPlan plan, PlanNetwork());
   if (plan.doors.empty() && plan.env.empty()) return {};
   spec.ports = plan.ports();
   spec.env.insert(plan.env.begin(), plan.env.end());
-  const auto record = [&session = session_](const egress::Event& event) {
+  const auto record = [&session = session_](const egress::NetworkEvent& event) {
     const auto encode = [](const auto& fields) {
       return wire::Encode(core::EventHeader{fields.kEvent, Now()}, fields);
     };
@@ -153,8 +153,8 @@ Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
 
 void RunningLife::UpdateNetwork() {
   if (!gateway_) return;
-  Result<egress::Plan> plan = PlanNetwork();
-  gateway_->Update(plan ? std::move(*plan) : egress::Plan{}, session_.secrets());
+  Result<egress::NetworkPlan> plan = PlanNetwork();
+  gateway_->Update(plan ? std::move(*plan) : egress::NetworkPlan{}, session_.secrets());
 }
 
 sandbox::LifeEvents RunningLife::LifeEvents() {
@@ -327,7 +327,7 @@ void RunningLife::NoteLostFiles(const std::string& why) {
   LogError(Format("{}: {}: {}", session_.name(), place_.instance, text));
   session_.lives()
       .LogOf(place_.instance)
-      ->Append(static_cast<uint64_t>(place_.life), sandbox::Stream::kStderr, Now(), 0,
+      ->Append(static_cast<uint64_t>(place_.life), sandbox::StdStream::kStderr, Now(), 0,
                Format("bulkhead: {}\n", text));
 }
 
@@ -374,7 +374,7 @@ void RunningLife::Kill() {
 sandbox::Life* RunningLife::Enter() {
   if (!enclosure_ || killed_ || MayFallBack() || life_->is_ending()) return nullptr;
   if (!place_.paused) SetPaused(false);
-  enclosure_->Stir();
+  enclosure_->ResetIdleTime();
   KeepWhileEntered();
   return life_.get();
 }
@@ -439,16 +439,17 @@ void RunningLife::MeterCpu() {
   const bool is_wanted = session_.core() != nullptr && session_.core()->HasBudget();
   if (!is_wanted || !enclosure_ || kind_ == Kind::kVisit || std::exchange(is_metering_, true))
     return;
-  enclosure_->MeasureCpu([this, alive = std::weak_ptr(alive_)](const cgroups::Usage& usage) {
-    if (alive.expired()) return;
-    is_metering_ = false;
-    if (!usage.cpu_seconds) return;
-    const std::chrono::duration<double> seconds(*usage.cpu_seconds);
-    session_.ChargeCpu(place_.life, std::chrono::round<Duration>(seconds));
-  });
+  enclosure_->MeasureCpu(
+      [this, alive = std::weak_ptr(alive_)](const cgroups::ResourceUsage& usage) {
+        if (alive.expired()) return;
+        is_metering_ = false;
+        if (!usage.cpu_seconds) return;
+        const std::chrono::duration<double> seconds(*usage.cpu_seconds);
+        session_.ChargeCpu(place_.life, std::chrono::round<Duration>(seconds));
+      });
 }
 
-void RunningLife::Measure(std::function<void(cgroups::Usage)> done) {
+void RunningLife::Measure(std::function<void(cgroups::ResourceUsage)> done) {
   enclosure_ ? enclosure_->Measure(std::move(done)) : done({});
 }
 

@@ -17,11 +17,11 @@ class RunningLife {
   enum class Kind { kNew, kAdopted, kVisit };
 
   // `on_change` is called when it has started or ended, and may destroy it.
-  RunningLife(Facilities& facilities, HostedSession& session, core::Place place, Kind kind,
+  RunningLife(Facilities& facilities, HostedSession& session, core::InstanceRef place, Kind kind,
               std::function<void()> on_change);
   ~RunningLife();
 
-  const core::Place& place() const { return place_; }
+  const core::InstanceRef& place() const { return place_; }
   Kind kind() const { return kind_; }
   bool is_launched() const { return launched_; }
   bool is_started() const { return started_; }
@@ -68,7 +68,7 @@ class RunningLife {
   void UpdateNetwork();
 
   void Describe(core::AgentInfo& info) const;
-  void Measure(std::function<void(cgroups::Usage)> done);
+  void Measure(std::function<void(cgroups::ResourceUsage)> done);
   void NoteUpload(uint64_t bytes) {
     if (enclosure_) enclosure_->NoteUpload(bytes);
   }
@@ -81,7 +81,7 @@ class RunningLife {
   Result<void> Enclose(sandbox::LifeSpec& spec);
   void FallBack();
   Result<void> OpenNetwork(sandbox::LifeSpec& spec);
-  Result<egress::Plan> PlanNetwork() const;
+  Result<egress::NetworkPlan> PlanNetwork() const;
   sandbox::LifeEvents LifeEvents();
   cgroups::EnclosureEvents EnclosureEvents();
   bool IsBusy();
@@ -95,7 +95,7 @@ class RunningLife {
 
   Facilities& facilities_;
   HostedSession& session_;
-  core::Place place_;
+  core::InstanceRef place_;
   Kind kind_;
   std::function<void()> on_change_;
 

@@ -6,7 +6,7 @@
 namespace bulkhead::sessions {
 namespace {
 
-class SessionGrants : public artifacts::Grants {
+class SessionGrants : public artifacts::CallerGrants {
  public:
   SessionGrants(const std::shared_ptr<HostedSession>& session, core::LifeId life, Store& store)
       : session_(session),
@@ -68,8 +68,8 @@ class SessionGrants : public artifacts::Grants {
 
 }  // namespace
 
-std::shared_ptr<artifacts::Grants> GrantsOf(const std::shared_ptr<HostedSession>& session,
-                                            core::LifeId life, Store& store) {
+std::shared_ptr<artifacts::CallerGrants> GrantsOf(const std::shared_ptr<HostedSession>& session,
+                                                  core::LifeId life, Store& store) {
   return std::make_shared<SessionGrants>(session, life, store);
 }
 

@@ -8,7 +8,7 @@
 namespace bulkhead::sessions {
 
 // What one life, or the operator, may read and store, as the session's core has it.
-std::shared_ptr<artifacts::Grants> GrantsOf(const std::shared_ptr<HostedSession>& session,
-                                            core::LifeId life, Store& store);
+std::shared_ptr<artifacts::CallerGrants> GrantsOf(const std::shared_ptr<HostedSession>& session,
+                                                  core::LifeId life, Store& store);
 
 }  // namespace bulkhead::sessions

@@ -42,7 +42,7 @@ std::optional<ListedVolume> DescribeFolder(HostedSession& session, const std::st
     volume.info.message = kept->second.message;
     volume.place.base = kept->second.base;
   }
-  const Result<core::Place> own = core.PlaceOfInstance(instance);
+  const Result<core::InstanceRef> own = core.PlaceOfInstance(instance);
   // An instance that is being removed lives on for a moment.
   const bool is_given_up =
       folder == instance ? !IsLasting(session, instance) : is_kept && kept->second.why;
@@ -61,7 +61,7 @@ std::optional<ListedVolume> DescribeFolder(HostedSession& session, const std::st
 }
 
 // The layer that names the top folder which the volume's next life will have over its root.
-std::optional<std::string> PresentRoot(HostedSession& session, const core::Place& place) {
+std::optional<std::string> PresentRoot(HostedSession& session, const core::InstanceRef& place) {
   std::vector<std::string> layers = sandbox::RootUnder({session.folder().volumes() / place.volume});
   const topologies::Agent* agent = session.FindAgent(core::AgentOf(place.instance));
   if (agent != nullptr && !IsDetached(session, place)) {
@@ -110,9 +110,9 @@ Result<ListedVolume> FindVolume(HostedSession& session, const std::string& name)
               session.name(), Excerpt(name));
 }
 
-Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name) {
+Result<core::InstanceRef> PlaceOfName(HostedSession& session, const std::string& name) {
   if (core::InstanceOfVolume(name) == name) {
-    Result<core::Place> place = session.core()->PlaceOfInstance(name);
+    Result<core::InstanceRef> place = session.core()->PlaceOfInstance(name);
     if (place) return place;
     std::optional<std::string> left;
     for (const ListedVolume& volume : ListVolumes(session)) {
@@ -131,10 +131,10 @@ Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name)
   return volume.place;
 }
 
-bool IsDetached(HostedSession& session, const core::Place& place) {
+bool IsDetached(HostedSession& session, const core::InstanceRef& place) {
   const core::Session* core = session.core();
   if (core == nullptr) return false;
-  const Result<core::Place> own = core->PlaceOfInstance(place.instance);
+  const Result<core::InstanceRef> own = core->PlaceOfInstance(place.instance);
   if (own && own->volume == place.volume && !session.IsFresh(place.instance)) return false;
   return place.volume == place.instance || core->kept_volumes().contains(place.volume);
 }

@@ -16,7 +16,7 @@ class HostedSession;
 
 struct ListedVolume {
   control::VolumeInfo info;  // Without what has to be measured.
-  core::Place place;
+  core::InstanceRef place;
 };
 
 // A volume has its instance's name while it is that instance's own, and otherwise a name with an @.
@@ -26,10 +26,10 @@ std::vector<ListedVolume> ListVolumes(HostedSession& session);
 Result<ListedVolume> FindVolume(HostedSession& session, const std::string& name);
 
 // Where a command that is given an agent, an instance or a volume's name runs.
-Result<core::Place> PlaceOfName(HostedSession& session, const std::string& name);
+Result<core::InstanceRef> PlaceOfName(HostedSession& session, const std::string& name);
 
 // Whether no life will have the volume again under the present topology.
-bool IsDetached(HostedSession& session, const core::Place& place);
+bool IsDetached(HostedSession& session, const core::InstanceRef& place);
 
 // Renames a volume, or a part of one, to a passing volume that nothing needs, and gives that name.
 // So no life starts on half a volume, and after a crash the next broker removes what is left. Fails

@@ -35,7 +35,7 @@ imports::GitRules RulesOfOriginal(const fs::path& original) {
 }  // namespace
 
 std::vector<fs::path> WorkspaceLayers(const sandbox::Volume& volume, const fs::path& cache) {
-  std::vector<fs::path> layers = sandbox::FootingOf(volume, cache).workspace;
+  std::vector<fs::path> layers = sandbox::VolumeLayersOf(volume, cache).workspace;
   layers.insert(layers.begin(), {volume.workspace(), volume.base().workspace()});
   return layers;
 }
@@ -78,9 +78,9 @@ bool Workspaces::HasWorkspace(const std::string& volume) const {
     const templates::Prepared* prepared = PreparedFor(volume);
     return prepared == nullptr || prepared->snapshot.has_value();
   }
-  const std::vector<fs::path> layers = sandbox::FootingOf(parts, cache_).workspace;
+  const std::vector<fs::path> layers = sandbox::VolumeLayersOf(parts, cache_).workspace;
   if (layers.empty()) return false;
-  const Result<templates::Entry> entry = templates::ReadEntry({layers.front().parent_path()});
+  const Result<templates::CacheEntry> entry = templates::ReadEntry({layers.front().parent_path()});
   return !entry || entry->kind == templates::Kind::kWorkspace;
 }
 

@@ -17,8 +17,8 @@ namespace {
 std::string PlainAmount(uint64_t amount) { return std::to_string(amount); }
 std::string CpuAmount(uint64_t ms) { return Format("{:.1f}s", static_cast<double>(ms) / 1000); }
 
-Table::Cell UsedOf(std::optional<uint64_t> used, std::optional<uint64_t> limit,
-                   std::string (*show)(uint64_t) = PlainAmount) {
+TextTable::Cell UsedOf(std::optional<uint64_t> used, std::optional<uint64_t> limit,
+                       std::string (*show)(uint64_t) = PlainAmount) {
   if (!used) return {};
   return {limit ? show(*used) + '/' + show(*limit) : show(*used)};
 }
@@ -44,7 +44,7 @@ Result<int> ShowOrSetBudget(const Arguments& arguments) {
 }  // namespace
 
 std::string ListBudgets(std::span<const core::BudgetInfo> budgets, const Style& style) {
-  Table table({"BUDGET", "MESSAGES", "CHAIN", "CPU", "TOKENS"});
+  TextTable table({"BUDGET", "MESSAGES", "CHAIN", "CPU", "TOKENS"});
   std::string spent;
   for (const core::BudgetInfo& budget : budgets) {
     table.Add({{budget.agent.value_or("(session)"), budget.spent ? Tone::kBad : Tone::kPlain},

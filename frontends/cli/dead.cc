@@ -34,7 +34,7 @@ Result<int> List(const Arguments& arguments) {
     BH_TRY(ForEachLetter(*channel, [](const auto& letter) { return PrintLine(ToJson(letter)); }));
     return 0;
   }
-  Table table({"ID", "FROM", "TO", "ATTEMPTS", "WHY"});
+  TextTable table({"ID", "FROM", "TO", "ATTEMPTS", "WHY"});
   BH_TRY(ForEachLetter(*channel, [&](const DeadLetter& letter) -> Result<void> {
     const std::string content = DescribeContent(letter.body, letter.artifacts);
     table.Add({{letter.id.ToString()},

@@ -11,7 +11,7 @@
 namespace bulkhead::cli {
 namespace {
 
-using snapshots::Change;
+using snapshots::FileChange;
 using snapshots::FileVersion;
 
 // As Git writes a path, so that a line break in it cannot pass for more of the patch.
@@ -56,7 +56,7 @@ Result<std::string> PatchFor(const std::string& path, const std::optional<FileVe
                        : patch + Format("--- {1}{0}\n+++ {2}{0}\n{3}", end, from, to, hunks);
 }
 
-Result<std::string> ShowChange(const Change& change, const Arguments& arguments) {
+Result<std::string> ShowChange(const FileChange& change, const Arguments& arguments) {
   const std::string& path = change.path.data;
   const char letter = !change.before ? 'A' : !change.after ? 'D' : 'M';
   if (arguments.Has("--names")) return Format("{} {}\n", letter, QuotedPath(path));
@@ -78,7 +78,7 @@ Result<int> ShowDiff(const Arguments& arguments) {
   while (true) {
     BH_ASSIGN(const auto page, channel->Call(diff));
     if (page.changes.empty()) break;
-    for (const Change& change : page.changes) {
+    for (const FileChange& change : page.changes) {
       BH_ASSIGN(const std::string text, ShowChange(change, arguments));
       BH_TRY(printer.Write(text));
     }

@@ -16,12 +16,12 @@ namespace {
 
 using Part = DoctorCheck::Part;
 
-enum class Status { kOk, kFailed, kSkipped };
-BH_ENUM_NAMES(Status, "ok", "failed", "skipped")
+enum class CheckStatus { kOk, kFailed, kSkipped };
+BH_ENUM_NAMES(CheckStatus, "ok", "failed", "skipped")
 
-struct Finding {
+struct CheckResult {
   std::string name;
-  Status status = Status::kOk;
+  CheckStatus status = CheckStatus::kOk;
   bool required = false;
   std::string detail;  // Printable, and one line.
 
@@ -30,50 +30,50 @@ struct Finding {
 
 struct Diagnosis {
   bool ok = true;  // The default sandbox is fit for use.
-  std::vector<Finding> checks;
-  std::vector<Finding> kinds;  // That providers serve.
+  std::vector<CheckResult> checks;
+  std::vector<CheckResult> kinds;  // That providers serve.
 
   BH_FIELDS(ok, checks, kinds)
 };
 
 // Returns what holds.
-Result<std::string> RunCheck(const DoctorCheck& check, Clinic& clinic) {
+Result<std::string> RunCheck(const DoctorCheck& check, ScratchBroker& clinic) {
   if (check.tell != nullptr) return check.tell(clinic);
   BH_TRY(check.run(clinic));
   return std::string(check.claim);
 }
 
 // Fails only when it is interrupted.
-Result<Finding> Examine(const DoctorCheck& check, Clinic& clinic, bool has_sandbox) {
-  Finding finding{.name = std::string(check.name),
-                  .required = check.part == Part::kSandbox || check.part == Part::kIsolation};
+Result<CheckResult> Examine(const DoctorCheck& check, ScratchBroker& clinic, bool has_sandbox) {
+  CheckResult finding{.name = std::string(check.name),
+                      .required = check.part == Part::kSandbox || check.part == Part::kIsolation};
   if (!has_sandbox && check.part != Part::kApart) {
-    finding.status = Status::kSkipped;
+    finding.status = CheckStatus::kSkipped;
     finding.detail = "it needs bubblewrap to work";
   } else if (const Result<std::string> result = RunCheck(check, clinic)) {
     finding.detail = *result;
   } else {
     if (result.error().code == Code::kCancelled) return result.error();
-    finding.status = Status::kFailed;
+    finding.status = CheckStatus::kFailed;
     finding.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));
   }
   return finding;
 }
 
-std::string Line(const Finding& finding) {
-  Tone tone = finding.status == Status::kOk ? Tone::kGood : Tone::kFaint;
-  if (finding.status == Status::kFailed) tone = finding.required ? Tone::kBad : Tone::kWarning;
+std::string Line(const CheckResult& finding) {
+  Tone tone = finding.status == CheckStatus::kOk ? Tone::kGood : Tone::kFaint;
+  if (finding.status == CheckStatus::kFailed) tone = finding.required ? Tone::kBad : Tone::kWarning;
   const std::string status = Format("{:<8}", NameOf(finding.status));
   return Format("{} {:<13} {}", Style::For(STDOUT_FILENO).Paint(tone, status), finding.name,
                 finding.detail);
 }
 
 Result<void> ExamineHost(bool json, Diagnosis& report) {
-  BH_ASSIGN(const std::unique_ptr<Clinic> clinic, Clinic::Open());
+  BH_ASSIGN(const std::unique_ptr<ScratchBroker> clinic, ScratchBroker::Open());
   bool has_sandbox = true;
   for (const DoctorCheck& check : DoctorChecks()) {
-    BH_ASSIGN(Finding finding, Examine(check, *clinic, has_sandbox));
-    if (finding.status != Status::kOk && finding.required) report.ok = false;
+    BH_ASSIGN(CheckResult finding, Examine(check, *clinic, has_sandbox));
+    if (finding.status != CheckStatus::kOk && finding.required) report.ok = false;
     if (check.part == Part::kSandbox) has_sandbox = report.ok;
     if (!json) BH_TRY(PrintLine(Line(finding)));
     report.checks.push_back(std::move(finding));
@@ -90,8 +90,8 @@ Result<int> Doctor(const Arguments& arguments) {
   if (!only_kinds) BH_TRY(ExamineHost(json, report));
   for (const topologies::ProviderChoice& choice : kinds) {
     const Result<void> tried = TryKind(choice, config);
-    report.kinds.push_back({choice.kind, tried ? Status::kOk : Status::kFailed, only_kinds,
-                            tried ? "its provider answers" : tried.error().message});
+    report.kinds.push_back({choice.kind, tried ? CheckStatus::kOk : CheckStatus::kFailed,
+                            only_kinds, tried ? "its provider answers" : tried.error().message});
     if (!tried && only_kinds) report.ok = false;
     if (!json) BH_TRY(PrintLine(Line(report.kinds.back())));
   }

@@ -24,7 +24,7 @@ constexpr std::string_view kCgroups =
     "cgroup";
 
 // A script says what is wrong with `fail`.
-Result<void> Passes(Clinic& clinic, Clinic::Trial trial, std::string_view fix) {
+Result<void> Passes(ScratchBroker& clinic, ScratchBroker::Trial trial, std::string_view fix) {
   trial.script.insert(0, "fail() { echo \"$*\"; exit 1; }\n");
   BH_TRY(clinic.Start(trial));
   BH_ASSIGN(const control::AgentInfo agent, clinic.AwaitEnd());
@@ -36,7 +36,7 @@ Result<void> Passes(Clinic& clinic, Clinic::Trial trial, std::string_view fix) {
 }
 
 // Each hog takes a small, fixed amount, in case nothing stops it.
-Result<void> IsStopped(Clinic& clinic, std::string_view limit, std::string_view value,
+Result<void> IsStopped(ScratchBroker& clinic, std::string_view limit, std::string_view value,
                        std::string hog, std::string_view fix) {
   BH_TRY(clinic.Start({std::move(hog), Format("limits: {{{}: {}}}", limit, value)}));
   BH_ASSIGN(const control::AgentInfo agent, clinic.AwaitEnd());
@@ -45,11 +45,11 @@ Result<void> IsStopped(Clinic& clinic, std::string_view limit, std::string_view 
   return Fail(Code::kFailed, "an agent that went over the limit {}; {}", *agent.ended, fix);
 }
 
-Result<void> Bubblewrap(Clinic& clinic) {
+Result<void> Bubblewrap(ScratchBroker& clinic) {
   return Passes(clinic, {"agentlink whoami"}, kOwnBubblewrap);
 }
 
-Result<void> Namespaces(Clinic& clinic) {
+Result<void> Namespaces(ScratchBroker& clinic) {
   std::string script;
   for (const char* kind : {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"}) {
     std::error_code error;
@@ -62,7 +62,7 @@ Result<void> Namespaces(Clinic& clinic) {
   return Passes(clinic, {script}, kOwnBubblewrap);
 }
 
-Result<void> Files(Clinic& clinic) {
+Result<void> Files(ScratchBroker& clinic) {
   const std::string folder = ValueToJson(wire::Body::Of(clinic.folder().native()));
   return Passes(clinic,
                 {R"(
@@ -74,7 +74,7 @@ Result<void> Files(Clinic& clinic) {
 
 // Not the bounding set: bubblewrap leaves in it what is newer than the headers that it was built
 // with, and under NoNewPrivs nothing can be gained from it.
-Result<void> Capabilities(Clinic& clinic) {
+Result<void> Capabilities(ScratchBroker& clinic) {
   return Passes(clinic, {R"(
     for set in CapEff CapPrm CapInh CapAmb; do
       grep -q "^$set:.0*$" /proc/self/status || fail "$set is not empty"
@@ -83,7 +83,7 @@ Result<void> Capabilities(Clinic& clinic) {
                 kOwnBubblewrap);
 }
 
-Result<void> Seccomp(Clinic& clinic) {
+Result<void> Seccomp(ScratchBroker& clinic) {
   // A container has a filter of its own, which the sandbox's must be added to.
   std::string ours = "none";
   for (const std::string& line : imports::Split(imports::TextOf("/proc/self/status"), '\n')) {
@@ -96,14 +96,14 @@ Result<void> Seccomp(Clinic& clinic) {
                 "use a kernel that was built with CONFIG_SECCOMP_FILTER");
 }
 
-Result<void> Nesting(Clinic& clinic) {
+Result<void> Nesting(ScratchBroker& clinic) {
   return Passes(clinic, {R"(
     command -v unshare >/dev/null || fail there is no unshare to try it with: install util-linux
     ! unshare --user true 2>/dev/null || fail it can make a user namespace)"},
                 kOwnBubblewrap);
 }
 
-Result<void> Network(Clinic& clinic) {
+Result<void> Network(ScratchBroker& clinic) {
   return Passes(clinic, {R"(
     routes=$(sed 1d /proc/net/route)
     [ -z "$routes" ] || fail it has a route out
@@ -111,7 +111,7 @@ Result<void> Network(Clinic& clinic) {
                 kOwnBubblewrap);
 }
 
-Result<void> Workspace(Clinic& clinic) {
+Result<void> Workspace(ScratchBroker& clinic) {
   const fs::path file = clinic.folder() / "project/file";
   if (mkdir(file.parent_path().c_str(), 0755) != 0) return FailErrno("cannot make a project");
   BH_TRY(ReplaceFile(file, "old", /*sync=*/false));
@@ -121,7 +121,7 @@ Result<void> Workspace(Clinic& clinic) {
   return Fail(Code::kFailed, "the agent changed the original; {}", kOverlays);
 }
 
-Result<void> Templates(Clinic& clinic) {
+Result<void> Templates(ScratchBroker& clinic) {
   return Passes(clinic,
                 {"grep -q baked /opt/doctor; echo changed > /opt/doctor", "template: tiny",
                  "templates: {tiny: {setup: ['mkdir -p /opt; echo baked > /opt/doctor']}}"},
@@ -129,19 +129,19 @@ Result<void> Templates(Clinic& clinic) {
 }
 
 // The broker knows once it has started an agent.
-Result<std::string> DefaultProtection(Clinic& clinic) {
+Result<std::string> DefaultProtection(ScratchBroker& clinic) {
   BH_ASSIGN(const auto status, clinic.Call(control::BrokerStatus{}));
   std::string means = "with no `limits`: " + status.protection.value_or("unknown");
   if (!status.protection_gap) return means;
   return Fail(Code::kFailed, "{}. Cgroups would do better, but {}", means, *status.protection_gap);
 }
 
-Result<void> Memory(Clinic& clinic) {
+Result<void> Memory(ScratchBroker& clinic) {
   return IsStopped(clinic, "memory", "32MiB", "dd if=/dev/zero of=/dev/null bs=96M count=1",
                    kCgroups);
 }
 
-Result<void> Cpus(Clinic& clinic) {
+Result<void> Cpus(ScratchBroker& clinic) {
   // The fields are the CPU time of its children, in hundredths of a second.
   return Passes(clinic,
                 {R"(
@@ -152,17 +152,17 @@ Result<void> Cpus(Clinic& clinic) {
                 kCgroups);
 }
 
-Result<void> Processes(Clinic& clinic) {
+Result<void> Processes(ScratchBroker& clinic) {
   return IsStopped(clinic, "processes", "16", "for i in $(seq 32); do sleep 5 & done; wait",
                    kCgroups);
 }
 
-Result<void> Disk(Clinic& clinic) {
+Result<void> Disk(ScratchBroker& clinic) {
   return IsStopped(clinic, "disk", "1MiB", "head -c 4M /dev/urandom > hog; sleep 10",
                    "check that the broker can read all of $BULKHEAD_HOME");
 }
 
-Result<void> Freezing(Clinic& clinic) {
+Result<void> Freezing(ScratchBroker& clinic) {
   BH_TRY(clinic.Start({"for i in $(seq 5000); do echo; sleep 0.02; done"}));
   size_t printed = 0;
   const auto await = [&](std::string_view what, Duration interval, bool more) {
@@ -179,7 +179,7 @@ Result<void> Freezing(Clinic& clinic) {
   return await("a resumed agent did not go on", Duration(10), true);
 }
 
-Result<void> Local(Clinic& clinic) {
+Result<void> Local(ScratchBroker& clinic) {
   return Passes(clinic, {"agentlink whoami", "sandbox: local"},
                 "check that agentlink is beside bulkhead, and of the same version");
 }
@@ -213,9 +213,9 @@ std::vector<DoctorCheck> DoctorChecks() {
       {"freezing", kFeature, "a paused agent stands still until it is resumed", Freezing},
       {"local", kApart, "an agent starts with `sandbox: local`", Local},
       {"git", kApart, "a repository can be a workspace",
-       [](Clinic&) { return IsInstalled("git"); }},
+       [](ScratchBroker&) { return IsInstalled("git"); }},
       {"skopeo", kApart, "images can come from registries",
-       [](Clinic&) { return IsInstalled("skopeo"); }},
+       [](ScratchBroker&) { return IsInstalled("skopeo"); }},
   };
 }
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "frontends/cli/doctor_clinic.h"
+#include "frontends/cli/doctor_broker.h"
 
 namespace bulkhead::cli {
 
@@ -19,9 +19,9 @@ struct DoctorCheck {
   Part part;
   std::string_view claim;  // What holds if it passes.
   // The error says what happened, and how to fix it.
-  Result<void> (*run)(Clinic& clinic);
+  Result<void> (*run)(ScratchBroker& clinic);
   // In place of the last two, for a check whose claim depends on the machine.
-  Result<std::string> (*tell)(Clinic& clinic) = nullptr;
+  Result<std::string> (*tell)(ScratchBroker& clinic) = nullptr;
 };
 
 std::vector<DoctorCheck> DoctorChecks();

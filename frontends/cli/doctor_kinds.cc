@@ -33,8 +33,8 @@ Result<void> TryKind(const topologies::ProviderChoice& choice, const Config& con
     return Error{Code::kInvalid, message.substr(message.find(' ') + 1)};  // It has no position.
   }
   const providers::Provider& provider = catalog.providers().at(choice.key());
-  BH_ASSIGN(providers::Program program,
-            providers::Program::Start(providers::Invocation::Of(
+  BH_ASSIGN(providers::ProviderProgram program,
+            providers::ProviderProgram::Start(providers::ProviderInvocation::Of(
                 provider, catalog.programs(), providers::OwnVariables(provider.env),
                 providers::kNoOwner, "list")));
   const Result<std::string> listed = program.Await(kListTimeout);

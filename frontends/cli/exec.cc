@@ -1,6 +1,6 @@
 #include "frontends/cli/commands.h"
+#include "frontends/cli/exec_streams.h"
 #include "frontends/cli/raw_terminal.h"
-#include "frontends/cli/relay.h"
 #include "protocol/link/words.h"
 
 namespace bulkhead::cli {

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/sandboxes/external/curve.h"
-#include "broker/sandboxes/external/joining.h"
+#include "broker/sandboxes/external/join.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/connect.h"
 #include "protocol/wire/json.h"
@@ -84,9 +84,9 @@ Result<int> JoinSession(const Arguments& arguments) {
   launch.env = {{"AGENTLINK_ENDPOINT", "ipc://" + join_socket},
                 {"AGENTLINK_NAME", invitation.name},
                 {"AGENTLINK_SESSION", invitation.session}};
-  std::optional<Child> child;
+  std::optional<ChildCommand> child;
   const auto begin = [&]() -> Result<int> {
-    BH_ASSIGN(child, Child::Start(launch));
+    BH_ASSIGN(child, ChildCommand::Start(launch));
     return child->ended_fd();
   };
   const Result<Fd> listener = ListenUnix(join_socket, 0600);

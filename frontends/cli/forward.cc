@@ -12,7 +12,7 @@
 namespace bulkhead::cli {
 namespace {
 
-struct Ports {
+struct PortPair {
   std::optional<uint16_t> local;
   uint16_t inside = 0;
 };
@@ -23,11 +23,11 @@ std::optional<uint16_t> ParsePort(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(port) : std::nullopt;
 }
 
-Result<Ports> ParsePorts(std::string_view text) {
+Result<PortPair> ParsePorts(std::string_view text) {
   const size_t colon = text.find(':');
   const bool has_local = colon != std::string_view::npos;
-  const Ports ports{has_local ? ParsePort(text.substr(0, colon)) : std::nullopt,
-                    ParsePort(has_local ? text.substr(colon + 1) : text).value_or(0)};
+  const PortPair ports{has_local ? ParsePort(text.substr(0, colon)) : std::nullopt,
+                       ParsePort(has_local ? text.substr(colon + 1) : text).value_or(0)};
   if (ports.inside != 0 && ports.local.has_value() == has_local) return ports;
   return Fail(Code::kInvalid,
               "\"{}\" is not PORT or LOCAL:PORT; a port is from 1 to 65535, and LOCAL may be 0 for "
@@ -36,7 +36,7 @@ Result<Ports> ParsePorts(std::string_view text) {
 }
 
 // On the host's loopback, the server's own port would lead back here.
-Result<std::vector<Fd>> Listen(const Ports& ports, bool on_host) {
+Result<std::vector<Fd>> Listen(const PortPair& ports, bool on_host) {
   if (!ports.local) {
     auto same = supervisor::ListenOnLoopback(on_host ? 0 : ports.inside);
     return same ? std::move(same) : supervisor::ListenOnLoopback(0);
@@ -52,7 +52,7 @@ Result<std::vector<Fd>> Listen(const Ports& ports, bool on_host) {
 
 Result<int> Forward(const Arguments& arguments) {
   const std::string& agent = arguments.Text("AGENT");
-  BH_ASSIGN(const Ports ports, ParsePorts(arguments.Text("PORT")));
+  BH_ASSIGN(const PortPair ports, ParsePorts(arguments.Text("PORT")));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto checked, channel->Call(control::DialCheck{agent}));

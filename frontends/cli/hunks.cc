@@ -26,11 +26,11 @@ Result<std::string> Hunks(std::string_view before, std::string_view after) {
   BH_ASSIGN(const Fd new_file, InMemory(after));
   BH_ASSIGN(const Fd printed, InMemory(""));
   const auto path = [](const Fd& file) { return Format("/proc/{}/fd/{}", getpid(), file.get()); };
-  BH_ASSIGN(const Child child,
-            Child::Start({.program = program,
-                          .argv = {"diff", "-a", "-u", path(old_file), path(new_file)},
-                          .env = {{"LC_ALL", "C"}},
-                          .standard = {0, printed.get(), 2}}));
+  BH_ASSIGN(const ChildCommand child,
+            ChildCommand::Start({.program = program,
+                                 .argv = {"diff", "-a", "-u", path(old_file), path(new_file)},
+                                 .env = {{"LC_ALL", "C"}},
+                                 .standard = {0, printed.get(), 2}}));
   const int status = child.Wait();
   if (!WIFEXITED(status) || WEXITSTATUS(status) > 1) return Error{Code::kFailed, "`diff` failed"};
   lseek(printed.get(), 0, SEEK_SET);

@@ -15,7 +15,7 @@ std::vector<Command> AllCommands() {
       RemoveCommand(), PruneCommand(),  RestartCommand(), PauseCommand(), ResumeCommand(),
       PsCommand(),     LogsCommand(),   TraceCommand(),   ExecCommand(),  ShellCommand(),
       CopyCommand(),   ForwardCommand()};
-  const Caller caller{
+  const CommandCaller caller{
       .program = "bulkhead", .session = SessionParameter(), .connect = ConnectAsOperator};
   Command message_status;
   for (Command& command : SharedCommands(caller)) {

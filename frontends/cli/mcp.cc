@@ -2,8 +2,8 @@
 #include <cstdlib>
 
 #include "agentlink/cli/content.h"
-#include "agentlink/mcp/desk.h"
 #include "agentlink/mcp/server.h"
+#include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/home/home.h"
@@ -19,9 +19,9 @@ namespace operator_tools {
 namespace {
 
 namespace fs = std::filesystem;
-using mcp::Field;
-using mcp::Report;
-using mcp::Visit;
+using mcp::ToolCall;
+using mcp::ToolField;
+using mcp::ToolResult;
 
 // The same in every run, so that work outlasts the server, and never one that a person would pick.
 std::string McpSessionName(const TopologyFile& file) {
@@ -29,9 +29,9 @@ std::string McpSessionName(const TopologyFile& file) {
                 artifact::Sha256::Of(file.source.path.native()).hex().substr(0, 8));
 }
 
-mcp::Team McpTeamOf(const TopologyFile& file) {
+mcp::SessionAccess McpTeamOf(const TopologyFile& file) {
   const topologies::Topology& topology = file.topology;
-  mcp::Team team{.name = topology.name, .session = McpSessionName(file)};
+  mcp::SessionAccess team{.name = topology.name, .session = McpSessionName(file)};
   for (const topologies::Agent& agent : topology.agents) {
     wire::Peer peer{.name = agent.name, .kind = "agent"};
     team.hear_from.push_back(peer);
@@ -54,14 +54,14 @@ mcp::Team McpTeamOf(const TopologyFile& file) {
   return team;
 }
 
-Report SessionReport(const control::SessionInfo& session) {
-  Report report;
+ToolResult SessionReport(const control::SessionInfo& session) {
+  ToolResult report;
   report.Text("session", session.name).Text("state", NameOf(session.state));
   if (session.ended) report.Text("ended", mcp::Fitting(*session.ended, 500));
   report.Number("dead_letters", static_cast<int64_t>(session.dead_letters));
-  mcp::Page page(report.Room(mcp::kToolBudget - 1000));
+  mcp::BoundedList page(report.Room(mcp::kToolBudget - 1000));
   for (const control::AgentInfo& agent : session.agents) {
-    Report item;
+    ToolResult item;
     item.Text("name", agent.name).Text("state", NameOf(agent.state));
     if (agent.waits_for) item.Text("waits_for", mcp::Fitting(*agent.waits_for, 200));
     if (agent.ended) item.Text("last_ended", mcp::Fitting(*agent.ended, 500));
@@ -72,12 +72,12 @@ Report SessionReport(const control::SessionInfo& session) {
   return more > 0 ? report.Number("more_agents", static_cast<int64_t>(more)) : report;
 }
 
-Result<Report> StatusTool(Visit& visit) {
+Result<ToolResult> StatusTool(ToolCall& visit) {
   BH_ASSIGN(const control::SessionInfo session, LookUpSession(visit.line.channel()));
   return SessionReport(session);
 }
 
-Result<Report> LogsTool(Visit& visit) {
+Result<ToolResult> LogsTool(ToolCall& visit) {
   AgentLines lines{Style(false)};
   control::Logs logs{.agent = visit.arguments.Find("agent")};
   std::string tail;
@@ -94,28 +94,29 @@ Result<Report> LogsTool(Visit& visit) {
   while (mcp::JsonString(tail).size() > mcp::kToolBudget - 100) {
     tail = std::string(LastBytes(tail, tail.size() / 8 * 7));
   }
-  return Report().Text("output", tail);
+  return ToolResult().Text("output", tail);
 }
 
-Result<Report> DownTool(Visit& visit) {
+Result<ToolResult> DownTool(ToolCall& visit) {
   const bool deletes = visit.arguments.Has("delete");
   if (deletes) {
     BH_TRY(visit.line.Call(control::Remove{}));
   } else {
     BH_TRY(visit.line.Call(control::Down{}));
   }
-  return Report().Text("state", deletes ? "deleted" : "stopped");
+  return ToolResult().Text("state", deletes ? "deleted" : "stopped");
 }
 
 // `ups` has the call that starts each team, by its name.
-std::vector<mcp::Tool> SessionTools(mcp::Desk& desk, std::map<std::string, control::Up> ups) {
-  const auto up = [ups = std::move(ups)](Visit& visit) -> Result<Report> {
+std::vector<mcp::Tool> SessionTools(mcp::ToolContext& desk,
+                                    std::map<std::string, control::Up> ups) {
+  const auto up = [ups = std::move(ups)](ToolCall& visit) -> Result<ToolResult> {
     // With no deadline, since a template may take minutes to bake.
     visit.line.channel().SetSession({});
     const auto answer = visit.line.channel().Call(ups.at(visit.team.name));
     visit.line.channel().SetSession(visit.team.session);
     BH_TRY(answer);
-    Report report = SessionReport(answer->session);
+    ToolResult report = SessionReport(answer->session);
     if (answer->warnings.empty()) return report;
     return report.Text("warnings", mcp::Fitting(Join(answer->warnings, "; "), 800));
   };
@@ -131,14 +132,15 @@ std::vector<mcp::Tool> SessionTools(mcp::Desk& desk, std::map<std::string, contr
       desk.Define({.name = "logs",
                    .description = "Get the end of what a team's agents have printed.",
                    .effect = mcp::Effect::kReads,
-                   .fields = {{"agent", Field::Type::kText, "Only this one's."}}},
+                   .fields = {{"agent", ToolField::Type::kText, "Only this one's."}}},
                   LogsTool),
-      desk.Define({.name = "down",
-                   .description = "Stop a team, which otherwise runs on after you have left. Work "
-                                  "under way is interrupted, and `up` takes it up again.",
-                   .effect = mcp::Effect::kDestroys,
-                   .fields = {{"delete", Field::Type::kFlag, "Also delete its files and mail."}}},
-                  DownTool)};
+      desk.Define(
+          {.name = "down",
+           .description = "Stop a team, which otherwise runs on after you have left. Work "
+                          "under way is interrupted, and `up` takes it up again.",
+           .effect = mcp::Effect::kDestroys,
+           .fields = {{"delete", ToolField::Type::kFlag, "Also delete its files and mail."}}},
+          DownTool)};
 }
 
 // What may be attached may reach any agent, so it must hold neither keys nor other agents' files.
@@ -172,7 +174,8 @@ Result<fs::path> DefaultMcpInbox() {
   return Error{Code::kInvalid, "HOME is not set; name a folder for mail's files with --into"};
 }
 
-Result<mcp::Files> OperatorFiles(const Arguments& arguments, const std::vector<mcp::Team>& teams) {
+Result<mcp::Files> OperatorFiles(const Arguments& arguments,
+                                 const std::vector<mcp::SessionAccess>& teams) {
   std::vector<fs::path> shared;
   for (const std::string& folder : arguments.List("--share")) {
     BH_ASSIGN(shared.emplace_back(), AttachableFolder(arguments, "--share", folder));
@@ -180,7 +183,7 @@ Result<mcp::Files> OperatorFiles(const Arguments& arguments, const std::vector<m
   BH_ASSIGN(const fs::path given,
             arguments.Has("--into") ? fs::path(arguments.Text("--into")) : DefaultMcpInbox());
   std::vector<std::string> sessions;
-  for (const mcp::Team& team : teams) {
+  for (const mcp::SessionAccess& team : teams) {
     sessions.push_back(team.session.value_or(""));
     BH_TRY(AttachableFolder(arguments, "--into", given / sessions.back()));
   }
@@ -188,13 +191,13 @@ Result<mcp::Files> OperatorFiles(const Arguments& arguments, const std::vector<m
 }
 
 Result<int> ServeOperator(const Arguments& arguments) {
-  std::vector<mcp::Team> teams;
+  std::vector<mcp::SessionAccess> teams;
   std::map<std::string, control::Up> ups;
   for (const std::string& path : arguments.List("TOPOLOGY")) {
     Arguments one = arguments;
     one.Add("FILE", path);
     BH_ASSIGN(const TopologyFile file, TopologyFile::Load(one));
-    const mcp::Team& team = teams.emplace_back(McpTeamOf(file));
+    const mcp::SessionAccess& team = teams.emplace_back(McpTeamOf(file));
     control::Up up{.name = team.session, .topology = file.ForBroker()};
     BH_ASSIGN(up.secrets, GatherSecrets(arguments, &file));
     if (!ups.emplace(team.name, std::move(up)).second) {
@@ -204,8 +207,8 @@ Result<int> ServeOperator(const Arguments& arguments) {
   }
   BH_ASSIGN(mcp::Files files, OperatorFiles(arguments, teams));
   files.set_unsafe_symlinks(GetOptionsOf(arguments).unsafe_symlinks);
-  mcp::Desk desk([] { return ConnectAsOperator({}); }, std::move(files), std::move(teams));
-  mcp::Offer offer{
+  mcp::ToolContext desk([] { return ConnectAsOperator({}); }, std::move(files), std::move(teams));
+  mcp::ToolSet offer{
       .name = "bulkhead",
       .instructions =
           "You are the operator of teams of sandboxed agents. Start one with `up`, `ask` its lead, "

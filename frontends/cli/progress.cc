@@ -13,13 +13,13 @@ using agentlink::CallId;
 using agentlink::Channel;
 
 // Keeps one `progress` call in flight.
-class Listener {
+class ProgressReader {
  public:
-  Listener(Channel& channel, Console& console)
+  ProgressReader(Channel& channel, Console& console)
       : channel_(channel), console_(console), call_(channel.Start(control::Progress{})) {}
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
-  ~Listener() { channel_.Abandon(call_); }
+  ProgressReader(const ProgressReader&) = delete;
+  ProgressReader& operator=(const ProgressReader&) = delete;
+  ~ProgressReader() { channel_.Abandon(call_); }
 
   // A failure ends the progress only: the work's own answer says how that went.
   void Hear(const Answered& answered) {
@@ -55,7 +55,7 @@ class Listener {
 
 Result<Answered> AwaitWithProgress(Channel& channel, CallId call, const Interruption& interruption,
                                    Console& console) {
-  Listener listener(channel, console);
+  ProgressReader listener(channel, console);
   const std::array wake = {interruption.fd()};
   while (!interruption.Happened()) {
     BH_ASSIGN(std::optional<Answered> answered, channel.Next({}, wake));

@@ -20,7 +20,7 @@ using control::AgentInfo;
 using control::AgentState;
 using control::SessionInfo;
 
-Table::Cell Number(uint64_t number) { return {std::to_string(number)}; }
+TextTable::Cell Number(uint64_t number) { return {std::to_string(number)}; }
 
 // One word, so that awk finds the columns.
 std::string SizeWord(uint64_t bytes) {
@@ -29,26 +29,28 @@ std::string SizeWord(uint64_t bytes) {
   return word;
 }
 
-Table::Cell Size(const std::optional<uint64_t>& bytes) { return {bytes ? SizeWord(*bytes) : ""}; }
+TextTable::Cell Size(const std::optional<uint64_t>& bytes) {
+  return {bytes ? SizeWord(*bytes) : ""};
+}
 
 bool IsAlive(const AgentInfo& agent) {
   return agent.state == AgentState::kRunning || agent.state == AgentState::kFrozen ||
          agent.state == AgentState::kPaused;
 }
 
-Table::Cell NoteOn(const AgentInfo& agent) {
+TextTable::Cell NoteOn(const AgentInfo& agent) {
   if (agent.waits_for) return {"waits for " + *agent.waits_for};
   return {agent.ended ? (IsAlive(agent) ? "last life " : "") + *agent.ended : ""};
 }
 
-Table::Cell StateOf(const SessionInfo& session) {
+TextTable::Cell StateOf(const SessionInfo& session) {
   const bool running = session.state == control::SessionState::kRunning;
   const Tone stopped = session.ok.value_or(true) ? Tone::kPlain : Tone::kBad;
   return {std::string(NameOf(session.state)), running ? Tone::kGood : stopped};
 }
 
-Table::Cell StateOf(const AgentInfo& agent) {
-  Table::Cell cell{std::string(NameOf(agent.state))};
+TextTable::Cell StateOf(const AgentInfo& agent) {
+  TextTable::Cell cell{std::string(NameOf(agent.state))};
   if (agent.state == AgentState::kRunning) cell.tone = Tone::kGood;
   if (agent.state == AgentState::kFrozen) cell.tone = Tone::kFaint;
   if (agent.state == AgentState::kRestarting || agent.state == AgentState::kPaused) {
@@ -59,7 +61,7 @@ Table::Cell StateOf(const AgentInfo& agent) {
 }
 
 std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& style) {
-  Table table({"SESSION", "STATE", "AGENTS", "MAIL", "DEAD", "AGE", "ENDED"});
+  TextTable table({"SESSION", "STATE", "AGENTS", "MAIL", "DEAD", "AGE", "ENDED"});
   for (const SessionInfo& session : sessions) {
     uint64_t mail = 0;
     for (const AgentInfo& agent : session.agents) mail += agent.mail;
@@ -78,8 +80,8 @@ std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& 
 }
 
 std::string ListAgents(const SessionInfo& session, const Style& style) {
-  Table table({"AGENT", "STATE", "SANDBOX", "PID", "LIVES", "MAIL", "HELD", "CPU", "MEMORY", "DISK",
-               "SENT/RECV", "NET-OUT/IN", "NOTE"});
+  TextTable table({"AGENT", "STATE", "SANDBOX", "PID", "LIVES", "MAIL", "HELD", "CPU", "MEMORY",
+                   "DISK", "SENT/RECV", "NET-OUT/IN", "NOTE"});
   for (const AgentInfo& agent : session.agents) {
     table.Add({{agent.name},
                StateOf(agent),
@@ -105,9 +107,9 @@ std::string ListBoxes(const SessionInfo& session, const Style& style) {
       })) {
     return "";
   }
-  Table table({"AGENT", "BOX", "BOX-SECONDS", "FALLBACK"});
+  TextTable table({"AGENT", "BOX", "BOX-SECONDS", "FALLBACK"});
   const auto seconds = [](const std::optional<double>& time) {
-    return Table::Cell{Format("{:.0f}", time.value_or(0))};
+    return TextTable::Cell{Format("{:.0f}", time.value_or(0))};
   };
   for (const AgentInfo& agent : session.agents) {
     if (!agent.box_seconds && !agent.fallback) continue;
@@ -122,7 +124,7 @@ std::string ListBoxes(const SessionInfo& session, const Style& style) {
 }
 
 std::string ListMailboxes(const SessionInfo& session, const Style& style) {
-  Table table({"MAILBOX", "KIND", "MAIL", "HELD"});
+  TextTable table({"MAILBOX", "KIND", "MAIL", "HELD"});
   for (const control::MailboxInfo& mailbox : session.mailboxes) {
     table.Add({{mailbox.name}, {mailbox.kind}, Number(mailbox.mail), Number(mailbox.held)});
   }

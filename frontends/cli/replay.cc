@@ -7,8 +7,8 @@
 #include "frontends/cli/connect.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/hunks.h"
-#include "frontends/cli/opening.h"
-#include "frontends/cli/prompter.h"
+#include "frontends/cli/open_session.h"
+#include "frontends/cli/replayer.h"
 #include "frontends/cli/sessions.h"
 #include "frontends/cli/topology_file.h"
 #include "protocol/control/snapshot_calls.h"
@@ -42,7 +42,7 @@ std::string DescribeDeparture(const std::string& instance, uint64_t step, const 
 
 Result<int> Replay(const Arguments& arguments) {
   BH_ASSIGN(const std::optional<Duration> patience, arguments.FindDuration("--timeout"));
-  BH_ASSIGN(Opening opening, Opening::PrepareForCopy(arguments));
+  BH_ASSIGN(OpeningOptions opening, OpeningOptions::PrepareForCopy(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const Script script, Script::Read(*channel, arguments.Text("AGENT")));
   BH_ASSIGN(const auto rehearsal,
@@ -58,7 +58,7 @@ Result<int> Replay(const Arguments& arguments) {
                 Tone::kWarning);
   }
   opening.up.name = rehearsal.session_id;
-  Prompter prompter(*channel, console, script, patience);
+  Replayer prompter(*channel, console, script, patience);
   const auto started = channel->Call(opening.up);
   const Result<std::optional<Departure>> found = started ? prompter.Run() : started.error();
   (void)RemoveKnownSession(*channel);

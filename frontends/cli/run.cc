@@ -11,9 +11,9 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/connect.h"
 #include "frontends/cli/inbox.h"
-#include "frontends/cli/narrator.h"
-#include "frontends/cli/opening.h"
+#include "frontends/cli/open_session.h"
 #include "frontends/cli/out_folder.h"
+#include "frontends/cli/session_printer.h"
 #include "frontends/cli/sessions.h"
 
 namespace bulkhead::cli {
@@ -42,10 +42,10 @@ bool LeadWaits(const SessionInfo& session) {
 }
 
 // Stays with a session from its start to its end.
-class Attendant {
+class ForegroundRun {
  public:
-  Attendant(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out,
-            bool unsafe_symlinks)
+  ForegroundRun(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out,
+                bool unsafe_symlinks)
       : channel_(channel),
         console_(console),
         name_(opened.session.name),
@@ -204,7 +204,7 @@ class Attendant {
   std::string name_;
   std::optional<wire::MessageId> request_;
   bool lead_may_wait_;
-  Narrator narrator_;
+  SessionPrinter narrator_;
   Inbox inbox_;
   std::optional<agentlink::CallId> wait_;
   std::optional<agentlink::CallId> glance_;
@@ -213,7 +213,8 @@ class Attendant {
   bool interrupted_ = false;
 };
 
-Result<int> SeeThrough(Attendant& attendant, const Interruption& interruption, CleanUp clean_up) {
+Result<int> SeeThrough(ForegroundRun& attendant, const Interruption& interruption,
+                       CleanUp clean_up) {
   const Result<void> attended = attendant.Attend(interruption);
   // Whatever went wrong, agents must not run on unwatched if they can be stopped.
   if (attended || attended.error().code != Code::kUnavailable) BH_TRY(attendant.Stop());
@@ -227,7 +228,7 @@ Result<int> RunSession(const Arguments& arguments) {
   }
   CleanUp clean_up = arguments.Has("--keep") ? CleanUp::kNever : CleanUp::kIfSaved;
   if (arguments.Has("--rm")) clean_up = CleanUp::kAlways;
-  BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
+  BH_ASSIGN(OpeningOptions opening, OpeningOptions::Prepare(arguments));
   opening.up.only_new = true;
   opening.up.end_when_idle = true;
   opening.up.hold = true;  // So that no agent runs on unwatched if `up` is interrupted.
@@ -242,8 +243,8 @@ Result<int> RunSession(const Arguments& arguments) {
   console.Say(Format("started session {}", name), Tone::kFaint);
   console.Progress("");
 
-  Attendant attendant(*channel, console, opened, out.value_or("."),
-                      GetOptionsOf(arguments).unsafe_symlinks);
+  ForegroundRun attendant(*channel, console, opened, out.value_or("."),
+                          GetOptionsOf(arguments).unsafe_symlinks);
   Result<int> exit_code = SeeThrough(attendant, interruption, clean_up);
   if (exit_code) return exit_code;
   console.Progress("");

@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "frontends/cli/commands.h"
+#include "frontends/cli/exec_streams.h"
 #include "frontends/cli/raw_terminal.h"
-#include "frontends/cli/relay.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/connect.h"
-#include "frontends/cli/opening.h"
+#include "frontends/cli/open_session.h"
 #include "frontends/cli/sessions.h"
 #include "frontends/cli/table.h"
 #include "frontends/cli/topology_file.h"
@@ -17,7 +17,7 @@ namespace {
 
 Result<int> TakeSnapshot(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto taken, channel->Call(snapshots::Take{arguments.Find("NAME")}));
+  BH_ASSIGN(const auto taken, channel->Call(snapshots::SnapshotTake{arguments.Find("NAME")}));
   BH_TRY(PrintLine(taken.name));
   return 0;
 }
@@ -25,16 +25,16 @@ Result<int> TakeSnapshot(const Arguments& arguments) {
 Result<int> ListOrRemoveSnapshots(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   for (const std::string& name : arguments.List("--rm")) {
-    BH_TRY(channel->Call(snapshots::Remove{name}));
+    BH_TRY(channel->Call(snapshots::SnapshotRemove{name}));
   }
   if (arguments.Has("--rm")) return 0;
-  BH_ASSIGN(const auto listed, channel->Call(snapshots::List{}));
+  BH_ASSIGN(const auto listed, channel->Call(snapshots::SnapshotList{}));
   if (arguments.Has("--json")) {
     BH_TRY(PrintLine(ToJson(listed.snapshots)));
     return 0;
   }
-  Table table({"NAME", "AGE", "ADDED"});
-  for (const snapshots::Listing& one : listed.snapshots) {
+  TextTable table({"NAME", "AGE", "ADDED"});
+  for (const snapshots::SnapshotListing& one : listed.snapshots) {
     std::string size = FormatSize(one.size);
     std::erase(size, ' ');  // One word, for awk.
     const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - one.taken_at);
@@ -48,7 +48,7 @@ Result<int> ForkSession(const Arguments& arguments) {
   if (arguments.Has("--stopped") && (arguments.Has("FILE") || arguments.Has("--secrets"))) {
     return Error{Code::kInvalid, "with --stopped, give FILE and --secrets to `bulkhead up` later"};
   }
-  BH_ASSIGN(Opening opening, Opening::PrepareForCopy(arguments));
+  BH_ASSIGN(OpeningOptions opening, OpeningOptions::PrepareForCopy(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto fork,
             channel->Call(snapshots::Fork{arguments.Find("--from"), arguments.Find("--name")}));
@@ -82,7 +82,8 @@ Result<int> ForkSession(const Arguments& arguments) {
 Result<int> ExportSession(const Arguments& arguments) {
   BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto written, channel->Call(snapshots::Export{file, arguments.Find("--from")}));
+  BH_ASSIGN(const auto written,
+            channel->Call(snapshots::SessionExport{file, arguments.Find("--from")}));
   for (const std::string& place : written.masked) Note("a secret is overwritten in " + place);
   Note(Format("wrote {} ({})", arguments.Text("FILE"), FormatSize(written.size)));
   return 0;
@@ -91,7 +92,8 @@ Result<int> ExportSession(const Arguments& arguments) {
 Result<int> ImportSession(const Arguments& arguments) {
   BH_ASSIGN(const wire::Bytes file, AbsoluteFile(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const auto created, channel->Call(snapshots::Import{file, arguments.Find("--name")}));
+  BH_ASSIGN(const auto created,
+            channel->Call(snapshots::SessionImport{file, arguments.Find("--name")}));
   BH_TRY(PrintLine(created.name));
   Note(
       Format("{0} is stopped, and has no secrets; `bulkhead up --name {0}` starts it, and "

@@ -7,14 +7,14 @@
 
 namespace bulkhead::cli {
 
-Table::Table(const std::vector<std::string>& headings) : widths_(headings.size()) {
+TextTable::TextTable(const std::vector<std::string>& headings) : widths_(headings.size()) {
   std::vector<Cell> row;
   row.reserve(headings.size());
   for (const std::string& heading : headings) row.push_back({heading, Tone::kBold});
   Add(std::move(row));
 }
 
-void Table::Add(std::vector<Cell> row) {
+void TextTable::Add(std::vector<Cell> row) {
   BH_CHECK(row.size() == widths_.size());
   for (size_t column = 0; column < row.size(); ++column) {
     std::string& text = row[column].text;
@@ -24,7 +24,7 @@ void Table::Add(std::vector<Cell> row) {
   rows_.push_back(std::move(row));
 }
 
-std::string Table::Render(const Style& style) const {
+std::string TextTable::Render(const Style& style) const {
   std::string lines;
   for (const std::vector<Cell>& row : rows_) {
     for (size_t column = 0; column < row.size(); ++column) {

@@ -8,14 +8,14 @@
 namespace bulkhead::cli {
 
 // Columns of text. Only the last may hold more than ASCII, or it will not line up.
-class Table {
+class TextTable {
  public:
   struct Cell {
     std::string text;  // Any bytes. An empty cell shows as "-", so that awk counts it.
     Tone tone = Tone::kPlain;
   };
 
-  explicit Table(const std::vector<std::string>& headings);
+  explicit TextTable(const std::vector<std::string>& headings);
 
   void Add(std::vector<Cell> row);
   std::string Render(const Style& style) const;

@@ -16,13 +16,13 @@
 namespace bulkhead::cli {
 namespace {
 
-using templates::Listing;
+using templates::TemplateListing;
 
 constexpr size_t kShownDigits = 12;
 
-std::string Render(const std::vector<Listing>& entries) {
-  Table table({"KEY", "KIND", "SIZE", "USED", "SESSIONS", "NAME"});
-  for (const Listing& entry : entries) {
+std::string Render(const std::vector<TemplateListing>& entries) {
+  TextTable table({"KEY", "KIND", "SIZE", "USED", "SESSIONS", "NAME"});
+  for (const TemplateListing& entry : entries) {
     const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - entry.used_at);
     std::string size = FormatSize(entry.size);
     std::erase(size, ' ');  // One word, for awk.
@@ -62,7 +62,7 @@ Result<int> ListTemplates(const Arguments& arguments) {
   }
   BH_TRY(Print(Render(cache.entries)));
   uint64_t total = 0;
-  for (const Listing& entry : cache.entries) total += entry.size;
+  for (const TemplateListing& entry : cache.entries) total += entry.size;
   Note(Format("{} of {} (template_cache)", FormatSize(total), FormatSize(cache.limit)));
   return 0;
 }
@@ -74,7 +74,7 @@ Result<int> RemoveTemplates(const Arguments& arguments) {
   }
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   BH_ASSIGN(const auto answer, channel->Call(remove));
-  for (const Listing& entry : answer.removed) {
+  for (const TemplateListing& entry : answer.removed) {
     BH_TRY(PrintLine(Format("{} {}", entry.key.substr(0, kShownDigits), Printable(entry.name))));
   }
   return 0;

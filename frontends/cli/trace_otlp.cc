@@ -35,7 +35,7 @@ struct KeyValue {
   BH_FIELDS(key, value)
 };
 
-struct Event {
+struct SpanEvent {
   std::string timeUnixNano;
   std::string name;
   std::vector<KeyValue> attributes;
@@ -43,7 +43,7 @@ struct Event {
   BH_FIELDS(timeUnixNano, name, attributes)
 };
 
-struct Status {
+struct SpanStatus {
   std::optional<uint32_t> code;
   std::optional<std::string> message;
 
@@ -59,14 +59,14 @@ struct Span {
   std::string startTimeUnixNano;
   std::string endTimeUnixNano;
   std::vector<KeyValue> attributes;
-  std::vector<Event> events;
-  Status status;
+  std::vector<SpanEvent> events;
+  SpanStatus status;
 
   BH_FIELDS(traceId, spanId, parentSpanId, name, kind, startTimeUnixNano, endTimeUnixNano,
             attributes, events, status)
 };
 
-struct Scope {
+struct SpanScope {
   std::string name;
   std::string version;
 
@@ -74,7 +74,7 @@ struct Scope {
 };
 
 struct ScopeSpans {
-  Scope scope;
+  SpanScope scope;
   std::vector<Span> spans;
 
   BH_FIELDS(scope, spans)
@@ -93,7 +93,7 @@ struct ResourceSpans {
   BH_FIELDS(resource, scopeSpans)
 };
 
-struct Request {
+struct OtlpRequest {
   std::vector<ResourceSpans> resourceSpans;
 
   BH_FIELDS(resourceSpans)
@@ -142,13 +142,13 @@ class OtlpExport : public TraceFormat {
       by_service[message.service].push_back(std::move(message.span));
     }
     std::string lines;
-    otlp::Request request;
+    otlp::OtlpRequest request;
     size_t size = 0;  // Of the request so far, or a little more.
     for (auto& [service, spans] : by_service) {
       const otlp::ResourceSpans empty{{{otlp::Attribute("service.name", service),
                                         otlp::Attribute("service.namespace", session_)}},
                                       {{{"bulkhead", std::string(Version())}}}};
-      const size_t overhead = ToJson(otlp::Request{{empty}}).size() + 1;
+      const size_t overhead = ToJson(otlp::OtlpRequest{{empty}}).size() + 1;
       for (otlp::Span& span : spans) {
         const size_t more = ToJson(span).size() + 1;
         if (size > 0 && size + overhead + more > longest_line_) {

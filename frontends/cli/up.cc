@@ -5,7 +5,7 @@
 #include "base/process.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/connect.h"
-#include "frontends/cli/opening.h"
+#include "frontends/cli/open_session.h"
 #include "protocol/wire/json.h"
 #include "topologies/names.h"
 
@@ -41,7 +41,7 @@ Result<std::optional<control::Owner>> OwnerOption(const Arguments& arguments) {
 
 Result<int> Up(const Arguments& arguments) {
   BH_TRY(CheckIsNoSessionName(arguments));
-  BH_ASSIGN(Opening opening, Opening::Prepare(arguments));
+  BH_ASSIGN(OpeningOptions opening, OpeningOptions::Prepare(arguments));
   BH_ASSIGN(opening.up.owner, OwnerOption(arguments));
   if (opening.ask) opening.ask->mail = true;
   const bool is_held = opening.up.hold.has_value();

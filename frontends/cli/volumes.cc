@@ -24,7 +24,7 @@ Result<int> ListOrRemoveVolumes(const Arguments& arguments) {
     BH_TRY(PrintLine(ToJson(listed.volumes)));
     return 0;
   }
-  Table table({"VOLUME", "STATE", "SIZE", "MESSAGE", "UNSAVED"});
+  TextTable table({"VOLUME", "STATE", "SIZE", "MESSAGE", "UNSAVED"});
   for (const control::VolumeInfo& volume : listed.volumes) {
     std::string size = volume.size ? FormatSize(*volume.size) : "";
     std::erase(size, ' ');  // One word, for awk.

@@ -227,7 +227,7 @@ Result<std::vector<core::BudgetInfo>> Team::Budget(const core::BudgetLimits& lim
 }
 
 Result<std::string> Team::Snapshot(std::optional<std::string> name) {
-  BH_ASSIGN(auto taken, channel().Call(snapshots::Take{std::move(name)}));
+  BH_ASSIGN(auto taken, channel().Call(snapshots::SnapshotTake{std::move(name)}));
   return std::move(taken.name);
 }
 

@@ -23,9 +23,9 @@ bool Covers(const std::vector<std::string>& names, std::string_view name) {
 
 }  // namespace
 
-bool Scope::SendsTo(std::string_view name) const { return Covers(send_to, name); }
-bool Scope::Sees(std::string_view name) const { return Covers(see, name); }
-bool Scope::Has(Grant grant) const {
+bool TokenScope::SendsTo(std::string_view name) const { return Covers(send_to, name); }
+bool TokenScope::Sees(std::string_view name) const { return Covers(see, name); }
+bool TokenScope::Has(Grant grant) const {
   return std::find(grants.begin(), grants.end(), grant) != grants.end();
 }
 

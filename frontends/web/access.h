@@ -15,7 +15,7 @@ enum class Grant { kExec, kFiles, kTrace, kApprovals, kPreview, kUpload };
 BH_ENUM_NAMES(Grant, "exec", "files", "trace", "approvals", "preview", "upload")
 
 // What the holder of a session's token may do. An agent's name stands for all its instances.
-struct Scope {
+struct TokenScope {
   bool SendsTo(std::string_view name) const;
   bool Sees(std::string_view name) const;
   bool Has(Grant grant) const;

@@ -44,7 +44,7 @@ std::optional<std::string_view> PlainWords(Code code) {
 
 }  // namespace
 
-Caller::Caller(Site& site, std::optional<Scope> scope, const std::string& session)
+WebCaller::WebCaller(Site& site, std::optional<TokenScope> scope, const std::string& session)
     : site_(site),
       scope_(std::move(scope)),
       session_(control::NameIn(session)),
@@ -56,40 +56,40 @@ Caller::Caller(Site& site, std::optional<Scope> scope, const std::string& sessio
   });
 }
 
-Result<void> Caller::NeedAdministrator() const {
+Result<void> WebCaller::NeedAdministrator() const {
   if (!scope_) return {};
   return Error{Code::kDenied, "that takes the administrator's token"};
 }
 
-Result<void> Caller::Need(Grant grant) const {
+Result<void> WebCaller::Need(Grant grant) const {
   if (!scope_ || scope_->Has(grant)) return {};
   return Fail(Code::kDenied, "this token was not minted with the grant \"{}\"", NameOf(grant));
 }
 
-Result<void> Caller::NeedToSee(std::string_view agent) const {
+Result<void> WebCaller::NeedToSee(std::string_view agent) const {
   if (!scope_ || scope_->Sees(agent)) return {};
   return Fail(Code::kDenied, "this token does not see \"{}\"; it sees: {}", Excerpt(agent),
               scope_->see.empty() ? "nobody" : Join(scope_->see));
 }
 
-Result<void> Caller::NeedTicket(std::string_view item,
-                                const std::optional<std::string>& ticket) const {
+Result<void> WebCaller::NeedTicket(std::string_view item,
+                                   const std::optional<std::string>& ticket) const {
   if (!scope_ || IsSameSecret(ticket.value_or(""), Ticket(item))) return {};
   return Fail(Code::kDenied, "give the `ticket` that came with {}", Excerpt(item));
 }
 
 // A later session of the same name uses the same ids.
-std::string Caller::Ticket(std::string_view item) const {
+std::string WebCaller::Ticket(std::string_view item) const {
   return site_.signer.Sign(
       "ticket", Format("{}\n{}\n{}", session_, created_at_.time_since_epoch().count(), item));
 }
 
-Result<void> Caller::CheckTime() const {
+Result<void> WebCaller::CheckTime() const {
   if (!scope_ || Now() < scope_->expires_at) return {};
   return Error{Code::kDenied, "the token has expired"};
 }
 
-Result<void> Caller::CheckSession() {
+Result<void> WebCaller::CheckSession() {
   BH_ASSIGN(const auto found, Call(control::Identify{}));
   channel_.SetSession(found.session_id);
   created_at_ = found.created_at;
@@ -97,7 +97,7 @@ Result<void> Caller::CheckSession() {
   return Shown({Code::kNotFound, "the session was removed"});
 }
 
-Result<void> Caller::Advance(Deadline deadline, int wake) {
+Result<void> WebCaller::Advance(Deadline deadline, int wake) {
   const auto answered = channel_.Next(deadline, std::span(&wake, wake < 0 ? 0 : 1));
   if (!answered) return Shown(answered.error());
   if (!*answered) return {};
@@ -105,33 +105,33 @@ Result<void> Caller::Advance(Deadline deadline, int wake) {
   return waiting ? waiting.mapped().then(**answered) : Result<void>();
 }
 
-Result<void> Caller::AdvanceFor(Stream& client) {
+Result<void> WebCaller::AdvanceFor(ClientStream& client) {
   constexpr Duration kGlance{250};  // Its socket may be readable for another reason.
   if (client.HasHungUp()) return Error{Code::kCancelled, "the client hung up"};
   BH_TRY(CheckTime());
   return Advance(DeadlineAfter(kGlance), -1);
 }
 
-Error Caller::Shown(const Error& error) const {
+Error WebCaller::Shown(const Error& error) const {
   const std::optional<std::string_view> words = PlainWords(error.code);
   if (!scope_ || !words) return error;
-  Fields details;
+  PackedFields details;
   details.Add("session", session_);
   details.Add("error", error.message);
   Log("info", "the broker refused a token's holder", details);
   return {error.code, std::string(*words)};
 }
 
-wire::Stall Caller::ShownStall(wire::Stall stall) const {
+wire::Stall WebCaller::ShownStall(wire::Stall stall) const {
   if (Need(Grant::kTrace)) return stall;
   stall.message = stall.cause == "budget" ? "the work is paused, since a budget is spent"
                                           : "the work is paused";
   return stall;
 }
 
-Result<Fields> Caller::FieldsOf(const Answered& answered) const {
+Result<PackedFields> WebCaller::FieldsOf(const Answered& answered) const {
   if (answered.failure) return Shown(answered.failure->ToError());
-  BH_ASSIGN(Fields fields, Fields::FromPacked(answered.frame));
+  BH_ASSIGN(PackedFields fields, PackedFields::FromPacked(answered.frame));
   fields.TakePacked("id");
   fields.TakePacked("ok");
   return fields;

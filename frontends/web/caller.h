@@ -14,7 +14,7 @@ using agentlink::Answered;
 
 // One request's or one socket's own connection to the broker, and what its token allows. Whatever
 // it waits for, holds or runs ends when it is destroyed.
-class Caller {
+class WebCaller {
  public:
   using Then = std::function<Result<void>(const Answered&)>;
 
@@ -22,10 +22,10 @@ class Caller {
 
   // `scope` is nothing for the administrator, and `session` is a name or an id, or empty for calls
   // about none.
-  Caller(Site& site, std::optional<Scope> scope, const std::string& session);
+  WebCaller(Site& site, std::optional<TokenScope> scope, const std::string& session);
 
   Site& site() const { return site_; }
-  const std::optional<Scope>& scope() const { return scope_; }
+  const std::optional<TokenScope>& scope() const { return scope_; }
   const std::string& session() const { return session_; }  // Its name.
 
   Result<void> NeedAdministrator() const;
@@ -48,14 +48,14 @@ class Caller {
     return answer;
   }
   template <class Op>
-  Result<Fields> CallForFields(const Op& op) {
+  Result<PackedFields> CallForFields(const Op& op) {
     const Result<Answered> answered = channel_.Finish(channel_.Start(op));
     if (!answered) return Shown(answered.error());
     return FieldsOf(*answered);
   }
   // For one that may: it gives up when the client hangs up.
   template <class Op>
-  Result<typename Op::Answer> Await(const Op& op, Stream& client) {
+  Result<typename Op::Answer> Await(const Op& op, ClientStream& client) {
     const auto answer = std::make_shared<std::optional<Answered>>();
     Start(op, [answer](const Answered& answered) {
       *answer = answered;
@@ -75,13 +75,13 @@ class Caller {
   // Handles one answer, unless the deadline passes or `wake` is readable first.
   Result<void> Advance(Deadline deadline, int wake);
   // The same, and fails once the client has hung up or its token has expired.
-  Result<void> AdvanceFor(Stream& client);
+  Result<void> AdvanceFor(ClientStream& client);
 
   // The broker writes for its operator, and may name other sessions, agents or the host's paths.
   Error Shown(const Error& error) const;
   wire::Stall ShownStall(wire::Stall stall) const;
   // An answer without its envelope.
-  Result<Fields> FieldsOf(const Answered& answered) const;
+  Result<PackedFields> FieldsOf(const Answered& answered) const;
 
  private:
   struct Waiting {
@@ -90,7 +90,7 @@ class Caller {
   };
 
   Site& site_;
-  std::optional<Scope> scope_;
+  std::optional<TokenScope> scope_;
   std::string session_;
   Instant created_at_;
   agentlink::Channel channel_;

@@ -15,8 +15,8 @@ struct ExecRequest {
   BH_FIELDS(agent, argv, shell, terminal, timeout_ms)
 };
 
-Outcome OutcomeOfRead(const control::ExecRead::Answer& read) {
-  Outcome outcome{.more = !read.exit_code};
+OperationResult OutcomeOfRead(const control::ExecRead::Answer& read) {
+  OperationResult outcome{.more = !read.exit_code};
   outcome.fields.Add("out", wire::Body::Of(read.out.data));
   outcome.fields.Add("err", wire::Body::Of(read.err.data));
   if (read.exit_code) {
@@ -28,7 +28,7 @@ Outcome OutcomeOfRead(const control::ExecRead::Answer& read) {
 
 }  // namespace
 
-Result<control::Exec> ReadExec(const Caller& caller, Fields fields) {
+Result<control::Exec> ReadExec(const WebCaller& caller, PackedFields fields) {
   BH_TRY(caller.Need(Grant::kExec));
   BH_ASSIGN(ExecRequest request, fields.As<ExecRequest>());
   BH_TRY(caller.NeedToSee(request.agent));
@@ -40,7 +40,7 @@ Result<control::Exec> ReadExec(const Caller& caller, Fields fields) {
   return exec;
 }
 
-Result<void> Commands::Start(const Invocation& call, uint64_t id, Fields fields) {
+Result<void> Commands::Start(const OperationCall& call, uint64_t id, PackedFields fields) {
   BH_ASSIGN(const control::Exec exec, ReadExec(call.caller, std::move(fields)));
   RelayWith(call, exec, [this, call, id](const Answered& answered) -> Result<void> {
     BH_ASSIGN(const auto started, answered.As<control::Exec::Answer>());
@@ -51,7 +51,7 @@ Result<void> Commands::Start(const Invocation& call, uint64_t id, Fields fields)
   return {};
 }
 
-void Commands::Read(const Invocation& call, uint64_t id) {
+void Commands::Read(const OperationCall& call, uint64_t id) {
   call.caller.Start(
       control::ExecRead{running_.at(id)->exec}, [this, call, id](const Answered& answered) {
         const auto read = answered.As<control::ExecRead::Answer>();
@@ -60,18 +60,18 @@ void Commands::Read(const Invocation& call, uint64_t id) {
         } else {
           running_.erase(id);
         }
-        return Deliver(
-            call, read ? OutcomeOfRead(*read) : Outcome::Failed(call.caller.Shown(read.error())));
+        return Deliver(call, read ? OutcomeOfRead(*read)
+                                  : OperationResult::Failed(call.caller.Shown(read.error())));
       });
 }
 
-Result<std::shared_ptr<Commands::Running>> Commands::Find(Fields& fields) const {
+Result<std::shared_ptr<Commands::Running>> Commands::Find(PackedFields& fields) const {
   BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
   if (id && running_.contains(*id)) return running_.at(*id);
   return Error{Code::kNotFound, "`call` must be the id of an exec that has started and not ended"};
 }
 
-Result<void> Commands::Write(const Invocation& call, Fields fields) {
+Result<void> Commands::Write(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto running, Find(fields));
   BH_ASSIGN(std::string data, fields.TakeBytes("data"));
   BH_ASSIGN(const auto end, fields.Take<bool>("end"));
@@ -88,7 +88,7 @@ Result<void> Commands::Write(const Invocation& call, Fields fields) {
 void Commands::WriteNext(const std::shared_ptr<Running>& running) {
   const Input& next = running->inputs.front();
   next.call.caller.Start(next.write, [this, running](const Answered& answered) {
-    const Invocation call = running->inputs.front().call;
+    const OperationCall call = running->inputs.front().call;
     unwritten_ -= running->inputs.front().write.data.data.size();
     running->inputs.pop_front();
     if (!running->inputs.empty()) WriteNext(running);
@@ -96,7 +96,7 @@ void Commands::WriteNext(const std::shared_ptr<Running>& running) {
   });
 }
 
-Result<void> Commands::Resize(const Invocation& call, Fields fields) {
+Result<void> Commands::Resize(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto running, Find(fields));
   BH_ASSIGN(const auto size, fields.As<supervisor::WindowSize>());
   RelayWith(call, control::ExecResize{running->exec, size}, DeliverAsItIs(call));

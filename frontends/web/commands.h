@@ -8,18 +8,18 @@
 namespace bulkhead::web {
 
 // Reads a request to run a command, if the caller may.
-Result<control::Exec> ReadExec(const Caller& caller, Fields fields);
+Result<control::Exec> ReadExec(const WebCaller& caller, PackedFields fields);
 
 // The commands that one socket runs, by the id of the call that started each.
 class Commands {
  public:
-  Result<void> Start(const Invocation& call, uint64_t id, Fields fields);
-  Result<void> Write(const Invocation& call, Fields fields);
-  Result<void> Resize(const Invocation& call, Fields fields);
+  Result<void> Start(const OperationCall& call, uint64_t id, PackedFields fields);
+  Result<void> Write(const OperationCall& call, PackedFields fields);
+  Result<void> Resize(const OperationCall& call, PackedFields fields);
 
  private:
   struct Input {
-    Invocation call;
+    OperationCall call;
     control::ExecWrite write;
   };
   struct Running {
@@ -27,8 +27,8 @@ class Commands {
     std::deque<Input> inputs;  // The broker has the first, and takes one at a time.
   };
 
-  Result<std::shared_ptr<Running>> Find(Fields& fields) const;
-  void Read(const Invocation& call, uint64_t id);
+  Result<std::shared_ptr<Running>> Find(PackedFields& fields) const;
+  void Read(const OperationCall& call, uint64_t id);
   void WriteNext(const std::shared_ptr<Running>& running);
 
   std::map<uint64_t, std::shared_ptr<Running>> running_;

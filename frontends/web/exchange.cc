@@ -106,7 +106,7 @@ int StatusOf(Code code) {
   }
 }
 
-Result<void> Exchange::ReadHead() {
+Result<void> HttpExchange::ReadHead() {
   const Deadline deadline = DeadlineAfter(std::min(kTimeForHead, stream_.patience()));
   while (true) {
     BH_ASSIGN(const bool whole, parser_.ParseHead(input_));
@@ -115,7 +115,7 @@ Result<void> Exchange::ReadHead() {
   }
 }
 
-std::optional<std::string> Exchange::Header(std::string_view name) const {
+std::optional<std::string> HttpExchange::Header(std::string_view name) const {
   std::optional<std::string> value;
   for (const egress::Field& field : head().fields) {
     if (egress::Lower(field.name) == name) value = value ? *value + ',' + field.value : field.value;
@@ -123,7 +123,7 @@ std::optional<std::string> Exchange::Header(std::string_view name) const {
   return value;
 }
 
-std::vector<std::string> Exchange::Cookies(std::string_view name) const {
+std::vector<std::string> HttpExchange::Cookies(std::string_view name) const {
   const std::string all = Header("cookie").value_or("");
   const std::string prefix = Format("{}=", name);
   std::vector<std::string> values;
@@ -134,7 +134,7 @@ std::vector<std::string> Exchange::Cookies(std::string_view name) const {
   return values;
 }
 
-Result<std::string> Exchange::ReadPiece() {
+Result<std::string> HttpExchange::ReadPiece() {
   if (!std::exchange(invited_, true) && !parser_.done() && Header("expect")) {
     BH_TRY(stream_.Write("HTTP/1.1 100 Continue\r\n\r\n"));
   }
@@ -145,7 +145,7 @@ Result<std::string> Exchange::ReadPiece() {
   }
 }
 
-Result<std::string> Exchange::ReadBody(uint64_t limit) {
+Result<std::string> HttpExchange::ReadBody(uint64_t limit) {
   std::string body;
   while (std::max<uint64_t>(body.size(), head().length.value_or(0)) <= limit) {
     BH_ASSIGN(const std::string piece, ReadPiece());
@@ -156,11 +156,11 @@ Result<std::string> Exchange::ReadBody(uint64_t limit) {
               FormatSize(limit));
 }
 
-void Exchange::AddHeader(std::string_view name, std::string_view value) {
+void HttpExchange::AddHeader(std::string_view name, std::string_view value) {
   headers_.append(name).append(": ").append(value).append("\r\n");
 }
 
-std::string Exchange::ResponseHead(int status, std::optional<uint64_t> length) {
+std::string HttpExchange::ResponseHead(int status, std::optional<uint64_t> length) {
   status_ = status;
   has_content_ = head().method != "HEAD" && status != 204 && status != 304;
   chunked_ = !length && has_content_ && head().http11;
@@ -171,7 +171,7 @@ std::string Exchange::ResponseHead(int status, std::optional<uint64_t> length) {
   return Format("HTTP/1.1 {} \r\n{}\r\n", status, headers_);
 }
 
-Result<void> Exchange::Respond(int status, std::string_view type, std::string_view body) {
+Result<void> HttpExchange::Respond(int status, std::string_view type, std::string_view body) {
   if (!type.empty()) AddHeader("Content-Type", type);
   std::string response = ResponseHead(status, body.size());
   if (has_content_) response += body;
@@ -179,23 +179,23 @@ Result<void> Exchange::Respond(int status, std::string_view type, std::string_vi
   return End();
 }
 
-Result<void> Exchange::RespondJson(int status, std::string_view json) {
+Result<void> HttpExchange::RespondJson(int status, std::string_view json) {
   return Respond(status, "application/json", json);
 }
 
-Result<void> Exchange::Refuse(int status, std::string_view code, std::string_view message) {
+Result<void> HttpExchange::Refuse(int status, std::string_view code, std::string_view message) {
   return RespondJson(status, cli::ToJson(Refusal{{std::string(code), std::string(message)}}));
 }
 
-Result<void> Exchange::Refuse(const Error& error) {
+Result<void> HttpExchange::Refuse(const Error& error) {
   return Refuse(StatusOf(error.code), CodeName(error.code), error.message);
 }
 
-Result<void> Exchange::Begin(int status, std::optional<uint64_t> length) {
+Result<void> HttpExchange::Begin(int status, std::optional<uint64_t> length) {
   return stream_.Write(ResponseHead(status, length));
 }
 
-Result<void> Exchange::BeginDownload(std::string_view name, std::optional<uint64_t> length) {
+Result<void> HttpExchange::BeginDownload(std::string_view name, std::optional<uint64_t> length) {
   AddHeader("Content-Type", "application/octet-stream");
   AddHeader("Content-Disposition",
             "attachment; filename*=UTF-8''" + PercentEncode(Printable(FirstBytes(name, 255))));
@@ -203,7 +203,7 @@ Result<void> Exchange::BeginDownload(std::string_view name, std::optional<uint64
   return Begin(200, length);
 }
 
-Result<void> Exchange::Write(std::string_view piece) {
+Result<void> HttpExchange::Write(std::string_view piece) {
   if (!has_content_) return {};
   if (!chunked_) return stream_.Write(piece);
   std::string chunk;
@@ -211,7 +211,7 @@ Result<void> Exchange::Write(std::string_view piece) {
   return stream_.Write(chunk);
 }
 
-Result<void> Exchange::End() {
+Result<void> HttpExchange::End() {
   if (chunked_) BH_TRY(stream_.Write(egress::kLastChunk));
   ended_ = true;
   return {};

@@ -21,12 +21,12 @@ std::string PercentEncode(std::string_view bytes);
 int StatusOf(Code code);
 
 // One HTTP/1 request and its response.
-class Exchange {
+class HttpExchange {
  public:
   // `input` is what has been read from `stream` and not yet used.
-  Exchange(Stream& stream, std::string& input) : stream_(stream), input_(input) {}
+  HttpExchange(ClientStream& stream, std::string& input) : stream_(stream), input_(input) {}
 
-  Stream& stream() { return stream_; }
+  ClientStream& stream() { return stream_; }
   std::string& input() { return input_; }
 
   Result<void> ReadHead();
@@ -63,7 +63,7 @@ class Exchange {
  private:
   std::string ResponseHead(int status, std::optional<uint64_t> length);
 
-  Stream& stream_;
+  ClientStream& stream_;
   std::string& input_;
   egress::Parser parser_{egress::Parser::Kind::kRequest};
   std::string headers_;

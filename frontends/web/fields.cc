@@ -11,8 +11,9 @@ namespace {
 using TokenType = wire::Token::Type;
 
 // Changes the maps that `packed` is or lists.
-std::string MapRecords(const std::string& packed, const std::function<void(Fields&)>& change) {
-  if (Result<Fields> record = Fields::FromPacked(packed)) {
+std::string MapRecords(const std::string& packed,
+                       const std::function<void(PackedFields&)>& change) {
+  if (Result<PackedFields> record = PackedFields::FromPacked(packed)) {
     change(*record);
     return record->Packed();
   }
@@ -27,10 +28,10 @@ std::string MapRecords(const std::string& packed, const std::function<void(Field
 
 }  // namespace
 
-Result<Fields> Fields::FromPacked(std::string_view packed) {
+Result<PackedFields> PackedFields::FromPacked(std::string_view packed) {
   wire::Reader reader(packed);
   const wire::Token map = reader.Next().value_or(wire::Token());
-  Fields fields;
+  PackedFields fields;
   for (std::string_view key; map.type == TokenType::kMap && reader.NextString(key);) {
     const std::optional<std::string_view> value = reader.Skip();
     if (!value) break;
@@ -40,16 +41,16 @@ Result<Fields> Fields::FromPacked(std::string_view packed) {
   return Error{Code::kInvalid, "a request must be a JSON object"};
 }
 
-Result<Fields> Fields::FromJson(std::string_view text) {
+Result<PackedFields> PackedFields::FromJson(std::string_view text) {
   BH_ASSIGN(const std::string packed, cli::JsonToPacked(text));
   return FromPacked(packed);
 }
 
-void Fields::Append(const Fields& other) {
+void PackedFields::Append(const PackedFields& other) {
   pairs_.insert(pairs_.end(), other.pairs_.begin(), other.pairs_.end());
 }
 
-std::optional<std::string> Fields::TakePacked(std::string_view key) {
+std::optional<std::string> PackedFields::TakePacked(std::string_view key) {
   const auto found = std::find_if(pairs_.begin(), pairs_.end(),
                                   [&](const auto& pair) { return pair.first == key; });
   if (found == pairs_.end()) return std::nullopt;
@@ -58,7 +59,7 @@ std::optional<std::string> Fields::TakePacked(std::string_view key) {
   return value;
 }
 
-Result<std::string> Fields::TakeBytes(const std::string& key) {
+Result<std::string> PackedFields::TakeBytes(const std::string& key) {
   BH_ASSIGN(const auto text, Take<std::string>(key));
   BH_ASSIGN(const auto base64, Take<std::string>(key + "_base64"));
   if (!base64) return text.value_or("");
@@ -67,7 +68,7 @@ Result<std::string> Fields::TakeBytes(const std::string& key) {
   return Fail(Code::kInvalid, "`{}_base64` is not a base64 string", key);
 }
 
-Error Fields::WrongValue(std::string_view key, const Error& why) {
+Error PackedFields::WrongValue(std::string_view key, const Error& why) {
   constexpr std::string_view kUnnamed = "the frame";  // What the decoder calls a bare value.
   std::string message = why.message;
   const size_t at = message.find(kUnnamed);
@@ -75,7 +76,7 @@ Error Fields::WrongValue(std::string_view key, const Error& why) {
   return {Code::kInvalid, message.replace(at, kUnnamed.size(), key)};
 }
 
-std::string Fields::Packed() const {
+std::string PackedFields::Packed() const {
   std::string packed;
   wire::Writer writer(packed);
   writer.Map(pairs_.size());
@@ -86,18 +87,18 @@ std::string Fields::Packed() const {
   return packed;
 }
 
-std::string Fields::Json() const { return cli::PackedToJson(Packed()); }
+std::string PackedFields::Json() const { return cli::PackedToJson(Packed()); }
 
-void Fields::AddTickets(const std::function<std::string(std::string_view)>& ticket_for) {
-  const auto sign = [&](Fields& attachment) {
-    const auto ref = Fields(attachment).Take<std::string>("ref");
+void PackedFields::AddTickets(const std::function<std::string(std::string_view)>& ticket_for) {
+  const auto sign = [&](PackedFields& attachment) {
+    const auto ref = PackedFields(attachment).Take<std::string>("ref");
     if (ref && *ref) attachment.Add("ticket", ticket_for(**ref));
   };
   for (auto& [key, value] : pairs_) {
     if (key == "artifacts") {
       value = MapRecords(value, sign);
     } else if (key != "body" && key != "value") {
-      value = MapRecords(value, [&](Fields& inner) { inner.AddTickets(ticket_for); });
+      value = MapRecords(value, [&](PackedFields& inner) { inner.AddTickets(ticket_for); });
     }
   }
 }

@@ -10,12 +10,12 @@ namespace bulkhead::web {
 
 // A MessagePack map whose values stay packed. Requests arrive as these, and the broker's answers
 // leave as them, so that a field which it gains needs no change here.
-class Fields {
+class PackedFields {
  public:
-  static Result<Fields> FromPacked(std::string_view packed);
-  static Result<Fields> FromJson(std::string_view text);
+  static Result<PackedFields> FromPacked(std::string_view packed);
+  static Result<PackedFields> FromJson(std::string_view text);
   template <wire::Record... Parts>
-  static Fields Of(const Parts&... parts) {
+  static PackedFields Of(const Parts&... parts) {
     return *FromPacked(wire::Encode(parts...));
   }
 
@@ -23,7 +23,7 @@ class Fields {
   void Add(std::string key, const T& value) {
     wire::Encoder(pairs_.emplace_back(std::move(key), "").second).Write(value);
   }
-  void Append(const Fields& other);
+  void Append(const PackedFields& other);
 
   // Removes a key, and gives its value.
   template <class T>

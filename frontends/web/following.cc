@@ -8,19 +8,19 @@ namespace bulkhead::web {
 namespace {
 
 struct Page {
-  Fields fields;
+  PackedFields fields;
   bool last = false;
 };
 
 // `turn` makes a page of an answer, and moves the call's cursor past it.
 template <class Op>
-using Turn = Result<Page> (*)(const Caller&, const Answered&, Op&);
+using Turn = Result<Page> (*)(const WebCaller&, const Answered&, Op&);
 
 template <class Op>
-void ReadPages(const Invocation& call, Op op, bool follow, Turn<Op> turn) {
+void ReadPages(const OperationCall& call, Op op, bool follow, Turn<Op> turn) {
   RelayWith(call, op, [call, op, follow, turn](const Answered& answered) mutable -> Result<void> {
     BH_ASSIGN(Page page, turn(call.caller, answered, op));
-    Outcome outcome{std::move(page.fields)};
+    OperationResult outcome{std::move(page.fields)};
     if (follow && call.repeats) outcome.more = !page.last && call.repeats();
     const bool more = outcome.more.value_or(false);
     BH_TRY(Deliver(call, std::move(outcome)));
@@ -29,19 +29,20 @@ void ReadPages(const Invocation& call, Op op, bool follow, Turn<Op> turn) {
   });
 }
 
-Result<Page> TurnEvents(const Caller& caller, const Answered& answered, control::Events& events) {
+Result<Page> TurnEvents(const WebCaller& caller, const Answered& answered,
+                        control::Events& events) {
   BH_ASSIGN(const auto page, answered.As<control::Events::Answer>());
   events.cursor = page.cursor;
-  BH_ASSIGN(Fields fields, caller.FieldsOf(answered));
+  BH_ASSIGN(PackedFields fields, caller.FieldsOf(answered));
   return Page{std::move(fields), page.stopped};
 }
 
-Result<Page> TurnLogs(const Caller& /*caller*/, const Answered& answered, control::Logs& logs) {
+Result<Page> TurnLogs(const WebCaller& /*caller*/, const Answered& answered, control::Logs& logs) {
   BH_ASSIGN(const auto read, answered.As<control::Logs::Answer>());
   logs.cursor = read.cursor;
   std::vector<wire::Body> output;
   for (const control::Output& piece : read.output) {
-    Fields fields = Fields::Of(piece);
+    PackedFields fields = PackedFields::Of(piece);
     fields.TakePacked("data");
     fields.Add("data", wire::Body::Of(piece.data.data));
     output.push_back(wire::Body::Packed(fields.Packed()));
@@ -63,7 +64,8 @@ Page PageOfStream(const wire::Follow::Answer& read) {
   return page;
 }
 
-Result<Page> TurnStream(const Caller& /*caller*/, const Answered& answered, wire::Follow& follow) {
+Result<Page> TurnStream(const WebCaller& /*caller*/, const Answered& answered,
+                        wire::Follow& follow) {
   BH_ASSIGN(const auto read, answered.As<wire::Follow::Answer>());
   follow.after = read.next;
   return PageOfStream(read);
@@ -71,16 +73,16 @@ Result<Page> TurnStream(const Caller& /*caller*/, const Answered& answered, wire
 
 }  // namespace
 
-Result<void> FollowEvents(const Invocation& call, Fields fields) {
+Result<void> FollowEvents(const OperationCall& call, PackedFields fields) {
   BH_TRY(call.caller.Need(Grant::kTrace));
   BH_ASSIGN(const auto events, fields.As<control::Events>());
   ReadPages(call, events, events.follow.value_or(false), TurnEvents);
   return {};
 }
 
-Result<void> FollowLogs(const Invocation& call, Fields fields) {
+Result<void> FollowLogs(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(auto logs, fields.As<control::Logs>());
-  if (const std::optional<Scope>& scope = call.caller.scope()) {
+  if (const std::optional<TokenScope>& scope = call.caller.scope()) {
     if (logs.message || logs.among) BH_TRY(call.caller.NeedAdministrator());
     if (logs.agent) BH_TRY(call.caller.NeedToSee(*logs.agent));
     logs.among = scope->see;
@@ -89,7 +91,7 @@ Result<void> FollowLogs(const Invocation& call, Fields fields) {
   return {};
 }
 
-Result<void> FollowStream(const Invocation& call, Fields fields) {
+Result<void> FollowStream(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   BH_ASSIGN(const auto cursor, fields.Take<uint64_t>("cursor"));
   BH_ASSIGN(const auto follow, fields.Take<bool>("follow"));

@@ -7,46 +7,46 @@
 
 namespace bulkhead::web {
 
-struct Request {
-  Exchange& exchange;
-  Caller& caller;
-  Fields fields;  // From its path, its query and, if that is JSON, its body.
+struct RouteRequest {
+  HttpExchange& exchange;
+  WebCaller& caller;
+  PackedFields fields;  // From its path, its query and, if that is JSON, its body.
 };
 
 // An error is the response, unless one has begun.
-using Handler = Result<void> (*)(Request& request);
+using RouteHandler = Result<void> (*)(RouteRequest& request);
 
 // sessions.cc
-Result<void> ListTopologies(Request& request);
-Result<void> ListSessions(Request& request);
-Result<void> StartSession(Request& request);
-Result<void> MintToken(Request& request);
+Result<void> ListTopologies(RouteRequest& request);
+Result<void> ListSessions(RouteRequest& request);
+Result<void> StartSession(RouteRequest& request);
+Result<void> MintToken(RouteRequest& request);
 
 // transfers.cc
-Result<void> UploadArtifact(Request& request);
-Result<void> DownloadArtifact(Request& request);
-Result<void> ListArtifact(Request& request);
+Result<void> UploadArtifact(RouteRequest& request);
+Result<void> DownloadArtifact(RouteRequest& request);
+Result<void> ListArtifact(RouteRequest& request);
 
-// inside.cc
-Result<void> RunCommand(Request& request);
-Result<void> ListFiles(Request& request);
-Result<void> DownloadFile(Request& request);
+// sandbox_routes.cc
+Result<void> RunCommand(RouteRequest& request);
+Result<void> ListFiles(RouteRequest& request);
+Result<void> DownloadFile(RouteRequest& request);
 
 // monitoring.cc
-Result<void> ReportHealth(Request& request);
-Result<void> ReportMetrics(Request& request);
+Result<void> ReportHealth(RouteRequest& request);
+Result<void> ReportMetrics(RouteRequest& request);
 
 // socket.cc
-Result<void> ServeSocket(Request& request);
+Result<void> ServeSocket(RouteRequest& request);
 
 // previews.cc
-Result<void> MintPreview(Request& request);
+Result<void> MintPreview(RouteRequest& request);
 // For any request to a subdomain of the preview domain.
-Result<void> ServePreview(Site& site, Exchange& exchange, const Authority& host);
+Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host);
 
 // pages.cc
-Result<void> SendApiDescription(Request& request);
+Result<void> SendApiDescription(RouteRequest& request);
 // A file of the dashboard.
-Result<void> SendPage(Exchange& exchange, const Target& target);
+Result<void> SendPage(HttpExchange& exchange, const Target& target);
 
 }  // namespace bulkhead::web

@@ -8,8 +8,8 @@
 
 namespace bulkhead::web {
 
-void Log(std::string_view level, std::string_view message, const Fields& details) {
-  Fields line;
+void Log(std::string_view level, std::string_view message, const PackedFields& details) {
+  PackedFields line;
   line.Add("at", Now());
   line.Add("level", level);
   line.Add("message", message);

@@ -7,6 +7,6 @@
 namespace bulkhead::web {
 
 // Writes one line of JSON to stderr, from any thread.
-void Log(std::string_view level, std::string_view message, const Fields& details = {});
+void Log(std::string_view level, std::string_view message, const PackedFields& details = {});
 
 }  // namespace bulkhead::web

@@ -14,7 +14,7 @@ struct TicketedAttachment : wire::Attachment {
 };
 
 // The operator may attach any artifact of the session, so a ref alone must not be enough.
-Result<void> CheckAttachments(const Caller& caller, Fields& fields) {
+Result<void> CheckAttachments(const WebCaller& caller, PackedFields& fields) {
   BH_ASSIGN(const auto given, fields.Take<std::vector<TicketedAttachment>>("artifacts"));
   if (!given) return {};
   for (const TicketedAttachment& attachment : *given) {
@@ -25,11 +25,11 @@ Result<void> CheckAttachments(const Caller& caller, Fields& fields) {
 }
 
 template <class Op>
-Result<void> Post(const Invocation& call, Fields fields) {
+Result<void> Post(const OperationCall& call, PackedFields fields) {
   BH_TRY(CheckAttachments(call.caller, fields));
   BH_ASSIGN(Op op, fields.As<Op>());
   if (op.to.empty()) return Error{Code::kInvalid, "name the receiver in `to`"};
-  if (const std::optional<Scope>& scope = call.caller.scope()) {
+  if (const std::optional<TokenScope>& scope = call.caller.scope()) {
     if (!scope->SendsTo(op.to)) {
       return Fail(Code::kDenied, "this token does not send to \"{}\"; it sends to: {}",
                   Excerpt(op.to), scope->send_to.empty() ? "nobody" : Join(scope->send_to));
@@ -40,7 +40,7 @@ Result<void> Post(const Invocation& call, Fields fields) {
   }
   RelayWith(call, op, [call](const Answered& answered) -> Result<void> {
     BH_ASSIGN(const auto sent, answered.As<wire::Send::Answer>());
-    BH_ASSIGN(Fields answer, call.caller.FieldsOf(answered));
+    BH_ASSIGN(PackedFields answer, call.caller.FieldsOf(answered));
     answer.Add("ticket", call.caller.Ticket(sent.message.ToString()));
     return Deliver(call, {std::move(answer)});
   });
@@ -48,13 +48,13 @@ Result<void> Post(const Invocation& call, Fields fields) {
 }
 
 // Mail is acknowledged only once it has left, so a dropped connection repeats it and loses none.
-Result<void> HandOver(const Invocation& call, const std::vector<wire::Message>& messages,
+Result<void> HandOver(const OperationCall& call, const std::vector<wire::Message>& messages,
                       bool hold) {
-  Caller& caller = call.caller;
+  WebCaller& caller = call.caller;
   std::vector<wire::Body> shown;
   wire::Ack ack;
   for (const wire::Message& message : messages) {
-    Fields fields = Fields::Of(message);
+    PackedFields fields = PackedFields::Of(message);
     if (!hold && !message.request) {
       ack.messages.push_back(message.id);
     } else {
@@ -65,7 +65,7 @@ Result<void> HandOver(const Invocation& call, const std::vector<wire::Message>& 
     }
     shown.push_back(wire::Body::Packed(fields.Packed()));
   }
-  Outcome outcome;
+  OperationResult outcome;
   outcome.fields.Add("messages", shown);
   BH_TRY(Deliver(call, std::move(outcome)));
   if (!ack.messages.empty() && !caller.Call(ack)) {
@@ -76,7 +76,7 @@ Result<void> HandOver(const Invocation& call, const std::vector<wire::Message>& 
 }
 
 template <class Op>
-Result<void> RelayAboutMessage(const Invocation& call, Fields fields) {
+Result<void> RelayAboutMessage(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   fields.Add("message", id);
   return Relay<Op>(call, fields);
@@ -84,7 +84,7 @@ Result<void> RelayAboutMessage(const Invocation& call, Fields fields) {
 
 }  // namespace
 
-Result<wire::MessageId> TakeMessage(const Caller& caller, Fields& fields) {
+Result<wire::MessageId> TakeMessage(const WebCaller& caller, PackedFields& fields) {
   BH_ASSIGN(const auto id, fields.Take<wire::MessageId>("message"));
   BH_ASSIGN(const auto ticket, fields.Take<std::string>("ticket"));
   if (!id) return Error{Code::kInvalid, "give a message's id in `message`"};
@@ -92,15 +92,15 @@ Result<wire::MessageId> TakeMessage(const Caller& caller, Fields& fields) {
   return *id;
 }
 
-Result<void> SendMessage(const Invocation& call, Fields fields) {
+Result<void> SendMessage(const OperationCall& call, PackedFields fields) {
   return Post<wire::Send>(call, std::move(fields));
 }
 
-Result<void> AskMessage(const Invocation& call, Fields fields) {
+Result<void> AskMessage(const OperationCall& call, PackedFields fields) {
   return Post<wire::Ask>(call, std::move(fields));
 }
 
-Result<void> ReceiveMessages(const Invocation& call, Fields fields) {
+Result<void> ReceiveMessages(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto hold, fields.Take<bool>("hold"));
   BH_ASSIGN(auto recv, fields.As<wire::Recv>());
   if (hold.value_or(false)) BH_TRY(call.caller.NeedAdministrator());
@@ -116,19 +116,19 @@ Result<void> ReceiveMessages(const Invocation& call, Fields fields) {
   return {};
 }
 
-Result<void> ReplyToMessage(const Invocation& call, Fields fields) {
+Result<void> ReplyToMessage(const OperationCall& call, PackedFields fields) {
   BH_TRY(CheckAttachments(call.caller, fields));
   return RelayAboutMessage<wire::Respond>(call, std::move(fields));
 }
 
-Result<void> AcknowledgeMessage(const Invocation& call, Fields fields) {
+Result<void> AcknowledgeMessage(const OperationCall& call, PackedFields fields) {
   BH_TRY(call.caller.NeedAdministrator());
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   fields.Add("messages", std::vector{id});
   return Relay<wire::Ack>(call, fields);
 }
 
-Result<void> AwaitReply(const Invocation& call, Fields fields) {
+Result<void> AwaitReply(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   BH_ASSIGN(const auto timeout, fields.Take<Duration>("timeout_ms"));
   BH_ASSIGN(const auto notices, fields.Take<bool>("notices"));
@@ -137,25 +137,25 @@ Result<void> AwaitReply(const Invocation& call, Fields fields) {
             [call](const Answered& answered) -> Result<void> {
               BH_ASSIGN(const auto ended, answered.As<wire::Wait::Answer>());
               // Under a key, since a reply's `id` and `ok` would meet those of a socket's frame.
-              Outcome outcome;
+              OperationResult outcome;
               outcome.fields.Add("reply", ended.replies.at(0));
               return Deliver(call, std::move(outcome));
             });
   return {};
 }
 
-Result<void> MessageStatus(const Invocation& call, Fields fields) {
+Result<void> MessageStatus(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const wire::MessageId id, TakeMessage(call.caller, fields));
   BH_TRY(fields.As<wire::Empty>());
   RelayWith(call, wire::Status{id}, [call](const Answered& answered) -> Result<void> {
     BH_ASSIGN(auto status, answered.As<wire::Status::Answer>());
     if (status.stall) status.stall = call.caller.ShownStall(*status.stall);
-    return Deliver(call, {Fields::Of(status)});
+    return Deliver(call, {PackedFields::Of(status)});
   });
   return {};
 }
 
-Result<void> CancelMessage(const Invocation& call, Fields fields) {
+Result<void> CancelMessage(const OperationCall& call, PackedFields fields) {
   return RelayAboutMessage<wire::Cancel>(call, std::move(fields));
 }
 

@@ -65,16 +65,16 @@ void AddServer(Exposition& metrics, const Site& site) {
 
 }  // namespace
 
-Result<void> ReportHealth(Request& request) {
+Result<void> ReportHealth(RouteRequest& request) {
   BH_ASSIGN(const auto status, request.caller.Call(control::BrokerStatus{}));
   if (status.storage_error) return Error{Code::kUnavailable, *status.storage_error};
-  Fields answer;
+  PackedFields answer;
   answer.Add("ok", true);
   answer.Add("version", status.version);
   return request.exchange.RespondJson(200, answer.Json());
 }
 
-Result<void> ReportMetrics(Request& request) {
+Result<void> ReportMetrics(RouteRequest& request) {
   BH_ASSIGN(const auto status, request.caller.Call(control::BrokerStatus{}));
   Exposition metrics;
   metrics.Add("storage_ok", "0 while the disk refuses writes.", "", status.storage_error ? 0 : 1);

@@ -11,7 +11,7 @@ namespace bulkhead::web {
 namespace {
 
 // What a token without the grant "trace" shows of its session.
-struct Glimpse {
+struct SessionSummary {
   struct Agent {
     std::string name;
     control::AgentState state{};
@@ -27,38 +27,38 @@ struct Glimpse {
   BH_FIELDS(name, state, created_at, agents)
 };
 
-Result<void> DescribeSession(const Invocation& call, Fields fields) {
+Result<void> DescribeSession(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto ps, fields.As<control::Ps>());
   if (ps.usage.value_or(false)) BH_TRY(call.caller.Need(Grant::kTrace));
   RelayWith(call, ps, [call](const Answered& answered) -> Result<void> {
-    BH_ASSIGN(Fields answer, call.caller.FieldsOf(answered));
+    BH_ASSIGN(PackedFields answer, call.caller.FieldsOf(answered));
     BH_ASSIGN(const auto sessions, answer.Take<std::vector<wire::Body>>("sessions"));
     const std::string& session = sessions.value().at(0).packed();
     if (call.caller.Need(Grant::kTrace)) {
-      BH_ASSIGN(Fields whole, Fields::FromPacked(session));
+      BH_ASSIGN(PackedFields whole, PackedFields::FromPacked(session));
       // A socket's frame has the call's `id`.
       const std::optional<std::string> id = call.repeats ? whole.TakePacked("id") : std::nullopt;
       if (id) whole.Add("session_id", wire::Body::Packed(*id));
       return Deliver(call, {std::move(whole)});
     }
-    BH_ASSIGN(auto glimpse, wire::Decode<Glimpse>(session));
-    const Scope& scope = *call.caller.scope();
-    std::erase_if(glimpse.agents, [&](const Glimpse::Agent& agent) {
+    BH_ASSIGN(auto glimpse, wire::Decode<SessionSummary>(session));
+    const TokenScope& scope = *call.caller.scope();
+    std::erase_if(glimpse.agents, [&](const SessionSummary::Agent& agent) {
       return !scope.Sees(agent.name) && !scope.SendsTo(agent.name);
     });
-    return Deliver(call, {Fields::Of(glimpse)});
+    return Deliver(call, {PackedFields::Of(glimpse)});
   });
   return {};
 }
 
 template <class Op>
-Result<void> ForAdministrator(const Invocation& call, Fields fields) {
+Result<void> ForAdministrator(const OperationCall& call, PackedFields fields) {
   BH_TRY(call.caller.NeedAdministrator());
   return Relay<Op>(call, fields);
 }
 
 template <Grant Needed, class Op>
-Result<void> WithGrant(const Invocation& call, Fields fields) {
+Result<void> WithGrant(const OperationCall& call, PackedFields fields) {
   BH_TRY(call.caller.Need(Needed));
   return Relay<Op>(call, fields);
 }
@@ -103,7 +103,7 @@ Result<Operation> FindOperation(std::string_view name) {
   return Fail(Code::kUnsupported, "unknown op \"{}\"{}", Excerpt(name), DidYouMean(name, names));
 }
 
-Result<void> Deliver(const Invocation& call, Outcome outcome) {
+Result<void> Deliver(const OperationCall& call, OperationResult outcome) {
   if (call.caller.scope()) {
     (outcome.error ? *outcome.error : outcome.fields).AddTickets([&](std::string_view ref) {
       return call.caller.Ticket(ref);
@@ -112,7 +112,7 @@ Result<void> Deliver(const Invocation& call, Outcome outcome) {
   return call.answer(outcome);
 }
 
-Result<void> DeliverFailure(const Invocation& call, const wire::Failure& failure) {
+Result<void> DeliverFailure(const OperationCall& call, const wire::Failure& failure) {
   wire::Failure told = failure;
   if (told.stall) {
     // The stall's words end the message, and may name agents that the token does not see.
@@ -122,22 +122,22 @@ Result<void> DeliverFailure(const Invocation& call, const wire::Failure& failure
   }
   const Error shown = call.caller.Shown(told.ToError());
   told.message = shown.message;
-  Outcome outcome{.error = Fields::Of(told), .code = shown.code};
+  OperationResult outcome{.error = PackedFields::Of(told), .code = shown.code};
   if (told.request) outcome.error->Add("ticket", call.caller.Ticket(told.request->ToString()));
   return Deliver(call, std::move(outcome));
 }
 
-Caller::OnStall DeliverStalls(const Invocation& call) {
+WebCaller::OnStall DeliverStalls(const OperationCall& call) {
   return [call](const wire::Stall& stall) {
-    Outcome outcome{.more = true};
+    OperationResult outcome{.more = true};
     outcome.fields.Add("stall", call.caller.ShownStall(stall));
     std::ignore = Deliver(call, std::move(outcome));  // The socket's next read fails too.
   };
 }
 
-Caller::Then DeliverAsItIs(const Invocation& call) {
+WebCaller::Then DeliverAsItIs(const OperationCall& call) {
   return [call](const Answered& answered) -> Result<void> {
-    BH_ASSIGN(Fields fields, call.caller.FieldsOf(answered));
+    BH_ASSIGN(PackedFields fields, call.caller.FieldsOf(answered));
     return Deliver(call, {std::move(fields)});
   };
 }

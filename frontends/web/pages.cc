@@ -44,11 +44,11 @@ std::string_view MediaTypeOf(std::string_view name) {
 
 }  // namespace
 
-Result<void> SendApiDescription(Request& request) {
+Result<void> SendApiDescription(RouteRequest& request) {
   return request.exchange.Respond(200, "application/yaml", FindBuiltIn("openapi.yaml").value());
 }
 
-Result<void> SendPage(Exchange& exchange, const Target& target) {
+Result<void> SendPage(HttpExchange& exchange, const Target& target) {
   std::string name = Join(target.path, "/");
   if (name.empty()) name = "index.html";
   const std::string& method = exchange.head().method;

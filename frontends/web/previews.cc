@@ -57,9 +57,9 @@ std::string WithoutPreviewCookie(std::string cookies) {
 }
 
 // One request to the agent's server, on a connection of its own.
-class Passage {
+class PreviewExchange {
  public:
-  Passage(Exchange& exchange, Caller& caller, const Preview& preview)
+  PreviewExchange(HttpExchange& exchange, WebCaller& caller, const Preview& preview)
       : exchange_(exchange),
         caller_(caller),
         preview_(preview),
@@ -172,7 +172,7 @@ class Passage {
     std::string head = "HTTP/1.1 101 \r\nConnection: Upgrade\r\nUpgrade: websocket\r\n";
     for (const auto& [name, value] : ResponseFields()) head += Format("{}: {}\r\n", name, value);
     exchange_.NoteUpgrade();
-    Stream& client = exchange_.stream();
+    ClientStream& client = exchange_.stream();
     BH_TRY(client.Write(head + "\r\n" + input_));
     PullForTunnel();
     const Deadline expiry = DeadlineAfter(preview_.expires_at - Now());
@@ -186,8 +186,8 @@ class Passage {
     return {};
   }
 
-  Exchange& exchange_;
-  Caller& caller_;
+  HttpExchange& exchange_;
+  WebCaller& caller_;
   const Preview& preview_;
   std::string local_;
   bool upgrades_;
@@ -198,8 +198,8 @@ class Passage {
 
 }  // namespace
 
-Result<void> MintPreview(Request& request) {
-  Caller& caller = request.caller;
+Result<void> MintPreview(RouteRequest& request) {
+  WebCaller& caller = request.caller;
   BH_TRY(caller.Need(Grant::kPreview));
   BH_ASSIGN(const auto wanted, request.fields.As<PreviewRequest>());
   BH_TRY(caller.NeedToSee(wanted.agent));
@@ -213,7 +213,7 @@ Result<void> MintPreview(Request& request) {
   // Behind a proxy that ends TLS, only that knows the scheme.
   const bool proxied = request.exchange.Header("x-forwarded-proto") == "https";
   const std::string port = Authority::Parse(request.exchange.Header("host").value())->port;
-  Fields answer;
+  PackedFields answer;
   answer.Add("url", Format("{}://{}.{}{}{}{}{}", proxied ? "https" : site.settings.scheme(),
                            preview.Label(site.signer), site.settings.preview_domain,
                            port.empty() ? "" : ":", port, kEntrance,
@@ -222,7 +222,7 @@ Result<void> MintPreview(Request& request) {
   return request.exchange.RespondJson(201, answer.Json());
 }
 
-Result<void> ServePreview(Site& site, Exchange& exchange, const Authority& host) {
+Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host) {
   const std::string& target = exchange.head().target;
   const bool entering = target.starts_with(kEntrance);
   for (const std::string& token :
@@ -243,10 +243,10 @@ Result<void> ServePreview(Site& site, Exchange& exchange, const Authority& host)
     }
     if (!target.starts_with('/')) return Error{Code::kInvalid, "the path must start with /"};
     BH_ASSIGN(const auto admitted, AdmitVisitor(site, preview->session));
-    Caller caller(site, Scope{preview->session, preview->created_at, preview->expires_at},
-                  preview->session);
+    WebCaller caller(site, TokenScope{preview->session, preview->created_at, preview->expires_at},
+                     preview->session);
     BH_TRY(caller.CheckSession());
-    Result<void> passed = Passage(exchange, caller, *preview).Run();
+    Result<void> passed = PreviewExchange(exchange, caller, *preview).Run();
     if (passed || exchange.status() != 0) return passed;
     return exchange.Refuse(502, "unavailable",
                            Format("{} gave no answer on port {}; is its server listening?",

@@ -7,15 +7,15 @@
 namespace bulkhead::web {
 
 // Gives the client an outcome, with the tickets for its attachments if it needs those.
-Result<void> Deliver(const Invocation& call, Outcome outcome);
-Result<void> DeliverFailure(const Invocation& call, const wire::Failure& failure);
+Result<void> Deliver(const OperationCall& call, OperationResult outcome);
+Result<void> DeliverFailure(const OperationCall& call, const wire::Failure& failure);
 // On a socket, as answers that have `more`.
-Caller::OnStall DeliverStalls(const Invocation& call);
+WebCaller::OnStall DeliverStalls(const OperationCall& call);
 
 // Makes a call, and delivers its failure or else lets `then` deliver what it makes of the answer.
 template <class Op>
-void RelayWith(const Invocation& call, const Op& op, Caller::Then then) {
-  Caller::OnStall on_stall;
+void RelayWith(const OperationCall& call, const Op& op, WebCaller::Then then) {
+  WebCaller::OnStall on_stall;
   if constexpr (requires { op.notices; }) {
     if (op.notices.value_or(false) && call.repeats) on_stall = DeliverStalls(call);
   }
@@ -27,30 +27,30 @@ void RelayWith(const Invocation& call, const Op& op, Caller::Then then) {
       std::move(on_stall));
 }
 
-Caller::Then DeliverAsItIs(const Invocation& call);
+WebCaller::Then DeliverAsItIs(const OperationCall& call);
 
 template <class Op>
-Result<void> Relay(const Invocation& call, const Fields& fields) {
+Result<void> Relay(const OperationCall& call, const PackedFields& fields) {
   BH_ASSIGN(const Op op, fields.As<Op>());
   RelayWith(call, op, DeliverAsItIs(call));
   return {};
 }
 
 // messages.cc
-Result<void> SendMessage(const Invocation& call, Fields fields);
-Result<void> AskMessage(const Invocation& call, Fields fields);
-Result<void> ReceiveMessages(const Invocation& call, Fields fields);
-Result<void> ReplyToMessage(const Invocation& call, Fields fields);
-Result<void> AcknowledgeMessage(const Invocation& call, Fields fields);
-Result<void> AwaitReply(const Invocation& call, Fields fields);
-Result<void> MessageStatus(const Invocation& call, Fields fields);
-Result<void> CancelMessage(const Invocation& call, Fields fields);
+Result<void> SendMessage(const OperationCall& call, PackedFields fields);
+Result<void> AskMessage(const OperationCall& call, PackedFields fields);
+Result<void> ReceiveMessages(const OperationCall& call, PackedFields fields);
+Result<void> ReplyToMessage(const OperationCall& call, PackedFields fields);
+Result<void> AcknowledgeMessage(const OperationCall& call, PackedFields fields);
+Result<void> AwaitReply(const OperationCall& call, PackedFields fields);
+Result<void> MessageStatus(const OperationCall& call, PackedFields fields);
+Result<void> CancelMessage(const OperationCall& call, PackedFields fields);
 // Takes `message` and `ticket`. Ids are easy to guess, so the holder of a token needs both.
-Result<wire::MessageId> TakeMessage(const Caller& caller, Fields& fields);
+Result<wire::MessageId> TakeMessage(const WebCaller& caller, PackedFields& fields);
 
 // following.cc
-Result<void> FollowEvents(const Invocation& call, Fields fields);
-Result<void> FollowLogs(const Invocation& call, Fields fields);
-Result<void> FollowStream(const Invocation& call, Fields fields);
+Result<void> FollowEvents(const OperationCall& call, PackedFields fields);
+Result<void> FollowLogs(const OperationCall& call, PackedFields fields);
+Result<void> FollowStream(const OperationCall& call, PackedFields fields);
 
 }  // namespace bulkhead::web

@@ -12,20 +12,20 @@ namespace bulkhead::web {
 namespace {
 
 // openapi.yaml describes each of these. One outside a session is the administrator's alone.
-struct Route {
+struct HttpRoute {
   std::string_view method;
   std::string_view path;   // One that has no / before it is under /v1/sessions/{session}.
   std::string_view query;  // Its parameters: #number, ?boolean, *bytes or text, each and a space.
   std::string_view op;     // An operation, or else:
-  Handler handler = nullptr;
+  RouteHandler handler = nullptr;
 };
 
-Result<void> MintAsAdministrator(Request& request) {
+Result<void> MintAsAdministrator(RouteRequest& request) {
   BH_TRY(request.caller.NeedAdministrator());
   return MintToken(request);
 }
 
-constexpr auto kRoutes = std::to_array<Route>({
+constexpr auto kRoutes = std::to_array<HttpRoute>({
     {"GET", "/metrics", "", "", ReportMetrics},
     {"GET", "/v1/health", "", "", ReportHealth},
     {"GET", "/v1/openapi.yaml", "", "", SendApiDescription},
@@ -72,7 +72,7 @@ constexpr auto kRoutes = std::to_array<Route>({
 
 using PathValues = std::map<std::string, std::string>;
 
-std::optional<PathValues> MatchPath(const Route& route, const std::vector<std::string>& path) {
+std::optional<PathValues> MatchPath(const HttpRoute& route, const std::vector<std::string>& path) {
   std::string pattern(route.path);
   if (!pattern.starts_with('/')) {
     pattern.insert(0, pattern.empty() ? "/v1/sessions/{session}" : "/v1/sessions/{session}/");
@@ -90,8 +90,8 @@ std::optional<PathValues> MatchPath(const Route& route, const std::vector<std::s
   return values;
 }
 
-Result<void> AddParameter(const Route& route, const std::string& key, const std::string& text,
-                          Fields& fields) {
+Result<void> AddParameter(const HttpRoute& route, const std::string& key, const std::string& text,
+                          PackedFields& fields) {
   const std::string known = Format(" {}", route.query);
   const auto is = [&](std::string_view mark) {
     return topologies::IsName(key) && known.find(Format(" {}{} ", mark, key)) != std::string::npos;
@@ -118,9 +118,9 @@ Result<void> AddParameter(const Route& route, const std::string& key, const std:
   return {};
 }
 
-Result<Fields> GatherFields(const Route& route, const PathValues& values, const Target& target,
-                            Exchange& exchange, uint64_t limit) {
-  Fields fields;
+Result<PackedFields> GatherFields(const HttpRoute& route, const PathValues& values,
+                                  const Target& target, HttpExchange& exchange, uint64_t limit) {
+  PackedFields fields;
   for (const auto& [key, text] : values) {
     if (key != "session") fields.Add(key, text);
   }
@@ -128,16 +128,16 @@ Result<Fields> GatherFields(const Route& route, const PathValues& values, const 
   if (route.method != "POST" || route.handler == UploadArtifact) return fields;
   BH_ASSIGN(const std::string body, exchange.ReadBody(limit));
   if (body.empty()) return fields;
-  BH_ASSIGN(const Fields posted, Fields::FromJson(body));
+  BH_ASSIGN(const PackedFields posted, PackedFields::FromJson(body));
   fields.Append(posted);
   return fields;
 }
 
-Result<void> Operate(Request& request, std::string_view name) {
-  Exchange& exchange = request.exchange;
-  const auto respond = [&](const Outcome& outcome) {
+Result<void> Operate(RouteRequest& request, std::string_view name) {
+  HttpExchange& exchange = request.exchange;
+  const auto respond = [&](const OperationResult& outcome) {
     if (!outcome.error) return exchange.RespondJson(200, outcome.fields.Json());
-    Fields refusal;
+    PackedFields refusal;
     refusal.Add("error", wire::Body::Packed(outcome.error->Packed()));
     return exchange.RespondJson(StatusOf(outcome.code), refusal.Json());
   };
@@ -147,10 +147,10 @@ Result<void> Operate(Request& request, std::string_view name) {
   return {};
 }
 
-Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& exchange,
-                  const Target& target, const std::optional<Scope>& scope) {
+Result<void> Take(const HttpRoute& route, PathValues values, Site& site, HttpExchange& exchange,
+                  const Target& target, const std::optional<TokenScope>& scope) {
   const std::string session = values["session"];
-  Caller caller(site, scope, session);
+  WebCaller caller(site, scope, session);
   std::shared_ptr<void> admitted;
   if (session.empty()) {
     BH_TRY(caller.NeedAdministrator());
@@ -162,22 +162,22 @@ Result<void> Take(const Route& route, PathValues values, Site& site, Exchange& e
   } else if (!IsUtf8(session)) {
     return Fail(Code::kNotFound, "there is no session {}", Excerpt(session));
   }
-  BH_ASSIGN(Fields fields,
+  BH_ASSIGN(PackedFields fields,
             GatherFields(route, values, target, exchange, site.settings.max_request));
   // After the body, which may have been long in coming.
   BH_TRY(caller.CheckTime());
   if (!session.empty()) BH_TRY(caller.CheckSession());
-  Request request{exchange, caller, std::move(fields)};
+  RouteRequest request{exchange, caller, std::move(fields)};
   return route.handler != nullptr ? route.handler(request) : Operate(request, route.op);
 }
 
 }  // namespace
 
-Result<void> ServeApi(Site& site, Exchange& exchange, const Target& target,
-                      const std::optional<Scope>& scope) {
+Result<void> ServeApi(Site& site, HttpExchange& exchange, const Target& target,
+                      const std::optional<TokenScope>& scope) {
   const std::string& method = exchange.head().method;
   std::vector<std::string> allowed;
-  for (const Route& route : kRoutes) {
+  for (const HttpRoute& route : kRoutes) {
     std::optional<PathValues> values = MatchPath(route, target.path);
     if (!values) continue;
     if (route.method == method) {

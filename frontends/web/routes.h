@@ -6,7 +6,7 @@
 namespace bulkhead::web {
 
 // Answers a request to the API whose token is good. `scope` is nothing for the administrator's.
-Result<void> ServeApi(Site& site, Exchange& exchange, const Target& target,
-                      const std::optional<Scope>& scope);
+Result<void> ServeApi(Site& site, HttpExchange& exchange, const Target& target,
+                      const std::optional<TokenScope>& scope);
 
 }  // namespace bulkhead::web

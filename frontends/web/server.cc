@@ -13,8 +13,8 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "frontends/web/door.h"
 #include "frontends/web/log.h"
+#include "frontends/web/serve_connection.h"
 
 namespace bulkhead::web {
 namespace {
@@ -75,13 +75,13 @@ Result<void> MakeRoomFor(uint64_t connections) {
 }
 
 // Without the query, which may hold a token.
-void LogRequest(const Exchange& exchange, const std::string& peer, Instant began,
+void LogRequest(const HttpExchange& exchange, const std::string& peer, Instant began,
                 const Result<void>& served) {
   // The dashboard's polls would push the link off the screen within seconds.
   static const bool is_read_by_person = isatty(STDERR_FILENO) == 1;
   if (is_read_by_person && served && exchange.status() < 400) return;
   const std::string& target = exchange.head().target;
-  Fields details;
+  PackedFields details;
   details.Add("peer", peer);
   details.Add("method", Excerpt(exchange.head().method));
   details.Add("path", Excerpt(target.substr(0, target.find('?')), 300));
@@ -92,8 +92,8 @@ void LogRequest(const Exchange& exchange, const std::string& peer, Instant began
 }
 
 // Returns whether the connection can take another.
-bool ServeRequest(Site& site, Stream& stream, std::string& input, const std::string& peer) {
-  Exchange exchange(stream, input);
+bool ServeRequest(Site& site, ClientStream& stream, std::string& input, const std::string& peer) {
+  HttpExchange exchange(stream, input);
   Result<void> served = exchange.ReadHead();
   if (!served && (served.error().code == Code::kGone || served.error().code == Code::kTimeout)) {
     return false;
@@ -107,7 +107,7 @@ bool ServeRequest(Site& site, Stream& stream, std::string& input, const std::str
   return framed && exchange.can_go_on();
 }
 
-void ServeConnection(Site& site, Stream stream, const std::string& peer) {
+void ServeConnection(Site& site, ClientStream stream, const std::string& peer) {
   try {
     std::string input;
     while (ServeRequest(site, stream, input, peer)) {
@@ -118,13 +118,13 @@ void ServeConnection(Site& site, Stream stream, const std::string& peer) {
   }
 }
 
-void TurnAway(Site& site, Stream stream) {
+void TurnAway(Site& site, ClientStream stream) {
   site.responses.Add("503");
   if (site.settings.certificate) return;  // A handshake would hold up the listener.
   std::string input;
   std::array<char, 16 * kKiB> request;
   std::ignore = stream.ReadReady(request);
-  std::ignore = Exchange(stream, input)
+  std::ignore = HttpExchange(stream, input)
                     .Refuse(503, "full", "there are too many connections (--max-connections)");
 }
 
@@ -138,7 +138,7 @@ void TurnAway(Site& site, Stream stream) {
     }
     TurnOn(socket, IPPROTO_TCP, TCP_NODELAY);
     TurnOn(socket, SOL_SOCKET, SO_KEEPALIVE);
-    Stream stream(std::move(socket), tls, site.settings.client_timeout);
+    ClientStream stream(std::move(socket), tls, site.settings.client_timeout);
     const auto counted = site.open.Enter("connections", site.settings.max_connections);
     if (!counted) {
       TurnAway(site, std::move(stream));
@@ -154,14 +154,14 @@ void TurnAway(Site& site, Stream stream) {
   }
 }
 
-Result<void> Announce(const Settings& settings, const Fd& listener) {
+Result<void> Announce(const WebSettings& settings, const Fd& listener) {
   SocketAddress address;
   getsockname(listener.get(), address.get(), &address.size);
   const Authority bound = address.Spell();
   std::string host = bound.host == "0.0.0.0" || bound.host == "[::]" ? "localhost" : bound.host;
   if (!settings.listen.IsAddress()) host = settings.listen.host;
   if (!settings.hosts.empty()) host = settings.hosts[0];
-  Fields details;
+  PackedFields details;
   details.Add("address", Format("{}:{}", bound.host, bound.port));
   Log("info", "listening", details);
   if (!settings.certificate && !bound.host.starts_with("127.") && bound.host != "[::1]") {
@@ -175,7 +175,7 @@ Result<void> Announce(const Settings& settings, const Fd& listener) {
 
 Result<int> Serve(const cli::Arguments& arguments) {
   BH_ASSIGN(client::Launcher launcher, client::Launcher::Find());
-  BH_ASSIGN(Settings settings, Settings::From(arguments, launcher.home()));
+  BH_ASSIGN(WebSettings settings, WebSettings::From(arguments, launcher.home()));
   TlsContext tls;
   if (settings.certificate) {
     BH_ASSIGN(tls, LoadTls(*settings.certificate, settings.key));

@@ -36,7 +36,7 @@ struct MintRequest {
   BH_FIELDS(send_to, see, grants, artifacts, ttl_ms)
 };
 
-Result<std::filesystem::path> FindTopology(const Settings& settings, const std::string& name) {
+Result<std::filesystem::path> FindTopology(const WebSettings& settings, const std::string& name) {
   if (settings.topologies.contains(name)) return settings.topologies.at(name);
   std::vector<std::string> names;
   names.reserve(settings.topologies.size());
@@ -46,7 +46,7 @@ Result<std::filesystem::path> FindTopology(const Settings& settings, const std::
               Excerpt(name), DidYouMean(name, names));
 }
 
-Result<control::Up> PrepareUp(const Settings& settings, const StartRequest& start) {
+Result<control::Up> PrepareUp(const WebSettings& settings, const StartRequest& start) {
   BH_ASSIGN(const std::filesystem::path path, FindTopology(settings, start.topology));
   BH_ASSIGN(topologies::Source source, topologies::LoadSource(path, settings.limits));
   source.params = start.params;
@@ -76,7 +76,7 @@ Result<control::Up> PrepareUp(const Settings& settings, const StartRequest& star
 }
 
 // The name counts toward --max-sessions until this is dropped.
-Result<std::shared_ptr<void>> AdmitSession(Caller& caller, const std::string& name) {
+Result<std::shared_ptr<void>> AdmitSession(WebCaller& caller, const std::string& name) {
   Site& site = caller.site();
   const std::scoped_lock lock(site.admission);
   BH_ASSIGN(const auto listed, caller.Call(control::Ps{}));
@@ -114,36 +114,36 @@ Result<void> CheckNames(const control::Graph::Answer& graph, std::string_view ke
 
 }  // namespace
 
-Result<void> ListTopologies(Request& request) {
+Result<void> ListTopologies(RouteRequest& request) {
   std::vector<std::map<std::string, std::string>> listed;
   for (const auto& [name, path] : request.caller.site().settings.topologies) {
     listed.push_back({{"name", name}});
   }
-  Fields answer;
+  PackedFields answer;
   answer.Add("topologies", listed);
   return request.exchange.RespondJson(200, answer.Json());
 }
 
-Result<void> ListSessions(Request& request) {
+Result<void> ListSessions(RouteRequest& request) {
   BH_ASSIGN(const auto ps, request.fields.As<control::Ps>());
-  BH_ASSIGN(const Fields answer, request.caller.CallForFields(ps));
+  BH_ASSIGN(const PackedFields answer, request.caller.CallForFields(ps));
   return request.exchange.RespondJson(200, answer.Json());
 }
 
-Result<void> StartSession(Request& request) {
+Result<void> StartSession(RouteRequest& request) {
   BH_ASSIGN(const auto start, request.fields.As<StartRequest>());
   if (start.name && !topologies::IsName(*start.name)) {
     return Error{Code::kInvalid, topologies::NotAName(*start.name)};
   }
   BH_ASSIGN(const control::Up up, PrepareUp(request.caller.site().settings, start));
   BH_ASSIGN(auto admitted, AdmitSession(request.caller, *up.name));
-  BH_ASSIGN(const Fields answer, request.caller.CallForFields(up));
+  BH_ASSIGN(const PackedFields answer, request.caller.CallForFields(up));
   admitted.reset();
   return request.exchange.RespondJson(201, answer.Json());
 }
 
-Result<void> MintToken(Request& request) {
-  Caller& caller = request.caller;
+Result<void> MintToken(RouteRequest& request) {
+  WebCaller& caller = request.caller;
   BH_ASSIGN(const auto mint, request.fields.As<MintRequest>());
   if (mint.ttl_ms <= Duration() || mint.ttl_ms > kLongestTtl) {
     return Fail(Code::kInvalid, "ttl_ms must be from 1 to {}", kLongestTtl.count());
@@ -151,12 +151,12 @@ Result<void> MintToken(Request& request) {
   BH_ASSIGN(const auto graph, caller.Call(control::Graph{}));
   BH_TRY(CheckNames(graph, "send_to", mint.send_to, {"agent", "queue", "topic"}));
   BH_TRY(CheckNames(graph, "see", mint.see, {"agent"}));
-  const Scope scope{.session = caller.session(),
-                    .created_at = caller.created_at(),
-                    .expires_at = Now() + mint.ttl_ms,
-                    .send_to = mint.send_to,
-                    .see = mint.see,
-                    .grants = mint.grants};
+  const TokenScope scope{.session = caller.session(),
+                         .created_at = caller.created_at(),
+                         .expires_at = Now() + mint.ttl_ms,
+                         .send_to = mint.send_to,
+                         .see = mint.see,
+                         .grants = mint.grants};
   const std::string token = caller.site().signer.Seal(kSessionPurpose, wire::Encode(scope));
   if (token.size() > kLongestToken) {
     return Error{Code::kTooLarge, "a token cannot hold so many names; mint several"};
@@ -166,7 +166,7 @@ Result<void> MintToken(Request& request) {
     BH_TRY(artifact::ParseRef(ref));
     tickets[ref] = caller.Ticket(ref);
   }
-  Fields answer;
+  PackedFields answer;
   answer.Add("token", token);
   answer.Add("expires_at", scope.expires_at);
   answer.Add("tickets", tickets);

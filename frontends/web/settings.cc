@@ -70,7 +70,7 @@ Result<std::string> ParseOrigin(const std::string& text) {
               Excerpt(text));
 }
 
-Result<void> ReadAddresses(const cli::Arguments& arguments, Settings& settings) {
+Result<void> ReadAddresses(const cli::Arguments& arguments, WebSettings& settings) {
   const std::string listen = arguments.Find("--listen").value_or("127.0.0.1:7420");
   settings.listen = Authority::Parse(listen).value_or(Authority());
   if (settings.listen.port.empty()) {
@@ -94,7 +94,7 @@ Result<void> ReadAddresses(const cli::Arguments& arguments, Settings& settings) 
   return {};
 }
 
-Result<void> ReadCaps(const cli::Arguments& arguments, Settings& settings) {
+Result<void> ReadCaps(const cli::Arguments& arguments, WebSettings& settings) {
   for (auto [name, cap] : {std::pair("--max-sessions", &settings.max_sessions),
                            std::pair("--max-connections", &settings.max_connections)}) {
     BH_ASSIGN(const std::optional<uint64_t> number, arguments.FindNumber(name));
@@ -115,7 +115,7 @@ Result<void> ReadCaps(const cli::Arguments& arguments, Settings& settings) {
   return Error{Code::kInvalid, "--client-timeout must be 1s or more"};
 }
 
-Result<void> ReadTopologies(const cli::Arguments& arguments, Settings& settings) {
+Result<void> ReadTopologies(const cli::Arguments& arguments, WebSettings& settings) {
   for (const std::string& given : arguments.List("--topology")) {
     const size_t equals = given.find('=');
     const bool named = equals != std::string::npos && topologies::IsName(given.substr(0, equals));
@@ -164,8 +164,8 @@ bool Authority::IsAddress() const {
   return inet_pton(host.starts_with('[') ? AF_INET6 : AF_INET, bare_host().c_str(), &address) == 1;
 }
 
-Result<Settings> Settings::From(const cli::Arguments& arguments, const Home& home) {
-  Settings settings;
+Result<WebSettings> WebSettings::From(const cli::Arguments& arguments, const Home& home) {
+  WebSettings settings;
   BH_ASSIGN(const Config config, LoadConfig());
   settings.limits = config.limits;
   BH_TRY(ReadAddresses(arguments, settings));
@@ -179,12 +179,12 @@ Result<Settings> Settings::From(const cli::Arguments& arguments, const Home& hom
   return settings;
 }
 
-bool Settings::KnowsHost(const Authority& authority) const {
+bool WebSettings::KnowsHost(const Authority& authority) const {
   return authority.IsAddress() || authority.host == "localhost" || authority.host == listen.host ||
          std::find(hosts.begin(), hosts.end(), authority.host) != hosts.end();
 }
 
-bool Settings::AllowsOrigin(std::string_view origin) const {
+bool WebSettings::AllowsOrigin(std::string_view origin) const {
   return std::any_of(origins.begin(), origins.end(), [&](std::string_view allowed) {
     if (!allowed.ends_with(":*")) return origin == allowed;
     allowed.remove_suffix(1);

@@ -23,9 +23,9 @@ struct Authority {
 };
 
 // What the administrator chose.
-struct Settings {
+struct WebSettings {
   // Checks all that it can, and makes the token's file if there is none.
-  static Result<Settings> From(const cli::Arguments& arguments, const Home& home);
+  static Result<WebSettings> From(const cli::Arguments& arguments, const Home& home);
 
   // Another name may be one that a stranger's page has pointed at this machine.
   bool KnowsHost(const Authority& authority) const;

@@ -4,22 +4,22 @@
 
 namespace bulkhead::web {
 
-void Tally::Add(const std::string& name) {
+void Counters::Add(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   ++counts_[name];
 }
 
-std::shared_ptr<void> Tally::Enter(const std::string& name, uint64_t most) {
+std::shared_ptr<void> Counters::Enter(const std::string& name, uint64_t most) {
   const std::scoped_lock lock(mutex_);
   if (counts_[name] >= most) return nullptr;
   ++counts_[name];
-  return {this, [name](Tally* tally) {
+  return {this, [name](Counters* tally) {
             const std::scoped_lock leaving(tally->mutex_);
             if (--tally->counts_[name] == 0) tally->counts_.erase(name);
           }};
 }
 
-std::map<std::string, uint64_t> Tally::Read() const {
+std::map<std::string, uint64_t> Counters::Read() const {
   const std::scoped_lock lock(mutex_);
   return counts_;
 }

@@ -12,7 +12,7 @@
 namespace bulkhead::web {
 
 // Counts by name, for any thread.
-class Tally {
+class Counters {
  public:
   void Add(const std::string& name);
   // Counts one until it is dropped. Null if there are `most` already.
@@ -26,14 +26,14 @@ class Tally {
 
 // All that the connections' threads share.
 struct Site {
-  const Settings settings;
+  const WebSettings settings;
   const client::Launcher launcher;
   const Signer signer{settings.token};
 
-  Tally open;       // "connections" and "sockets".
-  Tally responses;  // By status.
-  Tally visitors;   // The requests and sockets of token holders, by session.
-  Tally calls;      // In flight on those sockets, likewise.
+  Counters open;       // "connections" and "sockets".
+  Counters responses;  // By status.
+  Counters visitors;   // The requests and sockets of token holders, by session.
+  Counters calls;      // In flight on those sockets, likewise.
 
   std::mutex admission;            // Of a new session.
   std::set<std::string> starting;  // Those admitted, which the broker may not list yet.

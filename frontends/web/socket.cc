@@ -32,7 +32,7 @@ std::optional<uint64_t> SalvageCallId(std::string_view message) {
 
 class SessionSocket {
  public:
-  SessionSocket(Exchange& exchange, Caller& caller)
+  SessionSocket(HttpExchange& exchange, WebCaller& caller)
       : exchange_(exchange),
         stream_(exchange.stream()),
         caller_(caller),
@@ -108,8 +108,8 @@ class SessionSocket {
     return caller_.Advance(due, stream_.fd());
   }
 
-  Result<void> Send(std::optional<uint64_t> id, const Outcome& outcome) {
-    Fields frame;
+  Result<void> Send(std::optional<uint64_t> id, const OperationResult& outcome) {
+    PackedFields frame;
     if (id) frame.Add("id", *id);
     frame.Add("ok", !outcome.error);
     if (outcome.error) frame.Add("error", wire::Body::Packed(outcome.error->Packed()));
@@ -118,7 +118,7 @@ class SessionSocket {
     return socket_.Send(frame.Json());
   }
 
-  Result<void> Answer(uint64_t id, const Outcome& outcome) {
+  Result<void> Answer(uint64_t id, const OperationResult& outcome) {
     const bool wanted = pending_.at(id).wanted;
     if (!outcome.more.value_or(false)) {
       kept_ -= pending_.at(id).size;
@@ -143,37 +143,38 @@ class SessionSocket {
   }
 
   Result<void> Handle(const std::string& message) {
-    Result<Fields> fields = Fields::FromJson(message);
-    if (!fields) return Send(SalvageCallId(message), Outcome::Failed(fields.error()));
+    Result<PackedFields> fields = PackedFields::FromJson(message);
+    if (!fields) return Send(SalvageCallId(message), OperationResult::Failed(fields.error()));
     const auto given = fields->Take<uint64_t>("id");
     if (!given || !*given) {
-      return Send({}, Outcome::Failed({Code::kInvalid, "a call needs a whole number as its `id`"}));
+      return Send(
+          {}, OperationResult::Failed({Code::kInvalid, "a call needs a whole number as its `id`"}));
     }
     const uint64_t id = **given;
     if (const Result<void> admitted = Admit(id, message.size()); !admitted) {
-      return Send(id, Outcome::Failed(admitted.error()));
+      return Send(id, OperationResult::Failed(admitted.error()));
     }
     Result<void> begun = Begin(id, std::move(*fields));
     if (begun || !pending_.contains(id)) return begun;
-    return Answer(id, Outcome::Failed(begun.error()));
+    return Answer(id, OperationResult::Failed(begun.error()));
   }
 
-  Result<void> Begin(uint64_t id, Fields fields) {
+  Result<void> Begin(uint64_t id, PackedFields fields) {
     BH_ASSIGN(const auto op, fields.Take<std::string>("op"));
-    const Invocation call{caller_,
-                          [this, id](const Outcome& outcome) { return Answer(id, outcome); },
-                          [this, id] { return pending_.at(id).wanted; }};
+    const OperationCall call{
+        caller_, [this, id](const OperationResult& outcome) { return Answer(id, outcome); },
+        [this, id] { return pending_.at(id).wanted; }};
     if (op == "exec") return commands_.Start(call, id, std::move(fields));
     if (op == "exec_write") return commands_.Write(call, std::move(fields));
     if (op == "exec_resize") return commands_.Resize(call, std::move(fields));
     if (op == "unfollow") return Unfollow(call, std::move(fields));
     BH_ASSIGN(const Operation operation, FindOperation(op.value_or("")));
-    const auto follow = Fields(fields).Take<bool>("follow");
+    const auto follow = PackedFields(fields).Take<bool>("follow");
     pending_.at(id).follows = follow && follow->value_or(false);
     return operation(call, std::move(fields));
   }
 
-  Result<void> Unfollow(const Invocation& call, Fields fields) {
+  Result<void> Unfollow(const OperationCall& call, PackedFields fields) {
     BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
     BH_TRY(fields.As<wire::Empty>());
     if (!id) return Error{Code::kInvalid, "give the id of the call to end in `call`"};
@@ -184,9 +185,9 @@ class SessionSocket {
     return call.answer({});
   }
 
-  Exchange& exchange_;
-  Stream& stream_;
-  Caller& caller_;
+  HttpExchange& exchange_;
+  ClientStream& stream_;
+  WebCaller& caller_;
   WebSocket socket_;
   Commands commands_;
   std::map<uint64_t, Pending> pending_;
@@ -200,9 +201,9 @@ class SessionSocket {
 
 }  // namespace
 
-Result<void> ServeSocket(Request& request) {
+Result<void> ServeSocket(RouteRequest& request) {
   BH_ASSIGN(const auto tie, request.fields.Take<bool>("tie"));
-  Caller& caller = request.caller;
+  WebCaller& caller = request.caller;
   if (request.exchange.head().Items("upgrade") != std::vector<std::string>{"websocket"} ||
       request.exchange.head().method != "GET" || !request.exchange.input().empty()) {
     return Error{Code::kInvalid, "this route is a WebSocket; open it with a WebSocket client"};

@@ -43,7 +43,7 @@ Result<TlsContext> LoadTls(const std::string& certificate, const std::string& ke
   return context;
 }
 
-Stream::Stream(Fd socket, const TlsContext& tls, Duration patience)
+ClientStream::ClientStream(Fd socket, const TlsContext& tls, Duration patience)
     : socket_(std::move(socket)), patience_(patience) {
   if (!tls) return;
   tls_.reset(SSL_new(tls.get()), SSL_free);
@@ -51,13 +51,13 @@ Stream::Stream(Fd socket, const TlsContext& tls, Duration patience)
   SSL_set_accept_state(tls_.get());
 }
 
-Result<void> Stream::Await(int events, Deadline deadline) {
+Result<void> ClientStream::Await(int events, Deadline deadline) {
   pollfd polled{fd(), static_cast<int16_t>(events), 0};
   if (poll(&polled, 1, agentlink::MillisecondsUntil(deadline)) != 0) return {};
   return Error{Code::kTimeout, "the client stalled (--client-timeout)"};
 }
 
-Result<size_t> Stream::ReadReady(std::span<char> space) {
+Result<size_t> ClientStream::ReadReady(std::span<char> space) {
   if (!tls_) {
     const ssize_t count = recv(fd(), space.data(), space.size(), 0);
     if (count > 0) return static_cast<size_t>(count);
@@ -76,7 +76,7 @@ Result<size_t> Stream::ReadReady(std::span<char> space) {
   }
 }
 
-Result<void> Stream::Read(std::string& input, Deadline deadline) {
+Result<void> ClientStream::Read(std::string& input, Deadline deadline) {
   std::array<char, 64 * kKiB> space;
   while (true) {
     BH_ASSIGN(const size_t count, ReadReady(space));
@@ -86,7 +86,7 @@ Result<void> Stream::Read(std::string& input, Deadline deadline) {
   }
 }
 
-Result<void> Stream::Write(std::string_view bytes) {
+Result<void> ClientStream::Write(std::string_view bytes) {
   if (broken_) return ClientLeft();
   broken_ = true;  // Nothing may follow a part.
   while (!bytes.empty()) {
@@ -110,12 +110,12 @@ Result<void> Stream::Write(std::string_view bytes) {
   return {};
 }
 
-bool Stream::HasHungUp() const {
+bool ClientStream::HasHungUp() const {
   pollfd polled{fd(), POLLRDHUP, 0};
   return poll(&polled, 1, 0) > 0;
 }
 
-void Stream::Finish() {
+void ClientStream::Finish() {
   if (broken_) return;
   if (tls_ && SSL_is_init_finished(tls_.get()) == 1) SSL_shutdown(tls_.get());
   shutdown(fd(), SHUT_WR);

@@ -21,10 +21,10 @@ Result<TlsContext> LoadTls(const std::string& certificate, const std::string& ke
 
 // One client's bytes, in the clear or under TLS, for one thread. Nothing is queued: a write lasts
 // until the kernel has it all, so a slow client holds up its own thread and no more.
-class Stream {
+class ClientStream {
  public:
   // `socket` is non-blocking, and `tls` may be null.
-  Stream(Fd socket, const TlsContext& tls, Duration patience);
+  ClientStream(Fd socket, const TlsContext& tls, Duration patience);
 
   int fd() const { return socket_.get(); }
   Duration patience() const { return patience_; }

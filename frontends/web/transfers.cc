@@ -19,7 +19,7 @@ struct ArtifactRequest {
   BH_FIELDS(ref, ticket, name, path)
 };
 
-Result<ArtifactRequest> ReadArtifactRequest(const Request& request) {
+Result<ArtifactRequest> ReadArtifactRequest(const RouteRequest& request) {
   BH_ASSIGN(auto wanted, request.fields.As<ArtifactRequest>());
   BH_TRY(artifact::ParseRef(wanted.ref));
   BH_TRY(request.caller.NeedTicket(wanted.ref, wanted.ticket));
@@ -27,8 +27,9 @@ Result<ArtifactRequest> ReadArtifactRequest(const Request& request) {
 }
 
 // Gives each entry of a tree to `visit`, and then where the files' contents start in its stream.
-Result<uint64_t> WalkTree(Caller& caller, const std::string& ref,
-                          const std::function<Result<void>(const artifact::Entry&)>& visit) {
+Result<uint64_t> WalkTree(
+    WebCaller& caller, const std::string& ref,
+    const std::function<Result<void>(const artifact::ManifestEntry&)>& visit) {
   artifact::ManifestReader reader;
   uint64_t offset = 0;
   while (!reader.ended()) {
@@ -38,7 +39,7 @@ Result<uint64_t> WalkTree(Caller& caller, const std::string& ref,
     }
     std::string_view rest = piece.data.data;
     while (!rest.empty() && !reader.ended()) {
-      BH_ASSIGN(const std::optional<artifact::Entry> entry, reader.Next(rest));
+      BH_ASSIGN(const std::optional<artifact::ManifestEntry> entry, reader.Next(rest));
       if (entry) BH_TRY(visit(*entry));
     }
     offset += piece.data.data.size() - rest.size();
@@ -46,7 +47,7 @@ Result<uint64_t> WalkTree(Caller& caller, const std::string& ref,
   return offset;
 }
 
-Result<wire::StreamRange> FindContent(Caller& caller, const ArtifactRequest& wanted) {
+Result<wire::StreamRange> FindContent(WebCaller& caller, const ArtifactRequest& wanted) {
   if (!wanted.path) {
     BH_ASSIGN(const auto first, caller.Call(wire::Get{wanted.ref, 0, 1}));
     if (first.kind == wire::ArtifactKind::kFile) return wire::StreamRange{0, first.total};
@@ -55,7 +56,8 @@ Result<wire::StreamRange> FindContent(Caller& caller, const ArtifactRequest& wan
   }
   std::optional<wire::StreamRange> found;
   uint64_t before = 0;
-  BH_ASSIGN(const uint64_t start, WalkTree(caller, wanted.ref, [&](const artifact::Entry& entry) {
+  BH_ASSIGN(const uint64_t start,
+            WalkTree(caller, wanted.ref, [&](const artifact::ManifestEntry& entry) {
               if (entry.is_file() && entry.path == *wanted.path) found = {before, entry.size};
               before += entry.size;
               return Result<void>();
@@ -64,9 +66,9 @@ Result<wire::StreamRange> FindContent(Caller& caller, const ArtifactRequest& wan
   return wire::StreamRange{start + found->offset, found->length};
 }
 
-std::string EntryJson(const artifact::Entry& entry) {
-  const bool is_symlink = entry.type == artifact::Entry::Type::kSymlink;
-  Fields fields;
+std::string EntryJson(const artifact::ManifestEntry& entry) {
+  const bool is_symlink = entry.type == artifact::ManifestEntry::Type::kSymlink;
+  PackedFields fields;
   fields.Add("path", wire::Body::Of(entry.path));
   fields.Add("kind", std::string_view(entry.is_file() ? "file"
                                       : is_symlink    ? "symlink"
@@ -78,8 +80,8 @@ std::string EntryJson(const artifact::Entry& entry) {
 
 }  // namespace
 
-Result<void> UploadArtifact(Request& request) {
-  Caller& caller = request.caller;
+Result<void> UploadArtifact(RouteRequest& request) {
+  WebCaller& caller = request.caller;
   BH_TRY(caller.Need(Grant::kUpload));
   const uint64_t limit = caller.site().settings.max_upload;
   wire::Put put{.more = true, .total = request.exchange.head().length};
@@ -95,12 +97,12 @@ Result<void> UploadArtifact(Request& request) {
     BH_ASSIGN(stored, caller.Call(put));
     put.offset += std::exchange(put.data.data, {}).size();
   }
-  Fields answer = Fields::Of(stored);
+  PackedFields answer = PackedFields::Of(stored);
   answer.Add("ticket", caller.Ticket(stored.ref.value_or("")));
   return request.exchange.RespondJson(201, answer.Json());
 }
 
-Result<void> DownloadArtifact(Request& request) {
+Result<void> DownloadArtifact(RouteRequest& request) {
   BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
   BH_ASSIGN(wire::StreamRange left, FindContent(request.caller, wanted));
   const std::string path = wanted.path.value_or("artifact");
@@ -116,9 +118,9 @@ Result<void> DownloadArtifact(Request& request) {
   return request.exchange.End();
 }
 
-Result<void> ListArtifact(Request& request) {
+Result<void> ListArtifact(RouteRequest& request) {
   BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
-  Exchange& exchange = request.exchange;
+  HttpExchange& exchange = request.exchange;
   std::string json = "{\"entries\":[";
   const auto flush = [&]() -> Result<void> {
     if (exchange.status() == 0) {
@@ -128,7 +130,7 @@ Result<void> ListArtifact(Request& request) {
     return exchange.Write(std::exchange(json, {}));
   };
   std::string_view separator;
-  BH_TRY(WalkTree(request.caller, wanted.ref, [&](const artifact::Entry& entry) {
+  BH_TRY(WalkTree(request.caller, wanted.ref, [&](const artifact::ManifestEntry& entry) {
     json.append(std::exchange(separator, ",")).append(EntryJson(entry));
     return json.size() < kTransferPiece ? Result<void>() : flush();
   }));

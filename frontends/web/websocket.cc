@@ -20,7 +20,7 @@ asio::io_context& IdleContext() {
 
 // A Wire as the blocking stream that Beast reads and writes.
 // NOLINTBEGIN(readability-identifier-naming): Beast chooses these names.
-struct Layer {
+struct BeastStream {
   using executor_type = asio::io_context::executor_type;
   static executor_type get_executor() { return IdleContext().get_executor(); }
 
@@ -47,7 +47,7 @@ struct Layer {
   size_t write_some(const Buffers& buffers);
 
   // Whoever owns the connection closes it.
-  friend void teardown(beast::role_type /*role*/, Layer& /*layer*/, error_code& error) {
+  friend void teardown(beast::role_type /*role*/, BeastStream& /*layer*/, error_code& error) {
     error = {};
   }
 
@@ -63,9 +63,9 @@ Result<void> Checked(const error_code& error) {
 }  // namespace
 
 struct WebSocket::State {
-  explicit State(Wire wire) : socket(Layer{std::move(wire)}) {}
+  explicit State(Wire wire) : socket(BeastStream{std::move(wire)}) {}
 
-  beast::websocket::stream<Layer, /*deflateSupported=*/false> socket;
+  beast::websocket::stream<BeastStream, /*deflateSupported=*/false> socket;
 };
 
 WebSocket::WebSocket(Wire wire, uint64_t max_message)

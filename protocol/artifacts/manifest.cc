@@ -32,13 +32,13 @@ std::optional<uint64_t> ParseDecimal(std::string_view text) {
   return number;
 }
 
-Result<Entry> ParseEntry(std::string_view record) {
+Result<ManifestEntry> ParseEntry(std::string_view record) {
   std::string_view rest = record;
   const std::string_view type = TakeWord(rest);
   if (type != "d" && type != "f" && type != "x" && type != "l") {
     return BadManifest(record, "is not an entry, which starts with d, f, x or l and a space");
   }
-  Entry entry{.type = static_cast<Entry::Type>(type[0])};
+  ManifestEntry entry{.type = static_cast<ManifestEntry::Type>(type[0])};
   if (entry.is_file()) {
     const std::optional<Digest> digest = Digest::FromHex(TakeWord(rest));
     const std::optional<uint64_t> size = ParseDecimal(TakeWord(rest));
@@ -66,16 +66,16 @@ Result<void> CheckPath(std::string_view path) {
 
 }  // namespace
 
-size_t Entry::depth() const { return std::ranges::count(path, '/'); }
+size_t ManifestEntry::depth() const { return std::ranges::count(path, '/'); }
 
 ManifestWriter::ManifestWriter() : manifest_(kFirstRecord) { manifest_ += '\0'; }
 
-void ManifestWriter::Add(const Entry& entry) {
+void ManifestWriter::Add(const ManifestEntry& entry) {
   manifest_ += static_cast<char>(entry.type);
   manifest_ += ' ';
   if (entry.is_file()) manifest_ += Format("{} {} ", entry.digest.hex(), entry.size);
   manifest_.append(entry.path) += '\0';
-  if (entry.type == Entry::Type::kSymlink) manifest_.append(entry.target) += '\0';
+  if (entry.type == ManifestEntry::Type::kSymlink) manifest_.append(entry.target) += '\0';
 }
 
 std::string ManifestWriter::Finish() && {
@@ -83,7 +83,7 @@ std::string ManifestWriter::Finish() && {
   return std::move(manifest_);
 }
 
-Result<std::optional<Entry>> ManifestReader::Next(std::string_view& bytes) {
+Result<std::optional<ManifestEntry>> ManifestReader::Next(std::string_view& bytes) {
   while (!ended_ && !bytes.empty()) {
     const std::string_view part = bytes.substr(0, std::min(bytes.find('\0'), kMaxRecord + 1));
     record_ += part;
@@ -91,20 +91,20 @@ Result<std::optional<Entry>> ManifestReader::Next(std::string_view& bytes) {
     if (record_.size() > kMaxRecord) return BadManifest(record_, "is too long for a record");
     if (bytes.empty()) break;
     bytes.remove_prefix(1);
-    Result<std::optional<Entry>> entry = Take(record_);
+    Result<std::optional<ManifestEntry>> entry = Take(record_);
     record_.clear();
     if (!entry || *entry) return entry;
   }
   return std::nullopt;
 }
 
-Result<std::optional<Entry>> ManifestReader::Take(std::string_view record) {
+Result<std::optional<ManifestEntry>> ManifestReader::Take(std::string_view record) {
   if (!std::exchange(begun_, true)) {
     if (record == kFirstRecord) return std::nullopt;
     return BadManifest(record, Format("is not '{}', which a manifest starts with", kFirstRecord));
   }
   if (symlink_) {
-    Entry entry = std::move(*symlink_);
+    ManifestEntry entry = std::move(*symlink_);
     symlink_.reset();
     if (record.empty() || record.size() > kMaxPath) {
       return BadManifest(entry.path, Format("needs a target of 1 to {} bytes", kMaxPath));
@@ -116,13 +116,13 @@ Result<std::optional<Entry>> ManifestReader::Take(std::string_view record) {
     ended_ = true;
     return std::nullopt;
   }
-  BH_ASSIGN(Entry entry, ParseEntry(record));
-  if (entry.type != Entry::Type::kSymlink) return Admit(std::move(entry));
+  BH_ASSIGN(ManifestEntry entry, ParseEntry(record));
+  if (entry.type != ManifestEntry::Type::kSymlink) return Admit(std::move(entry));
   symlink_ = std::move(entry);
   return std::nullopt;
 }
 
-Result<std::optional<Entry>> ManifestReader::Admit(Entry entry) {
+Result<std::optional<ManifestEntry>> ManifestReader::Admit(ManifestEntry entry) {
   if (++entries_ > max_entries_) {
     return Fail(Code::kTooLarge,
                 "a tree holds at most {} entries (limits.tree_entries); exclude some, or attach "
@@ -137,7 +137,7 @@ Result<std::optional<Entry>> ManifestReader::Admit(Entry entry) {
   if (entry.size > kMaxContent - content_size_) return BadManifest(entry.path, "is too large");
   content_size_ += entry.size;
   last_path_ = entry.path;
-  last_is_folder_ = entry.type == Entry::Type::kFolder;
+  last_is_folder_ = entry.type == ManifestEntry::Type::kFolder;
   return entry;
 }
 

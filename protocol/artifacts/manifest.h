@@ -15,14 +15,14 @@ namespace bulkhead::artifact {
 inline constexpr size_t kMaxPath = 4095;  // Also of a symlink's target.
 inline constexpr size_t kMaxDepth = 256;  // Walking and unpacking hold a descriptor a level.
 
-struct Entry {
+struct ManifestEntry {
   enum class Type : char { kFolder = 'd', kFile = 'f', kExecutable = 'x', kSymlink = 'l' };
 
   bool is_file() const { return type == Type::kFile || type == Type::kExecutable; }
   const char* name() const { return path.c_str() + (path.rfind('/') + 1); }
   size_t depth() const;  // How many folders of the tree it is in.
 
-  bool operator==(const Entry&) const = default;
+  bool operator==(const ManifestEntry&) const = default;
 
   Type type = Type::kFolder;
   std::string path;
@@ -36,7 +36,7 @@ class ManifestWriter {
   ManifestWriter();
 
   // In the manifest's order: a folder, then what is in it by the bytes of the names.
-  void Add(const Entry& entry);
+  void Add(const ManifestEntry& entry);
   std::string Finish() &&;
 
  private:
@@ -50,19 +50,19 @@ class ManifestReader {
 
   // Takes the next entry off the front of `bytes`. Gives nothing when they run out first, or at
   // the end of the manifest, which leaves what follows it in `bytes`.
-  Result<std::optional<Entry>> Next(std::string_view& bytes);
+  Result<std::optional<ManifestEntry>> Next(std::string_view& bytes);
 
   bool ended() const { return ended_; }
   uint64_t content_size() const { return content_size_; }  // Of the files so far.
 
  private:
-  Result<std::optional<Entry>> Take(std::string_view record);
-  Result<std::optional<Entry>> Admit(Entry entry);
+  Result<std::optional<ManifestEntry>> Take(std::string_view record);
+  Result<std::optional<ManifestEntry>> Admit(ManifestEntry entry);
   Result<void> CheckPlace(std::string_view path) const;
 
   uint64_t max_entries_;
-  std::string record_;            // As much of the next one as has come.
-  std::optional<Entry> symlink_;  // Its target is the next record.
+  std::string record_;                    // As much of the next one as has come.
+  std::optional<ManifestEntry> symlink_;  // Its target is the next record.
   std::string last_path_;
   bool last_is_folder_ = false;
   uint64_t entries_ = 0;

@@ -11,7 +11,7 @@
 namespace bulkhead::external {
 
 // Two CURVE secret keys, each as 64 hex digits. Only the relay and the operator see both.
-struct Keys {
+struct CurveKeys {
   std::string relay;
   std::string agent;
 
@@ -29,7 +29,7 @@ struct Invite {
   struct Answer {
     std::string listen;
     Duration grace_ms{};
-    Keys keys;
+    CurveKeys keys;
 
     BH_FIELDS(listen, grace_ms, keys)
   };

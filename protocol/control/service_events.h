@@ -57,6 +57,6 @@ struct Played {
   BH_FIELDS(from, to, number, same)
 };
 
-using Event = std::variant<Connected, Disconnected, core::Denied, Unrecorded, Played>;
+using NetworkEvent = std::variant<Connected, Disconnected, core::Denied, Unrecorded, Played>;
 
 }  // namespace bulkhead::egress

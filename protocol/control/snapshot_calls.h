@@ -6,12 +6,12 @@
 #include <variant>
 
 #include "protocol/control/backup_calls.h"
-#include "protocol/control/cues.h"
+#include "protocol/control/replay_input.h"
 #include "protocol/wire/calls.h"
 
 namespace bulkhead::snapshots {
 
-struct Listing {
+struct SnapshotListing {
   std::string name;
   Instant taken_at;
   uint64_t size = 0;  // What it added to the disk.
@@ -20,19 +20,19 @@ struct Listing {
 };
 
 // Freezes the agents, takes one cut of the session, and lets them go on.
-struct Take {
+struct SnapshotTake {
   static constexpr std::string_view kOp = "snapshot";
-  using Answer = Listing;
+  using Answer = SnapshotListing;
 
   std::optional<std::string> name;  // By default s1, s2 and so on.
 
   BH_FIELDS(name)
 };
 
-struct List {
+struct SnapshotList {
   static constexpr std::string_view kOp = "snapshot_list";
   struct Answer {
-    std::vector<Listing> snapshots;  // Oldest first.
+    std::vector<SnapshotListing> snapshots;  // Oldest first.
 
     BH_FIELDS(snapshots)
   };
@@ -40,7 +40,7 @@ struct List {
   BH_FIELDS()
 };
 
-struct Remove {
+struct SnapshotRemove {
   static constexpr std::string_view kOp = "snapshot_rm";
   using Answer = wire::Empty;
 
@@ -66,7 +66,7 @@ struct Fork {
   BH_FIELDS(snapshot, name)
 };
 
-struct Export {
+struct SessionExport {
   static constexpr std::string_view kOp = "export";
   struct Answer {
     uint64_t size = 0;
@@ -81,7 +81,7 @@ struct Export {
   BH_FIELDS(file, snapshot)
 };
 
-struct Import {
+struct SessionImport {
   static constexpr std::string_view kOp = "import";
   using Answer = Created;
 
@@ -100,7 +100,7 @@ struct FileVersion {
   BH_FIELDS(mode, size, content)
 };
 
-struct Change {
+struct FileChange {
   wire::Bytes path;
   std::optional<FileVersion> before;  // Missing for one that was added.
   std::optional<FileVersion> after;
@@ -112,7 +112,7 @@ struct Change {
 struct Diff {
   static constexpr std::string_view kOp = "diff";
   struct Answer {
-    std::vector<Change> changes;
+    std::vector<FileChange> changes;
 
     BH_FIELDS(changes)
   };
@@ -145,7 +145,7 @@ struct Rehearse {
   BH_FIELDS(instance, run, offline)
 };
 
-struct Cue : core::Cue {
+struct Cue : core::ReplayInput {
   static constexpr std::string_view kOp = "cue";
   struct Answer {
     std::optional<wire::MessageId> message;  // The id that `mail` was given.
@@ -154,7 +154,8 @@ struct Cue : core::Cue {
   };
 };
 
-using Command = std::variant<Take, List, Remove, Fork, Export, Import, Diff, Rehearse, Cue, Backup,
-                             RestoreBackup>;
+using SnapshotCommand =
+    std::variant<SnapshotTake, SnapshotList, SnapshotRemove, Fork, SessionExport, SessionImport,
+                 Diff, Rehearse, Cue, Backup, RestoreBackup>;
 
 }  // namespace bulkhead::snapshots

@@ -12,7 +12,7 @@ namespace bulkhead::templates {
 struct Build {
   static constexpr std::string_view kOp = "template_build";
   struct Answer {
-    std::vector<Listing> entries;  // One for each that was asked for.
+    std::vector<TemplateListing> entries;  // One for each that was asked for.
 
     BH_FIELDS(entries)
   };
@@ -27,8 +27,8 @@ struct Build {
 struct List {
   static constexpr std::string_view kOp = "template_list";
   struct Answer {
-    std::vector<Listing> entries;  // The most recently used first.
-    uint64_t limit = 0;            // The config file's template_cache.
+    std::vector<TemplateListing> entries;  // The most recently used first.
+    uint64_t limit = 0;                    // The config file's template_cache.
 
     BH_FIELDS(entries, limit)
   };
@@ -41,7 +41,7 @@ struct List {
 struct Remove {
   static constexpr std::string_view kOp = "template_rm";
   struct Answer {
-    std::vector<Listing> removed;
+    std::vector<TemplateListing> removed;
 
     BH_FIELDS(removed)
   };

@@ -13,7 +13,7 @@ enum class Kind { kTemplate, kImage, kWorkspace };
 BH_ENUM_NAMES(Kind, "template", "image", "workspace")
 
 // One entry of the cache.
-struct Listing {
+struct TemplateListing {
   std::string key;  // 64 hex digits.
   Kind kind = Kind::kTemplate;
   std::string name;   // The template's, the image as it was written, or the workspace's folder.

@@ -13,7 +13,7 @@
 
 #include "base/time.h"
 #include "base/units.h"
-#include "protocol/link/stream.h"
+#include "protocol/link/std_stream.h"
 #include "protocol/link/terminal.h"
 #include "protocol/wire/fields.h"
 #include "protocol/wire/values.h"
@@ -66,32 +66,32 @@ struct Kept {
   BH_FIELDS(offset, count_detached)
 };
 
-// Asks the supervisor to kill everything, and then send the rest of the output and Ended.
-struct Stop {
+// Asks the supervisor to kill everything, and then send the rest of the output and AgentEnded.
+struct StopAgent {
   BH_FIELDS()
 };
 
 // The agent's program was started, or the sandbox is idle. Repeated on each connection.
-struct Running {
+struct AgentRunning {
   BH_FIELDS()
 };
 
 // The agent's output. `offset` counts the bytes of both streams before it.
-struct Output {
+struct AgentOutput {
   uint64_t offset = 0;
-  Stream stream = Stream::kStdout;
+  StdStream stream = StdStream::kStdout;
   Instant at;
   wire::Bytes data;
 
   BH_FIELDS(offset, stream, at, data)
 };
 
-enum class Outcome { kExited, kSignalled, kNotStarted, kStopped };
-BH_ENUM_NAMES(Outcome, "exited", "signalled", "not_started", "stopped")
+enum class AgentOutcome { kExited, kSignalled, kNotStarted, kStopped };
+BH_ENUM_NAMES(AgentOutcome, "exited", "signalled", "not_started", "stopped")
 
 // Follows the last output. Repeated on each connection.
-struct Ended {
-  Outcome outcome = Outcome::kStopped;
+struct AgentEnded {
+  AgentOutcome outcome = AgentOutcome::kStopped;
   uint8_t number = 0;  // The exit code, or the signal.
   std::string reason;  // Why it was not started.
 
@@ -125,7 +125,7 @@ struct Resize {
 };
 
 // Opens a channel to a server on the sandbox's loopback. Dialed answers it.
-struct Dial {
+struct DialPort {
   uint64_t channel = 0;
   uint16_t port = 0;
 
@@ -149,7 +149,7 @@ struct Accepted {
 
 struct Data {
   uint64_t channel = 0;
-  Stream stream = Stream::kStdin;  // Of a command.
+  StdStream stream = StdStream::kStdin;  // Of a command.
   wire::Bytes data;
   bool end = false;  // Of stdin, or of this direction of a connection.
 
@@ -220,9 +220,9 @@ struct Transfer {
 };
 
 // A frame's kind is its place in these lists.
-using ToSupervisor =
-    std::variant<Start, Kept, Stop, OpenExec, Data, Credit, Close, Resize, Dial, Await, Transfer>;
-using ToBroker = std::variant<Hello, Running, Output, Ended, Data, Credit, Exited, Close, Dialed,
-                              Accepted, Calling, Departed, DetachedCount>;
+using ToSupervisor = std::variant<Start, Kept, StopAgent, OpenExec, Data, Credit, Close, Resize,
+                                  DialPort, Await, Transfer>;
+using ToBroker = std::variant<Hello, AgentRunning, AgentOutput, AgentEnded, Data, Credit, Exited,
+                              Close, Dialed, Accepted, Calling, Departed, DetachedCount>;
 
 }  // namespace bulkhead::supervisor

@@ -14,7 +14,7 @@ using Type = Token::Type;
 constexpr uint8_t kShortString = 0xa0;
 constexpr size_t kLongestShortString = 31;
 
-struct Sink {
+struct TokenSink {
   [[gnu::always_inline]] void write(const char* bytes, size_t size) {  // NOLINT: msgpack's name
     size == 1 ? out.push_back(*bytes) : void(out.append(bytes, size));
   }
@@ -24,8 +24,8 @@ struct Sink {
 
 template <class Write>
 void Pack(std::string& out, Write write) {
-  Sink sink{out};
-  msgpack::packer<Sink> packer(sink);
+  TokenSink sink{out};
+  msgpack::packer<TokenSink> packer(sink);
   write(packer);
 }
 

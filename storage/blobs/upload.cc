@@ -13,7 +13,7 @@ namespace bulkhead::storage {
 namespace {
 
 namespace fs = std::filesystem;
-using artifact::Entry;
+using artifact::ManifestEntry;
 using wire::ArtifactKind;
 
 // Where the copy that a draft replaces is kept until Discard, since freeing it takes time.
@@ -37,12 +37,13 @@ Result<void> AddIfMissing(const fs::path& draft, const fs::path& path) {
 }
 
 // The next file that has content, read from `offset` of a manifest that has been checked.
-Result<std::optional<Entry>> ReadFileEntry(BlobReader& manifest, artifact::ManifestReader& reader,
-                                           uint64_t& offset) {
+Result<std::optional<ManifestEntry>> ReadFileEntry(BlobReader& manifest,
+                                                   artifact::ManifestReader& reader,
+                                                   uint64_t& offset) {
   while (offset < manifest.size()) {
     BH_ASSIGN(std::string_view bytes, manifest.At(offset));
     const size_t available = bytes.size();
-    BH_ASSIGN(std::optional<Entry> entry, reader.Next(bytes));
+    BH_ASSIGN(std::optional<ManifestEntry> entry, reader.Next(bytes));
     offset += available - bytes.size();
     if (entry && entry->size > 0) return entry;
   }
@@ -113,7 +114,7 @@ Result<void> Upload::WriteIndex(const Digest& manifest) {
   BH_ASSIGN(BlobReader draft, BlobReader::Open(BlobDraft(0)));
   artifact::ManifestReader reader;
   for (uint64_t offset = 0;;) {
-    BH_ASSIGN(const std::optional<Entry> file, ReadFileEntry(draft, reader, offset));
+    BH_ASSIGN(const std::optional<ManifestEntry> file, ReadFileEntry(draft, reader, offset));
     if (!file) return index.Finish();
     BH_TRY(index.AddFile(file->digest, file->size));
   }
@@ -181,7 +182,7 @@ Result<void> Upload::CheckFiles(Plan& plan, std::string_view bytes) {
 }
 
 Result<void> Upload::NextFile(Plan& plan) {
-  BH_ASSIGN(std::optional<Entry> file, ReadFileEntry(plan.manifest, files_, files_offset_));
+  BH_ASSIGN(std::optional<ManifestEntry> file, ReadFileEntry(plan.manifest, files_, files_offset_));
   if (!file) return Fail(Code::kStorage, "the draft of a manifest was cut short; try again");
   file_ = std::move(*file);
   file_end_ += file_.size;

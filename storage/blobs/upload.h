@@ -76,7 +76,7 @@ class Upload {
   uint64_t blob_end_ = 0;
   artifact::ManifestReader files_;  // Reads the manifest again, in step with the content.
   uint64_t files_offset_ = 0;
-  artifact::Entry file_;
+  artifact::ManifestEntry file_;
   uint64_t file_end_ = 0;
 };
 

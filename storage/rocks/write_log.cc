@@ -20,9 +20,9 @@ constexpr std::string_view kSeal = "\xff";   // As a record. No change starts wi
 constexpr size_t kLargestRecord = 2 * kGiB;  // So that an offset fits a word.
 
 // Reads the records of one file.
-class Reader {
+class LogFileReader {
  public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {}
+  explicit LogFileReader(std::string_view bytes) : bytes_(bytes) {}
 
   // Nothing once there is no whole record.
   std::optional<std::string_view> Next() {
@@ -70,7 +70,7 @@ Status WriteLog::Replay(LogPlace from, const Visitor& visit, Ending& ending) {
       continue;
     }
     has_gap = true;
-    Reader reader(bytes);
+    LogFileReader reader(bytes);
     while (const std::optional<std::string_view> record = reader.Next()) {
       const LogPlace end{file, reader.offset()};
       has_gap = *record != kSeal;

@@ -52,7 +52,7 @@ inline Files SmallFiles(size_t count, size_t size) {
 inline std::string ManifestOf(const Files& files) {
   ManifestWriter writer;
   for (const auto& [name, content] : files) {
-    writer.Add({Entry::Type::kFile, name, Sha256::Of(content), content.size()});
+    writer.Add({ManifestEntry::Type::kFile, name, Sha256::Of(content), content.size()});
   }
   return std::move(writer).Finish();
 }

@@ -11,14 +11,14 @@ Parcel Numbered(uint64_t number, std::optional<std::string> route = "one") {
   return {"stream", number, {Payload(number)}, std::move(route)};
 }
 
-Findings AuditOf(const std::vector<Parcel>& parcels, uint64_t acknowledged) {
+AuditResult AuditOf(const std::vector<Parcel>& parcels, uint64_t acknowledged) {
   Audit audit;
   for (const Parcel& parcel : parcels) audit.Record(parcel);
   return audit.Conclude({{"stream", acknowledged}});
 }
 
 TEST(Audit, AllowsOvertakingBetweenRoutesAndByRedeliveries) {
-  const Findings findings = AuditOf({Numbered(2), Numbered(1, "two"), Numbered(0, {})}, 3);
+  const AuditResult findings = AuditOf({Numbered(2), Numbered(1, "two"), Numbered(0, {})}, 3);
   EXPECT_TRUE(findings.clean());
   EXPECT_EQ(findings.received, 3);
   EXPECT_EQ(findings.redelivered, 1);
@@ -31,13 +31,13 @@ TEST(Audit, FindsWhatIsLost) {
 }
 
 TEST(Audit, FindsWhatIsDuplicated) {
-  const Findings findings = AuditOf({Numbered(0), Numbered(0, {})}, 1);
+  const AuditResult findings = AuditOf({Numbered(0), Numbered(0, {})}, 1);
   EXPECT_EQ(findings.duplicated, 1);
   EXPECT_FALSE(findings.clean());
 }
 
 TEST(Audit, FindsWhatIsReordered) {
-  const Findings findings = AuditOf({Numbered(1), Numbered(0)}, 2);
+  const AuditResult findings = AuditOf({Numbered(1), Numbered(0)}, 2);
   EXPECT_EQ(findings.reordered, 1);
   EXPECT_FALSE(findings.clean());
 }

@@ -15,15 +15,15 @@ void Manifest(std::string_view input) {
   std::set<std::string> paths;
   for (std::string_view piece : InPieces(input, PieceSizeFor(input))) {
     while (!piece.empty() && !reader.ended()) {
-      const Result<std::optional<artifact::Entry>> next = reader.Next(piece);
+      const Result<std::optional<artifact::ManifestEntry>> next = reader.Next(piece);
       if (!next) return;
       if (!*next) continue;
-      const artifact::Entry& entry = **next;
+      const artifact::ManifestEntry& entry = **next;
       const std::filesystem::path path = entry.path;
       BH_CHECK(path.is_relative() && path.lexically_normal().native() == entry.path);
       BH_CHECK(path.filename() != ".." && path.filename() != "." && path.has_filename());
       BH_CHECK(folders.contains(path.parent_path()) && paths.insert(entry.path).second);
-      if (entry.type == artifact::Entry::Type::kFolder) folders.insert(entry.path);
+      if (entry.type == artifact::ManifestEntry::Type::kFolder) folders.insert(entry.path);
       writer.Add(entry);
     }
   }

@@ -11,18 +11,20 @@ namespace bulkhead::fuzz {
 // remote box's, and any other a local one's.
 void StreamLink(std::string_view input) {
   using supervisor::BrokerLink;
-  using supervisor::Opening;
+  using supervisor::StreamOpening;
   std::array<int, 2> pair{};
   BH_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()) == 0);
   const Fd box(pair[0]);
   Fd near(pair[1]);
   std::optional<BrokerLink> link;
-  const Result<Opening> opening =
-      input.size() < Opening::kSize ? Error() : Opening::Decode(input.substr(0, Opening::kSize));
+  const Result<StreamOpening> opening =
+      input.size() < StreamOpening::kSize
+          ? Error()
+          : StreamOpening::Decode(input.substr(0, StreamOpening::kSize));
   if (opening) {
     link.emplace().Send(supervisor::Kept{1});
     if (!link->Resume(std::move(near), *opening)) return;
-    input.remove_prefix(Opening::kSize);
+    input.remove_prefix(StreamOpening::kSize);
   } else {
     link.emplace(std::move(near));
   }

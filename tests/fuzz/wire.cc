@@ -36,7 +36,7 @@ class Bench {
   // Its first byte says who calls and on which connection, or else what happens to them.
   void Play(std::string_view record) {
     const auto choice = static_cast<uint8_t>(record.front());
-    const std::vector<core::Place> lives = session_->Lives();
+    const std::vector<core::InstanceRef> lives = session_->Lives();
     const size_t who = choice % 8 % (lives.size() + 1);
     const core::LifeId life = who == 0 ? core::kOperatorLife : lives[who - 1].life;
     const core::ConnectionId connection{static_cast<uint64_t>(life) * 2 + choice / 8 % 2};
@@ -90,8 +90,8 @@ class Bench {
       for (const core::Outgoing& out : effects.outgoing) {
         BH_CHECK(out.frame.empty() || wire::DecodeAnswerHeader(out.frame).ok());
       }
-      for (const core::Order& order : effects.orders) {
-        if (order.kind != core::Order::Kind::kKill) continue;
+      for (const core::LifeOrder& order : effects.orders) {
+        if (order.kind != core::LifeOrder::Kind::kKill) continue;
         session_->LifeEnded(order.place.life, {}, now_);
         more = true;
       }

@@ -6,7 +6,7 @@
 namespace bulkhead::artifact {
 namespace {
 
-using Type = Entry::Type;
+using Type = ManifestEntry::Type;
 
 // With '|' for the NUL after each record.
 std::string Manifest(std::string records) {
@@ -15,22 +15,22 @@ std::string Manifest(std::string records) {
   return records;
 }
 
-std::string Written(const std::vector<Entry>& entries) {
+std::string Written(const std::vector<ManifestEntry>& entries) {
   ManifestWriter writer;
-  for (const Entry& entry : entries) writer.Add(entry);
+  for (const ManifestEntry& entry : entries) writer.Add(entry);
   return std::move(writer).Finish();
 }
 
-Result<std::vector<Entry>> Parse(std::string_view manifest, size_t piece = SIZE_MAX,
-                                 uint64_t max_entries = UINT64_MAX) {
+Result<std::vector<ManifestEntry>> Parse(std::string_view manifest, size_t piece = SIZE_MAX,
+                                         uint64_t max_entries = UINT64_MAX) {
   ManifestReader reader(max_entries);
-  std::vector<Entry> entries;
+  std::vector<ManifestEntry> entries;
   while (!manifest.empty()) {
     std::string_view bytes = manifest.substr(0, piece);
     manifest.remove_prefix(bytes.size());
     while (!bytes.empty()) {
       if (reader.ended()) return Fail(Code::kFailed, "bytes after the end");
-      BH_ASSIGN(std::optional<Entry> entry, reader.Next(bytes));
+      BH_ASSIGN(std::optional<ManifestEntry> entry, reader.Next(bytes));
       if (entry) entries.push_back(*entry);
     }
   }
@@ -39,7 +39,8 @@ Result<std::vector<Entry>> Parse(std::string_view manifest, size_t piece = SIZE_
 }
 
 // Its names are of the bytes that sort around a slash, and of those that the grammar uses.
-void AddRandomTree(std::mt19937& random, const std::string& prefix, std::vector<Entry>& entries) {
+void AddRandomTree(std::mt19937& random, const std::string& prefix,
+                   std::vector<ManifestEntry>& entries) {
   constexpr std::string_view kBytes = "a.0- \n\xff";
   std::set<std::string> names;
   for (size_t count = random() % (prefix.size() < 8 ? 6 : 2); count > 0; --count) {
@@ -48,7 +49,7 @@ void AddRandomTree(std::mt19937& random, const std::string& prefix, std::vector<
     if (CheckName(name)) names.insert(name);
   }
   for (const std::string& name : names) {
-    Entry entry{.type = static_cast<Type>("dfxl"[random() % 4]), .path = prefix + name};
+    ManifestEntry entry{.type = static_cast<Type>("dfxl"[random() % 4]), .path = prefix + name};
     if (entry.is_file()) {
       entry.size = random() % 20;
       entry.digest = Sha256::Of(Noise(entry.size, 0));
@@ -114,7 +115,7 @@ TEST(Manifest, LimitsEntriesAndDepth) {
   EXPECT_EQ(Outcome(Parse(Manifest("d a|d b|"), SIZE_MAX, 2)), "ok");
   EXPECT_THAT(Outcome(Parse(Manifest("d a|d b|d c|"), SIZE_MAX, 2)),
               Fails("too_large", "limits.tree_entries"));
-  std::vector<Entry> nested = {{.path = "a"}};
+  std::vector<ManifestEntry> nested = {{.path = "a"}};
   while (nested.size() < kMaxDepth) nested.push_back({.path = nested.back().path + "/a"});
   EXPECT_EQ(Outcome(Parse(Written(nested))), "ok");
   nested.push_back({.path = nested.back().path + "/a"});
@@ -125,7 +126,7 @@ TEST(Manifest, ReadsBackInAnyPiecesAndInOneOrderOnly) {
   for (uint32_t seed = 0; seed < 500; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    std::vector<Entry> entries;
+    std::vector<ManifestEntry> entries;
     AddRandomTree(random, "", entries);
     const auto parsed = Parse(Written(entries), 1 + random() % 90);
     ASSERT_EQ(Outcome(parsed), "ok");
@@ -142,7 +143,7 @@ TEST(Manifest, AcceptsAMutationOnlyIfItIsCanonicalAndContained) {
   size_t accepted = 0;
   for (uint32_t seed = 0; seed < 5000; ++seed) {
     std::mt19937 random(seed);
-    std::vector<Entry> entries;
+    std::vector<ManifestEntry> entries;
     AddRandomTree(random, "", entries);
     std::string manifest = Written(entries);
     manifest.replace(random() % manifest.size(), random() % 2, 1, kBytes[random() % kBytes.size()]);
@@ -151,7 +152,7 @@ TEST(Manifest, AcceptsAMutationOnlyIfItIsCanonicalAndContained) {
     ++accepted;
     ASSERT_EQ(Written(*parsed), manifest) << seed;
     std::map<fs::path, Type> seen = {{"", Type::kFolder}};
-    for (const Entry& entry : *parsed) {
+    for (const ManifestEntry& entry : *parsed) {
       const auto folder = seen.find(fs::path(entry.path).parent_path());
       ASSERT_TRUE(folder != seen.end() && folder->second == Type::kFolder) << seed;
       ASSERT_EQ(fs::path(entry.path).lexically_normal().native(), entry.path) << seed;

@@ -256,7 +256,7 @@ TEST(Checks, NeedNoFile) {
   const std::vector<Flaw> flaws =
       Check({.name = "t", .agents = {{"a"}}, .links = {{"a", "b"}}}, {});
   ASSERT_EQ(flaws.size(), 1);
-  EXPECT_EQ(flaws[0].place, (Place{Place::Part::kLinkTo, 0}));
+  EXPECT_EQ(flaws[0].place, (TopologyLocation{TopologyLocation::Part::kLinkTo, 0}));
 }
 
 TEST(Flows, ShowEveryArrowAndWhatComesFromTheHost) {

@@ -28,7 +28,7 @@ Result<void> Capture::Add(std::string_view bytes) {
   return Fail(Code::kFailed, "cannot keep the command's stdout: {}", written.error().message);
 }
 
-Result<Product> Capture::Collect(agentlink::Channel& channel) const {
+Result<JobOutput> Capture::Collect(agentlink::Channel& channel) const {
   const std::filesystem::path out = folder_ / "out";
   std::vector<std::string> names;
   // A command that removed the folder has made no files.
@@ -43,7 +43,7 @@ Result<Product> Capture::Collect(agentlink::Channel& channel) const {
                 "folder, or keep to {}",
                 names.size(), kMostFiles);
   }
-  Product product{.body = wire::Body::Of(bytes_)};
+  JobOutput product{.body = wire::Body::Of(bytes_)};
   for (const std::string& name : names) {
     BH_ASSIGN(product.artifacts.emplace_back(), artifact::Put(channel, out / name));
   }

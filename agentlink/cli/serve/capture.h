@@ -11,7 +11,7 @@
 namespace bulkhead::cli {
 
 // What a command made, as a message carries it.
-struct Product {
+struct JobOutput {
   wire::Body body;
   std::vector<wire::Attachment> artifacts;
 };
@@ -26,7 +26,7 @@ class Capture {
   Result<void> Add(std::string_view bytes);
 
   // Stores the files of the `out` folder, and long stdout as one more, named "stdout".
-  Result<Product> Collect(agentlink::Channel& channel) const;
+  Result<JobOutput> Collect(agentlink::Channel& channel) const;
 
  private:
   std::filesystem::path folder_;

@@ -65,22 +65,23 @@ Launch LaunchFor(const ServeOptions& options, const wire::Message& message,
   return launch;
 }
 
-class Job {
+class ServedJob {
  public:
-  Job(Channel& channel, const ServeOptions& options, const wire::Message& message, Capture* capture)
+  ServedJob(Channel& channel, const ServeOptions& options, const wire::Message& message,
+            Capture* capture)
       : channel_(channel), message_(message.id), capture_(capture) {
     if (options.stream && message.request) {
       streamer_.emplace(channel, message.id, std::min(kLargestPiece, options.max_body));
     }
   }
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() {
+  ServedJob(const ServedJob&) = delete;
+  ServedJob& operator=(const ServedJob&) = delete;
+  ~ServedJob() {
     if (watch_) channel_.Abandon(*watch_);
   }
 
-  Result<Outcome> Run(Launch launch, const wire::Body& body) {
-    BH_ASSIGN(const Child child, Start(std::move(launch), body));
+  Result<JobOutcome> Run(Launch launch, const wire::Body& body) {
+    BH_ASSIGN(const ChildCommand child, Start(std::move(launch), body));
     next_watch_ = agentlink::DeadlineAfter(kWatchDelay);
     while (!child.HasEnded() && !must_stop_) Attend(child);
     if (must_stop_) child.Terminate();
@@ -97,16 +98,16 @@ class Job {
   }
 
  private:
-  Result<Child> Start(Launch launch, const wire::Body& body) {
+  Result<ChildCommand> Start(Launch launch, const wire::Body& body) {
     BH_ASSIGN(const Fd in, MakeStdin(body));
     BH_ASSIGN(const Fd out, stdout_.Open());
     BH_ASSIGN(const Fd err, stderr_.Open());
     launch.standard = {in.get(), out.get(), err.get()};
-    return Child::Start(launch);
+    return ChildCommand::Start(launch);
   }
 
   // Waits for the command or the broker, and deals with what came.
-  void Attend(const Child& child) {
+  void Attend(const ChildCommand& child) {
     if (agentlink::MillisecondsUntil(next_watch_) == 0) {
       watch_ = channel_.Start(wire::WatchHold{message_, kWatchPeriod, grace_});
       next_watch_.reset();
@@ -174,16 +175,16 @@ class Job {
   std::optional<bool> grace_ = true;
   bool must_stop_ = false;
   std::optional<Error> fault_;
-  Outcome outcome_;
+  JobOutcome outcome_;
 };
 
 }  // namespace
 
-Result<Outcome> RunJob(Channel& channel, const ServeOptions& options, const wire::Message& message,
-                       const fs::path& folder, Capture* capture) {
+Result<JobOutcome> RunJob(Channel& channel, const ServeOptions& options,
+                          const wire::Message& message, const fs::path& folder, Capture* capture) {
   BH_TRY(SaveAttachments(channel, message.artifacts, folder / "in",
                          {.unsafe_symlinks = options.unsafe_symlinks}));
-  return Job(channel, options, message, capture)
+  return ServedJob(channel, options, message, capture)
       .Run(LaunchFor(options, message, folder), message.body);
 }
 

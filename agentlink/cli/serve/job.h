@@ -25,7 +25,7 @@ struct ServeOptions {
   size_t max_body = 0;
 };
 
-struct Outcome {
+struct JobOutcome {
   std::optional<int32_t> exit_code;  // One of these two.
   std::optional<int32_t> signal;
   std::string stderr_tail;  // Printable.
@@ -38,8 +38,8 @@ struct Outcome {
 
 // Fetches the attachments into `folder`/in, and runs the command to its end, or until the message
 // is taken away. Its stdout goes to `capture`, or without one to the agent's log.
-Result<Outcome> RunJob(agentlink::Channel& channel, const ServeOptions& options,
-                       const wire::Message& message, const std::filesystem::path& folder,
-                       Capture* capture);
+Result<JobOutcome> RunJob(agentlink::Channel& channel, const ServeOptions& options,
+                          const wire::Message& message, const std::filesystem::path& folder,
+                          Capture* capture);
 
 }  // namespace bulkhead::cli

@@ -39,7 +39,7 @@ bool IsPassing(Code code) {
   return code == Code::kStorage || code == Code::kStopped || code == Code::kUnavailable;
 }
 
-std::string FailureText(const Outcome& outcome) {
+std::string FailureText(const JobOutcome& outcome) {
   const std::string how = DescribeExit(outcome.exit_code, outcome.signal);
   return outcome.stderr_tail.empty() ? how : how + "; its stderr ends:\n" + outcome.stderr_tail;
 }
@@ -129,7 +129,7 @@ class Server {
     if (!folder) return could_not_run(folder.error());
     Capture capture(*folder, options_.max_body);
     const bool has_reader = message.request || options_.to;
-    const Result<Outcome> outcome =
+    const Result<JobOutcome> outcome =
         RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
     if (!outcome) return could_not_run(outcome.error());
     if (outcome->timed_out) return OutputSoFar(message, *outcome, capture);
@@ -148,9 +148,10 @@ class Server {
   }
 
   // The broker ends the request as timed out, and adds this reply's `error` to its own.
-  Settlement OutputSoFar(const Message& message, const Outcome& outcome, const Capture& capture) {
+  Settlement OutputSoFar(const Message& message, const JobOutcome& outcome,
+                         const Capture& capture) {
     Log(message, "no longer held (timeout)");
-    Result<Product> product = capture.Collect(channel_);
+    Result<JobOutput> product = capture.Collect(channel_);
     if (!product) return Refusal(message, outcome.exit_code, product.error());
     wire::Respond reply{message.id, std::move(product->body), std::move(product->artifacts)};
     if (!outcome.stderr_tail.empty()) reply.error = "its stderr ends:\n" + outcome.stderr_tail;
@@ -169,7 +170,7 @@ class Server {
     return awaited;
   }
 
-  Settlement Conclude(const Message& message, const Outcome& outcome, const Capture& capture) {
+  Settlement Conclude(const Message& message, const JobOutcome& outcome, const Capture& capture) {
     const bool failed = outcome.exit_code != 0;
     if (failed) Log(message, "the command " + DescribeExit(outcome.exit_code, outcome.signal));
     if (failed && (!message.request || outcome.signal || outcome.exit_code == EX_TEMPFAIL)) {
@@ -177,7 +178,7 @@ class Server {
     }
     if (!message.request && !options_.to) return wire::Ack{{message.id}};
 
-    Result<Product> product = capture.Collect(channel_);
+    Result<JobOutput> product = capture.Collect(channel_);
     while (!product && IsPassing(product.error().code)) {
       Pause(product.error());
       product = capture.Collect(channel_);
@@ -270,7 +271,7 @@ Result<std::filesystem::path> FindServed(const ServeOptions& options) {
   return may_be_attached ? name : FindProgram(name);
 }
 
-Result<int> Serve(const Caller& caller, const Arguments& arguments) {
+Result<int> Serve(const CommandCaller& caller, const Arguments& arguments) {
   ServeOptions options{.argv = arguments.List("CMD"),
                        .to = arguments.Find("--to"),
                        .cd = arguments.Has("--cd"),
@@ -291,7 +292,7 @@ Result<int> Serve(const Caller& caller, const Arguments& arguments) {
 
 }  // namespace
 
-Command ServeCommand(const Caller& caller) {
+Command ServeCommand(const CommandCaller& caller) {
   return caller.Define(
       {.name = "serve",
        .summary = "Run a command for each message, and reply with its output",

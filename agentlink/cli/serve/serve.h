@@ -5,6 +5,6 @@
 namespace bulkhead::cli {
 
 // `agentlink serve`, which turns any program into an agent.
-Command ServeCommand(const Caller& caller);
+Command ServeCommand(const CommandCaller& caller);
 
 }  // namespace bulkhead::cli

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
-using Part = fs::path (Layer::*)() const;
+using VolumeFolder = fs::path (Layer::*)() const;
 
 struct Pins {
   Names root;
@@ -33,7 +33,7 @@ Pins ReadPins(const Volume& volume) {
 }
 
 // Those of `names` that have the part.
-Result<Names> Having(Part part, const Names& names, const fs::path& layers) {
+Result<Names> Having(VolumeFolder part, const Names& names, const fs::path& layers) {
   Names having;
   for (const std::string& name : names) {
     const Layer layer{layers / name};
@@ -68,7 +68,7 @@ Result<Pins> Pin(const LifeSpec& spec) {
 }
 
 // `base` is the part's in a fork, and need not exist.
-std::vector<fs::path> Beneath(Part part, const fs::path& base, const Names& names,
+std::vector<fs::path> Beneath(VolumeFolder part, const fs::path& base, const Names& names,
                               const fs::path& layers) {
   std::vector<fs::path> folders;
   std::error_code error;
@@ -77,7 +77,7 @@ std::vector<fs::path> Beneath(Part part, const fs::path& base, const Names& name
   return folders;
 }
 
-Result<std::optional<supervisor::Overlay>> OverlayOf(Part part, const fs::path& base,
+Result<std::optional<supervisor::Overlay>> OverlayOf(VolumeFolder part, const fs::path& base,
                                                      const Names& names, const LifeSpec& spec) {
   supervisor::Overlay overlay{.work = (Layer{Volume{spec.volume}.work()}.*part)(),
                               .passing = spec.agent.fresh || spec.is_bake};
@@ -136,12 +136,12 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
   return stacks;
 }
 
-Result<Sources> PrepareSources(const LifeSpec& spec) {
+Result<VolumeSources> PrepareSources(const LifeSpec& spec) {
   const Volume volume{spec.volume};
   BH_TRY(PrepareVolume(volume, geteuid(), getegid()));
   BH_ASSIGN(const Pins pins, Pin(spec));
   BH_ASSIGN(const Names homes, Having(&Layer::home, pins.root, spec.layers));
-  Sources sources{
+  VolumeSources sources{
       Beneath(&Layer::workspace, volume.base().workspace(), pins.workspace, spec.layers),
       Beneath(&Layer::home, volume.base().home(), homes, spec.layers)};
   sources.workspace.insert(sources.workspace.begin(), volume.workspace());
@@ -170,13 +170,13 @@ Names RootsWithInstalls(const Volume& volume) {
 
 Names RootUnder(const Volume& volume) { return ReadPins(volume).root; }
 
-Footing FootingOf(const Volume& volume, const fs::path& layers) {
+VolumeLayers VolumeLayersOf(const Volume& volume, const fs::path& layers) {
   Pins pins = ReadPins(volume);
   std::error_code error;
   if (fs::exists(volume.whole(), error)) pins.workspace.clear();
-  Footing footing{Beneath(&Layer::workspace, {}, pins.workspace, layers),
-                  Beneath(&Layer::home, {}, pins.root, layers),
-                  Beneath(&Layer::root, {}, pins.root, layers)};
+  VolumeLayers footing{Beneath(&Layer::workspace, {}, pins.workspace, layers),
+                       Beneath(&Layer::home, {}, pins.root, layers),
+                       Beneath(&Layer::root, {}, pins.root, layers)};
   footing.root.emplace_back("/");
   return footing;
 }

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/supervisor/stage.h"
+#include "agentlink/supervisor/mounts.h"
 #include "base/result.h"
 #include "broker/sandboxes/backend/spec.h"
 
@@ -38,11 +38,11 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid);
 
 // The same for a life whose volume is copied to it: the folders that its workspace and its home are
 // made of, the uppermost first.
-struct Sources {
+struct VolumeSources {
   std::vector<std::filesystem::path> workspace;
   std::vector<std::filesystem::path> home;
 };
-Result<Sources> PrepareSources(const LifeSpec& spec);
+Result<VolumeSources> PrepareSources(const LifeSpec& spec);
 
 // The names of the layers that a volume needs.
 std::vector<std::string> LayersUnder(const Volume& volume);
@@ -52,12 +52,12 @@ std::vector<std::string> RootUnder(const Volume& volume);
 std::vector<std::string> RootsWithInstalls(const Volume& volume);
 
 // Their folders in the cache `layers`, for each part of the volume, the uppermost first.
-struct Footing {
+struct VolumeLayers {
   std::vector<std::filesystem::path> workspace;
   std::vector<std::filesystem::path> home;
   std::vector<std::filesystem::path> root;  // The last is the host's.
 };
-Footing FootingOf(const Volume& volume, const std::filesystem::path& layers);
+VolumeLayers VolumeLayersOf(const Volume& volume, const std::filesystem::path& layers);
 
 // For a snapshot's volume whose layers have been given new names.
 Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename);

@@ -38,10 +38,11 @@ struct LifeEvents {
   std::function<Duration(const Ending&)> agent_ended;
 };
 
-struct ExecOptions {
+struct CommandOptions {
   std::optional<supervisor::Terminal> terminal;  // In place of pipes; all output is then `out`.
   std::optional<Duration> timeout;               // Kills it, and every process that came of it.
-  // The command belongs to the life and prints to its log. The Exec ends once it has started.
+  // The command belongs to the life and prints to its log. The SandboxCommand ends once it has
+  // started.
   bool detach = false;
 };
 
@@ -55,9 +56,9 @@ struct ExecOutput {
 // A command in a sandbox. Destroying it kills the command with every process that came of it, and
 // no callback runs afterwards. It may outlast its Life: a command whose sandbox ends exits with 137
 // and says why on stderr. Callbacks run on the loop, never inside a call, and may destroy it.
-class Exec {
+class SandboxCommand {
  public:
-  virtual ~Exec() = default;
+  virtual ~SandboxCommand() = default;
 
   // `taken` runs once the command has room for more input, or has ended. One at a time.
   virtual void Write(std::string data, bool end, std::function<void()> taken) = 0;
@@ -83,7 +84,8 @@ class Life {
   // Runs a command in the workspace, with the agent's environment. It may be called before
   // `started`. A missing program exits with 127, and one that cannot be run with 126. With no
   // `argv` it is bash, or else sh.
-  virtual std::unique_ptr<Exec> Run(std::vector<std::string> argv, ExecOptions options = {}) = 0;
+  virtual std::unique_ptr<SandboxCommand> Run(std::vector<std::string> argv,
+                                              CommandOptions options = {}) = 0;
   // Connects to a server on the sandbox's loopback, and gives a descriptor as `connected` does. It
   // may be called before `started`. `done` runs once, on the loop, even if the Life is destroyed.
   virtual void Dial(uint16_t port, std::function<void(Result<Fd>)> done) = 0;

@@ -10,7 +10,7 @@
 
 namespace bulkhead::sandbox {
 
-struct Options {
+struct SandboxesOptions {
   std::filesystem::path home;       // $BULKHEAD_HOME, which no sandbox may see.
   std::filesystem::path agentlink;  // The static program; by default, beside this process's own.
   std::filesystem::path bwrap;      // By default, found on PATH.

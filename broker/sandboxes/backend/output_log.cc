@@ -22,7 +22,8 @@ struct OutputLog::Header {
     Header header;
     if (bytes.size() < sizeof header) return std::nullopt;
     std::memcpy(&header, bytes.data(), sizeof header);
-    if (header.length() > bytes.size() || header.stream > static_cast<uint8_t>(Stream::kStderr) ||
+    if (header.length() > bytes.size() ||
+        header.stream > static_cast<uint8_t>(StdStream::kStderr) ||
         header.checksum != Checksum(bytes.substr(0, header.length()))) {
       return std::nullopt;
     }
@@ -125,7 +126,7 @@ OutputPage OutputLog::Read(uint64_t cursor, size_t bytes, std::optional<uint64_t
       page.cursor += header->length();
       if (header->life == life.value_or(header->life)) {
         page.records.push_back(
-            {header->life, static_cast<Stream>(header->stream), Instant(Duration(header->at)),
+            {header->life, static_cast<StdStream>(header->stream), Instant(Duration(header->at)),
              std::string(rest.substr(sizeof(Header), header->size)), page.cursor});
         taken += header->length();
       }
@@ -136,13 +137,13 @@ OutputPage OutputLog::Read(uint64_t cursor, size_t bytes, std::optional<uint64_t
   return page;
 }
 
-void OutputLog::Append(uint64_t life, Stream stream, Instant at, uint64_t offset,
+void OutputLog::Append(uint64_t life, StdStream stream, Instant at, uint64_t offset,
                        std::string_view data) {
   Load();
   last_at_ = std::max(last_at_, at);
   Header header{.life = life, .at = last_at_.time_since_epoch().count(), .offset = offset};
   if (dropped_ > 0) {
-    header.stream = static_cast<uint8_t>(Stream::kStderr);
+    header.stream = static_cast<uint8_t>(StdStream::kStderr);
     const std::string note =
         Format("\nbulkhead: {} bytes of output were lost, since the disk refused them\n", dropped_);
     if (Write(header, note)) dropped_ = 0;
@@ -165,7 +166,7 @@ void OutputLog::Note(uint64_t life, std::string_view line) {
   const uint64_t offset = OffsetOf(life);
   last_at_ = std::max(last_at_, Now());
   Header header{.life = life, .at = last_at_.time_since_epoch().count(), .offset = offset};
-  header.stream = static_cast<uint8_t>(Stream::kStderr);
+  header.stream = static_cast<uint8_t>(StdStream::kStderr);
   const std::string text = Format("bulkhead: {}\n", Excerpt(line, 2 * kKiB));
   if (!Write(header, text)) dropped_ += text.size();
   if (on_append_) on_append_();

@@ -11,15 +11,15 @@
 
 #include "base/result.h"
 #include "base/time.h"
-#include "protocol/link/stream.h"
+#include "protocol/link/std_stream.h"
 
 namespace bulkhead::sandbox {
 
-using supervisor::Stream;  // NameOf(stream) is "stdout" or "stderr".
+using supervisor::StdStream;  // NameOf(stream) is "stdout" or "stderr".
 
 struct OutputRecord {
   uint64_t life = 0;
-  Stream stream = Stream::kStdout;
+  StdStream stream = StdStream::kStdout;
   Instant at;  // Never before that of the record before it.
   std::string data;
   uint64_t cursor = 0;  // Reading from here gives the records after this one.
@@ -48,7 +48,7 @@ class OutputLog {
 
   // `offset` counts the bytes that this life printed before `data`. What the disk refuses is
   // dropped, and a line on stderr says how much once there is room again.
-  void Append(uint64_t life, Stream stream, Instant at, uint64_t offset, std::string_view data);
+  void Append(uint64_t life, StdStream stream, Instant at, uint64_t offset, std::string_view data);
   // A line of Bulkhead's own on a life's stderr. It does not count as the life's output.
   void Note(uint64_t life, std::string_view line);
   // How much of the latest life's output the log has taken; 0 for any other life.

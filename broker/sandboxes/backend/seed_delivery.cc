@@ -62,7 +62,7 @@ MergeInputs InputsFor(const Volume& volume, const Seed& seed, const fs::path& ca
   for (const std::string& stamp : ReadStamps(volume.unconfirmed())) {
     if (inputs.old_seeds.size() <= kMostUnconfirmedSeeds) inputs.old_seeds.push_back(seeds / stamp);
   }
-  inputs.workspace = FootingOf(volume, cache).workspace;
+  inputs.workspace = VolumeLayersOf(volume, cache).workspace;
   inputs.workspace.insert(inputs.workspace.begin(),
                           {volume.workspace(), volume.base().workspace()});
   return inputs;
@@ -177,7 +177,7 @@ std::optional<std::string> StampOf(const Volume& volume) {
 
 std::vector<fs::path> GivenLayers(const Volume& volume, const fs::path& cache, const Root& root,
                                   const std::optional<std::string>& snapshot) {
-  std::vector<fs::path> layers = FootingOf(volume, cache).workspace;
+  std::vector<fs::path> layers = VolumeLayersOf(volume, cache).workspace;
   if (access(volume.whole().c_str(), F_OK) != 0) return layers;
   if (snapshot) layers.push_back(Layer{cache / *snapshot}.workspace());
   for (const std::string& name : root.layers) layers.push_back(Layer{cache / name}.workspace());

@@ -64,21 +64,21 @@ ProcessStatus Total(const std::vector<pid_t>& processes) {
 
 }  // namespace
 
-Record Record::Of(const sandbox::LifeFolder& folder) {
+CgroupRecord CgroupRecord::Of(const sandbox::LifeFolder& folder) {
   const Result<std::string> packed = ReadFile(folder.enclosure(), 16 * kMiB);
   if (!packed) return {};
   // Only a crash of the machine damages it, and that leaves no cgroup.
-  Result<Record> record = wire::Decode<Record>(*packed);
-  return record ? std::move(*record) : Record{};
+  Result<CgroupRecord> record = wire::Decode<CgroupRecord>(*packed);
+  return record ? std::move(*record) : CgroupRecord{};
 }
 
-LifeCgroups Record::Limited() const {
+LifeCgroups CgroupRecord::Limited() const {
   return {.memory = memory ? cgroups.memory : std::nullopt,
           .pids = processes ? cgroups.pids : std::nullopt};
 }
 
 Confinement::Confinement(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
-                         Record record)
+                         CgroupRecord record)
     : pool_(pool),
       folder_(std::move(folder)),
       volume_(std::move(volume)),
@@ -88,7 +88,7 @@ Result<void> Confinement::Store() const {
   return ReplaceFile(folder_.enclosure(), wire::Encode(record_), false);
 }
 
-Record Confinement::record() const {
+CgroupRecord Confinement::record() const {
   const std::scoped_lock lock(mutex_);
   return record_;
 }
@@ -180,10 +180,10 @@ std::vector<pid_t> Confinement::Processes() const {
   return warden ? Descendants(*warden) : std::vector<pid_t>();
 }
 
-Usage Confinement::Measure() const {
+ResourceUsage Confinement::Measure() const {
   const LifeCgroups cgroups = record().cgroups;
   const std::vector<pid_t> processes = Processes();
-  Usage usage{cgroups.CpuSeconds(), cgroups.MemoryInUse()};
+  ResourceUsage usage{cgroups.CpuSeconds(), cgroups.MemoryInUse()};
   if (!processes.empty() && (!usage.cpu_seconds || !usage.memory)) {
     const ProcessStatus total = Total(processes);
     usage = {usage.cpu_seconds.value_or(total.cpu_seconds), usage.memory.value_or(total.resident)};
@@ -224,7 +224,7 @@ void Confinement::NoteHit(Ending ending) {
 }
 
 void Confinement::NoteLimit(Cause cause, const std::string& remark) {
-  const Record limits = record();
+  const CgroupRecord limits = record();
   const std::string value =
       cause == Cause::kProcesses
           ? std::to_string(limits.processes.value_or(0))

@@ -14,9 +14,9 @@
 namespace bulkhead::cgroups {
 
 // What is kept in a life's folder. A cgroup is in it before it is made, so no crash loses one.
-struct Record {
+struct CgroupRecord {
   // Empty for a life that has needed none.
-  static Record Of(const sandbox::LifeFolder& folder);
+  static CgroupRecord Of(const sandbox::LifeFolder& folder);
 
   // Those of `cgroups` that have a limit of the topology's, at which the life ends.
   LifeCgroups Limited() const;
@@ -41,7 +41,8 @@ struct Activity {
 // The blocking half of an Enclosure. Any thread may call it, but not the loop's.
 class Confinement {
  public:
-  Confinement(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume, Record record);
+  Confinement(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
+              CgroupRecord record);
 
   const std::filesystem::path& volume() const { return volume_; }
 
@@ -51,8 +52,8 @@ class Confinement {
   Result<void> Freeze(pid_t supervisor);
   Result<void> Thaw();
 
-  Record record() const;
-  Usage Measure() const;
+  CgroupRecord record() const;
+  ResourceUsage Measure() const;
   Activity Sample(pid_t supervisor) const;
   Result<VolumeSize> MeasureChanges(Instant since) const;
   // Artifacts are not in the volume. These two do not block, and the second starts a new count.
@@ -93,7 +94,7 @@ class Confinement {
   std::atomic<uint64_t> uploaded_ = 0;
 
   mutable std::mutex mutex_;
-  Record record_;
+  CgroupRecord record_;
   bool released_ = false;
 };
 

@@ -46,14 +46,14 @@ void DiskGuard::CountFrom(const Space& space, const HostWatch::Lives& lives) {
 // files is known the next time.
 std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, const Space& now) {
   std::vector<uint64_t> growth;
-  std::map<std::filesystem::path, Footprint> measured;
+  std::map<std::filesystem::path, DiskFootprint> measured;
   for (const auto& life : lives) {
     const Result<VolumeSize> size = life->MeasureChanges(reference_->wall_time - kFileTimeGrain);
     if (!size) {
       growth.push_back(Excess(reference_->free, now.free));  // Or nesting could hide a filler.
       continue;
     }
-    Footprint added = size->created;
+    DiskFootprint added = size->created;
     if (const auto before = volumes_.find(life->volume()); before != volumes_.end()) {
       added = {Excess(size->all.bytes, before->second.bytes),
                Excess(size->all.files, before->second.files)};

@@ -34,7 +34,7 @@ class DiskGuard {
 
   std::filesystem::path home_;
   std::optional<Space> reference_;  // From which the fall in free space is counted.
-  std::map<std::filesystem::path, Footprint> volumes_;  // As they were last measured.
+  std::map<std::filesystem::path, DiskFootprint> volumes_;  // As they were last measured.
 };
 
 // Which lives are behind a `fall` in free space, given how much each has grown. None if the host's

@@ -15,7 +15,7 @@ constexpr Duration kLongestWhenQuiet = seconds(1);
 constexpr Duration kLongest = seconds(30);
 constexpr int kRestPerWork = 20;
 
-struct Finding {
+struct DiskMeasurement {
   std::optional<uint64_t> room;
   Duration cost{};
 };
@@ -28,7 +28,7 @@ Duration DiskCheckInterval(uint64_t room, Duration unchanged_for, Duration cost)
       {to_fill, std::clamp(unchanged_for / 4, kShortest, kLongestWhenQuiet), kRestPerWork * cost});
 }
 
-DiskWatch::DiskWatch(Grounds& grounds, std::shared_ptr<Confinement> confinement,
+DiskWatch::DiskWatch(SharedLimits& grounds, std::shared_ptr<Confinement> confinement,
                      std::function<void()> hit)
     : grounds_(grounds), confinement_(std::move(confinement)), hit_(std::move(hit)) {
   timer_.Set(kShortest, [this] { Check(); });
@@ -38,9 +38,9 @@ void DiskWatch::Check() {
   grounds_.disk_checks.Add(
       [confinement = confinement_] {
         const Duration start = ThreadTime();
-        return Finding{confinement->CheckDisk(), ThreadTime() - start};
+        return DiskMeasurement{confinement->CheckDisk(), ThreadTime() - start};
       },
-      [this, alive = std::weak_ptr(alive_)](Finding finding) {
+      [this, alive = std::weak_ptr(alive_)](DiskMeasurement finding) {
         if (alive.expired()) return;
         if (!finding.room) return std::exchange(hit_, nullptr)();
         if (std::exchange(room_, *finding.room) != *finding.room) unchanged_for_ = {};

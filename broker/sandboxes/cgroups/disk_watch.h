@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "broker/sandboxes/cgroups/confinement.h"
-#include "broker/sandboxes/cgroups/grounds.h"
+#include "broker/sandboxes/cgroups/shared_limits.h"
 
 namespace bulkhead::cgroups {
 
@@ -15,12 +15,13 @@ Duration DiskCheckInterval(uint64_t room, Duration unchanged_for, Duration cost)
 // Measures a life's volume again and again, until it is over its limit or this is destroyed.
 class DiskWatch {
  public:
-  DiskWatch(Grounds& grounds, std::shared_ptr<Confinement> confinement, std::function<void()> hit);
+  DiskWatch(SharedLimits& grounds, std::shared_ptr<Confinement> confinement,
+            std::function<void()> hit);
 
  private:
   void Check();
 
-  Grounds& grounds_;
+  SharedLimits& grounds_;
   std::shared_ptr<Confinement> confinement_;
   std::function<void()> hit_;
   uint64_t room_ = 0;

@@ -11,7 +11,7 @@
 namespace bulkhead::cgroups {
 
 // What could not be measured is missing.
-struct Usage {
+struct ResourceUsage {
   std::optional<double> cpu_seconds;
   std::optional<uint64_t> memory;
   std::optional<uint64_t> disk;
@@ -44,7 +44,7 @@ class Enclosure {
   // Call it at LifeEvents::started, with Life::pid. The events begin then.
   virtual void Started(int32_t supervisor) = 0;
   // The agent did something that `is_busy` may have missed, so its idle time starts again.
-  virtual void Stir() = 0;
+  virtual void ResetIdleTime() = 0;
   // The broker has stored bytes of an artifact for it, which count when the disk runs out.
   virtual void NoteUpload(uint64_t /*bytes*/) {}
 
@@ -57,9 +57,9 @@ class Enclosure {
   // Whether the last of those calls, by this broker or an earlier one, was a Freeze.
   virtual bool IsFrozen() const = 0;
 
-  virtual void Measure(std::function<void(Usage)> done) = 0;
+  virtual void Measure(std::function<void(ResourceUsage)> done) = 0;
   // The same for often asking about `cpu_seconds` alone. It is done before a later Conclude is.
-  virtual void MeasureCpu(std::function<void(Usage)> done) { Measure(std::move(done)); }
+  virtual void MeasureCpu(std::function<void(ResourceUsage)> done) { Measure(std::move(done)); }
 
   // Whether it has a limit that would end it.
   virtual bool CanBeHit() const = 0;

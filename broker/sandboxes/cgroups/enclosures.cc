@@ -3,9 +3,9 @@
 #include "broker/sandboxes/cgroups/alarm.h"
 #include "broker/sandboxes/cgroups/confinement.h"
 #include "broker/sandboxes/cgroups/disk_watch.h"
-#include "broker/sandboxes/cgroups/grounds.h"
 #include "broker/sandboxes/cgroups/idle_watch.h"
-#include "broker/sandboxes/cgroups/inquest.h"
+#include "broker/sandboxes/cgroups/limit_check.h"
+#include "broker/sandboxes/cgroups/shared_limits.h"
 
 namespace bulkhead::cgroups {
 namespace {
@@ -15,7 +15,7 @@ using Done = std::function<void(Result<void>)>;
 // Runs a Confinement's work off the loop, and the watches on it.
 class HostEnclosure final : public Enclosure {
  public:
-  HostEnclosure(Grounds& grounds, const sandbox::LifeSpec& spec, Record record,
+  HostEnclosure(SharedLimits& grounds, const sandbox::LifeSpec& spec, CgroupRecord record,
                 EnclosureEvents events)
       : grounds_(grounds),
         agent_(spec.agent),
@@ -40,8 +40,8 @@ class HostEnclosure final : public Enclosure {
     WatchWork();
   }
 
-  void Stir() override {
-    if (idle_watch_) idle_watch_->Stir();
+  void ResetIdleTime() override {
+    if (idle_watch_) idle_watch_->ResetIdleTime();
     if (frozen_) WatchDisk();  // It may be a command, which runs.
   }
 
@@ -65,14 +65,15 @@ class HostEnclosure final : public Enclosure {
 
   bool IsFrozen() const override { return frozen_; }
 
-  void Measure(std::function<void(Usage)> done) override {
+  void Measure(std::function<void(ResourceUsage)> done) override {
     grounds_.measurements.Add([confinement = confinement_] { return confinement->Measure(); },
                               std::move(done));
   }
 
-  void MeasureCpu(std::function<void(Usage)> done) override {
-    lane_.Add([confinement = confinement_] { return Usage{confinement->Sample(0).cpu_seconds}; },
-              std::move(done));
+  void MeasureCpu(std::function<void(ResourceUsage)> done) override {
+    lane_.Add(
+        [confinement = confinement_] { return ResourceUsage{confinement->Sample(0).cpu_seconds}; },
+        std::move(done));
   }
 
   bool CanBeHit() const override { return has_kernel_limit_ || has_disk_limit_; }
@@ -191,7 +192,7 @@ class HostEnclosure final : public Enclosure {
     supervisor_.reset();
   }
 
-  Grounds& grounds_;
+  SharedLimits& grounds_;
   const topologies::Agent agent_;
   EnclosureEvents events_;
   const bool has_kernel_limit_;
@@ -201,8 +202,8 @@ class HostEnclosure final : public Enclosure {
   std::shared_ptr<HostWatch::Member> memory_member_;
   std::shared_ptr<HostWatch::Member> disk_member_;
 
-  Lane lane_{grounds_.loop, 1};
-  Inquest inquest_{has_disk_limit_ ? grounds_.disk_checks : lane_, confinement_};
+  WorkQueue lane_{grounds_.loop, 1};
+  LimitCheck inquest_{has_disk_limit_ ? grounds_.disk_checks : lane_, confinement_};
   std::optional<int32_t> supervisor_;
   size_t changes_ = 0;
   size_t questions_ = 0;
@@ -216,7 +217,7 @@ class HostEnclosure final : public Enclosure {
 }  // namespace
 
 Enclosures::Enclosures(Loop& loop, std::function<void(const Error&)> report, const Machine& machine)
-    : grounds_(std::make_unique<Grounds>(loop, std::move(report), machine)) {}
+    : grounds_(std::make_unique<SharedLimits>(loop, std::move(report), machine)) {}
 
 Enclosures::~Enclosures() = default;
 
@@ -237,30 +238,31 @@ Result<void> Enclosures::Check(const topologies::Agent& agent) const {
 std::unique_ptr<Enclosure> Enclosures::Create(const sandbox::LifeSpec& spec,
                                               EnclosureEvents events) {
   const topologies::Resources& limits = spec.agent.limits;
-  Record record{.memory = limits.memory, .processes = limits.processes, .disk = limits.disk};
+  CgroupRecord record{.memory = limits.memory, .processes = limits.processes, .disk = limits.disk};
   return std::make_unique<HostEnclosure>(*grounds_, spec, std::move(record), std::move(events));
 }
 
 std::unique_ptr<Enclosure> Enclosures::Adopt(const sandbox::LifeSpec& spec,
                                              EnclosureEvents events) {
-  return std::make_unique<HostEnclosure>(*grounds_, spec, Record::Of({spec.folder}),
+  return std::make_unique<HostEnclosure>(*grounds_, spec, CgroupRecord::Of({spec.folder}),
                                          std::move(events));
 }
 
-void Enclosures::MeasureDisk(const std::filesystem::path& volume, std::function<void(Usage)> done) {
+void Enclosures::MeasureDisk(const std::filesystem::path& volume,
+                             std::function<void(ResourceUsage)> done) {
   grounds_->measurements.Add(
       [volume] {
         const Result<uint64_t> used = MeasureVolume(volume, {}, ClosedFolders::kSkip);
-        return used ? Usage{.disk = *used} : Usage{};
+        return used ? ResourceUsage{.disk = *used} : ResourceUsage{};
       },
       std::move(done));
 }
 
 void Enclosures::Release(const std::filesystem::path& life_folder, std::function<void()> done) {
-  Lane(grounds_->loop, 1)
+  WorkQueue(grounds_->loop, 1)
       .Add(
           [this, folder = sandbox::LifeFolder{life_folder}] {
-            return Confinement(grounds_->pool, folder, {}, Record::Of(folder)).Release();
+            return Confinement(grounds_->pool, folder, {}, CgroupRecord::Of(folder)).Release();
           },
           [this, done = std::move(done)](const Result<void>& released) {
             if (!released) grounds_->report(released.error());

@@ -13,7 +13,7 @@
 
 namespace bulkhead::cgroups {
 
-struct Grounds;
+struct SharedLimits;
 
 // The way to this machine's cgroups. It lives on the loop, and outlives its enclosures and the
 // loop's Run. It changes nothing until Prepare, or until a life needs it to.
@@ -44,14 +44,14 @@ class Enclosures {
   std::unique_ptr<Enclosure> Adopt(const sandbox::LifeSpec& spec, EnclosureEvents events);
 
   // For a volume that no life is using.
-  void MeasureDisk(const std::filesystem::path& volume, std::function<void(Usage)> done);
+  void MeasureDisk(const std::filesystem::path& volume, std::function<void(ResourceUsage)> done);
 
   // For a life's folder whose enclosure was not concluded, before Sandboxes::Reap: thaws and kills
   // what is in the cgroups that it records, and removes them. It ends in bounded time.
   void Release(const std::filesystem::path& life_folder, std::function<void()> done);
 
  private:
-  std::unique_ptr<Grounds> grounds_;
+  std::unique_ptr<SharedLimits> grounds_;
 };
 
 }  // namespace bulkhead::cgroups

@@ -23,7 +23,7 @@ class IdleWatch {
 
   IdleWatch(Loop& loop, Options options);
 
-  void Stir() { stirred_ = true; }
+  void ResetIdleTime() { stirred_ = true; }
 
  private:
   using Clock = std::chrono::steady_clock;

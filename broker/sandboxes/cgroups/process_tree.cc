@@ -66,9 +66,9 @@ uint64_t TmpfsUsedBy(pid_t pid, const char* folder) {
          (system.f_files - system.f_ffree) * kKiB;
 }
 
-class Family {
+class ProcessFamily {
  public:
-  Family() : is_listed_(access("/proc/thread-self/children", R_OK) == 0) {
+  ProcessFamily() : is_listed_(access("/proc/thread-self/children", R_OK) == 0) {
     if (is_listed_) return;
     for (const pid_t pid : NumbersIn("/proc")) {
       if (const auto status = StatusOf(pid)) children_[status->parent].push_back(pid);
@@ -98,7 +98,7 @@ std::optional<ProcessStatus> StatusOf(pid_t pid) {
 
 std::vector<pid_t> Descendants(const ProcessId& root, const std::function<void(pid_t)>& visit) {
   if (IdentifyProcess(root.pid) != root) return {};
-  Family family;
+  ProcessFamily family;
   std::vector<pid_t> found{root.pid};
   std::set<pid_t> seen{root.pid};
   for (size_t next = 0; next < found.size(); ++next) {

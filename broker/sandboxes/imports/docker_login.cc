@@ -50,7 +50,7 @@ nlohmann::json AuthEntry(const nlohmann::json& login) {
 
 Result<std::optional<std::string>> DockerConfigWithLogin(const std::string& registry,
                                                          const std::vector<std::string>& env,
-                                                         Meter& meter) {
+                                                         ImportMeter& meter) {
   nlohmann::json config = ReadDockerConfig();
   const std::string store = TextAt(config, "credsStore");
   const std::string server = registry == "docker.io" ? "https://index.docker.io/v1/" : registry;
@@ -59,7 +59,7 @@ Result<std::optional<std::string>> DockerConfigWithLogin(const std::string& regi
       !TextAt(config["auths"][server], "auth").empty()) {
     return std::optional<std::string>();
   }
-  const Program helper{
+  const HostProgram helper{
       .argv = {"sh", "-c", R"(printf %s "$1" | "$0" get)", "docker-credential-" + store, server},
       .env = env};
   const Result<std::string> answer = Run(helper, [&] { return meter.Advance(0); });

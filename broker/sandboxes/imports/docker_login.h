@@ -15,6 +15,6 @@ namespace bulkhead::imports {
 // since the image may be public.
 Result<std::optional<std::string>> DockerConfigWithLogin(const std::string& registry,
                                                          const std::vector<std::string>& env,
-                                                         Meter& meter);
+                                                         ImportMeter& meter);
 
 }  // namespace bulkhead::imports

@@ -46,12 +46,12 @@ bool IsInAny(const fs::path& path, const auto& folders) {
 
 bool IsSystem(const fs::path& path) { return IsInAny(path, kSystem); }
 
-Result<fs::path> Exposure::Follow(const fs::path& path) {
+Result<fs::path> ExposedPaths::Follow(const fs::path& path) {
   int symlinks = 0;
   return Follow(path, symlinks);
 }
 
-Result<fs::path> Exposure::Follow(const fs::path& path, int& symlinks) {
+Result<fs::path> ExposedPaths::Follow(const fs::path& path, int& symlinks) {
   fs::path real = "/";
   for (const std::string& part : Split(path.native(), '/')) {
     if (part == ".") continue;
@@ -65,7 +65,7 @@ Result<fs::path> Exposure::Follow(const fs::path& path, int& symlinks) {
   return real;
 }
 
-Result<fs::path> Exposure::FollowOnce(const fs::path& symlink) {
+Result<fs::path> ExposedPaths::FollowOnce(const fs::path& symlink) {
   std::error_code error;
   const fs::path target = fs::read_symlink(symlink, error);
   if (error) return SystemError(error.value(), "cannot read " + Printable(symlink.native()));
@@ -73,7 +73,7 @@ Result<fs::path> Exposure::FollowOnce(const fs::path& symlink) {
   return symlink.parent_path() / target;
 }
 
-void Exposure::Add(const fs::path& real) {
+void ExposedPaths::Add(const fs::path& real) {
   if (IsSystem(real)) return;
   parts_.insert(real);
   for (const char* name : kCredentials) Mask(real / name);
@@ -81,18 +81,18 @@ void Exposure::Add(const fs::path& real) {
   for (const char* name : {"config", "config.toml"}) Mask(real / name);
 }
 
-void Exposure::Mask(const fs::path& file) {
+void ExposedPaths::Mask(const fs::path& file) {
   std::error_code error;
   if (const fs::path real = fs::canonical(file, error); IsFile(real)) masked_.insert(real);
 }
 
-void Exposure::Merge(const Exposure& other) {
+void ExposedPaths::Merge(const ExposedPaths& other) {
   parts_.insert(other.parts_.begin(), other.parts_.end());
   symlinks_.insert(other.symlinks_.begin(), other.symlinks_.end());
   masked_.insert(other.masked_.begin(), other.masked_.end());
 }
 
-std::vector<std::string> Exposure::Mounts() const {
+std::vector<std::string> ExposedPaths::Mounts() const {
   std::vector<std::string> mounts;
   for (const fs::path& part : parts_) {  // A folder comes right before what it holds.
     if (mounts.empty() || !IsWithin(part, mounts.back())) mounts.push_back(part);
@@ -100,7 +100,7 @@ std::vector<std::string> Exposure::Mounts() const {
   return mounts;
 }
 
-void Exposure::Fill(Tools& tools) const {
+void ExposedPaths::Fill(Tools& tools) const {
   tools.mounts = Mounts();
   for (const auto& [path, target] : symlinks_) {
     if (!IsSystem(path) && !IsInAny(path, tools.mounts)) tools.symlinks[path] = target;

@@ -12,7 +12,7 @@
 namespace bulkhead::imports {
 
 // The parts of the host's file system that a sandbox is to see, each at its own path.
-class Exposure {
+class ExposedPaths {
  public:
   // The path without symlinks. Those on its way will be in the sandbox too.
   Result<std::filesystem::path> Follow(const std::filesystem::path& path);
@@ -22,7 +22,7 @@ class Exposure {
   // `real` has no symlinks. The files in it that are known to hold credentials are masked.
   void Add(const std::filesystem::path& real);
   void Mask(const std::filesystem::path& file);
-  void Merge(const Exposure& other);
+  void Merge(const ExposedPaths& other);
 
   std::vector<std::string> Mounts() const;
   // Sets `mounts`, `symlinks` and `masked`.

@@ -24,7 +24,7 @@ using Json = nlohmann::json;
 constexpr size_t kMaxJson = 4 * kMiB;
 constexpr int kMaxIndexes = 8;  // One within another.
 
-struct Layer {
+struct ImageLayer {
   std::string file;
   Digest digest;
   bool of_uncompressed = false;  // What the digest is of.
@@ -32,7 +32,7 @@ struct Layer {
 
 struct Image {
   ImageConfig config;
-  std::vector<Layer> layers;
+  std::vector<ImageLayer> layers;
 };
 
 // The accessors take a value of the wrong type for one that is missing.
@@ -260,7 +260,7 @@ Result<Image> ReadSaved(const fs::path& folder, const std::string& tag) {
   return image;
 }
 
-Result<Digest> DigestOf(int file, const std::string& name, Meter& meter) {
+Result<Digest> DigestOf(int file, const std::string& name, ImportMeter& meter) {
   artifact::Sha256 hash;
   const artifact::Sink add = [&](std::string_view bytes) {
     hash.Add(bytes);
@@ -270,7 +270,7 @@ Result<Digest> DigestOf(int file, const std::string& name, Meter& meter) {
   return hash.Finish();
 }
 
-Result<Fd> OpenChecked(const fs::path& folder, const Layer& layer, Meter& meter) {
+Result<Fd> OpenChecked(const fs::path& folder, const ImageLayer& layer, ImportMeter& meter) {
   BH_ASSIGN(Fd file, OpenInside(folder, layer.file));
   BH_ASSIGN(const Digest digest, layer.of_uncompressed ? DigestUncompressed(file.get(), meter)
                                                        : DigestOf(file.get(), layer.file, meter));
@@ -288,10 +288,11 @@ bool IsImage(const fs::path& folder) {
   return manifest && !Items(*manifest).empty() && (*manifest)[0].contains("Layers");
 }
 
-Result<ImageConfig> FlattenImage(const fs::path& folder, const std::string& tag, const Job& job) {
+Result<ImageConfig> FlattenImage(const fs::path& folder, const std::string& tag,
+                                 const ImportJob& job) {
   BH_ASSIGN(Image image, IsLayout(folder) ? ReadLayout(folder, tag) : ReadSaved(folder, tag));
   if (image.layers.empty()) return Fail(Code::kInvalid, "the image has no layers");
-  Meter meter(job);
+  ImportMeter meter(job);
   BH_ASSIGN(Tree tree, Tree::Create(job.into, meter));
   for (size_t i = 0; i < image.layers.size(); ++i) {
     const std::string which = Format("layer {} of {}", i + 1, image.layers.size());

@@ -16,6 +16,6 @@ bool IsImage(const std::filesystem::path& folder);
 // Flattens the layers for this machine's architecture into the job's folder. Every digest is
 // checked before what it names is used. `tag` may be empty if there is one image.
 Result<ImageConfig> FlattenImage(const std::filesystem::path& folder, const std::string& tag,
-                                 const Job& job);
+                                 const ImportJob& job);
 
 }  // namespace bulkhead::imports

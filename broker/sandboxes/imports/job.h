@@ -13,7 +13,7 @@
 namespace bulkhead::imports {
 
 // What every import is given. An import blocks, and may run on any thread.
-struct Job {
+struct ImportJob {
   // An empty folder, made if it is missing, that nobody else can reach meanwhile. After a failure
   // the caller removes what is in it.
   std::filesystem::path into;

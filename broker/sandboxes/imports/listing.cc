@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using artifact::Cannot;
-using Entry = Listing::Entry;
+using Entry = FolderContents::Entry;
 
 constexpr size_t kCopyStep = 32 * kMiB;
 
@@ -38,7 +38,7 @@ bool IsTheKernels(int folder) {
 }
 
 // copy_file_range shares the blocks where the file system can, but works only within one.
-Result<void> CopyContent(int from, int to, const Entry& entry, Meter& meter) {
+Result<void> CopyContent(int from, int to, const Entry& entry, ImportMeter& meter) {
   bool within = true;
   while (true) {
     const ssize_t count = within ? copy_file_range(from, nullptr, to, nullptr, kCopyStep, 0)
@@ -54,7 +54,7 @@ Result<void> CopyContent(int from, int to, const Entry& entry, Meter& meter) {
 }
 
 // False if it has been deleted.
-Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, Meter& meter) {
+Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, ImportMeter& meter) {
   if (const std::optional<fs::path> same = earlier.Unchanged(entry.name, entry.status)) {
     BH_ASSIGN(const bool shared, tree.Share(entry.name, *same));
     if (shared) return true;
@@ -70,8 +70,8 @@ Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, Met
 
 }  // namespace
 
-Result<Listing> Listing::Of(const fs::path& folder, const Job& job) {
-  Listing listing(job);
+Result<FolderContents> FolderContents::Of(const fs::path& folder, const ImportJob& job) {
+  FolderContents listing(job);
   std::error_code error;
   if (stat(job.home.c_str(), &listing.home_status_) == 0) {
     listing.home_ = fs::canonical(job.home, error);
@@ -82,7 +82,7 @@ Result<Listing> Listing::Of(const fs::path& folder, const Job& job) {
   return listing;
 }
 
-Result<std::vector<Entry>> Listing::Read(const Entry& folder) {
+Result<std::vector<Entry>> FolderContents::Read(const Entry& folder) {
   BH_TRY(meter_.Advance());
   std::vector<Entry> entries;
   const Fd opened(open(folder.source.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
@@ -106,7 +106,7 @@ Result<std::vector<Entry>> Listing::Read(const Entry& folder) {
   return entries;
 }
 
-Result<std::optional<Entry>> Listing::Find(const fs::path& source, std::string name) const {
+Result<std::optional<Entry>> FolderContents::Find(const fs::path& source, std::string name) const {
   std::error_code error;
   Entry entry{.name = std::move(name), .source = fs::canonical(source, error)};
   if (error == std::errc::no_such_file_or_directory) return std::optional<Entry>();
@@ -119,17 +119,17 @@ Result<std::optional<Entry>> Listing::Find(const fs::path& source, std::string n
   return IsCopied(entry.status.st_mode) ? std::optional(std::move(entry)) : std::nullopt;
 }
 
-bool Listing::Has(const fs::path& source) const {
+bool FolderContents::Has(const fs::path& source) const {
   return std::ranges::find(entries_, source.native(), &Entry::source) != entries_.end();
 }
 
-Result<void> Listing::Add(Entry entry) {
+Result<void> FolderContents::Add(Entry entry) {
   BH_TRY(meter_.Afford(entries_.size(), 0));
   entries_.push_back(std::move(entry));
   return {};
 }
 
-Result<void> Listing::AddContents(const Entry& folder) {
+Result<void> FolderContents::AddContents(const Entry& folder) {
   BH_ASSIGN(const std::vector<Entry> entries, Read(folder));
   for (const Entry& entry : entries) {
     BH_TRY(Add(entry));
@@ -138,14 +138,14 @@ Result<void> Listing::AddContents(const Entry& folder) {
   return {};
 }
 
-Result<void> Listing::AddMadeUp(std::string name, std::string content) {
+Result<void> FolderContents::AddMadeUp(std::string name, std::string content) {
   Entry entry{.name = std::move(name), .text = std::move(content)};
   entry.status.st_mode = S_IFREG | 0644;
   entry.status.st_mtim.tv_nsec = UTIME_NOW;
   return Add(std::move(entry));
 }
 
-std::string Listing::Key() const {
+std::string FolderContents::Key() const {
   artifact::Sha256 hash;
   for (const auto& [name, source, status, text] : entries_) {
     hash.Add(Format("{} {} {:o} {} {}\n", name.size(), name, status.st_mode, text.size(), text));
@@ -155,7 +155,7 @@ std::string Listing::Key() const {
   return hash.Finish().hex();
 }
 
-Stamps Listing::FileStamps() const {
+Stamps FolderContents::FileStamps() const {
   Stamps stamps;
   for (const Entry& entry : entries_) {
     if (S_ISREG(entry.status.st_mode)) stamps.Note(entry.name, entry.status);
@@ -163,8 +163,8 @@ Stamps Listing::FileStamps() const {
   return stamps;
 }
 
-Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed,
-                           const Stamps& earlier) const {
+Result<void> FolderContents::Copy(const std::function<bool(const Entry&)>& needed,
+                                  const Stamps& earlier) const {
   std::map<std::pair<dev_t, ino_t>, const Entry*> copies;  // A file with many names has one.
   uint64_t total = 0;
   uint64_t changed = 0;
@@ -174,7 +174,7 @@ Result<void> Listing::Copy(const std::function<bool(const Entry&)>& needed,
       if (!earlier.Unchanged(entry.name, entry.status)) changed += entry.status.st_size;
     }
   }
-  Meter meter(meter_.job());
+  ImportMeter meter(meter_.job());
   BH_TRY(meter.Afford(0, total));
   meter.Begin(Format("copying {} from {}", FormatSize(changed), top().source));
   BH_ASSIGN(Tree tree, Tree::Create(meter.job().into, meter));

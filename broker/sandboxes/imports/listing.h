@@ -17,7 +17,7 @@ namespace bulkhead::imports {
 
 // What a copy of a host folder will hold. Making one reads no content, so it also tells cheaply
 // whether an earlier copy is still good.
-class Listing {
+class FolderContents {
  public:
   struct Entry {
     bool is_folder() const { return S_ISDIR(status.st_mode); }
@@ -29,7 +29,7 @@ class Listing {
   };
 
   // Fails unless `folder` is one, outside the job's `home`. It is the first entry, named "".
-  static Result<Listing> Of(const std::filesystem::path& folder, const Job& job);
+  static Result<FolderContents> Of(const std::filesystem::path& folder, const ImportJob& job);
 
   const Entry& top() const { return entries_.front(); }
   size_t size() const { return entries_.size(); }
@@ -55,9 +55,9 @@ class Listing {
   Stamps FileStamps() const;
 
  private:
-  explicit Listing(const Job& job) : meter_(job) {}
+  explicit FolderContents(const ImportJob& job) : meter_(job) {}
 
-  Meter meter_;
+  ImportMeter meter_;
   std::filesystem::path home_;  // Without symlinks.
   struct stat home_status_ {};
   std::vector<Entry> entries_;

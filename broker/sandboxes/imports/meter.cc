@@ -5,20 +5,20 @@
 
 namespace bulkhead::imports {
 
-void Meter::Begin(std::string stage) {
+void ImportMeter::Begin(std::string stage) {
   stage_ = std::move(stage);
   done_ = 0;
   Report(stage_);
 }
 
-Result<void> Meter::Charge(uint64_t entries, uint64_t bytes) {
+Result<void> ImportMeter::Charge(uint64_t entries, uint64_t bytes) {
   BH_TRY(Afford(entries, bytes));
   entries_ += entries;
   size_ += bytes;
   return Advance();
 }
 
-Result<void> Meter::Afford(uint64_t entries, uint64_t bytes) const {
+Result<void> ImportMeter::Afford(uint64_t entries, uint64_t bytes) const {
   if (entries > job_.max_entries - entries_) {
     return Fail(Code::kTooLarge, "it has more than {} files and folders", job_.max_entries);
   }
@@ -28,7 +28,7 @@ Result<void> Meter::Afford(uint64_t entries, uint64_t bytes) const {
   return {};
 }
 
-Result<void> Meter::Advance(uint64_t bytes) {
+Result<void> ImportMeter::Advance(uint64_t bytes) {
   if (job_.stop.stop_requested()) return Fail(Code::kCancelled, "it was cancelled");
   done_ += bytes;
   if (done_ > 0 && Clock::now() - reported_ >= std::chrono::seconds(1)) {
@@ -37,7 +37,7 @@ Result<void> Meter::Advance(uint64_t bytes) {
   return {};
 }
 
-void Meter::Report(const std::string& line) {
+void ImportMeter::Report(const std::string& line) {
   reported_ = Clock::now();
   if (job_.progress) job_.progress(Printable(line));
 }

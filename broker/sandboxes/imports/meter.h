@@ -10,11 +10,11 @@
 namespace bulkhead::imports {
 
 // Keeps an import within its job's bounds, notices when it is cancelled, and reports on it.
-class Meter {
+class ImportMeter {
  public:
-  explicit Meter(const Job& job) : job_(job) {}
+  explicit ImportMeter(const ImportJob& job) : job_(job) {}
 
-  const Job& job() const { return job_; }
+  const ImportJob& job() const { return job_; }
 
   void Begin(std::string stage);
 
@@ -31,7 +31,7 @@ class Meter {
 
   void Report(const std::string& line);
 
-  const Job& job_;
+  const ImportJob& job_;
   uint64_t entries_ = 0;
   uint64_t size_ = 0;
   std::string stage_;

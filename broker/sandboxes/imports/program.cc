@@ -25,7 +25,7 @@ constexpr size_t kMaxOutput = 1 * kGiB;
 constexpr size_t kShownErrors = 1000;
 
 // A pipe, so that a program which outlives the broker ends when it next prints.
-struct Stream {
+struct ProgramPipe {
   Result<void> Open() {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
@@ -46,7 +46,7 @@ struct Stream {
   std::string text;
 };
 
-Result<pid_t> Spawn(const Program& program, int out, int errors) {
+Result<pid_t> Spawn(const HostProgram& program, int out, int errors) {
   const std::string& name = program.argv[0];
   const char* path = std::getenv("PATH");
   const auto found = ProgramsOnPath(name, path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
@@ -82,7 +82,8 @@ Result<pid_t> Spawn(const Program& program, int out, int errors) {
   return pid;
 }
 
-Result<void> Drain(Stream& out, Stream& errors, const std::function<Result<void>()>& meanwhile) {
+Result<void> Drain(ProgramPipe& out, ProgramPipe& errors,
+                   const std::function<Result<void>()>& meanwhile) {
   while (out.ours || errors.ours) {
     std::array<pollfd, 2> ready = {{{out.ours.get(), POLLIN, 0}, {errors.ours.get(), POLLIN, 0}}};
     poll(ready.data(), ready.size(), kPatienceMs);
@@ -98,9 +99,10 @@ Result<void> Drain(Stream& out, Stream& errors, const std::function<Result<void>
 
 }  // namespace
 
-Result<std::string> Run(const Program& program, const std::function<Result<void>()>& meanwhile) {
-  Stream out;
-  Stream errors;
+Result<std::string> Run(const HostProgram& program,
+                        const std::function<Result<void>()>& meanwhile) {
+  ProgramPipe out;
+  ProgramPipe errors;
   BH_TRY(out.Open());
   BH_TRY(errors.Open());
   BH_ASSIGN(const pid_t pid, Spawn(program, out.theirs.get(), errors.theirs.get()));

@@ -10,7 +10,7 @@
 namespace bulkhead::imports {
 
 // A program of the host's that an import needs.
-struct Program {
+struct HostProgram {
   std::vector<std::string> argv;  // The first is looked for on the broker's PATH.
   std::vector<std::string> env;   // All of it, as NAME=VALUE.
   std::filesystem::path folder = "/";
@@ -18,6 +18,6 @@ struct Program {
 
 // Returns what it wrote to stdout; if it fails, the error has the end of its stderr. `meanwhile`
 // is called a few times a second, and its failure kills the program.
-Result<std::string> Run(const Program& program, const std::function<Result<void>()>& meanwhile);
+Result<std::string> Run(const HostProgram& program, const std::function<Result<void>()>& meanwhile);
 
 }  // namespace bulkhead::imports

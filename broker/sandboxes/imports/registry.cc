@@ -47,8 +47,8 @@ std::string RegistryOf(const std::string& reference) {
 }
 
 // The config is a private file in `scratch`, and goes with that.
-Result<void> AddDockerLogin(const std::string& reference, const fs::path& scratch, Program& skopeo,
-                            Meter& meter) {
+Result<void> AddDockerLogin(const std::string& reference, const fs::path& scratch,
+                            HostProgram& skopeo, ImportMeter& meter) {
   BH_ASSIGN(const std::optional<std::string> config,
             DockerConfigWithLogin(RegistryOf(reference), skopeo.env, meter));
   if (!config) return {};
@@ -75,14 +75,14 @@ bool IsOnLoopback(const std::string& reference) {
                                  ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
 }
 
-Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, const Job& job) {
+Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, const ImportJob& job) {
   if (!reference.starts_with(kScheme)) {
     return Fail(Code::kInvalid, "an image in a registry begins with {}", kScheme);
   }
   // The layout is named from within `scratch`, since skopeo takes a colon in a path for a tag.
-  Program skopeo{.argv = {"skopeo", "--tmpdir", scratch, "copy", "--quiet", "--remove-signatures",
-                          "--retry-times", "3"},
-                 .folder = scratch};
+  HostProgram skopeo{.argv = {"skopeo", "--tmpdir", scratch, "copy", "--quiet",
+                              "--remove-signatures", "--retry-times", "3"},
+                     .folder = scratch};
   if (IsOnLoopback(reference)) skopeo.argv.emplace_back("--src-tls-verify=false");
   skopeo.argv.insert(skopeo.argv.end(),
                      {WithoutTagIfPinned(reference), Format("oci:{}:image", kLayout)});
@@ -90,7 +90,7 @@ Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, con
     skopeo.env.emplace_back(*variable);
   }
 
-  Meter meter(job);
+  ImportMeter meter(job);
   BH_TRY(AddDockerLogin(reference, scratch, skopeo, meter));
   meter.Begin("pulling " + reference);
   uint64_t counted = 0;

@@ -15,7 +15,7 @@ namespace bulkhead::imports {
 namespace {
 
 namespace fs = std::filesystem;
-using Entry = Listing::Entry;
+using Entry = FolderContents::Entry;
 
 constexpr std::string_view kPointer = "gitdir:";
 constexpr int kMaxAlternates = 5;  // One behind another, as in git.
@@ -31,7 +31,7 @@ constexpr auto kCommonParts =
                                 "info/exclude", "lfs/objects"});
 
 // Leaves out symlinks, and what a git that is at work has not finished.
-Result<void> AddPart(Listing& listing, const Entry& entry) {
+Result<void> AddPart(FolderContents& listing, const Entry& entry) {
   const fs::path name = fs::path(entry.name).filename();
   if (S_ISLNK(entry.status.st_mode) || name.extension() == ".lock") return {};
   const bool is_draft = name.native().starts_with("tmp_") || name.native().starts_with(".tmp");
@@ -47,14 +47,14 @@ Result<void> AddPart(Listing& listing, const Entry& entry) {
 }
 
 // Some tools share a part between repositories by a symlink. One to anything else is not followed.
-Result<void> AddPart(Listing& listing, const fs::path& source, std::string name) {
+Result<void> AddPart(FolderContents& listing, const fs::path& source, std::string name) {
   BH_ASSIGN(const std::optional<Entry> entry, listing.Find(source, std::move(name)));
   if (!entry || fs::path(entry->source).filename() != source.filename()) return {};
   return AddPart(listing, *entry);
 }
 
 // With those that it borrows, as after `git clone --shared`.
-Result<void> AddObjects(Listing& listing, const fs::path& objects, const std::string& name,
+Result<void> AddObjects(FolderContents& listing, const fs::path& objects, const std::string& name,
                         int depth = 0) {
   for (const std::string& line : Split(TextOf(objects / "info/alternates"), '\n')) {
     if (line.starts_with('#') || depth == kMaxAlternates) continue;
@@ -114,7 +114,7 @@ Result<std::vector<std::string>> Repository::Tracked() const {
   return paths;
 }
 
-Result<void> Repository::AddTo(Listing& listing, const std::string& name) const {
+Result<void> Repository::AddTo(FolderContents& listing, const std::string& name) const {
   if (own_ != common_ && IsFolder(common_ / "reftable")) {
     return Fail(Code::kUnsupported,
                 "{} is a linked worktree of a repository that keeps its refs in a reftable; use a "
@@ -134,8 +134,8 @@ Result<void> Repository::AddTo(Listing& listing, const std::string& name) const 
 
 Result<std::string> Repository::Git(const std::vector<std::string>& arguments) const {
   // A repository's own settings could otherwise have git run a program, or fetch.
-  Program git{.argv = {"git", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"},
-              .env = {"GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=", "GIT_OPTIONAL_LOCKS=0"}};
+  HostProgram git{.argv = {"git", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"},
+                  .env = {"GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=", "GIT_OPTIONAL_LOCKS=0"}};
   for (const char* name : {"HOME", "XDG_CONFIG_HOME"}) {
     if (const char* value = std::getenv(name)) git.env.push_back(Format("{}={}", name, value));
   }

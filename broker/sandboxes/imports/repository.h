@@ -12,7 +12,7 @@
 namespace bulkhead::imports {
 
 // Whether it is one of the files in which a repository keeps its objects.
-bool IsHistory(const Listing::Entry& entry);
+bool IsHistory(const FolderContents::Entry& entry);
 
 // A git repository of the host's, as one of its working trees sees it.
 class Repository {
@@ -28,7 +28,7 @@ class Repository {
 
   // Adds a .git folder called `name` that needs nothing outside it. It has the history, the index
   // and any merge or rebase under way, and no hooks, reflogs or credentials.
-  Result<void> AddTo(Listing& listing, const std::string& name) const;
+  Result<void> AddTo(FolderContents& listing, const std::string& name) const;
 
  private:
   Repository() = default;

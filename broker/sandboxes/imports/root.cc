@@ -28,17 +28,17 @@ Error NoSource() { return Fail(Code::kNotFound, "there is no such file or folder
 
 Error NoImage() { return Fail(Code::kInvalid, "it is no image, so it has no tags"); }
 
-Result<Listing> ListAll(const fs::path& folder, const Job& job) {
-  BH_ASSIGN(Listing listing, Listing::Of(folder, job));
-  const Listing::Entry top = listing.top();
+Result<FolderContents> ListAll(const fs::path& folder, const ImportJob& job) {
+  BH_ASSIGN(FolderContents listing, FolderContents::Of(folder, job));
+  const FolderContents::Entry top = listing.top();
   BH_TRY(listing.AddContents(top));
   return listing;
 }
 
-Result<std::string> StampOf(const topologies::Base& base, const Job& job) {
+Result<std::string> StampOf(const topologies::Base& base, const ImportJob& job) {
   if (base.kind == Kind::kRegistry) return base.where;
   if (IsFolder(base.where)) {
-    BH_ASSIGN(const Listing listing, ListAll(base.where, job));
+    BH_ASSIGN(const FolderContents listing, ListAll(base.where, job));
     return listing.Key();
   }
   struct stat status {};
@@ -46,21 +46,21 @@ Result<std::string> StampOf(const topologies::Base& base, const Job& job) {
   return Stamp(status);
 }
 
-Result<ImageConfig> ImportFolder(const topologies::Base& base, const Job& job) {
+Result<ImageConfig> ImportFolder(const topologies::Base& base, const ImportJob& job) {
   if (IsImage(base.where)) return FlattenImage(base.where, base.tag, job);
   if (!base.tag.empty()) return NoImage();
-  BH_ASSIGN(const Listing listing, ListAll(base.where, job));
+  BH_ASSIGN(const FolderContents listing, ListAll(base.where, job));
   BH_TRY(listing.Copy());
   return ImageConfig();
 }
 
 // What a compressed archive holds is known only once it has all been read.
 Result<ImageConfig> ImportArchive(const topologies::Base& base, const fs::path& scratch,
-                                  const Job& job) {
+                                  const ImportJob& job) {
   const fs::path path = base.where;
   if (!IsFile(path)) return NoSource();
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
-  Meter meter(job);
+  ImportMeter meter(job);
   meter.Begin("unpacking " + path.native());
   BH_ASSIGN(Tree tree, Tree::Create(job.into, meter));
   BH_TRY(UnpackTar(file.get(), tree, meter));
@@ -73,7 +73,8 @@ Result<ImageConfig> ImportArchive(const topologies::Base& base, const fs::path& 
   return FlattenImage(scratch, base.tag, job);
 }
 
-Result<ImageConfig> Import(const topologies::Base& base, const fs::path& scratch, const Job& job) {
+Result<ImageConfig> Import(const topologies::Base& base, const fs::path& scratch,
+                           const ImportJob& job) {
   std::error_code error;
   fs::create_directories(scratch, error);
   if (error) return SystemError(error.value(), "cannot create " + scratch.native());
@@ -94,7 +95,7 @@ Result<std::string> RootKey(const topologies::Base& base, const fs::path& home,
   return artifact::Sha256::Of(Format("{} {}", *stamp, base.tag)).hex();
 }
 
-Result<ImageConfig> ImportRoot(const topologies::Base& base, const Job& job) {
+Result<ImageConfig> ImportRoot(const topologies::Base& base, const ImportJob& job) {
   BH_CHECK(base.kind == Kind::kPath || base.kind == Kind::kRegistry);
   const fs::path scratch = job.into.parent_path() / ("scratch-" + RandomHex(8));
   Result<ImageConfig> config = Import(base, scratch, job);

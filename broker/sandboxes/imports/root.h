@@ -32,6 +32,6 @@ Result<std::string> RootKey(const topologies::Base& base, const std::filesystem:
 // but for a scratch folder beside `into`, which is gone on return. The result has no device,
 // setuid bit or extended attribute, and its owner can read all of it. Its symlinks are the
 // image's, and may point anywhere.
-Result<ImageConfig> ImportRoot(const topologies::Base& base, const Job& job);
+Result<ImageConfig> ImportRoot(const topologies::Base& base, const ImportJob& job);
 
 }  // namespace bulkhead::imports

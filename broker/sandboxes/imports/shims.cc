@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Nothing if the shim passes on to the next program on PATH.
-using Found = std::optional<fs::path>;
+using ShimTarget = std::optional<fs::path>;
 
 std::string Unquoted(std::string_view text) {
   std::string value = Trimmed(text);
@@ -45,7 +45,7 @@ std::vector<std::string> PyenvVersions(const fs::path& root, const Surroundings&
 }
 
 // "3.12" stands for the latest 3.12.N.
-Found PyenvInstall(const fs::path& versions, const std::string& version) {
+ShimTarget PyenvInstall(const fs::path& versions, const std::string& version) {
   std::string best;
   for (const std::string& name : NamesIn(versions)) {
     if (name == version) return versions / name;
@@ -59,22 +59,22 @@ Found PyenvInstall(const fs::path& versions, const std::string& version) {
   // pyenv-virtualenv's, as in 3.12.1/envs/web.
   const bool is_env = version.find("/envs/") != std::string::npos &&
                       version.find("..") == std::string::npos && !version.starts_with('/');
-  return is_env && IsFolder(versions / version) ? Found(versions / version) : std::nullopt;
+  return is_env && IsFolder(versions / version) ? ShimTarget(versions / version) : std::nullopt;
 }
 
-Result<Found> BehindPyenv(const fs::path& shim, const Surroundings& surroundings) {
+Result<ShimTarget> BehindPyenv(const fs::path& shim, const Surroundings& surroundings) {
   const fs::path root = shim.parent_path().parent_path();
   for (const std::string& version : PyenvVersions(root, surroundings)) {
     if (version == "system") break;
-    const Found install = PyenvInstall(root / "versions", version);
+    const ShimTarget install = PyenvInstall(root / "versions", version);
     if (!install) {
       return Fail(Code::kNotFound, "pyenv is set to {0}, which is missing; run `pyenv install {0}`",
                   Excerpt(version));
     }
     const fs::path program = *install / "bin" / shim.filename();
-    if (IsProgram(program)) return Found(program);
+    if (IsProgram(program)) return ShimTarget(program);
   }
-  return Found();
+  return ShimTarget();
 }
 
 std::string RustupToolchain(const fs::path& home, const Surroundings& surroundings) {
@@ -91,7 +91,7 @@ std::string RustupToolchain(const fs::path& home, const Surroundings& surroundin
   return chosen.empty() ? Setting(settings, "default_toolchain") : chosen;
 }
 
-Result<Found> BehindRustup(const fs::path& proxy, const Surroundings& surroundings) {
+Result<ShimTarget> BehindRustup(const fs::path& proxy, const Surroundings& surroundings) {
   fs::path home = Variable(surroundings, "RUSTUP_HOME");
   if (home.empty()) home = fs::path(Variable(surroundings, "HOME")) / ".rustup";
   const std::string toolchain = RustupToolchain(home, surroundings);
@@ -105,17 +105,17 @@ Result<Found> BehindRustup(const fs::path& proxy, const Surroundings& surroundin
     const bool matches = installed == toolchain || (installed.starts_with(toolchain + '-') &&
                                                     isalpha(installed[toolchain.size() + 1]) != 0);
     const fs::path program = home / "toolchains" / installed / "bin" / name;
-    if (matches && IsProgram(program)) return Found(program);
+    if (matches && IsProgram(program)) return ShimTarget(program);
   }
   return Fail(Code::kNotFound, "rustup has no {} in the toolchain {}; install it with rustup",
               Printable(name.native()), Excerpt(toolchain));
 }
 
-Result<Found> Behind(const fs::path& program, const Surroundings& surroundings) {
+Result<ShimTarget> Behind(const fs::path& program, const Surroundings& surroundings) {
   const fs::path folder = program.parent_path();
   std::error_code error;
   if (fs::equivalent(program, folder / "rustup", error)) return BehindRustup(program, surroundings);
-  if (folder.filename() != "shims") return Found(program);
+  if (folder.filename() != "shims") return ShimTarget(program);
   const fs::path root = folder.parent_path();
   if (root.filename() == ".pyenv" || TextOf(program).find("pyenv") != std::string::npos) {
     return BehindPyenv(program, surroundings);
@@ -138,7 +138,7 @@ Result<fs::path> FindProgram(const std::string& tool, const Surroundings& surrou
     return Fail(Code::kNotFound, "there is no such program or folder");
   }
   for (const fs::path& program : programs) {
-    BH_ASSIGN(const Found found, Behind(program, surroundings));
+    BH_ASSIGN(const ShimTarget found, Behind(program, surroundings));
     if (found) return *found;
   }
   if (!programs.empty()) {

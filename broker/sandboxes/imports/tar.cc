@@ -62,7 +62,7 @@ bool RanOutOfInput(archive* reader) {
 
 using TakeBlock = std::function<Result<void>(std::string_view bytes, off_t offset)>;
 
-Result<void> ReadBlocks(archive* reader, Meter& meter, const TakeBlock& take) {
+Result<void> ReadBlocks(archive* reader, ImportMeter& meter, const TakeBlock& take) {
   while (true) {
     const void* bytes = nullptr;
     size_t size = 0;
@@ -75,9 +75,9 @@ Result<void> ReadBlocks(archive* reader, Meter& meter, const TakeBlock& take) {
   }
 }
 
-class Unpacker {
+class TarUnpacker {
  public:
-  Unpacker(Tree& tree, Meter& meter, bool is_layer)
+  TarUnpacker(Tree& tree, ImportMeter& meter, bool is_layer)
       : tree_(tree), meter_(meter), is_layer_(is_layer) {}
 
   Result<void> Run(int file) {
@@ -160,7 +160,7 @@ class Unpacker {
   static size_t Hash(std::string_view name) { return std::hash<std::string_view>()(name); }
 
   Tree& tree_;
-  Meter& meter_;
+  ImportMeter& meter_;
   bool is_layer_;
   bool ended_ = false;  // Right after a file's content, without its padding.
   Reader reader_;
@@ -169,16 +169,16 @@ class Unpacker {
 
 }  // namespace
 
-Result<void> UnpackTar(int file, Tree& tree, Meter& meter) {
-  return Unpacker(tree, meter, false).Run(file);
+Result<void> UnpackTar(int file, Tree& tree, ImportMeter& meter) {
+  return TarUnpacker(tree, meter, false).Run(file);
 }
 
-Result<void> UnpackLayer(int file, Tree& tree, Meter& meter) {
+Result<void> UnpackLayer(int file, Tree& tree, ImportMeter& meter) {
   tree.BeginLayer();
-  return Unpacker(tree, meter, true).Run(file);
+  return TarUnpacker(tree, meter, true).Run(file);
 }
 
-Result<artifact::Digest> DigestUncompressed(int file, Meter& meter) {
+Result<artifact::Digest> DigestUncompressed(int file, ImportMeter& meter) {
   BH_ASSIGN(const Reader reader,
             OpenReader(file, archive_read_support_format_raw, /*is_layer=*/true));
   BH_ASSIGN(const archive_entry* const content, NextEntry(reader.get()));

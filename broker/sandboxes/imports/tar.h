@@ -11,11 +11,11 @@
 namespace bulkhead::imports {
 
 // Devices, FIFOs, owners and extended attributes are left out.
-Result<void> UnpackTar(int file, Tree& tree, Meter& meter);
+Result<void> UnpackTar(int file, Tree& tree, ImportMeter& meter);
 
 // The same for a layer of an image, whose whiteouts remove what earlier layers left.
-Result<void> UnpackLayer(int file, Tree& tree, Meter& meter);
+Result<void> UnpackLayer(int file, Tree& tree, ImportMeter& meter);
 
-Result<artifact::Digest> DigestUncompressed(int file, Meter& meter);
+Result<artifact::Digest> DigestUncompressed(int file, ImportMeter& meter);
 
 }  // namespace bulkhead::imports

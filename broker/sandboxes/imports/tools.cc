@@ -73,7 +73,7 @@ class Finder {
   Finder(const Surroundings& surroundings, Tools& tools)
       : surroundings_(surroundings), tools_(tools) {}
 
-  Result<void> Add(const std::string& tool, Exposure& all) {
+  Result<void> Add(const std::string& tool, ExposedPaths& all) {
     const bool is_folder = tool.starts_with('/') && IsFolder(tool);
     BH_TRY(is_folder ? AddFolder(tool) : AddCommand(tool));
     std::vector<std::string> exposes = exposure_.Mounts();
@@ -221,7 +221,7 @@ class Finder {
 
   const Surroundings& surroundings_;
   Tools& tools_;
-  Exposure exposure_;
+  ExposedPaths exposure_;
   std::string kind_;  // Of the first install that it came upon.
   std::set<fs::path> seen_;
 };
@@ -238,7 +238,7 @@ Surroundings Surroundings::OfThisProcess(const std::string& folder) {
 
 Result<Tools> FindTools(const std::vector<std::string>& tools, const Surroundings& surroundings) {
   Tools found;
-  Exposure exposure;
+  ExposedPaths exposure;
   for (const std::string& tool : tools) {
     if (const Result<void> added = Finder(surroundings, found).Add(tool, exposure); !added) {
       return Fail(Code::kInvalid, "cannot use the tool {}: {}", Printable(tool),

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr const char* kRoot = ".";
 constexpr mode_t kFolderBits = S_ISVTX | ACCESSPERMS;
 
-using Place = std::optional<std::string>;
+using TreeSlot = std::optional<std::string>;
 using MakeMissing = std::function<Result<void>(const std::string& place)>;
 
 Error CannotChange(std::string_view verb, std::string_view name) {
@@ -38,7 +38,7 @@ mode_t KindAt(int root, const std::string& place) {
 }
 
 // Walks `path` as the kernel would under chroot. What is missing is made, or ends the walk.
-Result<Place> Resolve(int root, std::string_view path, const MakeMissing& make = nullptr) {
+Result<TreeSlot> Resolve(int root, std::string_view path, const MakeMissing& make = nullptr) {
   std::vector<std::string> ahead = Split(path, '/');
   std::ranges::reverse(ahead);
   std::string here = kRoot;
@@ -50,7 +50,7 @@ Result<Place> Resolve(int root, std::string_view path, const MakeMissing& make =
     const std::string next = here + '/' + part;
     const mode_t kind = KindAt(root, next);
     if (kind != S_IFLNK) {
-      if (kind == 0 && !make) return Place();
+      if (kind == 0 && !make) return TreeSlot();
       if (kind == 0) BH_TRY(make(next));
       here = next;
       continue;
@@ -63,7 +63,7 @@ Result<Place> Resolve(int root, std::string_view path, const MakeMissing& make =
     const std::vector<std::string> target = Split(std::string_view(buffer.data(), length), '/');
     ahead.insert(ahead.end(), target.rbegin(), target.rend());
   }
-  return Place(std::move(here));
+  return TreeSlot(std::move(here));
 }
 
 struct Name {
@@ -96,14 +96,14 @@ std::array<timespec, 2> Times(timespec modified) { return {{{0, UTIME_OMIT}, mod
 
 Result<Fd> OpenInside(const fs::path& root, std::string_view name) {
   BH_ASSIGN(const Fd folder, Open(root, O_PATH | O_DIRECTORY));
-  BH_ASSIGN(const Place place, Resolve(folder.get(), name));
+  BH_ASSIGN(const TreeSlot place, Resolve(folder.get(), name));
   if (!place || KindAt(folder.get(), *place) != S_IFREG) {
     return Fail(Code::kNotFound, "it has no file {}", Excerpt(name, 200));
   }
   return artifact::OpenFileAt(folder.get(), place->c_str(), name);
 }
 
-Result<Tree> Tree::Create(const fs::path& folder, Meter& meter) {
+Result<Tree> Tree::Create(const fs::path& folder, ImportMeter& meter) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) return SystemError(error.value(), "cannot create " + folder.native());
@@ -150,10 +150,10 @@ Result<void> Tree::AddSymlink(std::string_view name, const std::string& target, 
 Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing) {
   BH_ASSIGN(const std::string place, MakeWayTo(name));
   BH_TRY(meter_->Charge(1, 0));
-  BH_ASSIGN(const Place before, Find(existing, false));
+  BH_ASSIGN(const TreeSlot before, Find(existing, false));
   if (before == place) return {};
   BH_TRY(Clear(place));
-  BH_ASSIGN(const Place source, Find(existing, false));
+  BH_ASSIGN(const TreeSlot source, Find(existing, false));
   if (!source || KindAt(root_.get(), *source) == 0) {
     return Fail(Code::kInvalid, "{} is a hard link to {}, which is not in the root",
                 Excerpt(name, 200), Excerpt(existing, 200));
@@ -168,7 +168,7 @@ Result<bool> Tree::Share(std::string_view name, const std::filesystem::path& fil
 }
 
 Result<void> Tree::SetModified(std::string_view name, timespec modified) {
-  BH_ASSIGN(const Place place, Find(name, false));
+  BH_ASSIGN(const TreeSlot place, Find(name, false));
   if (place &&
       utimensat(root_.get(), place->c_str(), Times(modified).data(), AT_SYMLINK_NOFOLLOW) != 0) {
     return CannotChange("set the time of", name);
@@ -177,34 +177,34 @@ Result<void> Tree::SetModified(std::string_view name, timespec modified) {
 }
 
 Result<void> Tree::Remove(std::string_view name) {
-  BH_ASSIGN(const Place place, Find(name, false));
+  BH_ASSIGN(const TreeSlot place, Find(name, false));
   return place ? Clear(*place) : Result<void>();
 }
 
 void Tree::BeginLayer() { new_.clear(); }
 
 Result<void> Tree::WhiteOut(std::string_view name) {
-  BH_ASSIGN(const Place place, Find(name, false));
+  BH_ASSIGN(const TreeSlot place, Find(name, false));
   return place ? ClearOlder(*place) : Result<void>();
 }
 
 Result<void> Tree::WhiteOutContents(std::string_view folder) {
-  BH_ASSIGN(const Place place, Find(folder, true));
+  BH_ASSIGN(const TreeSlot place, Find(folder, true));
   return place ? ClearOlderIn(*place) : Result<void>();
 }
 
-Result<Place> Tree::Find(std::string_view name, bool follow) const {
+Result<TreeSlot> Tree::Find(std::string_view name, bool follow) const {
   BH_ASSIGN(const Name parsed, ParseName(name));
   if (follow) return Resolve(root_.get(), name);
-  BH_ASSIGN(const Place folder, Resolve(root_.get(), parsed.folder));
-  return folder ? Place(PlaceIn(*folder, parsed.last)) : Place();
+  BH_ASSIGN(const TreeSlot folder, Resolve(root_.get(), parsed.folder));
+  return folder ? TreeSlot(PlaceIn(*folder, parsed.last)) : TreeSlot();
 }
 
 Result<std::string> Tree::MakeWayTo(std::string_view name) {
   BH_ASSIGN(Name parsed, ParseName(name));
   if (!recent_ || recent_->first != parsed.folder) {
     const auto make = [this](const std::string& place) { return MakeFolder(place, 0755); };
-    BH_ASSIGN(Place folder, Resolve(root_.get(), parsed.folder, make));
+    BH_ASSIGN(TreeSlot folder, Resolve(root_.get(), parsed.folder, make));
     recent_.emplace(std::move(parsed.folder), std::move(*folder));
   }
   std::string place = PlaceIn(recent_->second, parsed.last);
@@ -229,7 +229,7 @@ Result<void> Tree::MakeFolder(const std::string& place, mode_t mode) {
 }
 
 Result<void> Tree::Own(const std::string& place) {
-  const Job& job = meter_->job();
+  const ImportJob& job = meter_->job();
   if (fchownat(root_.get(), place.c_str(), job.uid, job.gid, AT_SYMLINK_NOFOLLOW) == 0) return {};
   return FailErrno("cannot give {} to user {}", Excerpt(place, 200), job.uid);
 }

@@ -27,7 +27,7 @@ class Tree {
   using Fill = std::function<Result<void>(int file)>;
 
   // It is filled as the job's user, and counted by `meter`.
-  static Result<Tree> Create(const std::filesystem::path& folder, Meter& meter);
+  static Result<Tree> Create(const std::filesystem::path& folder, ImportMeter& meter);
 
   Result<void> AddFolder(std::string_view name, mode_t mode);
   Result<void> AddFile(std::string_view name, mode_t mode, timespec modified, const Fill& fill);
@@ -44,7 +44,7 @@ class Tree {
   Result<void> WhiteOutContents(std::string_view folder);
 
  private:
-  Tree(std::filesystem::path folder, Fd root, Meter& meter)
+  Tree(std::filesystem::path folder, Fd root, ImportMeter& meter)
       : folder_(std::move(folder)), root_(std::move(root)), meter_(&meter) {}
 
   // A place is a path from the root with no symlink before its last part; the root's is ".".
@@ -60,7 +60,7 @@ class Tree {
 
   std::filesystem::path folder_;
   Fd root_;
-  Meter* meter_;
+  ImportMeter* meter_;
   // The last folder that was written to, by name and by place.
   std::optional<std::pair<std::string, std::string>> recent_;
   // The places that this layer has written. As hashes, since an image chooses their length.

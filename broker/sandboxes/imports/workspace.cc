@@ -16,14 +16,14 @@ namespace {
 
 namespace fs = std::filesystem;
 using artifact::IgnoreList;
-using Entry = Listing::Entry;
+using Entry = FolderContents::Entry;
 
 // What holds for an entry, and for all within it that no other rule names.
-enum class Standing { kPlain, kIgnored, kExcluded, kIncluded };
+enum class EntryRule { kPlain, kIgnored, kExcluded, kIncluded };
 
 class Selection {
  public:
-  Selection(const topologies::Workspace& workspace, Listing& listing, std::stop_token stop)
+  Selection(const topologies::Workspace& workspace, FolderContents& listing, std::stop_token stop)
       : listing_(listing), stop_(std::move(stop)) {
     for (const std::string& pattern : workspace.exclude) exclude_.Add(Anchored(pattern));
     for (const std::string& pattern : workspace.include) Include(Anchored(pattern));
@@ -32,7 +32,7 @@ class Selection {
   Result<void> AddAll() {
     const Entry top = listing_.top();
     BH_ASSIGN(GitRules rules, GitRules::Around(top.source, stop_));
-    return AddContents(top, Standing::kPlain, std::move(rules));
+    return AddContents(top, EntryRule::kPlain, std::move(rules));
   }
 
  private:
@@ -48,12 +48,12 @@ class Selection {
     for (const std::string& part : parts) ways_in_.Add(way += '/' + part);
   }
 
-  Standing ByTopology(const std::string& name, bool is_folder, Standing around) const {
-    if (include_.Ignores(name, is_folder).value_or(false)) return Standing::kIncluded;
-    return exclude_.Ignores(name, is_folder).value_or(false) ? Standing::kExcluded : around;
+  EntryRule ByTopology(const std::string& name, bool is_folder, EntryRule around) const {
+    if (include_.Ignores(name, is_folder).value_or(false)) return EntryRule::kIncluded;
+    return exclude_.Ignores(name, is_folder).value_or(false) ? EntryRule::kExcluded : around;
   }
 
-  Result<void> AddContents(const Entry& folder, Standing standing, GitRules rules) {
+  Result<void> AddContents(const Entry& folder, EntryRule standing, GitRules rules) {
     BH_ASSIGN(const std::vector<Entry> entries, listing_.Read(folder));
     const auto is_git = [](const Entry& entry) { return entry.source.ends_with("/.git"); };
     if (const auto git = std::ranges::find_if(entries, is_git); git != entries.end()) {
@@ -66,10 +66,10 @@ class Selection {
     return {};
   }
 
-  Result<void> EnterRepository(const Entry& folder, const std::string& git, Standing standing,
+  Result<void> EnterRepository(const Entry& folder, const std::string& git, EntryRule standing,
                                GitRules& rules) {
     standing = ByTopology(git, true, standing);
-    const bool wanted = standing == Standing::kPlain || standing == Standing::kIncluded;
+    const bool wanted = standing == EntryRule::kPlain || standing == EntryRule::kIncluded;
     const std::optional<Repository> repository = Repository::At(folder.source, stop_);
     if (!repository && wanted && folder.name.empty() && IsFile(folder.source + "/.git")) {
       return Fail(Code::kInvalid,
@@ -80,16 +80,16 @@ class Selection {
     return wanted ? repository->AddTo(listing_, git) : Result<void>();
   }
 
-  Result<void> Add(const Entry& entry, Standing around, const GitRules& rules) {
-    Standing standing = ByTopology(entry.name, entry.is_folder(), around);
-    if (standing == Standing::kPlain && rules.Ignores(entry.source, entry.is_folder())) {
-      standing = Standing::kIgnored;
+  Result<void> Add(const Entry& entry, EntryRule around, const GitRules& rules) {
+    EntryRule standing = ByTopology(entry.name, entry.is_folder(), around);
+    if (standing == EntryRule::kPlain && rules.Ignores(entry.source, entry.is_folder())) {
+      standing = EntryRule::kIgnored;
     }
-    if (standing == Standing::kIgnored && rules.Tracks(entry.source)) standing = Standing::kPlain;
-    const bool wanted = standing == Standing::kPlain || standing == Standing::kIncluded;
+    if (standing == EntryRule::kIgnored && rules.Tracks(entry.source)) standing = EntryRule::kPlain;
+    const bool wanted = standing == EntryRule::kPlain || standing == EntryRule::kIncluded;
     if (!entry.is_folder()) return wanted ? listing_.Add(entry) : Result<void>();
 
-    const bool has_tracked = standing == Standing::kIgnored && rules.TracksIn(entry.source);
+    const bool has_tracked = standing == EntryRule::kIgnored && rules.TracksIn(entry.source);
     if (!wanted && !has_tracked && !ways_in_.Ignores(entry.name, true).value_or(false)) return {};
     BH_TRY(listing_.Add(entry));
     const size_t before = listing_.size();
@@ -98,15 +98,15 @@ class Selection {
     return {};
   }
 
-  Listing& listing_;
+  FolderContents& listing_;
   std::stop_token stop_;
   IgnoreList exclude_;
   IgnoreList include_;
   IgnoreList ways_in_;  // The folders that a pattern of `include` leads through.
 };
 
-Result<Listing> Select(const topologies::Workspace& workspace, const Job& job) {
-  BH_ASSIGN(Listing listing, Listing::Of(workspace.from, job));
+Result<FolderContents> Select(const topologies::Workspace& workspace, const ImportJob& job) {
+  BH_ASSIGN(FolderContents listing, FolderContents::Of(workspace.from, job));
   BH_TRY(Selection(workspace, listing, job.stop).AddAll());
   return listing;
 }
@@ -120,23 +120,23 @@ Error About(const topologies::Workspace& workspace, const Error& error) {
 
 Result<std::string> WorkspaceKey(const topologies::Workspace& workspace, const fs::path& home,
                                  const std::stop_token& stop) {
-  const Job job{.home = home, .stop = stop};
-  const Result<Listing> listing = Select(workspace, job);
+  const ImportJob job{.home = home, .stop = stop};
+  const Result<FolderContents> listing = Select(workspace, job);
   if (!listing) return About(workspace, listing.error());
   return listing->Key();
 }
 
 Result<bool> WorkspaceHas(const topologies::Workspace& workspace, const fs::path& home,
                           const fs::path& file) {
-  const Job job{.home = home};
-  const Result<Listing> listing = Select(workspace, job);
+  const ImportJob job{.home = home};
+  const Result<FolderContents> listing = Select(workspace, job);
   if (!listing) return About(workspace, listing.error());
   return listing->Has(file);
 }
 
-Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job,
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const ImportJob& job,
                                const fs::path& earlier) {
-  const Result<Listing> listing = Select(workspace, job);
+  const Result<FolderContents> listing = Select(workspace, job);
   if (!listing) return About(workspace, listing.error());
   // A repack moves objects from one file to another, and a copy with neither has lost them.
   Result<void> copied = listing->Copy(IsHistory, Stamps::Of(earlier, job.uid));

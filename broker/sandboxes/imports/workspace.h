@@ -23,7 +23,7 @@ Result<bool> WorkspaceHas(const topologies::Workspace& workspace, const std::fil
 // names, plus what `include` names. The repositories in the copy stand alone, and their
 // configuration has no credentials. If `earlier` is another snapshot, the two share unchanged
 // files.
-Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const Job& job,
+Result<void> SnapshotWorkspace(const topologies::Workspace& workspace, const ImportJob& job,
                                const std::filesystem::path& earlier = {});
 
 }  // namespace bulkhead::imports

@@ -13,7 +13,7 @@
 namespace bulkhead::sandbox {
 
 // The broker's end of an exec channel.
-class ExecChannel final : public Exec {
+class ExecChannel final : public SandboxCommand {
  public:
   // `send` is not called after Finish. Destruction before that sends Close.
   ExecChannel(Loop& loop, uint64_t id, std::function<void(supervisor::ToSupervisor)> send)

@@ -29,7 +29,7 @@ LinkDriver::LinkDriver(Loop& loop, std::function<Result<void>(supervisor::ToBrok
                        std::function<void(std::optional<Error>)> on_end)
     : loop_(loop), on_frame_(std::move(on_frame)), on_end_(std::move(on_end)) {}
 
-Result<void> LinkDriver::Resume(Fd socket, const supervisor::Opening& theirs) {
+Result<void> LinkDriver::Resume(Fd socket, const supervisor::StreamOpening& theirs) {
   Cut();
   BH_TRY(link_.Resume(std::move(socket), theirs));
   watch_.emplace(loop_, link_.fd());

@@ -24,7 +24,7 @@ class LinkDriver {
 
   // These four are for a remote life alone.
   supervisor::Resumption& resumption() { return *link_.resumption(); }
-  Result<void> Resume(Fd socket, const supervisor::Opening& theirs);
+  Result<void> Resume(Fd socket, const supervisor::StreamOpening& theirs);
   void Cut();
   void Ping();
 

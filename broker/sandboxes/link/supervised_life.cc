@@ -17,8 +17,8 @@
 #include "broker/sandboxes/link/exec_channel.h"
 #include "broker/sandboxes/link/link_driver.h"
 #include "broker/sandboxes/link/ports.h"
+#include "broker/sandboxes/link/reconnector.h"
 #include "broker/sandboxes/link/start_frame.h"
-#include "broker/sandboxes/link/tether.h"
 #include "broker/sandboxes/link/volume_transfer.h"
 #include "broker/sandboxes/local/interruption.h"
 #include "protocol/link/words.h"
@@ -45,16 +45,16 @@ Result<SeedDelivery> PrepareLife(const LifeSpec& spec, const fs::path& home) {
   return PrepareSeed(spec);
 }
 
-Ending EndingOf(const supervisor::Ended& ended, const LifeSpec& spec) {
+Ending EndingOf(const supervisor::AgentEnded& ended, const LifeSpec& spec) {
   constexpr int kNotFound = 127;  // From a shell.
   switch (ended.outcome) {
-    case supervisor::Outcome::kExited:
+    case supervisor::AgentOutcome::kExited:
       return {Cause::kExited, ended.number, ended.number == kNotFound ? SuggestTools(spec) : ""};
-    case supervisor::Outcome::kSignalled:
+    case supervisor::AgentOutcome::kSignalled:
       return {Cause::kSignalled, ended.number};
-    case supervisor::Outcome::kNotStarted:
+    case supervisor::AgentOutcome::kNotStarted:
       return {Cause::kNoProgram, 0, Excerpt(ended.reason, 500)};
-    case supervisor::Outcome::kStopped:
+    case supervisor::AgentOutcome::kStopped:
       break;
   }
   return {Cause::kKilled};
@@ -108,7 +108,7 @@ class SupervisedLife final : public Life {
     if (ending_ || std::exchange(killing_, true)) return;
     if (box_ && !greeted_ && !adopted_) return Conclude({Cause::kKilled});  // Nothing has run.
     if (heard_) return tether_ ? void() : Conclude(*heard_);
-    Send(supervisor::Stop{});
+    Send(supervisor::StopAgent{});
     AwaitStop();
   }
 
@@ -129,7 +129,8 @@ class SupervisedLife final : public Life {
 
   std::optional<int32_t> pid() const override { return box_ ? box_->pid() : std::nullopt; }
 
-  std::unique_ptr<Exec> Run(std::vector<std::string> argv, ExecOptions options) override {
+  std::unique_ptr<SandboxCommand> Run(std::vector<std::string> argv,
+                                      CommandOptions options) override {
     const uint64_t id = ++last_channel_;
     auto exec =
         std::make_unique<ExecChannel>(loop_, id, [this, id](supervisor::ToSupervisor frame) {
@@ -146,7 +147,7 @@ class SupervisedLife final : public Life {
 
   void Dial(uint16_t port, std::function<void(Result<Fd>)> done) override {
     const uint64_t id = ++last_channel_;
-    if (ports_.BeginDial(id, std::move(done))) Send(supervisor::Dial{id, port});
+    if (ports_.BeginDial(id, std::move(done))) Send(supervisor::DialPort{id, port});
   }
 
   size_t visitors() const override { return execs_.size() + ports_.dialed(); }
@@ -299,7 +300,7 @@ class SupervisedLife final : public Life {
     for (supervisor::ToSupervisor& frame : std::exchange(waiting_, {})) Send(std::move(frame));
   }
 
-  Result<void> On(const supervisor::Running& /*running*/) {
+  Result<void> On(const supervisor::AgentRunning& /*running*/) {
     if (std::exchange(running_, true)) return Fail(Code::kInvalid, "a frame out of turn");
     // A remote life's seed is not in the volume until that has come back.
     if (!tether_) ConfirmSeed(spec_);
@@ -307,9 +308,9 @@ class SupervisedLife final : public Life {
     return {};
   }
 
-  Result<void> On(const supervisor::Output& output) {
+  Result<void> On(const supervisor::AgentOutput& output) {
     std::string_view data = output.data.data;
-    if (output.stream == Stream::kStdin || output.offset > UINT64_MAX - data.size()) {
+    if (output.stream == StdStream::kStdin || output.offset > UINT64_MAX - data.size()) {
       return Fail(Code::kInvalid, "output that no program could print");
     }
     // A piece is sent again if only part of it was in the log.
@@ -324,7 +325,7 @@ class SupervisedLife final : public Life {
     return {};
   }
 
-  Result<void> On(const supervisor::Ended& ended) {
+  Result<void> On(const supervisor::AgentEnded& ended) {
     const Ending ending = EndingOf(ended, spec_);
     if (!running_) unlink(folder_.stamp().c_str());  // Its seed may be half copied.
     if (heard_) return {};
@@ -503,7 +504,7 @@ class SupervisedLife final : public Life {
 
   std::unique_ptr<Box> box_;
   std::optional<LinkDriver> link_;
-  std::optional<Tether> tether_;  // It is remote.
+  std::optional<Reconnector> tether_;  // It is remote.
   std::optional<VolumeTransfer> transfer_;
   std::set<uint32_t> awaited_;                     // Callers.
   std::vector<supervisor::ToSupervisor> waiting_;  // For Greet.

@@ -40,7 +40,7 @@ Result<void> MakeKit(const fs::path& kit, const std::string& instance) {
 }
 
 Result<void> SendFiles(const Fd& socket, const LifeSpec& spec) {
-  BH_ASSIGN(Sources sources, PrepareSources(spec));
+  BH_ASSIGN(VolumeSources sources, PrepareSources(spec));
   if (spec.seed && !spec.seed->is_update) {
     sources.workspace.insert(sources.workspace.begin(), spec.seed->folder);
   }

@@ -90,7 +90,8 @@ void AddToImage(PlanBuilder& plan, const fs::path& image, const std::string& ins
   }
 }
 
-void AddScratch(PlanBuilder& plan, const Options& options, const topologies::Resources& limits) {
+void AddScratch(PlanBuilder& plan, const SandboxesOptions& options,
+                const topologies::Resources& limits) {
   plan.Special("--proc", "/proc");
   plan.Special("--dev", "/dev");
   // No namespace hides the names of the user's keys.
@@ -143,7 +144,7 @@ void ShareKeptPacks(PlanBuilder& plan, const fs::path& snapshot) {
   }
 }
 
-Result<void> AddFiles(PlanBuilder& plan, const Host& host, const Options& options,
+Result<void> AddFiles(PlanBuilder& plan, const Host& host, const SandboxesOptions& options,
                       const LifeSpec& spec, const Stacks& stacks) {
   if (stacks.root) plan.Keep(stacks.root->top, stacks.root->overlay, "/");
   if (spec.root.is_image) {
@@ -211,10 +212,11 @@ class Bubblewrap final : public HostBackend {
     return &*host_;
   }
 
-  Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
+  Result<supervisor::WardenPlan> Prepare(const LifeSpec& spec) override {
     const bool is_root = geteuid() == 0;
-    const supervisor::User user = is_root ? supervisor::User{options().uid, options().gid}
-                                          : supervisor::User{geteuid(), getegid()};
+    const supervisor::SandboxUser user = is_root
+                                             ? supervisor::SandboxUser{options().uid, options().gid}
+                                             : supervisor::SandboxUser{geteuid(), getegid()};
     if (is_root) BH_TRY(CheckSandboxUser(user.uid, user.gid));
     BH_ASSIGN(const Host* host, Probe());
     BH_ASSIGN(const Stacks stacks, PrepareStacks(spec, user.uid, user.gid));
@@ -224,7 +226,7 @@ class Bubblewrap final : public HostBackend {
     PlanBuilder builder(is_root || !host->bwrap.has_size || is_layered);
     AddConfinement(builder, *host, spec);
     BH_TRY(AddFiles(builder, *host, options(), spec, stacks));
-    supervisor::Plan plan = std::move(builder).Finish(
+    supervisor::WardenPlan plan = std::move(builder).Finish(
         host->bwrap.program, Volume{spec.volume}.lock(), {kAgentlink, "supervise", "serve"});
     if (is_root) plan.user = user;
     plan.opens_low_ports = !spec.is_relay;
@@ -238,7 +240,7 @@ class Bubblewrap final : public HostBackend {
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options) {
+std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const SandboxesOptions& options) {
   return std::make_unique<Bubblewrap>(loop, options);
 }
 

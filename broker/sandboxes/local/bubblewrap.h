@@ -9,6 +9,6 @@
 namespace bulkhead::sandbox {
 
 // Namespaces and a seccomp filter around the host's /usr, or around an image.
-std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const Options& options);
+std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const SandboxesOptions& options);
 
 }  // namespace bulkhead::sandbox

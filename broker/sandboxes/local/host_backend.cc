@@ -52,7 +52,7 @@ Result<pid_t> AwaitJoining(pid_t spawned, const Fd& warden, const LifeFolder& fo
 // Returns the warden's pidfd. It does nothing until it has its plan, which is sent only after it
 // is on record and confined, so no crash can leave a sandbox that the next broker cannot find.
 Result<Fd> StartWarden(const std::filesystem::path& agentlink, const LifeSpec& spec,
-                       supervisor::Plan plan) {
+                       supervisor::WardenPlan plan) {
   const LifeFolder folder{spec.folder};
   BH_ASSIGN(const Confines confines, spec.confine ? spec.confine() : Confines{});
   // The supervisor sets it, since only a limit that is set inside counts this sandbox alone.
@@ -233,7 +233,7 @@ void HostBackend::Create(const LifeSpec& spec,
   const auto warden = std::make_shared<Result<Fd>>(Fd());
   loop_.Offload(
       [this, spec, warden] {
-        Result<supervisor::Plan> plan = Prepare(spec);
+        Result<supervisor::WardenPlan> plan = Prepare(spec);
         *warden = plan ? StartWarden(options_.agentlink, spec, std::move(*plan)) : plan.error();
       },
       [this, folder, warden, done = std::move(done)] {

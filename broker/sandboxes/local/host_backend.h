@@ -18,7 +18,7 @@ std::optional<ProcessId> WardenOf(const LifeFolder& folder);
 // A back end whose boxes are processes of this host, each under a warden.
 class HostBackend : public Backend {
  public:
-  HostBackend(Loop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
+  HostBackend(Loop& loop, SandboxesOptions options) : loop_(loop), options_(std::move(options)) {}
 
   void Create(const LifeSpec& spec, std::function<void(Result<std::unique_ptr<Box>>)> done) final;
   void Adopt(const LifeFolder& folder, std::function<void(std::unique_ptr<Box>)> done) final;
@@ -27,14 +27,14 @@ class HostBackend : public Backend {
   virtual std::string Explain(const std::string& printed) const = 0;
 
  protected:
-  const Options& options() const { return options_; }
+  const SandboxesOptions& options() const { return options_; }
 
   // Prepares the volume, and says what the warden is to run. Several may run at once, off the loop.
-  virtual Result<supervisor::Plan> Prepare(const LifeSpec& spec) = 0;
+  virtual Result<supervisor::WardenPlan> Prepare(const LifeSpec& spec) = 0;
 
  private:
   Loop& loop_;
-  Options options_;
+  SandboxesOptions options_;
 };
 
 }  // namespace bulkhead::sandbox

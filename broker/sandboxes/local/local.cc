@@ -32,7 +32,7 @@ class Local final : public HostBackend {
   std::string Explain(const std::string& printed) const override { return printed; }
 
  private:
-  Result<supervisor::Plan> Prepare(const LifeSpec& spec) override {
+  Result<supervisor::WardenPlan> Prepare(const LifeSpec& spec) override {
     BH_ASSIGN(const Stacks stacks, PrepareStacks(spec, geteuid(), getegid()));
     std::error_code error;
     if (stacks.workspace.overlay || exists(Volume{spec.volume}.base().home(), error)) {
@@ -42,13 +42,13 @@ class Local final : public HostBackend {
     }
     BH_TRY(ReplaceFile(GitConfigPath(spec), GitIdentity(spec.instance), false));
     BH_TRY(ReplaceFile(LayoutOf(spec).python, agentlink::PythonArchive(), false));
-    return supervisor::Plan{.argv = {options().agentlink, "supervise", "serve"}};
+    return supervisor::WardenPlan{.argv = {options().agentlink, "supervise", "serve"}};
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options) {
+std::unique_ptr<Backend> MakeLocal(Loop& loop, const SandboxesOptions& options) {
   return std::make_unique<Local>(loop, options);
 }
 

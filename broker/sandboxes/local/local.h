@@ -9,6 +9,6 @@
 namespace bulkhead::sandbox {
 
 // No sandbox: the supervisor runs on the host, as the broker's user.
-std::unique_ptr<Backend> MakeLocal(Loop& loop, const Options& options);
+std::unique_ptr<Backend> MakeLocal(Loop& loop, const SandboxesOptions& options);
 
 }  // namespace bulkhead::sandbox

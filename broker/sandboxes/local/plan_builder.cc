@@ -8,8 +8,8 @@ namespace bulkhead::sandbox {
 namespace {
 
 namespace fs = std::filesystem;
-using supervisor::Place;
-using supervisor::Shape;
+using supervisor::MountPoint;
+using supervisor::MountShape;
 
 // Without dots or a slash at its end.
 fs::path Tidy(const fs::path& path) {
@@ -73,18 +73,19 @@ void PlanBuilder::Special(std::string_view option, const fs::path& at) {
 }
 
 void PlanBuilder::File(const fs::path& path, std::string content) {
-  if (AddToScaffold(path, {.shape = Shape::kFile, .content = content})) return;
+  if (AddToScaffold(path, {.shape = MountShape::kFile, .content = content})) return;
   Add({"--perms", "0644", "--file", Input(std::move(content)), path.native()});
 }
 
 void PlanBuilder::Symlink(const fs::path& path, const std::string& target, Chosen chosen) {
-  Place place{.shape = Shape::kSymlink, .content = target, .displaces = chosen == Chosen::kByUs};
+  MountPoint place{
+      .shape = MountShape::kSymlink, .content = target, .displaces = chosen == Chosen::kByUs};
   if (place.displaces ? AddToScaffold(path, place) : Reserve(path, place)) return;
   Add({"--symlink", target, path.native()});
 }
 
-supervisor::Plan PlanBuilder::Finish(const fs::path& bwrap, const fs::path& lock,
-                                     const std::vector<std::string>& command) && {
+supervisor::WardenPlan PlanBuilder::Finish(const fs::path& bwrap, const fs::path& lock,
+                                           const std::vector<std::string>& command) && {
   for (Kept& kept : kept_) {
     const bool needs_warden = kept.staged.overlay || !kept.staged.places.empty();
     if (needs_warden) plan_.lock = lock;
@@ -98,7 +99,7 @@ supervisor::Plan PlanBuilder::Finish(const fs::path& bwrap, const fs::path& lock
   return std::move(plan_);
 }
 
-bool PlanBuilder::Reserve(const fs::path& path, Place place) {
+bool PlanBuilder::Reserve(const fs::path& path, MountPoint place) {
   const auto around = std::find_if(mounted_.rbegin(), mounted_.rend(),
                                    [&](const Mounted& mount) { return IsWithin(path, mount.at); });
   if (around == mounted_.rend()) return false;
@@ -115,12 +116,12 @@ bool PlanBuilder::Reserve(const fs::path& path, Place place) {
 }
 
 void PlanBuilder::ReserveMountPoint(const fs::path& at, bool is_folder, Chosen chosen) {
-  Reserve(at, {.shape = is_folder ? Shape::kFolder : Shape::kFile,
+  Reserve(at, {.shape = is_folder ? MountShape::kFolder : MountShape::kFile,
                .displaces = chosen == Chosen::kByUs});
   mounted_.push_back({Tidy(at)});
 }
 
-bool PlanBuilder::AddToScaffold(const fs::path& path, Place place) {
+bool PlanBuilder::AddToScaffold(const fs::path& path, MountPoint place) {
   if (kept_.empty() || mounted_.front().at != "/") return false;
   std::optional<supervisor::Overlay>& overlay = kept_.front().staged.overlay;
   BH_CHECK(overlay.has_value());

@@ -48,8 +48,9 @@ class PlanBuilder {
   void Symlink(const std::filesystem::path& path, const std::string& target, Chosen chosen);
 
   // `lock` is taken if the warden has to work in the kept folders.
-  supervisor::Plan Finish(const std::filesystem::path& bwrap, const std::filesystem::path& lock,
-                          const std::vector<std::string>& command) &&;
+  supervisor::WardenPlan Finish(const std::filesystem::path& bwrap,
+                                const std::filesystem::path& lock,
+                                const std::vector<std::string>& command) &&;
 
  private:
   struct Mounted {
@@ -62,16 +63,16 @@ class PlanBuilder {
   };
 
   // Returns false if the path is in no kept folder, and so is left to bubblewrap.
-  bool Reserve(const std::filesystem::path& path, supervisor::Place place);
+  bool Reserve(const std::filesystem::path& path, supervisor::MountPoint place);
   void ReserveMountPoint(const std::filesystem::path& at, bool is_folder, Chosen chosen);
-  bool AddToScaffold(const std::filesystem::path& path, supervisor::Place place);
+  bool AddToScaffold(const std::filesystem::path& path, supervisor::MountPoint place);
   std::string Stage(supervisor::Staged staged);
 
   bool stage_;
   std::vector<std::string> words_;
   std::vector<Mounted> mounted_;
   std::vector<Kept> kept_;
-  supervisor::Plan plan_;
+  supervisor::WardenPlan plan_;
 };
 
 }  // namespace bulkhead::sandbox

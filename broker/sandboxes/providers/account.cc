@@ -41,7 +41,7 @@ Result<std::vector<std::string>> ReadListed(const Result<std::string>& printed) 
 
 }  // namespace
 
-Account::Account(Ledger& ledger, Leases& leases, std::string name, Record record,
+Account::Account(LeaseFiles& ledger, Leases& leases, std::string name, Record record,
                  std::function<void()> closed)
     : ledger_(ledger),
       leases_(leases),
@@ -62,11 +62,11 @@ std::function<Result<void>()> Account::Use() {
   };
 }
 
-std::shared_ptr<Call> Account::Run(std::string verb, const JsonFields& fields,
-                                   Call::Options options) {
-  Lane& lane = verb == "create" ? creates_ : verb == "destroy" ? destroys_ : others_;
-  Invocation invocation = Invocation::Of(record_.provider, ledger_.programs, record_.env,
-                                         ledger_.owner, std::move(verb), fields);
+std::shared_ptr<ProviderCall> Account::Run(std::string verb, const JsonFields& fields,
+                                           ProviderCall::Options options) {
+  ProviderCallQueue& lane = verb == "create" ? creates_ : verb == "destroy" ? destroys_ : others_;
+  ProviderInvocation invocation = ProviderInvocation::Of(
+      record_.provider, ledger_.programs, record_.env, ledger_.owner, std::move(verb), fields);
   const bool streams = invocation.streams = options.on_stream != nullptr;
   invocation.spawned = std::move(options.invocation.spawned);
   options.invocation = std::move(invocation);
@@ -75,7 +75,7 @@ std::shared_ptr<Call> Account::Run(std::string verb, const JsonFields& fields,
                   done = std::move(options.done)](Result<std::string> outcome) {
     done(outcome ? std::move(outcome) : WithoutKeys(outcome.error(), self->env()));
   };
-  auto call = std::make_shared<Call>(ledger_.loop, std::move(options));
+  auto call = std::make_shared<ProviderCall>(ledger_.loop, std::move(options));
   streams ? call->Start() : lane.Add(call);  // A box has one stream, for as long as it lives.
   return call;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "broker/sandboxes/providers/call.h"
-#include "broker/sandboxes/providers/ledger.h"
+#include "broker/sandboxes/providers/lease_files.h"
 
 namespace bulkhead::providers {
 
@@ -27,7 +27,7 @@ class Account : public std::enable_shared_from_this<Account> {
 
   // `leases` are those of all accounts, since two may reach the same boxes. `closed` is told when
   // nothing is left of this one.
-  Account(Ledger& ledger, Leases& leases, std::string name, Record record,
+  Account(LeaseFiles& ledger, Leases& leases, std::string name, Record record,
           std::function<void()> closed);
 
   const std::string& name() const { return name_; }
@@ -39,7 +39,8 @@ class Account : public std::enable_shared_from_this<Account> {
 
   // Runs a verb in its turn. `options` needs no invocation but its `spawned`, and gets a timeout if
   // it has none and does not stream.
-  std::shared_ptr<Call> Run(std::string verb, const JsonFields& fields, Call::Options options);
+  std::shared_ptr<ProviderCall> Run(std::string verb, const JsonFields& fields,
+                                    ProviderCall::Options options);
 
   // A create ended without saying whether it took effect, so its box may yet appear.
   void NoteDoubt();
@@ -55,7 +56,7 @@ class Account : public std::enable_shared_from_this<Account> {
   bool HasLeases() const;
   void Close();
 
-  Ledger& ledger_;
+  LeaseFiles& ledger_;
   Leases& leases_;
   const std::string name_;
   Record record_;
@@ -64,9 +65,9 @@ class Account : public std::enable_shared_from_this<Account> {
   Instant stored_use_;  // Under `storing_`.
 
   // Apart, so that creates which hang can still be destroyed, and no box expires behind either.
-  Lane creates_{8};
-  Lane destroys_{8};
-  Lane others_{8};
+  ProviderCallQueue creates_{8};
+  ProviderCallQueue destroys_{8};
+  ProviderCallQueue others_{8};
 
   Timer next_sweep_{ledger_.loop};
   Duration backoff_{};

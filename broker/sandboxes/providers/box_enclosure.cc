@@ -31,8 +31,8 @@ class LeaseEnclosure final : public BoxEnclosure {
     frozen_ && !was_started ? Change(nullptr) : WatchWork();
   }
 
-  void Stir() override {
-    if (idle_watch_) idle_watch_->Stir();
+  void ResetIdleTime() override {
+    if (idle_watch_) idle_watch_->ResetIdleTime();
   }
 
   void Freeze(Lease::Done done) override {
@@ -51,7 +51,7 @@ class LeaseEnclosure final : public BoxEnclosure {
 
   bool IsFrozen() const override { return frozen_; }
 
-  void Measure(std::function<void(cgroups::Usage)> done) override {
+  void Measure(std::function<void(cgroups::ResourceUsage)> done) override {
     loop_.Post([done = std::move(done)] { done({}); });
   }
 

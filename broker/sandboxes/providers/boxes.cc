@@ -59,7 +59,7 @@ class LeasedBox final : public sandbox::Box {
   bool paused() const override { return lease_->record().paused; }
 
   sandbox::Remote remote() const override {
-    const Inside inside = lease_->record().inside.value_or(Inside());
+    const BoxPaths inside = lease_->record().inside.value_or(BoxPaths());
     return {inside.run,  inside.programs, inside.workspace,
             inside.home, inside.env,      lease_->account().provider().grace};
   }
@@ -132,7 +132,7 @@ struct Boxes::State {
     leases[name]->Recover();
   }
 
-  Ledger ledger;
+  LeaseFiles ledger;
   std::map<std::string, std::shared_ptr<Account>> accounts;
   Account::Leases leases;
   std::map<fs::path, std::weak_ptr<Lease>> enclosed;  // By the life's folder, until Create.
@@ -145,7 +145,7 @@ Boxes::Boxes(Loop& loop, const fs::path& home, std::function<void(const std::str
 Boxes::~Boxes() = default;
 
 Result<void> Boxes::Load() {
-  Ledger& ledger = state_->ledger;
+  LeaseFiles& ledger = state_->ledger;
   std::error_code error;
   fs::create_directories(ledger.accounts(), error);
   if (error) return SystemError(error.value(), "cannot create " + ledger.accounts().native());

@@ -2,16 +2,16 @@
 
 namespace bulkhead::providers {
 
-void Call::Start(std::function<void()> ended) {
+void ProviderCall::Start(std::function<void()> ended) {
   started_ = true;
   ended_ = std::move(ended);
   self_ = shared_from_this();
-  const auto program = std::make_shared<Result<Program>>(Error{});
-  loop_.Offload([this, program] { *program = Program::Start(options_.invocation); },
+  const auto program = std::make_shared<Result<ProviderProgram>>(Error{});
+  loop_.Offload([this, program] { *program = ProviderProgram::Start(options_.invocation); },
                 [this, program] { Begin(std::move(*program)); });
 }
 
-void Call::Begin(Result<Program> program) {
+void ProviderCall::Begin(Result<ProviderProgram> program) {
   if (!program) return Finish(program.error());
   program_ = std::move(*program);
   if (program_->output() >= 0) {
@@ -32,21 +32,21 @@ void Call::Begin(Result<Program> program) {
   if (options_.on_stream) std::exchange(options_.on_stream, nullptr)(program_->TakeStream());
 }
 
-void Call::Listen(std::optional<Watch>& watch, int fd) {
+void ProviderCall::Listen(std::optional<Watch>& watch, int fd) {
   watch->WhenReadable([this, &watch, fd] {
     if (program_->Gather(fd)) Listen(watch, fd);
   });
 }
 
-void Call::Stop(Error why) {
+void ProviderCall::Stop(Error why) {
   if (stopped_ || !options_.done) return;
   stopped_ = std::move(why);
   if (program_) program_->Kill();
   if (!started_) loop_.Post([self = shared_from_this()] { self->Finish(*self->stopped_); });
 }
 
-void Call::Finish(Result<std::string> outcome) {
-  const std::shared_ptr<Call> self = std::move(self_);
+void ProviderCall::Finish(Result<std::string> outcome) {
+  const std::shared_ptr<ProviderCall> self = std::move(self_);
   deadline_.Cancel();
   output_.reset();
   errors_.reset();
@@ -57,14 +57,14 @@ void Call::Finish(Result<std::string> outcome) {
   std::exchange(options_.done, nullptr)(std::move(outcome));
 }
 
-void Lane::Add(std::shared_ptr<Call> call) {
+void ProviderCallQueue::Add(std::shared_ptr<ProviderCall> call) {
   state_->waiting.push_back(std::move(call));
   Advance(state_);
 }
 
-void Lane::Advance(const std::shared_ptr<State>& state) {
+void ProviderCallQueue::Advance(const std::shared_ptr<State>& state) {
   while (state->free > 0 && !state->waiting.empty()) {
-    const std::shared_ptr<Call> call = std::move(state->waiting.front());
+    const std::shared_ptr<ProviderCall> call = std::move(state->waiting.front());
     state->waiting.pop_front();
     if (call->is_stopped()) continue;
     --state->free;

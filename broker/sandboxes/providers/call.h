@@ -12,18 +12,19 @@ namespace bulkhead::providers {
 
 // One run of a provider's program, on the loop. It keeps itself alive until `done` has run, which
 // happens exactly once, when the process has ended, and never inside a call.
-class Call : public std::enable_shared_from_this<Call> {
+class ProviderCall : public std::enable_shared_from_this<ProviderCall> {
  public:
   using Done = std::function<void(Result<std::string>)>;
 
   struct Options {
-    Invocation invocation;
-    std::optional<Duration> timeout;  // From its start, and not from its place in a Lane.
+    ProviderInvocation invocation;
+    std::optional<Duration>
+        timeout;  // From its start, and not from its place in a ProviderCallQueue.
     std::function<void(Fd)> on_stream;
     Done done;
   };
 
-  Call(Loop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
+  ProviderCall(Loop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
 
   // `ended` runs just before `done`.
   void Start(std::function<void()> ended = nullptr);
@@ -33,7 +34,7 @@ class Call : public std::enable_shared_from_this<Call> {
   bool is_stopped() const { return stopped_.has_value(); }
 
  private:
-  void Begin(Result<Program> program);
+  void Begin(Result<ProviderProgram> program);
   void Listen(std::optional<Watch>& watch, int fd);
   void Stop(Error why);
   void Finish(Result<std::string> outcome);
@@ -41,8 +42,8 @@ class Call : public std::enable_shared_from_this<Call> {
   Loop& loop_;
   Options options_;
   std::function<void()> ended_;
-  std::shared_ptr<Call> self_;
-  std::optional<Program> program_;
+  std::shared_ptr<ProviderCall> self_;
+  std::optional<ProviderProgram> program_;
   std::optional<Watch> output_;
   std::optional<Watch> errors_;
   std::optional<Watch> process_;
@@ -52,16 +53,16 @@ class Call : public std::enable_shared_from_this<Call> {
 };
 
 // Starts calls in order, a few at a time.
-class Lane {
+class ProviderCallQueue {
  public:
-  explicit Lane(size_t width) : state_(std::make_shared<State>(State{width})) {}
+  explicit ProviderCallQueue(size_t width) : state_(std::make_shared<State>(State{width})) {}
 
-  void Add(std::shared_ptr<Call> call);
+  void Add(std::shared_ptr<ProviderCall> call);
 
  private:
   struct State {
     size_t free;
-    std::deque<std::shared_ptr<Call>> waiting;
+    std::deque<std::shared_ptr<ProviderCall>> waiting;
   };
 
   static void Advance(const std::shared_ptr<State>& state);

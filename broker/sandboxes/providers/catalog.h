@@ -12,7 +12,7 @@ namespace bulkhead::providers {
 
 // Asks each provider that a topology names what it takes and can do, and joins the topology's
 // options with the config file's. It runs their programs, once for each set of options, and blocks.
-class Catalog final : public topologies::Catalog {
+class Catalog final : public topologies::AbilitySource {
  public:
   // `programs` is the folder of ours; by default, that of this process's.
   explicit Catalog(Config config, std::filesystem::path programs = {});

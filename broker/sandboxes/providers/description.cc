@@ -107,8 +107,9 @@ std::optional<std::string> Option::Read(const Value& value, const topologies::So
 }
 
 Result<Description> Describe(const Provider& provider, const std::filesystem::path& programs) {
-  BH_ASSIGN(Program program, Program::Start(Invocation::Of(provider, programs, OwnVariables(),
-                                                           kNoOwner, "describe")));
+  BH_ASSIGN(ProviderProgram program,
+            ProviderProgram::Start(
+                ProviderInvocation::Of(provider, programs, OwnVariables(), kNoOwner, "describe")));
   BH_ASSIGN(const std::string printed, program.Await(kDescribeTimeout));
   Description description;
   BH_TRY(ReadAnswer("describe", printed,

@@ -36,7 +36,7 @@ Result<void> MakeStateFolder(const fs::path& folder) {
 
 }  // namespace
 
-Lease::Lease(Ledger& ledger, Account::Leases& leases, std::shared_ptr<Account> account,
+Lease::Lease(LeaseFiles& ledger, Account::Leases& leases, std::shared_ptr<Account> account,
              std::string name, Record record)
     : ledger_(ledger),
       leases_(leases),
@@ -44,7 +44,7 @@ Lease::Lease(Ledger& ledger, Account::Leases& leases, std::shared_ptr<Account> a
       name_(std::move(name)),
       record_(std::move(record)) {}
 
-std::shared_ptr<Lease> Lease::OfStray(Ledger& ledger, Account::Leases& leases,
+std::shared_ptr<Lease> Lease::OfStray(LeaseFiles& ledger, Account::Leases& leases,
                                       std::shared_ptr<Account> account, std::string name) {
   auto lease =
       std::make_shared<Lease>(ledger, leases, std::move(account), std::move(name), Record());
@@ -144,7 +144,8 @@ void Lease::Forget() {
                        [] {});
 }
 
-std::shared_ptr<Call> Lease::Run(std::string verb, JsonFields fields, Call::Options options) {
+std::shared_ptr<ProviderCall> Lease::Run(std::string verb, JsonFields fields,
+                                         ProviderCall::Options options) {
   fields.emplace_back("box", JsonText(name_));
   fields.emplace_back("state", JsonText(StateIn(folder()).native()));
   if (record_.inside) {
@@ -193,9 +194,9 @@ void Lease::Create() {
     if (id) static_cast<void>(ReplaceFile(file, Format("{} {}\n", id->pid, id->birth), false));
   };
   const auto done = [this](const Result<std::string>& printed) {
-    const std::shared_ptr<Call> call = std::exchange(change_, nullptr);
+    const std::shared_ptr<ProviderCall> call = std::exchange(change_, nullptr);
     may_exist_ |= call->is_started();
-    Result<Inside> inside = printed ? ReadInside(*printed) : printed.error();
+    Result<BoxPaths> inside = printed ? ReadInside(*printed) : printed.error();
     if (inside) {
       record_.inside = std::move(*inside);
       record_.made_at = Now();

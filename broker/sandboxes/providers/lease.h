@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "broker/sandboxes/providers/account.h"
-#include "broker/sandboxes/providers/order.h"
+#include "broker/sandboxes/providers/create_request.h"
 
 namespace bulkhead::providers {
 
@@ -19,17 +19,17 @@ class Lease : public std::enable_shared_from_this<Lease> {
   struct Record {
     std::string account;
     std::string life;  // Its folder, which names the box in turn for as long as it wants it.
-    std::optional<Inside> inside;
+    std::optional<BoxPaths> inside;
     std::optional<Instant> made_at;
     bool paused = false;  // Or being paused or resumed.
 
     BH_FIELDS(account, life, inside, made_at, paused)
   };
 
-  Lease(Ledger& ledger, Account::Leases& leases, std::shared_ptr<Account> account, std::string name,
-        Record record);
+  Lease(LeaseFiles& ledger, Account::Leases& leases, std::shared_ptr<Account> account,
+        std::string name, Record record);
   // For a box that the provider lists, and that nothing here knows.
-  static std::shared_ptr<Lease> OfStray(Ledger& ledger, Account::Leases& leases,
+  static std::shared_ptr<Lease> OfStray(LeaseFiles& ledger, Account::Leases& leases,
                                         std::shared_ptr<Account> account, std::string name);
   static Result<Record> ReadRecord(const std::filesystem::path& folder);
   // The name of the box that a life has, or nothing.
@@ -66,7 +66,8 @@ class Lease : public std::enable_shared_from_this<Lease> {
   static bool IsDown(const Error& error) { return error.code == Code::kUnavailable; }
 
   std::filesystem::path folder() const { return ledger_.leases() / name_; }
-  std::shared_ptr<Call> Run(std::string verb, JsonFields fields, Call::Options options);
+  std::shared_ptr<ProviderCall> Run(std::string verb, JsonFields fields,
+                                    ProviderCall::Options options);
   void Save();
   void Advance();
   void Create();
@@ -78,7 +79,7 @@ class Lease : public std::enable_shared_from_this<Lease> {
   void NoteRemoval(const Result<std::string>& outcome);
   void NoteFailure(const Error& error);
 
-  Ledger& ledger_;
+  LeaseFiles& ledger_;
   Account::Leases& leases_;
   const std::shared_ptr<Account> account_;
   const std::string name_;
@@ -96,9 +97,9 @@ class Lease : public std::enable_shared_from_this<Lease> {
   std::chrono::steady_clock::time_point create_began_;
   std::optional<Error> failure_;
 
-  std::shared_ptr<Call> change_;  // A create, pause, resume or destroy: one at a time.
-  std::shared_ptr<Call> attach_;
-  std::shared_ptr<Call> renew_;
+  std::shared_ptr<ProviderCall> change_;  // A create, pause, resume or destroy: one at a time.
+  std::shared_ptr<ProviderCall> attach_;
+  std::shared_ptr<ProviderCall> renew_;
   Timer next_renewal_{ledger_.loop};
   std::function<void(Result<Fd>)> connecting_;
   std::deque<std::pair<bool, Done>> pauses_;

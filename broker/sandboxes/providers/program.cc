@@ -48,7 +48,8 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
   return pointers;
 }
 
-Result<pid_t> SpawnProvider(const Invocation& invocation, const std::array<int, 3>& streams) {
+Result<pid_t> SpawnProvider(const ProviderInvocation& invocation,
+                            const std::array<int, 3>& streams) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (int fd = 0; fd < 3; ++fd) posix_spawn_file_actions_adddup2(&actions, streams.at(fd), fd);
@@ -91,9 +92,10 @@ std::string OnOneLine(std::string text) {
 
 }  // namespace
 
-Invocation Invocation::Of(const Provider& provider, const std::filesystem::path& programs,
-                          Variables env, std::string_view owner, std::string verb,
-                          const JsonFields& more) {
+ProviderInvocation ProviderInvocation::Of(const Provider& provider,
+                                          const std::filesystem::path& programs, Variables env,
+                                          std::string_view owner, std::string verb,
+                                          const JsonFields& more) {
   JsonFields fields = {{"version", std::to_string(kProtocolVersion)},
                        {"kind", JsonText(provider.kind)},
                        {"options", provider.options},
@@ -106,11 +108,11 @@ Invocation Invocation::Of(const Provider& provider, const std::filesystem::path&
           .request = JsonObject(fields) + '\n'};
 }
 
-Result<Program> Program::Start(const Invocation& invocation) {
+Result<ProviderProgram> ProviderProgram::Start(const ProviderInvocation& invocation) {
   BH_ASSIGN(Ends input, OpenEnds(invocation.streams ? Way::kBoth : Way::kToProgram));
   BH_ASSIGN(Ends output, invocation.streams ? Ends() : OpenEnds(Way::kFromProgram));
   BH_ASSIGN(Ends errors, OpenEnds(Way::kFromProgram));
-  Program program;
+  ProviderProgram program;
   program.verb_ = invocation.verb;
   const Fd& its_output = invocation.streams ? input.theirs : output.theirs;
   BH_ASSIGN(program.pid_,
@@ -134,7 +136,7 @@ Result<Program> Program::Start(const Invocation& invocation) {
   return program;
 }
 
-bool Program::Gather(int fd) {
+bool ProviderProgram::Gather(int fd) {
   std::array<char, kPipeSize> buffer;
   const ssize_t count = read(fd, buffer.data(), buffer.size());
   if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
@@ -149,9 +151,9 @@ bool Program::Gather(int fd) {
   return true;
 }
 
-void Program::Kill() const { kill(-pid_, SIGKILL); }
+void ProviderProgram::Kill() const { kill(-pid_, SIGKILL); }
 
-Result<std::string> Program::Conclude() {
+Result<std::string> ProviderProgram::Conclude() {
   int status = 0;
   while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;
   // What it has left running may hold the pipes open, so their ends are not waited for.
@@ -173,7 +175,7 @@ Result<std::string> Program::Conclude() {
                said.empty() ? Format("`{}` exited with code {}", verb_, code) : said};
 }
 
-Result<std::string> Program::Await(Duration timeout) {
+Result<std::string> ProviderProgram::Await(Duration timeout) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + timeout;
   std::array<pollfd, 3> ready = {{{output(), POLLIN}, {errors(), POLLIN}, {process(), POLLIN}}};

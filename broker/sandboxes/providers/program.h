@@ -21,11 +21,11 @@ inline constexpr int kProtocolVersion = 1;
 // The owner in a request that concerns no box.
 inline constexpr std::string_view kNoOwner = "000000000000";
 
-struct Invocation {
+struct ProviderInvocation {
   // `programs` is the folder of ours. `env` is all that the program gets.
-  static Invocation Of(const Provider& provider, const std::filesystem::path& programs,
-                       Variables env, std::string_view owner, std::string verb,
-                       const JsonFields& more = {});
+  static ProviderInvocation Of(const Provider& provider, const std::filesystem::path& programs,
+                               Variables env, std::string_view owner, std::string verb,
+                               const JsonFields& more = {});
 
   std::filesystem::path program;
   std::string verb;
@@ -38,10 +38,10 @@ struct Invocation {
 
 // A program that has been started, in a process group of its own. Nothing but Start and Await
 // blocks.
-class Program {
+class ProviderProgram {
  public:
   // A missing program is kUnavailable. It is safe in a process with threads.
-  static Result<Program> Start(const Invocation& invocation);
+  static Result<ProviderProgram> Start(const ProviderInvocation& invocation);
 
   // Each becomes readable when there is something for Gather, or for Conclude. `output` is -1 when
   // it streams.

@@ -21,7 +21,7 @@ std::string Spell(const std::vector<std::string>& argv) {
   return Excerpt(is_script ? argv[2] : Join(argv, " "), 200);
 }
 
-sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::Plan& plan) {
+sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::NetworkPlan& plan) {
   const auto& baked = std::get<Template>(order.recipe.source);
   sandbox::LifeSpec spec{.instance = baked.name};
   // An image is built as root. On the host's /usr, that would only make installers try to write it.
@@ -42,13 +42,13 @@ sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::Plan& plan) {
 class Bake final : public Maker {
  public:
   Bake(Loop& loop, sandbox::Sandboxes& sandboxes, cgroups::Enclosures& enclosures,
-       const BakeOrder& order, const egress::Plan& plan, MakerEvents events)
+       const BakeOrder& order, const egress::NetworkPlan& plan, MakerEvents events)
       : baked_(std::get<Template>(order.recipe.source)),
         events_(std::move(events)),
         deadline_(loop),
         gateway_(loop,
                  {.instance = baked_.name,
-                  .record = [this](const egress::Event& event) { NoteNetwork(event); }},
+                  .record = [this](const egress::NetworkEvent& event) { NoteNetwork(event); }},
                  plan, order.request.secrets) {
     sandbox::LifeSpec spec = SpecOf(order, plan);
     root_ = spec.root;
@@ -126,7 +126,7 @@ class Bake final : public Maker {
     if (lines_ == kMostLinesShown) events_.progress(baked_.name + ": no more output is shown");
   }
 
-  void NoteNetwork(const egress::Event& event) {
+  void NoteNetwork(const egress::NetworkEvent& event) {
     if (const auto* denied = std::get_if<core::Denied>(&event)) Show("denied: " + denied->error);
     const auto* ended = std::get_if<egress::Disconnected>(&event);
     if (ended != nullptr && ended->error) Show(Format("{}: {}", ended->endpoint, *ended->error));
@@ -157,7 +157,7 @@ class Bake final : public Maker {
   sandbox::Root root_;
   std::unique_ptr<cgroups::Enclosure> enclosure_;
   std::unique_ptr<sandbox::Life> life_;
-  std::unique_ptr<sandbox::Exec> exec_;
+  std::unique_ptr<sandbox::SandboxCommand> exec_;
   size_t step_ = 0;  // How many have begun.
   std::optional<Result<void>> outcome_;
   bool is_hit_ = false;  // It was using up the host's memory or disk.
@@ -173,7 +173,7 @@ class Bake final : public Maker {
 Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Sandboxes& sandboxes,
                                          cgroups::Enclosures& enclosures, const BakeOrder& order,
                                          MakerEvents events) {
-  BH_ASSIGN(const egress::Plan plan,
+  BH_ASSIGN(const egress::NetworkPlan plan,
             egress::PlanFor(*order.request.topology, std::get<Template>(order.recipe.source)));
   return std::make_unique<Bake>(loop, sandboxes, enclosures, order, plan, std::move(events));
 }

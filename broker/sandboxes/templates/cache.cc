@@ -62,7 +62,7 @@ Result<void> SplitImage(const sandbox::Layer& layer) {
 
 }  // namespace
 
-Result<Entry> Seal(const sandbox::Layer& layer, Entry entry) {
+Result<CacheEntry> Seal(const sandbox::Layer& layer, CacheEntry entry) {
   const sandbox::Volume volume{layer.folder};
   for (const fs::path& path : {volume.work(), volume.pins(), volume.lock(), volume.stamp()}) {
     BH_TRY(sandbox::RemoveTree(path));
@@ -79,9 +79,9 @@ Result<Entry> Seal(const sandbox::Layer& layer, Entry entry) {
   return entry;
 }
 
-Result<Entry> ReadEntry(const sandbox::Layer& layer) {
+Result<CacheEntry> ReadEntry(const sandbox::Layer& layer) {
   BH_ASSIGN(const std::string packed, ReadFile(layer.folder / kEntryFile, 4 * kMiB));
-  BH_ASSIGN(Entry entry, wire::Decode<Entry>(packed));
+  BH_ASSIGN(CacheEntry entry, wire::Decode<CacheEntry>(packed));
   if (entry.names.empty() || !Has(entry.root.layers, layer.folder.filename())) {
     return Fail(Code::kStorage, "the layer {} is damaged", layer.folder.native());
   }
@@ -92,7 +92,7 @@ Cache::Cache(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   for (fs::directory_iterator layer(folder_, error), end; layer != end; layer.increment(error)) {
     const fs::path file = layer->path() / kEntryFile;
-    Result<Entry> entry = ReadEntry({layer->path()});
+    Result<CacheEntry> entry = ReadEntry({layer->path()});
     const std::string key = layer->path().filename();
     if (!entry) continue;
     std::error_code ignored;
@@ -106,12 +106,12 @@ uint64_t Cache::size() const {
   return size;
 }
 
-const Entry* Cache::Find(const std::string& key) const {
+const CacheEntry* Cache::Find(const std::string& key) const {
   const auto found = layers_.find(key);
   return found == layers_.end() ? nullptr : &found->second.entry;
 }
 
-Listing Cache::Describe(const std::string& key, const Users& users) const {
+TemplateListing Cache::Describe(const std::string& key, const Users& users) const {
   const auto& [entry, used_at] = layers_.at(key);
   return {
       .key = key,
@@ -133,7 +133,7 @@ Keys Cache::KeysByUse() const {
   return keys;
 }
 
-Result<void> Cache::Add(const sandbox::Layer& layer, Entry entry) {
+Result<void> Cache::Add(const sandbox::Layer& layer, CacheEntry entry) {
   const std::string key = entry.root.layers.front();
   if (Find(key) != nullptr) return {};
   const fs::path folder = folder_ / key;

@@ -13,7 +13,7 @@
 namespace bulkhead::templates {
 
 // What is known of a layer. It is stored in the layer's folder.
-struct Entry {
+struct CacheEntry {
   Kind kind = Kind::kTemplate;
   std::vector<std::string> names;  // All that it has been asked for by, the latest last.
   std::string from;
@@ -25,9 +25,9 @@ struct Entry {
 };
 
 // Readies a layer for Cache::Add: measures it, stores `entry` in it, and syncs it. It blocks.
-Result<Entry> Seal(const sandbox::Layer& layer, Entry entry);
+Result<CacheEntry> Seal(const sandbox::Layer& layer, CacheEntry entry);
 
-Result<Entry> ReadEntry(const sandbox::Layer& layer);
+Result<CacheEntry> ReadEntry(const sandbox::Layer& layer);
 
 // The sessions that use each key.
 using Users = std::map<std::string, std::vector<std::string>>;
@@ -43,12 +43,12 @@ class Cache {
 
   const std::filesystem::path& folder() const { return folder_; }
   uint64_t size() const;
-  const Entry* Find(const std::string& key) const;
-  Listing Describe(const std::string& key, const Users& users) const;
+  const CacheEntry* Find(const std::string& key) const;
+  TemplateListing Describe(const std::string& key, const Users& users) const;
   std::vector<std::string> KeysByUse() const;  // The most recent first.
 
   // Moves a sealed layer in, unless its key is there already.
-  Result<void> Add(const sandbox::Layer& layer, Entry entry);
+  Result<void> Add(const sandbox::Layer& layer, CacheEntry entry);
   void NoteUse(const std::string& key, const std::string& name);
   Hold Keep(std::vector<std::string> keys);
 
@@ -60,7 +60,7 @@ class Cache {
 
  private:
   struct Stored {
-    Entry entry;
+    CacheEntry entry;
     std::filesystem::file_time_type used_at;
   };
 

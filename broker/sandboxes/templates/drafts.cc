@@ -16,22 +16,22 @@ Drafts::Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, cgroups::Enclosures& e
 
 Drafts::~Drafts() { static_cast<void>(sandbox::RemoveTree(folder_)); }
 
-Draft Drafts::Name() const { return {folder_ / RandomHex(8)}; }
+LayerDraft Drafts::Name() const { return {folder_ / RandomHex(8)}; }
 
-std::shared_ptr<const Draft> Drafts::Lend() {
-  return {new Draft(Name()), [this, alive = std::weak_ptr(alive_)](const Draft* draft) {
-            const std::unique_ptr<const Draft> owned(draft);
+std::shared_ptr<const LayerDraft> Drafts::Lend() {
+  return {new LayerDraft(Name()), [this, alive = std::weak_ptr(alive_)](const LayerDraft* draft) {
+            const std::unique_ptr<const LayerDraft> owned(draft);
             std::error_code error;
             if (!alive.expired() && exists(draft->folder, error)) Clear(*draft);
           }};
 }
 
-void Drafts::Clear(const Draft& draft, std::function<void(Result<void>)> done) {
+void Drafts::Clear(const LayerDraft& draft, std::function<void(Result<void>)> done) {
   ++clearing_;
   enclosures_.Release(draft.life(), [this, draft, done = std::move(done)] { Remove(draft, done); });
 }
 
-void Drafts::Remove(const Draft& draft, std::function<void(Result<void>)> done) {
+void Drafts::Remove(const LayerDraft& draft, std::function<void(Result<void>)> done) {
   // Whatever Reap cannot remove, RemoveTree fails on too.
   sandboxes_.Reap(draft.life(), [this, draft, done = std::move(done)](const Result<void>&) {
     const auto removed = std::make_shared<Result<void>>();

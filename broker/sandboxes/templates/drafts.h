@@ -13,7 +13,7 @@
 namespace bulkhead::templates {
 
 // A folder for what is not, or no longer, in the cache. Whoever first needs it creates it.
-struct Draft {
+struct LayerDraft {
   sandbox::Layer layer() const { return {folder / "layer"}; }
   std::filesystem::path life() const { return folder / "life"; }
 
@@ -28,16 +28,16 @@ class Drafts {
          std::filesystem::path folder);
   ~Drafts();
 
-  Draft Name() const;
+  LayerDraft Name() const;
   // It is cleared away when its last owner lets go of it, which must be on the loop.
-  std::shared_ptr<const Draft> Lend();
+  std::shared_ptr<const LayerDraft> Lend();
   // Kills what runs in it, and removes it. What cannot be removed is left to the next broker.
-  void Clear(const Draft& draft, std::function<void(Result<void>)> done = nullptr);
+  void Clear(const LayerDraft& draft, std::function<void(Result<void>)> done = nullptr);
 
   bool busy() const { return clearing_ > 0; }
 
  private:
-  void Remove(const Draft& draft, std::function<void(Result<void>)> done);
+  void Remove(const LayerDraft& draft, std::function<void(Result<void>)> done);
 
   Loop& loop_;
   sandbox::Sandboxes& sandboxes_;

@@ -9,7 +9,7 @@ namespace bulkhead::templates {
 namespace {
 
 Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer,
-                           const std::optional<sandbox::Layer>& earlier, imports::Job job) {
+                           const std::optional<sandbox::Layer>& earlier, imports::ImportJob job) {
   if (const auto* workspace = std::get_if<topologies::Workspace>(&recipe.source)) {
     job.into = layer.workspace();
     BH_TRY(imports::SnapshotWorkspace(*workspace, job, earlier ? earlier->workspace() : ""));
@@ -23,12 +23,12 @@ Result<sandbox::Root> Fill(const Recipe& recipe, const sandbox::Layer& layer,
 }
 
 // On a thread of its own: it may take minutes, and sandboxes need the loop's threads to start.
-class Import final : public Maker {
+class LayerImport final : public Maker {
  public:
-  Import(Loop& loop, const Options& options, const Recipe& recipe, const Draft& draft,
-         const std::optional<sandbox::Layer>& earlier, MakerEvents events)
+  LayerImport(Loop& loop, const Options& options, const Recipe& recipe, const LayerDraft& draft,
+              const std::optional<sandbox::Layer>& earlier, MakerEvents events)
       : events_(std::make_shared<MakerEvents>(std::move(events))) {
-    imports::Job job{.uid = options.uid, .gid = options.gid, .home = options.home};
+    imports::ImportJob job{.uid = options.uid, .gid = options.gid, .home = options.home};
     const std::weak_ptr<MakerEvents> weak = events_;
     job.progress = [&loop, weak](const std::string& line) {
       loop.Post([weak, line] {
@@ -60,9 +60,10 @@ class Import final : public Maker {
 }  // namespace
 
 std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
-                                   const Draft& draft, const std::optional<sandbox::Layer>& earlier,
+                                   const LayerDraft& draft,
+                                   const std::optional<sandbox::Layer>& earlier,
                                    MakerEvents events) {
-  return std::make_unique<Import>(loop, options, recipe, draft, earlier, std::move(events));
+  return std::make_unique<LayerImport>(loop, options, recipe, draft, earlier, std::move(events));
 }
 
 }  // namespace bulkhead::templates

@@ -31,13 +31,14 @@ class Maker {
 // For an image or a workspace.
 // A workspace shares what has not changed with `earlier`, another copy of the same folder.
 std::unique_ptr<Maker> StartImport(Loop& loop, const Options& options, const Recipe& recipe,
-                                   const Draft& draft, const std::optional<sandbox::Layer>& earlier,
+                                   const LayerDraft& draft,
+                                   const std::optional<sandbox::Layer>& earlier,
                                    MakerEvents events);
 
 struct BakeOrder {
   const Recipe& recipe;
-  const Request& request;
-  const Draft& draft;
+  const PrepareRequest& request;
+  const LayerDraft& draft;
   std::filesystem::path layers;
   sandbox::Root base;
   Duration timeout;

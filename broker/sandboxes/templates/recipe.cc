@@ -51,7 +51,7 @@ std::vector<std::string> Reachable(const topologies::Topology& topology, const T
 
 }  // namespace
 
-Result<std::optional<std::string>> Survey::Add(const Base& base) {
+Result<std::optional<std::string>> RecipePlanner::Add(const Base& base) {
   if (base.kind == Base::Kind::kHost) return std::nullopt;
   for (const Recipe& recipe : recipes_) {
     const Base* image = std::get_if<Base>(&recipe.source);
@@ -71,7 +71,7 @@ Result<std::optional<std::string>> Survey::Add(const Base& base) {
                                            baked.env, Reachable(topology_, baked)}));
 }
 
-Result<std::string> Survey::Add(const topologies::Workspace& workspace) {
+Result<std::string> RecipePlanner::Add(const topologies::Workspace& workspace) {
   for (const Recipe& recipe : recipes_) {
     const auto* known = std::get_if<topologies::Workspace>(&recipe.source);
     if (known != nullptr && *known == workspace) return recipe.key;
@@ -81,7 +81,7 @@ Result<std::string> Survey::Add(const topologies::Workspace& workspace) {
   return Keep({.name = workspace.from, .source = workspace}, content);
 }
 
-Result<Recipe> Survey::OfTemplate(const std::string& name) {
+Result<Recipe> RecipePlanner::OfTemplate(const std::string& name) {
   const auto baked = std::ranges::find(topology_.templates, name, &Template::name);
   if (baked == topology_.templates.end()) {
     std::vector<std::string> names;
@@ -100,7 +100,7 @@ Result<Recipe> Survey::OfTemplate(const std::string& name) {
   return recipe;
 }
 
-std::string Survey::Keep(Recipe recipe, const std::string& content) {
+std::string RecipePlanner::Keep(Recipe recipe, const std::string& content) {
   recipe.key =
       artifact::Sha256::Of(Format("{} {} {}", NameOf(recipe.kind()), options_.uid, content)).hex();
   return recipes_.emplace_back(std::move(recipe)).key;

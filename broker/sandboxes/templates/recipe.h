@@ -29,7 +29,7 @@ struct Recipe {
 };
 
 // Works out the recipes for a topology's bases and workspaces. It blocks.
-class Survey {
+class RecipePlanner {
  public:
   struct Options {
     std::filesystem::path home;
@@ -38,7 +38,7 @@ class Survey {
     std::stop_token stop;
   };
 
-  Survey(const topologies::Topology& topology, Options options)
+  RecipePlanner(const topologies::Topology& topology, Options options)
       : topology_(topology), options_(std::move(options)) {}
 
   // These return the layer's key. The host has none.

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "broker/sandboxes/imports/editable.h"
 #include "broker/sandboxes/imports/tools.h"
-#include "broker/sandboxes/templates/bakery.h"
+#include "broker/sandboxes/templates/layer_builder.h"
 
 namespace bulkhead::templates {
 namespace {
@@ -18,15 +18,16 @@ using Key = std::optional<std::string>;  // The host has none.
 class Preparation final : public Work {
  public:
   // `ask` runs on another thread, and may outlast this.
-  Preparation(Bakery& bakery, Request request, std::function<Result<void>(Survey&)> ask,
+  Preparation(LayerBuilder& bakery, PrepareRequest request,
+              std::function<Result<void>(RecipePlanner&)> ask,
               std::function<void(Result<void>)> done)
       : bakery_(bakery), request_(std::move(request)), done_(std::move(done)) {
-    const Survey::Options options{bakery.options().home, seeds_->folder, bakery.options().uid,
-                                  stop_.get_token()};
+    const RecipePlanner::Options options{bakery.options().home, seeds_->folder,
+                                         bakery.options().uid, stop_.get_token()};
     const auto recipes = std::make_shared<Result<std::vector<Recipe>>>(std::vector<Recipe>());
     bakery.loop().Offload(
         [recipes, options, ask = std::move(ask), topology = request_.topology, seeds = seeds_] {
-          Survey survey(*topology, options);
+          RecipePlanner survey(*topology, options);
           const Result<void> asked = ask(survey);
           *recipes = asked ? Result<std::vector<Recipe>>(survey.TakeRecipes()) : asked.error();
         },
@@ -48,7 +49,7 @@ class Preparation final : public Work {
     keys.reserve(recipes_.size());
     for (const Recipe& recipe : recipes_) keys.push_back(recipe.key);
     hold_ = bakery_.cache().Keep(std::move(keys));
-    waiter_ = std::make_shared<Bakery::Waiter>(Bakery::Waiter{
+    waiter_ = std::make_shared<LayerBuilder::Waiter>(LayerBuilder::Waiter{
         request_.progress, [this](const Result<void>& made) { made ? Next() : Finish(made); }});
     Next();
   }
@@ -69,15 +70,15 @@ class Preparation final : public Work {
     std::exchange(done_, nullptr)(result);
   }
 
-  Bakery& bakery_;
-  Request request_;
+  LayerBuilder& bakery_;
+  PrepareRequest request_;
   std::function<void(Result<void>)> done_;
   std::stop_source stop_;
-  std::shared_ptr<const Draft> seeds_ = bakery_.drafts().Lend();
+  std::shared_ptr<const LayerDraft> seeds_ = bakery_.drafts().Lend();
   std::vector<Recipe> recipes_;
   size_t next_ = 0;
   Cache::Hold hold_;
-  std::shared_ptr<Bakery::Waiter> waiter_;
+  std::shared_ptr<LayerBuilder::Waiter> waiter_;
 };
 
 // An agent's needs, before its roots are known.
@@ -87,7 +88,7 @@ struct Needs {
 };
 
 Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroundings& surroundings,
-                          bool fetches, Survey& survey) {
+                          bool fetches, RecipePlanner& survey) {
   Needs needs;
   if (!agent.tools.empty()) {
     BH_ASSIGN(needs.prepared.tools, imports::FindTools(agent.tools, surroundings));
@@ -120,9 +121,9 @@ std::vector<Base> BasesToBuild(const topologies::Topology& topology,
   return bases;
 }
 
-std::vector<Listing> Describe(Bakery& bakery, const std::vector<std::string>& keys) {
+std::vector<TemplateListing> Describe(LayerBuilder& bakery, const std::vector<std::string>& keys) {
   const Users users = bakery.UsersOfLayers();
-  std::vector<Listing> listings;
+  std::vector<TemplateListing> listings;
   listings.reserve(keys.size());
   for (const std::string& key : keys) listings.push_back(bakery.cache().Describe(key, users));
   return listings;
@@ -131,15 +132,15 @@ std::vector<Listing> Describe(Bakery& bakery, const std::vector<std::string>& ke
 }  // namespace
 
 Templates::Templates(Loop& loop, sandbox::Sandboxes& sandboxes, Options options)
-    : bakery_(std::make_unique<Bakery>(loop, sandboxes, std::move(options))) {}
+    : bakery_(std::make_unique<LayerBuilder>(loop, sandboxes, std::move(options))) {}
 
 Templates::~Templates() = default;
 
-std::unique_ptr<Work> Templates::Prepare(Request request,
+std::unique_ptr<Work> Templates::Prepare(PrepareRequest request,
                                          std::function<void(Result<PreparedAgents>)> done) {
   const auto all = std::make_shared<std::map<std::string, Needs>>();
   auto ask = [all, topology = request.topology, fetching = request.fetching,
-              surroundings = request.surroundings](Survey& survey) -> Result<void> {
+              surroundings = request.surroundings](RecipePlanner& survey) -> Result<void> {
     for (const topologies::Agent& agent : topology->agents) {
       Result<Needs> needs = SurveyAgent(agent, surroundings, fetching.contains(agent.name), survey);
       if (!needs) return Fail(needs.error().code, "{}: {}", agent.name, needs.error().message);
@@ -170,10 +171,12 @@ void Templates::Apply(const Prepared& prepared, size_t base, sandbox::LifeSpec& 
   spec.search_path = prepared.search_path;
 }
 
-std::unique_ptr<Work> Templates::Build(Request request, const std::optional<std::string>& name,
-                                       std::function<void(Result<std::vector<Listing>>)> done) {
+std::unique_ptr<Work> Templates::Build(
+    PrepareRequest request, const std::optional<std::string>& name,
+    std::function<void(Result<std::vector<TemplateListing>>)> done) {
   const auto keys = std::make_shared<std::vector<std::string>>();
-  auto ask = [keys, bases = BasesToBuild(*request.topology, name)](Survey& survey) -> Result<void> {
+  auto ask =
+      [keys, bases = BasesToBuild(*request.topology, name)](RecipePlanner& survey) -> Result<void> {
     for (const Base& base : bases) {
       BH_ASSIGN(const Key key, survey.Add(base));
       if (key && std::ranges::count(*keys, *key) == 0) keys->push_back(*key);
@@ -187,12 +190,12 @@ std::unique_ptr<Work> Templates::Build(Request request, const std::optional<std:
                                        std::move(answer));
 }
 
-std::vector<Listing> Templates::List() const {
+std::vector<TemplateListing> Templates::List() const {
   return Describe(*bakery_, bakery_->cache().KeysByUse());
 }
 
 void Templates::Remove(const std::vector<std::string>& names, bool unused,
-                       std::function<void(Result<std::vector<Listing>>)> done) {
+                       std::function<void(Result<std::vector<TemplateListing>>)> done) {
   const Result<std::vector<std::string>> keys =
       bakery_->cache().ChooseNamed(names, unused, bakery_->UsersOfLayers());
   if (!keys) {
@@ -205,7 +208,8 @@ void Templates::Remove(const std::vector<std::string>& names, bool unused,
 
 const std::filesystem::path& Templates::folder() const { return bakery_->cache().folder(); }
 
-Result<Cache::Hold> Templates::Adopt(const std::vector<std::pair<sandbox::Layer, Entry>>& layers) {
+Result<Cache::Hold> Templates::Adopt(
+    const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers) {
   std::vector<std::string> keys;
   std::error_code ignored;  // Add says what is wrong.
   if (!layers.empty()) std::filesystem::create_directories(folder(), ignored);

@@ -37,7 +37,7 @@ std::set<std::string> LayersOf(const Use& use);
 
 struct Options {
   std::filesystem::path home;  // $BULKHEAD_HOME. The cache is its folder `templates`.
-  uid_t uid = 65533;           // As in sandbox::Options.
+  uid_t uid = 65533;           // As in sandbox::SandboxesOptions.
   gid_t gid = 65533;
   uint64_t size_limit = 20 * kGiB;
   Duration bake_timeout = std::chrono::hours(1);
@@ -45,7 +45,7 @@ struct Options {
   cgroups::Enclosures* enclosures = nullptr;  // Required. A setup has the default protection too.
 };
 
-struct Request {
+struct PrepareRequest {
   std::shared_ptr<const topologies::Topology> topology;
   std::map<std::string, std::string> secrets;  // For the services of the templates' setup.
   imports::Surroundings surroundings;
@@ -61,7 +61,7 @@ class Work {
   virtual ~Work() = default;
 };
 
-class Bakery;
+class LayerBuilder;
 
 // Templates, images and workspace snapshots, each made once and shared. It lives on the loop, and
 // outlives its Work and the loop's Run. Callbacks run on the loop and never inside a call; `done`
@@ -73,20 +73,21 @@ class Templates {
   ~Templates();
 
   // Gets ready all that the topology's agents need. There is a result for every agent.
-  std::unique_ptr<Work> Prepare(Request request, std::function<void(Result<PreparedAgents>)> done);
+  std::unique_ptr<Work> Prepare(PrepareRequest request,
+                                std::function<void(Result<PreparedAgents>)> done);
   // Sets the fields of `spec` that come from `prepared`. `base` is an index in the agent's `bases`.
   void Apply(const Prepared& prepared, size_t base, sandbox::LifeSpec& spec) const;
 
   // These three do as calls.h says.
-  std::unique_ptr<Work> Build(Request request, const std::optional<std::string>& name,
-                              std::function<void(Result<std::vector<Listing>>)> done);
-  std::vector<Listing> List() const;
+  std::unique_ptr<Work> Build(PrepareRequest request, const std::optional<std::string>& name,
+                              std::function<void(Result<std::vector<TemplateListing>>)> done);
+  std::vector<TemplateListing> List() const;
   void Remove(const std::vector<std::string>& names, bool unused,
-              std::function<void(Result<std::vector<Listing>>)> done);
+              std::function<void(Result<std::vector<TemplateListing>>)> done);
 
   const std::filesystem::path& folder() const;
   // Moves sealed layers in. They stay for as long as the result lives.
-  Result<Cache::Hold> Adopt(const std::vector<std::pair<sandbox::Layer, Entry>>& layers);
+  Result<Cache::Hold> Adopt(const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers);
 
   // Brings the cache within its limit. For when a session has been removed.
   void Trim();
@@ -94,7 +95,7 @@ class Templates {
   bool busy() const;
 
  private:
-  std::unique_ptr<Bakery> bakery_;
+  std::unique_ptr<LayerBuilder> bakery_;
 };
 
 }  // namespace bulkhead::templates

@@ -25,9 +25,9 @@ constexpr uint64_t kBlock = 512;
 struct CloseListing {
   void operator()(DIR* listing) const { closedir(listing); }
 };
-using Listing = std::unique_ptr<DIR, CloseListing>;
+using OpenListing = std::unique_ptr<DIR, CloseListing>;
 
-const char* NextName(const Listing& listing) {
+const char* NextName(const OpenListing& listing) {
   while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") return entry->d_name;
@@ -35,9 +35,9 @@ const char* NextName(const Listing& listing) {
   return nullptr;
 }
 
-class Tally {
+class DiskTally {
  public:
-  Tally(ClosedFolders closed, std::optional<Instant> since)
+  DiskTally(ClosedFolders closed, std::optional<Instant> since)
       : opens_folders_(closed == ClosedFolders::kOpenBriefly && geteuid() != 0), since_(since) {}
 
   const VolumeSize& size() const { return size_; }
@@ -55,14 +55,14 @@ class Tally {
     const bool opens = opens_folders_ && (status.st_mode & kReadable) != kReadable;
     const std::string path = Format("/proc/self/fd/{}", folder.get());
     if (opens) chmod(path.c_str(), status.st_mode | kReadable);
-    Result<void> result = AddEntries(Listing(opendir(path.c_str())), depth);
+    Result<void> result = AddEntries(OpenListing(opendir(path.c_str())), depth);
     if (opens) chmod(path.c_str(), status.st_mode);
     return result;
   }
 
   void AddDeletedFiles(pid_t pid, dev_t device) {
     const std::string descriptors = Format("/proc/{}/fd", pid);
-    const Listing listing(opendir(descriptors.c_str()));
+    const OpenListing listing(opendir(descriptors.c_str()));
     while (const char* name = NextName(listing)) {
       struct stat status {};
       if (fstatat(dirfd(listing.get()), name, &status, 0) != 0) continue;
@@ -73,7 +73,7 @@ class Tally {
   }
 
  private:
-  Result<void> AddEntries(const Listing& listing, int depth) {  // NOLINT(misc-no-recursion)
+  Result<void> AddEntries(const OpenListing& listing, int depth) {  // NOLINT(misc-no-recursion)
     while (const char* name = NextName(listing)) {
       struct stat status {};
       if (fstatat(dirfd(listing.get()), name, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
@@ -140,7 +140,7 @@ Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
                                  std::optional<Instant> since) {
   struct stat status {};
   if (stat(volume.c_str(), &status) != 0) return VolumeSize{};
-  Tally tally(closed, since);
+  DiskTally tally(closed, since);
   BH_TRY(tally.AddFolder(AT_FDCWD, volume.c_str(), 0));
   for (const pid_t pid : processes) tally.AddDeletedFiles(pid, status.st_dev);
   return tally.size();

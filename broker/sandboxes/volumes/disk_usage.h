@@ -26,13 +26,13 @@ enum class ClosedFolders { kSkip, kOpenBriefly };
 Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
                                const std::vector<pid_t>& processes, ClosedFolders closed);
 
-struct Footprint {
+struct DiskFootprint {
   uint64_t bytes = 0;
   uint64_t files = 0;
 };
 struct VolumeSize {
-  Footprint all;
-  Footprint created;  // Nothing on a file system that keeps no times of birth.
+  DiskFootprint all;
+  DiskFootprint created;  // Nothing on a file system that keeps no times of birth.
 };
 
 // The same, and apart, the files that were created since a time.

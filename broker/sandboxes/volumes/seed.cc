@@ -17,9 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Copies files into a folder that any user may read, and digests what it copies.
-class Snapshot {
+class SeedCopier {
  public:
-  Snapshot(fs::path folder, fs::path home) : folder_(std::move(folder)), home_(std::move(home)) {}
+  SeedCopier(fs::path folder, fs::path home) : folder_(std::move(folder)), home_(std::move(home)) {}
 
   // A symlink that the topology itself names is followed, and those inside a folder are kept.
   Result<void> Add(const topologies::File& file) {
@@ -114,7 +114,7 @@ class Snapshot {
 Result<Seed> Take(const std::vector<topologies::File>& files, const fs::path& draft,
                   const fs::path& home) {
   std::error_code error;
-  Snapshot snapshot(draft, fs::weakly_canonical(home, error));
+  SeedCopier snapshot(draft, fs::weakly_canonical(home, error));
   fs::create_directories(draft, error);
   if (error) return SystemError(error.value(), "cannot create " + draft.native());
   chmod(draft.c_str(), 0755);

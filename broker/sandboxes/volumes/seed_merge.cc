@@ -12,17 +12,17 @@ namespace bulkhead::sandbox {
 namespace {
 
 namespace fs = std::filesystem;
-using Found = std::optional<LayeredFolder::Entry>;
+using TreeEntry = std::optional<LayeredFolder::Entry>;
 
-Found FindVisible(const LayeredFolder& folder, const std::string& name) {
-  Found found = folder.Find(name);
+TreeEntry FindVisible(const LayeredFolder& folder, const std::string& name) {
+  TreeEntry found = folder.Find(name);
   return found && found->is_whiteout() ? std::nullopt : found;
 }
 
-bool IsAFolder(const Found& found) { return found && found->is_folder(); }
+bool IsAFolder(const TreeEntry& found) { return found && found->is_folder(); }
 
 // Of two folders, it does not compare what they hold.
-Result<bool> AreSameEntry(const Found& one, const Found& other) {
+Result<bool> AreSameEntry(const TreeEntry& one, const TreeEntry& other) {
   if (IsAFolder(one) || IsAFolder(other)) return IsAFolder(one) && IsAFolder(other);
   if ((one && !IfContent(one)) || (other && !IfContent(other))) return false;  // As for a FIFO.
   return AreSame(one, other);
@@ -44,7 +44,7 @@ struct MergedFolders {
   }
 
   // How many of the old trees have `entry` under that name.
-  Result<size_t> CountInOlds(const std::string& name, const Found& entry) const {
+  Result<size_t> CountInOlds(const std::string& name, const TreeEntry& entry) const {
     size_t count = 0;
     for (const LayeredFolder& old : olds) {
       BH_ASSIGN(const bool is_same, AreSameEntry(FindVisible(old, name), entry));
@@ -86,8 +86,8 @@ class MergePlanner {
  private:
   Result<void> MergeEntry(const MergedFolders& folders, const std::string& name) {
     const fs::path path = folders.path / name;
-    const Found hosts = FindVisible(folders.host, name);
-    const Found agents = FindVisible(folders.agent, name);
+    const TreeEntry hosts = FindVisible(folders.host, name);
+    const TreeEntry agents = FindVisible(folders.agent, name);
     BH_ASSIGN(const size_t unchanged, folders.CountInOlds(name, hosts));
     const bool is_changed = unchanged < folders.olds.size();
     if (IsAFolder(hosts)) {
@@ -117,7 +117,7 @@ class MergePlanner {
   // name if its own `is_needed` for the host's.
   Result<void> MakeWay(const MergedFolders& folders, const std::string& name, bool is_needed) {
     const fs::path path = folders.path / name;
-    const Found agents = FindVisible(folders.agent, name);
+    const TreeEntry agents = FindVisible(folders.agent, name);
     const size_t removals = plan.steps.removals.size();
     const size_t conflicts = plan.conflicts.size();
     BH_ASSIGN(const size_t given, folders.CountInOlds(name, agents));

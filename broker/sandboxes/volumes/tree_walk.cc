@@ -34,7 +34,7 @@ bool IsFolder(int folder, const dirent& entry) {
 
 // Moves `here` into one of its folders, and visits all there that is not a folder. Fails with
 // kNotFound if another walk has removed that folder.
-Result<Level> Enter(Fd& here, const std::string& name, const Visit& visit) {
+Result<Level> Enter(Fd& here, const std::string& name, const EntryVisitor& visit) {
   Fd folder(openat(here ? here.get() : AT_FDCWD, name.c_str(),
                    O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   if (!folder && errno == ENOENT) return Fail(Code::kNotFound, "{} is gone", Excerpt(name));
@@ -73,7 +73,7 @@ Result<void> Leave(Fd& here, const Level& parent) {
 
 }  // namespace
 
-Result<void> WalkTree(const std::filesystem::path& root, const Visit& visit) {
+Result<void> WalkTree(const std::filesystem::path& root, const EntryVisitor& visit) {
   Fd here;
   std::vector<Level> levels;
   Result<Level> top = Enter(here, root, visit);

@@ -32,10 +32,10 @@ Result<void> MoveIfAny(const std::filesystem::path& from, const std::filesystem:
 Result<std::set<std::string>> LayersThatKeepNames(const std::filesystem::path& unpacked,
                                                   const std::filesystem::path& cache) {
   std::set<std::string> alike;
-  std::map<std::string, templates::Entry> entries;
+  std::map<std::string, templates::CacheEntry> entries;
   for (const std::string& key : sessions::ListFolder(unpacked)) {
     BH_ASSIGN(entries[key], templates::ReadEntry({unpacked / key}));
-    const Result<templates::Entry> here = templates::ReadEntry({cache / key});
+    const Result<templates::CacheEntry> here = templates::ReadEntry({cache / key});
     if (!here || here->kind != templates::Kind::kTemplate ||
         here->created_at == entries[key].created_at) {
       alike.insert(key);
@@ -83,8 +83,8 @@ Result<BackupIndex> ReadBackupIndex(const Fd& file) {
   return index;
 }
 
-Result<Needs> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
-                           const Stores& stores, const imports::Job& job) {
+Result<SnapshotNeeds> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
+                                   const Stores& stores, const imports::ImportJob& job) {
   BH_ASSIGN(const Label label, UnpackArchive(file, job));
   std::vector<Snapshot> snapshots;
   for (const std::string& name : sessions) {

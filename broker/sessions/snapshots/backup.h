@@ -33,8 +33,8 @@ struct BackedUpSession {
 };
 
 // Unpacks the file in `job.into`, and stores the artifacts of `sessions`.
-Result<Needs> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
-                           const Stores& stores, const imports::Job& job);
+Result<SnapshotNeeds> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
+                                   const Stores& stores, const imports::ImportJob& job);
 
 // Fills a new session's folder, on the same file system, and leaves the cut's ledger where it is.
 Result<void> MoveIntoPlace(const BackedUpSession& session, const sessions::SessionFolder& to,

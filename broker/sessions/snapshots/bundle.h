@@ -42,33 +42,34 @@ struct Stores {
 };
 
 // Wherever one of `secrets` stands, the file has asterisks.
-Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
-                                   const secrets::Secrets& secrets,
-                                   const std::filesystem::path& file, const std::stop_token& stop);
+Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+                                          const secrets::Secrets& secrets,
+                                          const std::filesystem::path& file,
+                                          const std::stop_token& stop);
 
 Result<Label> ReadLabel(const Fd& file);
 
 // Checks the file, and unpacks it in `job.into`.
-Result<Label> UnpackArchive(const Fd& file, const imports::Job& job);
+Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job);
 
 // What unpacked snapshots stand on.
-struct Needs {
-  std::vector<std::pair<sandbox::Layer, templates::Entry>> layers;  // Ready for the cache.
+struct SnapshotNeeds {
+  std::vector<std::pair<sandbox::Layer, templates::CacheEntry>> layers;  // Ready for the cache.
   std::vector<std::shared_ptr<void>> pins;  // Of their artifacts, which are in the store.
 };
 
 // After UnpackArchive. The file's layers that are in `kept` keep their names, and any other name of
 // a layer gets a new one, also in the snapshots.
-Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                         const std::set<std::string>& kept, const Stores& stores,
-                         const imports::Job& job);
+Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                                 const std::set<std::string>& kept, const Stores& stores,
+                                 const imports::ImportJob& job);
 
 struct Unpacked {
   Snapshot snapshot;
-  Needs needs;
+  SnapshotNeeds needs;
 };
 
-Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job);
+Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::ImportJob& job);
 
 // Of a file's first `size` bytes.
 Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop_token& stop);

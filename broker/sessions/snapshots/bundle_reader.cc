@@ -79,7 +79,8 @@ Result<void> ApplyMarks(const std::filesystem::path& root) {
 }
 
 Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Digest& digest,
-                           wire::ArtifactKind kind, const Stores& stores, const imports::Job& job) {
+                           wire::ArtifactKind kind, const Stores& stores,
+                           const imports::ImportJob& job) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
   storage::Upload upload(stores.blobs, kind, job.max_entries);
   std::string piece(kMiB, '\0');
@@ -141,11 +142,11 @@ Result<Label> ReadLabel(const Fd& file) {
               label->format, kBundleFormat);
 }
 
-Result<Label> UnpackArchive(const Fd& file, const imports::Job& job) {
+Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job) {
   BH_ASSIGN(Label label, ReadLabel(file));
   BH_ASSIGN(const std::string digest, DigestOfStart(file, label.size, job.stop));
   if (digest != label.digest) return Error{Code::kInvalid, "it is damaged; copy it again"};
-  imports::Meter meter(job);
+  imports::ImportMeter meter(job);
   BH_ASSIGN(imports::Tree tree, imports::Tree::Create(job.into, meter));
   BH_TRY(imports::UnpackTar(file.get(), tree, meter));
   BH_TRY(RefuseStraySymlinks(job.into));
@@ -153,9 +154,9 @@ Result<Label> UnpackArchive(const Fd& file, const imports::Job& job) {
   return label;
 }
 
-Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                         const std::set<std::string>& kept, const Stores& stores,
-                         const imports::Job& job) {
+Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
+                                 const std::set<std::string>& kept, const Stores& stores,
+                                 const imports::ImportJob& job) {
   const auto rename = [&](std::string& key) {
     if (kept.contains(key)) return;
     key = artifact::Sha256::Of("imported " + label.digest + key).hex().substr(0, key.size());
@@ -169,7 +170,7 @@ Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapsh
     }
     BH_TRY(RenameLayersOf(snapshot, std::move(info), rename));
   }
-  Needs needs;
+  SnapshotNeeds needs;
   for (const auto& [ref, stored] : artifacts) {
     BH_ASSIGN(const artifact::Digest name, artifact::ParseRef(ref));
     const std::filesystem::path path = job.into / "artifacts" / name.hex();
@@ -179,7 +180,7 @@ Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapsh
   }
   for (const std::string& key : sessions::ListFolder(job.into / "layers")) {
     const sandbox::Layer layer{job.into / "layers" / key};
-    BH_ASSIGN(templates::Entry entry, templates::ReadEntry(layer));
+    BH_ASSIGN(templates::CacheEntry entry, templates::ReadEntry(layer));
     const auto is_kept = [&](const std::string& each) { return kept.contains(each); };
     if (!std::ranges::all_of(entry.root.layers, is_kept)) {
       std::ranges::for_each(entry.root.layers, rename);
@@ -191,7 +192,7 @@ Result<Needs> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapsh
   return needs;
 }
 
-Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::Job& job) {
+Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::ImportJob& job) {
   BH_ASSIGN(const Label label, UnpackArchive(file, job));
   const Snapshot snapshot{{job.into / "snapshot"}};
   BH_ASSIGN(Info info, snapshot.ReadInfo());
@@ -200,7 +201,7 @@ Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const import
   BH_TRY(snapshot.WriteInfo(info));
   // A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
   // would be given the layer too.
-  BH_ASSIGN(Needs needs, AdoptNeeds(label, {snapshot}, /*kept=*/{}, stores, job));
+  BH_ASSIGN(SnapshotNeeds needs, AdoptNeeds(label, {snapshot}, /*kept=*/{}, stores, job));
   return Unpacked{snapshot, std::move(needs)};
 }
 

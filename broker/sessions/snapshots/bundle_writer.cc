@@ -12,10 +12,10 @@ void MaskLog(const std::filesystem::path& from, const std::filesystem::path& to,
              const std::vector<std::string>& secrets) {
   sandbox::OutputLog log(from, UINT64_MAX / 2);
   sandbox::OutputLog copy(to, UINT64_MAX / 2);
-  std::map<sandbox::Stream, egress::Mask> masks;  // These three are of one life.
+  std::map<sandbox::StdStream, egress::Mask> masks;  // These three are of one life.
   sandbox::OutputRecord last;
   uint64_t offset = 0;
-  const auto append = [&](sandbox::Stream stream, const std::string& data) {
+  const auto append = [&](sandbox::StdStream stream, const std::string& data) {
     if (!data.empty()) copy.Append(last.life, stream, last.at, offset, data);
     offset += data.size();
   };
@@ -55,9 +55,10 @@ Result<void> AddMaskedSnapshot(Packer& packer, const Snapshot& snapshot,
 
 }  // namespace
 
-Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
-                                   const secrets::Secrets& secrets,
-                                   const std::filesystem::path& file, const std::stop_token& stop) {
+Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+                                          const secrets::Secrets& secrets,
+                                          const std::filesystem::path& file,
+                                          const std::stop_token& stop) {
   std::vector<std::string> values;
   values.reserve(secrets.size());
   for (const auto& [name, value] : secrets) values.push_back(value);
@@ -70,7 +71,7 @@ Result<Export::Answer> WriteBundle(const Snapshot& snapshot, const Stores& store
   BH_TRY(added);
   BH_TRY(packer->AddNeeds(snapshot, stores));
   BH_ASSIGN(const uint64_t size, packer->Finish({.name = info.record.name}));
-  return Export::Answer{size, packer->masked_files()};
+  return SessionExport::Answer{size, packer->masked_files()};
 }
 
 }  // namespace bulkhead::snapshots

@@ -19,13 +19,13 @@ uint32_t GitModeOf(const LayeredFolder::Entry& entry) {
   return S_IFREG | ((entry.status.st_mode & S_IXUSR) != 0 ? 0755 : 0644);
 }
 
-class Comparison {
+class TreeComparison {
  public:
-  explicit Comparison(const Diff& diff) : diff_(diff) {
+  explicit TreeComparison(const Diff& diff) : diff_(diff) {
     if (diff.after) passed_ = diff.after->data;
   }
 
-  std::vector<Change> TakeChanges() { return std::move(changes_); }
+  std::vector<FileChange> TakeChanges() { return std::move(changes_); }
 
   // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
@@ -61,7 +61,7 @@ class Comparison {
     after = sandbox::IfContent(std::move(after));
     BH_ASSIGN(const bool is_same, sandbox::AreSame(before, after));
     if (is_same) return {};
-    Change change{{path}};
+    FileChange change{{path}};
     BH_ASSIGN(change.before, Describe(before));
     BH_ASSIGN(change.after, Describe(after));
     bytes_ += path.native().size() + 64;
@@ -89,18 +89,18 @@ class Comparison {
 
   const Diff& diff_;
   std::filesystem::path passed_;
-  std::vector<Change> changes_;
+  std::vector<FileChange> changes_;
   uint64_t bytes_ = 0;
 };
 
 }  // namespace
 
-Result<std::vector<Change>> FindChanges(const std::vector<std::filesystem::path>& before,
-                                        const std::vector<std::filesystem::path>& after,
-                                        const Diff& diff) {
+Result<std::vector<FileChange>> FindChanges(const std::vector<std::filesystem::path>& before,
+                                            const std::vector<std::filesystem::path>& after,
+                                            const Diff& diff) {
   BH_ASSIGN(const LayeredFolder old_tree, LayeredFolder::Open(before));
   BH_ASSIGN(const LayeredFolder new_tree, LayeredFolder::Open(after));
-  Comparison comparison(diff);
+  TreeComparison comparison(diff);
   BH_TRY(comparison.Compare(old_tree, new_tree, {}));
   return comparison.TakeChanges();
 }

@@ -8,8 +8,8 @@
 namespace bulkhead::snapshots {
 
 // Compares two stacks of layers, each with the uppermost first. It blocks.
-Result<std::vector<Change>> FindChanges(const std::vector<std::filesystem::path>& before,
-                                        const std::vector<std::filesystem::path>& after,
-                                        const Diff& diff);
+Result<std::vector<FileChange>> FindChanges(const std::vector<std::filesystem::path>& before,
+                                            const std::vector<std::filesystem::path>& after,
+                                            const Diff& diff);
 
 }  // namespace bulkhead::snapshots

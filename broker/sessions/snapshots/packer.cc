@@ -24,19 +24,19 @@ constexpr size_t kMostNamed = 20;
 // What unpacks the file goes by path, and puts a few bytes before it.
 constexpr size_t kLongestPackedPath = PATH_MAX - 8;
 
-struct Extent {
+struct FileExtent {
   off_t start = 0;
   off_t end = 0;
 };
 
 // All of the file but its holes. The last is empty, and at its end.
-std::vector<Extent> ExtentsOf(const Fd& file, off_t size) {
-  std::vector<Extent> extents;
+std::vector<FileExtent> ExtentsOf(const Fd& file, off_t size) {
+  std::vector<FileExtent> extents;
   for (off_t at = 0; at < size; at = extents.back().end) {
     const off_t start = lseek(file.get(), at, SEEK_DATA);
     if (start < 0 && errno == ENXIO) break;
     const off_t end = start < 0 ? start : lseek(file.get(), start, SEEK_HOLE);
-    extents.push_back(end < 0 ? Extent{at, size} : Extent{start, std::min(end, size)});
+    extents.push_back(end < 0 ? FileExtent{at, size} : FileExtent{start, std::min(end, size)});
   }
   extents.push_back({size, size});
   return extents;
@@ -114,7 +114,7 @@ Result<void> Packer::AddNeeds(const Snapshot& snapshot, const Stores& stores) {
   }
   for (const std::string& upper : templates::LayersOf(
            {.agents = info.record.prepared, .volumes = snapshot.folder.volumes()})) {
-    BH_ASSIGN(const templates::Entry entry, templates::ReadEntry({stores.layers / upper}));
+    BH_ASSIGN(const templates::CacheEntry entry, templates::ReadEntry({stores.layers / upper}));
     for (const std::string& key : entry.root.layers) {
       if (needs_added_.insert(key).second) BH_TRY(AddTree(stores.layers / key, "layers/" + key));
     }
@@ -224,7 +224,7 @@ Result<void> Packer::AddFile(const Entry& entry, const std::string& path) {
     }
   }
   BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(entry));
-  const std::vector<Extent> extents = ExtentsOf(file, entry.status.st_size);
+  const std::vector<FileExtent> extents = ExtentsOf(file, entry.status.st_size);
   const bool has_holes = extents.front().end - extents.front().start < entry.status.st_size;
   if (has_holes && tar_ == Tar::kPax) {
     for (const auto& [start, end] : extents) {

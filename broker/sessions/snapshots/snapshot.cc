@@ -38,9 +38,10 @@ Result<void> CopyMarks(const Volume& from, const Volume& to) {
 }
 
 // What the volume has written and what it was forked from become the copy's base.
-Result<uint64_t> CopyVolume(const Sources& sources, const std::string& name, const Volume& to) {
+Result<uint64_t> CopyVolume(const SnapshotSources& sources, const std::string& name,
+                            const Volume& to) {
   const Volume from{sources.session.volumes() / name};
-  const sandbox::Footing footing = sandbox::FootingOf(from, sources.layers);
+  const sandbox::VolumeLayers footing = sandbox::VolumeLayersOf(from, sources.layers);
   std::map<fs::path, std::vector<fs::path>> parts = {{Volume{}.workspace(), footing.workspace},
                                                      {Volume{}.home(), footing.home}};
   for (const Volume& layer : {from, from.base()}) {
@@ -132,7 +133,7 @@ Result<void> ShareInputs(const sessions::SessionFolder& from, const sessions::Se
   return Link(from.recordings(), to.recordings(), stop);
 }
 
-Result<uint64_t> CopyFiles(const Sources& sources, const Snapshot& to) {
+Result<uint64_t> CopyFiles(const SnapshotSources& sources, const Snapshot& to) {
   BH_TRY(ShareInputs(sources.session, to.folder, sources.stop));
   TreeCopy logs{.layers = {sources.session.logs()}, .changing = 1, .stop = sources.stop};
   if (sources.earlier) logs.earlier = {sources.earlier->folder.logs()};

@@ -12,7 +12,7 @@
 
 namespace bulkhead::snapshots {
 
-using Artifacts = std::map<std::string, core::StoredArtifact>;  // By ref.
+using Artifacts = std::map<std::string, core::GrantedArtifact>;  // By ref.
 
 struct Info {
   sessions::SessionRecord record;
@@ -43,7 +43,7 @@ Result<Snapshot> FindSnapshot(const sessions::SessionFolder& session, const std:
 // A session's, oldest first.
 std::vector<std::pair<Snapshot, Info>> ListSnapshots(const sessions::SessionFolder& session);
 
-struct Sources {
+struct SnapshotSources {
   sessions::SessionFolder session;  // In which nothing runs for now.
   std::set<std::string> volumes;
   std::filesystem::path layers;  // The template cache.
@@ -52,7 +52,7 @@ struct Sources {
 };
 
 // Gives the bytes that it added to the disk.
-Result<uint64_t> CopyFiles(const Sources& sources, const Snapshot& to);
+Result<uint64_t> CopyFiles(const SnapshotSources& sources, const Snapshot& to);
 
 // Fills a new session's folder, which then has the snapshot too, as `name`. A volume shares its
 // files with the snapshot, unless it is among those that must be `plain` folders.

@@ -18,17 +18,19 @@ class SymlinkCheckTest : public ScratchTest {
   std::vector<std::string> Fetch(const Targets& tree) const {
     ManifestWriter writer;
     for (const auto& [path, target] : tree) {
-      writer.Add({.type = target.empty() ? Entry::Type::kFolder : Entry::Type::kSymlink,
-                  .path = path,
-                  .target = target});
+      writer.Add(
+          {.type = target.empty() ? ManifestEntry::Type::kFolder : ManifestEntry::Type::kSymlink,
+           .path = path,
+           .target = target});
     }
     const std::string manifest = std::move(writer).Finish();
     const auto kind = wire::ArtifactKind::kTree;
-    const auto stage = *Stage::For(scratch_ / "dest", kind, Stage::OnSymlink::kRefuse);
+    const auto stage =
+        *StagingFolder::For(scratch_ / "dest", kind, StagingFolder::OnSymlink::kRefuse);
     std::vector<std::string> left_out;
     const auto note = [&](const LeftOutSymlink& symlink) { left_out.push_back(symlink.path); };
-    Unpacker unpacker(*stage, TreeDigest(Sha256::Of(manifest)), kind, manifest.size(),
-                      /*executable=*/false, {.on_left_out = note});
+    ArtifactUnpacker unpacker(*stage, TreeDigest(Sha256::Of(manifest)), kind, manifest.size(),
+                              /*executable=*/false, {.on_left_out = note});
     EXPECT_EQ(Outcome(unpacker.Write(manifest)), "ok");
     EXPECT_EQ(Outcome(unpacker.Finish()), "ok");
     return left_out;

@@ -8,16 +8,16 @@ namespace bulkhead::artifact {
 namespace {
 
 using wire::ArtifactKind;
-using Type = Entry::Type;
-using OnSymlink = Stage::OnSymlink;
+using Type = ManifestEntry::Type;
+using OnSymlink = StagingFolder::OnSymlink;
 
 class UnpackTest : public ScratchTest {
  protected:
   Result<void> Unpack(const fs::path& dest, ArtifactKind kind, const Digest& digest,
                       std::string_view stream, OnSymlink on_symlink = OnSymlink::kRefuse) const {
-    BH_ASSIGN(const auto stage, Stage::For(scratch_ / dest, kind, on_symlink));
-    Unpacker unpacker(*stage, digest, kind, stream.size(), /*executable=*/false,
-                      {.unsafe_symlinks = true});
+    BH_ASSIGN(const auto stage, StagingFolder::For(scratch_ / dest, kind, on_symlink));
+    ArtifactUnpacker unpacker(*stage, digest, kind, stream.size(), /*executable=*/false,
+                              {.unsafe_symlinks = true});
     for (size_t at = 0; at < stream.size(); at += 7) BH_TRY(unpacker.Write(stream.substr(at, 7)));
     return unpacker.Finish();
   }
@@ -28,11 +28,11 @@ class UnpackTest : public ScratchTest {
   }
 
   // Every file holds "new".
-  Result<void> Tree(const fs::path& dest, std::vector<Entry> entries,
+  Result<void> Tree(const fs::path& dest, std::vector<ManifestEntry> entries,
                     OnSymlink on_symlink = OnSymlink::kRefuse) const {
     ManifestWriter writer;
     std::string content;
-    for (Entry& entry : entries) {
+    for (ManifestEntry& entry : entries) {
       entry.digest = Sha256::Of("new");
       entry.size = 3;
       if (entry.is_file()) content += "new";

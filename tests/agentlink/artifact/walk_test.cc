@@ -23,8 +23,8 @@ class WalkTest : public ScratchTest {
     const std::string manifest = *ManifestAt(name, options);
     std::string_view unread = manifest;
     Paths paths;
-    for (ManifestReader reader; const std::optional<Entry> entry = *reader.Next(unread);) {
-      if (entry->type != Entry::Type::kFolder) paths.insert(entry->path);
+    for (ManifestReader reader; const std::optional<ManifestEntry> entry = *reader.Next(unread);) {
+      if (entry->type != ManifestEntry::Type::kFolder) paths.insert(entry->path);
     }
     return paths;
   }

@@ -116,11 +116,11 @@ TEST(Resumption, RefusesAnEndThatBreaksTheRules) {
   }
 }
 
-TEST(Opening, ShowsWhatAProviderPrintedInItsPlace) {
-  const Result<Opening> decoded = Opening::Decode(Opening{7, 8, 9}.Encode());
+TEST(StreamOpening, ShowsWhatAProviderPrintedInItsPlace) {
+  const Result<StreamOpening> decoded = StreamOpening::Decode(StreamOpening{7, 8, 9}.Encode());
   EXPECT_EQ(std::tuple(decoded->conversation, decoded->attempt, decoded->received),
             std::tuple(7, 8, 9));
-  EXPECT_THAT(Opening::Decode("Welcome to this host, dear user!").error().message,
+  EXPECT_THAT(StreamOpening::Decode("Welcome to this host, dear user!").error().message,
               HasSubstr("Welcome to this host"));
 }
 

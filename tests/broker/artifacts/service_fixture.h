@@ -25,7 +25,7 @@ struct Session {
   std::map<std::string, Artifact> stored;
 };
 
-class AgentGrants : public Grants {
+class AgentGrants : public CallerGrants {
  public:
   explicit AgentGrants(Session& session) : session_(session) {}
 
@@ -63,7 +63,7 @@ inline void OnLoop(Loop& loop, const std::function<void()>& task) {
 // Stands where the gate would.
 class Line : public agentlink::Transport {
  public:
-  Line(Loop& loop, Service& service, Session& session)
+  Line(Loop& loop, ArtifactService& service, Session& session)
       : loop_(loop), service_(service), grants_(std::make_shared<AgentGrants>(session)) {}
   ~Line() override {
     OnLoop(loop_, [&] { connection_.reset(); });
@@ -105,9 +105,9 @@ class Line : public agentlink::Transport {
 
  private:
   Loop& loop_;
-  Service& service_;
-  std::shared_ptr<Grants> grants_;
-  std::optional<Connection> connection_;
+  ArtifactService& service_;
+  std::shared_ptr<CallerGrants> grants_;
+  std::optional<ArtifactConnection> connection_;
   std::mutex mutex_;
   std::condition_variable answered_;
   std::deque<std::string> answers_;
@@ -145,8 +145,8 @@ class ServiceTest : public artifact::ScratchTest {
 
   Session session_{"one"};
   Loop loop_;
-  std::unique_ptr<Service> service_ =
-      *Service::Open(loop_, scratch_ / "store", {.tree_entries = 2000});
+  std::unique_ptr<ArtifactService> service_ =
+      *ArtifactService::Open(loop_, scratch_ / "store", {.tree_entries = 2000});
   std::thread thread_{[this] { loop_.Run(); }};
 };
 

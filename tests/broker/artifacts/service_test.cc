@@ -148,7 +148,7 @@ TEST_F(ServiceTest, AsksForAPauseAndFallsSilentWhenClosed) {
   const auto grants = std::make_shared<AgentGrants>(session_);
   const std::string frame = wire::Encode(wire::Put{.data = {Noise(kMiB, 1)}, .more = true});
   session_.limit = kMiB;
-  std::optional<Connection> connection;
+  std::optional<ArtifactConnection> connection;
   std::promise<void> ready;
   OnLoop(loop_, [&] {
     connection.emplace(*service_, [&] {

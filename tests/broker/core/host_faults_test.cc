@@ -10,11 +10,11 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-const Ending kInterrupted{.how = "was signalled", .interrupted = true};
-const Ending kShortOfProcesses{.how = "lacked processes", .shortage = "free processes"};
-const Ending kNoSandbox{.how = "could not get a sandbox", .no_sandbox = true};
+const LifeOutcome kInterrupted{.how = "was signalled", .interrupted = true};
+const LifeOutcome kShortOfProcesses{.how = "lacked processes", .shortage = "free processes"};
+const LifeOutcome kNoSandbox{.how = "could not get a sandbox", .no_sandbox = true};
 
-void End(Team& team, const std::string& instance, const Ending& ending) {
+void End(Team& team, const std::string& instance, const LifeOutcome& ending) {
   team.session().LifeEnded(team.LifeOf(instance), ending, team.now());
   team.Settle();
 }

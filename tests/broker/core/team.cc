@@ -40,7 +40,7 @@ void Team::Reboot(Duration later) {
   now_ += later;
   ++options_.epoch;
   session_ = *Session::Load(store_, options_, now_);
-  for (const Place& place : session_->Lives()) session_->NoteVanished(place.life, now_);
+  for (const InstanceRef& place : session_->Lives()) session_->NoteVanished(place.life, now_);
   for (const ProcessId& process : session_->AbsentProcesses())
     session_->ProcessEnded(process, now_);
   clients_.clear();
@@ -61,14 +61,15 @@ void Team::Settle() {
   }
   std::vector<LifeId> killed;
   std::vector<std::string> checked;
-  for (const Order& order : effects.orders) {
-    if (order.kind == Order::Kind::kStart) lives_[order.place.instance] = order.place.life;
-    if (order.kind == Order::Kind::kKill) killed.push_back(order.place.life);
-    if (order.kind == Order::Kind::kFreeze) frozen_.insert(order.place.life);
-    if (order.kind == Order::Kind::kEmptyVolume) emptied_volumes_.push_back(order.place.volume);
-    if (order.kind == Order::Kind::kThaw) frozen_.erase(order.place.life);
-    if (order.kind == Order::Kind::kRemoveVolume) removed_volumes_.push_back(order.place.volume);
-    if (order.kind == Order::Kind::kCheckVolume) checked.push_back(order.place.volume);
+  for (const LifeOrder& order : effects.orders) {
+    if (order.kind == LifeOrder::Kind::kStart) lives_[order.place.instance] = order.place.life;
+    if (order.kind == LifeOrder::Kind::kKill) killed.push_back(order.place.life);
+    if (order.kind == LifeOrder::Kind::kFreeze) frozen_.insert(order.place.life);
+    if (order.kind == LifeOrder::Kind::kEmptyVolume) emptied_volumes_.push_back(order.place.volume);
+    if (order.kind == LifeOrder::Kind::kThaw) frozen_.erase(order.place.life);
+    if (order.kind == LifeOrder::Kind::kRemoveVolume)
+      removed_volumes_.push_back(order.place.volume);
+    if (order.kind == LifeOrder::Kind::kCheckVolume) checked.push_back(order.place.volume);
   }
   for (const std::string& volume : checked)
     session_->VolumeChecked(volume, unsaved_.contains(volume), now_);
@@ -187,7 +188,7 @@ void Team::Change(const std::string& topology, const std::set<std::string>& rest
 
 std::vector<std::string> Team::Living() const {
   std::vector<std::string> names;
-  for (const Place& place : session_->Lives()) names.push_back(place.instance);
+  for (const InstanceRef& place : session_->Lives()) names.push_back(place.instance);
   std::sort(names.begin(), names.end());
   return names;
 }

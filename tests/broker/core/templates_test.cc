@@ -23,7 +23,7 @@ const Heard& AskIn(Team& team, const std::string& base, const std::string& to = 
 // Of the lives of `task`.
 std::vector<std::string> TemplatesInUse(Team& team) {
   std::vector<std::string> bases;
-  for (const Place& place : team.session().Lives()) {
+  for (const InstanceRef& place : team.session().Lives()) {
     if (place.instance != "boss") bases.push_back(place.base.value_or("py"));
   }
   return bases;

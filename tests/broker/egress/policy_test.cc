@@ -25,7 +25,7 @@ Topology Linking(std::vector<Service> services) {
   return topology;
 }
 
-Plan PlanOf(const Topology& topology, size_t agent = 0) {
+NetworkPlan PlanOf(const Topology& topology, size_t agent = 0) {
   return *PlanFor(topology, topology.agents[agent], "s/a");
 }
 
@@ -38,20 +38,21 @@ Service Model() {
 }
 
 // "" if the proxy allows it.
-std::string Denial(const Plan& plan, std::string_view authority, std::string_view address = "") {
+std::string Denial(const NetworkPlan& plan, std::string_view authority,
+                   std::string_view address = "") {
   const auto endpoint = ParseAuthority(authority, 443);
   if (!endpoint) return "invalid";
-  return Judge(plan, Door{}, *endpoint, Address::Parse(address)).denial.value_or("");
+  return Judge(plan, ServicePort{}, *endpoint, Address::Parse(address)).denial.value_or("");
 }
 
-TEST(Plan, IsEmptyWithoutServices) {
+TEST(NetworkPlan, IsEmptyWithoutServices) {
   EXPECT_THAT(PlanOf(Linking({})).ports(), IsEmpty());
   EXPECT_THAT(PlanOf(Linking({})).env, IsEmpty());
 }
 
-TEST(Plan, DoesNotChangeWithUnrelatedServicesOrTheLastHostsLink) {
+TEST(NetworkPlan, DoesNotChangeWithUnrelatedServicesOrTheLastHostsLink) {
   Topology topology = Linking({Model(), {.name = "web", .hosts = {{"a.test"}}}});
-  const Plan before = PlanOf(topology);
+  const NetworkPlan before = PlanOf(topology);
   EXPECT_THAT(before.env.at("URL"), testing::MatchesRegex("http://127.0.0.1:[0-9]+/v1"));
   EXPECT_EQ(before.env.at("KEY"), kPlaceholderKey);
   EXPECT_EQ(before.env.at("http_proxy"), before.env.at("HTTPS_PROXY"));
@@ -62,25 +63,25 @@ TEST(Plan, DoesNotChangeWithUnrelatedServicesOrTheLastHostsLink) {
   EXPECT_EQ(PlanOf(topology).doors, before.doors);
 }
 
-TEST(Plan, AvoidsDeclaredPorts) {
+TEST(NetworkPlan, AvoidsDeclaredPorts) {
   Topology topology = Linking({Model(), {.name = "web", .hosts = {{"a.test"}}}});
   const std::vector<uint16_t> chosen = PlanOf(topology).ports();
   topology.links.push_back({.from = "a", .to = "b", .ports = {chosen[0]}});
   topology.links.push_back({.from = "b", .to = "a", .ports = {chosen[1]}});
-  const Plan plan = PlanOf(topology);
+  const NetworkPlan plan = PlanOf(topology);
   EXPECT_EQ(plan.doors.size(), 3);
   EXPECT_EQ(plan.doors.at(chosen[0]).to, "b");
   EXPECT_THAT(plan.ports(), Not(Contains(chosen[1])));
 }
 
-TEST(Plan, RefusesTwoLinksOnOnePort) {
+TEST(NetworkPlan, RefusesTwoLinksOnOnePort) {
   const Topology topology = Linking({{.name = "one", .tcp = Endpoint{"one.test", 5432}},
                                      {.name = "two", .tcp = Endpoint{"two.test", 5432}}});
   EXPECT_THAT(PlanFor(topology, topology.agents[0], "").error().message,
               HasSubstr("both one and two, which need port 5432"));
 }
 
-TEST(Plan, GivesALocalAgentOnlyWhatTheHostLacks) {
+TEST(NetworkPlan, GivesALocalAgentOnlyWhatTheHostLacks) {
   Topology topology = Linking({Model(),
                                {.name = "web", .hosts = {{"a.test"}}},
                                {.name = "db", .tcp = Endpoint{"localhost", 5432}}});
@@ -90,7 +91,7 @@ TEST(Plan, GivesALocalAgentOnlyWhatTheHostLacks) {
 }
 
 TEST(Hosts, MatchWholeLabelsAndPorts) {
-  const Plan plan = PlanOf(Linking(
+  const NetworkPlan plan = PlanOf(Linking(
       {{.name = "web", .hosts = {{"a.test"}, {"*.b.test"}, {"c.test", 8080}, {"::1", 81}}}}));
   for (const char* allowed : {"a.test", "A.Test.:80", "x.b.test", "x.y.b.test", "c.test:8080",
                               "[::1]:81", "[0:0::0001]:81"}) {
@@ -119,7 +120,7 @@ TEST(Hosts, ADenialSaysWhatIsMissing) {
 }
 
 TEST(Guard, RefusesEveryFormOfARestrictedAddress) {
-  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}}}}));
+  const NetworkPlan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}}}}));
   for (const std::string v4 :
        {"0.0.0.0", "10.255.0.1", "100.64.0.0", "100.127.255.255", "127.9.9.9", "169.254.1.1",
         "172.16.0.0", "172.31.255.255", "192.168.0.1", "224.0.0.1", "255.255.255.255"}) {
@@ -137,7 +138,7 @@ TEST(Guard, RefusesEveryFormOfARestrictedAddress) {
 }
 
 TEST(Guard, AllowsOnlyWhatTheSameServiceDeclares) {
-  const Plan plan = PlanOf(Linking({
+  const NetworkPlan plan = PlanOf(Linking({
       {.name = "lan", .hosts = {{"a.test"}}, .addresses = {"10.1.0.0/17", "fd00::/8"}},
       {.name = "web", .hosts = {{"b.test"}, {"localhost"}, {"127.0.0.2", 81}}},
   }));
@@ -151,16 +152,17 @@ TEST(Guard, AllowsOnlyWhatTheSameServiceDeclares) {
 }
 
 TEST(Guard, TakesAFakeIpForANameThatTheTopologySpellsOut) {
-  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
+  const NetworkPlan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
   EXPECT_EQ(Denial(plan, "a.test", "198.19.0.7"), "");
   EXPECT_THAT(Denial(plan, "b.test", "198.19.0.7"), HasSubstr("[\"198.18.0.0/15\"]"));
   EXPECT_NE(Denial(plan, "198.19.0.7", "198.19.0.7"), "");
 }
 
 TEST(Guard, KeepsAWildcardFromTheMachinesOwnPublicAddress) {
-  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
+  const NetworkPlan plan = PlanOf(Linking({{.name = "web", .hosts = {{"a.test"}, {"*"}}}}));
   const auto denial = [&](const char* host) {
-    return Judge(plan, Door{}, {host, 443}, Address::Parse("192.0.2.1"), /*is_own=*/true).denial;
+    return Judge(plan, ServicePort{}, {host, 443}, Address::Parse("192.0.2.1"), /*is_own=*/true)
+        .denial;
   };
   EXPECT_EQ(denial("a.test"), std::nullopt);
   EXPECT_THAT(denial("b.test").value_or(""), HasSubstr("the host's own address 192.0.2.1"));
@@ -170,7 +172,7 @@ TEST(Guard, KeepsAWildcardFromTheMachinesOwnPublicAddress) {
 }
 
 TEST(Guard, HoldsForAServiceWithEveryHost) {
-  const Plan plan = PlanOf(Linking({{.name = "web", .hosts = {{"*"}}}}));
+  const NetworkPlan plan = PlanOf(Linking({{.name = "web", .hosts = {{"*"}}}}));
   EXPECT_EQ(Denial(plan, "a.test", "192.0.2.1"), "");
   EXPECT_EQ(Denial(plan, "192.0.2.1", "192.0.2.1"), "");
   EXPECT_NE(Denial(plan, "a.test:22"), "");
@@ -179,8 +181,8 @@ TEST(Guard, HoldsForAServiceWithEveryHost) {
 }
 
 TEST(Guard, TakesLocalhostAsLoopbackForTcp) {
-  const Plan plan = PlanOf(Linking({{.name = "db", .tcp = Endpoint{"localhost", 5432}}}));
-  const Door& door = plan.doors.at(5432);
+  const NetworkPlan plan = PlanOf(Linking({{.name = "db", .tcp = Endpoint{"localhost", 5432}}}));
+  const ServicePort& door = plan.doors.at(5432);
   EXPECT_FALSE(Judge(plan, door, door.endpoint, Address::Parse("::1")).denial);
   EXPECT_TRUE(Judge(plan, door, door.endpoint, Address::Parse("10.0.0.1")).denial);
 }

@@ -75,7 +75,7 @@ class Rig : public testing::Test {
     };
     for (const auto& service : topology.services) topology.links.push_back({"a", service.name});
     options.instance = "a.0";
-    options.record = [this](const Event& event) { events_.push_back(event); };
+    options.record = [this](const NetworkEvent& event) { events_.push_back(event); };
     options.resolve = [count = lookups](const std::string&) {
       ++*count;
       return std::vector{*Address::Parse("127.0.0.1")};
@@ -97,7 +97,7 @@ class Rig : public testing::Test {
     done->get_future().wait();
   }
 
-  Plan plan() const { return *PlanFor(topology, topology.agents[0], ""); }
+  NetworkPlan plan() const { return *PlanFor(topology, topology.agents[0], ""); }
 
   // To the door of a service or agent, or to the proxy.
   Peer Open(const std::string& to = "") {
@@ -146,7 +146,7 @@ class Rig : public testing::Test {
   std::vector<Kind> Recorded() {
     std::vector<Kind> found;
     OnLoop([&] {
-      for (const Event& event : events_) {
+      for (const NetworkEvent& event : events_) {
         if (const auto* wanted = std::get_if<Kind>(&event)) found.push_back(*wanted);
       }
     });
@@ -161,7 +161,7 @@ class Rig : public testing::Test {
   std::optional<Gateway> gateway;
 
  private:
-  std::vector<Event> events_;
+  std::vector<NetworkEvent> events_;
   Loop loop_;
   std::thread thread_{[this] { loop_.Run(); }};
 };

@@ -11,7 +11,7 @@ namespace {
 TEST(BulkTasks, GoOnInOrderThoughLightCallsNeverEnd) {
   Loop loop;
   std::function<void()> light_call = [&] {
-    loop.ExpectSequel();
+    loop.ExpectFollowUpCall();
     loop.Post(light_call);
   };
   loop.Post(light_call);

@@ -48,7 +48,7 @@ TEST_P(Contract, ReportsOutputAndExitCode) {
   EXPECT_EQ(EndOf(agent).Describe(), "exited with code 137");
   EXPECT_TRUE(agent.started);
   EXPECT_EQ(Printed(agent), "out\n");
-  EXPECT_EQ(Printed(agent, Stream::kStderr), "err\n");
+  EXPECT_EQ(Printed(agent, StdStream::kStderr), "err\n");
 }
 
 TEST_P(Contract, TellsASignalFromAnExitCode) {

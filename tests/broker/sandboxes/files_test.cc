@@ -20,7 +20,7 @@ class Log : public testing::Test {
   void Reopen(uint64_t limit = kMiB) { log_ = OutputLog(folder_, limit); }
 
   void Print(uint64_t life, std::string_view data) {
-    log_.Append(life, Stream::kStdout, Now(), log_.OffsetOf(life), data);
+    log_.Append(life, StdStream::kStdout, Now(), log_.OffsetOf(life), data);
   }
 
   // In small pages.

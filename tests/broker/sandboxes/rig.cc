@@ -131,7 +131,7 @@ void Rig::Reap(const fs::path& life_folder) {
   Until([&] { return done; });
 }
 
-std::string Rig::Printed(const Watched& watched, Stream stream) {
+std::string Rig::Printed(const Watched& watched, StdStream stream) {
   std::string text;
   for (const OutputRecord& record : log_->Read(0, SIZE_MAX, watched.spec.number).records) {
     if (record.stream == stream) text += record.data;
@@ -142,11 +142,11 @@ std::string Rig::Printed(const Watched& watched, Stream stream) {
 std::string Rig::OutputOf(const LifeSpec& spec) {
   Watched& watched = Start(spec);
   const Ending ending = EndOf(watched);
-  EXPECT_EQ(ending.Describe(), "exited with code 0") << Printed(watched, Stream::kStderr);
+  EXPECT_EQ(ending.Describe(), "exited with code 0") << Printed(watched, StdStream::kStderr);
   return Printed(watched);
 }
 
-ExecOutput Rig::ReadToEnd(Exec& exec) {
+ExecOutput Rig::ReadToEnd(SandboxCommand& exec) {
   ExecOutput all;
   const std::function<void(ExecOutput)> take = [&](const ExecOutput& output) {
     all.out += output.out;

@@ -59,10 +59,10 @@ class Rig : public testing::Test {
   Ending EndOf(Watched& watched);
   void Reap(const std::filesystem::path& life_folder);
 
-  std::string Printed(const Watched& watched, Stream stream = Stream::kStdout);
+  std::string Printed(const Watched& watched, StdStream stream = StdStream::kStdout);
   // Runs a life to its end, expects success, and returns its stdout.
   std::string OutputOf(const LifeSpec& spec);
-  ExecOutput ReadToEnd(Exec& exec);
+  ExecOutput ReadToEnd(SandboxCommand& exec);
 
   // How many processes of the host have a command line that starts with `marker`.
   static int CountProcesses(const std::string& marker);
@@ -72,7 +72,7 @@ class Rig : public testing::Test {
   std::filesystem::path Workspace() const;
 
   Scratch scratch_;
-  Options options_;  // May be changed until the first life.
+  SandboxesOptions options_;  // May be changed until the first life.
   topologies::SandboxKind kind_ = topologies::SandboxKind::kBubblewrap;
 
  private:

@@ -93,7 +93,7 @@ class Knots {
                         kBystanderMoves});
   }
 
-  void StartLife(const core::Place& place) {
+  void StartLife(const core::InstanceRef& place) {
     const std::string agent = place.instance.substr(0, 1);
     const bool is_concurrent = has_concurrent_ && agent == "a";
     Enlist(place.life, agent, is_concurrent ? Party::Kind::kConcurrent : Party::Kind::kSerial);
@@ -281,11 +281,11 @@ class Knots {
           std::ranges::find(parties_, effects.outgoing[i].connection, &Party::connection);
       if (party != parties_.end()) Hear(*party, headers[i], effects.outgoing[i].frame);
     }
-    for (const core::Order& order : effects.orders) {
-      if (order.kind == core::Order::Kind::kStart) StartLife(order.place);
+    for (const core::LifeOrder& order : effects.orders) {
+      if (order.kind == core::LifeOrder::Kind::kStart) StartLife(order.place);
     }
-    for (const core::Order& order : effects.orders) {
-      if (order.kind == core::Order::Kind::kKill) EndLife(order.place.life);
+    for (const core::LifeOrder& order : effects.orders) {
+      if (order.kind == core::LifeOrder::Kind::kKill) EndLife(order.place.life);
     }
   }
 

@@ -108,9 +108,9 @@ class World {
         process.inbound.push_back({std::move(out.frame), waits ? synced_ + unsynced_.size() : 0});
       }
     }
-    for (const core::Order& order : effects.orders) {
-      if (order.kind == core::Order::Kind::kKill) doomed_.insert(order.place.life);
-      if (order.kind != core::Order::Kind::kStart) continue;
+    for (const core::LifeOrder& order : effects.orders) {
+      if (order.kind == core::LifeOrder::Kind::kKill) doomed_.insert(order.place.life);
+      if (order.kind != core::LifeOrder::Kind::kStart) continue;
       lives_.insert(order.place.life);
       Spawn(order.place.life, order.place.instance);
     }
@@ -151,7 +151,7 @@ class World {
     processes_.erase(process);
   }
 
-  void EndLife(LifeId life, core::Ending ending = {"was killed", std::nullopt, 9}) {
+  void EndLife(LifeId life, core::LifeOutcome ending = {"was killed", std::nullopt, 9}) {
     const auto process = std::find_if(processes_.begin(), processes_.end(),
                                       [&](const Process& other) { return other.life == life; });
     // The shell tells of no closed connection of a life that the host is ending.
@@ -185,7 +185,7 @@ class World {
     session_ = *core::Session::Load(store_, options_, now_);
     doomed_.clear();
     std::set<LifeId> known;
-    for (const core::Place& place : session_->Lives()) known.insert(place.life);
+    for (const core::InstanceRef& place : session_->Lives()) known.insert(place.life);
     std::erase_if(lives_, [&](LifeId life) { return !known.contains(life); });
     processes_.remove_if([&](Process& process) {
       const bool reaped = process.life != core::kOperatorLife && !known.contains(process.life);

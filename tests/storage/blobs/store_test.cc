@@ -1,7 +1,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include "storage/blobs/survey.h"
+#include "storage/blobs/reusable_ranges.h"
 #include "tests/base/trees.h"
 #include "tests/storage/own_mounts.h"
 
@@ -46,7 +46,7 @@ class BlobStoreTest : public ScratchTest, public testing::WithParamInterface<boo
   }
 
   std::vector<wire::StreamRange> Offer(Upload& upload, std::vector<Digest> trees) const {
-    Survey survey(store_, std::move(trees));
+    ReusableRanges survey(store_, std::move(trees));
     while (!*survey.Step(upload)) {
     }
     upload.AllowSkipping(survey.ranges());

@@ -43,7 +43,7 @@ class Enclosed : public testing::TestWithParam<std::string> {
   void TearDown() override {
     if (life_ && !ending_) life_->Kill();
     if (life_) Until([&] { return ending_.has_value(); });
-    const Record record = Record::Of({spec_.folder});
+    const CgroupRecord record = CgroupRecord::Of({spec_.folder});
     for (const auto& cgroup : {record.cgroups.meter, record.cgroups.memory, record.cgroups.cpu,
                                record.cgroups.pids, record.freezer.value_or(Freezer{}).cgroup}) {
       EXPECT_FALSE(cgroup && fs::exists(cgroup->path));
@@ -226,7 +226,7 @@ TEST_P(Enclosed, AFrozenLifeThatNobodyAdoptsIsReleased) {
   spec_.agent.idle = std::chrono::hours(1);
   Start(kCounting);
   Do(&Enclosure::Freeze);
-  const Record record = Record::Of({spec_.folder});
+  const CgroupRecord record = CgroupRecord::Of({spec_.folder});
   const pid_t supervisor = *life_->pid();
   Crash();
   bool released = false;
@@ -255,9 +255,9 @@ TEST_P(Enclosed, MeasuresCpuMemoryAndDisk) {
   spec_.agent.idle = std::chrono::hours(1);
   Start("head -c 3000000 /dev/zero > file; echo >> count; while :; do :; done");
   Until([&] { return Count() > 0; });
-  for (Usage usage; usage.cpu_seconds < 0.05;) {
+  for (ResourceUsage usage; usage.cpu_seconds < 0.05;) {
     bool measured = false;
-    enclosure_->Measure([&](const Usage& now) { usage = now, measured = true; });
+    enclosure_->Measure([&](const ResourceUsage& now) { usage = now, measured = true; });
     Until([&] { return measured; });
     ASSERT_TRUE(usage.cpu_seconds);
     EXPECT_GT(usage.memory, 100 * kKiB);

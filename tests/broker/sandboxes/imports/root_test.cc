@@ -125,7 +125,7 @@ TEST_F(RootTest, KeepsNothingPrivileged) {
                          {"null2", "null", kHardLink},
                          {"pipe", "", S_IFIFO | 0666},
                          Symlink("link", "su")}));
-  Job job = NewJob();
+  ImportJob job = NewJob();
   if (job.uid == 0) job.uid = job.gid = 4321;
   ASSERT_EQ(Outcome(ImportRoot(BaseAt("root.tar"), job)), "ok");
   EXPECT_EQ(Contents("out"),
@@ -175,7 +175,7 @@ TEST_F(RootTest, NothingReachesOutsideTheRoot) {
 TEST_F(RootTest, IsBoundedAndCanBeCancelled) {
   Write("root.tar", Tar({{"a/b/c", std::string(1000, 'x')}}, ARCHIVE_FILTER_GZIP));
   const auto within = [&](uint64_t size, uint64_t entries) {
-    Job job = NewJob();
+    ImportJob job = NewJob();
     job.max_size = size;
     job.max_entries = entries;
     return Outcome(ImportRoot(BaseAt("root.tar"), job));
@@ -185,7 +185,7 @@ TEST_F(RootTest, IsBoundedAndCanBeCancelled) {
   EXPECT_THAT(within(1000, 2), Fails("too_large", "more than 2 files"));
 
   std::stop_source source;
-  Job job = NewJob();
+  ImportJob job = NewJob();
   job.stop = source.get_token();
   job.progress = [&](const std::string&) { source.request_stop(); };
   EXPECT_THAT(Outcome(ImportRoot(BaseAt("root.tar"), job)), Fails("cancelled", ""));

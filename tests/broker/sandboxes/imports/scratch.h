@@ -18,7 +18,7 @@ using artifact::Outcome;
 class ImportTest : public artifact::ScratchTest {
  protected:
   // Into "out", which is emptied first.
-  Job NewJob() const {
+  ImportJob NewJob() const {
     fs::remove_all(scratch_ / "out");
     return {
         .into = scratch_ / "out", .uid = geteuid(), .gid = getegid(), .home = scratch_ / "home"};

@@ -18,7 +18,9 @@ class ToolsTest : public ImportTest {
     user_ = {{{"HOME", scratch_}}, scratch_ / "project"};
   }
 
-  void Program(const fs::path& name, std::string_view text = "") const { Write(name, text, 0755); }
+  void HostProgram(const fs::path& name, std::string_view text = "") const {
+    Write(name, text, 0755);
+  }
   void Link(const fs::path& name, const std::string& target) const {
     fs::create_directories((scratch_ / name).parent_path());
     fs::create_symlink(Expanded(target), scratch_ / name);
@@ -52,12 +54,12 @@ class ToolsTest : public ImportTest {
 };
 
 TEST_F(ToolsTest, SeesThroughPyenvsShimsAsPyenvWould) {
-  Program(".pyenv/shims/python", "#!/bin/sh\nexec pyenv exec python");
+  HostProgram(".pyenv/shims/python", "#!/bin/sh\nexec pyenv exec python");
   for (const char* version : {"3.9.1", "3.12.2", "3.12.10", "3.12.11t"}) {
-    Program(Format(".pyenv/versions/{}/bin/python", version));
+    HostProgram(Format(".pyenv/versions/{}/bin/python", version));
   }
   Write(".pyenv/versions/3.9.1/pip.conf", "");
-  Program("other/python");
+  HostProgram("other/python");
   SetPath("relative:~/.pyenv/shims:~/other");
   EXPECT_EQ(Find({"python"}), "program; mounts ~/other/python; path ~/other");
   Write(".pyenv/version", "3.9.1\n");
@@ -71,13 +73,13 @@ TEST_F(ToolsTest, SeesThroughPyenvsShimsAsPyenvWould) {
 }
 
 TEST_F(ToolsTest, GivesARustToolchainWithoutCargosHome) {
-  Program(".cargo/bin/rustup");
+  HostProgram(".cargo/bin/rustup");
   Link(".cargo/bin/cargo", "rustup");
   fs::create_hard_link(scratch_ / ".cargo/bin/rustup", scratch_ / ".cargo/bin/rustc");
   Write(".cargo/credentials.toml", "");
   for (const char* name : {"stable-x86", "nightly-2020-01-01-x86", "nightly-x86"}) {
-    Program(Format(".rustup/toolchains/{}/bin/cargo", name));
-    Program(Format(".rustup/toolchains/{}/bin/rustc", name));
+    HostProgram(Format(".rustup/toolchains/{}/bin/cargo", name));
+    HostProgram(Format(".rustup/toolchains/{}/bin/rustc", name));
   }
   SetPath("~/.cargo/bin");
   EXPECT_THAT(Find({"cargo"}), Fails("invalid", "rustup default"));
@@ -92,8 +94,8 @@ TEST_F(ToolsTest, GivesARustToolchainWithoutCargosHome) {
 
 TEST_F(ToolsTest, GivesNvmsNodeWithoutItsNpmrc) {
   const fs::path node = ".nvm/versions/node/v22";
-  Program(node / "bin/node");
-  Program(node / "lib/node_modules/npm/cli.js", "#!/usr/bin/env node\n");
+  HostProgram(node / "bin/node");
+  HostProgram(node / "lib/node_modules/npm/cli.js", "#!/usr/bin/env node\n");
   Link(node / "bin/npm", "../lib/node_modules/npm/cli.js");
   Write(node / "etc/npmrc", "");
   Write(".npmrc", "");
@@ -102,7 +104,7 @@ TEST_F(ToolsTest, GivesNvmsNodeWithoutItsNpmrc) {
             "nvm; mounts ~/.nvm/versions/node/v22; path ~/.nvm/versions/node/v22/bin; "
             "masks ~/.nvm/versions/node/v22/etc/npmrc");
 
-  Program("global/lib/node_modules/lint/cli.js", "#!/usr/bin/env -S node --fast\n");
+  HostProgram("global/lib/node_modules/lint/cli.js", "#!/usr/bin/env -S node --fast\n");
   Link("global/bin/lint", "../lib/node_modules/lint/cli.js");
   EXPECT_THAT(Find({"~/global/bin/lint"}),
               HasSubstr("mounts ~/.nvm/versions/node/v22 ~/global/lib/node_modules; "
@@ -110,14 +112,14 @@ TEST_F(ToolsTest, GivesNvmsNodeWithoutItsNpmrc) {
 }
 
 TEST_F(ToolsTest, FollowsAToolOfUvsToItsVenvAndItsPython) {
-  Program("uv/python/cpython-3.12.8-linux-x86/bin/python3");
+  HostProgram("uv/python/cpython-3.12.8-linux-x86/bin/python3");
   Link("uv/python/cpython-3.12-linux-x86", "cpython-3.12.8-linux-x86");
   Write("uv/tools/ruff/pyvenv.cfg", "");
   Write("uv/tools/ruff/uv-receipt.toml", "");
   Link("uv/tools/ruff/bin/python", "~/uv/python/cpython-3.12-linux-x86/bin/python3");
-  Program("uv/tools/ruff/bin/ruff");
+  HostProgram("uv/tools/ruff/bin/ruff");
   Link("bin/ruff", "~/uv/tools/ruff/bin/ruff");
-  Program("bin/unrelated");
+  HostProgram("bin/unrelated");
   SetPath("~/bin");
   EXPECT_EQ(Find({"ruff"}),
             "uv; mounts ~/uv/python/cpython-3.12.8-linux-x86 ~/uv/tools/ruff; path ~/bin; "
@@ -127,7 +129,7 @@ TEST_F(ToolsTest, FollowsAToolOfUvsToItsVenvAndItsPython) {
 
 TEST_F(ToolsTest, GivesOnlyTheVenvOfAProjectThatIsOne) {
   Write("project/pyvenv.cfg", Format("home = {}/.local/bin\n", scratch_.native()));
-  Program("project/bin/python");
+  HostProgram("project/bin/python");
   Write("project/bin/activate", "export KEY=1");
   Write("project/lib/site.py", "");
   Link("project/lib64", "lib");
@@ -144,8 +146,8 @@ TEST_F(ToolsTest, GivesOnlyTheVenvOfAProjectThatIsOne) {
 }
 
 TEST_F(ToolsTest, TakesPlainThingsAsTheyAreAndRefusesTheRest) {
-  Program("go/bin/go");
-  Program("asdf/shims/ruby");
+  HostProgram("go/bin/go");
+  HostProgram("asdf/shims/ruby");
   SetPath("/usr/bin:/bin:~/asdf/shims");
   EXPECT_THAT(Find({"sh", "~/go/"}),
               testing::StartsWith("system; folder; mounts ~/go; path ~/go/bin"));

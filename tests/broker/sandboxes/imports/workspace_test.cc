@@ -122,7 +122,7 @@ TEST_F(WorkspaceTest, ItsKeyFollowsWhatIsCopied) {
 
 TEST_F(WorkspaceTest, RefusesWhatIsTooLargeBeforeCopyingAny) {
   Write("repo/data/big", std::string(kMiB, 'x'));
-  Job job = NewJob();
+  ImportJob job = NewJob();
   job.max_size = kMiB;
   EXPECT_THAT(Outcome(SnapshotWorkspace({scratch_ / "repo"}, job)), Fails("too_large", "exclude"));
   EXPECT_FALSE(fs::exists(job.into));

@@ -24,7 +24,7 @@ class Caching : public testing::Test {
   void Add(const std::string& name, const std::vector<std::string>& layers) {
     const sandbox::Layer layer{folder_ / "drafts/one/layer"};
     fs::create_directories(layer.folder);
-    const Entry entry{.names = {name}, .size = 10, .root = {layers}};
+    const CacheEntry entry{.names = {name}, .size = 10, .root = {layers}};
     ASSERT_TRUE(ReplaceFile(layer.folder / "entry", wire::Encode(entry), false));
     ASSERT_TRUE(cache_.Add(layer, entry));
   }

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "broker/core/deadlocks.h"
+#include "broker/core/operations.h"
+
+namespace bulkhead::core {
+
+// Takes each call from its arrival to its answer: it knows repeats, keeps calls that must wait,
+// tries them again, and cleans up after a client that ends.
+class CallQueue {
+ public:
+  CallQueue(const Step::Parts& parts, Clients& clients, std::string session);
+
+  void Apply(Incoming&& incoming);
+  // Tries the calls that wait for a signal, in turn, for as long as that can help.
+  void Wake(const Signal& signal);
+  // For a change that may bear on any call.
+  void WakeAll();
+  void ExpireDue();
+  void RefuseAll(const Error& error);
+
+  Deadlocks& deadlocks() { return deadlocks_; }
+  const Deadlocks& deadlocks() const { return deadlocks_; }
+  // Those that no new call has closed, but a forward, an approval or a replica's exit.
+  void BreakLateDeadlocks();
+
+  Stalls& stalls() { return stalls_; }
+  const Stalls& stalls() const { return stalls_; }
+  void SendNotices();
+
+  void EndClient(const ClientId& client);
+  // The life's holds are left for the roster, which knows how it ended.
+  void EndLife(LifeId life);
+  // A connection is all that there is to a client without a name, and a restart has closed it.
+  void EndUnnamedClients();
+  void EndAbsentClients(const std::string& why);  // At no cost of an attempt.
+
+  // Why the operator's messages are refused, if they are.
+  void set_stopped(std::optional<Error> why) { stopped_ = std::move(why); }
+
+  // Whether the answers so far are so large that they should be sent before more are made.
+  bool is_backed_up() const;
+  std::vector<Outgoing> TakeOutgoing();
+
+ private:
+  Result<void> Admit(Call& call, const Incoming& incoming);
+  void Retry(uint64_t turn, bool expired);
+  void Park(Call&& call, std::vector<Signal> awaited);
+  void Break(const Deadlock& deadlock);
+  void Conclude(Call& call, TryResult verdict);
+  void Answer(const Call& call, TryResult verdict);
+  std::optional<wire::Failure> CheckRoomToWait(const Call& call) const;
+  std::vector<Ticket> Dismiss(const ClientId& client);
+
+  Step::Parts parts_;
+  Waits& waits_;
+  Clients& clients_;
+  Locks locks_;
+  Stalls stalls_;
+  Operations operations_;
+  Deadlocks deadlocks_;
+  std::optional<Error> stopped_;
+  uint64_t turns_ = 0;
+  std::vector<Outgoing> outgoing_;
+  size_t outgoing_bytes_ = 0;
+};
+
+}  // namespace bulkhead::core

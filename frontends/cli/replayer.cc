@@ -1,0 +1,210 @@
+#include "frontends/cli/replayer.h"
+
+#include "base/format.h"
+#include "base/units.h"
+#include "frontends/cli/describe.h"
+#include "frontends/cli/sessions.h"
+#include "protocol/control/service_events.h"
+#include "protocol/control/snapshot_calls.h"
+
+namespace bulkhead::cli {
+namespace {
+
+constexpr Duration kLeastPatience = std::chrono::seconds(30);
+constexpr Duration kMostExtraPatience = std::chrono::minutes(10);
+// For more from an agent that has settled all its mail, and does not ask for the next.
+constexpr Duration kAfterthought = std::chrono::seconds(1);
+constexpr Duration kLookEvery{20};
+
+}  // namespace
+
+Result<std::optional<Departure>> Replayer::Run() {
+  Result<std::optional<Departure>> found = std::nullopt;
+  Instant last_deed = script_.lines.front().at;
+  for (const Script::Line& line : script_.lines) {
+    const Duration patience = patience_.value_or(
+        kLeastPatience + std::min(3 * (line.at - last_deed), kMostExtraPatience));
+    if (const auto* cue = std::get_if<core::ReplayInput>(&line.what)) {
+      BH_TRY(Give(*cue, line.came_back));
+      continue;
+    }
+    const auto* deed = std::get_if<RecordedAction>(&line.what);
+    found = deed != nullptr ? Expect(*deed, patience)
+                            : DropCurtain(std::get<RecordedEnd>(line.what), patience);
+    if (!found) return found;
+    if (*found) break;
+    last_deed = line.at;
+  }
+  BH_TRY(channel_.Call(control::Down{}));
+  BH_TRY(CatchUp());
+  return found;
+}
+
+Result<void> Replayer::Give(core::ReplayInput cue, bool came_back) {
+  const auto translate = [&](std::optional<wire::MessageId>& id) {
+    const auto known = id ? in_replay_.find(*id) : in_replay_.end();
+    id = known == in_replay_.end() ? std::nullopt : std::optional(known->second);
+  };
+  if (cue.start) {
+    ended_.reset();
+    unread_.clear();
+  }
+  translate(cue.cancel);
+  if (cue.cancel) unread_.erase(*cue.cancel);
+  if (cue.answer) cue.answer->id = in_replay_[cue.answer->id];
+  if (cue.mail) {
+    last_mail_ = cue.mail;
+    translate(cue.mail->cause);
+    translate(cue.mail->reply_to);
+  }
+  BH_ASSIGN(const auto given, channel_.Call(snapshots::Cue{std::move(cue)}));
+  if (!given.message) return {};
+  ++mail_given_;
+  unread_.insert(*given.message);
+  in_replay_[last_mail_->id] = *given.message;
+  in_original_[*given.message] = last_mail_->id;
+  if (came_back) may_come_back_.insert(*given.message);
+  return {};
+}
+
+Result<std::optional<Departure>> Replayer::Expect(const RecordedAction& expected,
+                                                  Duration patience) {
+  const Clock::time_point until = Clock::now() + patience;
+  while (deeds_.empty() && !ended_ && Clock::now() < until) BH_TRY(Listen(until));
+  if (deeds_.empty()) {
+    return Departure{expected, std::nullopt,
+                     ended_.value_or("did nothing more for " + FormatDuration(patience)),
+                     last_mail_};
+  }
+  RecordedAction actual = std::move(deeds_.front());
+  deeds_.pop_front();
+  if (!actual.IsLike(expected)) return Departure{expected, std::move(actual), "", last_mail_};
+  if (actual.kind == RecordedAction::Kind::kExit && !unread_.empty()) {
+    return Departure{expected, std::nullopt, "exited without reading all its mail", last_mail_};
+  }
+  if (actual.kind != RecordedAction::Kind::kReply) in_replay_[expected.id] = actual.id;
+  ++deeds_matched_;
+  return std::nullopt;
+}
+
+// Until it has no more to do, does something, or ends. Says whether it has settled all its mail.
+Result<bool> Replayer::AwaitRest(Duration patience) {
+  const Clock::time_point limit = Clock::now() + patience;
+  bool is_done = false;
+  for (Clock::time_point until = limit; deeds_.empty() && !ended_ && Clock::now() < until;) {
+    BH_ASSIGN(const control::SessionInfo session, LookUpSession(channel_));
+    const auto agent =
+        std::ranges::find(session.agents, script_.instance, &control::AgentInfo::name);
+    if (agent == session.agents.end()) break;
+    is_done = agent->mail + agent->held == 0;
+    until = is_done ? std::min(until, Clock::now() + kAfterthought) : limit;
+    BH_TRY(Listen(Clock::now() + kLookEvery));
+    if (is_done && agent->receiving) break;
+  }
+  BH_TRY(CatchUp());
+  return unread_.empty() && (is_done || ended_);
+}
+
+// What an agent would have gone on to do, had it not been stopped at work, is no difference.
+Result<std::optional<Departure>> Replayer::DropCurtain(const RecordedEnd& curtain,
+                                                       Duration patience) {
+  if (!curtain.was_at_work) {
+    BH_ASSIGN(const bool is_done, AwaitRest(patience));
+    // It may have been about to exit by itself when it was stopped.
+    const bool has_finished = ended_ == "exited with code 0";
+    if (!deeds_.empty() && !(has_finished && deeds_.front().kind == RecordedAction::Kind::kExit)) {
+      return Departure{{}, deeds_.front(), "", last_mail_};
+    }
+    if (ended_ && !has_finished && !curtain.was_crash)
+      return Departure{{}, {}, *ended_, last_mail_};
+    if (!is_done) return Departure{{}, {}, "left mail that the original settled", last_mail_};
+  }
+  BH_TRY(channel_.Call(snapshots::Cue{{.stop = true}}));
+  while (!ended_) BH_TRY(Listen(Clock::now() + kLeastPatience));
+  deeds_.clear();
+  return std::nullopt;
+}
+
+Result<void> Replayer::Listen(Clock::time_point until) {
+  if (!event_call_) {
+    event_call_ = channel_.Start(control::Events{.cursor = event_cursor_, .follow = true});
+  }
+  if (!output_call_) {
+    output_call_ = channel_.Start(control::Logs{.cursor = output_cursor_, .follow = true});
+  }
+  BH_ASSIGN(const std::optional<agentlink::Answered> answered, channel_.Next(until));
+  if (answered && answered->call == event_call_) return HearEvents(*answered);
+  if (answered && answered->call == output_call_) BH_TRY(HearOutput(*answered));
+  return {};
+}
+
+Result<void> Replayer::CatchUp() {
+  for (auto* call : {&event_call_, &output_call_}) {
+    if (*call) channel_.Abandon(*std::exchange(*call, {}));
+  }
+  for (bool more = true; more;) {
+    const uint64_t before = event_cursor_;
+    BH_ASSIGN(const auto events, channel_.Finish(channel_.Start(control::Events{before})));
+    BH_TRY(HearEvents(events));
+    BH_ASSIGN(const auto output,
+              channel_.Finish(channel_.Start(control::Logs{.cursor = output_cursor_})));
+    BH_ASSIGN(more, HearOutput(output));
+    more = ended_ && (more || event_cursor_ != before);
+  }
+  if (ended_) console_.Write(lines_.FinishAll());
+  return {};
+}
+
+Result<void> Replayer::HearEvents(const agentlink::Answered& answered) {
+  event_call_.reset();
+  BH_ASSIGN(const auto page, answered.As<control::Events::Answer>());
+  event_cursor_ = page.cursor;
+  for (const wire::Body& event : page.events) BH_TRY(HearEvent(event));
+  if (page.stopped && !ended_) ended_ = "was stopped";
+  return {};
+}
+
+Result<void> Replayer::HearEvent(const wire::Body& event) {
+  BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
+  bool is_news = header.event == core::Denied::kEvent;
+  if (header.event == egress::Played::kEvent) {
+    BH_ASSIGN(const auto played, wire::Decode<egress::Played>(event.packed()));
+    is_news = !played.same;
+  } else if (header.event == core::Delivered::kEvent) {
+    BH_ASSIGN(const auto delivered, wire::Decode<core::Delivered>(event.packed()));
+    unread_.erase(delivered.id);
+  } else if (header.event == core::LifeEnded::kEvent) {
+    BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
+    ended_ = ended.how;
+  }
+  if (is_news) {
+    BH_ASSIGN(const std::string text, DescribeEventPlainly(event.packed()));
+    console_.Say("warning: " + text, Tone::kWarning);
+  }
+  BH_ASSIGN(std::optional<RecordedAction> deed, RecordedAction::Of(event, script_.instance));
+  if (!deed) return {};
+  const auto mail = in_original_.find(deed->id);
+  if (deed->kind == RecordedAction::Kind::kGiveBack && may_come_back_.contains(deed->id)) return {};
+  if (mail == in_original_.end()) {
+    if (deed->kind == RecordedAction::Kind::kGiveBack) return {};
+  } else if (deed->kind == RecordedAction::Kind::kSend ||
+             deed->kind == RecordedAction::Kind::kAsk) {
+    return {};  // A cue: mail that it once sent to itself.
+  } else {
+    deed->id = mail->second;
+  }
+  deeds_.push_back(std::move(*deed));
+  return {};
+}
+
+Result<bool> Replayer::HearOutput(const agentlink::Answered& answered) {
+  output_call_.reset();
+  BH_ASSIGN(const auto page, answered.As<control::Logs::Answer>());
+  output_cursor_ = page.cursor;
+  for (const control::Output& piece : page.output) {
+    console_.Write(lines_.Add(piece.agent, piece.stream, piece.data.data));
+  }
+  return !page.output.empty();
+}
+
+}  // namespace bulkhead::cli

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "frontends/web/exchange.h"
+#include "frontends/web/site.h"
+
+namespace bulkhead::web {
+
+// Checks a request's Host, Origin and token, and only then has it answered. An error is the
+// response, unless one has begun.
+Result<void> Receive(Site& site, HttpExchange& exchange);
+
+}  // namespace bulkhead::web
