@@ -1,3 +1,3 @@
 # Asio is compiled once, here.
-bulkhead_library(broker_loop LINKS Boost::headers Threads::Threads)
+bulkhead_library(broker_loop LINKS bulkhead_base Boost::headers Threads::Threads)
 target_compile_definitions(broker_loop PUBLIC BOOST_ASIO_SEPARATE_COMPILATION)

@@ -7,13 +7,18 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include <deque>
+#include <list>
+#include <system_error>
+#include <thread>
+
+#include "base/format.h"
 
 namespace bulkhead {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::microseconds kSequelTime{200};
+constexpr std::chrono::microseconds kFollowUpTime{200};
 constexpr std::chrono::milliseconds kMostPatience{10};
 
 // More threads than cores, since they mostly wait for the disk.
@@ -28,7 +33,7 @@ struct Loop::State {
   }
   void RunBehind() {
     const auto start = Clock::now();
-    if (const auto pause = std::min(sequel_due - start, patience); pause > Clock::duration()) {
+    if (const auto pause = std::min(follow_up_due - start, patience); pause > Clock::duration()) {
       patience -= pause;
       pauser.expires_after(pause);
       return pauser.async_wait([this](auto /*error*/) { RunBehind(); });
@@ -43,10 +48,11 @@ struct Loop::State {
 
   asio::io_context context{1};
   asio::thread_pool workers{kWorkerThreads};
+  std::list<std::jthread> long_workers;
   std::deque<std::function<void()>> behind;
   bool is_behind_due = false;
   asio::steady_timer pauser{context};
-  Clock::time_point sequel_due;
+  Clock::time_point follow_up_due;
   Clock::duration patience{};  // Earned by running, so bulk work keeps half of the loop's time.
 };
 
@@ -71,13 +77,87 @@ void Loop::PostBehind(std::function<void()> task, Place place) {
   if (!std::exchange(state_->is_behind_due, true)) state_->RunBehindSoon();
 }
 
-void Loop::ExpectFollowUpCall() { state_->sequel_due = Clock::now() + kSequelTime; }
+void Loop::ExpectFollowUpCall() { state_->follow_up_due = Clock::now() + kFollowUpTime; }
 
 void Loop::Offload(std::function<void()> work, std::function<void()> done) {
   asio::post(state_->workers, [this, work = std::move(work), done = std::move(done)]() mutable {
     work();
     asio::post(state_->context, [work = std::move(work), done = std::move(done)] { done(); });
   });
+}
+
+Task<> Loop::Sleep(std::chrono::milliseconds delay) {
+  Event due;
+  Timer timer(*this);
+  timer.Set(delay, [&due] { due.Set(); });
+  co_await due.Wait();
+}
+
+Task<> Loop::Yield() {
+  const Promise<> turn;
+  Post(turn);
+  co_await turn;
+}
+
+void Loop::Submit(std::shared_ptr<task_internal::OffloadJob> job) {
+  asio::post(state_->workers, [&context = state_->context, job = std::move(job)]() mutable {
+    job->Run();
+    asio::post(context, [job = std::move(job)] { job->Finish(); });
+  });
+}
+
+Result<void> Loop::StartThread(std::shared_ptr<task_internal::OffloadJob> job) {
+  State& state = *state_;
+  const auto thread = state.long_workers.emplace(state.long_workers.end());
+  try {
+    *thread = std::jthread([&state, thread, job = std::move(job)]() mutable {
+      job->Run();
+      asio::post(state.context, [&state, thread, job = std::move(job)] {
+        state.long_workers.erase(thread);
+        job->Finish();
+      });
+    });
+  } catch (const std::system_error& error) {
+    state.long_workers.erase(thread);
+    return SystemError(error.code().value(), "cannot start a thread");
+  }
+  return {};
+}
+
+struct WorkQueue::State {
+  // Holds one of the queue's places until its job has run.
+  struct QueuedJob final : task_internal::OffloadJob {
+    QueuedJob(std::shared_ptr<State> queue, std::shared_ptr<OffloadJob> job)
+        : queue(std::move(queue)), job(std::move(job)) {}
+    void Run() override { job->Run(); }
+    void Finish() override {
+      ++queue->room;
+      Advance(queue);
+      job->Finish();
+    }
+
+    std::shared_ptr<State> queue;
+    std::shared_ptr<OffloadJob> job;
+  };
+
+  static void Advance(const std::shared_ptr<State>& queue) {
+    if (queue->room == 0 || queue->waiting.empty()) return;
+    --queue->room;
+    queue->loop.Submit(std::make_shared<QueuedJob>(queue, std::move(queue->waiting.front())));
+    queue->waiting.pop_front();
+  }
+
+  Loop& loop;
+  size_t room;
+  std::deque<std::shared_ptr<task_internal::OffloadJob>> waiting;
+};
+
+WorkQueue::WorkQueue(Loop& loop, size_t width)
+    : state_(std::make_shared<State>(State{loop, width})) {}
+
+void WorkQueue::Add(std::shared_ptr<task_internal::OffloadJob> job) const {
+  state_->waiting.push_back(std::move(job));
+  State::Advance(state_);
 }
 
 struct Timer::State {
@@ -144,6 +224,12 @@ Watch::~Watch() { state_->descriptor.release(); }
 
 void Watch::WhenReadable(std::function<void()> callback) {
   state_->Wait(POLLIN, std::move(callback));
+}
+
+Task<> Watch::Readable() {
+  const Promise<> readable;
+  WhenReadable(readable);
+  co_await readable;
 }
 
 void Watch::Read(std::span<char> space, std::function<void(size_t)> done) {

@@ -1,9 +1,17 @@
+// The broker's one event loop, its timers and descriptor watches, and the threads that do its
+// blocking work. Every callback and coroutine runs on the loop.
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
+
+#include "base/result.h"
+#include "broker/loop/offloaded.h"
+#include "broker/loop/task.h"
 
 namespace boost::asio {
 class io_context;
@@ -13,16 +21,14 @@ namespace bulkhead {
 
 namespace asio = boost::asio;
 
-// The broker's one event loop, and the threads that do its blocking work. Every callback runs on
-// the loop.
 class Loop {
  public:
   Loop();
-  ~Loop();
+  ~Loop();  // Waits for the threads of OffloadLong.
 
   asio::io_context& context();
 
-  // Runs until Stop, then waits for blocking work that has begun.
+  // Runs until Stop, then waits for the work that Offload was given.
   void Run();
   void Stop();
 
@@ -36,12 +42,61 @@ class Loop {
   // its reply, which would wait for a whole task, and for a core.
   void ExpectFollowUpCall();
 
+  Task<> Sleep(std::chrono::milliseconds delay);
+  // Lets all that is ready go first.
+  Task<> Yield();
+
+  // Starts `work` on one of a few shared threads. Awaiting the result is optional; offloaded.h has
+  // the rules for what `work` may use.
+  template <class Work>
+  auto Offload(Work work) {
+    auto job = std::make_shared<task_internal::OffloadJobFor<Work>>(std::move(work));
+    Submit(job);
+    return job->Handle();
+  }
+
+  // The same on a thread of its own, for work that may take minutes or wait for a stranger, and so
+  // would starve the shared threads. `work` returns a Result, since a thread may not be had.
+  template <class Work>
+  auto OffloadLong(Work work) {
+    auto job = std::make_shared<task_internal::OffloadJobFor<Work>>(std::move(work));
+    if (const Result<void> started = StartThread(job); !started) job->Abandon(started.error());
+    return job->Handle();
+  }
+
   // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
   void Offload(std::function<void()> work, std::function<void()> done);
 
  private:
+  friend class WorkQueue;
   struct State;
+
+  void Submit(std::shared_ptr<task_internal::OffloadJob> job);
+  Result<void> StartThread(std::shared_ptr<task_internal::OffloadJob> job);
+
   std::unique_ptr<State> state_;
+};
+
+// Loop::Offload, in order and no more than `width` at a time, so that a thousand lives cannot take
+// every thread. Work that was added is done even if the queue is destroyed. A copy is the same
+// queue.
+class WorkQueue {
+ public:
+  WorkQueue(Loop& loop, size_t width);
+
+  template <class Work>
+  auto Offload(Work work) const {
+    auto job = std::make_shared<task_internal::OffloadJobFor<Work>>(std::move(work));
+    Add(job);
+    return job->Handle();
+  }
+
+ private:
+  struct State;
+
+  void Add(std::shared_ptr<task_internal::OffloadJob> job) const;
+
+  std::shared_ptr<State> state_;
 };
 
 // A one-shot timer. Its callback never runs after Cancel, another Set or destruction.
@@ -68,6 +123,7 @@ class Watch {
 
   void WhenReadable(std::function<void()> callback);
   void WhenWritable(std::function<void()> callback);
+  Task<> Readable();
   // Reads once there is something, which is cheaper than waiting and then reading. `done` is given
   // the count, which is 0 at the end or on an error. `space` must last as long as the watch.
   void Read(std::span<char> space, std::function<void(size_t)> done);
