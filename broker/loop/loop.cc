@@ -87,7 +87,7 @@ void Loop::Offload(std::function<void()> work, std::function<void()> done) {
 }
 
 Task<> Loop::Sleep(std::chrono::milliseconds delay) {
-  Event due;
+  AsyncEvent due;
   Timer timer(*this);
   timer.Set(delay, [&due] { due.Set(); });
   co_await due.Wait();

@@ -11,7 +11,7 @@ void task_internal::CallStack::Run() {
   if (owner.empty()) owner.emptied_.NotifyAll();
 }
 
-void Event::Add(task_internal::CallStack& stack) {
+void AsyncEvent::Add(task_internal::CallStack& stack) {
   // Cancelled coroutines would otherwise pile up in an event that never happens.
   if (waiting_.size() == waiting_.capacity()) {
     std::erase_if(waiting_, [](const auto& waiter) { return waiter.expired(); });
@@ -20,18 +20,18 @@ void Event::Add(task_internal::CallStack& stack) {
   waiting_.push_back(stack.weak_from_this());
 }
 
-void Event::Set() {
+void AsyncEvent::Set() {
   is_set_ = true;
   NotifyAll();
 }
 
-void Event::NotifyAll() {
+void AsyncEvent::NotifyAll() {
   for (const auto& waiter : std::exchange(waiting_, {})) {
     if (const auto stack = waiter.lock()) stack->Run();
   }
 }
 
-bool Event::NotifyOne() {
+bool AsyncEvent::NotifyOne() {
   while (!waiting_.empty()) {
     const auto stack = waiting_.front().lock();
     waiting_.erase(waiting_.begin());
@@ -68,7 +68,7 @@ struct Semaphore::State {
   size_t count = 0;
   size_t held = 0;
   bool is_handing_on = false;  // Keeps a line of short holders from nesting on the stack.
-  Event freed;
+  AsyncEvent freed;
 };
 
 Semaphore::Semaphore(size_t count) : state_(std::make_shared<State>(State{count})) {}

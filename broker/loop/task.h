@@ -54,7 +54,7 @@ using Storable = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 // the loop in Run. Symmetric transfer would grow the stack wherever g++ makes no tail calls.
 struct CallStack : std::enable_shared_from_this<CallStack> {
   ~CallStack() { bottom.destroy(); }
-  // Returns once the top frame waits for an Event. The caller must own a reference meanwhile.
+  // Returns once the top frame waits for an AsyncEvent. The caller must own a reference meanwhile.
   void Run();
 
   std::coroutine_handle<> bottom;
@@ -127,7 +127,7 @@ class [[nodiscard]] Task {
 // Something that coroutines wait for. They are resumed in the order in which they came, inside the
 // call that wakes them, as callbacks would be, and may destroy the event. Those that still wait
 // when it is destroyed are never resumed.
-class Event {
+class AsyncEvent {
  public:
   struct [[nodiscard]] Awaiter {
     bool await_ready() const { return event->is_set_; }
@@ -137,7 +137,7 @@ class Event {
     }
     void await_resume() const {}
 
-    Event* event;
+    AsyncEvent* event;
   };
 
   // Does not suspend while the event is set.
@@ -189,7 +189,7 @@ class TaskGroup {
   friend struct task_internal::CallStack;
 
   std::list<std::shared_ptr<task_internal::CallStack>> stacks_;
-  Event emptied_;
+  AsyncEvent emptied_;
 };
 
 // A value that a callback or another coroutine supplies, and one coroutine awaits. Copies share the
@@ -226,7 +226,7 @@ class Promise {
  private:
   struct State {
     std::optional<Value> value;
-    Event supplied;
+    AsyncEvent supplied;
   };
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
@@ -246,7 +246,7 @@ Task<> Supply(Task<T> task, Promise<Value> promise) {
 }
 
 template <class Value>
-Task<> SupplyNothing(Event& event, Promise<std::optional<Value>> promise) {
+Task<> SupplyNothing(AsyncEvent& event, Promise<std::optional<Value>> promise) {
   co_await event.Wait();
   promise.Set(std::nullopt);
 }
@@ -262,7 +262,7 @@ Promise<T> TaskGroup::Start(Task<T> task) {
 
 // Gives the result of `task`, unless `event` comes first. Then it cancels `task` and gives nothing.
 template <class T>
-Task<std::optional<task_internal::Storable<T>>> Unless(Event& event, Task<T> task) {
+Task<std::optional<task_internal::Storable<T>>> Unless(AsyncEvent& event, Task<T> task) {
   const Promise<std::optional<task_internal::Storable<T>>> first;
   TaskGroup race;
   race.Spawn(task_internal::SupplyNothing(event, first));

@@ -21,7 +21,7 @@ struct Farewell {
   std::string name;
 };
 
-Task<> WaitAndTell(Event& event, Story& story, std::string name) {
+Task<> WaitAndTell(AsyncEvent& event, Story& story, std::string name) {
   const Farewell farewell{story, name};
   co_await event.Wait();
   story.push_back(name + " woke");
@@ -76,7 +76,7 @@ Task<> Outer(Task<> inner, Story& story) {
 
 TEST(TaskGroup, DestroysItsSuspendedCoroutinesAndNeverResumesThem) {
   Story story;
-  Event event;
+  AsyncEvent event;
   {
     TaskGroup group;
     group.Spawn(WaitAndTell(event, story, "waiter"));
@@ -86,7 +86,7 @@ TEST(TaskGroup, DestroysItsSuspendedCoroutinesAndNeverResumesThem) {
   EXPECT_THAT(story, ElementsAre("waiter destroyed"));
 }
 
-Task<> DestroyOwnGroup(std::unique_ptr<TaskGroup>& group, Event& event, Story& story) {
+Task<> DestroyOwnGroup(std::unique_ptr<TaskGroup>& group, AsyncEvent& event, Story& story) {
   const Farewell farewell{story, "inner"};
   co_await event.Wait();
   group.reset();
@@ -95,7 +95,7 @@ Task<> DestroyOwnGroup(std::unique_ptr<TaskGroup>& group, Event& event, Story& s
 
 TEST(TaskGroup, CanBeDestroyedByItsOwnCoroutineWhoseCallerThenStops) {
   Story story;
-  Event event;
+  AsyncEvent event;
   auto group = std::make_unique<TaskGroup>();
   group->Spawn(Outer(DestroyOwnGroup(group, event, story), story));
   group->Spawn(WaitAndTell(event, story, "sibling"));
@@ -104,7 +104,7 @@ TEST(TaskGroup, CanBeDestroyedByItsOwnCoroutineWhoseCallerThenStops) {
                                  "outer destroyed"));
 }
 
-Task<> FanOut(Event& first, Event& second, Story& story) {
+Task<> FanOut(AsyncEvent& first, AsyncEvent& second, Story& story) {
   TaskGroup children;
   children.Spawn(WaitAndTell(first, story, "first"));
   children.Spawn(WaitAndTell(second, story, "second"));
@@ -114,8 +114,8 @@ Task<> FanOut(Event& first, Event& second, Story& story) {
 
 TEST(TaskGroup, IsJoinedWhenItsLastCoroutineEnds) {
   Story story;
-  Event first;
-  Event second;
+  AsyncEvent first;
+  AsyncEvent second;
   TaskGroup group;
   group.Spawn(FanOut(first, second, story));
   second.Set();
@@ -124,9 +124,9 @@ TEST(TaskGroup, IsJoinedWhenItsLastCoroutineEnds) {
                                  "joined"));
 }
 
-TEST(Event, StaysSetButDoesNotRememberANotification) {
+TEST(AsyncEvent, StaysSetButDoesNotRememberANotification) {
   Story story;
-  Event event;
+  AsyncEvent event;
   TaskGroup group;
   event.NotifyAll();
   group.Spawn(WaitAndTell(event, story, "early"));
@@ -163,7 +163,7 @@ TEST(Promise, CanBeSetAfterItsCoroutineIsCancelled) {
 
 TEST(TaskGroup, GoesOnWithAStartedTaskWhoseAwaiterIsCancelled) {
   Story story;
-  Event event;
+  AsyncEvent event;
   TaskGroup lasting;
   TaskGroup brief;
   brief.Spawn(Outer(ValueOf(lasting.Start(WaitAndTell(event, story, "task"))), story));
@@ -173,7 +173,7 @@ TEST(TaskGroup, GoesOnWithAStartedTaskWhoseAwaiterIsCancelled) {
 }
 
 TEST(Unless, GivesTheResultOrCancelsTheTask) {
-  Event event;
+  AsyncEvent event;
   TaskGroup group;
   const Promise<int> soon;
   const Promise<int> late;
@@ -188,7 +188,7 @@ TEST(Unless, GivesTheResultOrCancelsTheTask) {
   EXPECT_EQ(second.value(), std::nullopt);
 }
 
-Task<> Hold(Semaphore& semaphore, Event& until, std::vector<int>& order, int number) {
+Task<> Hold(Semaphore& semaphore, AsyncEvent& until, std::vector<int>& order, int number) {
   const Semaphore::Permit permit = co_await semaphore.Acquire();
   order.push_back(number);
   co_await until.Wait();
@@ -196,7 +196,7 @@ Task<> Hold(Semaphore& semaphore, Event& until, std::vector<int>& order, int num
 
 TEST(Semaphore, PassesOverCancelledWaitersAndIsFreedByACancelledHolder) {
   Semaphore semaphore(1);
-  Event never;
+  AsyncEvent never;
   std::vector<int> order;
   TaskGroup cancelled;
   TaskGroup others;
@@ -212,7 +212,7 @@ TEST(Semaphore, PassesOverCancelledWaitersAndIsFreedByACancelledHolder) {
 
 TEST(Semaphore, ServesALongLineInOrder) {
   Semaphore semaphore(2);
-  Event opened;
+  AsyncEvent opened;
   std::vector<int> order;
   std::vector<int> wanted;
   TaskGroup group;
