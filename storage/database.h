@@ -1,5 +1,7 @@
 #pragma once
 
+// The store of ordered keys that all sessions share. rocks/database.cc implements it on RocksDB.
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -19,8 +21,8 @@ inline constexpr uint32_t kFormatVersion = 1;
 // Counts the batches written since the database was opened.
 using Position = uint64_t;
 
-// The one RocksDB that all sessions share. One thread uses it; syncs run on a thread of its own.
-// After any failed write or sync it refuses every write, and must be destroyed and opened again.
+// One thread uses the database; syncs run on a thread of their own. After any failed write or sync
+// it refuses every write, and must be destroyed and opened again.
 class Database : public View {
  public:
   struct Options {
@@ -35,7 +37,7 @@ class Database : public View {
   // log that was torn after its last sync is not damaged.
   static Result<std::unique_ptr<Database>> Open(Options options);
 
-  // Higher than at every earlier opening, and already on disk.
+  // A number that is higher than at every earlier opening, and is already on disk.
   virtual uint32_t epoch() const = 0;
 
   // On return the batch survives a crash of this process. It is synced within a second. No key
@@ -43,7 +45,8 @@ class Database : public View {
   virtual Result<Position> Write(const Batch& batch) = 0;
   virtual Position written() const = 0;
 
-  // The keys in [from, until). Reading them fails once the database is closed.
+  // Returns the keys in [from, until) as they are now. Reading them fails once the database is
+  // closed.
   virtual Result<FrozenRange> Freeze(std::string_view from, std::string_view until) = 0;
 
   // Announces an erase of a range, or the stop that comes before one. On a full disk, the writes

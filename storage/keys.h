@@ -1,6 +1,6 @@
 #pragma once
 
-// Keys sort as bytes, so numbers in them are big-endian and of one width.
+// Builds the store's keys. Keys sort as bytes, so numbers in them are big-endian and of one width.
 
 #include <endian.h>
 

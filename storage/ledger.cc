@@ -16,9 +16,10 @@ constexpr char kExpiring = 'X';
 constexpr size_t kGenerations = 4;
 // Bounds the memory of the changed rows, and the time to replay them.
 constexpr uint64_t kCheckpointBytes = 4 * kMiB;
-// What a checkpoint stores in a step. More than one, so that it outruns the changes.
+// How many rows a checkpoint stores for each change in a step. It is more than one, so that the
+// checkpoint outruns the changes.
 constexpr uint64_t kRowsPerChange = 2;
-// Little enough to stay in the processor's cache.
+// How much of the log may wait to be sorted into rows: little enough to stay in the CPU's cache.
 constexpr size_t kMostUnapplied = 32 * kKiB;
 
 std::string ExpiringKey(uint32_t generation, std::string_view key) {
@@ -88,7 +89,7 @@ std::string Ledger::RecordKey(uint64_t record) const {
 }
 
 std::optional<std::string> Ledger::Get(std::string_view key) const {
-  if (behind_[static_cast<uint8_t>(key[0])]) CatchUp();
+  if (unapplied_tables_[static_cast<uint8_t>(key[0])]) CatchUp();
   const Changes& changes = changed_[key[0]];
   if (const auto found = changes.find(key); found != changes.end()) return found->second.value;
   return *OrThrow(view_.Get(std::string(prefix_).append(key)));
@@ -132,13 +133,13 @@ void Ledger::Log(Kind kind, std::string_view key, std::string_view value) {
   writer.Bin(value);
   if (kind == Kind::kEvent) return;
   ++changes_in_step_;
-  behind_[static_cast<uint8_t>(key[0])] = true;
+  unapplied_tables_[static_cast<uint8_t>(key[0])] = true;
 }
 
 void Ledger::CatchUp() const {
   ReadRecord(std::string_view(log_).substr(applied_), std::bind_front(&Ledger::Change, this));
   applied_ = log_.size();
-  behind_.reset();
+  unapplied_tables_.reset();
 }
 
 void Ledger::Change(Kind kind, std::string_view key, std::string_view value) const {
@@ -200,10 +201,10 @@ Batch Ledger::Take(bool checkpoint) {
   const bool is_due =
       changes_since_checkpoint_ >= options_.checkpoint_changes ||
       bytes_since_checkpoint_ >= std::min(kCheckpointBytes, options_.journal_limit / 16);
-  // One that has fallen behind is caught up with at once.
+  // If a checkpoint is due while the last is still under way, it is finished in this step.
   const bool at_once = checkpoint || (is_due && sweep_);
   if (checkpoint || is_due) BeginSweep();
-  if (sweep_) GoOnSweeping(at_once ? UINT64_MAX : kRowsPerChange * changes + 1, batch);
+  if (sweep_) ContinueSweep(at_once ? UINT64_MAX : kRowsPerChange * changes + 1, batch);
   log_.erase(0, std::exchange(applied_, 0));
   if (log_.empty() && log_.capacity() > 2 * kMostUnapplied) log_.shrink_to_fit();
   step_ = log_.size();
@@ -218,7 +219,7 @@ void Ledger::BeginSweep() {
   sweep_ = {last_record_, bytes, std::string(1, '\0')};
 }
 
-void Ledger::GoOnSweeping(uint64_t rows, Batch& batch) {
+void Ledger::ContinueSweep(uint64_t rows, Batch& batch) {
   CatchUp();
   for (auto table = changed_.lower_bound(sweep_->next[0]); table != changed_.end(); ++table) {
     Changes& changes = table->second;

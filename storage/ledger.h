@@ -1,5 +1,7 @@
 #pragma once
 
+// One session's stored state: its rows, which are keys with values, and its journal of events.
+
 #include <bitset>
 #include <cstdint>
 #include <map>
@@ -20,16 +22,16 @@ struct Fault {
 
 [[noreturn]] void ThrowDamaged(std::string_view what);
 
-// One session's rows and journal, at the price of one key a step.
+// Stores a step of the session at the price of one key.
 //
 // A step's events and its changes to rows go into one journal record. The changed rows stay in
 // memory until a checkpoint stores them under keys of their own, so a row that comes and goes in
 // between, as most do, is never stored by itself. Opening replays the records since the checkpoint.
-// A checkpoint is spread over many steps, so stored rows may be ahead of the last one; the replay
-// sets each of those again. Even in memory, changes are sorted into rows only once a read or a
-// checkpoint needs them.
+// A checkpoint is spread over many steps, so some stored rows may be newer than the last complete
+// checkpoint; the replay sets each of those again. Even in memory, changes are sorted into rows
+// only once a read or a checkpoint needs them.
 //
-// Row keys start with a lower-case letter. Every member that reads may throw Fault.
+// Row keys start with a lower-case letter. Every method that reads may throw Fault.
 class Ledger {
  public:
   struct Options {
@@ -43,9 +45,9 @@ class Ledger {
 
   Ledger(const View& view, uint64_t session, Options options);
 
-  // What the keys of all that a session stored start with.
+  // Returns the prefix of every key that a session stores.
   static std::string PrefixOf(uint64_t session);
-  // Adds the removal of all that a session stored.
+  // Adds to `batch` the removal of all that a session stored.
   static void EraseSession(uint64_t session, Batch& batch);
 
   std::optional<std::string> Get(std::string_view key) const;
@@ -59,7 +61,8 @@ class Ledger {
   void Erase(std::string_view key);
   void EraseAll(const std::string& prefix);
 
-  // The key for a row that is kept only as long as the journal's present part, and its reader.
+  // Returns the key for a row that is dropped together with the journal's present generation.
+  // GetExpiring reads such a row by its plain key.
   std::string Expiring(std::string_view key) const;
   std::optional<std::string> GetExpiring(std::string_view key) const;
 
@@ -83,21 +86,22 @@ class Ledger {
   struct Changed {
     std::optional<std::string> value;
     bool may_be_stored = true;
-    uint64_t sweep = 0;  // The last that had begun when the row first changed.
+    uint64_t sweep = 0;  // The number of the latest sweep when the row first changed.
   };
   using Changes = std::map<std::string, Changed, std::less<>>;
   // A checkpoint under way, which stores the rows that had changed when it began.
   struct Sweep {
     uint64_t record = 0;
-    uint64_t bytes = 0;  // Of the journal since the last one began.
-    std::string next;    // The key that it has come to.
+    uint64_t bytes = 0;  // The size of the journal since the previous sweep began.
+    std::string next;    // The key at which the sweep goes on.
   };
-  // What a checkpoint knows. The journal and the expiring rows are dropped a generation at a time.
+  // What is stored with each checkpoint. The journal and the expiring rows are dropped a generation
+  // at a time.
   struct Head {
     uint64_t checkpoint = 0;  // The last record whose changes are in the stored rows.
     uint32_t first_generation = 0;
-    std::vector<uint64_t> generations;  // The first record of each.
-    uint64_t generation_bytes = 0;      // Of the newest.
+    std::vector<uint64_t> generations;  // The first record of each generation.
+    uint64_t generation_bytes = 0;      // The size of the newest generation.
 
     BH_FIELDS(checkpoint, first_generation, generations, generation_bytes)
   };
@@ -108,7 +112,7 @@ class Ledger {
   void Change(Kind kind, std::string_view key, std::string_view value) const;
   void CatchUp() const;
   void BeginSweep();
-  void GoOnSweeping(uint64_t rows, Batch& batch);
+  void ContinueSweep(uint64_t rows, Batch& batch);
   void EndSweep(Batch& batch);
   std::string RecordKey(uint64_t record) const;
   uint32_t generation() const { return head_.first_generation + head_.generations.size() - 1; }
@@ -118,10 +122,12 @@ class Ledger {
   Options options_;
   Head head_;
   uint64_t last_record_ = 0;
-  std::string log_;             // The end of the journal, from no later than `applied_` or `step_`.
-  size_t step_ = 0;             // Where the present step begins.
-  mutable size_t applied_ = 0;  // What precedes this is in `changed_`.
-  mutable std::bitset<256> behind_;          // The first bytes of the keys that follow.
+  // The journal's tail: the present step, and any earlier changes that are not yet in `changed_`.
+  std::string log_;
+  size_t step_ = 0;             // Where in `log_` the present step begins.
+  mutable size_t applied_ = 0;  // The changes before this offset of `log_` are in `changed_`.
+  // A bit for the first byte of each key that has a change after `applied_`.
+  mutable std::bitset<256> unapplied_tables_;
   mutable std::map<char, Changes> changed_;  // By the keys' first byte.
   std::optional<Sweep> sweep_;
   uint64_t sweeps_ = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The two things that the core knows of the store: a batch of changes, and a view to read through.
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -37,7 +39,7 @@ class View {
                             const Visitor& visit) const = 0;
 };
 
-// Some keys as they were at one moment. Each call visits those that no earlier call has.
+// Some keys as they were at one moment. Each call visits the keys that no earlier call has visited.
 using FrozenRange = std::function<Result<void>(const View::Visitor& visit)>;
 
 }  // namespace bulkhead::storage

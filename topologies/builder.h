@@ -7,7 +7,7 @@
 //   topology.Agent("planner").Run({"python3", "plan.py"}).Env("CI", 1);
 //   topology.Link("planner -> coder");
 //
-// It only writes a document. The reader of topology files has all the rules.
+// The builder only writes a JSON document. The reader of topology files applies all the rules.
 
 #include <filesystem>
 #include <map>
@@ -24,7 +24,7 @@ struct Source;
 struct Topology;
 }  // namespace topologies
 
-// Refers to one entry of a builder, and may be used for as long as that lives.
+// Refers to one entry of a builder, and is valid for as long as the builder lives.
 class TopologyPart {
  public:
   explicit TopologyPart(Setting& entry) : entry_(&entry) {}
@@ -88,7 +88,7 @@ class AgentPart : public TopologyPart {
   BH_MAPS(AgentPart, Budget, "budget")
   BH_ADDS(AgentPart, Label, "labels")
 
-  // Any key as a whole: Set("files", nullptr) undoes a default.
+  // Sets any key as a whole. Set("files", nullptr) undoes a default.
   AgentPart Set(const std::string& key, Setting value) {
     Put(key, std::move(value));
     return *this;
@@ -156,7 +156,7 @@ class TopologyBuilder {
  public:
   using Params = std::map<std::string, std::string>;
 
-  // Relative paths in it start from `folder`.
+  // Relative paths in the topology start from `folder`.
   explicit TopologyBuilder(std::filesystem::path folder = ".", CodeLine at = CodeLine::Here());
 
   TopologyBuilder& Name(Setting name);
@@ -170,7 +170,7 @@ class TopologyBuilder {
   TopologyBuilder& Board(const std::string& name, CodeLine at = CodeLine::Here());
   TopologyBuilder& Link(Setting chain);  // "a -> jobs -> b"
 
-  // Each of these declares its name the first time, and gives the same entry from then on.
+  // These methods declare a name on its first use, and return the same entry on later uses.
   AgentPart Defaults(CodeLine at = CodeLine::Here());
   AgentPart Agent(const std::string& name, CodeLine at = CodeLine::Here());
   QueuePart Queue(const std::string& name, CodeLine at = CodeLine::Here());
@@ -179,14 +179,14 @@ class TopologyBuilder {
 
   LinkPart Link(Setting from, Setting to);  // One arrow, with options.
 
-  // A topology file, for the `bulkhead` program.
+  // Returns the text of a topology file, for the `bulkhead` program.
   std::string ToJson() const;
 
-  // As `bulkhead check` does with the default limits. The error has every problem, one a line, as
-  // "main.cc:12: message".
+  // Checks the topology as `bulkhead check` does with the default limits. The error lists every
+  // problem, one a line, as "main.cc:12: message".
   Result<void> Check(const Params& params = {}) const;
 
-  // The same, for Bulkhead's own use: it fills in `source`, and gives the model.
+  // For Bulkhead's own use: checks the topology, fills in `source` and returns the model.
   Result<topologies::Topology> Read(const Params& params, const Limits& limits,
                                     topologies::Source& source) const;
 

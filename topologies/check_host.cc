@@ -1,3 +1,5 @@
+// Checks that the files and folders that a topology names exist on this host.
+
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,7 +10,6 @@
 
 #include "base/format.h"
 #include "topologies/checks.h"
-#include "topologies/findings.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
-// Why `path` cannot be put in a sandbox, or nothing.
+// Returns why `path` cannot be put in a sandbox, or nothing if it can.
 std::optional<std::string> Unusable(const fs::path& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0) {
@@ -33,15 +34,14 @@ bool IsFolder(const fs::path& path) {
   return fs::is_directory(path, error);
 }
 
-// The paths of one agent or template.
+// Checks the paths of one agent or template.
 class PathChecker {
  public:
-  PathChecker(std::string owner, Findings& findings)
-      : owner_(std::move(owner)), findings_(findings) {}
+  PathChecker(std::string owner, FlawList& flaws) : owner_(std::move(owner)), flaws_(flaws) {}
 
   bool CheckPath(const fs::path& path, std::string_view key, TopologyLocation place) {
     const std::optional<std::string> why = Unusable(path);
-    if (why) findings_.Report(place, "{} of {}: {} {}", key, owner_, path.native(), *why);
+    if (why) flaws_.Report(place, "{} of {}: {} {}", key, owner_, path.native(), *why);
     return !why;
   }
 
@@ -50,9 +50,9 @@ class PathChecker {
     for (size_t item = 0; item < files.size(); ++item) {
       const auto& [from, to] = files[item];
       if (!CheckPath(from, "files", from_place.At(item)) || to != "." || IsFolder(from)) continue;
-      findings_.Report(to_place.At(item),
-                       "files of {}: a file cannot be /workspace itself; write to: {}", owner_,
-                       from.filename().native());
+      flaws_.Report(to_place.At(item),
+                    "files of {}: a file cannot be /workspace itself; write to: {}", owner_,
+                    from.filename().native());
     }
   }
 
@@ -62,17 +62,17 @@ class PathChecker {
 
   void CheckWorkspace(const fs::path& from, TopologyLocation place) {
     if (!CheckPath(from, "workspace", place) || IsFolder(from)) return;
-    findings_.Report(place, "workspace of {}: {} is not a folder; list single files in `files`",
-                     owner_, from.native());
+    flaws_.Report(place, "workspace of {}: {} is not a folder; list single files in `files`",
+                  owner_, from.native());
   }
 
  private:
   std::string owner_;
-  Findings& findings_;
+  FlawList& flaws_;
 };
 
-void CheckAgent(const Agent& agent, size_t index, Findings& findings) {
-  PathChecker checker("agent " + agent.name, findings);
+void CheckAgent(const Agent& agent, size_t index, FlawList& flaws) {
+  PathChecker checker("agent " + agent.name, flaws);
   checker.CheckFiles(agent.files, {Part::kFileFrom, index}, {Part::kFileTo, index});
   if (agent.workspace) checker.CheckWorkspace(agent.workspace->from, {Part::kWorkspace, index});
   for (size_t item = 0; item < agent.mounts.size(); ++item) {
@@ -90,17 +90,17 @@ void CheckAgent(const Agent& agent, size_t index, Findings& findings) {
 }  // namespace
 
 std::vector<Flaw> CheckHost(const Topology& topology) {
-  Findings findings;
-  for (size_t i = 0; i < topology.agents.size() && !findings.full(); ++i) {
-    CheckAgent(topology.agents[i], i, findings);
+  FlawList flaws;
+  for (size_t i = 0; i < topology.agents.size() && !flaws.full(); ++i) {
+    CheckAgent(topology.agents[i], i, flaws);
   }
-  for (size_t i = 0; i < topology.templates.size() && !findings.full(); ++i) {
+  for (size_t i = 0; i < topology.templates.size() && !flaws.full(); ++i) {
     const Template& declared = topology.templates[i];
-    PathChecker checker("template " + declared.name, findings);
+    PathChecker checker("template " + declared.name, flaws);
     checker.CheckBase(declared.from, "from", {Part::kTemplateBase, i});
     checker.CheckFiles(declared.files, {Part::kTemplateFileFrom, i}, {Part::kTemplateFileTo, i});
   }
-  return std::move(findings).Take();
+  return std::move(flaws).Take();
 }
 
 }  // namespace bulkhead::topologies

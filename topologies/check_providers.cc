@@ -1,4 +1,4 @@
-// What an agent asks of a provider that cannot give it.
+// Checks that each agent's sandbox providers can do what the agent asks of them.
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "topologies/checks.h"
 #include "topologies/draft.h"
-#include "topologies/findings.h"
 #include "topologies/providers.h"
 
 namespace bulkhead::topologies {
@@ -16,7 +16,8 @@ namespace {
 
 using Part = TopologyLocation::Part;
 
-// What a base comes down to, through any templates. Null if that is broken, as Check reports.
+// Follows `base` through any templates to where they start. Returns null if a template is unknown
+// or the templates form a cycle, both of which Check reports.
 const Base* BottomOf(const Base& base, const Topology& topology) {
   const Base* bottom = &base;
   for (size_t steps = 0; bottom->kind == Base::Kind::kTemplate; ++steps) {
@@ -27,7 +28,7 @@ const Base* BottomOf(const Base& base, const Topology& topology) {
   return bottom;
 }
 
-// Why the provider cannot start from that base, or nothing.
+// Returns why the provider cannot start from `base`, or an empty string if it can.
 std::string UnfitBase(const Base& base, const Abilities& can, const Topology& topology) {
   const Base* bottom = BottomOf(base, topology);
   if (bottom == nullptr) return "";
@@ -44,7 +45,8 @@ std::string UnfitBase(const Base& base, const Abilities& can, const Topology& to
                 Excerpt(base.written));
 }
 
-// Why a provider that has these limits cannot keep their values, in the order of kResourceNames.
+// Returns why the provider cannot enforce each limit, in the order of kResourceNames. The string is
+// empty for a value that it can enforce.
 std::array<std::string, 4> UnfitLimits(const Resources& limits, const Abilities& can) {
   const auto too_small = [](std::optional<uint64_t> size, uint64_t least, const char* name) {
     return size && *size < least ? Format("needs at least {} of {}", FormatSize(least), name) : "";
@@ -56,10 +58,10 @@ std::array<std::string, 4> UnfitLimits(const Resources& limits, const Abilities&
 }
 
 void CheckAbilities(const Topology& topology, size_t index, const std::string& kind,
-                    const Abilities& can, Findings& findings) {
+                    const Abilities& can, FlawList& flaws) {
   const Agent& agent = topology.agents[index];
   const auto refuse = [&](Part part, size_t item, std::string_view key, const std::string& why) {
-    findings.Report({part, index, item}, "{}: the sandbox {} of {} {}", key, kind, agent.name, why);
+    flaws.Report({part, index, item}, "{}: the sandbox {} of {} {}", key, kind, agent.name, why);
   };
   if (agent.idle && !can.pause) refuse(Part::kIdle, 0, "idle", "cannot pause; leave `idle` out");
   if (agent.root && !can.root) refuse(Part::kUser, 0, "user", "cannot run it as root");
@@ -92,15 +94,15 @@ void CheckAbilities(const Topology& topology, size_t index, const std::string& k
 }  // namespace
 
 std::vector<Flaw> CheckProviders(const Draft& draft, AbilitySource& catalog) {
-  Findings findings;
-  for (size_t i = 0; i < draft.topology.agents.size() && !findings.full(); ++i) {
+  FlawList flaws;
+  for (size_t i = 0; i < draft.topology.agents.size() && !flaws.full(); ++i) {
     const std::vector<ProviderChoice>& choices = draft.topology.agents[i].providers;
     for (size_t item = 0; item < choices.size(); ++item) {
       const auto can = catalog.Consult(choices[item], draft.providers[i][item], draft.source);
-      if (can) CheckAbilities(draft.topology, i, choices[item].kind, *can, findings);
+      if (can) CheckAbilities(draft.topology, i, choices[item].kind, *can, flaws);
     }
   }
-  return std::move(findings).Take();
+  return std::move(flaws).Take();
 }
 
 }  // namespace bulkhead::topologies

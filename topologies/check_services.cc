@@ -1,4 +1,4 @@
-// The rules of services, and of what links to them put in a sandbox: variables and ports.
+// Checks services, and the variables and ports that links to them put in a sandbox.
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "topologies/checks.h"
 #include "topologies/endpoints.h"
-#include "topologies/findings.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {
@@ -18,50 +18,49 @@ using Part = TopologyLocation::Part;
 
 constexpr std::array<const char*, 4> kProxyVariables = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy",
                                                         "https_proxy"};
-// These say where a message goes and where it ends.
+// These headers say where an HTTP message goes and where it ends, so a service may not set them.
 constexpr std::array<std::string_view, 8> kTransportHeaders = {
     "connection", "content-length",    "host",   "keep-alive", "te",
     "trailer",    "transfer-encoding", "upgrade"};
 
-void CheckHeader(const Header& header, TopologyLocation place, Findings& findings) {
+void CheckHeader(const Header& header, TopologyLocation place, FlawList& flaws) {
   constexpr std::string_view kToken = "abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~";
   const std::string name = Excerpt(header.name);
   if (name.empty() || header.name.find_first_not_of(kToken) != std::string::npos) {
-    findings.Report(place, "headers: \"{}\" is not a header's name, as x-api-key is", name);
+    flaws.Report(place, "headers: \"{}\" is not a header's name, as x-api-key is", name);
   } else if (std::ranges::find(kTransportHeaders, name) != kTransportHeaders.end()) {
-    findings.Report(place, "headers: {} belongs to the connection, and cannot be set", name);
+    flaws.Report(place, "headers: {} belongs to the connection, and cannot be set", name);
   }
   if (!FitsHeader(header.value)) {
-    findings.Report(place, "headers: the value of {} has a line break or another control character",
-                    name);
+    flaws.Report(place, "headers: the value of {} has a line break or another control character",
+                 name);
   }
-  if (header.secret) findings.CheckSecret(place, "headers", *header.secret);
+  if (header.secret) flaws.CheckSecret(place, "headers", *header.secret);
 }
 
-void CheckService(const Service& service, size_t index, Findings& findings) {
-  if (service.url_env) findings.CheckVariable({Part::kUrlEnv, index}, "url_env", *service.url_env);
-  if (service.key_env) findings.CheckVariable({Part::kKeyEnv, index}, "key_env", *service.key_env);
+void CheckService(const Service& service, size_t index, FlawList& flaws) {
+  if (service.url_env) flaws.CheckVariable({Part::kUrlEnv, index}, "url_env", *service.url_env);
+  if (service.key_env) flaws.CheckVariable({Part::kKeyEnv, index}, "key_env", *service.key_env);
   if (service.key_env && service.key_env == service.url_env) {
-    findings.Report({Part::kKeyEnv, index}, "key_env: {} is url_env too; choose another variable",
-                    Excerpt(*service.key_env));
+    flaws.Report({Part::kKeyEnv, index}, "key_env: {} is url_env too; choose another variable",
+                 Excerpt(*service.key_env));
   }
   std::set<std::string_view> names;
   for (size_t item = 0; item < service.headers.size(); ++item) {
     const Header& header = service.headers[item];
     const TopologyLocation place{Part::kHeader, index, item};
-    CheckHeader(header, place, findings);
+    CheckHeader(header, place, flaws);
     if (!names.insert(header.name).second) {
-      findings.Report(place, "headers: {} is set twice, as case does not count",
-                      Excerpt(header.name));
+      flaws.Report(place, "headers: {} is set twice, as case does not count", Excerpt(header.name));
     }
   }
 }
 
-// The variables and loopback ports of one sandbox, each of which has one use.
+// Records who uses each variable and loopback port of one sandbox, and reports a second user.
 class Claims {
  public:
-  Claims(std::string owner, const std::map<std::string, std::string>& env, Findings& findings)
-      : owner_(std::move(owner)), findings_(findings) {
+  Claims(std::string owner, const std::map<std::string, std::string>& env, FlawList& flaws)
+      : owner_(std::move(owner)), flaws_(flaws) {
     NoteVariables(env, "its `env`");
   }
 
@@ -72,9 +71,8 @@ class Claims {
   void ClaimPort(uint16_t port, const std::string& user, TopologyLocation place) {
     const auto first = ports_.emplace(port, user).first;
     if (first->second == user) return;
-    findings_.Report(place,
-                     "port {} on the loopback of {} would be both {} and {}; move one of them",
-                     port, owner_, first->second, user);
+    flaws_.Report(place, "port {} on the loopback of {} would be both {} and {}; move one of them",
+                  port, owner_, first->second, user);
   }
 
   void ClaimFor(const Service& service, TopologyLocation place) {
@@ -90,19 +88,19 @@ class Claims {
   void ClaimVariable(const std::string& name, const std::string& user, TopologyLocation place) {
     const auto first = variables_.emplace(name, user).first;
     if (first->second == user) return;
-    findings_.Report(place, "{} would have {} set by both {} and {}; rename or remove one", owner_,
-                     Excerpt(name), first->second, user);
+    flaws_.Report(place, "{} would have {} set by both {} and {}; rename or remove one", owner_,
+                  Excerpt(name), first->second, user);
   }
 
   std::string owner_;
-  Findings& findings_;
+  FlawList& flaws_;
   std::map<std::string, std::string> variables_;
   std::map<uint16_t, std::string> ports_;
 };
 
 class LinkChecker {
  public:
-  LinkChecker(const Topology& topology, Findings& findings) : findings_(findings) {
+  LinkChecker(const Topology& topology, FlawList& flaws) : flaws_(flaws) {
     for (const Agent& agent : topology.agents) agents_.emplace(agent.name, &agent);
     for (const Service& service : topology.services) {
       if (services_.emplace(service.name, &service).second) service_names_.push_back(service.name);
@@ -121,13 +119,13 @@ class LinkChecker {
   }
 
   void CheckTemplate(const Template& declared, size_t index) {
-    Claims claims("the setup of " + Excerpt(declared.name), declared.env, findings_);
+    Claims claims("the setup of " + Excerpt(declared.name), declared.env, flaws_);
     for (size_t item = 0; item < declared.links.size(); ++item) {
       const TopologyLocation place{Part::kTemplateLink, index, item};
       if (const auto service = services_.find(declared.links[item]); service != services_.end()) {
         claims.ClaimFor(*service->second, place);
       } else {
-        findings_.ReportUnknown(place, "service", declared.links[item], service_names_);
+        flaws_.ReportUnknown(place, "service", declared.links[item], service_names_);
       }
     }
   }
@@ -135,34 +133,34 @@ class LinkChecker {
  private:
   Claims& ClaimsOf(const Agent& agent) {
     const auto [claims, added] =
-        claims_.try_emplace(&agent, Excerpt(agent.name), agent.env, findings_);
+        claims_.try_emplace(&agent, Excerpt(agent.name), agent.env, flaws_);
     if (added) claims->second.NoteVariables(agent.secrets, "its `secrets`");
     return claims->second;
   }
 
   void CheckPorts(const Link& link, const Agent& from, const Agent& to, TopologyLocation place) {
     if (to.fresh || to.replicas) {
-      return findings_.Report(place, "`ports` leads to one lasting sandbox, and {} {}",
-                              Excerpt(to.name), to.fresh ? "is fresh" : "has replicas");
+      return flaws_.Report(place, "`ports` leads to one lasting sandbox, and {} {}",
+                           Excerpt(to.name), to.fresh ? "is fresh" : "has replicas");
     }
     if (&from == &to) {
-      return findings_.Report(place, "{} reaches its own ports without a link", Excerpt(to.name));
+      return flaws_.Report(place, "{} reaches its own ports without a link", Excerpt(to.name));
     }
     for (const uint16_t port : link.ports) {
-      if (findings_.full()) return;
+      if (flaws_.full()) return;
       ClaimsOf(from).ClaimPort(port, "the server of " + Excerpt(to.name), place);
       ClaimsOf(to).ClaimPort(port, "its own server", place);
     }
   }
 
-  Findings& findings_;
+  FlawList& flaws_;
   std::map<std::string, const Agent*> agents_;
   std::map<std::string, const Service*> services_;
   std::vector<std::string> service_names_;
   std::map<const Agent*, Claims> claims_;
 };
 
-// Of a budget or a label that cannot do what it says.
+// Warns of a budget or a label that cannot have the effect that it suggests.
 void WarnOfIdleGuards(const Topology& topology, std::vector<std::string>& warnings) {
   bool counts_tokens = topology.budget.tokens.has_value();
   bool has_private = false;
@@ -194,15 +192,15 @@ void WarnOfIdleGuards(const Topology& topology, std::vector<std::string>& warnin
 
 }  // namespace
 
-void CheckServices(const Topology& topology, Findings& findings) {
-  for (size_t i = 0; i < topology.services.size() && !findings.full(); ++i) {
-    CheckService(topology.services[i], i, findings);
+void CheckServices(const Topology& topology, FlawList& flaws) {
+  for (size_t i = 0; i < topology.services.size() && !flaws.full(); ++i) {
+    CheckService(topology.services[i], i, flaws);
   }
-  LinkChecker checker(topology, findings);
-  for (size_t i = 0; i < topology.links.size() && !findings.full(); ++i) {
+  LinkChecker checker(topology, flaws);
+  for (size_t i = 0; i < topology.links.size() && !flaws.full(); ++i) {
     checker.CheckLink(topology.links[i], i);
   }
-  for (size_t i = 0; i < topology.templates.size() && !findings.full(); ++i) {
+  for (size_t i = 0; i < topology.templates.size() && !flaws.full(); ++i) {
     checker.CheckTemplate(topology.templates[i], i);
   }
 }

@@ -8,8 +8,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "topologies/findings.h"
 #include "topologies/names.h"
+#include "topologies/problems.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -24,25 +24,26 @@ std::string_view Describe(NameKind kind) {
   return kNouns.at(static_cast<size_t>(kind));
 }
 
-// The rules of the one namespace, and of the links within it.
+// Checks the names of agents, queues, topics, boards and services, which share one namespace, and
+// the links between them.
 class NameChecker {
  public:
-  NameChecker(const Topology& topology, const Limits& limits, Findings& findings)
-      : topology_(topology), limits_(limits), findings_(findings) {}
+  NameChecker(const Topology& topology, const Limits& limits, FlawList& flaws)
+      : topology_(topology), limits_(limits), flaws_(flaws) {}
 
   void Run() {
     CheckSpelling(topology_.name, {Part::kName});
     DeclareNames();
     CheckLead();
     CheckReplicas();
-    for (size_t i = 0; i < topology_.links.size() && !findings_.full(); ++i) CheckLink(i);
+    for (size_t i = 0; i < topology_.links.size() && !flaws_.full(); ++i) CheckLink(i);
   }
 
  private:
   template <class... Args>
   void Report(TopologyLocation place, fmt::format_string<const Args&...> format,
               const Args&... arguments) {
-    findings_.Report(place, format, arguments...);
+    flaws_.Report(place, format, arguments...);
   }
 
   void CheckSpelling(const std::string& name, TopologyLocation place) {
@@ -92,7 +93,7 @@ class NameChecker {
       return std::nullopt;
     }
     const bool lead = place.part == Part::kLead;
-    findings_.ReportUnknown(place, lead ? "agent" : "name", name, lead ? agents_ : names_);
+    flaws_.ReportUnknown(place, lead ? "agent" : "name", name, lead ? agents_ : names_);
     return std::nullopt;
   }
 
@@ -168,21 +169,24 @@ class NameChecker {
 
   const Topology& topology_;
   const Limits& limits_;
-  Findings& findings_;
+  FlawList& flaws_;
   std::map<std::string, NameKind> kinds_;
   std::vector<std::string> agents_;
   std::vector<std::string> names_;
   std::map<std::string, const Link*> links_;
 };
 
+// One flaw in `defaults` comes back with every agent, and must not crowd out the others.
+constexpr size_t kMostFlaws = 100'000;
+
 }  // namespace
 
 std::vector<Flaw> Check(const Topology& topology, const Limits& limits) {
-  Findings findings;
-  NameChecker(topology, limits, findings).Run();
-  CheckSandboxes(topology, findings);
-  CheckServices(topology, findings);
-  return std::move(findings).Take();
+  FlawList flaws;
+  NameChecker(topology, limits, flaws).Run();
+  CheckSandboxes(topology, flaws);
+  CheckServices(topology, flaws);
+  return std::move(flaws).Take();
 }
 
 void RemoveRepeatedLinks(Topology& topology) {
@@ -192,6 +196,49 @@ void RemoveRepeatedLinks(Topology& topology) {
     if (seen.emplace(link.from, link.to).second) links.push_back(std::move(link));
   }
   topology.links = std::move(links);
+}
+
+bool FlawList::full() const {
+  return messages_.size() >= kMostProblems || flaws_.size() >= kMostFlaws;
+}
+
+void FlawList::Add(TopologyLocation place, std::string message) {
+  if (full()) return;
+  messages_.insert(message);
+  flaws_.push_back({place, std::move(message)});
+}
+
+void FlawList::ReportUnknown(TopologyLocation place, std::string_view noun, const std::string& name,
+                             const std::vector<std::string>& choices, std::string_view others) {
+  if (full()) return;
+  const auto [unknown, added] = unknown_.try_emplace({std::string(noun), name});
+  if (added) {
+    unknown->second = Format(
+        "unknown {} \"{}\"{}; {}{}", noun, Excerpt(name), DidYouMean(name, choices),
+        choices.empty() ? "none is declared" : "the choices are: " + ListSome(choices), others);
+  }
+  Add(place, unknown->second);
+}
+
+void FlawList::CheckVariable(TopologyLocation place, std::string_view key,
+                             const std::string& name) {
+  if (!IsVariableName(name)) {
+    Report(place,
+           "{}: \"{}\" is not a variable name; use letters, digits and _, and no digit first", key,
+           Excerpt(name));
+  } else if (name.starts_with("AGENTLINK_")) {
+    Report(place, "{}: {} cannot be set, as names that start with AGENTLINK_ are Bulkhead's", key,
+           Excerpt(name));
+  }
+}
+
+bool FlawList::CheckSecret(TopologyLocation place, std::string_view key, const std::string& name) {
+  if (IsVariableName(name)) return true;
+  Report(place,
+         "{}: expected a secret's name, such as API_KEY, of letters, digits and _; its value is "
+         "given when the session starts",
+         key);
+  return false;
 }
 
 }  // namespace bulkhead::topologies

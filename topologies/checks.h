@@ -1,16 +1,24 @@
 #pragma once
 
+// The rules that a topology must obey, however it was declared. The check_*.cc files implement them
+// by subject.
+
 #include <compare>
 #include <cstddef>
+#include <map>
+#include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "base/format.h"
 #include "base/limits.h"
 #include "topologies/model.h"
 
 namespace bulkhead::topologies {
 
-// A spot in a Topology, for whoever declared it to turn into a spot in its source.
+// Identifies a part of a Topology. The reader maps it to a line and column for an error.
 struct TopologyLocation {
   enum class Part {
     kName,
@@ -32,7 +40,7 @@ struct TopologyLocation {
     kIdle,
     kUser,
     kLimit,
-    // The same for a template.
+    // These have the `index` of the template, and the `item` of its list or map.
     kTemplate,
     kTemplateBase,
     kTemplateEnv,
@@ -40,7 +48,7 @@ struct TopologyLocation {
     kTemplateFileFrom,
     kTemplateFileTo,
     kTemplateLink,
-    // The same for a service.
+    // These have the `index` of the service, and the `item` of its headers.
     kService,
     kUrlEnv,
     kKeyEnv,
@@ -67,21 +75,59 @@ struct Flaw {
   std::string message;
 };
 
-// The rules that hold however a topology was declared. It touches no file, and allows a link to
-// be repeated with the same options.
+// Checks the rules that do not depend on the host, so it touches no file. A link may be repeated
+// with the same options.
 std::vector<Flaw> Check(const Topology& topology, const Limits& limits);
 
-// Whether this host has the files and folders that the topology names.
+// Checks that this host has the files and folders that the topology names.
 std::vector<Flaw> CheckHost(const Topology& topology);
 
-// Whether Linux can start each command with its variables. The topology must have passed Check.
-// This is no part of that, so that a stored topology still reads.
+// Checks that Linux can start each command with its variables. The topology must have passed Check.
+// This is kept out of Check so that a stored topology can still be read.
 std::vector<Flaw> CheckLengths(const Topology& topology);
 
-// What is allowed, but probably not meant.
+// Describes what is allowed but probably not meant.
 std::vector<std::string> Warnings(const Topology& topology);
 
-// Keeps the first of each arrow.
+// Keeps only the first link from each name to each other name.
 void RemoveRepeatedLinks(Topology& topology);
+
+// Collects the flaws that the checks find, up to a bound.
+class FlawList {
+ public:
+  template <class... Args>
+  void Report(TopologyLocation place, fmt::format_string<const Args&...> format,
+              const Args&... arguments) {
+    Add(place, Format(format, arguments...));
+  }
+
+  // Reports an unknown name and lists the `choices`, followed by `others`. The message is cached by
+  // `noun` and `name`, so a noun must always come with the same choices.
+  void ReportUnknown(TopologyLocation place, std::string_view noun, const std::string& name,
+                     const std::vector<std::string>& choices, std::string_view others = "");
+
+  // Reports a variable that `key` may not set.
+  void CheckVariable(TopologyLocation place, std::string_view key, const std::string& name);
+  // Returns whether `name` can name a secret. If not, reports that without quoting the name.
+  bool CheckSecret(TopologyLocation place, std::string_view key, const std::string& name);
+
+  // Whether so many flaws have been found that the checks should stop.
+  bool full() const;
+
+  std::vector<Flaw> Take() && { return std::move(flaws_); }
+
+ private:
+  void Add(TopologyLocation place, std::string message);
+
+  std::vector<Flaw> flaws_;
+  std::set<std::string> messages_;
+  // The messages of ReportUnknown, cached because the search for a near spelling is slow.
+  std::map<std::pair<std::string, std::string>, std::string> unknown_;
+};
+
+// The parts of Check that are in files of their own.
+void CheckExternalAgents(const Topology& topology, FlawList& flaws);
+void CheckSandboxes(const Topology& topology, FlawList& flaws);
+void CheckServices(const Topology& topology, FlawList& flaws);
 
 }  // namespace bulkhead::topologies

@@ -38,7 +38,7 @@ class DataPathFinder {
     size_t holder;
   };
 
-  size_t AddHolder(Holder holder) {
+  size_t AddHolder(DataHolder holder) {
     made_.holders.push_back(std::move(holder));
     return made_.holders.size() - 1;
   }
@@ -56,7 +56,7 @@ class DataPathFinder {
     for (size_t i = 0; const Agent& agent : topology_.agents) {
       Declare(agent.name, Role::kAgent, agent.labels,
               TopologyLocation{TopologyLocation::Part::kAgent, i++});
-      Holder& holder = made_.holders.back();
+      DataHolder& holder = made_.holders.back();
       holder.is_external = agent.external.has_value();
       holder.labels.untrusted |= holder.is_external;
     }
@@ -82,9 +82,9 @@ class DataPathFinder {
     return made_.arrows.size() - 1;
   }
 
-  void Add(const DataPath& channel) {
-    made_.holders[channel.from].channels.push_back(made_.all.size());
-    made_.all.push_back(channel);
+  void Add(const DataPath& path) {
+    made_.holders[path.from].paths_out.push_back(made_.all.size());
+    made_.all.push_back(path);
   }
 
   void AddBase(const Base& base, size_t user) {
@@ -116,9 +116,9 @@ class DataPathFinder {
     } else if (!link.ports.empty()) {
       both_ways(Kind::kMessage, Kind::kPort);
     } else {
-      if (!link.approve) Add({from.holder, to.holder, Kind::kMessage, arrow, Closure::kApprove});
+      if (!link.approve) Add({from.holder, to.holder, Kind::kMessage, arrow, LinkFix::kApprove});
       if (link.replies && to.role != Role::kTopic) {
-        Add({RepliesOf(to), from.holder, Kind::kReply, arrow, Closure::kNoReplies});
+        Add({RepliesOf(to), from.holder, Kind::kReply, arrow, LinkFix::kNoReplies});
       }
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Every way in which data can pass between the parts of a topology that has passed its checks.
+// The graph on which the leak check runs: every way in which data can pass between the parts of a
+// topology. The topology must have passed its other checks.
 
 #include <cstddef>
 #include <limits>
@@ -14,14 +15,14 @@ namespace bulkhead::topologies {
 
 inline constexpr size_t kNoIndex = std::numeric_limits<size_t>::max();
 
-// Something that holds data.
-struct Holder {
+// An agent, queue, topic, board, service or template.
+struct DataHolder {
   std::string name;
   Labels labels;                          // A service that is not trusted is untrusted here.
-  std::optional<TopologyLocation> place;  // Of an agent or a template, which are what runs.
-  std::vector<size_t> channels;           // Those that lead out of it.
+  std::optional<TopologyLocation> place;  // Set only for what runs code: an agent or a template.
+  std::vector<size_t> paths_out;          // Indexes into DataPaths::all.
   std::vector<size_t> exits;              // Its arrows to services that are not trusted.
-  bool is_external = false;               // It is a way out by itself, and untrusted.
+  bool is_external = false;  // An external agent is untrusted, and is itself a way out.
 
   bool has_way_out() const { return is_external || !exits.empty(); }
 };
@@ -32,8 +33,8 @@ struct Arrow {
   std::string to;
 };
 
-// The least change to an arrow that closes a channel.
-enum class Closure { kApprove, kNoReplies, kRemove };
+// The smallest change to an arrow that closes a data path.
+enum class LinkFix { kApprove, kNoReplies, kRemove };
 
 struct DataPath {
   enum class Kind { kMessage, kReply, kPort, kWrite, kRead, kAnswer, kBake };
@@ -41,13 +42,13 @@ struct DataPath {
   size_t from = 0;
   size_t to = 0;
   Kind kind = Kind::kMessage;
-  size_t arrow = kNoIndex;  // None for what is baked into a sandbox.
-  Closure closure = Closure::kRemove;
+  size_t arrow = kNoIndex;  // kNoIndex for what a template bakes into a sandbox.
+  LinkFix fix = LinkFix::kRemove;
 };
 
-// The operator is a person, and has no channels. Nor has a link with `accept_risk`.
+// The operator is a person, and so has no data paths. Nor has a link with `accept_risk`.
 struct DataPaths {
-  std::vector<Holder> holders;  // The agents come first, in the topology's order.
+  std::vector<DataHolder> holders;  // The agents come first, in the topology's order.
   std::vector<Arrow> arrows;
   std::vector<DataPath> all;
 };

@@ -16,7 +16,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-// How a kind of name is called and drawn.
+// What a kind of vertex is called, and how Mermaid and Graphviz draw it.
 struct VertexStyle {
   std::string_view kind;
   std::string_view mermaid_open;
@@ -104,7 +104,7 @@ std::string Label(const Vertex& vertex, std::string_view line_break) {
 
 using Rows = std::vector<std::pair<std::string, std::string>>;
 
-// Two columns, indented under a heading.
+// Formats two columns, indented under a heading.
 std::string Table(std::string_view heading, const Rows& rows) {
   if (rows.empty()) return "";
   size_t width = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes who may reach whom in a topology, for `bulkhead check`.
+
 #include <map>
 #include <string>
 #include <vector>
@@ -8,10 +10,10 @@
 
 namespace bulkhead::topologies {
 
-// What each agent's `tools` expose, a line each, from whoever has looked on the host.
+// For each agent, lines that say what its `tools` expose. The caller finds these on the host.
 using ToolNotes = std::map<std::string, std::vector<std::string>>;
 
-// Who may reach whom, in three forms. Each is whole lines, and safe for a terminal.
+// Each function returns whole lines that are safe for a terminal.
 std::string ListFlows(const Topology& topology, const ToolNotes& tools = {});
 std::string MermaidGraph(const Topology& topology);
 std::string DotGraph(const Topology& topology);

@@ -9,28 +9,29 @@
 
 namespace bulkhead::topologies {
 
-// Each explanation searches the whole topology several times.
+// Only so many leaks are explained, since each explanation searches the topology several times.
 inline constexpr size_t kMostExplained = 10;
 
-struct Cut {
+struct LinkChange {
   Arrow arrow;
-  Closure closure = Closure::kRemove;
+  LinkFix fix = LinkFix::kRemove;
 };
 
-// An agent, or a template's setup, that both kinds of data reach and that has a way out.
+// An agent, or a template's setup, that gets private data and untrusted text and has a way out.
 struct Leak {
   std::string name;
   TopologyLocation place;
-  // Only the first kMostExplained leaks have the rest.
+  // The members below are set only in the first kMostExplained leaks.
   std::string private_path;
   std::string untrusted_path;
   std::vector<Arrow> exits;
-  std::vector<std::vector<Cut>> remedies;  // All the cuts of any one of them end this leak.
+  // Making all the changes of any one remedy ends this leak.
+  std::vector<std::vector<LinkChange>> remedies;
 };
 
 std::vector<Leak> FindLeaks(const Topology& topology);
 
-// The lines that follow an error's first, indented.
+// Returns the indented lines that follow the first line of a leak's error.
 std::string Explain(const Leak& leak);
 
 struct Exposure {
@@ -40,7 +41,7 @@ struct Exposure {
   bool way_out = false;
 };
 
-// One for each agent, or none if nothing has a label.
+// Says what reaches each agent. Returns nothing if the topology has no labels.
 std::vector<Exposure> Exposures(const Topology& topology);
 
 }  // namespace bulkhead::topologies

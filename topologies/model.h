@@ -1,5 +1,8 @@
 #pragma once
 
+// A topology as plain data: its agents, queues, topics, boards, services, templates and links.
+// Members are named after the keys in docs/topology.md.
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -34,7 +37,7 @@ struct Budget {
 struct Labels {
   bool is_private = false;  // It holds secrets or private data.
   bool untrusted = false;   // It reads what strangers wrote.
-  bool trusted = false;     // Of a service: it is no way out, and not untrusted.
+  bool trusted = false;     // For a service: neither a way out nor untrusted.
 
   bool operator==(const Labels&) const = default;
 };
@@ -104,7 +107,7 @@ struct Template {
   std::string name;
   Base from;
   std::vector<File> files;                      // Copied into /workspace while it is set up.
-  std::vector<std::vector<std::string>> setup;  // Each like an agent's `run`.
+  std::vector<std::vector<std::string>> setup;  // Each step is like an agent's `run`.
   std::map<std::string, std::string> env;       // For its setup, and for agents that use it.
   std::vector<std::string> links;               // The services that its setup may reach.
 
@@ -113,8 +116,8 @@ struct Template {
 
 struct Header {
   std::string name;                   // In lower case.
-  std::string value;                  // Or what goes before the secret.
-  std::optional<std::string> secret;  // Its name.
+  std::string value;                  // With `secret`, the text that goes before it.
+  std::optional<std::string> secret;  // The name of the secret that ends the value.
 
   bool operator==(const Header&) const = default;
 };
@@ -147,7 +150,7 @@ struct Service {
   std::optional<std::string> key_env;
   std::vector<Header> headers;
   Labels labels;
-  std::optional<Meter> meter;  // Whose answers say how many tokens they used.
+  std::optional<Meter> meter;  // The model API whose answers give the token counts.
   // With `meter`, further paths that pass, below the url's. A * stands for any text.
   std::vector<std::string> paths;
   bool provider_tools = false;  // With `meter`, the provider may reach the web for an agent.
@@ -159,12 +162,12 @@ struct Service {
 
 // A kind of sandbox that a program serves. Only that program can read its options.
 struct ProviderChoice {
-  // Equal for choices that were written alike. Sessions store it.
+  // Returns a key that is equal for choices that were written alike. Sessions store the key.
   std::string key() const { return kind + '\n' + plugin.native() + '\n' + options; }
 
   std::string kind;              // "docker", or a plugin's name.
-  std::filesystem::path plugin;  // Absolute. Empty for one of ours.
-  std::string options;           // Tells one set from another.
+  std::filesystem::path plugin;  // Absolute. Empty for a built-in provider.
+  std::string options;           // A fingerprint that tells one set of options from another.
 
   bool operator==(const ProviderChoice&) const = default;
 };
@@ -184,14 +187,14 @@ struct Agent {
   std::vector<File> files;
   std::map<std::string, std::string> env;
   std::vector<Mount> mounts;
-  // A life tries each of `providers` until one is not down, and then `sandbox`. That is kProvider
-  // if there is nothing but them.
+  // A life tries each of `providers` until one is not down, and then `sandbox`. If the agent has
+  // only providers, `sandbox` is kProvider.
   std::vector<ProviderChoice> providers;
   SandboxKind sandbox = SandboxKind::kBubblewrap;
   std::optional<External> external;
   Restart restart = Restart::kNever;
   uint32_t attempts = 3;
-  std::optional<Duration> timeout;  // Of a life.
+  std::optional<Duration> timeout;  // How long one life may last.
   std::optional<Duration> message_timeout;
   std::optional<Replicas> replicas;  // When set, its instances are name.0, name.1 and so on.
   bool fresh = false;
@@ -216,7 +219,7 @@ inline constexpr Duration kDefaultBackoff{250};
 struct Queue {
   std::string name;
   uint32_t attempts = 3;
-  Duration backoff = kDefaultBackoff;  // Before the second attempt; it doubles with each.
+  Duration backoff = kDefaultBackoff;  // The wait before the second attempt. It then doubles.
   std::optional<Duration> lease;
 
   bool operator==(const Queue&) const = default;
@@ -228,9 +231,9 @@ struct Link {
   std::string to;
   bool replies = true;
   bool artifacts = true;
-  std::optional<uint64_t> max_size;        // Of a body and its attachments together, replies too.
-  std::vector<uint16_t> ports;             // Of the receiver's, opened on the sender's loopback.
-  bool approve = false;                    // A person releases each message.
+  std::optional<uint64_t> max_size;  // Bounds a body and its attachments together, in replies too.
+  std::vector<uint16_t> ports;       // The receiver's ports, opened on the sender's loopback.
+  bool approve = false;              // A person releases each message.
   std::optional<std::string> accept_risk;  // Why the leak check may pass over this link.
 
   bool operator==(const Link&) const = default;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The rules for names in a topology, and the spelling of each of its choices.
+
 #include <array>
 #include <string>
 #include <string_view>
@@ -9,7 +11,7 @@
 
 namespace bulkhead::topologies {
 
-// Names become parts of paths.
+// Names are bounded because they become parts of paths.
 inline constexpr size_t kLongestName = 64;
 
 // [A-Za-z][A-Za-z0-9_-]*, of at most kLongestName characters.
@@ -18,7 +20,7 @@ bool IsName(std::string_view text);
 // The name that is most like `text`: "my team.v2" gives "my-team-v2".
 std::string MakeName(std::string_view text);
 
-// Why `text` is no name, and one that would do.
+// Says why `text` is not a valid name, and suggests one that is.
 std::string NotAName(std::string_view text);
 
 // [A-Za-z_][A-Za-z0-9_]*. Secrets are named in this way too.

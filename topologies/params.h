@@ -1,5 +1,7 @@
 #pragma once
 
+// A topology's `params`, and the text that refers to them as {param: NAME}.
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,20 +13,20 @@
 
 namespace bulkhead::topologies {
 
-// The values of a topology's `params`, and the reading of text that one may stand for.
 class Params {
  public:
   // `budget` bounds the bytes that all uses together may expand to.
   Params(const Value& section, const std::map<std::string, std::string>& given, uint64_t budget);
 
-  // Text as it is written, or as {param: NAME} with an optional `prefix`.
+  // Reads text that is written out, or given as {param: NAME} with an optional `prefix`.
   std::optional<std::string> Text(const Value& value, std::string_view expected = "text");
 
  private:
   void Declare(const Member& member, const std::map<std::string, std::string>& given);
   std::string Unknown(const std::string& name) const;
 
-  std::map<std::string, std::optional<std::string>> values_;  // Nothing: reported as lacking.
+  // A param has no value if it has been reported as missing.
+  std::map<std::string, std::optional<std::string>> values_;
   std::vector<std::string> names_;
   uint64_t budget_;
 };

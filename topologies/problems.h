@@ -1,5 +1,7 @@
 #pragma once
 
+// Collects what is wrong with a topology file, by line and column.
+
 #include <compare>
 #include <cstdint>
 #include <filesystem>
@@ -13,24 +15,23 @@
 
 namespace bulkhead::topologies {
 
-// More than anyone reads. The search for problems stops here, which bounds its cost.
+// The search for problems stops at this many, which bounds its cost.
 inline constexpr size_t kMostProblems = 200;
 
-// Both count from 1, and a column counts characters.
+// Lines and columns count from 1, and a column counts characters.
 struct SourceLocation {
   uint32_t line = 1;
   uint32_t column = 1;
 
-  // Where the text that follows `passed` starts, when that is UTF-8 and starts here.
+  // Returns the location after `passed`, which is UTF-8 text that starts at this location.
   SourceLocation After(std::string_view passed) const;
 
   auto operator<=>(const SourceLocation&) const = default;
 };
 
-// What is wrong with one file.
 class Problems {
  public:
-  // A repeat counts once, since an alias or a default is read wherever it is used.
+  // A repeated problem counts once, since an alias or a default is read wherever it is used.
   void Add(SourceLocation position, std::string message);
 
   template <class... Args>
@@ -42,7 +43,7 @@ class Problems {
   bool empty() const { return found_.empty(); }
   bool full() const { return found_.size() == kMostProblems; }
 
-  // One line each, in the file's order: "file:line:column: message".
+  // The error has a line for each problem, in the file's order: "file:line:column: message".
   Error ToError(const std::filesystem::path& file) const;
 
  private:

@@ -16,7 +16,7 @@ namespace bulkhead::topologies {
 struct Abilities {
   bool pause = false;
   bool mounts = false;
-  std::vector<std::string> limits;  // By their keys.
+  std::vector<std::string> limits;  // The keys of `limits` that it can enforce.
   bool images = false;              // It takes a registry's image by name.
   bool layers = false;              // It takes a whole root as folders of this host.
   bool host = false;                // An agent needs no `template`.
@@ -30,8 +30,8 @@ class AbilitySource {
  public:
   virtual ~AbilitySource() = default;
 
-  // `written` is the choice in the file, and has its options if it is a map. Gives nothing once it
-  // has reported there what is wrong.
+  // Returns what the provider can do. `written` is the choice in the file, and has the options if
+  // it is a map. If anything is wrong, reports that on `written` and returns nothing.
   virtual std::optional<Abilities> Consult(const ProviderChoice& choice, const Value& written,
                                            const Source& source) = 0;
 };

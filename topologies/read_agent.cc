@@ -1,3 +1,5 @@
+// Reads the keys of an agent.
+
 #include <array>
 #include <charconv>
 #include <limits>
@@ -25,7 +27,7 @@ constexpr double kLeastCpus = 0.01;  // The kernel's least quota, in its usual p
 constexpr double kMostCpus = 8192;
 constexpr uint64_t kMostProcesses = 4'000'000;
 
-// Gives each variable the place that it has in its map.
+// Records where each variable was written, under the index that it has in its sorted map.
 void NotePositions(const std::map<std::string, SourceLocation>& positions, TopologyLocation place,
                    Draft& draft) {
   for (const auto& [name, position] : positions) {
@@ -102,9 +104,9 @@ std::optional<Replicas> ReadReplicas(const Value& value) {
   return std::nullopt;
 }
 
-// Where an agent asks for what its kind of sandbox may be unable to do.
-void NoteDemands(const Value& name, const Fields& own, const Fields& defaults, size_t agent,
-                 Draft& draft) {
+// Records where an agent asks for things that its provider may be unable to do.
+void NoteProviderKeys(const Value& name, const Fields& own, const Fields& defaults, size_t agent,
+                      Draft& draft) {
   const Fields fields = own.Over(defaults);
   draft.positions[{Part::kIdle, agent}] = fields["idle"].position();
   draft.positions[{Part::kUser, agent}] = fields["user"].position();
@@ -175,7 +177,8 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   draft.positions[{Part::kRun, index}] = fields["run"].position();
   agent.run = ReadCommand(fields["run"], "for an idle sandbox, leave `run` out");
   ReadSandbox(fields["sandbox"], name, draft);
-  if (agent.external) agent.restart = Restart::kAlways;  // So that it can join again.
+  // So that an external agent can join again.
+  if (agent.external) agent.restart = Restart::kAlways;
   agent.restart = fields["restart"].Choice<Restart>(kRestartNames).value_or(agent.restart);
   agent.attempts = fields["attempts"].Count(1, kMostAttempts).value_or(agent.attempts);
   agent.timeout = fields["timeout"].Time();
@@ -195,7 +198,7 @@ void ReadAgent(const Value& name, const Fields& own, const Fields& defaults, Dra
   agent.files = ReadFiles(fields["files"], {Part::kFileFrom, index}, {Part::kFileTo, index}, draft);
   agent.mounts = ReadMounts(fields["mounts"], index, draft);
   agent.tools = ReadTools(fields["tools"], index, draft);
-  if (!agent.providers.empty()) NoteDemands(name, own, defaults, index, draft);
+  if (!agent.providers.empty()) NoteProviderKeys(name, own, defaults, index, draft);
 }
 
 }  // namespace bulkhead::topologies

@@ -1,3 +1,5 @@
+// Reads the keys `budget` and `labels`.
+
 #include <algorithm>
 #include <array>
 #include <span>
@@ -9,7 +11,7 @@
 namespace bulkhead::topologies {
 namespace {
 
-// Exact in every JSON reader.
+// Every JSON reader holds a number of this size exactly.
 constexpr uint64_t kLargestBudget = 1'000'000'000'000'000;
 // Agents that call a service may pay for every message, so a loop among them must end.
 constexpr uint64_t kChainWithServices = 1000;

@@ -1,3 +1,5 @@
+// Reads the section `links`.
+
 #include <limits>
 #include <set>
 #include <utility>
@@ -9,12 +11,12 @@
 namespace bulkhead::topologies {
 namespace {
 
-struct End {
+struct LinkEndpoint {
   std::string name;
   SourceLocation position;
 };
 
-void AddLink(Link link, const End& from, const End& to, Draft& draft) {
+void AddLink(Link link, const LinkEndpoint& from, const LinkEndpoint& to, Draft& draft) {
   const size_t index = draft.topology.links.size();
   draft.positions[{TopologyLocation::Part::kLinkFrom, index}] = from.position;
   draft.positions[{TopologyLocation::Part::kLinkTo, index}] = to.position;
@@ -35,7 +37,8 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-// "a -> b <-> c". Arrows are found by their heads, since a name may end in '-'.
+// Reads a chain such as "a -> b <-> c". Arrows are found by their heads, since a name may end in
+// '-'.
 void ReadChain(const Value& value, Problems& problems, Draft& draft) {
   constexpr std::string_view kExpected = "names joined by -> or <->, as in a -> b";
   if (!value.Text(kExpected)) return;
@@ -43,7 +46,7 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
   if (node.text.find("->") == std::string::npos) return value.Expected(kExpected);
 
   SourceLocation cursor = node.verbatim.value_or(node.position);
-  std::optional<End> previous;
+  std::optional<LinkEndpoint> previous;
   bool both_ways = false;
   for (std::string_view rest = node.text;;) {
     const size_t arrow = rest.find("->");
@@ -51,8 +54,9 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
     const bool next_both_ways = arrow != std::string_view::npos && piece.ends_with('<');
     if (next_both_ways) piece.remove_suffix(1);
     const std::string_view name = Trim(piece);
-    const End end{std::string(name),
-                  node.verbatim ? cursor.After(rest.substr(0, name.data() - rest.data())) : cursor};
+    const LinkEndpoint end{
+        std::string(name),
+        node.verbatim ? cursor.After(rest.substr(0, name.data() - rest.data())) : cursor};
     if (name.empty() || name.find_first_of(" <>,") != std::string_view::npos) {
       problems.Report(end.position, "links: expected one name on each side of -> or <->, found {}",
                       name.empty() ? "nothing" : Format("\"{}\"", Excerpt(name)));
@@ -69,7 +73,7 @@ void ReadChain(const Value& value, Problems& problems, Draft& draft) {
   }
 }
 
-// `accept_risk: false` must not waive anything.
+// Reads `accept_risk`. A boolean is refused, so that `accept_risk: false` waives nothing.
 std::optional<std::string> ReadReason(const Value& value) {
   constexpr std::string_view kExpected = "the reason why the risk is acceptable, in words";
   const std::optional<std::string> text = value.Text(kExpected);

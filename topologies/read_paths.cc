@@ -1,4 +1,4 @@
-// The keys that name something on the host.
+// Reads the keys that name something on the host: `files`, `mounts`, `workspace` and `tools`.
 
 #include <algorithm>
 #include <utility>
@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
-// Without ".", "..", or doubled or final slashes, where they can go.
+// Removes ".", "..", and doubled or final slashes, wherever the text alone allows it.
 fs::path Normal(const fs::path& path) {
   const fs::path normal =
       (path.has_root_directory() ? "/" / path.relative_path() : path).lexically_normal();
@@ -56,7 +56,7 @@ std::vector<std::string> ReadPatterns(const Value& list, Params& params) {
 
 }  // namespace
 
-Result<fs::path> OnHost(const std::string& written, const Source& source) {
+Result<fs::path> ResolveHostPath(const std::string& written, const Source& source) {
   if (written.empty()) return Error{Code::kInvalid, "the path is empty"};
   if (!written.starts_with('~')) return Normal(source.path.parent_path() / written);
   if (written != "~" && !written.starts_with("~/")) {
@@ -81,7 +81,7 @@ std::vector<File> ReadFiles(const Value& list, TopologyLocation from_place,
     const std::optional<std::string> written = ReadPath(from);
     const std::optional<std::string> target = has_target ? ReadPath(to) : written;
     const std::optional<fs::path> path =
-        written ? from.Take(OnHost(*written, draft.source)) : std::nullopt;
+        written ? from.Take(ResolveHostPath(*written, draft.source)) : std::nullopt;
     if (!path || !target) continue;
     draft.positions[from_place.At(files.size())] = from.position();
     draft.positions[to_place.At(files.size())] = to.position();
@@ -104,7 +104,7 @@ std::vector<Mount> ReadMounts(const Value& list, size_t agent, Draft& draft) {
     const std::optional<std::string> written = ReadPath(from);
     const std::optional<std::string> target = ReadPath(to);
     const std::optional<fs::path> path =
-        written ? from.Take(OnHost(*written, draft.source)) : std::nullopt;
+        written ? from.Take(ResolveHostPath(*written, draft.source)) : std::nullopt;
     if (!path || !target) continue;
     draft.positions[{Part::kMountFrom, agent, mounts.size()}] = from.position();
     draft.positions[{Part::kMountTo, agent, mounts.size()}] = to.position();
@@ -123,7 +123,8 @@ std::optional<Workspace> ReadWorkspace(const Value& value, size_t agent, Draft& 
     workspace.include = ReadPatterns(fields["include"], draft.params);
   }
   const std::optional<std::string> written = draft.params.Text(from, "the path of a folder");
-  std::optional<fs::path> path = written ? from.Take(OnHost(*written, draft.source)) : std::nullopt;
+  std::optional<fs::path> path =
+      written ? from.Take(ResolveHostPath(*written, draft.source)) : std::nullopt;
   if (!path) return std::nullopt;
   draft.positions[{Part::kWorkspace, agent}] = from.position();
   workspace.from = std::move(*path);
@@ -136,7 +137,7 @@ std::vector<std::string> ReadTools(const Value& list, size_t agent, Draft& draft
     std::optional<std::string> tool = ReadPath(item, "a program's name or a path");
     if (!tool) continue;
     if (tool->starts_with('.') || tool->starts_with('~') || tool->find('/') != std::string::npos) {
-      const std::optional<fs::path> path = item.Take(OnHost(*tool, draft.source));
+      const std::optional<fs::path> path = item.Take(ResolveHostPath(*tool, draft.source));
       if (!path) continue;
       tool = path->native();
     }

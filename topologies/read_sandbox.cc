@@ -1,4 +1,4 @@
-// The key `sandbox`, and --sandbox, which replaces it.
+// Reads the key `sandbox`, and the option --sandbox, which replaces it.
 
 #include <algorithm>
 #include <utility>
@@ -37,11 +37,11 @@ Result<SandboxChoice> ChoiceNamed(std::string_view name, const Value& written) {
 
 Result<SandboxChoice> ChoiceOfPlugin(const std::string& path, const Value& written,
                                      const Source& source) {
-  BH_ASSIGN(const std::filesystem::path plugin, OnHost(path, source));
+  BH_ASSIGN(const std::filesystem::path plugin, ResolveHostPath(path, source));
   return SandboxChoice{SandboxKind::kProvider, {MakeName(plugin.stem().native()), plugin}, written};
 }
 
-// Equal for equal nodes, and only for those.
+// Returns text that is equal for equal nodes, and only for those.
 std::string Fingerprint(const Node& node) {
   std::string text = Format("{}{}:{}", static_cast<int>(node.kind), node.text.size(), node.text);
   std::vector<std::string> parts;
@@ -97,7 +97,7 @@ std::optional<SandboxChoice> ReadChoice(const Value& item, const Source& source)
   return choice;
 }
 
-// Why a choice cannot stand at that place of a list of `count`, or nothing.
+// Returns why a kind cannot be at index `place` of a list of `count` kinds, or nothing if it can.
 std::optional<std::string> Misplaced(SandboxKind kind, size_t place, size_t count) {
   if (place == kMostChoices) return Format("a list holds at most {} kinds", kMostChoices);
   if (kind == SandboxKind::kProvider || count == 1) return std::nullopt;

@@ -1,3 +1,5 @@
+// Reads the keys of a service.
+
 #include <cctype>
 #include <utility>
 

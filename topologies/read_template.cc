@@ -1,3 +1,5 @@
+// Reads the keys of a template, and the bases that templates and agents start from.
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -15,7 +17,8 @@ using Part = TopologyLocation::Part;
 
 constexpr std::string_view kRegistryPrefix = "docker://";
 constexpr std::string_view kRootPrefix = "rootfs:";
-// As skopeo has them. What a path holds is told from its content, so all three mean the same.
+// These are skopeo's prefixes. All three mean the same here, since an image's format is told from
+// its content.
 constexpr std::array<std::string_view, 3> kImagePrefixes = {
     "oci:", "oci-archive:", "docker-archive:"};
 
@@ -30,7 +33,7 @@ Result<Base> InRegistry(const std::string& written) {
 }
 
 Result<Base> AtPath(const std::string& path, const std::string& written, const Source& source) {
-  BH_ASSIGN(const std::filesystem::path where, OnHost(path, source));
+  BH_ASSIGN(const std::filesystem::path where, ResolveHostPath(path, source));
   return Base{Base::Kind::kPath, where, written};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The way into this folder: reads a topology file, checks it and returns the model.
+
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -19,27 +21,27 @@ struct Source {
   std::string text;            // YAML or JSON, in UTF-8 or UTF-16.
   std::filesystem::path path;  // Absolute. Paths in the text are relative to its folder.
   std::filesystem::path home;  // What ~ stands for.
-  std::map<std::string, std::string> params;  // Those given at the start, as by --param.
+  std::map<std::string, std::string> params;  // The values given at the start, as by --param.
   // Replaces every agent's `sandbox`: kinds with commas between them, or a plugin's absolute path.
   std::optional<std::string> sandbox;
-  AbilitySource* catalog = nullptr;  // If set, ReadAndCheckHost consults it about each provider.
+  AbilitySource* catalog = nullptr;  // If set, ReadAndCheckHost asks it about each provider.
 };
 
-// Whether `text` will do for Source::sandbox.
+// Checks that `text` is valid for Source::sandbox.
 Result<void> CheckSandboxOption(const std::string& text);
 
 // Reads the file, and takes `home` from $HOME.
 Result<Source> LoadSource(const std::filesystem::path& path, const Limits& limits);
 
-// The same for text that is to be read as if it were that file.
+// Like LoadSource, for text that is to be read as if it were in the file `path`.
 Result<Source> SourceAt(const std::filesystem::path& path, std::string text);
 
-// Touches no file, so a stored source always reads the same. The error (kInvalid) has every
-// problem, one a line, as "file:line:column: message".
+// Reads and checks a topology. It touches no file, so a stored source always reads the same. The
+// error (kInvalid) lists every problem, one a line, as "file:line:column: message".
 Result<Topology> Read(const Source& source, const Limits& limits);
 
-// Read, where it is also a problem that a path which the topology names is not on this host, or
-// that it leaks. This is for a topology that is about to be used.
+// Like Read, for a topology that is about to be used. It also fails if a path that the topology
+// names is not on this host, or if the topology leaks.
 Result<Topology> ReadAndCheckHost(const Source& source, const Limits& limits);
 
 }  // namespace bulkhead::topologies

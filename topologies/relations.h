@@ -1,6 +1,6 @@
 #pragma once
 
-// What follows from a topology that has passed its checks. Pointers and references are into it.
+// Look-ups in a topology that has passed its checks. The results point into the topology.
 
 #include <set>
 #include <string>
@@ -11,7 +11,7 @@
 
 namespace bulkhead::topologies {
 
-// Null when there is none of that name.
+// Both return null if nothing has that name.
 const Template* FindTemplate(const Topology& topology, std::string_view name);
 const Service* FindService(const Topology& topology, std::string_view name);
 

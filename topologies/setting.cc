@@ -16,7 +16,7 @@ Setting Setting::Map(std::initializer_list<std::pair<std::string, Setting>> entr
   map.kind_ = Kind::kMap;
   for (const auto& [key, value] : entries) {
     map.items_.emplace_back(key, at);
-    // A pair makes its value inside the standard library.
+    // A value in a pair would otherwise name a line of the standard library, where it was built.
     map.items_.emplace_back(value).at_ = at;
   }
   return map;

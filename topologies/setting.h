@@ -1,5 +1,7 @@
 #pragma once
 
+// The values that TopologyBuilder's methods take.
+
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -23,8 +25,8 @@ struct CodeLine {
   int line = 0;
 };
 
-// What may stand after a key of a topology file: text, a number, a duration, null, a list or a
-// map. It remembers where it was written, for errors.
+// The value of a key in a topology file: text, a number, a duration, null, a list or a map. It
+// remembers the line of C++ that made it, for errors.
 class Setting {
  public:
   Setting(std::nullptr_t, CodeLine at = CodeLine::Here()) : at_(at) {}
@@ -67,17 +69,20 @@ class Setting {
   static std::string Spell(double number);
   static Setting Reference(const char* kind, std::string name, std::string prefix, CodeLine at);
 
-  // The value of a key, which is added as null if need be. Whatever is no map becomes one.
+  // Returns the value of a key, adding it as null if need be. A Setting that is not a map becomes
+  // one.
   Setting& Entry(const std::string& key, CodeLine at);
   void Put(const std::string& key, Setting value);
   void Append(Setting item);
-  // JSON with each key and value on a line of its own, and where each line comes from.
+  // Appends JSON with each key and value on a line of its own, and the line of C++ that each came
+  // from.
   void Write(std::string& json, std::vector<CodeLine>& lines) const;
 
   Kind kind_ = Kind::kNull;
   CodeLine at_;
   std::string text_;
-  std::list<Setting> items_;  // A map's keys and values alternate. Parts point at these.
+  // A map's keys and values alternate. It is a list because TopologyParts point at its items.
+  std::list<Setting> items_;
 };
 
 }  // namespace bulkhead

@@ -1,18 +1,20 @@
 #pragma once
 
+// The YAML and JSON parsers behind ParseDocument, over libyaml and nlohmann::json.
+
 #include <string>
 #include <string_view>
 
+#include "topologies/document.h"
 #include "topologies/problems.h"
-#include "topologies/tree_builder.h"
 
 namespace bulkhead::topologies {
 
-// Each feeds decoded text to `tree`. False means that it stopped early, and has reported why.
+// Each parser feeds decoded text to `tree`. If it stops early, it reports why and returns false.
 bool ParseYaml(std::string_view text, TreeBuilder& tree, Problems& problems);
 bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems);
 
-// As a JSON string. Bytes that are not UTF-8 pass, for whoever reads it to report.
+// Quotes `text` as a JSON string. Bytes that are not UTF-8 are kept, for the reader to report.
 std::string QuoteJson(std::string_view text);
 
 }  // namespace bulkhead::topologies

@@ -8,8 +8,8 @@
 namespace bulkhead::topologies {
 namespace {
 
-// The library's events carry no positions. Each is one token that it has already found valid, so
-// a cursor follows along in the text.
+// Passes nlohmann::json's events to the tree. The events carry no positions, but each is one token
+// that is known to be valid, so a cursor follows along in the text.
 class JsonEvents final : public nlohmann::json::json_sax_t {
  public:
   JsonEvents(std::string_view text, TreeBuilder& tree, Problems& problems)
@@ -90,7 +90,7 @@ class JsonEvents final : public nlohmann::json::json_sax_t {
 }  // namespace
 
 bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems) {
-  // The library would take it for the end of the text.
+  // The library would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     problems.Add(SourceLocation().After(text.substr(0, nul)), "control characters are not allowed");
     return false;

@@ -29,7 +29,7 @@ std::string_view LineOf(std::string_view text, size_t index) {
   return text.substr(0, text.find('\n'));
 }
 
-// What people meant when they caused libyaml's commonest errors.
+// Returns advice for the mistakes behind libyaml's commonest errors.
 std::string_view HintFor(std::string_view problem, std::string_view context,
                          std::string_view line) {
   if (line.starts_with("```")) return "; remove the Markdown fence";
@@ -47,8 +47,8 @@ std::string_view HintFor(std::string_view problem, std::string_view context,
   return "";
 }
 
-// Pasted from a web page, one after a colon or as indentation breaks that line, or the next that is
-// neither blank nor a comment.
+// Text pasted from a web page may have no-break spaces. One that follows a colon or indents a line
+// breaks that line, or the next that is neither blank nor a comment.
 std::optional<SourceLocation> FindNoBreakSpace(std::string_view text, uint32_t broken_line) {
   constexpr uint32_t kMostSkipped = 20;  // Each line is searched for from the start.
   uint32_t previous = std::max(broken_line, 2U) - 1;
@@ -92,7 +92,8 @@ void ReportSyntax(const yaml_parser_t& parser, std::string_view text, Problems& 
   problems.Report(position, "{}{}{}", problem, during, HintFor(problem, context, line));
 }
 
-// The standard tags change nothing, since the key decides the type. Any other would be lost.
+// The standard tags change nothing, since the key decides the type. Any other tag is reported,
+// because its text would be lost.
 void CheckTag(const yaml_char_t* tag, SourceLocation position, Problems& problems) {
   static constexpr std::array<std::string_view, 7> kStandard = {
       YAML_STR_TAG,  YAML_INT_TAG, YAML_FLOAT_TAG, YAML_BOOL_TAG,

@@ -17,12 +17,8 @@ std::string Describe(const Node& node) {
   return node.kind == Node::Kind::kNull ? "nothing" : Format("\"{}\"", Excerpt(node.text));
 }
 
-std::string UnknownKey(std::string_view key, const std::vector<std::string_view>& keys,
-                       Value::Words lacking) {
+std::string UnknownKey(std::string_view key, const std::vector<std::string_view>& keys) {
   const std::string unknown = Format("unknown key \"{}\"", Excerpt(key));
-  if (std::ranges::find(lacking, key) != lacking.end()) {
-    return unknown + "; this version of Bulkhead does not have it";
-  }
   if (keys.empty()) return unknown + "; there are no options here";
   const std::vector<std::string> known(keys.begin(), keys.end());
   return Format("{}{}; the keys here are: {}", unknown, DidYouMean(key, known), Join(known));
@@ -170,14 +166,14 @@ std::vector<std::pair<Value, Value>> Value::Entries(std::string_view expected) c
   return entries;
 }
 
-Fields Value::Map(const std::vector<std::string_view>& keys, Words lacking) const {
+Fields Value::Map(const std::vector<std::string_view>& keys) const {
   Fields fields(*this, *problems_);
   if (Is(Node::Kind::kMap)) {
     for (const auto& [key, value] : node_->entries) {
       if (std::ranges::find(keys, key->text) != keys.end()) {
         fields.nodes_[key->text] = value.get();
       } else if (!problems_->full()) {
-        problems_->Add(key->position, UnknownKey(key->text, keys, lacking));
+        problems_->Add(key->position, UnknownKey(key->text, keys));
       }
     }
   } else if (!Is(Node::Kind::kNull)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads the nodes of a document as typed values, and reports those that are wrong.
+
 #include <cstdint>
 #include <initializer_list>
 #include <map>
@@ -16,20 +18,18 @@
 
 namespace bulkhead::topologies {
 
-// The index of `text` among the choices, in any letter case. The error has the nearest spelling,
-// and lists them.
+// Returns the index of `text` among the choices, in any letter case. The error suggests the nearest
+// spelling, and lists the choices.
 Result<size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices);
 Result<uint64_t> ParseCount(std::string_view text, uint64_t min, uint64_t max);
 
 class Fields;
 struct Member;
 
-// A node, or the lack of one, read as a type. Each reading gives nothing for a value that is
-// missing, and reports one that is wrong under the value's label. It refers to the document.
+// A node of a document, or a missing one. Each method that reads it returns nothing if it is
+// missing, and reports it under its label if it is wrong. The document must outlive it.
 class Value {
  public:
-  using Words = std::initializer_list<std::string_view>;
-
   Value(const Node* node, std::string label, Problems& problems)
       : node_(node), label_(std::move(label)), problems_(&problems) {}
 
@@ -46,7 +46,7 @@ class Value {
   bool exhausted() const { return problems_->full(); }
 
   void Report(std::string_view message) const;
-  // "expected `what`, found a list".
+  // Reports a problem such as "expected `what`, found a list".
   void Expected(std::string_view what) const;
 
   // What YAML takes for a number, a boolean or a null counts as text, as it was spelt.
@@ -69,8 +69,8 @@ class Value {
   std::vector<Member> Members(std::string_view values = "options") const;
   // A map with any keys. Each value is labelled with its key.
   std::vector<std::pair<Value, Value>> Entries(std::string_view expected) const;
-  // A map with these keys only. `lacking` are keys that people may expect and this version lacks.
-  Fields Map(const std::vector<std::string_view>& keys, Words lacking = {}) const;
+  // Reads a map, and reports any key that is not in `keys`.
+  Fields Map(const std::vector<std::string_view>& keys) const;
 
   // The value of `result`, or nothing once its error is reported here.
   template <class T>
@@ -98,9 +98,10 @@ class Fields {
  public:
   // A null counts as missing.
   Value operator[](std::string_view key) const;
-  // The same, and it is reported if missing.
+  // Like operator[], but a missing key is reported.
   Value Required(std::string_view key) const;
-  // Takes from `defaults` each key that is not written here, even as a null.
+  // Returns these fields, with each key that is not written here taken from `defaults`. A key that
+  // is written as null is not taken.
   Fields Over(const Fields& defaults) const;
 
  private:

@@ -10,8 +10,8 @@
 #include "broker/control/topology_diff.h"
 #include "broker/sessions/volumes.h"
 #include "topologies/checks.h"
-#include "topologies/fit.h"
 #include "topologies/names.h"
+#include "topologies/sandbox_fit.h"
 
 namespace bulkhead::control {
 namespace {

@@ -14,7 +14,7 @@ using wire::ZmtpStream;
 constexpr std::chrono::microseconds kSlice{100};
 constexpr int kSlicesInTurn = 20;
 constexpr size_t kMostUnsent = 1 * kMiB;
-constexpr std::chrono::milliseconds kSignOfLifeEvery{50};
+constexpr std::chrono::milliseconds kKeepAliveEvery{50};
 constexpr size_t kKeptBuffer = 16 * kKiB;
 
 }  // namespace
@@ -28,7 +28,7 @@ Connection::Connection(Loop& loop, Fd socket, size_t max_frame,
       budget_(std::move(budget)),
       out_(ZmtpStream::Opening(ZmtpStream::Role::kRouter)) {}
 
-Connection::~Connection() { budget_->used -= accounted_; }
+Connection::~Connection() { budget_->used -= unsent_; }
 
 void Connection::Serve(std::unique_ptr<FrameHandler> handler, std::function<void()> closed) {
   handler_ = std::move(handler);
@@ -54,52 +54,54 @@ void Connection::Read() {
   watch_->Read(stream_.Space(), [this](size_t count) {
     if (count == 0) return Abort();
     stream_.Received(count);
-    bulky_ ? ProcessLater(Loop::Place::kLast) : Process();
+    is_heavy_ ? ProcessLater(Loop::Place::kLast) : Process();
   });
 }
 
 bool Connection::MayProcess() const {
-  return accounted_ < kMostUnsent && (!handler_ || !handler_->IsBusy());
+  return unsent_ < kMostUnsent && (!handler_ || !handler_->IsBusy());
 }
 
 void Connection::Process() {
   std::optional<Error> failure;
-  bool starved = false;
+  bool needs_input = false;
   const auto slice_ends = std::chrono::steady_clock::now() + kSlice;
   while (watch_ && MayProcess()) {
     std::string control;
     const Result<std::optional<std::string_view>> frame = stream_.Next(control);
-    if (!deaf_) out_ += control;
+    if (!peer_stopped_reading_) out_ += control;
     if (!frame) failure = frame.error();
     if (refusal_ && stream_.ready()) failure = refusal_;
-    starved = !failure && !*frame;
-    if (failure || starved) break;
+    needs_input = !failure && !*frame;
+    if (failure || needs_input) break;
     handler_->OnFrame(**frame);
     if (std::chrono::steady_clock::now() < slice_ends) continue;
     if (++slices_ == kSlicesInTurn) break;
     return ProcessLater(Loop::Place::kFirst);
   }
-  const bool was_bulky = std::exchange(bulky_, std::exchange(slices_, 0) > 0);
+  const bool was_heavy = is_heavy_;
+  is_heavy_ = slices_ > 0;
+  slices_ = 0;
   if (handler_) handler_->OnLull();
-  if (!was_bulky && !bulky_) loop_.ExpectFollowUpCall();
+  if (!was_heavy && !is_heavy_) loop_.ExpectFollowUpCall();
   if (failure) return Fail(*failure);
   Flush();
   if (!watch_) return;
-  if (starved && accounted_ < kMostUnsent) return Read();
+  if (needs_input && unsent_ < kMostUnsent) return Read();
   paused_ = true;
-  ShowLifeWhileBusy();
+  KeepAliveWhileBusy();
   Resume();
 }
 
 // The peer's PINGs wait unread behind its calls, and libzmq hangs up unless something comes back.
-void Connection::ShowLifeWhileBusy() {
+void Connection::KeepAliveWhileBusy() {
   if (!watch_ || !handler_ || !handler_->IsBusy()) return;
-  if (!sign_of_life_) sign_of_life_.emplace(loop_);
-  if (sign_of_life_->armed()) return;
-  sign_of_life_->Set(kSignOfLifeEvery, [this] {
-    if (watch_ && !deaf_ && out_.empty()) stream_.AppendSignOfLife(out_);
+  if (!keep_alive_) keep_alive_.emplace(loop_);
+  if (keep_alive_->armed()) return;
+  keep_alive_->Set(kKeepAliveEvery, [this] {
+    if (watch_ && !peer_stopped_reading_ && out_.empty()) stream_.AppendSignOfLife(out_);
     Flush();
-    ShowLifeWhileBusy();
+    KeepAliveWhileBusy();
   });
 }
 
@@ -117,7 +119,7 @@ void Connection::ProcessLater(Loop::Place place) {
 }
 
 void Connection::Fail(const Error& why) {
-  if (stream_.ready() && !deaf_)
+  if (stream_.ready() && !peer_stopped_reading_)
     ZmtpStream::AppendFrame(out_, wire::EncodeFailure(std::nullopt, why));
   Flush();
   Abort();
@@ -126,24 +128,24 @@ void Connection::Fail(const Error& why) {
 void Connection::Send(std::string_view frame, bool held) {
   if (!watch_) return;
   if (held || !queued_.empty()) queued_.push_back({.held = held});
-  if (frame.empty() || deaf_) return;
+  if (frame.empty() || peer_stopped_reading_) return;
   ZmtpStream::AppendFrame(queued_.empty() ? out_ : queued_.back().bytes, frame);
   if (!queued_.empty()) queued_bytes_ += queued_.back().bytes.size();
-  Account();
+  UpdateBudget();
   if (budget_->used > budget_->limit) Abort();
 }
 
 void Connection::Release(size_t count) {
   while (!queued_.empty() && (!queued_.front().held || count-- > 0)) {
-    if (!deaf_) out_ += queued_.front().bytes;
+    if (!peer_stopped_reading_) out_ += queued_.front().bytes;
     queued_bytes_ -= queued_.front().bytes.size();
     queued_.pop_front();
   }
 }
 
-void Connection::Account() {
+void Connection::UpdateBudget() {
   const size_t unsent = out_.size() - out_begin_ + queued_bytes_ + queued_.size() * sizeof(Queued);
-  budget_->used += unsent - std::exchange(accounted_, unsent);
+  budget_->used += unsent - std::exchange(unsent_, unsent);
 }
 
 void Connection::Flush() {
@@ -159,20 +161,20 @@ void Connection::Flush() {
         Flush();
       });
     } else if (errno != EINTR) {
-      deaf_ = true;
+      peer_stopped_reading_ = true;
       out_begin_ = out_.size();
     }
   }
   if (out_begin_ >= out_.size() - out_begin_) out_.erase(0, std::exchange(out_begin_, 0));
   if (out_.empty() && out_.capacity() > kKeptBuffer) out_.shrink_to_fit();
-  Account();
+  UpdateBudget();
   Resume();
 }
 
 void Connection::Finish() {
   if (!watch_) return;
   shutdown(socket_.get(), SHUT_RDWR);
-  deaf_ = true;
+  peer_stopped_reading_ = true;
   out_begin_ = out_.size();
   Flush();
 }
@@ -184,12 +186,17 @@ void Connection::Abort() {
   out_.clear();
   queued_.clear();
   out_begin_ = queued_bytes_ = 0;
-  Account();
+  UpdateBudget();
   loop_.Post([self = shared_from_this()] {
     if (self->handler_) self->handler_->OnClosed();
     self->handler_.reset();
-    self->closed_();
+    if (self->closed_) self->closed_();
   });
+}
+
+void Connection::Abandon() {
+  closed_ = nullptr;
+  Abort();
 }
 
 }  // namespace bulkhead::gate

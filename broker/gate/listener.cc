@@ -7,7 +7,7 @@
 namespace bulkhead::gate {
 namespace {
 
-// Connections that are kept only to be told that there are too many.
+// How many connections are kept only to be told that there are too many.
 constexpr size_t kMostRefused = 16;
 constexpr std::chrono::milliseconds kAcceptRetry{100};
 
@@ -29,8 +29,8 @@ Listener::Listener(Loop& loop, Options options, Fd socket)
 }
 
 Listener::~Listener() {
-  for (const auto& connection : connections_) connection->Abort();
-  for (const auto& connection : refused_) connection->Abort();
+  for (const auto& connection : connections_) connection->Abandon();
+  for (const auto& connection : refused_) connection->Abandon();
 }
 
 void Listener::AwaitConnection() {
@@ -52,15 +52,13 @@ void Listener::Admit(Fd socket, std::optional<ProcessId> process) {
   const auto connection =
       std::make_shared<Connection>(loop_, std::move(socket), options_.max_frame, budget_);
   if (process) connection->SetPeer(*process);
-  auto closed = [listener = std::weak_ptr(self_), weak = std::weak_ptr(connection)] {
-    if (const auto self = listener.lock()) (*self)->Forget(weak.lock());
-  };
+  auto closed = [this, weak = std::weak_ptr(connection)] { Forget(weak.lock()); };
   if (connections_.size() < options_.max_connections) {
     connections_.insert(connection);
     if (options_.on_count) options_.on_count();
     return connection->Serve(options_.make_handler(*connection), std::move(closed));
   }
-  if (refused_.size() >= kMostRefused) refused_.extract(refused_.begin()).value()->Abort();
+  if (refused_.size() >= kMostRefused) refused_.extract(refused_.begin()).value()->Abandon();
   refused_.insert(connection);
   connection->Refuse(Fail(Code::kTooLarge,
                           "an agent has {} connections at most (limits.connections); close some, "

@@ -1,5 +1,8 @@
 #pragma once
 
+// A listening Unix socket and its connections. Each peer has a socket of its own, so the socket on
+// which a connection arrives says who is speaking.
+
 #include <filesystem>
 #include <set>
 
@@ -7,7 +10,6 @@
 
 namespace bulkhead::gate {
 
-// A Unix socket that is one peer's identity, and that peer's connections.
 class Listener {
  public:
   struct Options {
@@ -15,7 +17,7 @@ class Listener {
     mode_t mode = 0600;
     size_t max_frame = 0;
     size_t max_connections = SIZE_MAX;
-    size_t max_unsent = SIZE_MAX;  // In all; the connection that passes it is closed.
+    size_t max_unsent = SIZE_MAX;  // Over all connections. The one that passes it is closed.
     std::function<std::unique_ptr<FrameHandler>(Connection&)> make_handler;
     std::function<void()> on_count;  // The number of connections has changed.
   };
@@ -26,7 +28,7 @@ class Listener {
 
   size_t connections() const { return connections_.size(); }
 
-  // Serves a connection of the same peer's that came another way, from `process` if that is given.
+  // Serves a connection that the same peer made in another way, from `process` if that is given.
   void Admit(Fd socket, std::optional<ProcessId> process = std::nullopt);
 
   // Takes no more connections, reads all that has been sent on those there are, and closes them.
@@ -51,7 +53,6 @@ class Listener {
   std::set<std::shared_ptr<Connection>> connections_;
   std::set<std::shared_ptr<Connection>> refused_;
   std::function<void()> drained_;
-  std::shared_ptr<Listener*> self_ = std::make_shared<Listener*>(this);  // For weak references.
 };
 
 }  // namespace bulkhead::gate

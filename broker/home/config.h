@@ -1,5 +1,7 @@
 #pragma once
 
+// The user's config file, which holds the broker's limits and settings.
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -19,20 +21,22 @@ struct Node;
 // Each member but the last two is the key of the same name in the config file.
 struct Config {
   Limits limits;
-  Duration idle_exit = std::chrono::seconds(30);    // Of a broker that a command started.
-  Duration idle_replica = std::chrono::seconds(5);  // In `recv`, before a range stops it.
+  // How long a broker that a command started stays without work.
+  Duration idle_exit = std::chrono::seconds(30);
+  // How long a replica of a range may wait in `recv` before it is stopped.
+  Duration idle_replica = std::chrono::seconds(5);
   // What sandboxes run as when the broker is root. Debian and systemd both leave it unassigned.
   uint32_t sandbox_uid = 65'533;
   uint64_t template_cache = 20 * kGiB;  // Past this, templates that nothing uses are removed.
   Duration bake_timeout = std::chrono::hours(1);  // For the whole setup of one template.
   LogFormat log_format = LogFormat::kText;
 
-  // For `sandboxes`, whose options only each provider can read.
+  // The parsed file is kept for its `sandboxes` section, whose options only each provider can read.
   std::filesystem::path path;
   std::shared_ptr<const topologies::Node> document;
 };
 
-// Reads bulkhead/config.yaml in the XDG config folder. Without that file, the defaults.
+// Reads bulkhead/config.yaml in the XDG config folder. Without that file, returns the defaults.
 Result<Config> LoadConfig();
 
 // The error has every problem, one a line, as "path:line:column: message".

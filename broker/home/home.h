@@ -1,5 +1,7 @@
 #pragma once
 
+// The folder $BULKHEAD_HOME, which holds all of a broker's state, and where things are in it.
+
 #include <filesystem>
 
 #include "base/result.h"
@@ -9,12 +11,11 @@ namespace bulkhead {
 // `bulkhead` is the keeper when this is its argv[0].
 inline constexpr std::string_view kKeeperName = "bulkhead-keeper";
 
-// $BULKHEAD_HOME, and where things are in it.
 class Home {
  public:
   // Finds the folder from the environment. It need not exist.
   static Result<std::filesystem::path> Locate();
-  // Finds it, and creates it with mode 0700.
+  // Finds the folder, and creates it with mode 0700 if need be.
   static Result<Home> Open();
 
   explicit Home(std::filesystem::path root) : root_(std::move(root)) {}

@@ -1,5 +1,7 @@
 #pragma once
 
+// The format of broker.log, which both the broker and its keeper write.
+
 #include <array>
 #include <string>
 #include <string_view>
@@ -9,7 +11,7 @@ namespace bulkhead {
 enum class LogFormat { kText, kJson };
 inline constexpr std::array<std::string_view, 2> kLogFormatNames = {"text", "json"};
 
-// {"time":…,"level":…,"message":…} and a line break, for any bytes. The time is now.
+// Returns {"time":…,"level":…,"message":…} and a line break. `message` may hold any bytes.
 std::string JsonLogLine(std::string_view level, std::string_view message);
 
 }  // namespace bulkhead

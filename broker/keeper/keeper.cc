@@ -17,7 +17,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/home/config.h"
-#include "broker/keeper/bounded_log.h"
 #include "broker/keeper/launcher.h"
 #include "broker/keeper/spawn.h"
 
@@ -27,8 +26,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr uint64_t kLogLimit = 4 * kMiB;
-constexpr size_t kLastWordsLimit = 8 * kKiB;
-constexpr Duration kYoung{500};
+constexpr size_t kStderrTailLimit = 8 * kKiB;
+constexpr Duration kEarlyCrashWithin{500};
 constexpr Duration kLockRetry{20};
 
 // How one broker ended.
@@ -40,7 +39,7 @@ struct BrokerExit {
   }
 
   int status = 0;
-  std::string last_words;
+  std::string stderr_tail;
 };
 
 // Tells the command that started the keeper, if it is still waiting. Only the first report counts.
@@ -60,7 +59,7 @@ class Keeper {
   Result<void> Keep() {
     for (int early_crashes = 0; !stopping_;) {
       const auto started = Clock::now();
-      const Result<BrokerExit> ran = RunBrokerInTurn();
+      const Result<BrokerExit> ran = RunBrokerOnceUnlocked();
       // The host may be out of processes for a moment, and running agents need a broker.
       if (!ran && has_run_ && launcher_.SessionsLive()) {
         Pause(RestartDelay(++early_crashes));
@@ -70,15 +69,15 @@ class Keeper {
       const BrokerExit& ending = *ran;
       has_run_ = true;
       if (stopping_ || ending.ExitedWith(0) || ending.ExitedWith(kBrokerLockTaken)) break;
-      if (ending.ExitedWith(kBrokerCannotStart) && !ending.last_words.empty()) {
-        return Error{Code::kFailed, ending.last_words};
+      if (ending.ExitedWith(kBrokerCannotStart) && !ending.stderr_tail.empty()) {
+        return Error{Code::kFailed, ending.stderr_tail};
       }
       const bool again = launcher_.SessionsLive();
       Log(Format("{}: the broker {}{}", kKeeperName, ending.How(),
                  again ? "; starting it again" : ""));
-      Report(Format("it {}\n{}", ending.How(), ending.last_words));
+      Report(Format("it {}\n{}", ending.How(), ending.stderr_tail));
       if (!again) break;
-      early_crashes = Clock::now() - started < kYoung ? early_crashes + 1 : 0;
+      early_crashes = Clock::now() - started < kEarlyCrashWithin ? early_crashes + 1 : 0;
       Pause(RestartDelay(early_crashes));
     }
     return {};
@@ -91,9 +90,10 @@ class Keeper {
     log_.Append(json ? JsonLogLine("error", line) : line + '\n');
   }
 
-  // A lock without a socket belongs to a broker that is starting, or to one that is leaving.
-  Result<BrokerExit> RunBrokerInTurn() {
-    const auto deadline = Clock::now() + kLaunchPatience;
+  // If the home's lock is taken but no broker listens, its holder is starting or leaving, so try
+  // again.
+  Result<BrokerExit> RunBrokerOnceUnlocked() {
+    const auto deadline = Clock::now() + kLaunchTimeout;
     while (true) {
       BH_ASSIGN(BrokerExit ending, RunBroker());
       if (!ending.ExitedWith(kBrokerLockTaken)) return ending;
@@ -102,7 +102,7 @@ class Keeper {
     }
   }
 
-  // Its stderr is a pipe, so that its words reach the user even when the disk is full.
+  // The broker's stderr is a pipe, so that its errors reach the user even when the disk is full.
   Result<BrokerExit> RunBroker() {
     BH_ASSIGN(Pipe output, Pipe::Open());
     const std::filesystem::path program = launcher_.broker_program();
@@ -113,25 +113,25 @@ class Keeper {
     while (waitpid(pid, &ending.status, WNOHANG) == 0) {
       std::array<pollfd, 2> ready{{{output.read.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
       poll(ready.data(), ready.size(), -1);
-      CopyOutput(output.read, ending.last_words);
+      CopyOutput(output.read, ending.stderr_tail);
       if (TakeSignals()) kill(pid, SIGTERM);
     }
-    CopyOutput(output.read, ending.last_words);
+    CopyOutput(output.read, ending.stderr_tail);
     return ending;
   }
 
-  // One read empties a pipe.
-  void CopyOutput(const Fd& output, std::string& last_words) {
+  // One read of the pipe's capacity empties the pipe.
+  void CopyOutput(const Fd& output, std::string& stderr_tail) {
     std::string chunk(fcntl(output.get(), F_GETPIPE_SZ), '\0');
     const ssize_t count = read(output.get(), chunk.data(), chunk.size());
     if (count <= 0) return;
     chunk.resize(count);
     log_.Append(chunk);
-    last_words += chunk;
-    last_words = std::string(LastBytes(last_words, kLastWordsLimit));
+    stderr_tail += chunk;
+    stderr_tail = std::string(LastBytes(stderr_tail, kStderrTailLimit));
   }
 
-  // Whether the keeper has just been told to stop.
+  // Reads the pending signals, and returns whether one of them told the keeper to stop.
   bool TakeSignals() {
     bool told = false;
     for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
@@ -181,10 +181,22 @@ int KeeperMain() {
 }
 
 Duration RestartDelay(int early_crashes) {
-  constexpr int kForgiven = 3;
+  constexpr int kUndelayed = 3;
   constexpr int kDoublings = 4;
-  if (early_crashes <= kForgiven) return {};
-  return Duration(25 << std::min(early_crashes - kForgiven - 1, kDoublings));
+  if (early_crashes <= kUndelayed) return {};
+  return Duration(25 << std::min(early_crashes - kUndelayed - 1, kDoublings));
+}
+
+void BoundedLog::Append(std::string_view text) {
+  std::error_code error;
+  const uint64_t size = std::filesystem::file_size(path_, error);
+  if (!error && size + text.size() > limit_) {
+    std::filesystem::rename(path_, path_.native() + ".1", error);
+  }
+  // Opened each time, so that the user may delete it.
+  if (const Result<Fd> file = Open(path_, O_WRONLY | O_CREAT | O_APPEND)) {
+    std::ignore = WriteAll(file->get(), text);
+  }
 }
 
 }  // namespace bulkhead::client

@@ -20,9 +20,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr Duration kGlance{3};
+constexpr Duration kPollInterval{3};
 
-// Empty while a keeper, or a command that is starting one, has the lock.
+// Returns an empty Fd while a keeper, or a command that is starting one, has the lock.
 Result<Fd> TryKeeperLock(const Home& home) {
   BH_ASSIGN(Fd lock, Open(home.keeper_lock(), O_RDONLY | O_CREAT));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
@@ -37,7 +37,7 @@ Result<Fd> StartKeeper(const Home& home, const std::filesystem::path& program) {
   BH_ASSIGN(Pipe report, Pipe::Open());
   BH_ASSIGN(const pid_t pid, SpawnApart(home, program, {std::string(kKeeperName)},
                                         {lock.get(), report.write.get(), kNoStream}));
-  // It forks and exits at once, so that the keeper is nobody's child.
+  // The child forks and exits at once, so that the keeper is not this process's child.
   while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
   }
   return std::move(report.read);
@@ -75,19 +75,19 @@ bool Launcher::BrokerListens() const { return ConnectUnix(home_.control_socket()
 bool Launcher::SessionsLive() const { return access(home_.sessions_live().c_str(), F_OK) == 0; }
 
 Result<void> Launcher::EnsureBroker() const {
-  const auto deadline = Clock::now() + kLaunchPatience;
+  const auto deadline = Clock::now() + kLaunchTimeout;
   Fd report;
   while (!BrokerListens()) {
     if (Clock::now() > deadline) {
       return Fail(Code::kUnavailable, "no broker has started in {}; see {}",
-                  FormatDuration(kLaunchPatience), home_.broker_log().native());
+                  FormatDuration(kLaunchTimeout), home_.broker_log().native());
     }
     // Tried again and again, since the keeper that has the lock may be on its way out.
     if (!report) {
       BH_ASSIGN(report, StartKeeper(home_, programs_ / "bulkhead"));
     }
     pollfd reported{report.get(), POLLIN, 0};
-    if (poll(&reported, 1, kGlance.count()) <= 0) continue;
+    if (poll(&reported, 1, kPollInterval.count()) <= 0) continue;
     BH_ASSIGN(const std::string words, ReadAll(report.get(), kMiB));
     if (!words.empty()) return Fail(Code::kUnavailable, "the broker cannot start: {}", words);
     report.Reset();
@@ -100,7 +100,7 @@ void Launcher::AwaitKeeperExit() const {
   const auto deadline = Clock::now() + std::chrono::seconds(2);
   while (Clock::now() < deadline && !BrokerListens()) {
     if (const Result<Fd> lock = TryKeeperLock(home_); !lock || *lock) return;
-    std::this_thread::sleep_for(kGlance);
+    std::this_thread::sleep_for(kPollInterval);
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Starts the broker of one home on demand, under a keeper.
+
 #include <chrono>
 #include <filesystem>
 
@@ -9,15 +11,15 @@
 namespace bulkhead::client {
 
 // How long a broker may take to listen, or its predecessor to leave.
-inline constexpr std::chrono::seconds kLaunchPatience{60};
+inline constexpr std::chrono::seconds kLaunchTimeout{60};
 
-// Starts the broker of one home.
 class Launcher {
  public:
-  // For the home that the environment names, and the programs beside the running one.
+  // Uses the home that the environment names, and the programs beside the running one.
   static Result<Launcher> Find();
 
-  // For another program than ours: those beside `program`, or else beside the `bulkhead` on PATH.
+  // For a user's program: uses the programs beside `program`, or else beside the `bulkhead` on
+  // PATH.
   static Result<Launcher> FindBeside(std::filesystem::path program);
 
   // `programs` is the absolute path of the folder that holds `bulkhead` and `bulkhead-broker`.
@@ -31,10 +33,10 @@ class Launcher {
   bool SessionsLive() const;
 
   // Returns once a broker listens, and starts one under a keeper if need be. Any number of
-  // processes may do this at once. If the broker cannot start, the error has its own words.
+  // processes may do this at once. If the broker cannot start, the error quotes what it printed.
   Result<void> EnsureBroker() const;
 
-  // After a broker has exited: returns once its keeper has too, or another broker is on its way.
+  // Call after a broker has exited. Returns once its keeper has too, or another broker is starting.
   void AwaitKeeperExit() const;
 
  private:

@@ -8,18 +8,18 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "topologies/encoding.h"
+#include "topologies/document.h"
 
 namespace bulkhead::secrets {
 namespace {
 
 constexpr size_t kLargestFile = kMiB;
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 // Text that was pasted from a web page has no-break spaces.
 constexpr std::array<std::string_view, 3> kBlanks = {" ", "\t", "\xc2\xa0"};
 
-// Each returns whether there was a blank to remove.
+// TrimFront and TrimBack return whether there was a blank to remove.
 bool TrimFront(std::string_view& text) {
   const size_t size = text.size();
   for (size_t before = 0; before != text.size();) {
@@ -48,11 +48,11 @@ std::string_view TakeUntil(std::string_view& rest, size_t end) {
   return taken;
 }
 
-// What follows a backslash between double quotes.
+// Returns what a backslash and `c` stand for between double quotes.
 std::string Unescape(char c) {
   constexpr std::string_view kWritten = "nrt\"\\$`";
   constexpr std::string_view kMeant = "\n\r\t\"\\$`";
-  if (const size_t at = kWritten.find(c); at != kNowhere) return {kMeant[at]};
+  if (const size_t at = kWritten.find(c); at != kNotFound) return {kMeant[at]};
   return c == '\n' ? "" : std::string{'\\', c};
 }
 
@@ -85,7 +85,7 @@ Result<std::string> TakeValue(std::string_view& rest) {
     return Error{Code::kInvalid, "the value starts with a curly quote; use a straight one"};
   }
   std::string_view value = TakeUntil(rest, rest.find('\n'));
-  for (size_t hash = value.find('#'); hash != kNowhere; hash = value.find('#', hash + 1)) {
+  for (size_t hash = value.find('#'); hash != kNotFound; hash = value.find('#', hash + 1)) {
     if (std::string_view before = value.substr(0, hash); TrimBack(before)) {
       return std::string(before);
     }
@@ -117,7 +117,7 @@ Result<void> TakeLine(std::string_view& rest, bool lossy, Secrets& secrets) {
   if (!rest.empty() && rest[0] != '\n' && rest[0] != '#') {
     BH_ASSIGN(const std::string name, TakeName(rest));
     BH_ASSIGN(secrets[name], TakeValue(rest));
-    if (lossy && secrets[name].find(topologies::kReplacementCharacter) != kNowhere) {
+    if (lossy && secrets[name].find(topologies::kReplacementCharacter) != kNotFound) {
       return Error{Code::kInvalid, "the value is in an unknown encoding; save the file as UTF-8"};
     }
   }
@@ -145,7 +145,7 @@ Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path&
 Result<Secrets> ReadDotenv(const std::filesystem::path& path) {
   const Result<std::string> bytes = ReadFile(path, kLargestFile);
   if (bytes) return ParseDotenv(*bytes, path);
-  if (path.native().find('=') != kNowhere) {  // It is not repeated: it may be the secret itself.
+  if (path.native().find('=') != kNotFound) {  // The path is not quoted, as it may be a secret.
     return Error{Code::kInvalid, "--secrets takes a file of NAME=VALUE lines, and not a value"};
   }
   return Fail(Code::kInvalid, "--secrets: {}", bytes.error().message);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads the .env file that --secrets names.
+
 #include <filesystem>
 #include <string_view>
 
@@ -8,8 +10,8 @@
 
 namespace bulkhead::secrets {
 
-// Lines of NAME=VALUE, with `export`, quotes and comments as in a .env file. Nothing is expanded.
-// The error is "path:line: message", and repeats nothing from the file.
+// Parses lines of NAME=VALUE, with `export`, quotes and comments. Nothing is expanded. The error is
+// "path:line: message", and quotes nothing from the file.
 Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path& path);
 
 // `path` may be a pipe, as from <(command).

@@ -11,8 +11,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "topologies/check_lengths.h"
 #include "topologies/endpoints.h"
-#include "topologies/lengths.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::secrets {
@@ -20,7 +20,7 @@ namespace {
 
 // Well within what the kernel allows one variable.
 constexpr size_t kLongestValue = 64 * kKiB;
-// After this, each secret is NAME=VALUE and a NUL.
+// The file's first line. After it, each secret is NAME=VALUE and a NUL.
 constexpr std::string_view kHeading = "bulkhead secrets 1\n";
 
 const std::string* Find(const Secrets& secrets, const std::string& name) {

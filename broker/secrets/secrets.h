@@ -1,6 +1,6 @@
 #pragma once
 
-// A session's secrets. No error from here contains the value of one.
+// Chooses, checks and stores a session's secrets. No error from here contains a secret's value.
 
 #include <filesystem>
 #include <map>
@@ -15,17 +15,16 @@ namespace bulkhead::secrets {
 // Values by name.
 using Secrets = std::map<std::string, std::string>;
 
-// Each must be text that a variable can hold.
+// Checks that each value is text that an environment variable can hold.
 Result<void> CheckValues(const Secrets& secrets);
 
-// What a session of `topology` keeps: each secret that it needs, as `given` or else as `stored`.
-// The error (kInvalid) names all that are missing or given empty, and how to give them, or one
-// whose value cannot stand where the topology puts it. Those that are `optional` are kept too, if
-// they are there and not empty.
+// Returns each secret that `topology` needs, from `given` or else from `stored`. The error
+// (kInvalid) names all that are missing or given empty, or one whose value cannot stand where the
+// topology puts it. The secrets named in `optional` are kept too, if they are there and not empty.
 Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& stored,
                       const Secrets& given, const std::set<std::string>& optional = {});
 
-// None, if there is no such file.
+// Returns no secrets if there is no such file.
 Result<Secrets> Load(const std::filesystem::path& file);
 
 // Replaces the file, which has mode 0600 and is on disk on return. With no secrets it is removed.

@@ -7,11 +7,11 @@
 #include "frontends/cli/topology_file.h"
 #include "protocol/wire/json.h"
 #include "topologies/checks.h"
-#include "topologies/fit.h"
+#include "topologies/cycles.h"
 #include "topologies/flows.h"
-#include "topologies/loops.h"
 #include "topologies/names.h"
 #include "topologies/relations.h"
+#include "topologies/sandbox_fit.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -24,7 +24,7 @@ std::optional<std::string> BrokerVersion(const Home& home) {
   const auto give_up = [](Duration) -> Result<void> { return Error{Code::kUnavailable, ""}; };
   Channel channel(agentlink::ZmqTransport(home.control_socket()), {.while_away = give_up});
   channel.Start(control::BrokerStatus{});
-  const auto answered = channel.Next(agentlink::DeadlineAfter(kLaunchPatience));
+  const auto answered = channel.Next(agentlink::DeadlineAfter(kLaunchTimeout));
   if (!answered || !*answered) return std::nullopt;
   const auto status = (*answered)->As<control::BrokerStatus::Answer>();
   return status ? std::optional(status->version) : std::nullopt;

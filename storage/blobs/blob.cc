@@ -24,9 +24,10 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kChecksumSize = sizeof(uint64_t);
 constexpr uint64_t kStride = kBlobBlock + kChecksumSize;
-constexpr uint64_t kBlocksWorthSharing = 64;  // Between two threads.
+// A blob of this many blocks is checked on two threads.
+constexpr uint64_t kBlocksWorthSharing = 64;
 
-// Seeded, so that a sound block in the wrong place is noticed too.
+// The block's number is the seed, so that a sound block in the wrong place is noticed too.
 uint64_t Checksum(std::string_view block, uint64_t number) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return Xxh3WithAvx2(block.data(), block.size(), number);
@@ -78,7 +79,7 @@ class BlockBatch {
   }
 
  private:
-  static constexpr size_t kBlocks = 17;  // A piece, and the last block.
+  static constexpr size_t kBlocks = 17;  // Enough for one piece of an upload, and a last block.
 
   int file_;
   size_t count_ = 0;
@@ -202,7 +203,8 @@ Result<void> SyncPath(const fs::path& path) {
   if (!file) return StoreError(errno, "sync", path);
   if (fsync(file.get()) == 0) return {};
   const Error error = StoreError(errno, "sync", path);
-  // The kernel now takes the pages for written. Without them, readers see what the disk has.
+  // After a failed sync the kernel treats the pages as written. Dropping them makes readers see
+  // what the disk really has.
   posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
   return error;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// A blob on disk is its bytes in blocks, each followed by a checksum, so that any part can be read
-// and checked without the rest. Only the last block is short, and it may be empty.
+// Reads and writes one blob of the artifact store. A blob on disk is its bytes in blocks, each
+// followed by a checksum, so that any part can be read and checked without the rest. Only the last
+// block is short, and it may be empty.
 
 #include <cstdint>
 #include <filesystem>
@@ -17,7 +18,7 @@ namespace bulkhead::storage {
 
 inline constexpr uint64_t kBlobBlock = 64 * kKiB;
 
-// Holds no descriptor between calls, so an upload that stalls costs none.
+// Writes a blob. It holds no descriptor between calls, so an upload that stalls costs none.
 class BlobWriter {
  public:
   explicit BlobWriter(std::filesystem::path path) : path_(std::move(path)) {}
@@ -33,21 +34,21 @@ class BlobWriter {
   uint64_t blocks_ = 0;
 };
 
-// Fails with kStorage on a blob that is missing or damaged.
+// Reads a blob. Every call fails with kStorage if the blob is missing or damaged.
 class BlobReader {
  public:
-  // A blob that is not of `size` is damaged.
+  // If `size` is given, a blob of any other size counts as damaged.
   static Result<BlobReader> Open(const std::filesystem::path& path,
                                  std::optional<uint64_t> size = {});
 
   uint64_t size() const { return size_; }
 
-  // The bytes from `offset`, which is at most size(), to the end of its block. They last until the
-  // next call.
+  // Returns the bytes from `offset`, which is at most size(), to the end of its block. The view is
+  // valid until the next call.
   Result<std::string_view> At(uint64_t offset);
   // Appends `length` bytes from `offset`.
   Result<void> Read(uint64_t offset, uint64_t length, std::string& out);
-  // Reads all of it.
+  // Reads the whole blob, and checks every checksum.
   Result<void> Check();
 
  private:
@@ -57,14 +58,14 @@ class BlobReader {
   Fd file_;
   uint64_t size_ = 0;
   std::string block_;
-  std::optional<uint64_t> loaded_;  // Which block that is.
+  std::optional<uint64_t> loaded_;  // The number of the block in `block_`.
 };
 
 // Stored numbers are 8 bytes, least significant first.
 void AppendLittle(std::string& out, uint64_t number);
 uint64_t ReadLittle(std::string_view bytes);
 
-// "the artifact store cannot `verb` `path`: ...", with kStorage whatever `number` is.
+// Makes the kStorage error "the artifact store cannot `verb` `path`: ..." from the errno `number`.
 Error StoreError(int number, std::string_view verb, const std::filesystem::path& path);
 
 // Makes a file or a folder durable.

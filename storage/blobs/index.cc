@@ -14,7 +14,7 @@ constexpr uint64_t kRowSize = Digest::kSize + sizeof(uint64_t);  // A blob, and 
 }  // namespace
 
 Result<void> IndexWriter::AddManifest(const Digest& digest, uint64_t size) {
-  Join(digest, size);
+  AddToPack(digest, size);
   return EndBlob();
 }
 
@@ -22,7 +22,7 @@ Result<void> IndexWriter::AddFile(const Digest& digest, uint64_t size) {
   if (size == 0) return {};
   const bool large = size >= kLargeFile;
   if (large) BH_TRY(EndBlob());
-  Join(digest, size);
+  AddToPack(digest, size);
   const bool chosen = ReadLittle(digest.view()) % kUsualPack < size;
   const uint64_t packed = end_ - begin_;
   return large || packed >= kMaxPack || (chosen && packed >= kMinPack) ? EndBlob() : Result<void>();
@@ -34,7 +34,7 @@ Result<void> IndexWriter::Finish() {
 }
 
 // A pack is named by its members, which are checked as they arrive, so nothing is hashed twice.
-void IndexWriter::Join(const Digest& digest, uint64_t size) {
+void IndexWriter::AddToPack(const Digest& digest, uint64_t size) {
   if (member_count_++ == 0) members_.Add(kPackTag);
   std::string member(digest.view());
   AppendLittle(member, size);

@@ -29,13 +29,13 @@ class IndexWriter {
  public:
   explicit IndexWriter(std::filesystem::path path) : writer_(std::move(path)) {}
 
-  // First the manifest, which is a blob by itself; then each file in order.
+  // Add the manifest first, which is a blob by itself, and then each file in order.
   Result<void> AddManifest(const Digest& digest, uint64_t size);
   Result<void> AddFile(const Digest& digest, uint64_t size);
   Result<void> Finish();
 
  private:
-  void Join(const Digest& digest, uint64_t size);
+  void AddToPack(const Digest& digest, uint64_t size);
   Result<void> EndBlob();
 
   BlobWriter writer_;
@@ -52,7 +52,7 @@ class Index {
 
   uint64_t count() const;
   Result<Extent> At(uint64_t position);  // Below count().
-  // The position of the blob that holds `offset`, or count() when none does.
+  // Returns the position of the blob that holds `offset`, or count() if none does.
   Result<uint64_t> Find(uint64_t offset);
 
  private:

@@ -5,7 +5,7 @@
 namespace bulkhead::storage {
 namespace {
 
-// Past these, content is sent though it need not be.
+// Past these bounds, content is sent even though the store has it.
 constexpr size_t kMaxKnown = 32'768;
 constexpr size_t kMaxRanges = 4096;
 
@@ -27,7 +27,7 @@ Result<bool> ReusableRanges::Step(const Upload& upload) {
     if (extent.begin < upload.position() || !std::ranges::binary_search(known_, extent.blob)) {
       continue;
     }
-    const bool sound = ReadOn(extent, budget);
+    const bool sound = CheckMore(extent, budget);
     if (sound && checked_ <= extent.size()) return false;
     checked_ = 0;
     if (!sound) continue;
@@ -40,7 +40,7 @@ Result<bool> ReusableRanges::Step(const Upload& upload) {
   return true;
 }
 
-// A damaged tree only offers less.
+// A damaged tree is no error here: it only offers fewer blobs.
 void ReusableRanges::ListKnown() {
   for (const Digest& tree : std::exchange(trees_, {})) {
     Result<Index> index = Index::Open(store_->IndexPath(tree));
@@ -52,7 +52,7 @@ void ReusableRanges::ListKnown() {
 }
 
 // Checks more of a blob, and says whether it is sound so far.
-bool ReusableRanges::ReadOn(const Extent& extent, uint64_t& budget) {
+bool ReusableRanges::CheckMore(const Extent& extent, uint64_t& budget) {
   Result<BlobReader> blob = BlobReader::Open(store_->BlobPath(extent.blob), extent.size());
   for (; blob && budget > 0 && checked_ <= extent.size(); checked_ += kBlobBlock, --budget) {
     if (!blob->At(checked_)) return false;

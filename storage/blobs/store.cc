@@ -132,14 +132,14 @@ std::shared_ptr<void> BlobStore::Pin(const Digest& artifact) {
 
 void BlobStore::BeginCollection() {
   const std::scoped_lock lock(pins_mutex_, sweep_mutex_);
-  BH_CHECK(!spared_);
-  spared_.emplace();
+  BH_CHECK(!protected_);
+  protected_.emplace();
   pinned_at_start_.assign(pins_.begin(), pins_.end());
 }
 
-void BlobStore::Spare(const Digest& name) {
+void BlobStore::ProtectFromCollection(const Digest& name) {
   const std::scoped_lock lock(sweep_mutex_);
-  if (spared_) spared_->insert(name);
+  if (protected_) protected_->insert(name);
 }
 
 Result<void> BlobStore::Collect(std::span<const Digest> live) {
@@ -152,12 +152,12 @@ Result<void> BlobStore::Collect(std::span<const Digest> live) {
   };
   Result<void> collected = collect();
   const std::scoped_lock lock(sweep_mutex_);
-  spared_.reset();
+  protected_.reset();
   return collected;
 }
 
-// The artifacts and their trees' blobs, sorted. A pinned tree may have no index yet; since that is
-// the first thing that it publishes, all of it will be spared.
+// Returns the artifacts and their trees' blobs, sorted. A pinned tree may have no index yet. The
+// index is the first thing that an upload publishes, so all of that tree will be protected.
 Result<std::vector<Digest>> BlobStore::Mark(std::vector<Digest> artifacts) const {
   const auto condense = [](std::vector<Digest>& digests) {
     std::ranges::sort(digests);
@@ -186,10 +186,11 @@ Result<void> BlobStore::Sweep(const fs::path& folder, std::span<const Digest> ma
   return ForEachFile(folder, [&](const fs::path& path) -> Result<void> {
     const std::optional<Digest> name = Digest::FromHex(path.filename().native());
     if (!name || std::ranges::binary_search(marked, *name)) return {};
-    // Its blocks are freed when this closes, so puts do not wait for that under the lock.
+    // The file's blocks are freed when this descriptor closes, which is after the lock is released.
+    // So uploads do not wait for that.
     const Result<Fd> held = bulkhead::Open(path, O_PATH);
     const std::scoped_lock lock(sweep_mutex_);
-    return !spared_ || spared_->contains(*name) ? Result<void>() : Delete(path);
+    return !protected_ || protected_->contains(*name) ? Result<void>() : Delete(path);
   });
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The artifacts of all sessions, stored by content; docs/artifacts.md has the format. Upload puts
+// them in. The store knows nothing of who may read what.
+
 #include <atomic>
 #include <filesystem>
 #include <memory>
@@ -21,9 +24,7 @@ struct StoredArtifact {
   uint64_t size = 0;  // A file's, or the sum of a tree's files.
 };
 
-// The artifacts of all sessions, by content; docs/artifacts.md has the format. Upload puts them
-// in. It knows nothing of grants. Any thread may use it, and only Pin and BeginCollection never
-// wait for the disk.
+// Any thread may use the store. Every method but Pin and BeginCollection may wait for the disk.
 class BlobStore : public std::enable_shared_from_this<BlobStore> {
  public:
   struct Piece {
@@ -31,14 +32,16 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
     std::string data;
   };
 
-  // Creates it if need be, and removes drafts. A newer format is refused untouched.
+  // Creates the store if need be, and removes old drafts. A newer format is refused and left
+  // untouched.
   static Result<std::shared_ptr<BlobStore>> Open(const std::filesystem::path& folder);
   explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // Up to `length` bytes of the stream. Damage fails with kStorage, and nothing is deleted.
+  // Returns up to `length` bytes of the stream. Damage fails with kStorage, and nothing is deleted.
   Result<Piece> Read(const StoredArtifact& artifact, uint64_t offset, uint64_t length) const;
 
-  // Makes durable what was published without being so. Goes on after an error, and gives the first.
+  // Syncs artifacts that were published without a sync. It goes on after an error, and returns the
+  // first one.
   Result<void> Sync(std::span<const StoredArtifact> artifacts) const;
 
   // No collection that begins while the result lives deletes the artifact.
@@ -57,7 +60,8 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
   friend class Upload;
 
   std::filesystem::path NewDraft();
-  void Spare(const Digest& name);  // Before it is published.
+  // Keeps a blob or index from a running collection. Call it before publishing that name.
+  void ProtectFromCollection(const Digest& name);
   Result<void> SyncFolders(wire::ArtifactKind kind) const;
   Result<void> SyncFiles(const StoredArtifact& artifact) const;
   Result<std::vector<Digest>> Mark(std::vector<Digest> artifacts) const;
@@ -71,7 +75,7 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
   std::vector<Digest> pinned_at_start_;
 
   std::mutex sweep_mutex_;
-  std::optional<std::set<Digest>> spared_;  // During a collection.
+  std::optional<std::set<Digest>> protected_;  // Set only during a collection.
 };
 
 }  // namespace bulkhead::storage

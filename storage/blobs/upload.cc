@@ -19,7 +19,8 @@ using wire::ArtifactKind;
 // Where the copy that a draft replaces is kept until Discard, since freeing it takes time.
 fs::path Replaced(const fs::path& draft) { return draft.native() + ".old"; }
 
-// Only what is on disk may replace a blob, which another session may have been promised.
+// The draft is synced before it replaces a blob, since another session may have been promised that
+// the blob is durable.
 Result<void> Replace(const fs::path& draft, const fs::path& path) {
   BH_TRY(SyncPath(draft));
   std::error_code none_to_keep;
@@ -36,7 +37,8 @@ Result<void> AddIfMissing(const fs::path& draft, const fs::path& path) {
   return present && present->Check() ? Result<void>() : Replace(draft, path);
 }
 
-// The next file that has content, read from `offset` of a manifest that has been checked.
+// Returns the next file that has content, reading from `offset` of a manifest that has been
+// checked.
 Result<std::optional<ManifestEntry>> ReadFileEntry(BlobReader& manifest,
                                                    artifact::ManifestReader& reader,
                                                    uint64_t& offset) {
@@ -208,7 +210,7 @@ Result<StoredArtifact> Upload::Finish() {
 
 Result<void> Upload::Publish(bool durable) {
   const auto publish = [&](const fs::path& draft, const Digest& name, const fs::path& path) {
-    store_->Spare(name);
+    store_->ProtectFromCollection(name);
     return durable ? Replace(draft, path) : AddIfMissing(draft, path);
   };
   const Digest& digest = artifact_.digest;
@@ -216,7 +218,7 @@ Result<void> Upload::Publish(bool durable) {
     BH_TRY(publish(BlobDraft(0), digest, store_->BlobPath(digest)));
   } else {
     BH_ASSIGN(Index index, OpenIndex());
-    // First, so that a collection that begins meanwhile learns which blobs to keep.
+    // The index goes first, so that a collection that begins meanwhile learns which blobs to keep.
     BH_TRY(publish(IndexDraft(), digest, store_->IndexPath(digest)));
     for (uint64_t position = 0; position < drafted_.size(); ++position) {
       if (!drafted_[position]) continue;

@@ -1,5 +1,7 @@
 #pragma once
 
+// One artifact on its way into the store: Write its stream, Finish, then Publish.
+
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -10,9 +12,8 @@
 
 namespace bulkhead::storage {
 
-// One artifact on its way into the store: Write its stream, Finish, then Publish. It hashes and
-// checks all that it is given, in constant memory, and holds no descriptor between calls. For one
-// thread at a time. After an error it can only be discarded.
+// Hashes and checks all that it is given, in constant memory, and holds no descriptor between
+// calls. It is for one thread at a time. After an error it can only be discarded.
 class Upload {
  public:
   Upload(std::shared_ptr<BlobStore> store, wire::ArtifactKind kind, uint64_t max_entries);
@@ -29,15 +30,15 @@ class Upload {
   // Whether a tree's manifest has ended, so that its index can be read.
   bool planned() const { return manifest_size_ > 0; }
   Result<Index> OpenIndex() const { return Index::Open(IndexDraft()); }
-  // Ranges, in order, whose blobs the store has and will keep.
+  // Lets Write skip these ranges, which are in order. The store must have and keep their blobs.
   void AllowSkipping(std::vector<wire::StreamRange> ranges) { skippable_ = std::move(ranges); }
 
   // Fails if a tree's stream is not all there.
   Result<StoredArtifact> Finish();
 
-  // Makes the artifact readable, and repairs any of its blobs that were damaged. Pin it first. If
-  // `durable` it is on disk on return. The work is much the same whether or not the store had the
-  // content, so that the time does not tell.
+  // Makes the artifact readable, and repairs any of its blobs that were damaged. Pin the artifact
+  // first. With `durable`, it is on disk on return. The work is much the same whether or not the
+  // store had the content, so that the time taken does not reveal that.
   Result<void> Publish(bool durable);
 
   // Deletes the drafts, and with them whatever a Publish found to be a second copy.
@@ -61,14 +62,14 @@ class Upload {
   Result<void> NextFile(Plan& plan);
 
   std::shared_ptr<BlobStore> store_;
-  std::filesystem::path drafts_;  // What their names start with.
+  std::filesystem::path drafts_;  // The prefix of the names of this upload's drafts.
   StoredArtifact artifact_;
   uint64_t position_ = 0;
   artifact::Sha256 hash_;
   std::optional<BlobWriter> blob_;
   std::vector<bool> drafted_;  // For each blob so far, whether it was written or skipped.
 
-  // The rest is for a tree.
+  // The members below are used only for a tree.
   artifact::ManifestReader checker_;
   uint64_t manifest_size_ = 0;
   uint64_t content_size_ = 0;

@@ -8,7 +8,7 @@
 namespace bulkhead::storage {
 namespace {
 
-// What this thread has asked of the tables' files.
+// Counts this thread's reads of table files, and keeps the last failure.
 struct TableReads {
   rocksdb::IOStatus Note(rocksdb::IOStatus status) {
     ++count;
@@ -66,25 +66,26 @@ Cursor::~Cursor() = default;
 rocksdb::Status Cursor::Read(const View::Visitor& visit) {
   if (has_begun_ && !iterator_->Valid()) return iterator_->status();
   bool went_to_disk = false;
-  // Move by move, since the visitor may read too.
+  // Reads are counted around each move of the iterator, since the visitor may read too.
   do {
     const uint64_t before = table_reads.count;
     if (!table_reads.failure.ok()) table_reads.failure = {};
-    std::exchange(has_begun_, true) ? iterator_->Next() : iterator_->Seek(reached_);
+    has_begun_ ? iterator_->Next() : iterator_->Seek(reached_);
+    has_begun_ = true;
     went_to_disk |= table_reads.count != before;
     if (!table_reads.failure.ok()) return table_reads.failure;
   } while (iterator_->Valid() &&
            visit(iterator_->key().ToStringView(), iterator_->value().ToStringView()));
   if (!iterator_->Valid()) {
-    return went_to_disk && iterator_->status().ok() ? LookAgain(reached_, until_)
+    return went_to_disk && iterator_->status().ok() ? Reread(reached_, until_)
                                                     : iterator_->status();
   }
   const std::string from = std::exchange(reached_, iterator_->key().ToString());
-  return went_to_disk ? LookAgain(from, reached_ + '\0') : rocksdb::Status::OK();
+  return went_to_disk ? Reread(from, reached_ + '\0') : rocksdb::Status::OK();
 }
 
 // An iterator that ignores erased ranges loses no error.
-rocksdb::Status Cursor::LookAgain(std::string_view from, std::string_view until) const {
+rocksdb::Status Cursor::Reread(std::string_view from, std::string_view until) const {
   const rocksdb::Slice bound(until);
   rocksdb::ReadOptions reading;
   reading.iterate_upper_bound = &bound;

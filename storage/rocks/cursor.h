@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads a range of RocksDB's keys without losing a read error.
+
 #include <rocksdb/slice.h>
 #include <rocksdb/status.h>
 
@@ -16,13 +18,14 @@ class Iterator;
 
 namespace bulkhead::storage {
 
-// The keys in [from, until), as they are when it is made. It must not outlast the database.
+// The keys in [from, until), as they were when the cursor was made. It must not outlast the
+// database.
 //
 // Before RocksDB 8.5, an iterator that fails on entering a table skips the rest of its level and
-// reports success. So a cursor takes a second look whenever it has gone to the disk.
+// reports success. So a cursor reads a range a second time whenever it has gone to the disk.
 class Cursor {
  public:
-  // The database must have been opened on one of these.
+  // Wraps `disk` so that cursors see its reads. The database must be opened on the result.
   static std::unique_ptr<rocksdb::Env> WatchReads(rocksdb::Env* disk);
 
   Cursor(rocksdb::DB& db, std::string_view from, std::string_view until);
@@ -30,11 +33,11 @@ class Cursor {
   Cursor& operator=(const Cursor&) = delete;
   ~Cursor();
 
-  // Visits those that no earlier call has. After a failure, what was visited may have had gaps.
+  // Visits the keys that no earlier call has. After a failure, some keys may have been skipped.
   rocksdb::Status Read(const View::Visitor& visit);
 
  private:
-  rocksdb::Status LookAgain(std::string_view from, std::string_view until) const;
+  rocksdb::Status Reread(std::string_view from, std::string_view until) const;
 
   rocksdb::DB& db_;
   std::string reached_;

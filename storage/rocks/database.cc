@@ -1,3 +1,5 @@
+// The Database: each batch goes to our own write-ahead log, and from there into RocksDB's tables.
+
 #include "storage/database.h"
 
 #include <fcntl.h>
@@ -12,9 +14,8 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"
-#include "storage/rocks/reclaimer.h"
-#include "storage/rocks/reserve.h"
-#include "storage/rocks/stamps.h"
+#include "storage/rocks/disk_space.h"
+#include "storage/rocks/format_files.h"
 #include "storage/rocks/syncer.h"
 #include "storage/rocks/tables.h"
 #include "storage/rocks/write_log.h"
@@ -25,7 +26,8 @@ namespace {
 namespace fs = std::filesystem;
 using rocksdb::Status;
 
-// What an opening on a full disk lends for the writes that take the sessions up again.
+// On a full disk, opening the store lends this much of the reserve to the writes that resume the
+// sessions.
 constexpr uint64_t kOpeningLoan = 8 * kKiB;
 
 // Keeps other openers out of the folder while the descriptor is open.
@@ -75,7 +77,7 @@ class RocksDatabase final : public Database {
     if (started) started = WriteEpoch(options_.folder, epoch_);
     reserve_.Take();
     BH_TRY(started);
-    if (!nearly_full_) ResumeCompaction();  // Any sooner, it could eat the reserve.
+    if (!nearly_full_) ResumeCompaction();  // Any sooner, compaction could use up the reserve.
     reclaimer_.emplace(tables_.db(), log_size_);
     syncer_.emplace([this] { return Check("sync", log_.Sync()); },
                     [this](Result<Position> synced) { OnSynced(std::move(synced)); });
@@ -124,7 +126,8 @@ class RocksDatabase final : public Database {
   }
 
  private:
-  // How much more may be written at the reserve's cost, and what that must not go below.
+  // How many more bytes may be written at the reserve's cost, and the size that the reserve must
+  // keep.
   struct Loan {
     uint64_t left = 0;
     uint64_t keep = 0;
@@ -142,9 +145,10 @@ class RocksDatabase final : public Database {
     BH_TRY(Check("open", log_.Replay(reached, std::bind_front(&Tables::Add, &tables_), ending)));
     if (ending == WriteLog::Ending::kGarbled) BH_TRY(KeepGarbledLog());
     BH_TRY(Check("open", log_.Begin()));
-    // A table for nothing at each opening would use up a full disk's reserve in the end.
+    // Flush only if the log had something new. An empty table at each opening would in the end use
+    // up a full disk's reserve.
     if (ending != WriteLog::Ending::kNothingNew) {
-      BH_TRY(Check("open", PassOldLogs()));
+      BH_TRY(Check("open", MoveTablesPastOldLogs()));
       BH_TRY(Check("open", tables_.Flush()));
     }
     return Check("open", log_.DropBefore(log_.end().file));
@@ -161,8 +165,8 @@ class RocksDatabase final : public Database {
     return {};
   }
 
-  // After Begin: the next flush makes every earlier log needless.
-  Status PassOldLogs() {
+  // Call after WriteLog::Begin. The next flush then makes every earlier log needless.
+  Status MoveTablesPastOldLogs() {
     const Status status = tables_.Add({}, log_.end());
     return status.ok() ? tables_.CatchUp() : status;
   }
@@ -170,7 +174,7 @@ class RocksDatabase final : public Database {
   Status SwitchLogs() {
     Status status = flushing_.valid() ? flushing_.get() : Status::OK();
     if (status.ok()) status = log_.Begin();
-    if (status.ok()) status = PassOldLogs();
+    if (status.ok()) status = MoveTablesPastOldLogs();
     if (!status.ok()) return status;
     // If no thread can be made, the flush waits for the next switch.
     flushing_ =
@@ -221,7 +225,8 @@ class RocksDatabase final : public Database {
     nearly_full_ = !db.EnableAutoCompaction({db.DefaultColumnFamily()}).ok();
   }
 
-  // When it was the catching up that failed, only a new opening helps, so the owner is told.
+  // If the read failed while passing logged writes to RocksDB, only reopening the store helps, so
+  // the owner is told.
   Result<void> CheckRead(const Status& status) const {
     if (tables_.stuck() && !failed_) OnSynced(Explain("write to", status));
     return Check("read", status);
@@ -267,7 +272,7 @@ class RocksDatabase final : public Database {
   Reserve reserve_;
   const uint64_t log_size_;
   uint32_t epoch_ = 0;
-  bool nearly_full_ = false;  // When it was opened, and ever since.
+  bool nearly_full_ = false;  // The disk has been nearly full ever since the store was opened.
   Loan loan_;
   std::string record_;  // Kept for its buffer.
 
@@ -276,7 +281,7 @@ class RocksDatabase final : public Database {
   mutable Error failure_;
 
   WriteLog log_;
-  mutable Tables tables_;  // A read may make them catch up with the log.
+  mutable Tables tables_;  // Mutable, since a read may make the tables catch up with the log.
   std::vector<std::weak_ptr<std::optional<Cursor>>> cursors_;
   std::future<Status> flushing_;
   std::optional<Reclaimer> reclaimer_;
@@ -287,7 +292,7 @@ class RocksDatabase final : public Database {
 
 Result<std::unique_ptr<Database>> Database::Open(Options options) {
   BH_ASSIGN(Fd lock, LockFolder(options.folder));
-  BH_ASSIGN(const uint32_t last_epoch, ReadStamps(options.folder));
+  BH_ASSIGN(const uint32_t last_epoch, CheckFormatAndReadEpoch(options.folder));
   BH_ASSIGN(auto marks, SyncMarks::Verify(options.folder));
   BH_ASSIGN(Reserve reserve, Reserve::Open(options.folder));
   auto database = std::make_unique<RocksDatabase>(std::move(options), std::move(lock),

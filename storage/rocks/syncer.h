@@ -1,5 +1,7 @@
 #pragma once
 
+// The thread that syncs the write-ahead log.
+
 #include <atomic>
 #include <condition_variable>
 #include <functional>
@@ -10,8 +12,8 @@
 
 namespace bulkhead::storage {
 
-// The sync thread. While there are writes it syncs twice a second, and whenever it is asked to;
-// otherwise it sleeps. It ends after a failure. One other thread calls the methods.
+// While there are writes, syncs twice a second and whenever it is asked to; otherwise it sleeps.
+// The thread ends after a failure. Only one other thread may call the methods.
 class Syncer {
  public:
   using Sync = std::function<Result<void>()>;

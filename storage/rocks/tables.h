@@ -1,7 +1,11 @@
 #pragma once
 
+// The keys and values in RocksDB, which trail the write-ahead log.
+
 #include <rocksdb/status.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -14,12 +18,13 @@
 
 namespace rocksdb {
 class DB;
+struct Options;
 }  // namespace rocksdb
 
 namespace bulkhead::storage {
 
-// The keys and values, in RocksDB. It is given the log's records in groups, or when a read needs
-// them, and keeps under the empty key the place in the log that it has reached.
+// RocksDB is given the log's records in groups, or when a read needs them. The place in the log
+// that it has reached is stored under the empty key.
 class Tables {
  public:
   struct Options {
@@ -32,13 +37,13 @@ class Tables {
   Tables();
   ~Tables();
 
-  // Also gives the place up to which the log is in them. Compaction is left off.
+  // Sets `reached` to the place up to which the tables hold the log. Compaction is left off.
   rocksdb::Status Open(const Options& options, LogPlace& reached);
   rocksdb::DB& db() const { return *db_; }
 
   // Makes a record of a batch.
   static void Encode(const Batch& batch, std::string& record);
-  // Takes the record that ends at `end`. An empty one only moves the place.
+  // Adds the record that ends at `end` in the log. An empty record only moves the place.
   rocksdb::Status Add(std::string_view record, LogPlace end);
   // Passes all that has been added to RocksDB.
   rocksdb::Status CatchUp();
@@ -63,5 +68,15 @@ class Tables {
   std::unique_ptr<rocksdb::Env> disk_;
   std::unique_ptr<rocksdb::DB> db_;
 };
+
+// Keys that are written together share this many bytes: 's', a session's number, and their kind.
+inline constexpr size_t kPrefixLength = 10;
+
+// RocksDB's options for a store that flushes after each `log_size` bytes.
+//
+// Inserts start from the last one with their prefix while `use_hints` is true. It must be false
+// whenever a range erase is applied: RocksDB 7.8 would follow the hint into the list of puts. Only
+// the thread that writes may change it.
+rocksdb::Options TunedOptions(uint64_t log_size, const bool& use_hints);
 
 }  // namespace bulkhead::storage

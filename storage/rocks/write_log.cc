@@ -16,7 +16,8 @@ namespace {
 using rocksdb::Status;
 
 constexpr std::string_view kPrefix = "writes-";
-constexpr std::string_view kSeal = "\xff";   // As a record. No change starts with this byte.
+// The record that ends a file. No change starts with this byte.
+constexpr std::string_view kSeal = "\xff";
 constexpr size_t kLargestRecord = 2 * kGiB;  // So that an offset fits a word.
 
 // Reads the records of one file.
@@ -24,7 +25,7 @@ class LogFileReader {
  public:
   explicit LogFileReader(std::string_view bytes) : bytes_(bytes) {}
 
-  // Nothing once there is no whole record.
+  // Returns nothing once no whole record is left.
   std::optional<std::string_view> Next() {
     std::string_view rest = bytes_.substr(offset_);
     if (rest.size() < 2 * kWordSize) return std::nullopt;

@@ -2,8 +2,8 @@
 
 #include "base/format.h"
 #include "tests/topologies/reading.h"
+#include "topologies/check_lengths.h"
 #include "topologies/checks.h"
-#include "topologies/lengths.h"
 
 namespace bulkhead::topologies {
 namespace {

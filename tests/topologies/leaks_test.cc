@@ -6,7 +6,7 @@
 
 #include "base/format.h"
 #include "tests/topologies/reading.h"
-#include "topologies/loops.h"
+#include "topologies/cycles.h"
 
 namespace bulkhead::topologies {
 namespace {
@@ -180,7 +180,7 @@ Topology RandomTopology(uint32_t seed) {
   return made;
 }
 
-void Apply(const Cut& cut, Topology& topology) {
+void Apply(const LinkChange& cut, Topology& topology) {
   if (cut.arrow.from == "template base") {
     ASSERT_EQ(std::erase(topology.templates[0].links, cut.arrow.to), 1);
     return;
@@ -189,15 +189,15 @@ void Apply(const Cut& cut, Topology& topology) {
     return one.from == cut.arrow.from && one.to == cut.arrow.to;
   });
   ASSERT_NE(link, topology.links.end());
-  if (cut.closure == Closure::kApprove) link->approve = true;
-  if (cut.closure == Closure::kNoReplies) link->replies = false;
-  if (cut.closure == Closure::kRemove) topology.links.erase(link);
+  if (cut.fix == LinkFix::kApprove) link->approve = true;
+  if (cut.fix == LinkFix::kNoReplies) link->replies = false;
+  if (cut.fix == LinkFix::kRemove) topology.links.erase(link);
 }
 
 TEST(Leaks, AgreeWithBruteForceAndEveryRemedyCuts) {
   size_t clean = 0;
   size_t compound = 0;
-  std::set<Closure> closures;
+  std::set<LinkFix> closures;
   for (uint32_t seed = 0; seed < 1000; ++seed) {
     SCOPED_TRACE(seed);
     const Topology topology = RandomTopology(seed);
@@ -207,10 +207,10 @@ TEST(Leaks, AgreeWithBruteForceAndEveryRemedyCuts) {
     for (const Leak& leak : FindLeaks(topology)) {
       ASSERT_FALSE(leak.remedies.empty());
       compound += leak.remedies.size() == 2 && leak.remedies[0].size() > 1;
-      for (const std::vector<Cut>& remedy : leak.remedies) {
+      for (const std::vector<LinkChange>& remedy : leak.remedies) {
         Topology mended = topology;
-        for (const Cut& cut : remedy) Apply(cut, mended);
-        for (const Cut& cut : remedy) closures.insert(cut.closure);
+        for (const LinkChange& cut : remedy) Apply(cut, mended);
+        for (const LinkChange& cut : remedy) closures.insert(cut.fix);
         ASSERT_THAT(Check(mended, {}), IsEmpty()) << Explain(leak);
         ASSERT_FALSE(Oracle(mended).Leaking().contains(leak.name)) << Explain(leak);
       }

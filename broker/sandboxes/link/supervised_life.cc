@@ -23,7 +23,7 @@
 #include "broker/sandboxes/local/interruption.h"
 #include "protocol/link/words.h"
 #include "protocol/wire/codec.h"
-#include "topologies/fit.h"
+#include "topologies/sandbox_fit.h"
 
 namespace bulkhead::sandbox {
 namespace {

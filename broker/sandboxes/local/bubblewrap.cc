@@ -15,7 +15,7 @@
 #include "broker/sandboxes/local/plan_builder.h"
 #include "broker/sandboxes/local/seccomp.h"
 #include "protocol/control/external_calls.h"
-#include "topologies/fit.h"
+#include "topologies/sandbox_fit.h"
 
 namespace bulkhead::sandbox {
 namespace {

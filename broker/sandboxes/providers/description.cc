@@ -99,7 +99,8 @@ std::optional<std::string> Option::Read(const Value& value, const topologies::So
       break;
     case Type::kPath:
       if (const std::optional<std::string> text = value.Text("a path")) {
-        if (const auto path = value.Take(OnHost(*text, file))) return JsonText(path->native());
+        if (const auto path = value.Take(ResolveHostPath(*text, file)))
+          return JsonText(path->native());
       }
       break;
   }

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include "base/text.h"
-#include "broker/keeper/bounded_log.h"
 
 namespace bulkhead::client {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The small text files of a store, which are read before RocksDB is opened.
+// The small text files FORMAT and EPOCH, which are read before RocksDB is opened.
 
 #include <cstdint>
 #include <filesystem>
@@ -18,11 +18,11 @@ Result<std::string> ReadSealed(const std::filesystem::path& file);
 
 // Starts a store in a folder that holds none. Then checks its format, and returns the epoch of
 // its last opening, which is 0 for a new one.
-Result<uint32_t> ReadStamps(const std::filesystem::path& folder);
-// It is on disk on return.
+Result<uint32_t> CheckFormatAndReadEpoch(const std::filesystem::path& folder);
+// The epoch is on disk on return.
 Result<void> WriteEpoch(const std::filesystem::path& folder, uint32_t epoch);
 
-// Says that the store is damaged, how, and what can be done.
+// Makes the error that says that the store is damaged, how, and what can be done.
 Error Damaged(const std::filesystem::path& folder, std::string_view problem);
 
 }  // namespace bulkhead::storage

@@ -1,4 +1,4 @@
-#include "topologies/lengths.h"
+#include "topologies/check_lengths.h"
 
 #include <linux/limits.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "topologies/findings.h"
+#include "topologies/checks.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::topologies {
@@ -34,7 +34,7 @@ Result<void> CheckTotal(const std::string& owner, const std::vector<std::string>
               Excerpt(owner), total, kLongestTotal);
 }
 
-// `own`, over the variables of the templates that `base` is made of.
+// Returns `own`, added over the variables of the templates that `base` is made of.
 Environment WithTemplates(const Topology& topology, const Base& base, Environment own) {
   const std::vector<const Template*> lineage = Lineage(topology, base);
   for (auto next = lineage.rbegin(); next != lineage.rend(); ++next) {
@@ -44,37 +44,36 @@ Environment WithTemplates(const Topology& topology, const Base& base, Environmen
 }
 
 void CheckArguments(const std::vector<std::string>& argv, std::string_view key,
-                    TopologyLocation place, Findings& findings) {
+                    TopologyLocation place, FlawList& flaws) {
   for (const std::string& argument : argv) {
     if (argument.size() <= kLongestString) continue;
-    findings.Report(place,
-                    "{}: \"{}\" has {} bytes, and Linux takes {} in one argument; put it in a "
-                    "file, and list that in `files`",
-                    key, Excerpt(argument, 20), argument.size(), kLongestString);
+    flaws.Report(place,
+                 "{}: \"{}\" has {} bytes, and Linux takes {} in one argument; put it in a "
+                 "file, and list that in `files`",
+                 key, Excerpt(argument, 20), argument.size(), kLongestString);
   }
 }
 
-void CheckVariables(const Environment& env, TopologyLocation place, Findings& findings) {
+void CheckVariables(const Environment& env, TopologyLocation place, FlawList& flaws) {
   for (const auto& [name, value] : env) {
     if (const size_t size = name.size() + 1 + value.size(); size > kLongestString) {
-      findings.Report(place,
-                      "env: {} has {} bytes with its name, and Linux takes {} in one variable; put "
-                      "it in a file, and list that in `files`",
-                      Excerpt(name), size, kLongestString);
+      flaws.Report(place,
+                   "env: {} has {} bytes with its name, and Linux takes {} in one variable; put "
+                   "it in a file, and list that in `files`",
+                   Excerpt(name), size, kLongestString);
     }
     ++place.item;
   }
 }
 
-// For `files` and `mounts`.
+// Checks the `to` of each entry of `files` or `mounts`.
 template <class Entry>
-void CheckDestinations(const std::vector<Entry>& entries, TopologyLocation place,
-                       Findings& findings) {
+void CheckDestinations(const std::vector<Entry>& entries, TopologyLocation place, FlawList& flaws) {
   for (const Entry& entry : entries) {
     const auto is_long = [](const auto& name) { return name.native().size() > NAME_MAX; };
     if (entry.to.native().size() >= PATH_MAX || std::ranges::any_of(entry.to, is_long)) {
-      findings.Report(place, "to: \"{}\" is too long; a name holds {} bytes, and a path {}",
-                      Excerpt(entry.to.native(), 20), NAME_MAX, PATH_MAX - 1);
+      flaws.Report(place, "to: \"{}\" is too long; a name holds {} bytes, and a path {}",
+                   Excerpt(entry.to.native(), 20), NAME_MAX, PATH_MAX - 1);
     }
     ++place.item;
   }
@@ -96,30 +95,30 @@ Result<void> CheckTotalLength(const Topology& topology, const Agent& agent,
 }
 
 std::vector<Flaw> CheckLengths(const Topology& topology) {
-  Findings findings;
+  FlawList flaws;
   const auto report = [&](TopologyLocation place, const Result<void>& total) {
-    if (!total) findings.Report(place, "{}", total.error().message);
+    if (!total) flaws.Report(place, "{}", total.error().message);
   };
-  for (size_t i = 0; i < topology.agents.size() && !findings.full(); ++i) {
+  for (size_t i = 0; i < topology.agents.size() && !flaws.full(); ++i) {
     const Agent& agent = topology.agents[i];
-    CheckArguments(agent.run, "run", {Part::kRun, i}, findings);
-    CheckVariables(agent.env, {Part::kEnv, i}, findings);
-    CheckDestinations(agent.files, {Part::kFileTo, i}, findings);
-    CheckDestinations(agent.mounts, {Part::kMountTo, i}, findings);
+    CheckArguments(agent.run, "run", {Part::kRun, i}, flaws);
+    CheckVariables(agent.env, {Part::kEnv, i}, flaws);
+    CheckDestinations(agent.files, {Part::kFileTo, i}, flaws);
+    CheckDestinations(agent.mounts, {Part::kMountTo, i}, flaws);
     report({Part::kAgent, i}, CheckTotalLength(topology, agent, {}));
   }
-  for (size_t i = 0; i < topology.templates.size() && !findings.full(); ++i) {
+  for (size_t i = 0; i < topology.templates.size() && !flaws.full(); ++i) {
     const Template& declared = topology.templates[i];
-    CheckVariables(declared.env, {Part::kTemplateEnv, i}, findings);
-    CheckDestinations(declared.files, {Part::kTemplateFileTo, i}, findings);
+    CheckVariables(declared.env, {Part::kTemplateEnv, i}, flaws);
+    CheckDestinations(declared.files, {Part::kTemplateFileTo, i}, flaws);
     const Environment env = WithTemplates(topology, declared.from, declared.env);
     for (size_t step = 0; step < declared.setup.size(); ++step) {
       const TopologyLocation place{Part::kTemplateSetup, i, step};
-      CheckArguments(declared.setup[step], "setup", place, findings);
+      CheckArguments(declared.setup[step], "setup", place, flaws);
       report(place, CheckTotal(declared.name, declared.setup[step], env));
     }
   }
-  return std::move(findings).Take();
+  return std::move(flaws).Take();
 }
 
 }  // namespace bulkhead::topologies

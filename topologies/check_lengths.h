@@ -1,6 +1,6 @@
 #pragma once
 
-// What Linux lets a new process have as its arguments and variables.
+// Checks commands and variables against the lengths that Linux allows a new process.
 
 #include <map>
 #include <string>
@@ -11,7 +11,7 @@
 namespace bulkhead::topologies {
 
 // Fails if the agent's `run` and variables are too long together. `secrets` has values by name, and
-// one that it lacks counts as empty.
+// a secret that is missing from it counts as empty.
 Result<void> CheckTotalLength(const Topology& topology, const Agent& agent,
                               const std::map<std::string, std::string>& secrets);
 

@@ -1,4 +1,4 @@
-#include "storage/rocks/stamps.h"
+#include "storage/rocks/format_files.h"
 
 #include <unistd.h>
 
@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kFormatFile = "FORMAT";
 constexpr std::string_view kEpochFile = "EPOCH";
-constexpr size_t kLargestStamp = 64 * kKiB;
+constexpr size_t kLargestFormatFile = 64 * kKiB;
 
 std::optional<uint32_t> LeadingNumber(std::string_view text) {
   uint32_t number = 0;
@@ -27,7 +27,7 @@ std::optional<uint32_t> LeadingNumber(std::string_view text) {
 bool Exists(const std::filesystem::path& path) { return access(path.c_str(), F_OK) == 0; }
 
 Result<void> CheckFormat(const std::filesystem::path& folder) {
-  BH_ASSIGN(const std::string text, ReadFile(folder / kFormatFile, kLargestStamp));
+  BH_ASSIGN(const std::string text, ReadFile(folder / kFormatFile, kLargestFormatFile));
   const uint32_t version = LeadingNumber(text).value_or(0);
   if (version == 0) return Damaged(folder, "FORMAT holds no version");
   if (version > kFormatVersion) {
@@ -46,7 +46,7 @@ std::string Seal(std::string_view text) {
 }
 
 Result<std::string> ReadSealed(const std::filesystem::path& file) {
-  BH_ASSIGN(const std::string bytes, ReadFile(file, kLargestStamp));
+  BH_ASSIGN(const std::string bytes, ReadFile(file, kLargestFormatFile));
   std::string text = bytes.substr(bytes.find('\n') + 1, LeadingNumber(bytes).value_or(0));
   if (!bytes.starts_with(Seal(text))) {
     return Fail(Code::kStorage, "{} does not match its checksum", file.filename().native());
@@ -54,7 +54,7 @@ Result<std::string> ReadSealed(const std::filesystem::path& file) {
   return text;
 }
 
-Result<uint32_t> ReadStamps(const std::filesystem::path& folder) {
+Result<uint32_t> CheckFormatAndReadEpoch(const std::filesystem::path& folder) {
   if (!Exists(folder / kFormatFile)) {
     if (Exists(folder / "CURRENT")) return Damaged(folder, "FORMAT is missing");
     // FORMAT comes last, so that a store that was half made is made again.

@@ -1,4 +1,4 @@
-#include "topologies/fit.h"
+#include "topologies/sandbox_fit.h"
 
 #include <algorithm>
 

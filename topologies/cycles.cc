@@ -1,4 +1,4 @@
-#include "topologies/loops.h"
+#include "topologies/cycles.h"
 
 #include <algorithm>
 #include <map>
@@ -85,7 +85,7 @@ std::vector<size_t> Components(const Successors& next, const Successors& previou
   return component;
 }
 
-// From `start` to `start`, or empty.
+// Returns the shortest path from `start` back to `start`, or nothing if there is none.
 std::vector<size_t> ShortestCycle(const Successors& next, const std::vector<size_t>& component,
                                   size_t start) {
   std::map<size_t, size_t> before;
