@@ -1,5 +1,7 @@
 #pragma once
 
+// IP addresses, the ranges that are not on the internet, and looking up names.
+
 #include <array>
 #include <cstdint>
 #include <optional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The body of a message whose head `parser` has read, in pieces, and decompressed if need be.
+
 #include <optional>
 #include <string>
 
@@ -9,7 +11,6 @@
 
 namespace bulkhead::egress {
 
-// The body of a message whose head `parser` has read, in pieces, and decompressed if need be.
 class BodyReader {
  public:
   // `digest`, unless it is null, is given the body as it arrived.

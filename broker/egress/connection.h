@@ -1,5 +1,8 @@
 #pragma once
 
+// One connection from a sandbox, and the connection to the origin that serves it for now. Its
+// coroutines own it.
+
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -13,12 +16,10 @@
 
 namespace bulkhead::egress {
 
-// One connection from a sandbox, and the one to an origin that serves it for now. Its coroutines
-// own it.
 class ProxyConnection : public AcceptedClient,
                         public std::enable_shared_from_this<ProxyConnection> {
  public:
-  ProxyConnection(std::shared_ptr<GatewayState> shared, uint16_t port);
+  ProxyConnection(std::shared_ptr<GatewayState> gateway, uint16_t port);
   ~ProxyConnection() override;
 
   void Close(const std::optional<std::string>& error) override;
@@ -28,24 +29,24 @@ class ProxyConnection : public AcceptedClient,
   // Whether `origin` is still connected to `endpoint`, and ready for a request.
   bool IsAt(const Endpoint& endpoint, bool tls);
   // Connects `origin`, if the plan allows it, and records the outcome.
-  Task<Result<void>> Reach(Endpoint endpoint, bool tls);
+  Awaitable<Result<void>> Reach(Endpoint endpoint, bool tls);
   // Closes `origin`, and records that.
   void Leave(const std::optional<std::string>& error);
 
   // Copies both ways until both have ended, and closes. What the origin sends goes through `mask`,
   // if there is one.
-  Task<void> Relay(WebSocketMask* mask = nullptr);
+  Awaitable<void> Relay(WebSocketMask* mask = nullptr);
 
   // Runs `task` beside the caller, and keeps the connection until it ends.
-  void Spawn(Task<void> task);
+  void Spawn(Awaitable<void> task);
   // Closes after `time`, unless the deadline is set again or cleared.
   void SetDeadline(Duration time);
   void ClearDeadline() { deadline_.Cancel(); }
   // For when the agent has stopped writing, which cannot be told from its having left.
   void CloseWhenOriginIsSilent();
 
-  GatewayState& shared() const { return *shared_; }
-  const ServicePort& door() const { return door_; }
+  GatewayState& gateway() const { return *gateway_; }
+  const ServicePort& service_port() const { return service_port_; }
   bool closed() const { return closed_; }
 
   Socket agent;
@@ -54,8 +55,8 @@ class ProxyConnection : public AcceptedClient,
   std::shared_ptr<TokenMeter> meter;  // Of the exchange under way. Closing settles it.
 
  private:
-  // From the moment that an endpoint is allowed.
-  struct Visit {
+  // One connection to an origin, from the moment that its endpoint is allowed.
+  struct OriginUse {
     std::string to;
     Endpoint endpoint;
     bool tls = false;
@@ -67,16 +68,16 @@ class ProxyConnection : public AcceptedClient,
 
   Error Deny(const EgressVerdict& verdict);
   std::string Destination() const;
-  Task<Result<void>> DialAgent();
-  Task<Result<void>> DialService();
-  Task<Result<std::vector<Address>>> LookUp();
-  Task<Result<void>> ConnectTo(Address address, Duration patience);
-  Task<void> RelayOut(std::shared_ptr<Latch> sent);
+  Awaitable<Result<void>> DialAgent();
+  Awaitable<Result<void>> DialService();
+  Awaitable<Result<std::vector<Address>>> LookUp();
+  Awaitable<Result<void>> ConnectTo(Address address, Duration patience);
+  Awaitable<void> RelayOut(std::shared_ptr<Latch> sent);
 
-  std::shared_ptr<GatewayState> shared_;
+  std::shared_ptr<GatewayState> gateway_;
   uint16_t port_;
-  ServicePort door_;
-  std::optional<Visit> visit_;
+  ServicePort service_port_;
+  std::optional<OriginUse> origin_use_;
   Timer deadline_;
   Latch dialled_;
   bool closed_ = false;

@@ -21,7 +21,7 @@ using Step = OriginStream::Step;
 // Closing at once could fail the agent's upload before it has read the answer.
 constexpr Duration kLinger = std::chrono::seconds(5);
 
-// Clients do not try again after this one.
+// A status after which clients do not try again.
 constexpr int kPaymentRequired = 402;
 
 // One request and its response. The two flow at the same time, each a buffer at a time, so nothing
@@ -32,21 +32,21 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
       : connection_(connection),
         agent_(connection.agent),
         origin_(connection.origin),
-        uploader_ended_(connection.shared().loop) {}
+        uploader_ended_(connection.gateway().loop) {}
 
-  // Returns whether another may follow.
-  Task<bool> Run() {
+  // Returns whether another request may follow on the connection.
+  Awaitable<bool> Run() {
     const Result<bool> asked = co_await ReadRequest();
     if (connection_.closed() || (asked && !*asked)) co_return false;
     Result<void> result = asked ? ChooseRoute() : asked.error();
-    if (result && digest_ && connection_.shared().options.plays_tapes) {
+    if (result && digest_ && connection_.gateway().options.plays_tapes) {
       result = co_await PlayBack();
     } else if (result) {
       result = co_await Forward();
       SettleMeter();
     } else {
-      const std::string& to = connection_.door().to;
-      connection_.shared().recorder.Deny(to.empty() ? "the proxy" : to, result.error().message);
+      const std::string& to = connection_.service_port().to;
+      connection_.gateway().recorder.Deny(to.empty() ? "the proxy" : to, result.error().message);
     }
     if (result) co_return keep_alive_;
     connection_.Leave(result.error().message);
@@ -60,8 +60,8 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
 
  private:
   // False if the agent has left.
-  Task<Result<bool>> ReadRequest() {
-    const Bounds& bounds = connection_.shared().options.bounds;
+  Awaitable<Result<bool>> ReadRequest() {
+    const Bounds& bounds = connection_.gateway().options.bounds;
     Step step = Step::kDone;
     connection_.busy = false;
     connection_.SetDeadline(bounds.keep_alive);
@@ -79,9 +79,9 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
   }
 
   Result<void> ChooseRoute() {
-    const GatewayState& shared = connection_.shared();
-    // Only the proxy has none: a connection is closed when its door leaves the plan.
-    const topologies::Service* service = FindService(shared.plan, connection_.door().to);
+    const GatewayState& shared = connection_.gateway();
+    // Only the proxy's port has no service: a connection is closed when its port leaves the plan.
+    const topologies::Service* service = FindService(shared.plan, connection_.service_port().to);
     BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
                                          : RouteToUrl(request_.head(), *service, shared.secrets));
     if (service == nullptr) return {};
@@ -94,10 +94,10 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
   }
 
   std::string Track() const {
-    return Format("{}/{}", connection_.shared().options.instance, connection_.door().to);
+    return Format("{}/{}", connection_.gateway().options.instance, connection_.service_port().to);
   }
 
-  Task<Result<void>> PlayBack() {
+  Awaitable<Result<void>> PlayBack() {
     if (!request_.head().Items("expect").empty()) {
       co_await agent_.Write("HTTP/1.1 100 Continue\r\n\r\n");
     }
@@ -109,15 +109,15 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
       const Step read = co_await agent_.Read();
       if (read != Step::kDone) co_return Fail(Code::kInvalid, "the request was cut short");
     }
-    GatewayState& shared = connection_.shared();
+    GatewayState& shared = connection_.gateway();
     Result<RecordedAnswers::Played> played =
         shared.options.tapes->Play(Track(), digest_->Finish().hex());
     if (!played) {
-      shared.recorder.Deny(connection_.door().to, played.error().message);
+      shared.recorder.Deny(connection_.service_port().to, played.error().message);
       co_return played.error();
     }
-    shared.recorder.Record(Played{shared.options.instance, connection_.door().to, played->number,
-                                  played->is_same_request});
+    shared.recorder.Record(Played{shared.options.instance, connection_.service_port().to,
+                                  played->number, played->is_same_request});
     answering_ = true;
     keep_alive_ = request_.head().http11 && request_.head().keep_alive && !played->is_cut;
     std::string out = ResponseHead(played->head, false, keep_alive_);
@@ -134,11 +134,11 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     if (!digest_) return std::nullopt;
     for (Field& field : head.fields) field.value = Mask(route_.secrets).Apply(field.value, true);
     head.reason = Mask(route_.secrets).Apply(head.reason, true);
-    return connection_.shared().options.tapes->Record(Track(), digest_->Finish().hex(), head);
+    return connection_.gateway().options.tapes->Record(Track(), digest_->Finish().hex(), head);
   }
 
   Result<void> StartMeter(const topologies::Service& service) {
-    const GatewayState& shared = connection_.shared();
+    const GatewayState& shared = connection_.gateway();
     Result<void> allowed =
         shared.options.may_call_model ? shared.options.may_call_model() : Result<void>();
     if (!allowed) refusal_status_ = kPaymentRequired;
@@ -163,11 +163,11 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
   // The usage comes last, so a metered answer is read to its end, for a bounded time.
   void ReadOnForNobody() {
     if (!std::exchange(deserted_, true)) {
-      connection_.SetDeadline(connection_.shared().options.bounds.keep_alive);
+      connection_.SetDeadline(connection_.gateway().options.bounds.keep_alive);
     }
   }
 
-  Task<Result<void>> Forward() {
+  Awaitable<Result<void>> Forward() {
     Result<void> result;
     reused_ = !route_.tunnel && connection_.IsAt(route_.endpoint, route_.tls);
     if (!reused_) result = co_await connection_.Reach(route_.endpoint, route_.tls);
@@ -195,13 +195,13 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     co_return result;
   }
 
-  static Task<void> Upload(std::shared_ptr<ProxyExchange> self) {
+  static Awaitable<void> Upload(std::shared_ptr<ProxyExchange> self) {
     co_await self->SendRequest();
     if (self->uploaded_) co_await self->WatchAgent();
     self->uploader_ended_.Open();
   }
 
-  Task<void> SendRequest() {
+  Awaitable<void> SendRequest() {
     const bool chunked = request_.head().chunked || route_.call.is_compressed;
     BodyReader body(request_, route_.call.is_compressed, digest_ ? &*digest_ : nullptr);
     std::string out = std::move(route_.head);
@@ -228,25 +228,25 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
   }
 
   // A small input may inflate to a great deal, so other connections get a turn between its pieces.
-  Task<Step> ReadMore(const BodyReader& body, Socket& from) {
+  Awaitable<Step> ReadMore(const BodyReader& body, Socket& from) {
     if (!body.pending()) {
       const Step read = co_await from.Read();
       co_return read;
     }
-    co_await asio::post(connection_.shared().loop.context(), asio::use_awaitable);
+    co_await asio::post(connection_.gateway().loop.context(), asio::use_awaitable);
     co_return from.usable() ? Step::kDone : Step::kFailed;
   }
 
   void Abandon(const Error& error) {
     if (error.code == Code::kDenied) {
-      connection_.shared().recorder.Deny(connection_.door().to, error.message);
+      connection_.gateway().recorder.Deny(connection_.service_port().to, error.message);
     }
     upload_error_ = error;
     origin_.Interrupt();
   }
 
   // Lets the origin see the agent leave, so that a model can stop working for nobody.
-  Task<void> WatchAgent() {
+  Awaitable<void> WatchAgent() {
     if (!agent_.input.empty()) co_return;
     const Step step = co_await agent_.Read();
     if (step == Step::kDone || !agent_.usable()) co_return;
@@ -257,7 +257,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     if (gone && !meter_) connection_.Close(std::nullopt);
   }
 
-  Task<Result<void>> Download() {
+  Awaitable<Result<void>> Download() {
     const bool to_head = request_.head().method == "HEAD";
     while (true) {
       Parser response(to_head ? Parser::Kind::kResponseToHead : Parser::Kind::kResponse);
@@ -278,7 +278,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     }
   }
 
-  Task<Result<void>> ReadResponseHead(Parser& response) {
+  Awaitable<Result<void>> ReadResponseHead(Parser& response) {
     while (true) {
       const Result<bool> whole = response.ParseHead(origin_.input);
       if (!whole) co_return OriginFault("gave a bad answer: " + whole.error().message);
@@ -316,7 +316,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     return true;
   }
 
-  Task<Result<void>> SendResponse(Parser& response) {
+  Awaitable<Result<void>> SendResponse(Parser& response) {
     Head head = response.head();
     const bool metered = PrepareToMeter(head, !response.done());
     Result<bool> compressed = false;
@@ -390,7 +390,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
 
 }  // namespace
 
-Task<void> ServeHttp(ProxyConnection& connection) {
+Awaitable<void> ServeHttp(ProxyConnection& connection) {
   bool more = true;
   while (more) {
     const auto exchange = std::make_shared<ProxyExchange>(connection);

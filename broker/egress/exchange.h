@@ -1,10 +1,12 @@
 #pragma once
 
+// Passes HTTP requests from a sandbox to their origin, and the answers back.
+
 #include "broker/egress/connection.h"
 
 namespace bulkhead::egress {
 
 // Serves the requests on a connection to the proxy or to a `url` service, and closes it.
-Task<void> ServeHttp(ProxyConnection& connection);
+Awaitable<void> ServeHttp(ProxyConnection& connection);
 
 }  // namespace bulkhead::egress

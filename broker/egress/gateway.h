@@ -1,5 +1,7 @@
 #pragma once
 
+// A sandbox's only way to the network: the proxy and the services that its links allow.
+
 #include <functional>
 #include <map>
 #include <memory>
@@ -33,21 +35,21 @@ struct Bounds {
   Duration head_time = std::chrono::seconds(30);   // From a request's first byte to its body.
   Duration keep_alive = std::chrono::minutes(10);  // Between requests, or half closed.
   Duration connect_time = std::chrono::seconds(30);
-  // Of connections, and again of denials, that are recorded one by one.
+  // How many connections, and again how many denials, are recorded one by one.
   double event_burst = 2000;
   double events_per_second = 20;
 };
 
 struct GatewayOptions {
   std::string instance;  // The `from` of its events.
-  // Neither may destroy or update the gateway.
+  // Neither `record` nor `metered` may destroy or update the gateway.
   std::function<void(const NetworkEvent&)> record;
-  // Tokens that a service with a `meter` has used since the last call. The same holds for it.
+  // Tokens that a service with a `meter` has used since the last call.
   std::function<void(const std::string& service, uint64_t tokens)> metered;
   // Asked before each request to such a service. The agent gets an error as the status 402.
   std::function<Result<void>()> may_call_model;
   // Connects to a port of another agent's, and calls back on the loop, at once or later. May be
-  // empty if no plan has such a door.
+  // empty if no plan has a port that leads to an agent.
   std::function<void(const std::string& agent, uint16_t port, std::function<void(Result<Fd>)>)>
       dial;
   // Called on other threads, and perhaps after the gateway has gone.
@@ -55,8 +57,8 @@ struct GatewayOptions {
   Bounds bounds;
   std::shared_ptr<RecordedAnswers>
       tapes;                 // For services with `record`. Without it, nothing is recorded.
-  bool plays_tapes = false;  // Their answers come from there instead.
-  bool is_offline = false;   // Nothing else is reached.
+  bool plays_tapes = false;  // Those services' answers come from the recording instead.
+  bool is_offline = false;   // No origin is reached.
 };
 
 struct GatewayState;
@@ -83,7 +85,7 @@ class Gateway {
   Traffic traffic() const;
 
  private:
-  std::shared_ptr<GatewayState> shared_;
+  std::shared_ptr<GatewayState> state_;
 };
 
 }  // namespace bulkhead::egress

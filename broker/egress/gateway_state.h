@@ -35,6 +35,6 @@ struct GatewayState {
 };
 
 // `port` is one of the plan's.
-void Serve(std::shared_ptr<GatewayState> shared, uint16_t port, Fd socket);
+void Serve(std::shared_ptr<GatewayState> gateway, uint16_t port, Fd socket);
 
 }  // namespace bulkhead::egress

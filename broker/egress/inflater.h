@@ -1,5 +1,7 @@
 #pragma once
 
+// Decompresses a body in gzip or deflate, a bounded piece at a time.
+
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,7 +17,6 @@ namespace bulkhead::egress {
 enum class Coding { kPlain, kZlib, kUnknown };
 Coding CodingOf(const Head& head);
 
-// Decompresses a body in gzip or deflate, a bounded piece at a time.
 class Inflater {
  public:
   Inflater();

@@ -1,5 +1,8 @@
 #pragma once
 
+// Finds the values in JSON of any size, a byte at a time and in bounded memory, which parsers that
+// gather each string cannot. What it makes of broken JSON is arbitrary, so see `malformed`.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -7,8 +10,6 @@
 
 namespace bulkhead::egress {
 
-// Finds the values in JSON of any size, a byte at a time and in bounded memory, which parsers that
-// gather each string cannot. What it makes of broken JSON is arbitrary, so see `malformed`.
 class JsonScanner {
  public:
   static constexpr size_t kLongestToken = 128;

@@ -1,12 +1,13 @@
 #pragma once
 
+// Overwrites secrets in a stream with as many asterisks, so that lengths stay true.
+
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace bulkhead::egress {
 
-// Overwrites secrets in a stream with as many asterisks, so that lengths stay true.
 class Mask {
  public:
   Mask() = default;

@@ -122,7 +122,7 @@ std::optional<std::string> FindHidingParameter(std::string_view query) {
   return std::nullopt;
 }
 
-// Of a POST that only `paths` allows, such as a gateway's own spelling of a known call.
+// Classifies a POST that only `paths` allows, such as a gateway's own spelling of a known call.
 ModelCall GuessKind(const std::string& path) {
   if (path.ends_with("/completions")) return ModelCall::kCompletion;
   const bool generates = path.ends_with("/responses") || path.ends_with("generatecontent") ||

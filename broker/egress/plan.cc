@@ -12,7 +12,7 @@ namespace {
 using topologies::Endpoint;
 using topologies::Service;
 
-// Below the kernel's ephemeral ports, and clear of those that servers commonly take.
+// The ports are below the kernel's ephemeral ports, and clear of those that servers commonly take.
 constexpr uint16_t kProxyPort = 23128;
 constexpr uint16_t kFirstUrlPort = 28100;
 constexpr uint16_t kUrlPorts = 4000;
@@ -47,14 +47,14 @@ class Planner {
 
   void Reserve(const std::vector<uint16_t>& ports) { taken_.insert(ports.begin(), ports.end()); }
 
-  Result<void> Open(uint16_t port, const ServicePort& door) {
-    const auto [existing, added] = plan_.doors.emplace(port, door);
+  Result<void> Open(uint16_t port, const ServicePort& service_port) {
+    const auto [existing, added] = plan_.doors.emplace(port, service_port);
     taken_.insert(port);
-    if (added || existing->second == door) return {};
+    if (added || existing->second == service_port) return {};
     return Fail(Code::kInvalid,
                 "{} is linked to both {} and {}, which need port {} of its loopback; move one to "
                 "another port",
-                plan_.from, existing->second.to, door.to, port);
+                plan_.from, existing->second.to, service_port.to, port);
   }
 
   // Declared ports come first, and the chosen ones avoid them.
@@ -75,9 +75,9 @@ class Planner {
   }
 
  private:
-  uint16_t OpenFrom(uint16_t port, ServicePort door) {
+  uint16_t OpenFrom(uint16_t port, ServicePort service_port) {
     while (!taken_.insert(port).second) ++port;
-    plan_.doors.emplace(port, std::move(door));
+    plan_.doors.emplace(port, std::move(service_port));
     return port;
   }
 
@@ -94,7 +94,7 @@ class Planner {
     }
   }
 
-  // An agent that may reach nothing through it has it too, to be told which link it lacks.
+  // An agent that may reach nothing through the proxy has it too, to be told which link it lacks.
   void OpenProxy() {
     const auto has_hosts = [](const Service& service) { return !service.hosts.empty(); };
     const auto is_web = [&](const Service& service) { return has_hosts(service) || service.url; };
@@ -129,7 +129,7 @@ class Planner {
 std::vector<uint16_t> NetworkPlan::ports() const {
   std::vector<uint16_t> numbers;
   numbers.reserve(doors.size());
-  for (const auto& [port, door] : doors) numbers.push_back(port);
+  for (const auto& [port, service_port] : doors) numbers.push_back(port);
   return numbers;
 }
 

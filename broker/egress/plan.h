@@ -1,5 +1,7 @@
 #pragma once
 
+// Works out, from an agent's links, the ports and variables through which it reaches services.
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -46,7 +48,7 @@ struct NetworkPlan {
 // others reach it on, and on whether the topology has any `hosts` service. Fails if two links need
 // the same port.
 //
-// An agent with `sandbox: local` shares the host's loopback, so it gets only the doors that it
+// An agent with `sandbox: local` shares the host's loopback, so it gets only the ports that it
 // cannot do without, and `owner` ("SESSION/INSTANCE") keeps their ports apart from others'.
 Result<NetworkPlan> PlanFor(const topologies::Topology& topology, const topologies::Agent& agent,
                             std::string_view owner);

@@ -115,11 +115,12 @@ EgressVerdict ExplainUnlisted(const NetworkPlan& plan, const Endpoint& endpoint)
     return {service.name, Format("no link from {} to {}, which has {}; {}", plan.from, service.name,
                                  wanted, HowToLink(plan, service.name))};
   }
-  for (const auto& [port, door] : plan.doors) {
-    const Service* service = FindService(plan, door.to);
+  for (const auto& [port, service_port] : plan.doors) {
+    const Service* service = FindService(plan, service_port.to);
     if (service == nullptr || !HasOrigin(*service, endpoint)) continue;
-    return {door.to,
-            Format("{} is the service {}, which is at {}, not behind the proxy", wanted, door.to,
+    return {service_port.to,
+            Format("{} is the service {}, which is at {}, not behind the proxy", wanted,
+                   service_port.to,
                    service->url_env ? "$" + *service->url_env : Format("127.0.0.1:{}", port))};
   }
   return {wanted, Format("no service has {}; list it in the `hosts` of a service that {} is "
@@ -155,13 +156,13 @@ const Service* FindService(const NetworkPlan& plan, std::string_view name) {
   return found == plan.linked.end() ? nullptr : &*found;
 }
 
-EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& door, const Endpoint& endpoint,
-                    const std::optional<Address>& address, bool is_own) {
-  if (door.kind == ServicePort::Kind::kAgent) return {door.to};
+EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& service_port,
+                    const Endpoint& endpoint, const std::optional<Address>& address, bool is_own) {
+  if (service_port.kind == ServicePort::Kind::kAgent) return {service_port.to};
   std::optional<EgressVerdict> refused;
   for (const Service& service : plan.linked) {
-    if (door.kind == ServicePort::Kind::kProxy ? !Lists(service, endpoint)
-                                               : service.name != door.to) {
+    if (service_port.kind == ServicePort::Kind::kProxy ? !Lists(service, endpoint)
+                                                       : service.name != service_port.to) {
       continue;
     }
     EgressVerdict verdict = JudgeAddress(service, endpoint, address, is_own);

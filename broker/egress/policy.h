@@ -28,9 +28,10 @@ struct EgressVerdict {
   std::optional<std::string> denial;  // Says what is missing.
 };
 
-// Whether `door`, one of the plan's, leads to `endpoint`. Asked before the name is resolved, and
-// again for each address. `is_own` says that the address is one of this machine's.
-EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& door, const Endpoint& endpoint,
-                    const std::optional<Address>& address, bool is_own = false);
+// Whether `service_port`, one of the plan's, leads to `endpoint`. Asked before the name is
+// resolved, and again for each address. `is_own` says that the address is one of this machine's.
+EgressVerdict Judge(const NetworkPlan& plan, const ServicePort& service_port,
+                    const Endpoint& endpoint, const std::optional<Address>& address,
+                    bool is_own = false);
 
 }  // namespace bulkhead::egress

@@ -41,7 +41,7 @@ constexpr auto kOfflineTools = std::to_array<std::string_view>({"advisor",
 // The keys below are spelt as PlainKey gives them.
 constexpr auto kOfflineGeminiTools =
     std::to_array<std::string_view>({"computeruse", "filesearch", "functiondeclarations"});
-// Gateways pass these on to Gemini from the other formats.
+// Gateways pass these tools on to Gemini from the other formats.
 constexpr auto kOnlineGeminiTools = std::to_array<std::string_view>(
     {"enterprisewebsearch", "googlemaps", "googlesearch", "googlesearchretrieval", "urlcontext"});
 // Options of Anthropic, OpenAI and the APIs that extend OpenAI's.

@@ -1,5 +1,8 @@
 #pragma once
 
+// Reads the JSON body of one request to a model's API, and refuses tools and URLs by which the
+// provider would reach the web for the agent. docs/metering.md lists them.
+
 #include <string>
 #include <string_view>
 
@@ -8,8 +11,6 @@
 
 namespace bulkhead::egress {
 
-// Reads the JSON body of one request to a model's API, and refuses tools and URLs by which the
-// provider would reach the web for the agent. docs/metering.md lists them.
 class ProviderToolCheck {
  public:
   // `service` is its name. In Gemini's own format a tool is a key, and in the others it has a

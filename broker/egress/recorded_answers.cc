@@ -28,12 +28,12 @@ std::string HeadAsText(const Head& answer) {
 
 }  // namespace
 
-RecordedAnswers::Recording::Recording(std::shared_ptr<RecordedAnswers> tapes,
+RecordedAnswers::Recording::Recording(std::shared_ptr<RecordedAnswers> answers,
                                       std::filesystem::path path)
-    : tapes_(std::move(tapes)),
+    : answers_(std::move(answers)),
       path_(std::move(path)),
       draft_(path_.parent_path() / ('.' + RandomHex(8))) {
-  if (!tapes_->Spend(kCostOfFile)) return;
+  if (!answers_->Spend(kCostOfFile)) return;
   file_.Reset(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 }
 
@@ -43,7 +43,7 @@ RecordedAnswers::Recording::~Recording() {
 
 void RecordedAnswers::Recording::Add(std::string_view bytes, bool is_last) {
   if (!file_) return;
-  const bool is_written = tapes_->Spend(bytes.size()) && WriteAll(file_.get(), bytes);
+  const bool is_written = answers_->Spend(bytes.size()) && WriteAll(file_.get(), bytes);
   if (is_written && !is_last) return;
   file_.Reset();
   is_written ? std::rename(draft_.c_str(), path_.c_str()) : unlink(draft_.c_str());
@@ -64,24 +64,24 @@ bool RecordedAnswers::Spend(uint64_t bytes) {
   return false;
 }
 
-std::deque<RecordedAnswers::Take> RecordedAnswers::List(const std::string& track) const {
-  std::deque<Take> takes;
+std::deque<RecordedAnswers::AnswerFile> RecordedAnswers::List(const std::string& track) const {
+  std::deque<AnswerFile> files;
   std::error_code error;
   for (std::filesystem::directory_iterator next(folder_ / track, error), end; !error && next != end;
        next.increment(error)) {
     const std::string name = next->path().stem();
     if (name.starts_with('.')) continue;
-    takes.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1), *next});
+    files.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1), *next});
   }
-  std::ranges::sort(takes, {}, &Take::number);
-  return takes;
+  std::ranges::sort(files, {}, &AnswerFile::number);
+  return files;
 }
 
 RecordedAnswers::Recording RecordedAnswers::Record(const std::string& track,
                                                    const std::string& digest, const Head& answer) {
   const auto [last, is_new] = last_numbers_.try_emplace(track);
   if (is_new) {
-    for (const Take& take : List(track)) last->second = take.number;
+    for (const AnswerFile& file : List(track)) last->second = file.number;
     std::error_code ignored;  // Then nothing is recorded, which a replay says.
     std::filesystem::create_directories(folder_ / track, ignored);
   }
@@ -94,20 +94,20 @@ RecordedAnswers::Recording RecordedAnswers::Record(const std::string& track,
 Result<RecordedAnswers::Played> RecordedAnswers::Play(const std::string& track,
                                                       const std::string& digest) {
   const auto [entry, is_new] = unplayed_.try_emplace(track);
-  std::deque<Take>& takes = entry->second;
-  if (is_new) takes = List(track);
-  if (takes.empty()) {
+  std::deque<AnswerFile>& files = entry->second;
+  if (is_new) files = List(track);
+  if (files.empty()) {
     const bool was_full = access((folder_ / kFullMark).c_str(), F_OK) == 0;
     return Fail(Code::kInvalid, "this is a replay, and no recorded answer is left{}",
                 was_full ? ": the recordings reached limits.recordings" : "");
   }
-  auto chosen = std::ranges::find(takes, digest, &Take::digest);
-  Played played{.is_same_request = chosen != takes.end()};
-  if (!played.is_same_request) chosen = takes.begin();
+  auto chosen = std::ranges::find(files, digest, &AnswerFile::digest);
+  Played played{.is_same_request = chosen != files.end()};
+  if (!played.is_same_request) chosen = files.begin();
   played.number = chosen->number;
   const std::filesystem::path path = chosen->file;
   played.is_cut = path.extension() == kCutMark;
-  takes.erase(chosen);
+  files.erase(chosen);
 
   BH_ASSIGN(played.body, Open(path, O_RDONLY));
   std::string start(2 * kLargestHead, '\0');

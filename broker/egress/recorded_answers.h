@@ -1,5 +1,9 @@
 #pragma once
 
+// The answers that one session's instances had from services with `record: true`. Each is a file,
+// INSTANCE/SERVICE/NUMBER-DIGEST, where the digest is its request's, and has ".cut" after that if
+// it did not come to its end. Used on the loop.
+
 #include <deque>
 #include <filesystem>
 #include <map>
@@ -10,22 +14,19 @@
 
 namespace bulkhead::egress {
 
-// The answers that one session's instances had from services with `record: true`. Each is a file,
-// INSTANCE/SERVICE/NUMBER-DIGEST, where the digest is its request's, and has ".cut" after that if
-// it did not come to its end. Used on the loop.
 class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
  public:
   // An answer as it comes. What cannot be written whole is not kept at all.
   class Recording {
    public:
-    Recording(std::shared_ptr<RecordedAnswers> tapes, std::filesystem::path path);
+    Recording(std::shared_ptr<RecordedAnswers> answers, std::filesystem::path path);
     Recording(Recording&&) noexcept = default;
     ~Recording();
 
     void Add(std::string_view bytes, bool is_last);
 
    private:
-    std::shared_ptr<RecordedAnswers> tapes_;
+    std::shared_ptr<RecordedAnswers> answers_;
     std::filesystem::path path_;
     std::filesystem::path draft_;
     Fd file_;
@@ -48,20 +49,20 @@ class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
   Result<Played> Play(const std::string& track, const std::string& digest);
 
  private:
-  struct Take {
+  struct AnswerFile {
     uint64_t number = 0;
     std::string digest;
     std::filesystem::path file;
   };
 
-  std::deque<Take> List(const std::string& track) const;
+  std::deque<AnswerFile> List(const std::string& track) const;
   bool Spend(uint64_t bytes);
 
   std::filesystem::path folder_;
   uint64_t limit_;
   std::optional<uint64_t> used_;
   std::map<std::string, uint64_t> last_numbers_;
-  std::map<std::string, std::deque<Take>> unplayed_;
+  std::map<std::string, std::deque<AnswerFile>> unplayed_;
 };
 
 }  // namespace bulkhead::egress

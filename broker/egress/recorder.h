@@ -1,5 +1,8 @@
 #pragma once
 
+// Passes one life's events on at a bounded rate, and counts the rest. Connections and denials have
+// an allowance each, so that a flood of one cannot hide the other.
+
 #include <chrono>
 #include <functional>
 #include <string>
@@ -8,8 +11,6 @@
 
 namespace bulkhead::egress {
 
-// Passes one life's events on at a bounded rate, and counts the rest. Connections and denials have
-// an allowance each, so that a flood of one cannot hide the other.
 class Recorder {
  public:
   // `options` must outlast it.
@@ -19,7 +20,7 @@ class Recorder {
   bool AdmitConnection();
   void Record(const NetworkEvent& event) const;
   void Deny(const std::string& to, const std::string& why);
-  // However fast they come.
+  // Charges are all passed on, however fast they come.
   void Charge(const std::string& service, uint64_t tokens) const;
 
   // Records how many were left out.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The coroutines' view of a stream. Internal, since it includes Asio.
+// Sockets for Asio's coroutines. Only this folder's sources include it, since Asio is slow to
+// compile.
 
 #include "broker/egress/stream.h"
 #include "broker/loop/asio.h"
@@ -8,7 +9,7 @@
 namespace bulkhead::egress {
 
 template <class T>
-using Task = asio::awaitable<T>;
+using Awaitable = asio::awaitable<T>;
 
 // One coroutine may read while another writes.
 class Socket {
@@ -42,18 +43,18 @@ class Socket {
   }
   void Resume() { interrupted_ = false; }
 
-  Task<Step> Connect() {
+  Awaitable<Step> Connect() {
     return Repeat(Step::kWantsWrite, [this] { return stream_.Connected(); });
   }
-  Task<Step> Handshake(const std::string& host) {
+  Awaitable<Step> Handshake(const std::string& host) {
     return Repeat(Step::kDone, [this, host] { return stream_.Handshake(host); });
   }
   // Appends to `input`. It waits first, so that a fast peer cannot keep the loop to itself.
-  Task<Step> Read() {
+  Awaitable<Step> Read() {
     return Repeat(stream_.buffered() ? Step::kDone : Step::kWantsRead,
                   [this] { return stream_.Read(input); });
   }
-  Task<Step> Write(std::string_view bytes) {
+  Awaitable<Step> Write(std::string_view bytes) {
     return Repeat(Step::kDone, [this, bytes]() mutable { return stream_.Write(bytes); });
   }
   void EndWriting() {
@@ -61,7 +62,7 @@ class Socket {
   }
 
   // True once the peer can no longer read, and false if it is interrupted.
-  Task<bool> AwaitHangUp() { return Wait(Descriptor::wait_error); }
+  Awaitable<bool> AwaitHangUp() { return Wait(Descriptor::wait_error); }
 
   // Whether it is open, and the peer has neither said anything more nor left.
   bool IsQuiet() { return usable() && input.empty() && stream_.Read(input) == Step::kWantsRead; }
@@ -75,14 +76,14 @@ class Socket {
  private:
   using Descriptor = asio::posix::stream_descriptor;
 
-  Task<bool> Wait(Descriptor::wait_type type) {
+  Awaitable<bool> Wait(Descriptor::wait_type type) {
     if (!usable()) co_return false;
     boost::system::error_code error;
     co_await descriptor_.async_wait(type, asio::redirect_error(asio::use_awaitable, error));
     co_return !error && usable();
   }
 
-  Task<Step> Repeat(Step step, std::function<Step()> attempt) {
+  Awaitable<Step> Repeat(Step step, std::function<Step()> attempt) {
     do {
       bool ready = usable();
       if (step == Step::kWantsRead) ready = co_await Wait(Descriptor::wait_read);
@@ -107,7 +108,14 @@ class Latch {
     timer_.cancel();
   }
 
-  Task<void> Wait() {
+  // Opens it once `promise` is set, which Asio's coroutines cannot await themselves.
+  template <class T>
+  Task<> OpenAfter(const Promise<T>& promise) {
+    co_await promise.Ready();
+    Open();
+  }
+
+  Awaitable<void> Wait() {
     boost::system::error_code ignored;
     if (!open_) co_await timer_.async_wait(asio::redirect_error(asio::use_awaitable, ignored));
   }

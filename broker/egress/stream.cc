@@ -44,7 +44,7 @@ bool ExpectHost(SSL* tls, const std::string& host) {
   return SSL_set_tlsext_host_name(tls, host.c_str()) == 1 && SSL_set1_host(tls, host.c_str()) == 1;
 }
 
-// SSL_get_error reads both.
+// SSL_get_error reads both errno and the error queue.
 void ForgetErrors() {
   ERR_clear_error();
   errno = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Connections to the servers that agents reach, in the clear or under TLS.
+
 #include <cstdint>
 #include <memory>
 #include <string>

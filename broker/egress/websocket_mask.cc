@@ -5,14 +5,14 @@
 namespace bulkhead::egress {
 namespace {
 
-// Of a frame's first two bytes, in RFC 6455's section 5.2.
+// The fields of a frame's first two bytes, in RFC 6455's section 5.2.
 constexpr uint8_t kFinalBit = 0x80;
 constexpr uint8_t kControlBit = 0x08;
 constexpr uint8_t kLengthBits = 0x7f;
 constexpr uint8_t kLengthIn2Bytes = 126;
 constexpr uint8_t kLengthIn8Bytes = 127;
 
-// Of frames that wait behind the start of a possible secret.
+// The most bytes of frames that wait behind the start of a possible secret.
 constexpr size_t kMostUnsent = 256 * 1024;
 
 }  // namespace
@@ -35,12 +35,12 @@ std::string WebSocketMask::Apply(std::string_view bytes) {
     if (!in_payload_) header_.clear();
   }
   size_t ready = unsent_.size();
-  for (Lane* lane : {&messages_, &control_frames_}) {
-    if (unsent_.size() > kMostUnsent) AddPayload(*lane, "", /*last=*/true);
-    if (!lane->held.empty()) ready = std::min(ready, lane->held.front().offset);
+  for (MaskedFrames* frames : {&messages_, &control_frames_}) {
+    if (unsent_.size() > kMostUnsent) AddPayload(*frames, "", /*last=*/true);
+    if (!frames->held.empty()) ready = std::min(ready, frames->held.front().offset);
   }
-  for (Lane* lane : {&messages_, &control_frames_}) {
-    for (Span& span : lane->held) span.offset -= ready;
+  for (MaskedFrames* frames : {&messages_, &control_frames_}) {
+    for (Span& span : frames->held) span.offset -= ready;
   }
   std::string out = unsent_.substr(0, ready);
   unsent_.erase(0, ready);
@@ -59,17 +59,17 @@ bool WebSocketMask::AddToHeader(char byte) {
   return true;
 }
 
-void WebSocketMask::AddPayload(Lane& lane, std::string_view payload, bool last) {
-  if (!payload.empty()) lane.held.push_back({unsent_.size(), payload.size()});
+void WebSocketMask::AddPayload(MaskedFrames& frames, std::string_view payload, bool last) {
+  if (!payload.empty()) frames.held.push_back({unsent_.size(), payload.size()});
   unsent_ += payload;
-  const std::string masked = lane.mask.Apply(std::string(payload), last);
+  const std::string masked = frames.mask.Apply(std::string(payload), last);
   for (size_t at = 0; at < masked.size();) {
-    Span& span = lane.held.front();
+    Span& span = frames.held.front();
     const size_t size = std::min(span.size, masked.size() - at);
     unsent_.replace(span.offset, size, masked, at, size);
     at += size;
     span = {span.offset + size, span.size - size};
-    if (span.size == 0) lane.held.pop_front();
+    if (span.size == 0) frames.held.pop_front();
   }
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Masks secrets in the messages of a WebSocket server's stream, even across fragments. Frames keep
+// their sizes, and the end of a message is never held back.
+
 #include <cstdint>
 #include <deque>
 #include <string>
@@ -10,8 +13,6 @@
 
 namespace bulkhead::egress {
 
-// Masks secrets in the messages of a WebSocket server's stream, even across fragments. Frames keep
-// their sizes, and the end of a message is never held back.
 class WebSocketMask {
  public:
   explicit WebSocketMask(const std::vector<std::string>& secrets)
@@ -26,8 +27,8 @@ class WebSocketMask {
     size_t offset = 0;
     size_t size = 0;
   };
-  struct Lane {
-    explicit Lane(const std::vector<std::string>& secrets) : mask(secrets) {}
+  struct MaskedFrames {
+    explicit MaskedFrames(const std::vector<std::string>& secrets) : mask(secrets) {}
 
     Mask mask;
     std::deque<Span> held;
@@ -35,10 +36,10 @@ class WebSocketMask {
 
   // Returns whether the frame's header is now whole.
   bool AddToHeader(char byte);
-  void AddPayload(Lane& lane, std::string_view payload, bool last);
+  void AddPayload(MaskedFrames& frames, std::string_view payload, bool last);
 
-  Lane messages_;
-  Lane control_frames_;  // These may come between the fragments of a message.
+  MaskedFrames messages_;
+  MaskedFrames control_frames_;  // These may come between the fragments of a message.
   std::string unsent_;
   std::string header_;
   bool in_payload_ = false;

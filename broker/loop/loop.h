@@ -1,6 +1,7 @@
+#pragma once
+
 // The broker's one event loop, its timers and descriptor watches, and the threads that do its
 // blocking work. Every callback and coroutine runs on the loop.
-#pragma once
 
 #include <chrono>
 #include <cstddef>

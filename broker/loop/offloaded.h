@@ -1,10 +1,11 @@
+#pragma once
+
 // The result of work that runs off the loop, from Loop::Offload, Loop::OffloadLong or a WorkQueue.
 //
 // The work starts without being awaited, and runs to its end even if the coroutine that awaits it
 // is cancelled. So it must own what it uses, by capturing values and shared pointers, unless that
 // coroutine's group is sure to outlive it. Work that takes a std::stop_token is asked to stop when
 // its Offloaded is destroyed. The work, and a result that nobody takes, are destroyed on the loop.
-#pragma once
 
 #include <optional>
 #include <stop_token>

@@ -1,3 +1,5 @@
+#pragma once
+
 // Coroutines that run on the broker's loop, and what they wait for. Nothing here is thread-safe.
 //
 //   Task<Result<Size>> Cache::Measure(Path folder) {
@@ -10,7 +12,6 @@
 // to outlives its TaskGroup. It is never a lambda with captures, which would die before it does.
 // g++ 12 destroys parts of a lambda or a braced aggregate twice if it is written inside a co_await
 // expression, and miscompiles `?:` there, so give such values a name on an earlier line.
-#pragma once
 
 #include <coroutine>
 #include <cstddef>
@@ -216,12 +217,17 @@ class Promise {
   }
   bool is_set() const { return state_->supplied.is_set(); }
 
+  // Waits without taking the value.
+  AsyncEvent::Awaiter Ready() const { return state_->supplied.Wait(); }
+  // Moves the value out, once it is set.
+  T Take() const { return static_cast<T>(std::move(*state_->value)); }
+
   bool await_ready() const { return is_set(); }
   template <class Caller>
   void await_suspend(std::coroutine_handle<Caller> caller) const {
-    state_->supplied.Wait().await_suspend(caller);
+    Ready().await_suspend(caller);
   }
-  T await_resume() const { return static_cast<T>(std::move(*state_->value)); }
+  T await_resume() const { return Take(); }
 
  private:
   struct State {
