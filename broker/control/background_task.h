@@ -12,12 +12,10 @@ namespace bulkhead::control {
 struct BackgroundTask {
   using Ref = std::shared_ptr<BackgroundTask>;
 
-  sessions::Facilities& facilities() const { return broker.facilities(); }
-
   // Why it must not go on, if so.
   Result<void> Check() const {
     if (stop.stop_requested()) return Error{Code::kCancelled, "nobody waits for it"};
-    const sessions::Store& store = facilities().store;
+    const sessions::Store& store = broker.store();
     if (store.failure()) return *store.failure();
     if (store.epoch() != epoch)
       return Error{Code::kStorage, "the store failed meanwhile; try again"};
@@ -29,7 +27,7 @@ struct BackgroundTask {
   std::string caller;  // The client and call, or nothing.
   uint32_t epoch = 0;
   std::stop_source stop;
-  std::vector<sessions::Directory::Claim> claims;
+  std::vector<sessions::Directory::SharedClaim> claims;
 };
 
 // Runs `work` off the loop, and gives its Result to `next` on it.

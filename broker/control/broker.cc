@@ -7,22 +7,17 @@
 #include "base/version.h"
 #include "broker/control/control_connection.h"
 #include "broker/control/removal.h"
+#include "broker/sessions/agent_connection.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/snapshots/snapshot.h"
 
 namespace bulkhead::control {
-namespace {
-
-// Long enough for clients to resend and be told what is wrong.
-constexpr Duration kRecoveryDelay = std::chrono::seconds(1);
-
-}  // namespace
 
 Broker::Broker(Loop& loop, Options options)
     : loop_(loop),
       options_(std::move(options)),
       store_(loop, {.folder = options_.home.store(), .env = options_.env},
-             [this] { NoteStoreFailure(); }),
+             [this] { outage_.Begin(); }),
       boxes_(loop, options_.home.root(), sessions::LogError),
       sandboxes_(loop, {.home = options_.home.root(),
                         .uid = options_.config.sandbox_uid,
@@ -38,8 +33,10 @@ Broker::Broker(Loop& loop, Options options)
                   .bake_timeout = options_.config.bake_timeout,
                   .uses = [this] { return TemplateUses(); },
                   .enclosures = &enclosures_}),
-      idle_timer_(loop),
-      recovery_timer_(loop) {}
+      outage_(
+          loop, store_, [this](const Error& why) { directory_->Unload(why); },
+          [this] { return LoadSessions(); }),
+      idle_timer_(loop) {}
 
 std::vector<templates::Use> Broker::TemplateUses() const {
   std::vector<templates::Use> uses;
@@ -65,11 +62,7 @@ Result<void> Broker::Start() {
   sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
   BH_TRY(boxes_.Load());
   BH_ASSIGN(artifacts_, artifacts::ArtifactService::Open(loop_, options_.home.artifacts(), limits));
-  facilities_.emplace(sessions::Facilities{loop_, options_.home, options_.config, store_,
-                                           sandboxes_, enclosures_, templates_, *artifacts_,
-                                           boxes_});
-  facilities_->resumes_sessions = !options_.on_demand;
-  directory_.emplace(*facilities_, [this] { NoteActivity(); });
+  MakeDirectory();
   ties_.emplace(loop_, *directory_, [this](const TiedSessions::Session& session) {
     RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
       if (!removed) sessions::LogError(removed.error().message);
@@ -89,6 +82,25 @@ Result<void> Broker::Start() {
   NoteActivity();
   sessions::LogInfo(Format("version {} serves {}", Version(), options_.home.root().native()));
   return {};
+}
+
+void Broker::MakeDirectory() {
+  const Limits& limits = options_.config.limits;
+  call_services_.emplace(
+      sessions::CallServices{loop_, store_, outage_, connections_, *artifacts_, limits});
+  const auto make_connection = [this](gate::Connection& connection,
+                                      sessions::HostedSession& session, core::LifeId life) {
+    return std::make_unique<sessions::AgentConnection>(*call_services_, shortages_, connection,
+                                                       session.weak_from_this(), life);
+  };
+  life_services_.emplace(sessions::LifeServices{loop_, limits, store_, sandboxes_, enclosures_,
+                                                templates_, boxes_, shortages_, make_connection});
+  const auto make_session = [this](sessions::SessionRecord record) {
+    return std::make_shared<sessions::HostedSession>(loop_, store_, connections_, clock_,
+                                                     *life_services_, settings_, std::move(record),
+                                                     [this] { NoteActivity(); });
+  };
+  directory_.emplace(loop_, store_, templates_, *artifacts_, settings_.folder, make_session);
 }
 
 Result<void> Broker::LoadSessions() {
@@ -117,25 +129,6 @@ void Broker::NoteActivity() {
   });
 }
 
-void Broker::NoteStoreFailure() {
-  sessions::LogError(store_.failure()->message);
-  directory_->Unload(*store_.failure());
-  store_.Close();
-  recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
-}
-
-void Broker::Recover() {
-  recovery_timer_.Cancel();
-  if (shutting_down_) return;
-  if (!store_.Open()) return recovery_timer_.Set(kRecoveryDelay, [this] { Recover(); });
-  sessions::LogInfo("the store is open again");
-  if (const Result<void> loaded = LoadSessions(); !loaded)
-    sessions::LogError(loaded.error().message);
-  // If it has failed again already, a retry would only start each call's wait anew, for ever.
-  if (store_.failure()) return;
-  for (const auto& [id, line] : facilities_->lines) line->RetryStalled();
-}
-
 BrokerStatus::Answer Broker::Status() const {
   BrokerStatus::Answer status{getpid(), std::string(Version()), started_at_,
                               directory_->sessions().size(), directory_->CountRunning()};
@@ -150,7 +143,7 @@ BrokerStatus::Answer Broker::Status() const {
 
 void Broker::Shutdown(bool leave_running, std::function<void()> done) {
   // On a full disk too, the next broker should find the sessions stopped.
-  if (!leave_running && recovery_timer_.armed()) Recover();
+  outage_.GiveUp(/*last_try=*/!leave_running);
   store_.PrepareToErase();
   shutting_down_ = true;
   // Their clients would otherwise start a broker, and ask again.

@@ -5,6 +5,9 @@
 #include "broker/control/preparations.h"
 #include "broker/control/tied_sessions.h"
 #include "broker/gate/listener.h"
+#include "broker/home/config.h"
+#include "broker/home/home.h"
+#include "broker/sessions/call_connection.h"
 #include "broker/sessions/directory.h"
 
 namespace bulkhead::control {
@@ -28,7 +31,14 @@ class Broker {
   // the loop refer to it, so the process must then exit without destroying either.
   void Close();
 
-  sessions::Facilities& facilities() { return *facilities_; }
+  Loop& loop() { return loop_; }
+  const Home& home() const { return options_.home; }
+  const Config& config() const { return options_.config; }
+  sessions::Store& store() { return store_; }
+  cgroups::Enclosures& enclosures() { return enclosures_; }
+  templates::Templates& templates() { return templates_; }
+  artifacts::ArtifactService& artifacts() { return *artifacts_; }
+  const sessions::CallServices& call_services() const { return *call_services_; }
   sessions::Directory& directory() { return *directory_; }
   Preparations& preparations() { return preparations_; }
   TiedSessions& ties() { return *ties_; }
@@ -41,8 +51,7 @@ class Broker {
  private:
   std::vector<templates::Use> TemplateUses() const;
   void NoteActivity();
-  void NoteStoreFailure();
-  void Recover();
+  void MakeDirectory();
   Result<void> LoadSessions();
 
   Loop& loop_;
@@ -54,13 +63,20 @@ class Broker {
   cgroups::Enclosures enclosures_;
   templates::Templates templates_;
   std::unique_ptr<artifacts::ArtifactService> artifacts_;
-  std::optional<sessions::Facilities> facilities_;
+  sessions::StoreOutage outage_;
+  sessions::OpenConnections connections_{store_};
+  sessions::SteadyClock clock_{options_.home.root() / "clock"};
+  sessions::Shortages shortages_{options_.home.root(), enclosures_};
+  sessions::SessionSettings settings_{options_.home.sessions(), options_.config.limits,
+                                      options_.config.idle_replica, !options_.on_demand};
+  std::optional<sessions::CallServices> call_services_;
+  std::optional<sessions::LifeServices> life_services_;
   std::optional<sessions::Directory> directory_;
   std::optional<TiedSessions> ties_;
   std::unique_ptr<gate::Listener> listener_;
   Preparations preparations_;
   Timer idle_timer_;
-  Timer recovery_timer_;
+
   std::optional<bool> sessions_live_;
   bool shutting_down_ = false;
 };

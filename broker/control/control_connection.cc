@@ -58,13 +58,13 @@ bool Follows(const auto& command) {
 template <class Variant>
 bool ControlConnection::TryAs(const CallFrame& request) {
   auto command =
-      wire::DecodeCall<Variant>(request.op, request.frame, facilities().config.limits.nesting);
+      wire::DecodeCall<Variant>(request.op, request.frame, broker_.config().limits.nesting);
   if (!command) return false;
   CommitEarlierCalls();
-  const Responder respond(connection(), facilities().store, *request.id, request.quiet);
+  const Responder respond(connection(), broker_.store(), *request.id, request.quiet);
   if (!*command) {
     respond(command->error());
-  } else if (facilities().store.failure() && NeedsStore(**command) &&
+  } else if (broker_.store().failure() && NeedsStore(**command) &&
              !(is_overdue() && CanDoWithoutStore(**command, request))) {
     Stall(request, Follows(**command) ? std::nullopt : std::optional(kPatience));
   } else if (const Result<void> taken = Serve(request, **command, respond); !taken) {
@@ -127,7 +127,7 @@ Result<void> ControlConnection::Serve(const CallFrame& request, snapshots::Snaps
         if (const auto present = waited.lock()) present->Notify();
       });
   const BackgroundTask::Ref chore(
-      new BackgroundTask{broker_, respond, CallerOf(request), facilities().store.epoch(), stop},
+      new BackgroundTask{broker_, respond, CallerOf(request), broker_.store().epoch(), stop},
       [errands = errands_, errand](const BackgroundTask* ended) {
         const std::unique_ptr<const BackgroundTask> owned(ended);
         errands->Finish(errand);
@@ -148,7 +148,7 @@ Result<ControlConnection::Session> ControlConnection::SessionOf(const CallFrame&
 Result<ControlConnection::Session> ControlConnection::LoadedSessionOf(
     const CallFrame& request) const {
   BH_ASSIGN(Session session, SessionOf(request));
-  if (session->core() == nullptr) return session->failure();
+  if (session->view() == nullptr) return session->failure();
   return session;
 }
 
@@ -173,9 +173,8 @@ Result<void> ControlConnection::Do(const CallFrame& request, Start& /*start*/,
 Result<void> ControlConnection::Do(const CallFrame& request, Down& down, const Responder& respond) {
   BH_ASSIGN(const Session session, SessionOf(request));
   const std::string why = down.why ? Excerpt(*down.why, 400) : "the operator stopped it";
-  facilities().store.PrepareToErase();
-  if (core::Session* core = session->core()) core->Stop(why, down.ok, Now());
-  session->Stop(why);
+  broker_.store().PrepareToErase();
+  session->Stop(why, down.ok);
   session->Until([respond, waited = session.get()] {
     if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().TakeLeftovers()});
     return waited->IsAtRest();
@@ -187,7 +186,7 @@ Result<void> ControlConnection::Do(const CallFrame& request, Remove& remove,
                                    const Responder& respond) {
   const Result<Session> session = SessionOf(request);
   if (session) {
-    facilities().store.PrepareToErase();
+    broker_.store().PrepareToErase();
     RemoveSession(broker_, *session, remove, respond);
   } else if (IsId(request.session.value_or(""))) {
     respond(Remove::Answer{});
@@ -244,8 +243,7 @@ Result<void> ControlConnection::SetPaused(const CallFrame& request,
                                           const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
   if (paused) BH_TRY(session->lives().CheckPause(agent));
-  BH_TRY(session->core()->SetPaused(agent, paused, Now()));
-  session->Commit();
+  BH_TRY(paused ? session->Change(Pause{agent}) : session->Change(Resume{agent}));
   session->Until([respond, &lives = session->lives()] {
     const std::optional<Result<void>> changed = lives.TakeFreezeResult();
     if (changed) respond.AfterSync(*changed);
@@ -273,16 +271,14 @@ Result<void> ControlConnection::Do(const CallFrame& request, Restart& restart,
 Result<void> ControlConnection::Do(const CallFrame& request, DeadList& list,
                                    const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  BH_ASSIGN(auto letters, session->core()->DeadLetters(list.after));
-  respond(DeadList::Answer{std::move(letters)});
+  respond(session->Change(list));
   return {};
 }
 
 Result<void> ControlConnection::Do(const CallFrame& request, DeadRetry& retry,
                                    const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  BH_TRY(session->core()->RetryDeadLetter(retry.message, Now()));
-  session->Commit();
+  BH_TRY(session->Change(retry));
   respond.AfterSync(Empty{});
   return {};
 }
@@ -290,8 +286,7 @@ Result<void> ControlConnection::Do(const CallFrame& request, DeadRetry& retry,
 Result<void> ControlConnection::Do(const CallFrame& request, DeadDrop& drop,
                                    const Responder& respond) {
   BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  BH_TRY(session->core()->DropDeadLetter(drop.message, Now()));
-  session->Commit();
+  BH_TRY(session->Change(drop));
   respond.AfterSync(Empty{});
   return {};
 }

@@ -17,9 +17,9 @@ namespace bulkhead::control {
 class ControlConnection : public sessions::CallConnection {
  public:
   ControlConnection(Broker& broker, gate::Connection& connection)
-      : CallConnection(broker.facilities(), connection),
+      : CallConnection(broker.call_services(), connection),
         broker_(broker),
-        inside_(broker.facilities().loop) {}
+        inside_(broker.loop()) {}
 
  private:
   using Session = sessions::Directory::Session;

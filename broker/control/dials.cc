@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostRead = 128 * kKiB;
 
 Result<core::InstanceRef> RunningPlace(sessions::HostedSession& session, const std::string& agent) {
-  BH_ASSIGN(core::InstanceRef place, session.core()->PlaceOfInstance(agent));
+  BH_ASSIGN(core::InstanceRef place, session.view()->PlaceOfInstance(agent));
   if (place.living) return place;
   return Fail(Code::kStopped, "{} is not running, so it has no server; see `bulkhead ps {}`",
               place.instance, session.name());

@@ -9,7 +9,7 @@ namespace bulkhead::control {
 namespace {
 
 Result<core::InstanceRef> PlaceOf(sessions::HostedSession& session, const Exec& exec) {
-  const core::Session& core = *session.core();
+  const core::SessionView& core = *session.view();
   if (exec.agent.has_value() == exec.message.has_value()) {
     return Error{Code::kInvalid, "name an agent or a message, and not both"};
   }
@@ -52,9 +52,7 @@ Result<void> Execs::Do(const std::shared_ptr<sessions::HostedSession>& session, 
                        const Responder& respond) {
   BH_TRY(CheckCommand(exec));
   // In a sandbox of its own, the command would be cut off as soon as mail started the replica.
-  if (exec.agent && !exec.message) session->core()->StartForCommand(*exec.agent, Now());
-  session->Commit();
-  if (session->core() == nullptr) return session->failure();
+  if (exec.agent && !exec.message) BH_TRY(session->Change(core::StartForCommand{*exec.agent}));
   BH_ASSIGN(const core::InstanceRef place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) return CannotDetach(place);

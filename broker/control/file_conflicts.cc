@@ -25,7 +25,7 @@ void AddConflicts(const std::string& who, const std::vector<std::string>& confli
 
 }  // namespace
 
-void ReportFileConflicts(sessions::Facilities& facilities, sessions::HostedSession& session,
+void ReportFileConflicts(Broker& broker, sessions::HostedSession& session,
                          std::function<void(std::vector<std::string>)> done) {
   std::map<std::string, std::string> stamps = session.record().seeds;
   std::erase_if(stamps, [&](const auto& entry) {
@@ -34,8 +34,8 @@ void ReportFileConflicts(sessions::Facilities& facilities, sessions::HostedSessi
   });
   if (stamps.empty()) return done({});
   std::set<std::string> living;
-  for (const core::InstanceRef& place : session.core()->Lives()) living.insert(place.volume);
-  const auto gather = [=, folder = session.folder(), cache = facilities.templates.folder(),
+  for (const core::InstanceRef& place : session.view()->Lives()) living.insert(place.volume);
+  const auto gather = [=, folder = session.folder(), cache = broker.templates().folder(),
                        workspaces = sessions::Workspaces(session)] {
     std::vector<std::string> warnings;
     for (const std::string& name : sessions::ListFolder(folder.volumes())) {
@@ -54,7 +54,7 @@ void ReportFileConflicts(sessions::Facilities& facilities, sessions::HostedSessi
     }
     return warnings;
   };
-  Aside(facilities.loop, gather, std::move(done));
+  Aside(broker.loop(), gather, std::move(done));
 }
 
 }  // namespace bulkhead::control

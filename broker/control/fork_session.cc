@@ -51,7 +51,7 @@ Result<std::shared_ptr<SessionFork>> SessionFork::Begin(const BackgroundTask::Re
   sessions::SessionRecord record = directory.NewRecord(chosen);
   record.created_by = chore->caller;
   record.copy = sessions::CopyStage::kWriting;
-  BH_TRY(StoreRecord(chore->facilities().store, record));
+  BH_TRY(StoreRecord(chore->broker.store(), record));
   return std::make_shared<SessionFork>(chore, std::move(record));
 }
 
@@ -60,7 +60,7 @@ SessionFork::~SessionFork() {
 }
 
 sessions::SessionFolder SessionFork::folder() const {
-  return {chore_->facilities().home.sessions() / record_.folder};
+  return {chore_->broker.home().sessions() / record_.folder};
 }
 
 void SessionFork::Resemble(const sessions::SessionRecord& other) {
@@ -72,11 +72,11 @@ void SessionFork::Resemble(const sessions::SessionRecord& other) {
 Result<sessions::Directory::Session> SessionFork::Open() {
   BH_TRY(chore_->Check());
   record_.copy = sessions::CopyStage::kWritten;
-  BH_TRY(StoreRecord(chore_->facilities().store, record_));
+  BH_TRY(StoreRecord(chore_->broker.store(), record_));
   is_open_ = true;
   sessions::Directory::Session session = chore_->broker.directory().Add(record_);
   chore_->broker.ties().Adopt(session);
-  if (session->core() == nullptr) return session->failure();
+  if (session->view() == nullptr) return session->failure();
   return session;
 }
 
@@ -100,8 +100,8 @@ void SessionFork::Fill(std::shared_ptr<const snapshots::Snapshot> snapshot, Writ
                        std::function<void(Result<void>)> done) {
   snapshot_ = std::move(snapshot);
   Aside(
-      chore_->facilities().loop,
-      [this, write_files = std::move(write_files), limits = chore_->facilities().config.limits] {
+      chore_->broker.loop(),
+      [this, write_files = std::move(write_files), limits = chore_->broker.config().limits] {
         return FillFolder(write_files, limits);
       },
       [this, self = shared_from_this(), done = std::move(done)](const Result<void>& filled) {
@@ -125,12 +125,12 @@ Result<void> SessionFork::FillFolder(const WriteFiles& write_files, const Limits
 
 void SessionFork::FillLedger(std::function<void(Result<void>)> done) {
   Aside(
-      chore_->facilities().loop,
+      chore_->broker.loop(),
       [this] { return snapshots::ReadRows(ledger_, storage::Ledger::PrefixOf(record_.number)); },
       [this, self = shared_from_this(),
        done = std::move(done)](const Result<storage::Batch>& rows) {
         Result<void> result = rows ? chore_->Check() : rows.error();
-        if (result) result = chore_->facilities().store.Write(*rows);
+        if (result) result = chore_->broker.store().Write(*rows);
         if (result && !rows->changes.empty()) return FillLedger(done);
         ledger_.Reset();
         done(result);

@@ -86,10 +86,10 @@ Logs::Answer LogReader::ReadPage(HostedSession& session, bool& more) {
 Result<void> ServeLogs(HostedSession& session, const Logs& logs, const Responder& respond) {
   LogReader reader{logs.agent};
   if (logs.message) {
-    BH_ASSIGN(const core::InstanceRef place, session.core()->PlaceOfMessage(*logs.message));
+    BH_ASSIGN(const core::InstanceRef place, session.view()->PlaceOfMessage(*logs.message));
     reader = {place.instance, static_cast<uint64_t>(place.life)};
   } else if (logs.agent && !session.lives().logs().contains(*logs.agent)) {
-    BH_TRY(session.core()->PlaceOfInstance(*logs.agent));
+    BH_TRY(session.view()->PlaceOfInstance(*logs.agent));
   }
   reader.among = logs.among;
   if (logs.cursor == "end") {
@@ -116,7 +116,7 @@ void ServeEvents(HostedSession& session, const Events& events, const Responder& 
   if (!cursor && !events.from_end.value_or(false)) cursor = 0;
   session.Until([&session, events, respond, cursor, trimmed = false]() mutable {
     if (!respond.is_wanted()) return true;
-    core::Session* core = session.core();
+    const core::SessionView* core = session.view();
     if (core == nullptr && session.awaits_store()) return false;
     Result<core::EventPage> page = core == nullptr
                                        ? session.failure()

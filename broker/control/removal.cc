@@ -35,21 +35,21 @@ enum class Cleaner { kOwner, kPrune, kForce };
 
 // All but what is in workspaces.
 Result<Unsaved> UnsavedState(sessions::HostedSession& session, Cleaner cleaner) {
-  if (session.core() == nullptr) return session.failure();
+  if (session.view() == nullptr) return session.failure();
   const std::string& name = session.name();
-  BH_ASSIGN(const core::UnsavedMail mail, session.core()->CountUnsavedMail());
+  BH_ASSIGN(const core::UnsavedMail mail, session.view()->CountUnsavedMail());
   // A fork's first snapshot is only what it began as.
   std::vector<std::string> snapshots = session.folder().SnapshotNames();
   std::erase(snapshots, session.record().origin);
   Unsaved unsaved;
   unsaved.Add(mail.unsettled, "unsettled message", "bulkhead up --name " + name);
-  for (const MailboxInfo& mailbox : session.core()->Describe().mailboxes) {
+  for (const MailboxInfo& mailbox : session.view()->Describe().mailboxes) {
     if (cleaner == Cleaner::kOwner || mailbox.name != core::kOperator) continue;
     unsaved.Add(mailbox.mail + mailbox.held, "unread message", "bulkhead recv " + name);
   }
   unsaved.Add(mail.dead, "dead letter", "bulkhead dead list " + name);
   unsaved.Add(snapshots.size(), "snapshot", "bulkhead snapshots " + name);
-  unsaved.Add(session.core()->kept_volumes().size(), "kept volume", "bulkhead volumes " + name);
+  unsaved.Add(session.view()->kept_volumes().size(), "kept volume", "bulkhead volumes " + name);
   return unsaved;
 }
 
@@ -81,7 +81,7 @@ void FindUnsaved(Broker& broker, sessions::HostedSession& session, Cleaner clean
       cleaner == Cleaner::kForce ? sessions::kTimeToReport : sessions::kTimeToDecide;
   if (!state) return done(state);
   Aside(
-      broker.facilities().loop,
+      broker.loop(),
       [name = session.name(), volumes = sessions::ListVolumes(session),
        workspaces = sessions::Workspaces(session), state = *state, patience] {
         Unsaved all = UnsavedWorkspaces(name, volumes, workspaces, patience);
@@ -133,12 +133,14 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
     for (auto next = sessions.upper_bound(last); next != sessions.end(); ++next) {
       const Directory::Session session = next->second;
       if (!IsCandidate(*session)) continue;
-      return broker_.directory().WithClaim(session->name(), [&](const Directory::Claim& claim) {
-        FindUnsaved(broker_, *session, is_all() ? Cleaner::kForce : Cleaner::kPrune,
-                    [self = shared_from_this(), session, claim](const Result<Unsaved>& unsaved) {
-                      self->Decide(session, claim, unsaved);
-                    });
-      });
+      return broker_.directory().WithClaim(
+          session->name(), [&](const Directory::SharedClaim& claim) {
+            FindUnsaved(
+                broker_, *session, is_all() ? Cleaner::kForce : Cleaner::kPrune,
+                [self = shared_from_this(), session, claim](const Result<Unsaved>& unsaved) {
+                  self->Decide(session, claim, unsaved);
+                });
+          });
     }
     done_(answer_);
   }
@@ -148,8 +150,8 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
 
   bool IsOldEnough(sessions::HostedSession& session) const {
     if (!prune_.older_than_ms) return true;
-    if (session.core() == nullptr) return false;
-    const Result<std::optional<Instant>> last = session.core()->LastEventAt();
+    if (session.view() == nullptr) return false;
+    const Result<std::optional<Instant>> last = session.view()->LastEventAt();
     // A fork or an import has the journal of the session that it was made from.
     return last && Now() - std::max(last->value_or(Instant()), session.record().created_at) >=
                        *prune_.older_than_ms;
@@ -167,7 +169,7 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
     return false;
   }
 
-  void Decide(const Directory::Session& session, const Directory::Claim& claim,
+  void Decide(const Directory::Session& session, const Directory::SharedClaim& claim,
               const Result<Unsaved>& unsaved) {
     const std::string& name = session->name();
     const std::string work = unsaved ? Join(unsaved->items, "; ") : "";
@@ -175,11 +177,11 @@ class Pruning : public std::enable_shared_from_this<Pruning> {
     if (!is_all() && (!unsaved || !work.empty())) {
       answer_.passed_over[name] =
           unsaved ? Format("it has unsaved work ({})", work) : unsaved.error().message;
-      return broker_.facilities().loop.Post(go_on);
+      return broker_.loop().Post(go_on);
     }
     answer_.removed.push_back(name);
     if (!work.empty()) answer_.unsaved[name] = work;
-    if (prune_.dry_run.value_or(false)) return broker_.facilities().loop.Post(go_on);
+    if (prune_.dry_run.value_or(false)) return broker_.loop().Post(go_on);
     broker_.directory().Remove(session, [this, go_on, claim](const Result<void>& removed) {
       if (removed) return go_on();
       // One that cannot be removed does not stop the rest.
@@ -208,7 +210,7 @@ void RemoveSession(Broker& broker, const Directory::Session& session, const Remo
   // An `up` that waits for this session's agents to start has the name until they have ended.
   session->Stop(why);
   broker.directory().WithClaim(
-      session->name(), [=, &broker, done = std::move(done)](const Directory::Claim& claim) {
+      session->name(), [=, &broker, done = std::move(done)](const Directory::SharedClaim& claim) {
         if (!broker.directory().Has(session)) return done(Remove::Answer{});
         session->Stop(why);
         session->Until([=, &broker] {

@@ -12,7 +12,7 @@ bool IsNamedBy(std::string_view agent, std::string_view instance) {
   return agent == instance || agent == core::AgentOf(instance);
 }
 
-std::set<core::LifeId> LivesOf(const core::Session& core, std::string_view agent) {
+std::set<core::LifeId> LivesOf(const core::SessionView& core, std::string_view agent) {
   std::set<core::LifeId> lives;
   for (const core::InstanceRef& place : core.Lives()) {
     if (IsNamedBy(agent, place.instance)) lives.insert(place.life);
@@ -40,11 +40,10 @@ Result<void> RestartAgent(sessions::Directory& directory,
   if (!session->is_running() && directory.IsClaimed(session->name())) {
     return Fail(Code::kConflict, "{} is being started or removed; try again", session->name());
   }
-  const std::set<core::LifeId> old = LivesOf(*session->core(), restart.agent);
-  BH_TRY(session->core()->Restart(restart.agent, restart.fresh.value_or(false), Now()));
-  session->Commit();
+  const std::set<core::LifeId> old = LivesOf(*session->view(), restart.agent);
+  BH_TRY(session->Change(restart));
   session->Until([&owner = *session, agent = restart.agent, old, respond] {
-    if (owner.core() == nullptr) {
+    if (owner.view() == nullptr) {
       respond(owner.failure());
       return true;
     }
@@ -52,8 +51,8 @@ Result<void> RestartAgent(sessions::Directory& directory,
       const sessions::RunningLife* running = owner.lives().Find(life);
       return old.contains(life) || (running != nullptr && !running->is_started());
     };
-    if (std::ranges::any_of(LivesOf(*owner.core(), agent), is_pending)) return false;
-    respond.AfterSync(CheckStarted(owner.core()->Describe(), agent));
+    if (std::ranges::any_of(LivesOf(*owner.view(), agent), is_pending)) return false;
+    respond.AfterSync(CheckStarted(owner.view()->Describe(), agent));
     return true;
   });
   return {};

@@ -56,12 +56,12 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
     imports::ImportJob job = UnpackingJob(*chore_, unpacked_);
     job.max_size = UINT64_MAX / 2;  // Holes count too, and only the disk bounds what was backed up.
     Aside(
-        chore_->facilities().loop,
-        [this, names, job, stores = StoresOf(chore_->facilities())] {
+        chore_->broker.loop(),
+        [this, names, job, stores = StoresOf(chore_->broker)] {
           return snapshots::UnpackBackup(file_, names, stores, job);
         },
         [this, self = shared_from_this()](Result<snapshots::SnapshotNeeds> needs) {
-          auto hold = needs ? chore_->facilities().templates.Adopt(needs->layers) : needs.error();
+          auto hold = needs ? chore_->broker.templates().Adopt(needs->layers) : needs.error();
           if (!hold) return Refuse(hold.error());
           hold_ = std::move(*hold);
           pins_ = std::move(needs->pins);
@@ -94,8 +94,8 @@ class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
 
   void Tidy() {
     Aside(
-        chore_->facilities().loop,
-        [this, token = chore_->facilities().home.web_token()]() -> Result<void> {
+        chore_->broker.loop(),
+        [this, token = chore_->broker.home().web_token()]() -> Result<void> {
           if (!unpacked_.empty()) BH_TRY(sandbox::RemoveTree(unpacked_));
           if (!web_token_) return {};
           BH_ASSIGN(const auto warning, RestoreWebToken(web_token_->data, token));

@@ -85,7 +85,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
   const Snapshot named{{session->folder().snapshots() / name}};
   return WithSnapshot(chore, session, std::nullopt, [chore, named](const DraftSnapshot& draft) {
     Aside(
-        chore->facilities().loop, [draft, named] { return Keep(*draft, named); },
+        chore->broker.loop(), [draft, named] { return Keep(*draft, named); },
         [chore](const auto& listing) { chore->respond(listing); });
   });
 }
@@ -93,7 +93,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
 Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
                        const snapshots::SnapshotList& /*list*/) {
   Aside(
-      chore->facilities().loop,
+      chore->broker.loop(),
       [folder = session->folder()] {
         snapshots::SnapshotList::Answer answer;
         for (const auto& [snapshot, info] : snapshots::ListSnapshots(folder)) {
@@ -113,7 +113,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
                 session->name(), remove.name);
   }
   Aside(
-      chore->facilities().loop,
+      chore->broker.loop(),
       [root = snapshot.folder.root]() -> Result<void> {
         // So that a crash leaves no part of it under its name.
         const std::filesystem::path aside = root.parent_path() / ('.' + RandomHex(8));
@@ -122,7 +122,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
         return sandbox::RemoveTree(aside);
       },
       [chore](const Result<void>& removed) {
-        chore->facilities().templates.Trim();
+        chore->broker.templates().Trim();
         chore->respond(removed);
       });
   return {};
@@ -143,8 +143,8 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
   BH_ASSIGN(const std::filesystem::path file, AbsolutePath(call.file));
   return WithSnapshot(chore, session, call.snapshot, [chore, session, file](DraftSnapshot from) {
     Aside(
-        chore->facilities().loop,
-        [from = std::move(from), file, stores = StoresOf(chore->facilities()),
+        chore->broker.loop(),
+        [from = std::move(from), file, stores = StoresOf(chore->broker),
          secrets = session->secrets(), stop = chore->stop.get_token()] {
           return snapshots::WriteBundle(*from, stores, secrets, file, stop);
         },
@@ -156,8 +156,8 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
 
 // Whoever has the snapshot keeps its layers and artifacts from being collected.
 Result<DraftSnapshot> Shelve(const BackgroundTask::Ref& chore, snapshots::Unpacked unpacked) {
-  BH_ASSIGN(auto hold, chore->facilities().templates.Adopt(unpacked.needs.layers));
-  const auto clear = [&loop = chore->facilities().loop, hold,
+  BH_ASSIGN(auto hold, chore->broker.templates().Adopt(unpacked.needs.layers));
+  const auto clear = [&loop = chore->broker.loop(), hold,
                       pins = std::move(unpacked.needs.pins)](const Snapshot* snapshot) {
     const std::unique_ptr<const Snapshot> owned(snapshot);
     loop.Offload([all = owned->folder.root.parent_path()] { (void)sandbox::RemoveTree(all); },
@@ -178,11 +178,11 @@ Result<void> ServeImport(const BackgroundTask::Ref& chore, const snapshots::Sess
   if (!label) return refusal(label.error());
   if (label->index_size) return refusal({Code::kInvalid, "it is a backup; use `bulkhead restore`"});
   BH_ASSIGN(const auto founding, SessionFork::Begin(chore, import.name, label->name));
-  const sessions::Facilities& facilities = chore->facilities();
+  Broker& broker = chore->broker;
   const imports::ImportJob job = UnpackingJob(*chore, founding->folder().root / "unpacked");
   Aside(
-      facilities.loop,
-      [file, job, stores = StoresOf(facilities)] {
+      broker.loop(),
+      [file, job, stores = StoresOf(broker)] {
         return snapshots::UnpackBundle(*file, stores, job);
       },
       [chore, founding, refusal](Result<snapshots::Unpacked> unpacked) {
@@ -211,9 +211,8 @@ Result<void> OpenRehearsal(const BackgroundTask& chore, SessionFork& founding,
                            const snapshots::Artifacts& artifacts) {
   BH_ASSIGN(const Hosted session, founding.Open());
   for (const auto& [ref, stored] : artifacts) {
-    BH_TRY(session->core()->AddArtifact(core::kOperatorLife, ref, stored));
+    BH_TRY(session->ChangeSoon(core::AddArtifact{core::kOperatorLife, ref, stored}));
   }
-  session->Commit();
   const sessions::Rehearsal& rehearsal = *session->record().rehearsal;
   snapshots::Rehearse::Answer answer{.name = session->name(), .session_id = session->record().Id()};
   if (!rehearsal.offline) {
@@ -226,7 +225,7 @@ Result<void> OpenRehearsal(const BackgroundTask& chore, SessionFork& founding,
 Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
                        const snapshots::Rehearse& rehearse) {
   const std::string agent(core::AgentOf(rehearse.instance));
-  BH_TRY(session->core()->PlaceOfInstance(agent));
+  BH_TRY(session->view()->PlaceOfInstance(agent));
   if (session->FindAgent(agent)->external && !rehearse.run) {
     return Fail(Code::kInvalid, "{} is external, so say with --run what to run in its place",
                 agent);
@@ -235,7 +234,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
       !topologies::IsName('a' + rehearse.instance.substr(agent.size() + 1))) {
     return Fail(Code::kInvalid, "{} cannot name an instance", Excerpt(rehearse.instance));
   }
-  BH_ASSIGN(const snapshots::Artifacts artifacts, session->core()->Artifacts());
+  BH_ASSIGN(const snapshots::Artifacts artifacts, session->view()->Artifacts());
   BH_ASSIGN(const auto founding, SessionFork::Begin(chore, {}, session->name() + "-replay"));
   founding->Resemble(session->record());
   sessions::SessionRecord& record = founding->record();
@@ -247,7 +246,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
     secrets.try_emplace(name, egress::kPlaceholderKey);
   }
   Aside(
-      chore->facilities().loop,
+      chore->broker.loop(),
       [from = session->folder(), to = founding->folder(), secrets,
        stop = chore->stop.get_token()]() -> Result<void> {
         std::error_code ignored;  // The next steps say what is wrong.
@@ -264,9 +263,7 @@ Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
 
 Result<void> ServeCopy(const BackgroundTask::Ref& chore, const Hosted& session,
                        const snapshots::Cue& cue) {
-  BH_ASSIGN(const auto message, session->core()->TakeCue(cue, Now()));
-  session->Commit();
-  chore->respond(snapshots::Cue::Answer{message});
+  chore->respond(session->Change(cue));
   return {};
 }
 
@@ -284,7 +281,7 @@ Result<void> ServeInTurn(const BackgroundTask::Ref& chore, const Hosted& session
   chore->broker.directory().WithClaim(session->name(), [chore, session, op](auto claim) {
     chore->claims.push_back(std::move(claim));
     Result<void> result = chore->Check();
-    if (result && session->core() == nullptr) result = session->failure();
+    if (result && session->view() == nullptr) result = session->failure();
     if (result) result = ServeCopy(chore, session, op);
     if (!result) chore->respond(result.error());
   });
@@ -293,8 +290,8 @@ Result<void> ServeInTurn(const BackgroundTask::Ref& chore, const Hosted& session
 
 }  // namespace
 
-snapshots::Stores StoresOf(const sessions::Facilities& facilities) {
-  return {facilities.artifacts.blobs(), facilities.templates.folder()};
+snapshots::Stores StoresOf(Broker& broker) {
+  return {broker.artifacts().blobs(), broker.templates().folder()};
 }
 
 Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
@@ -304,7 +301,7 @@ Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
 
 imports::ImportJob UnpackingJob(const BackgroundTask& chore, std::filesystem::path into) {
   const bool is_root = geteuid() == 0;
-  const uid_t sandbox_uid = chore.facilities().config.sandbox_uid;
+  const uid_t sandbox_uid = chore.broker.config().sandbox_uid;
   return {.into = std::move(into),
           .uid = is_root ? sandbox_uid : geteuid(),
           .gid = is_root ? sandbox_uid : getegid(),

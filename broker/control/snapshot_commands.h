@@ -13,7 +13,7 @@ Result<void> ServeCopyCommand(const BackgroundTask::Ref& chore,
                               snapshots::SnapshotCommand command);
 
 // What exports and backups share.
-snapshots::Stores StoresOf(const sessions::Facilities& facilities);
+snapshots::Stores StoresOf(Broker& broker);
 Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file);
 imports::ImportJob UnpackingJob(const BackgroundTask& chore, std::filesystem::path into);
 

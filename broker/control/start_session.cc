@@ -49,7 +49,7 @@ Up::Answer WithState(Up::Answer answer, sessions::HostedSession& session) {
 // Starts the agents, and answers once they have started or failed to. A session that `is_new` has
 // nothing to lose, and goes if a sandbox cannot be made.
 // There is no `answer` so far for a session that was held, whose `up` has given its warnings.
-void StartAgents(Broker& broker, const Session& session, Directory::Claim claim, bool is_new,
+void StartAgents(Broker& broker, const Session& session, Directory::SharedClaim claim, bool is_new,
                  const PendingStart& preparation, std::optional<Up::Answer> answer,
                  const Responder& respond) {
   // An agent that printed nothing has no log once the broker has restarted, but it has a volume.
@@ -57,11 +57,10 @@ void StartAgents(Broker& broker, const Session& session, Directory::Claim claim,
   const bool never_ran = is_new && session->lives().logs().empty() &&
                          std::ranges::none_of(session->Describe().agents, has_lived);
   session->lives().TakeSandboxFailure();
-  if (core::Session* core = session->core()) core->Start(Now());
-  session->Commit();
+  (void)session->Change(core::StartSession{});
   const auto starting = std::make_shared<StartingLives>(*session);
   session->Until([=, &broker, claim = std::move(claim), answer = std::move(answer)] {
-    if (session->core() == nullptr) {
+    if (session->view() == nullptr) {
       respond(session->failure());
       return true;
     }
@@ -73,11 +72,10 @@ void StartAgents(Broker& broker, const Session& session, Directory::Claim claim,
     const std::optional<Error> failure = session->lives().TakeSandboxFailure();
     if (!failure) {
       Up::Answer full = answer ? WithState(*answer, *session) : Up::Answer{session->Describe()};
-      ReportFileConflicts(
-          broker.facilities(), *session, [claim, respond, full](const auto& conflicts) mutable {
-            full.warnings.insert(full.warnings.end(), conflicts.begin(), conflicts.end());
-            respond.AfterSync(full);
-          });
+      ReportFileConflicts(broker, *session, [claim, respond, full](const auto& conflicts) mutable {
+        full.warnings.insert(full.warnings.end(), conflicts.begin(), conflicts.end());
+        respond.AfterSync(full);
+      });
     } else if (never_ran) {
       broker.directory().Remove(
           session, [claim, respond, failure](const auto& /*done*/) { respond(*failure); });
@@ -119,7 +117,7 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
         errands_(std::move(errands)),
         preparation_(broker.preparations().Begin(name)) {}
 
-  void Begin(const std::string& name, Directory::Claim claim) {
+  void Begin(const std::string& name, Directory::SharedClaim claim) {
     claim_ = std::move(claim);
     if (const Result<void> found = FindSession(name); !found) return respond_(found.error());
     if (!topology_) return StoreFiles();
@@ -131,8 +129,8 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     std::vector<std::filesystem::path> files;
     for (const wire::Bytes& file : *up_.secret_files) files.emplace_back(file.data);
     const auto checked = std::make_shared<Result<void>>();
-    broker_.facilities().loop.Offload(
-        [checked, files, topology = topology_, home = broker_.facilities().home.root()] {
+    broker_.loop().Offload(
+        [checked, files, topology = topology_, home = broker_.home().root()] {
           *checked = CheckSecretFiles(*topology, files, home);
         },
         [this, checked, self = shared_from_this()] {
@@ -151,26 +149,25 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
       self->errands_->Finish(errand);
       self->respond_(why);
     };
-    work_ = broker_.facilities().templates.Prepare(
-        {topology_, secrets_, record_.source.surroundings,
-         [this](const std::string& line) { errands_->Say(line); },
-         AgentsThatFetchImages(*topology_, record_.source)},
-        [this, errand](Result<templates::PreparedAgents> prepared) {
-          const auto self = shared_from_this();
-          errands_->Finish(errand);
-          preparation_->cancel = nullptr;
-          if (!prepared) return respond_(prepared.error());
-          record_.prepared = std::move(*prepared);
-          StoreFiles();
-        });
+    work_ = broker_.templates().Prepare({topology_, secrets_, record_.source.surroundings,
+                                         [this](const std::string& line) { errands_->Say(line); },
+                                         AgentsThatFetchImages(*topology_, record_.source)},
+                                        [this, errand](Result<templates::PreparedAgents> prepared) {
+                                          const auto self = shared_from_this();
+                                          errands_->Finish(errand);
+                                          preparation_->cancel = nullptr;
+                                          if (!prepared) return respond_(prepared.error());
+                                          record_.prepared = std::move(*prepared);
+                                          StoreFiles();
+                                        });
   }
 
   Result<void> CheckBroker() const {
     if (preparation_->called_off) return *preparation_->called_off;
     if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
     if (!respond_.is_wanted()) return Error{Code::kCancelled, "nobody waits for it"};
-    if (const auto& failure = broker_.facilities().store.failure()) return *failure;
-    if (session_ && session_->core() == nullptr) return session_->failure();
+    if (const auto& failure = broker_.store().failure()) return *failure;
+    if (session_ && session_->view() == nullptr) return session_->failure();
     return {};
   }
 
@@ -207,9 +204,7 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     return {};
   }
 
-  sessions::SessionFolder Folder() const {
-    return {broker_.facilities().home.sessions() / record_.folder};
-  }
+  sessions::SessionFolder Folder() const { return {broker_.home().sessions() / record_.folder}; }
 
   // Agents get their `files` as they are now, however much later they start. Runs off the loop.
   Result<void> CopyFiles(const sessions::SessionFolder& folder, const std::filesystem::path& home) {
@@ -229,26 +224,23 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
 
   void StoreFiles() {
     const auto copied = std::make_shared<Result<void>>();
-    broker_.facilities().loop.Offload(
-        [this, copied, folder = Folder(), home = broker_.facilities().home.root()] {
-          *copied = CopyFiles(folder, home);
-        },
-        [this, copied, self = shared_from_this()] {
-          *copied ? AwaitStop() : GiveUp(copied->error());
-        });
+    broker_.loop().Offload([this, copied, folder = Folder(),
+                            home = broker_.home().root()] { *copied = CopyFiles(folder, home); },
+                           [this, copied, self = shared_from_this()] {
+                             *copied ? AwaitStop() : GiveUp(copied->error());
+                           });
   }
 
   void GiveUp(const Error& why) {
     if (session_) return respond_(why);
-    broker_.facilities().loop.Offload(
-        [folder = Folder()] { (void)sandbox::RemoveTree(folder.root); },
-        [self = shared_from_this(), why] { self->respond_(why); });
+    broker_.loop().Offload([folder = Folder()] { (void)sandbox::RemoveTree(folder.root); },
+                           [self = shared_from_this(), why] { self->respond_(why); });
   }
 
   void AwaitStop() {
     if (!session_) return Apply();
     session_->Until([this, self = shared_from_this()] {
-      const core::Session* core = session_->core();
+      const core::SessionView* core = session_->view();
       if (core != nullptr && core->state() == SessionState::kStopping) return false;
       Apply();
       return true;
@@ -269,7 +261,7 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     if (!session_) {
       session_ = broker_.directory().Add(record_);
       broker_.ties().Adopt(session_);
-      if (session_->core() == nullptr) return respond_(session_->failure());
+      if (session_->view() == nullptr) return respond_(session_->failure());
     } else if (topology_ || secrets_ != session_->secrets()) {
       if (!topology_) topology_ = session_->topology();
       Difference difference =
@@ -278,23 +270,26 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
       unused_before = sessions::UnusedVolumes(*session_);
-      session_->core()->Reconfigure(topology_, difference.restarted, Join(answer_.changes, "; "),
-                                    Now());
+      (void)session_->ChangeSoon(
+          core::Reconfigure{topology_, difference.restarted, Join(answer_.changes, "; ")});
     }
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
     if (unused_before) TellOfKeptVolumes(*unused_before, sessions::UnusedVolumes(*session_));
-    session_->core()->Open(up_.end_when_idle.value_or(false), Now());
-    for (const core::BudgetInfo& budget : session_->core()->DescribeBudgets()) {
+    const core::OpenSession open{up_.end_when_idle.value_or(false)};
+    const Result<void> opened =
+        up_.hold.value_or(false) ? session_->Change(open) : session_->ChangeSoon(open);
+    if (!opened) return respond_(opened.error());
+    for (const core::BudgetInfo& budget : session_->view()->DescribeBudgets()) {
       if (budget.spent) answer_.warnings.push_back(*budget.spent);
     }
     if (!up_.hold.value_or(false)) {
       return StartAgents(broker_, session_, claim_, answer_.created, preparation_, answer_,
                          respond_);
     }
-    session_->Commit();
+
     errands_->Begin([held = std::weak_ptr(session_)] {
       const Session session = held.lock();
-      if (session && session->core() != nullptr && session->core()->is_held()) {
+      if (session && session->view() != nullptr && session->view()->is_held()) {
         session->Stop("the command that was starting it ended");
       }
     });
@@ -308,7 +303,7 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
   Responder respond_;
   std::shared_ptr<PendingWork> errands_;
   PendingStart preparation_;
-  Directory::Claim claim_;
+  Directory::SharedClaim claim_;
   Session session_;
   sessions::SessionRecord record_;
   secrets::Secrets secrets_;
@@ -317,15 +312,14 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
   Up::Answer answer_;
 };
 
-Result<Topology> ReadNewTopology(const TopologySource& source,
-                                 const sessions::Facilities& facilities) {
+Result<Topology> ReadNewTopology(const TopologySource& source, Broker& broker) {
   BH_ASSIGN(Topology topology,
-            sessions::ReadTopology(source, facilities.config.limits, /*is_new=*/true));
+            sessions::ReadTopology(source, broker.config().limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
-    BH_TRY(topologies::CheckFit(agent, facilities.home.root()));
+    BH_TRY(topologies::CheckFit(agent, broker.home().root()));
     for (const auto& choice : agent.providers) BH_TRY(sessions::ProviderOf(source, choice));
     if (agent.sandbox != topologies::SandboxKind::kProvider) {
-      BH_TRY(facilities.enclosures.Check(agent));
+      BH_TRY(broker.enclosures().Check(agent));
     }
     BH_TRY(egress::PlanFor(*topology, agent, agent.name));
   }
@@ -338,7 +332,7 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
                      std::shared_ptr<PendingWork> errands) {
   Topology topology;
   if (up.topology) {
-    BH_ASSIGN(topology, ReadNewTopology(*up.topology, broker.facilities()));
+    BH_ASSIGN(topology, ReadNewTopology(*up.topology, broker));
   } else if (!up.name) {
     return Error{Code::kInvalid, "give a topology, or the name of a session to resume"};
   }
@@ -365,7 +359,7 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
   const auto bringing =
       std::make_shared<SessionStart>(broker, std::move(up), std::move(topology), std::move(caller),
                                      respond, std::move(errands), *name);
-  directory.WithClaim(*name, [bringing, name = *name](Directory::Claim claim) {
+  directory.WithClaim(*name, [bringing, name = *name](Directory::SharedClaim claim) {
     bringing->Begin(name, std::move(claim));
   });
   return {};
@@ -376,10 +370,10 @@ void StartHeld(Broker& broker, const Session& session, const std::optional<std::
   const bool is_new = client && session->record().created_by.starts_with(*client + '/');
   Directory& directory = broker.directory();
   const PendingStart preparation = broker.preparations().Begin(session->name());
-  directory.WithClaim(
-      session->name(), [&broker, session, is_new, preparation, respond](Directory::Claim claim) {
-        StartAgents(broker, session, std::move(claim), is_new, preparation, std::nullopt, respond);
-      });
+  directory.WithClaim(session->name(), [&broker, session, is_new, preparation,
+                                        respond](Directory::SharedClaim claim) {
+    StartAgents(broker, session, std::move(claim), is_new, preparation, std::nullopt, respond);
+  });
 }
 
 }  // namespace bulkhead::control

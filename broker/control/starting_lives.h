@@ -14,8 +14,8 @@ namespace bulkhead::control {
 class StartingLives {
  public:
   explicit StartingLives(sessions::HostedSession& session) {
-    if (session.core() == nullptr) return;
-    for (const core::InstanceRef& place : session.core()->Lives()) {
+    if (session.view() == nullptr) return;
+    for (const core::InstanceRef& place : session.view()->Lives()) {
       const sessions::RunningLife* running = session.lives().Find(place.life);
       if (running != nullptr && running->is_killed()) {
         replaced_[place.instance] = place.life;
@@ -26,7 +26,7 @@ class StartingLives {
   }
 
   bool HaveStarted(sessions::HostedSession& session) {
-    if (!replaced_.empty()) NoteSuccessors(session.core()->Lives());
+    if (!replaced_.empty()) NoteSuccessors(session.view()->Lives());
     return replaced_.empty() && std::ranges::all_of(starting_, [&](core::LifeId life) {
              const sessions::RunningLife* running = session.lives().Find(life);
              return running == nullptr || running->is_started();

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/core/policy.h"
-#include "storage/keys.h"
+
 #include "storage/ledger.h"
 
 namespace bulkhead::control {
@@ -18,12 +18,12 @@ class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
   SnapshotTaker(BackgroundTask::Ref chore, sessions::Directory::Session session, RemoteFiles boxes,
                 std::function<void(Result<DraftSnapshot>)> done)
       : chore_(std::move(chore)),
-        loop_(chore_->facilities().loop),
+        loop_(chore_->broker.loop()),
         session_(std::move(session)),
         boxes_(boxes),
         done_(std::move(done)),
         sources_{.session = session_->folder(),
-                 .layers = chore_->facilities().templates.folder(),
+                 .layers = chore_->broker.templates().folder(),
                  .stop = chore_->stop.get_token()} {
     const auto remove = [&loop = loop_](const snapshots::Snapshot* draft) {
       const std::unique_ptr<const snapshots::Snapshot> owned(draft);
@@ -59,7 +59,7 @@ class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
 
   Result<void> Check() const {
     BH_TRY(chore_->Check());
-    if (session_->core() == nullptr) return session_->failure();
+    if (session_->view() == nullptr) return session_->failure();
     return {};
   }
 
@@ -86,9 +86,9 @@ class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
 
   // This turn of the loop is the instant of the cut.
   Result<void> Mark() {
-    session_->Commit();
+    BH_ASSIGN(rows_, session_->FreezeRows());
     BH_TRY(Check());
-    const core::Session& core = *session_->core();
+    const core::SessionView& core = *session_->view();
     info_ = {.record = session_->record(),
              .epoch = session_->epoch(),
              .taken_at = Now(),
@@ -104,7 +104,7 @@ class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
       if (session_->IsFresh(place.instance)) sources_.volumes.erase(place.volume);
     }
     prefix_ = storage::Ledger::PrefixOf(info_.record.number);
-    BH_ASSIGN(rows_, chore_->facilities().store.Freeze(prefix_, storage::EndOf(prefix_)));
+
     return {};
   }
 
@@ -175,7 +175,7 @@ class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
         },
         [this, self = shared_from_this()](const Result<void>& written) {
           if (!written) return done_(written.error());
-          chore_->facilities().store.AfterSync([this, self](const Result<void>& synced) {
+          chore_->broker.store().AfterSync([this, self](const Result<void>& synced) {
             synced ? done_(draft_) : done_(synced.error());
           });
         });

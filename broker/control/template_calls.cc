@@ -14,9 +14,8 @@ auto Answering(const Responder& respond) {
 
 Result<void> Build(Broker& broker, templates::Build& build,
                    const std::shared_ptr<PendingWork>& errands, const Responder& respond) {
-  sessions::Facilities& facilities = broker.facilities();
   BH_ASSIGN(auto topology,
-            sessions::ReadTopology(build.topology, facilities.config.limits, /*is_new=*/true));
+            sessions::ReadTopology(build.topology, broker.config().limits, /*is_new=*/true));
   const auto work = std::make_shared<std::unique_ptr<templates::Work>>();
   const PendingStart preparation = broker.preparations().Begin("");
   const uint64_t errand = errands->Begin([work, preparation] { work->reset(); });
@@ -25,7 +24,7 @@ Result<void> Build(Broker& broker, templates::Build& build,
     errands->Finish(errand);
     respond(why);
   };
-  *work = facilities.templates.Build(
+  *work = broker.templates().Build(
       {std::move(topology), std::move(build.secrets), build.topology.surroundings,
        [errands](const std::string& line) { errands->Say(line); }},
       build.name, [errands, errand, respond](const auto& entries) {
@@ -43,12 +42,12 @@ Result<void> ServeTemplateCommand(Broker& broker, TemplateCommand command,
   if (auto* build = std::get_if<templates::Build>(&command)) {
     return Build(broker, *build, errands, respond);
   }
-  sessions::Facilities& facilities = broker.facilities();
+
   if (const auto* remove = std::get_if<templates::Remove>(&command)) {
-    facilities.templates.Remove(remove->names, remove->unused.value_or(false),
-                                Answering<templates::Remove::Answer>(respond));
+    broker.templates().Remove(remove->names, remove->unused.value_or(false),
+                              Answering<templates::Remove::Answer>(respond));
   } else {
-    respond(templates::List::Answer{facilities.templates.List(), facilities.config.template_cache});
+    respond(templates::List::Answer{broker.templates().List(), broker.config().template_cache});
   }
   return {};
 }

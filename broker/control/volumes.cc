@@ -21,12 +21,12 @@ std::vector<std::filesystem::path> FoldersOf(const sessions::SessionFolder& sess
 void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
                   const ListVolumes& /*list*/, const Responder& respond) {
   std::set<std::string> remote;
-  for (const core::InstanceRef& place : session->core()->Lives()) {
+  for (const core::InstanceRef& place : session->view()->Lives()) {
     const sessions::RunningLife* running = session->lives().Find(place.life);
     if (running != nullptr && !running->CheckFilesAreHere()) remote.insert(place.volume);
   }
   Aside(
-      broker.facilities().loop,
+      broker.loop(),
       [volumes = sessions::ListVolumes(*session), workspaces = sessions::Workspaces(*session),
        folder = session->folder(), remote] {
         ListVolumes::Answer answer;
@@ -50,9 +50,10 @@ void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
 }
 
 Result<void> RemoveClaimedVolume(Broker& broker, const sessions::Directory::Session& session,
-                                 const std::string& name, const sessions::Directory::Claim& claim,
+                                 const std::string& name,
+                                 const sessions::Directory::SharedClaim& claim,
                                  const Responder& respond) {
-  if (session->core() == nullptr) return session->failure();
+  if (session->view() == nullptr) return session->failure();
   BH_ASSIGN(const sessions::ListedVolume volume, sessions::FindVolume(*session, name));
   if (session->lives().IsMounted(volume.place.volume, volume.place.root)) {
     return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
@@ -65,10 +66,9 @@ Result<void> RemoveClaimedVolume(Broker& broker, const sessions::Directory::Sess
     if (!aside && aside.error().code != Code::kNotFound) return aside.error();
     if (aside) moved.push_back(session->folder().volumes() / *aside);
   }
-  if (!volume.place.root) session->core()->ForgetVolume(volume.place.volume, Now());
-  session->Commit();
+  if (!volume.place.root) (void)session->Change(core::ForgetVolume{volume.place.volume});
   Aside(
-      broker.facilities().loop,
+      broker.loop(),
       [moved, is_whole = !volume.place.root,
        workspaces = sessions::Workspaces(*session)]() -> Result<RemoveVolume::Answer> {
         RemoveVolume::Answer answer;
@@ -80,7 +80,7 @@ Result<void> RemoveClaimedVolume(Broker& broker, const sessions::Directory::Sess
         return answer;
       },
       [&broker, claim, respond](const Result<RemoveVolume::Answer>& removed) {
-        broker.facilities().templates.Trim();
+        broker.templates().Trim();
         respond.AfterSync(removed);
       });
   return {};
@@ -89,11 +89,12 @@ Result<void> RemoveClaimedVolume(Broker& broker, const sessions::Directory::Sess
 void ServeVolumes(Broker& broker, const sessions::Directory::Session& session,
                   const RemoveVolume& remove, const Responder& respond) {
   // The claim keeps a snapshot from being taken meanwhile.
-  broker.directory().WithClaim(session->name(), [=,
-                                                 &broker](const sessions::Directory::Claim& claim) {
-    const Result<void> begun = RemoveClaimedVolume(broker, session, remove.name, claim, respond);
-    if (!begun) respond(begun.error());
-  });
+  broker.directory().WithClaim(
+      session->name(), [=, &broker](const sessions::Directory::SharedClaim& claim) {
+        const Result<void> begun =
+            RemoveClaimedVolume(broker, session, remove.name, claim, respond);
+        if (!begun) respond(begun.error());
+      });
 }
 
 }  // namespace

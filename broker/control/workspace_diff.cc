@@ -34,7 +34,7 @@ Result<void> ServeDiff(const BackgroundTask::Ref& chore, sessions::HostedSession
       before = sessions::WorkspaceLayers(then, cache);
   }
   Aside(
-      chore->facilities().loop,
+      chore->broker.loop(),
       [before, after = sessions::WorkspaceLayers(volume, cache), diff] {
         return snapshots::FindChanges(before, after, diff);
       },

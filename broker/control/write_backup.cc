@@ -34,7 +34,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
  private:
   // Runs `work` off the loop, and then goes on with the next session.
   void Step(std::function<Result<void>()> work) {
-    Aside(chore_->facilities().loop, std::move(work),
+    Aside(chore_->broker.loop(), std::move(work),
           [this, self = shared_from_this()](const Result<void>& done) {
             cut_.reset();
             done ? ClaimNext() : Refuse(done.error());
@@ -47,11 +47,12 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
     session_ = std::move(waiting_.front());
     waiting_.pop_front();
     chore_->broker.directory().WithClaim(
-        session_->name(), [this, self = shared_from_this()](sessions::Directory::Claim claim) {
+        session_->name(),
+        [this, self = shared_from_this()](sessions::Directory::SharedClaim claim) {
           claim_ = std::move(claim);
           const Result<Session> present = chore_->broker.directory().Find(session_->name());
           if (!present || *present != session_) return Step([] { return Result<void>(); });
-          if (session_->core() == nullptr) return Refuse(session_->failure());
+          if (session_->view() == nullptr) return Refuse(session_->failure());
           NoteWhatIsLeftOut();
           TakeSnapshot(chore_, session_, RemoteFiles::kAsLastFetched,
                        [this, self](Result<DraftSnapshot> cut) {
@@ -62,7 +63,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
 
   void NoteWhatIsLeftOut() {
     if (!with_secrets_ && !session_->secrets().empty()) keyed_.push_back(session_->name());
-    for (const core::InstanceRef& place : session_->core()->Lives()) {
+    for (const core::InstanceRef& place : session_->view()->Lives()) {
       const sessions::RunningLife* running = session_->lives().Find(place.life);
       if (running == nullptr || running->CheckFilesAreHere() || session_->IsFresh(place.instance)) {
         continue;
@@ -78,7 +79,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
     cut_ = std::move(cut);
     answer_.sessions.push_back(session_->name());
     Step([this, name = session_->name(), folder = session_->folder(),
-          stores = StoresOf(chore_->facilities())] {
+          stores = StoresOf(chore_->broker)] {
       return snapshots::PackSession(*packer_, name, folder, *cut_, stores, with_secrets_);
     });
   }
@@ -89,8 +90,8 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
           Format("the secrets of {} are left out; --with-secrets adds them", Join(keyed_)));
     }
     Aside(
-        chore_->facilities().loop,
-        [this, token = chore_->facilities().home.web_token()]() -> Result<void> {
+        chore_->broker.loop(),
+        [this, token = chore_->broker.home().web_token()]() -> Result<void> {
           snapshots::BackupIndex index{answer_.sessions};
           if (access(token.c_str(), F_OK) == 0) {
             BH_ASSIGN(index.web_token.emplace().data, ReadFile(token, kKiB));
@@ -117,7 +118,7 @@ class BackupWriter : public std::enable_shared_from_this<BackupWriter> {
   std::deque<Session> waiting_;
   std::unique_ptr<snapshots::Packer> packer_;
   Session session_;  // These three are of the one that is being added.
-  sessions::Directory::Claim claim_;
+  sessions::Directory::SharedClaim claim_;
   DraftSnapshot cut_;
   std::vector<std::string> keyed_;  // Sessions whose secrets are left out.
   snapshots::Backup::Answer answer_;

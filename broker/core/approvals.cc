@@ -12,7 +12,7 @@ constexpr size_t kLongestReason = 4 * kKiB;
 
 }  // namespace
 
-std::vector<PendingMessage> Approvals::Page(std::optional<MessageId> after) const {
+std::vector<PendingMessage> ApprovalQueue::Page(std::optional<MessageId> after) const {
   std::vector<PendingMessage> page;
   size_t bytes = 0;
   const auto add = [&](std::string_view key, std::string_view /*row*/) {
@@ -27,63 +27,65 @@ std::vector<PendingMessage> Approvals::Page(std::optional<MessageId> after) cons
   return page;
 }
 
-Result<Ticket> Approvals::Find(MessageId id) const {
-  std::optional<Ticket> ticket = post_.tickets().Find(id);
-  if (ticket && ticket->stage == TicketStage::kPending) return std::move(*ticket);
+Result<MessageRecord> ApprovalQueue::Find(MessageId id) const {
+  std::optional<MessageRecord> record = flow_.table().Find(id);
+  if (record && record->stage == MessageStage::kPending) return std::move(*record);
   return Fail(Code::kNotFound,
               "{} does not wait for approval, or no longer; `bulkhead approve SESSION` lists those "
               "that do",
               id.ToString());
 }
 
-Result<void> Approvals::CheckRoom(const Ticket& ticket, const std::string& mailbox) const {
-  const MailboxDepth depth = post_.mailboxes().DepthOf(mailbox);
+Result<void> ApprovalQueue::CheckRoom(const MessageRecord& record,
+                                      const std::string& mailbox) const {
+  const MailboxDepth depth = flow_.mailboxes().DepthOf(mailbox);
   if (depth.messages == 0 || (depth.messages < context_.limits.mailbox_messages &&
-                              depth.bytes + ticket.size <= context_.limits.mailbox_size)) {
+                              depth.bytes + record.size <= context_.limits.mailbox_size)) {
     return {};
   }
   return Fail(Code::kFull,
               "the mailbox of {} is full (limits.mailbox_messages, limits.mailbox_size); {} still "
               "waits, so approve it once that has been read",
-              mailbox, ticket.id.ToString());
+              mailbox, record.id.ToString());
 }
 
 // The first message to a named instance creates it.
-Result<void> Approvals::CreateReceiver(const Ticket& ticket, const topologies::Agent& agent) {
-  if (ticket.to == agent.name || roster_.Find(ticket.to) != nullptr || !IsElastic(agent) ||
-      agent.fresh || !topologies::IsName(ticket.to.substr(agent.name.size() + 1))) {
+Result<void> ApprovalQueue::CreateReceiver(const MessageRecord& record,
+                                           const topologies::Agent& agent) {
+  if (record.to == agent.name || roster_.Find(record.to) != nullptr || !IsElastic(agent) ||
+      agent.fresh || !topologies::IsName(record.to.substr(agent.name.size() + 1))) {
     return {};
   }
   if (roster_.CountNamed(agent.name) >= agent.replicas->max) {
     return Fail(Code::kFull,
                 "{} has all the {} instances that its range allows; {} still waits, so `stop` one "
                 "and approve it then",
-                agent.name, agent.replicas->max, ticket.id.ToString());
+                agent.name, agent.replicas->max, record.id.ToString());
   }
-  roster_.Create(ticket.to, ticket.from);
+  roster_.Create(record.to, record.from);
   return {};
 }
 
-Result<void> Approvals::Approve(MessageId id) {
-  BH_ASSIGN(const Ticket ticket, Find(id));
-  const PolicyNode* to = context_.policy.Find(AgentOf(ticket.to));
-  const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == ticket.to &&
-                        ticket.kind == MessageKind::kPlain;
+Result<void> ApprovalQueue::Approve(MessageId id) {
+  BH_ASSIGN(const MessageRecord record, Find(id));
+  const PolicyNode* to = context_.policy.Find(AgentOf(record.to));
+  const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == record.to &&
+                        record.kind == MessageKind::kPlain;
   if (const Result<void> read = is_topic ? CheckReadersLeft(roster_, *to) : Result<void>(); !read) {
     return Fail(Code::kGone, "{}; {} still waits, so reject it, or approve it once a reader runs",
                 read.error().message, id.ToString());
   }
   const std::vector<std::string> mailboxes =
-      is_topic ? roster_.Subscribers(*to) : std::vector{ticket.mailbox};
-  for (const std::string& mailbox : mailboxes) BH_TRY(CheckRoom(ticket, mailbox));
-  if (to != nullptr && to->agent != nullptr) BH_TRY(CreateReceiver(ticket, *to->agent));
-  context_.Record(ApprovalChanged{id, ticket.from, ticket.to, "approved"});
-  is_topic ? post_.LetThrough(ticket, mailboxes) : post_.LetThrough(ticket);
+      is_topic ? roster_.Subscribers(*to) : std::vector{record.mailbox};
+  for (const std::string& mailbox : mailboxes) BH_TRY(CheckRoom(record, mailbox));
+  if (to != nullptr && to->agent != nullptr) BH_TRY(CreateReceiver(record, *to->agent));
+  context_.Record(ApprovalChanged{id, record.from, record.to, "approved"});
+  is_topic ? flow_.LetThrough(record, mailboxes) : flow_.LetThrough(record);
   return {};
 }
 
-// A notice is worth neither a dead letter nor a sandbox of its own.
-bool Approvals::IsListening(const std::string& sender) const {
+// The notice of a rejection is worth neither a dead letter nor a sandbox of its own.
+bool ApprovalQueue::IsListening(const std::string& sender) const {
   const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(sender));
   const Instance* instance = roster_.Find(sender);
   if (agent == nullptr || instance == nullptr || agent->fresh || roster_.ClosureOf(sender)) {
@@ -92,24 +94,24 @@ bool Approvals::IsListening(const std::string& sender) const {
   return !IsElastic(*agent) || instance->creator || instance->phase == Phase::kLiving;
 }
 
-Result<void> Approvals::Reject(MessageId id, const std::string& reason) {
+Result<void> ApprovalQueue::Reject(MessageId id, const std::string& reason) {
   if (reason.size() > kLongestReason) {
     return Fail(Code::kTooLarge, "a reason holds {} at most", FormatSize(kLongestReason));
   }
-  BH_ASSIGN(const Ticket ticket, Find(id));
-  const std::string error = Format("the operator rejected the message to {}{}{}", ticket.to,
+  BH_ASSIGN(const MessageRecord record, Find(id));
+  const std::string error = Format("the operator rejected the message to {}{}{}", record.to,
                                    reason.empty() ? "" : ": ", reason);
-  context_.Record(ApprovalChanged{id, ticket.from, ticket.to, "rejected", reason});
-  post_.Abort(ticket, {.ended = wire::Ended::kRejected, .error = error});
-  if (ticket.kind == MessageKind::kRequest || !IsListening(ticket.from)) return {};
-  post_.Send({.from = std::string(kOperator),
-              .to = ticket.from,
+  context_.Record(ApprovalChanged{id, record.from, record.to, "rejected", reason});
+  flow_.Abort(record, {.ended = wire::Ended::kRejected, .error = error});
+  if (record.kind == MessageKind::kRequest || !IsListening(record.from)) return {};
+  flow_.Send({.from = std::string(kOperator),
+              .to = record.from,
               .body = wire::Body::Of(error),
               .cause = id,
               .reply_to = id,
               .error = error,
               .rejected = true},
-             {.kind = MessageKind::kReply, .mailbox = ticket.from, .chain = ticket.chain});
+             {.kind = MessageKind::kReply, .mailbox = record.from, .chain = record.chain});
   return {};
 }
 

@@ -1,28 +1,28 @@
+// The messages that a link with `approve` holds back, and the operator's decisions on them.
 #pragma once
 
 #include "broker/core/roster.h"
 
 namespace bulkhead::core {
 
-// The operator's part in the messages that a link with `approve` holds back.
-class Approvals {
+class ApprovalQueue {
  public:
-  Approvals(Context& context, MessageFlow& post, Roster& roster)
-      : context_(context), post_(post), roster_(roster) {}
+  ApprovalQueue(Context& context, MessageFlow& flow, Roster& roster)
+      : context_(context), flow_(flow), roster_(roster) {}
 
   std::vector<PendingMessage> Page(std::optional<MessageId> after) const;
-  // These two change nothing when they fail.
+  // Approve and Reject change nothing when they fail.
   Result<void> Approve(MessageId id);
   Result<void> Reject(MessageId id, const std::string& reason);
 
  private:
-  Result<Ticket> Find(MessageId id) const;
-  Result<void> CheckRoom(const Ticket& ticket, const std::string& mailbox) const;
-  Result<void> CreateReceiver(const Ticket& ticket, const topologies::Agent& agent);
+  Result<MessageRecord> Find(MessageId id) const;
+  Result<void> CheckRoom(const MessageRecord& record, const std::string& mailbox) const;
+  Result<void> CreateReceiver(const MessageRecord& record, const topologies::Agent& agent);
   bool IsListening(const std::string& sender) const;
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Roster& roster_;
 };
 

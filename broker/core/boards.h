@@ -1,10 +1,10 @@
+// A session's boards: keys and values with versions, and the list of their changes.
 #pragma once
 
 #include "broker/core/grants.h"
 
 namespace bulkhead::core {
 
-// Keys and values with versions, and the list of their changes.
 class Boards {
  public:
   Boards(Context& context, Grants& grants) : context_(context), grants_(grants) {}
@@ -36,7 +36,7 @@ class Boards {
   Grants& grants_;
 };
 
-// For the key of a board, a lock or a send.
+// Checks the key of a board entry, a lock or a send.
 Result<void> CheckKey(std::string_view key);
 
 }  // namespace bulkhead::core

@@ -16,7 +16,7 @@ struct Measure {
     return name == "cpu" ? FormatDuration(Duration(amount)) : std::to_string(amount);
   }
 
-  std::string_view name;  // Its key in a topology, and its flag.
+  std::string_view name;  // The limit's key in a topology, and its flag.
   std::optional<uint64_t> BudgetLimits::*limit;
 };
 
@@ -37,7 +37,7 @@ BudgetLimits LimitsOf(const topologies::Budget& budget) {
   return limits;
 }
 
-// A service may report any number.
+// The sum is capped, since a service may report any number of tokens.
 uint64_t AddWithoutWrapping(uint64_t a, uint64_t b) {
   constexpr uint64_t kMost = INT64_MAX;
   return std::min(kMost, std::min(a, kMost) + std::min(b, kMost));
@@ -49,8 +49,8 @@ std::array<std::string_view, 2> OwnersOf(std::string_view instance) {
 
 }  // namespace
 
-Budgets::Budgets(Context& context, MessageFlow& post, Roster& roster, std::string session)
-    : context_(context), post_(post), roster_(roster), session_(std::move(session)) {
+Budgets::Budgets(Context& context, MessageFlow& flow, Roster& roster, std::string session)
+    : context_(context), flow_(flow), roster_(roster), session_(std::move(session)) {
   for (const auto& row : context_.ledger.Rows(Key(Table::kAccount))) {
     auto account = DecodeRow<Account>(row.value);
     if (account.shortfall) spent_.insert(account.owner);
@@ -106,11 +106,11 @@ Result<void> Budgets::CheckUnspent(std::string_view name) const {
 }
 
 Chain Budgets::ChainAfter(std::optional<MessageId> cause, const std::string& sender) const {
-  std::optional<Chain> before = cause ? post_.FindChain(*cause) : std::nullopt;
+  std::optional<Chain> before = cause ? flow_.FindChain(*cause) : std::nullopt;
   // Naming a cause that does not exist starts no new chain.
   const Instance* instance = roster_.Find(sender);
   if (!before && instance != nullptr && instance->last_received) {
-    before = post_.FindChain(*instance->last_received);
+    before = flow_.FindChain(*instance->last_received);
   }
   Chain chain = std::move(before).value_or(Chain{});
   ++chain.length;
@@ -262,7 +262,7 @@ void Budgets::Review() {
     Reconsider(account);
     is_active_ |= account.limits != BudgetLimits{};
   }
-  // What was sent while nothing was counted.
+  // Catches up with the messages that were sent while nothing was counted.
   const auto catch_up = [&](const std::string& owner) {
     const uint64_t sent = is_active_ ? SentBy(owner) : 0;
     if (sent == 0 || sent <= AccountOf(owner).used.messages) return;

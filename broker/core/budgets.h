@@ -1,34 +1,35 @@
+// Budgets: counts what the session and each agent use, and halts an owner that reaches a limit. An
+// owner is an agent's name, or empty for the session. While no owner has a limit, no message is
+// counted.
 #pragma once
 
 #include "broker/core/roster.h"
 
 namespace bulkhead::core {
 
-// Counts what the session and each agent use, and halts an owner that reaches a limit. An owner is
-// an agent's name, or empty for the session. While no owner has a limit, no message is counted.
 class Budgets {
  public:
-  Budgets(Context& context, MessageFlow& post, Roster& roster, std::string session);
+  Budgets(Context& context, MessageFlow& flow, Roster& roster, std::string session);
 
   bool is_active() const { return is_active_; }
   bool is_any_spent() const { return !spent_.empty(); }
-  // Of the first owner whose budget is.
+  // Says which limit the first owner with a spent budget has reached.
   std::string WhatIsSpent() const { return Explain(*spent_.begin()); }
-  // Of the session's budget, and that of an agent or of an instance's agent.
+  // Fails if the session's budget is spent, or that of the agent or instance called `name`.
   Result<void> CheckUnspent(std::string_view name) const;
 
   // The chain of a message that `sender` is about to send.
   Chain ChainAfter(std::optional<MessageId> cause, const std::string& sender) const;
-  // Messages that would pass a limit spend the budget.
+  // Fails, and marks the budget as spent, if so many messages would pass a limit.
   Result<void> Allow(std::string_view sender, uint64_t messages, const Chain& longest);
   void Count(std::string_view sender, const Chain& chain);
   void ChargeCpu(Instance& instance, Duration total);
   void ChargeTokens(std::string_view instance, uint64_t tokens);
 
   void Set(const std::string& owner, const BudgetLimits& limits);
-  // Follows new limits, the topology's or the operator's.
+  // Call after the topology's limits, or the operator's, have changed.
   void Review();
-  // Pauses the agent's instances if it may not go on.
+  // Pauses the agent's instances if its budget or the session's is spent.
   void Halt(const topologies::Agent& agent);
 
   Usage UsageOf(const std::string& owner) const;
@@ -45,11 +46,12 @@ class Budgets {
   struct Account {
     std::string owner;
     Usage used;
-    BudgetLimits set;       // By the operator. Each stands until the topology's own limit
-    BudgetLimits declared;  // differs from this.
+    // Each limit that the operator has `set` stands until the topology's differs from `declared`.
+    BudgetLimits set;
+    BudgetLimits declared;
     std::optional<Shortfall> shortfall;
 
-    BudgetLimits limits;  // Those in force. Not stored.
+    BudgetLimits limits;  // The limits in force. Not stored.
 
     BH_FIELDS(owner, used, set, declared, shortfall)
   };
@@ -64,7 +66,7 @@ class Budgets {
   std::string Explain(const std::string& owner) const;
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Roster& roster_;
   std::string session_;
   std::map<std::string, Account, std::less<>> accounts_;

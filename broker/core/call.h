@@ -1,10 +1,11 @@
+// A call of the agents' wire as the core keeps it, and what one try of it can come to.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "broker/core/session.h"
+#include "broker/core/effects.h"
 #include "protocol/wire/calls.h"
 #include "protocol/wire/codec.h"
 #include "protocol/wire/envelope.h"
@@ -37,18 +38,17 @@ struct Call {
   uint64_t id = 0;
   bool quiet = false;
   wire::Command command;
-  size_t size = 0;  // Of the memory it keeps while it waits.
+  size_t size = 0;  // Of the memory that the call keeps while it waits.
 
-  uint64_t turn = 0;  // Earlier calls have lower ones.
+  uint64_t turn = 0;  // Numbers the calls in the order of their arrival.
   std::optional<Instant> deadline;
   bool expired = false;
-  std::optional<CallOutcome>
-      outcome;                     // Set once it has had its effects, in this try or an earlier.
-  std::optional<size_t> progress;  // How many of a wait's requests are known to have ended.
-  std::string told;                // The words of its last notice, while they are true.
+  std::optional<CallOutcome> outcome;  // Set once the call has had its effects, in any try.
+  std::optional<size_t> progress;      // How many of a wait's requests are known to have ended.
+  std::string told;                    // The words of the call's last notice, while they are true.
 };
 
-// Something that a call can wait for: a letter for its kind, and what it is about.
+// Something that a call can wait for: a SignalKind, and then a name or an id.
 using Signal = std::string;
 
 // What one try of a call came to.
@@ -64,7 +64,7 @@ struct TryResult {
     return verdict;
   }
 
-  // The call is tried again after any of these, and when its time has passed.
+  // The call is tried again after any of the signals, and when its time has passed.
   static TryResult Await(std::vector<Signal> signals) {
     TryResult verdict;
     verdict.awaited = std::move(signals);
@@ -79,5 +79,7 @@ struct TryResult {
 
 // An answer carries about this much at most, beside its first body.
 inline constexpr size_t kAnswerBytes = 1 << 20;
+// A page of events or of dead letters has this many at most.
+inline constexpr size_t kMostInPage = 2000;
 
 }  // namespace bulkhead::core

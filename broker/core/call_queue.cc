@@ -18,15 +18,15 @@ bool IsClientName(std::string_view name) {
 
 }  // namespace
 
-CallQueue::CallQueue(const Step::Parts& parts, Clients& clients, std::string session)
+CallQueue::CallQueue(const AtomicStep::Parts& parts, Clients& clients, std::string session)
     : parts_(parts),
       waits_(parts.context.waits),
       clients_(clients),
       locks_(parts.context, clients),
       stalls_(parts.context,
-              {parts.context, parts.post, parts.roster, parts.budgets, locks_, session}),
-      operations_(parts, clients, locks_, stalls_, std::move(session)),
-      deadlocks_({parts.context, parts.post, parts.roster, clients, locks_}) {}
+              {parts.context, parts.flow, parts.roster, parts.budgets, locks_, session}),
+      handlers_(parts, clients, locks_, stalls_, std::move(session)),
+      deadlocks_({parts.context, parts.flow, parts.roster, clients, locks_}) {}
 
 Result<void> CallQueue::Admit(Call& call, const Incoming& incoming) {
   if (incoming.life == kOperatorLife) {
@@ -75,7 +75,7 @@ void CallQueue::Apply(Incoming&& incoming) {
     call.deadline = parts_.context.now + *timeout;
     call.expired = timeout->count() == 0;
   }
-  TryResult verdict = operations_.Try(call, stopped_);
+  TryResult verdict = handlers_.Try(call, stopped_);
   if (!verdict.awaited.empty()) {
     std::optional<wire::Failure> refusal = CheckRoomToWait(call);
     if (!refusal) return Park(std::move(call), std::move(verdict.awaited));
@@ -108,13 +108,13 @@ void CallQueue::Break(const Deadlock& deadlock) {
   parts_.context.Record(Deadlocked{call.caller, deadlock.cycle, error});
   auto failure = wire::Failure::Of({Code::kDeadlock, error});
   if (const auto* ask = std::get_if<wire::Ask>(&call.command)) {
-    const Tickets& tickets = parts_.post.tickets();
-    const Ticket request = tickets.Get(call.outcome->messages[0]);
-    if (tickets.Get(request.next.value_or(request.id)).stage != TicketStage::kHeld) {
+    const MessageTable& table = parts_.flow.table();
+    const MessageRecord request = table.Get(call.outcome->messages[0]);
+    if (table.Get(request.next.value_or(request.id)).stage != MessageStage::kHeld) {
       if (ask->key) {
         parts_.context.ledger.Erase(RowOfKey(call.caller, ask->to, *ask->key));
       }
-      return parts_.post.Abort(request, {.ended = wire::Ended::kDeadlock, .error = error});
+      return parts_.flow.Abort(request, {.ended = wire::Ended::kDeadlock, .error = error});
     }
     failure.request = request.id;
   }
@@ -175,7 +175,7 @@ void CallQueue::Answer(const Call& call, TryResult verdict) {
 void CallQueue::Retry(uint64_t turn, bool expired) {
   Call& call = waits_.Get(turn);
   call.expired = expired;
-  TryResult verdict = operations_.Try(call, stopped_);
+  TryResult verdict = handlers_.Try(call, stopped_);
   if (!verdict.awaited.empty()) {
     BH_CHECK(!expired);
     return waits_.Rearm(turn, std::move(verdict.awaited));
@@ -189,7 +189,7 @@ void CallQueue::Wake(const Signal& signal) {
   const bool is_mail = KindOf(signal) == SignalKind::kMail;
   const std::string_view mailbox = std::string_view(signal).substr(1);
   for (auto turn = waits_.NextWaiting(signal); turn; turn = waits_.NextWaiting(signal, *turn)) {
-    if (is_mail && parts_.post.mailboxes().DepthOf(mailbox).ready == 0) return;
+    if (is_mail && parts_.flow.mailboxes().DepthOf(mailbox).ready == 0) return;
     if (is_backed_up()) return waits_.Raise(signal);
     Retry(*turn, false);
     if (IsTakenInTurn(signal) && waits_.NextWaiting(signal) == turn) return;
@@ -214,33 +214,33 @@ void CallQueue::ExpireDue() {
   }
 }
 
-std::vector<Ticket> CallQueue::Dismiss(const ClientId& client) {
+std::vector<MessageRecord> CallQueue::Dismiss(const ClientId& client) {
   for (const uint64_t turn : waits_.TurnsOf(client)) waits_.Remove(turn);
-  std::vector<Ticket> held;
+  std::vector<MessageRecord> held;
   if (!clients_.End(client)) return held;
   locks_.ReleaseAll(client);
-  for (const MessageId id : parts_.post.tickets().HeldBy(client.life)) {
-    Ticket ticket = parts_.post.tickets().Get(id);
-    if (ticket.delivery->client == client.name) held.push_back(std::move(ticket));
+  for (const MessageId id : parts_.flow.table().HeldBy(client.life)) {
+    MessageRecord record = parts_.flow.table().Get(id);
+    if (record.delivery->client == client.name) held.push_back(std::move(record));
   }
   return held;
 }
 
 void CallQueue::EndClient(const ClientId& client) {
-  for (const Ticket& ticket : Dismiss(client)) parts_.roster.Forfeit(ticket);
+  for (const MessageRecord& record : Dismiss(client)) parts_.roster.Forfeit(record);
 }
 
 void CallQueue::EndLife(LifeId life) {
   for (const ClientId& client : clients_.Of(life)) Dismiss(client);
   clients_.ForgetOutcomes(life);
-  parts_.reading.Forget(life);
+  parts_.receiver_calls.Forget(life);
 }
 
 void CallQueue::EndUnnamedClients() {
   for (const auto& [client, process] : clients_.Absent()) {
     if (!Clients::IsUnnamed(client.name)) continue;
-    for (const Ticket& ticket : Dismiss(client)) {
-      parts_.post.Return(ticket, "the broker restarted, and its holder had given no `client`",
+    for (const MessageRecord& record : Dismiss(client)) {
+      parts_.flow.Return(record, "the broker restarted, and its holder had given no `client`",
                          /*reclaimable=*/true);
     }
   }
@@ -248,7 +248,7 @@ void CallQueue::EndUnnamedClients() {
 
 void CallQueue::EndAbsentClients(const std::string& why) {
   for (const auto& [client, process] : clients_.Absent()) {
-    for (const Ticket& ticket : Dismiss(client)) parts_.post.Return(ticket, why);
+    for (const MessageRecord& record : Dismiss(client)) parts_.flow.Return(record, why);
   }
 }
 

@@ -1,27 +1,27 @@
+// Takes each call from its arrival to its answer. It recognises repeats, keeps the calls that must
+// wait, tries them again, and cleans up after a client that ends.
 #pragma once
 
+#include "broker/core/call_handlers.h"
 #include "broker/core/deadlocks.h"
-#include "broker/core/operations.h"
 
 namespace bulkhead::core {
 
-// Takes each call from its arrival to its answer: it knows repeats, keeps calls that must wait,
-// tries them again, and cleans up after a client that ends.
 class CallQueue {
  public:
-  CallQueue(const Step::Parts& parts, Clients& clients, std::string session);
+  CallQueue(const AtomicStep::Parts& parts, Clients& clients, std::string session);
 
   void Apply(Incoming&& incoming);
   // Tries the calls that wait for a signal, in turn, for as long as that can help.
   void Wake(const Signal& signal);
-  // For a change that may bear on any call.
+  // Tries every waiting call, after a change that may bear on any of them.
   void WakeAll();
   void ExpireDue();
   void RefuseAll(const Error& error);
 
   Deadlocks& deadlocks() { return deadlocks_; }
   const Deadlocks& deadlocks() const { return deadlocks_; }
-  // Those that no new call has closed, but a forward, an approval or a replica's exit.
+  // Breaks a deadlock that a forward, an approval or a replica's exit has closed, and no new call.
   void BreakLateDeadlocks();
 
   Stalls& stalls() { return stalls_; }
@@ -29,11 +29,11 @@ class CallQueue {
   void SendNotices();
 
   void EndClient(const ClientId& client);
-  // The life's holds are left for the roster, which knows how it ended.
+  // Ends the life's clients. Its held messages are left for the roster, which knows how it ended.
   void EndLife(LifeId life);
-  // A connection is all that there is to a client without a name, and a restart has closed it.
+  // After a restart: a client without a name was only its connection, which has closed.
   void EndUnnamedClients();
-  void EndAbsentClients(const std::string& why);  // At no cost of an attempt.
+  void EndAbsentClients(const std::string& why);  // Their messages lose no attempt.
 
   // Why the operator's messages are refused, if they are.
   void set_stopped(std::optional<Error> why) { stopped_ = std::move(why); }
@@ -50,14 +50,14 @@ class CallQueue {
   void Conclude(Call& call, TryResult verdict);
   void Answer(const Call& call, TryResult verdict);
   std::optional<wire::Failure> CheckRoomToWait(const Call& call) const;
-  std::vector<Ticket> Dismiss(const ClientId& client);
+  std::vector<MessageRecord> Dismiss(const ClientId& client);
 
-  Step::Parts parts_;
+  AtomicStep::Parts parts_;
   Waits& waits_;
   Clients& clients_;
   Locks locks_;
   Stalls stalls_;
-  Operations operations_;
+  CallHandlers handlers_;
   Deadlocks deadlocks_;
   std::optional<Error> stopped_;
   uint64_t turns_ = 0;

@@ -78,7 +78,7 @@ Result<std::optional<CallOutcome>> Clients::Admit(const Call& call, std::optiona
   Client& client = found->second;
   if (client.connection != call.connection) {
     Attach(id, client, call.connection);
-    // What it holds now goes with the new process.
+    // What the client holds now lasts as long as its new process.
     if (std::exchange(client.process, process) != process && std::exchange(client.holding, false)) {
       NoteHolding(id);
     }

@@ -1,3 +1,8 @@
+// Which client is on which connection, and what each client's calls have done, so that a repeated
+// call does nothing.
+//
+// A client ends when its connection closes. A broker's restart closes them all and ends none, so a
+// client that holds something is stored with its process, and lasts as long as that process does.
 #pragma once
 
 #include <map>
@@ -8,10 +13,6 @@
 
 namespace bulkhead::core {
 
-// Who is on which connection, and what their calls have done, so that a repeat does nothing.
-//
-// A client ends when its connection closes. A broker's restart closes them all and ends none, so a
-// client that holds something is stored with its process, and lasts as long as that does.
 class Clients {
  public:
   explicit Clients(Context& context);
@@ -25,17 +26,17 @@ class Clients {
                                            const ProcessId& process);
   void Remember(const Call& call);
   void NoteHolding(const ClientId& id);
-  // The same for one that has been given mail.
+  // NoteHolding for a client that has been given mail.
   void NoteReading(const ClientId& id, bool serial);
   // The life's only client that has been given mail, if that handles one message at a time.
   std::optional<std::string> SerialReaderOf(LifeId life) const;
 
   std::vector<ClientId> On(ConnectionId connection) const;
   std::vector<ClientId> Of(LifeId life) const;
-  // Those that have not come back since a restart.
+  // The clients that have not come back since a restart, with their processes.
   std::vector<std::pair<ClientId, ProcessId>> Absent() const;
 
-  // Returns whether it may hold something. Its outcomes stay until they are forgotten.
+  // Returns whether the client may hold something. Its outcomes stay until they are forgotten.
   bool End(const ClientId& id);
   void ForgetOutcomes(const ClientId& id);
   void ForgetOutcomes(LifeId life);
@@ -58,7 +59,7 @@ class Clients {
   Context& context_;
   std::map<ClientId, Client> clients_;
   std::set<std::pair<ConnectionId, ClientId>> by_connection_;
-  std::map<LifeId, uint64_t> remembered_;  // Clients and outcomes in memory.
+  std::map<LifeId, uint64_t> remembered_;  // How many clients and outcomes each life has in memory.
 };
 
 }  // namespace bulkhead::core

@@ -1,3 +1,5 @@
+// What every part of one session's core works with: the ledger, the topology's rules, the time and
+// the waiting calls.
 #pragma once
 
 #include "base/limits.h"
@@ -7,7 +9,6 @@
 
 namespace bulkhead::core {
 
-// What every part of one session's core works with.
 struct Context {
   template <class Event>
   std::string EncodeEvent(const Event& event, std::string_view name) const {
@@ -26,8 +27,8 @@ struct Context {
   Policy policy;
   Limits limits;
   size_t front_size = 0;
-  Instant now;                         // By the clock that deadlines follow.
-  std::optional<std::string> soloist;  // As in Session::Options.
+  Instant now;                                   // By the clock that deadlines follow.
+  std::optional<std::string> replayed_instance;  // As in Session::Options.
   Waits waits;
   Instant date = now;            // By the wall clock, for the journal.
   bool may_have_paused = false;  // False only if no instance is paused.

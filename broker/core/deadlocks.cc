@@ -66,9 +66,9 @@ std::optional<Deadlock> Deadlocks::Sweep() {
 }
 
 std::optional<std::string> Deadlocks::AllWait() const {
-  if (parts_.post.tickets().pending() > 0) return std::nullopt;
-  for (const std::string& mailbox : parts_.post.mailboxes().Occupied()) {
-    const MailboxDepth depth = parts_.post.mailboxes().DepthOf(mailbox);
+  if (parts_.flow.table().pending() > 0) return std::nullopt;
+  for (const std::string& mailbox : parts_.flow.mailboxes().Occupied()) {
+    const MailboxDepth depth = parts_.flow.mailboxes().DepthOf(mailbox);
     if (mailbox != kOperator && depth.messages > depth.held) return std::nullopt;
   }
   std::vector<const Call*> waits;
@@ -76,8 +76,8 @@ std::optional<std::string> Deadlocks::AllWait() const {
     for (const auto& [name, instance] : crew) {
       if (instance.paused || instance.phase == Phase::kBackingOff) return std::nullopt;
       if (instance.phase != Phase::kLiving) continue;
-      // One that holds a message is at work on it, however many more it would take.
-      const bool is_at_work = parts_.post.tickets().CountHeldBy(instance.life) > 0;
+      // A life that holds a message is at work on it, however many more it would take.
+      const bool is_at_work = parts_.flow.table().CountHeldBy(instance.life) > 0;
       const auto calls = parts_.context.waits.SomeOf(instance.life, kMostWaitsTold);
       const auto wait = std::ranges::find_if(calls, [&](const Call* call) {
         return !WhatIsAwaited(*call).empty() &&

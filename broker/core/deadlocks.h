@@ -1,3 +1,5 @@
+// Finds the waits that will never end, so that one of them can be failed, and warns of those that
+// may not end.
 #pragma once
 
 #include "broker/core/wait_graph.h"
@@ -9,12 +11,11 @@ struct Deadlock {
   std::vector<std::string> cycle;  // Each waits for the next, and the last is the first.
 };
 
-// Finds the waits that will never end, and those that may not.
 class Deadlocks {
  public:
   explicit Deadlocks(const WaitGraph::Parts& parts) : parts_(parts) {}
 
-  // For a call that has just begun to wait.
+  // The deadlock, if any, that a call closes by beginning to wait.
   std::optional<Deadlock> ClosedBy(const Call& call);
 
   // Other changes can close a cycle too. Looking for it after each would slow every message, so
@@ -23,7 +24,7 @@ class Deadlocks {
     if (is_watching_ && !next_sweep_) next_sweep_ = parts_.context.now + kSweepDelay;
   }
   std::optional<Instant> next_sweep() const { return next_sweep_; }
-  // Gives one deadlock at most, since breaking it may end the others. Nothing before it is due.
+  // Gives one deadlock at most, since breaking it may end the others, and none before next_sweep().
   std::optional<Deadlock> Sweep();
 
   // Who waits for what: in each cycle, or else in a session where all wait.

@@ -1,3 +1,5 @@
+// Locks. Each is named by a board and a key, and belongs to a client until that client unlocks it
+// or ends.
 #pragma once
 
 #include <map>
@@ -6,7 +8,6 @@
 
 namespace bulkhead::core {
 
-// A lock is named by a board and a key, and belongs to a client until that unlocks it or ends.
 class Locks {
  public:
   struct Held {

@@ -1,8 +1,13 @@
+// The way of a message from its sending, through delivery and retries, to its end. It owns the
+// messages' contents and the dead letters.
+//
+// Whether a change is allowed has been decided before any member is called, and each takes a record
+// as it is stored.
 #pragma once
 
 #include <span>
 
-#include "broker/core/tickets.h"
+#include "broker/core/message_table.h"
 
 namespace bulkhead::core {
 
@@ -20,43 +25,43 @@ struct Release {
   bool finished_work = false;  // Unlike an acknowledgement, which may come before the work.
 };
 
-// The way of a message from its sending to its end. Whether a change is allowed has been decided
-// before any of these is called, and each takes a ticket as it is stored.
 class MessageFlow {
  public:
   MessageFlow(Context& context, uint32_t epoch);
 
-  Tickets& tickets() { return tickets_; }
-  const Tickets& tickets() const { return tickets_; }
-  Mailboxes& mailboxes() { return tickets_.mailboxes(); }
-  const Mailboxes& mailboxes() const { return tickets_.mailboxes(); }
+  MessageTable& table() { return table_; }
+  const MessageTable& table() const { return table_; }
+  MailboxIndex& mailboxes() { return table_.mailboxes(); }
+  const MailboxIndex& mailboxes() const { return table_.mailboxes(); }
 
-  // `ticket` has the kind, the mailbox and what a request needs; the rest comes from `content`.
-  MessageId Send(Sent&& content, Ticket&& ticket);
+  // `record` has the kind, the mailbox and what a request needs; the rest comes from `content`.
+  MessageId Send(Sent&& content, MessageRecord&& record);
   MessageId Publish(Sent content, std::span<const std::string> mailboxes,
                     std::optional<Chain> chain);
   // A pending message goes on to its mailbox, or to the readers of its topic.
-  void LetThrough(const Ticket& pending);
-  void LetThrough(const Ticket& pending, std::span<const std::string> mailboxes);
+  void LetThrough(const MessageRecord& pending);
+  void LetThrough(const MessageRecord& pending, std::span<const std::string> mailboxes);
 
-  wire::Message Deliver(const Ticket& ticket, Delivery delivery);
-  wire::Message Read(const Ticket& ticket) const;
-  void PassToLife(const Ticket& ticket);
-  void Renew(const Ticket& ticket);
-  void AddPiece(const Ticket& before, std::string_view data);
+  wire::Message Deliver(const MessageRecord& record, Delivery delivery);
+  wire::Message Read(const MessageRecord& record) const;
+  void PassToLife(const MessageRecord& record);
+  void Renew(const MessageRecord& record);
+  void AddPiece(const MessageRecord& before, std::string_view data);
 
-  // By its holder.
-  void Settle(const Ticket& ticket, AttemptResult finding, ReplyContent response = {});
-  MessageId Forward(const Ticket& request, Sent content, Ticket next);
+  // A message's holder settles it, or forwards it as a new request.
+  void Settle(const MessageRecord& record, AttemptResult finding, ReplyContent response = {});
+  MessageId Forward(const MessageRecord& request, Sent content, MessageRecord next);
   // The attempt failed: the message is tried again, or is a dead letter.
-  void Retry(const Ticket& ticket, AttemptResult finding, bool back_off);
-  // Through no fault of its holder's, so at no cost of an attempt.
-  void Return(const Ticket& ticket, std::string why, bool reclaimable = false);
-  void Cancel(const Ticket& ticket);
-  // The broker ends it, unanswered and yet no dead letter. Not for a topic's message with copies.
-  void Abort(const Ticket& ticket, AttemptResult finding);
-  void MakeDeadLetter(const Ticket& ticket, AttemptResult finding);
-  // Ends a pending request, if there is one, just as another once ended. No mail comes of it.
+  void Retry(const MessageRecord& record, AttemptResult finding, bool back_off);
+  // Puts a held message back at no cost of an attempt, since its holder was not at fault.
+  void Return(const MessageRecord& record, std::string why, bool reclaimable = false);
+  void Cancel(const MessageRecord& record);
+  // The broker ends the message unanswered, yet not as a dead letter. Not for a topic's message
+  // with copies.
+  void Abort(const MessageRecord& record, AttemptResult finding);
+  void MakeDeadLetter(const MessageRecord& record, AttemptResult finding);
+  // For a replay: ends a pending request, if there is one, as the recorded request ended. No mail
+  // comes of it.
   void AnswerAs(Settled settled);
 
   // Sends the reply to a request as mail, and gives that mail's id.
@@ -73,45 +78,46 @@ class MessageFlow {
   std::optional<Chain> FindChain(MessageId id) const;
 
   uint64_t dead_letters() const { return dead_letters_.value(); }
-  std::optional<Ticket> FindDeadLetter(MessageId id) const;
-  void Revive(const Ticket& dead_letter);
-  void Drop(const Ticket& dead_letter);
+  std::optional<MessageRecord> FindDeadLetter(MessageId id) const;
+  void Revive(const MessageRecord& dead_letter);
+  void Drop(const MessageRecord& dead_letter);
 
   void EndStep();
   bool HasJustEnded(MessageId id) const { return just_settled_ && just_settled_->id == id; }
   std::vector<Release> TakeReleases() { return std::exchange(releases_, {}); }
 
  private:
-  enum class Closer { kHolder, kBroker, kBurial };
+  enum class Closer { kHolder, kBroker, kDeadLetter };
 
-  MessageId StoreContent(Sent&& content, Ticket& ticket);
-  wire::Message Present(const Ticket& ticket, Sent&& content) const;
-  std::string StoredContent(const Ticket& ticket) const;
-  Settled Summarize(const Ticket& ticket, AttemptResult finding) const;
-  void Close(const Ticket& ticket, AttemptResult finding, ReplyContent response, Closer closer);
-  void Conclude(const Ticket& ticket, Settled settled, std::string_view event);
-  void FanOut(const Ticket& original, std::span<const std::string> mailboxes);
+  MessageId StoreContent(Sent&& content, MessageRecord& record);
+  wire::Message Present(const MessageRecord& record, Sent&& content) const;
+  std::string StoredContent(const MessageRecord& record) const;
+  Settled Summarize(const MessageRecord& record, AttemptResult finding) const;
+  void Close(const MessageRecord& record, AttemptResult finding, ReplyContent response,
+             Closer closer);
+  void Conclude(const MessageRecord& record, Settled settled, std::string_view event);
+  void FanOut(const MessageRecord& original, std::span<const std::string> mailboxes);
   void CloseCopy(MessageId original, const Settled& copy);
-  void CloseUnread(const Ticket& original, AttemptResult finding);
-  void TimeOut(const Ticket& request, ReplyContent response,
+  void CloseUnread(const MessageRecord& original, AttemptResult finding);
+  void TimeOut(const MessageRecord& request, ReplyContent response,
                const std::optional<std::string>& last_words = {});
-  ReplyContent StreamedSoFar(const Ticket& request) const;
-  AttemptResult TimedOut(const Ticket& ticket) const;
-  void EndHold(const Ticket& ticket, bool failed, bool finished_work);
-  void Expire(const Ticket& ticket);
+  ReplyContent StreamedSoFar(const MessageRecord& request) const;
+  AttemptResult TimedOut(const MessageRecord& record) const;
+  void EndHold(const MessageRecord& record, bool failed, bool finished_work);
+  void Expire(const MessageRecord& record);
 
-  const topologies::Queue* QueueOf(const Ticket& ticket) const;
-  std::optional<Duration> MessageTimeoutOf(const Ticket& ticket) const;
-  std::optional<Instant> HoldDeadline(const Ticket& ticket) const;
-  uint32_t AttemptsOf(const Ticket& ticket) const;
+  const topologies::Queue* QueueOf(const MessageRecord& record) const;
+  std::optional<Duration> MessageTimeoutOf(const MessageRecord& record) const;
+  std::optional<Instant> HoldDeadline(const MessageRecord& record) const;
+  uint32_t AttemptsOf(const MessageRecord& record) const;
 
   Context& context_;
-  Tickets tickets_;
+  MessageTable table_;
   Counter dead_letters_;
   MessageId next_id_;
   std::vector<Release> releases_;
-  // Spare the ledger a read: small contents that wait for their first delivery, and the reply that
-  // ended a request in this step, unless that is kept until it is collected.
+  // These spare the ledger a read: small contents that wait for their first delivery, and the reply
+  // that ended a request in this step, unless that is kept until it is collected.
   std::map<MessageId, Sent> recent_contents_;
   std::optional<Settled> just_settled_;
 };

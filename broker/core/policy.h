@@ -1,3 +1,4 @@
+// A topology, arranged to answer who may reach what.
 #pragma once
 
 #include <map>
@@ -18,7 +19,7 @@ inline std::string_view AgentOf(std::string_view instance) {
   return instance.substr(0, instance.find('.'));
 }
 
-// Whether its sandboxes come and go with the work.
+// Whether the agent's sandboxes come and go with the work.
 inline bool IsElastic(const topologies::Agent& agent) {
   return agent.fresh || (agent.replicas && agent.replicas->range);
 }
@@ -37,16 +38,15 @@ struct PolicyNode {
   std::map<const PolicyNode*, const topologies::Link*> links;  // To the targets.
 };
 
-// Those that a message to an agent or a queue may choose from.
+// The templates that a message to an agent or a queue may choose from.
 std::vector<std::string> TemplatesOf(const PolicyNode& node);
 
-// A way that something may go.
+// Where a message or a board write may go, and by which link.
 struct Route {
   const PolicyNode* to;
-  const topologies::Link* link;  // Never null: the operator's need no declaring, and allow all.
+  const topologies::Link* link;  // Never null. The operator's links are implied, and allow all.
 };
 
-// A topology, arranged to answer who may reach what.
 class Policy {
  public:
   explicit Policy(std::shared_ptr<const topologies::Topology> topology);

@@ -70,9 +70,9 @@ bool IsBlameless(const Instance& instance) {
 
 }  // namespace
 
-Roster::Roster(Context& context, MessageFlow& post, Grants& grants)
+Roster::Roster(Context& context, MessageFlow& flow, Grants& grants)
     : context_(context),
-      post_(post),
+      flow_(flow),
       grants_(grants),
       lives_(context.ledger, "lives"),
       sent_by_erased_(context.ledger, "sent_by_erased"),
@@ -273,11 +273,11 @@ void Roster::Erase(Instance& instance) {
   MarkChanged(AgentOf(name));
 }
 
-void Roster::Forfeit(const Ticket& ticket, const LifeOutcome* ending) {
-  const Instance* holder = FindLiving(ticket.delivery->life);
-  const std::string& name = ticket.delivery->to;
+void Roster::Forfeit(const MessageRecord& record, const LifeOutcome* ending) {
+  const Instance* holder = FindLiving(record.delivery->life);
+  const std::string& name = record.delivery->to;
   if (holder != nullptr && IsBlameless(*holder)) {
-    return post_.Return(ticket, Format("{} {}", name, Explain(*holder->stopping)));
+    return flow_.Return(record, Format("{} {}", name, Explain(*holder->stopping)));
   }
   AttemptResult finding{.ended = wire::Ended::kLost};
   if (holder != nullptr && holder->stopping) {
@@ -290,7 +290,7 @@ void Roster::Forfeit(const Ticket& ticket, const LifeOutcome* ending) {
   } else {
     finding.error = Format("the process in {} that held the message ended", name);
   }
-  post_.Retry(ticket, std::move(finding), /*back_off=*/false);
+  flow_.Retry(record, std::move(finding), /*back_off=*/false);
 }
 
 void Roster::LifeEnded(Instance& instance, LifeOutcome ending) {
@@ -305,8 +305,8 @@ void Roster::LifeEnded(Instance& instance, LifeOutcome ending) {
   } else if (blameless && !ending.exit_code && !is_shortage) {
     ending = {.how = std::string(Explain(*instance.stopping))};
   }
-  for (const MessageId id : post_.tickets().HeldBy(instance.life)) {
-    Forfeit(post_.tickets().Get(id), &ending);
+  for (const MessageId id : flow_.table().HeldBy(instance.life)) {
+    Forfeit(flow_.table().Get(id), &ending);
   }
   NoteReleases();
   living_.erase(instance.life);
@@ -358,7 +358,7 @@ void Roster::NoteDelivery(Instance& instance, const wire::Message& message) {
 }
 
 void Roster::NoteReleases() {
-  for (const Release& release : post_.TakeReleases()) {
+  for (const Release& release : flow_.TakeReleases()) {
     Instance* instance = FindLiving(release.life);
     if (instance == nullptr) continue;
     instance->active_at = context_.now;

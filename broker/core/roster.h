@@ -29,7 +29,7 @@ class Roster {
   };
   using Crew = std::map<std::string, Instance, NameOrder>;
 
-  Roster(Context& context, MessageFlow& post, Grants& grants);
+  Roster(Context& context, MessageFlow& flow, Grants& grants);
 
   std::map<std::string, Crew, std::less<>>& crews() { return crews_; }
   const std::map<std::string, Crew, std::less<>>& crews() const { return crews_; }
@@ -59,7 +59,7 @@ class Roster {
   void NoteDelivery(Instance& instance, const wire::Message& message);
   void NoteReleases();
   // Takes back a message whose holder has ended, with its life or (without `ending`) alone.
-  void Forfeit(const Ticket& ticket, const LifeOutcome* ending = nullptr);
+  void Forfeit(const MessageRecord& record, const LifeOutcome* ending = nullptr);
 
   // The mailboxes that an instance, or the operator, reads. Its own is the first.
   std::vector<std::string> MailboxesOf(std::string_view reader) const;
@@ -104,7 +104,7 @@ class Roster {
   void AnnounceClosures(std::string_view instance);
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Grants& grants_;
   Counter lives_;
   Counter sent_by_erased_;

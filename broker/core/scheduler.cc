@@ -42,7 +42,7 @@ std::optional<Instant> Scheduler::NextDeadline() const {
 // An agent that has acknowledged its message may still be working on it, so holding nothing is not
 // enough: it must have asked for more. A command that runs in it is work too.
 bool Scheduler::IsWaitingForWork(const Instance& instance) const {
-  return !instance.paused && !instance.entered && post_.tickets().CountHeldBy(instance.life) == 0 &&
+  return !instance.paused && !instance.entered && flow_.table().CountHeldBy(instance.life) == 0 &&
          context_.waits.IsAwaited(SignalOf(SignalKind::kMail, instance.name));
 }
 
@@ -57,7 +57,7 @@ void Scheduler::Supervise(const Agent& agent, Instance& instance) {
     return roster_.Stop(instance, StopReason::kTimeout);
   }
   if (!agent.fresh || !instance.worked || instance.entered ||
-      post_.tickets().CountHeldBy(instance.life) > 0)
+      flow_.table().CountHeldBy(instance.life) > 0)
     return;
   if (IsWaitingForWork(instance) ||
       (instance.finished_work && IsDue(agent.name, instance.active_at + idle_replica_))) {
@@ -80,7 +80,7 @@ std::vector<Scheduler::Demand> Scheduler::DemandOn(const Agent& agent,
     demand->oldest = std::min(demand->oldest, head);
     demand->messages += static_cast<int64_t>(ready);
   };
-  for (const std::string& mailbox : mailboxes) post_.mailboxes().VisitHeads(mailbox, add);
+  for (const std::string& mailbox : mailboxes) flow_.mailboxes().VisitHeads(mailbox, add);
   std::sort(demands.begin(), demands.end(),
             [](const Demand& a, const Demand& b) { return a.oldest < b.oldest; });
   return demands;
@@ -171,7 +171,7 @@ void Scheduler::Balance(const Agent& agent) {
 bool Scheduler::IsAtRest(const Agent& agent) const {
   if (roster_.Departed(agent.name) != nullptr) return true;
   const auto has_mail = [&](const std::string& mailbox) {
-    return post_.mailboxes().DepthOf(mailbox).messages > 0;
+    return flow_.mailboxes().DepthOf(mailbox).messages > 0;
   };
   for (const auto& [name, instance] : roster_.crews().at(agent.name)) {
     if (instance.phase == Phase::kGone) continue;

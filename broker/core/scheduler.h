@@ -9,8 +9,8 @@ namespace bulkhead::core {
 class Scheduler {
  public:
   // `idle_replica` is how long a replica of a range may wait for work.
-  Scheduler(Context& context, MessageFlow& post, Roster& roster, Duration idle_replica)
-      : context_(context), post_(post), roster_(roster), idle_replica_(idle_replica) {}
+  Scheduler(Context& context, MessageFlow& flow, Roster& roster, Duration idle_replica)
+      : context_(context), flow_(flow), roster_(roster), idle_replica_(idle_replica) {}
 
   // Has the agents that may need another sandbox for this mailbox looked at.
   void NoteMail(std::string_view mailbox);
@@ -46,7 +46,7 @@ class Scheduler {
   bool IsWaitingForWork(const Instance& instance) const;
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Roster& roster_;
   Duration idle_replica_;
   std::map<std::string, Instant> next_look_;  // By agent.

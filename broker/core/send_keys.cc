@@ -83,36 +83,36 @@ uint64_t DigestOf(const wire::StepSend& send) {
   return HashValue(body, HashBytes(send.template_.value_or(""), attachments));
 }
 
-KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const MessageFlow& post) {
+KeyUser UserOf(const Call& call, std::optional<MessageId> cause, const MessageFlow& flow) {
   KeyUser user{call.caller, call.client.life};
   if (user.life == kOperatorLife) return user;
   const auto note = [&](MessageId id) {
-    const std::optional<Ticket> ticket = post.tickets().Find(id);
-    if (!ticket || !ticket->delivery || ticket->delivery->life != user.life) return;
-    user.attempts.push_back({id, ticket->attempt, ticket->delivery->at});
+    const std::optional<MessageRecord> record = flow.table().Find(id);
+    if (!record || !record->delivery || record->delivery->life != user.life) return;
+    user.attempts.push_back({id, record->attempt, record->delivery->at});
   };
   if (cause) note(*cause);
   if (!user.attempts.empty()) return user;
-  std::vector<MessageId> held = post.tickets().HeldBy(user.life);
+  std::vector<MessageId> held = flow.table().HeldBy(user.life);
   held.resize(std::min(held.size(), kMostAttemptsNoted));
   std::ranges::for_each(held, note);
   return user;
 }
 
-bool IsRedoing(const Call& call, const KeyUser& earlier, const MessageFlow& post,
+bool IsRedoing(const Call& call, const KeyUser& earlier, const MessageFlow& flow,
                const Roster& roster) {
   const auto caller = roster.living().find(call.client.life);
   if (caller == roster.living().end()) return false;
   if (!roster.living().contains(earlier.life)) return true;
   return std::ranges::any_of(earlier.attempts, [&](const Attempt& attempt) {
-    if (const std::optional<Ticket> ticket = post.tickets().Find(attempt.message)) {
-      const std::optional<Delivery>& last = ticket->delivery;
+    if (const std::optional<MessageRecord> record = flow.table().Find(attempt.message)) {
+      const std::optional<Delivery>& last = record->delivery;
       return last && last->life == call.client.life &&
-             (ticket->attempt != attempt.number || last->at != attempt.at);
+             (record->attempt != attempt.number || last->at != attempt.at);
     }
     // A later attempt may acknowledge the message first, and do the work afterwards.
     if (caller->second->last_received != attempt.message) return false;
-    const std::optional<Settled> settled = post.FindSettled(attempt.message);
+    const std::optional<Settled> settled = flow.FindSettled(attempt.message);
     return settled && settled->attempt != attempt.number;
   });
 }

@@ -46,13 +46,13 @@ StallSearch::Path StallSearch::PathOfCall(const Call& call) {
 StallSearch::Path StallSearch::PathOfMessage(MessageId id) {
   if (is_exhausted()) return {};
   --lookups_left_;
-  std::optional<Ticket> ticket = parts_.post.tickets().Find(id);
-  if (ticket && ticket->next) ticket = parts_.post.tickets().Find(*ticket->next);
-  if (!ticket || ticket->stage == TicketStage::kPending) return {};
-  Path path = ticket->stage == TicketStage::kHeld ? PathOfWork(ticket->delivery->life, ticket->id)
-                                                  : PathOfMailbox(ticket->mailbox);
+  std::optional<MessageRecord> record = parts_.flow.table().Find(id);
+  if (record && record->next) record = parts_.flow.table().Find(*record->next);
+  if (!record || record->stage == MessageStage::kPending) return {};
+  Path path = record->stage == MessageStage::kHeld ? PathOfWork(record->delivery->life, record->id)
+                                                   : PathOfMailbox(record->mailbox);
   // Whom a reader waits for goes back only where its reply could.
-  if (ticket->kind != MessageKind::kRequest && path.size() > 1) return {};
+  if (record->kind != MessageKind::kRequest && path.size() > 1) return {};
   return path;
 }
 
@@ -90,9 +90,8 @@ StallSearch::Path StallSearch::PathOfWaits(LifeId life, std::optional<MessageId>
 const std::multimap<MessageId, MessageId>& StallSearch::MailedRequestsByCause() {
   if (mailed_requests_) return *mailed_requests_;
   mailed_requests_.emplace();
-  for (const MessageId id : parts_.post.tickets().InFlight()) {
-    if (const auto cause = parts_.post.tickets().Get(id).cause)
-      mailed_requests_->emplace(*cause, id);
+  for (const MessageId id : parts_.flow.table().InFlight()) {
+    if (const auto cause = parts_.flow.table().Get(id).cause) mailed_requests_->emplace(*cause, id);
   }
   return *mailed_requests_;
 }
@@ -174,7 +173,7 @@ std::vector<Outgoing> Stalls::Sweep() {
   for (const uint64_t turn : context_.waits.AllTurns()) {
     Call& call = context_.waits.Get(turn);
     if (turn <= after || !WantsNotices(call)) continue;
-    // One that is paused itself would read its notice only when that is no longer true.
+    // A caller that is paused itself would read its notice only when that is no longer true.
     const auto caller = parts_.roster.living().find(call.client.life);
     const bool can_hear = caller == parts_.roster.living().end() || !caller->second->paused;
     const auto stall = context_.may_have_paused && can_hear ? search.Of(call) : std::nullopt;

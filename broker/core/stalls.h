@@ -1,3 +1,5 @@
+// Stalls: tells those who wait that a paused agent or a spent budget is why. It does nothing while
+// no instance is paused.
 #pragma once
 
 #include "broker/core/budgets.h"
@@ -11,7 +13,7 @@ class StallSearch {
  public:
   struct Parts {
     const Context& context;
-    const MessageFlow& post;
+    const MessageFlow& flow;
     const Roster& roster;
     const Budgets& budgets;
     const Locks& locks;
@@ -23,7 +25,7 @@ class StallSearch {
   std::optional<wire::Stall> Of(const Call& call) { return Explain(PathOfCall(call)); }
   std::optional<wire::Stall> Of(MessageId message) { return Explain(PathOfMessage(message)); }
 
-  // It has looked up as many messages as one search may, and finds nothing more.
+  // Whether the search has looked up as many messages as it may, and so finds nothing more.
   bool is_exhausted() const { return lookups_left_ == 0; }
 
  private:
@@ -48,8 +50,6 @@ class StallSearch {
   size_t depth_ = 0;
 };
 
-// Tells those who wait that a pause or a spent budget is why. It does nothing while no instance is
-// paused.
 class Stalls {
  public:
   Stalls(Context& context, StallSearch::Parts parts)
@@ -66,7 +66,7 @@ class Stalls {
     if (!next_sweep_) next_sweep_ = context_.now + kSweepDelay;
   }
   std::optional<Instant> next_sweep() const { return next_sweep_; }
-  // The notices that are news to the calls that asked for them. Nothing before it is due.
+  // The notices that are news to the calls that asked for them. None before next_sweep().
   std::vector<Outgoing> Sweep();
 
  private:

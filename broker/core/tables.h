@@ -1,7 +1,6 @@
-#pragma once
-
-// The kinds of row in a session's ledger. The letters and the keys after them are the stored
+// The kinds of row in a session's ledger. The letters, and the keys after them, are the stored
 // format.
+#pragma once
 
 #include <string>
 
@@ -16,16 +15,16 @@ enum class Table : char {
   kArtifact = 'a',     // ref: GrantedArtifact
   kBoardEntry = 'b',   // board, key: BoardWritten
   kContent = 'c',      // id: Sent
-  kDeadLetter = 'd',   // id: Ticket
+  kDeadLetter = 'd',   // id: MessageRecord
   kBoard = 'e',        // board: its revision and size
   kSettled = 'f',      // id: Settled. Expires, unless it is of a request with a key.
   kGrant = 'g',        // instance, ref
-  kInFlight = 'h',     // id: Ticket, once delivered
+  kInFlight = 'h',     // id: MessageRecord, once delivered
   kInstance = 'i',     // name: Instance
   kChain = 'j',        // id: Chain, once delivered. Expires.
   kHolder = 'k',       // life, client: its process
   kLane = 'l',         // mailbox, sender, address, kind, template: its size and head
-  kTicket = 'm',       // id: Ticket, when not in flight
+  kTicket = 'm',       // id: MessageRecord, when not in flight
   kCounter = 'n',      // name: a number
   kOutcome = 'o',      // life, client, call: Outcome
   kUncollected = 'p',  // id: Settled, until its asker has had it

@@ -1,3 +1,4 @@
+// The check that a message to a topic still has a reader, which sends and approvals share.
 #pragma once
 
 #include "base/format.h"

@@ -43,14 +43,14 @@ std::vector<const Call*> WaitGraph::BlockingCalls(LifeId life) const {
   const auto instance = parts_.roster.living().find(life);
   const std::optional<std::string> reader = parts_.clients.SerialReaderOf(life);
   if (!reader || instance == parts_.roster.living().end() || instance->second->stopping) return {};
-  const std::vector<MessageId> held = parts_.post.tickets().HeldBy(life);
+  const std::vector<MessageId> held = parts_.flow.table().HeldBy(life);
   std::erase_if(calls, [&](const Call* call) {
     const std::optional<MessageId> cause = CauseOfWait(*call);
     return !cause || !std::ranges::binary_search(held, *cause) ||
            wire::TimeoutOf(call->command).value_or(Duration::max()) < kShortestBlockingWait;
   });
   const auto is_readers = [&](MessageId id) {
-    return parts_.post.tickets().Get(id).delivery->client == reader;
+    return parts_.flow.table().Get(id).delivery->client == reader;
   };
   if (calls.empty() || held.size() > kMostCallsOfLife || !std::ranges::all_of(held, is_readers)) {
     return {};
@@ -98,7 +98,7 @@ bool WaitGraph::AddCrew(const topologies::Agent& agent, std::vector<Index>& read
   return !has_idle || living >= agent.replicas.value_or(topologies::Replicas{}).max;
 }
 
-// Nothing if it will be read.
+// Gives nothing if the mailbox is sure to be read.
 std::optional<std::vector<WaitGraph::Index>> WaitGraph::ReadersOf(const std::string& mailbox) {
   const PolicyNode* node = parts_.context.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return std::nullopt;
@@ -125,11 +125,11 @@ WaitGraph::Index WaitGraph::VertexOfMailbox(const std::string& mailbox) {
 WaitGraph::Index WaitGraph::VertexOfRequest(MessageId id) {
   if (requests_left_ == 0) return kFree;
   --requests_left_;
-  std::optional<Ticket> ticket = parts_.post.tickets().Find(id);
-  if (ticket && ticket->next) ticket = parts_.post.tickets().Find(*ticket->next);
-  if (!ticket || ticket->stage == TicketStage::kPending) return kFree;
-  if (ticket->stage == TicketStage::kHeld) return VertexOfWork(ticket->delivery->life, ticket->id);
-  return VertexOfMailbox(ticket->mailbox);
+  std::optional<MessageRecord> record = parts_.flow.table().Find(id);
+  if (record && record->next) record = parts_.flow.table().Find(*record->next);
+  if (!record || record->stage == MessageStage::kPending) return kFree;
+  if (record->stage == MessageStage::kHeld) return VertexOfWork(record->delivery->life, record->id);
+  return VertexOfMailbox(record->mailbox);
 }
 
 WaitGraph::Index WaitGraph::VertexOfLock(const Call& call, const wire::Lock& lock) {
@@ -137,7 +137,7 @@ WaitGraph::Index WaitGraph::VertexOfLock(const Call& call, const wire::Lock& loc
   // One piece of work may well run commands side by side that take turns at a lock.
   if (held == nullptr || held->life == call.client.life) return kFree;
   if (proof_ == Proof::kCertain) {
-    const std::vector<MessageId> in_hand = parts_.post.tickets().HeldBy(held->life);
+    const std::vector<MessageId> in_hand = parts_.flow.table().HeldBy(held->life);
     if (!held->cause || !std::ranges::binary_search(in_hand, *held->cause)) return kFree;
   }
   return VertexOfWork(held->life, held->cause);

@@ -1,3 +1,7 @@
+// Who waits for whom at one instant, as far as that bears on the calls that are added. A call waits
+// for a holder or a mailbox, a mailbox for any one of its readers, and a reader or holder for all
+// its own calls. What is left once all that can go on is taken away is stuck. Whatever is unknown
+// or too large to look at is taken to go on.
 #pragma once
 
 #include <deque>
@@ -16,15 +20,11 @@ inline std::optional<MessageId> CauseOfWait(const Call& call) {
   return std::nullopt;
 }
 
-// Who waits for whom at one instant, as far as that bears on the calls that are added. A call waits
-// for a holder or a mailbox, a mailbox for any one of its readers, and a reader or holder for all
-// its own calls. What is left once all that can go on is taken away is stuck. Whatever is unknown
-// or too large to look at is taken to go on.
 class WaitGraph {
  public:
   struct Parts {
     const Context& context;
-    const MessageFlow& post;
+    const MessageFlow& flow;
     const Roster& roster;
     const Clients& clients;
     const Locks& locks;
@@ -41,7 +41,7 @@ class WaitGraph {
   void AddWorker(LifeId life) { VertexOfWork(life, std::nullopt); }
   // Cycles of stuck calls, no two with a call in common. There is one if anything is stuck.
   std::vector<Cycle> Cycles();
-  // The shortest, which ends with the call. Empty if there is none.
+  // The shortest cycle through the call, ending with it. Empty if there is none.
   Cycle CycleThrough(const Call& call);
 
  private:

@@ -1,3 +1,4 @@
+// The calls that cannot be answered yet, and the signals that have been raised for them.
 #pragma once
 
 #include <deque>
@@ -40,7 +41,6 @@ inline bool IsTakenInTurn(const Signal& signal) {
 // "a reply from coder". Empty for a call that only watches, while its agent works.
 std::string WhatIsAwaited(const Call& call);
 
-// The calls that cannot be answered yet, and the signals that have been raised for them.
 class Waits {
  public:
   struct Load {
@@ -71,7 +71,7 @@ class Waits {
   std::optional<Signal> TakeRaised();
   bool has_raised() const { return !raised_.empty(); }
 
-  // The earliest deadline, and whose it is.
+  // The earliest deadline, and the turn of its call.
   std::optional<std::pair<Instant, uint64_t>> NextDeadline() const;
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "broker/sandboxes/local/interruption.h"
-#include "broker/sessions/hosted_session.h"
 #include "broker/sessions/shutdown_grace.h"
 
 namespace bulkhead::sessions {
@@ -11,7 +10,7 @@ namespace {
 
 constexpr Duration kShutdownCheck{20};
 
-// That the work on a message failed.
+// A client's word that its work on a message failed.
 struct FailureReport {
   wire::MessageId message;
   bool by_stop_signal = false;
@@ -34,11 +33,35 @@ std::vector<FailureReport> FailuresIn(const wire::Command& command) {
   return failures;
 }
 
+Task<bool> HasHitLimit(RunningLife* life) {
+  if (life == nullptr || !life->CanHitLimit()) co_return false;
+  const Promise<bool> is_hit;
+  life->Inquire(is_hit);
+  co_return co_await is_hit;
+}
+
+// After a client has died: returns once its life is known to go on, or else has ended.
+Task<> AwaitFateOfLife(Loop& loop, HostedSession& session, core::LifeId life, bool checks_limits,
+                       bool has_grace) {
+  bool is_hit = false;
+  if (checks_limits) is_hit = co_await HasHitLimit(session.lives().Find(life));
+  if (has_grace) co_await loop.Sleep(kGraceAfterExit);
+  while (const RunningLife* const running = session.lives().Find(life)) {
+    if (!is_hit && !running->IsEnding()) break;
+    co_await session.AwaitLivesChange();
+  }
+}
+
 }  // namespace
 
-AgentConnection::AgentConnection(Facilities& facilities, gate::Connection& connection,
-                                 std::weak_ptr<HostedSession> session, core::LifeId life)
-    : CallConnection(facilities, connection), session_(std::move(session)), life_(life) {}
+AgentConnection::AgentConnection(const CallServices& services, Shortages& shortages,
+                                 gate::Connection& connection, std::weak_ptr<HostedSession> session,
+                                 core::LifeId life)
+    : CallConnection(services, connection),
+      loop_(services.loop),
+      shortages_(shortages),
+      session_(std::move(session)),
+      life_(life) {}
 
 void AgentConnection::OnCall(const CallFrame& request) {
   if (request.session) {
@@ -50,103 +73,77 @@ void AgentConnection::OnCall(const CallFrame& request) {
 
 RunningLife* AgentConnection::Worker() const {
   const auto session = session_.lock();
-  if (!session || session->core() == nullptr || !session->core()->IsAtWork(life_)) return nullptr;
+  if (!session || session->view() == nullptr || !session->view()->IsAtWork(life_)) return nullptr;
   return session->lives().Find(life_);
 }
 
-RunningLife* AgentConnection::LifeToCheck() const {
-  RunningLife* const running = Worker();
-  return running != nullptr && running->CanHitLimit() ? running : nullptr;
-}
-
-bool AgentConnection::DefersForShutdown(const wire::Command& command) {
-  const RunningLife* const running = Worker();
-  if (running == nullptr) return false;
-  const bool is_bye = std::holds_alternative<wire::Bye>(command);
-  if (is_bye && !session_.lock()->core()->IsHolding(id())) return false;
-  if (running->IsInterrupted()) {
-    AwaitShutdown({});
-  } else if (!has_waited_ &&
-             std::ranges::any_of(FailuresIn(command), &FailureReport::by_stop_signal)) {
-    AwaitShutdown(kGraceAfterSignal);
-  }
-  return is_inquiring_;
-}
-
-void AgentConnection::AwaitShutdown(Duration left) {
-  is_inquiring_ = true;
-  shutdown_check_.Set(kShutdownCheck, [this, left = left - kShutdownCheck] {
-    const RunningLife* const running = Worker();
-    if (running != nullptr && running->IsInterrupted()) return connection().Abort();
-    if (running != nullptr && !running->has_ended() && left > Duration())
-      return AwaitShutdown(left);
-    is_inquiring_ = false;
-    has_waited_ = true;
-    RetryStalled();
-  });
-}
-
-// The report then finds its message gone, which every client takes in its stride.
-void AgentConnection::ReturnIfHostIsShort(const wire::Command& command) {
-  if (Worker() == nullptr || RunningLife::LifeOfRemote(process())) return;
-  const std::optional<std::string> lacking = facilities().shortages.BehindFailedProgram();
-  if (!lacking) return;
-  const auto session = session_.lock();
-  for (const FailureReport& failure : FailuresIn(command)) {
-    session->core()->ReturnForShortage(life_, failure.message, *lacking, Now());
-  }
-}
+// Only while there is a Worker.
+bool AgentConnection::IsHolding() const { return session_.lock()->view()->IsHolding(id()); }
 
 bool AgentConnection::Defers(const wire::Command& command) {
-  if (is_inquiring_) return true;
-  if (std::holds_alternative<wire::Bye>(command)) return DefersForShutdown(command);
-  if (FailuresIn(command).empty()) return false;
-  if (DefersForShutdown(command)) return true;
-  if (std::exchange(is_cleared_, false) || LifeToCheck() == nullptr) {
-    has_waited_ = false;
-    ReturnIfHostIsShort(command);
-    return false;
+  const bool is_bye = std::holds_alternative<wire::Bye>(command);
+  const std::vector<FailureReport> failures = FailuresIn(command);
+  if (!is_bye && failures.empty()) return false;
+  const bool is_checked = std::exchange(is_checked_, false);
+  const RunningLife* const worker = Worker();
+  if (worker == nullptr || (is_bye && !IsHolding())) return false;
+
+  std::optional<Duration> shutdown_grace;
+  if (worker->IsInterrupted()) {
+    shutdown_grace = Duration();
+  } else if (!is_checked && std::ranges::any_of(failures, &FailureReport::by_stop_signal)) {
+    shutdown_grace = kGraceAfterSignal;
   }
-  RunningLife* const running = LifeToCheck();
-  is_inquiring_ = true;
-  running->Inquire([this, alive = std::weak_ptr(alive_)](bool is_hit) {
-    if (alive.expired()) return;
-    if (is_hit) return connection().Abort();
-    is_inquiring_ = false;
-    is_cleared_ = true;
-    RetryStalled();
-  });
-  return true;
+  if (shutdown_grace || (!is_bye && !is_checked && worker->CanHitLimit())) {
+    tasks_.Spawn(CheckCause(shutdown_grace, /*checks_limits=*/!is_bye));
+    return true;
+  }
+  if (!is_bye) ReturnIfHostIsShort(command);
+  return false;
 }
 
-// Whether a holder may have died with its whole life, whose end is then to say whose fault it is.
-bool AgentConnection::ClosesLater() {
-  const RunningLife* const running = Worker();
-  return running != nullptr && session_.lock()->core()->IsHolding(id()) &&
-         ((process().pid > 0 && sandbox::IsExitingOrGone(process())) || running->IsInterrupted());
+// Lets the deferred call go on, or drops it with the connection if the life is ending anyway.
+Task<> AgentConnection::CheckCause(std::optional<Duration> shutdown_grace, bool checks_limits) {
+  co_await loop_.Yield();  // Until the call has been put aside.
+  bool is_ending = false;
+  if (shutdown_grace) is_ending = co_await IsShutDownWithin(*shutdown_grace);
+  if (!is_ending && checks_limits) is_ending = co_await HasHitLimit(Worker());
+  is_checked_ = true;
+  is_ending ? connection().Abort() : RetryStalled();
+}
+
+Task<bool> AgentConnection::IsShutDownWithin(Duration grace) {
+  while (true) {
+    co_await loop_.Sleep(kShutdownCheck);
+    grace -= kShutdownCheck;
+    const RunningLife* const worker = Worker();
+    if (worker != nullptr && worker->IsInterrupted()) co_return true;
+    if (worker == nullptr || worker->has_ended() || grace <= Duration()) co_return false;
+  }
+}
+
+// The failure report then finds its message gone, which every client takes in its stride.
+void AgentConnection::ReturnIfHostIsShort(const wire::Command& command) {
+  if (RunningLife::LifeOfRemote(process())) return;
+  const std::optional<std::string> lacking = shortages_.BehindFailedProgram();
+  if (!lacking) return;
+  for (const FailureReport& failure : FailuresIn(command)) {
+    (void)session_.lock()->ChangeSoon(core::ReturnForShortage{life_, failure.message, *lacking});
+  }
 }
 
 void AgentConnection::OnClosed() {
-  const bool is_later = ClosesLater();
-  RunningLife* const suspect = has_left_ ? nullptr : LifeToCheck();
-  if (suspect == nullptr && !is_later) return CallConnection::OnClosed();
-  session_.lock()->core()->DropWaitingCalls(id());
-  const auto close = [weak = session_, life = life_, id = id()](bool is_hit) {
-    const auto session = weak.lock();
-    if (!session) return;
-    session->Until([&owner = *session, life, id, is_hit] {
-      const RunningLife* const running = owner.lives().Find(life);
-      if (running != nullptr && (is_hit || running->IsEnding())) return false;
-      owner.ConnectionClosed(id);
-      return true;
-    });
-  };
-  const auto close_after_grace = [close, is_later, &loop = facilities().loop](bool is_hit) {
-    if (!is_later) return close(is_hit);
-    const auto timer = std::make_shared<Timer>(loop);
-    timer->Set(kGraceAfterExit, [timer, close, is_hit] { close(is_hit); });
-  };
-  suspect != nullptr ? suspect->Inquire(close_after_grace) : close_after_grace(false);
+  const RunningLife* const worker = Worker();
+  if (worker == nullptr) return CallConnection::OnClosed();
+  const bool checks_limits = !has_left_ && worker->CanHitLimit();
+  // A holder may have died with its whole life, whose end is then to say whose fault that is.
+  const bool has_grace =
+      IsHolding() &&
+      ((process().pid > 0 && sandbox::IsExitingOrGone(process())) || worker->IsInterrupted());
+  if (!checks_limits && !has_grace) return CallConnection::OnClosed();
+  const std::shared_ptr<HostedSession> session = session_.lock();
+  session->CloseConnectionAfter(id(),
+                                AwaitFateOfLife(loop_, *session, life_, checks_limits, has_grace));
 }
 
 }  // namespace bulkhead::sessions

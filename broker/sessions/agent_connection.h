@@ -1,20 +1,22 @@
+// A connection to one life's socket, and the checks on whose fault a failure on it is.
+//
+// A limit first shows as something else: a command that fails, or a client that dies. So the core
+// hears of either only once the life's limits have been checked. If one was hit, the core hears of
+// neither, and the life's end gives the real cause to all that the life held. A shutdown of the
+// host, or a shortage of processes on it, shows in the same two ways.
 #pragma once
 
+#include <memory>
+#include <optional>
+
 #include "broker/sessions/call_connection.h"
+#include "broker/sessions/shortage.h"
 
 namespace bulkhead::sessions {
 
-class RunningLife;
-
-// The calls of one life.
-//
-// A limit first shows as something else: a command that fails, or a client that dies. So the core
-// hears of either only once the limits have been looked at. If one was hit it hears of neither, and
-// the life's end gives the cause to all that it held.
-// A shutdown of the host, or a shortage of processes on it, shows in the same ways.
 class AgentConnection : public CallConnection {
  public:
-  AgentConnection(Facilities& facilities, gate::Connection& connection,
+  AgentConnection(const CallServices& services, Shortages& shortages, gate::Connection& connection,
                   std::weak_ptr<HostedSession> session, core::LifeId life);
 
  private:
@@ -22,23 +24,20 @@ class AgentConnection : public CallConnection {
   void OnClosed() override;
   bool Defers(const wire::Command& command) override;
 
-  // Null unless the life holds a message.
+  // The connection's life. Null unless it holds a message.
   RunningLife* Worker() const;
-  bool DefersForShutdown(const wire::Command& command);
-  void AwaitShutdown(Duration left);
-  bool ClosesLater();
+  bool IsHolding() const;
+  Task<> CheckCause(std::optional<Duration> shutdown_grace, bool checks_limits);
+  Task<bool> IsShutDownWithin(Duration grace);
   void ReturnIfHostIsShort(const wire::Command& command);
-  // Null unless the life holds a message and may have hit a limit.
-  RunningLife* LifeToCheck() const;
 
+  Loop& loop_;
+  Shortages& shortages_;
   std::weak_ptr<HostedSession> session_;
   core::LifeId life_;
-  bool is_inquiring_ = false;
-  bool is_cleared_ = false;  // The deferred call may go on.
-  bool has_waited_ = false;  // The deferred call has had its time for a shutdown to show.
-  Timer shutdown_check_{facilities().loop};
-  bool has_left_ = true;  // It has made no call, or `bye` was its last.
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  bool is_checked_ = false;  // The deferred call has been through CheckCause.
+  bool has_left_ = true;     // The client has made no call, or `bye` was its last.
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::sessions

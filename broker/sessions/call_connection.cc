@@ -1,45 +1,25 @@
 #include "broker/sessions/call_connection.h"
 
-#include <algorithm>
-
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/sessions/hosted_session.h"
 #include "broker/sessions/session_grants.h"
 #include "protocol/wire/dispatch.h"
+#include "protocol/wire/envelope.h"
 
 namespace bulkhead::sessions {
-namespace {
-
-// Whether its caller should hear at once that the disk takes nothing. Any other call waits for the
-// store instead, so that a full disk neither ends workers nor costs them their results.
-bool AddsSomethingNew(const wire::Command& command) {
-  if (const auto* step = std::get_if<wire::Step>(&command)) {
-    return step->ack.empty() && step->nack.empty() && step->reply.empty() &&
-           std::none_of(step->send.begin(), step->send.end(),
-                        [](const auto& send) { return send.forwards.has_value(); });
-  }
-  return std::holds_alternative<wire::Send>(command) ||
-         std::holds_alternative<wire::Ask>(command) ||
-         std::holds_alternative<wire::BoardSet>(command);
-}
-
-}  // namespace
 
 std::optional<std::string> CallFrame::ClientName() const {
-  if (!client || client->packed() == "\xc0") return std::nullopt;
+  if (!client || client->packed() == "\xc0") return std::nullopt;  // MessagePack's nil.
   return client->is_text() ? std::string(*client->bytes()) : Hex(client->packed());
 }
 
-CallConnection::CallConnection(Facilities& facilities, gate::Connection& connection)
-    : facilities_(facilities),
+CallConnection::CallConnection(const CallServices& services, gate::Connection& connection)
+    : services_(services),
       connection_(connection),
-      id_{++facilities.lines_opened},
-      process_(connection.peer()) {
-  facilities_.lines[id_] = this;
-}
+      id_(services.connections.Add(connection)),
+      process_(connection.peer()) {}
 
-CallConnection::~CallConnection() { facilities_.lines.erase(id_); }
+CallConnection::~CallConnection() { services_.connections.Remove(id_); }
 
 bool CallConnection::IsBusy() const { return stalled_ || (transfers_ && transfers_->busy()); }
 
@@ -59,52 +39,47 @@ void CallConnection::Refuse(const CallFrame& request, const Error& error) {
   connection_.Send(wire::EncodeFailure(request.id, error));
 }
 
-void CallConnection::CommitEarlierCalls() {
-  if (const auto session = std::exchange(uncommitted_, nullptr)) session->Commit();
-}
-
 void CallConnection::Dispatch(const std::shared_ptr<HostedSession>& session, core::LifeId life,
                               const CallFrame& request) {
   if (artifacts::IsArtifactOp(request.op)) return DispatchArtifactOp(session, life, request);
   auto command =
-      wire::DecodeCall<wire::Command>(request.op, request.frame, facilities_.config.limits.nesting);
+      wire::DecodeCall<wire::Command>(request.op, request.frame, services_.limits.nesting);
   if (!command) {
     return Refuse(request, Fail(Code::kUnsupported, "unknown op \"{}\"{}", Excerpt(request.op),
                                 DidYouMean(request.op, wire::OpNames<wire::Command>())));
   }
   if (!*command) return Refuse(request, command->error());
-  if (Defers(**command)) return Stall(request, std::nullopt);
-  if (uncommitted_ != session) CommitEarlierCalls();
-  core::Session* core = session->core();
-  if (core == nullptr) {
-    if (!facilities_.store.failure() || AddsSomethingNew(**command)) {
-      return Refuse(request, session->failure());
-    }
-    return Stall(request, wire::TimeoutOf(**command));
+  if (Defers(**command)) {
+    stalled_ = request.frame;
+    return;
   }
-  if (uncommitted_ != session) {
-    uncommitted_ = session;
+  if (turn_ && turn_->session() != session) CommitEarlierCalls();
+  if (session->view() == nullptr) {
+    return session->awaits_store() && StoreOutage::Postpones(**command)
+               ? Stall(request, wire::TimeoutOf(**command))
+               : Refuse(request, session->failure());
+  }
+  if (!turn_) {
+    turn_.emplace(session);
     if (session->NoteCaller(id_)) sessions_.push_back(session);
   }
   const std::optional<std::string> client = request.ClientName();
-  core->Apply({id_, life, process_, *request.id, client, request.done, request.quiet,
-               std::move(**command), request.frame.size()},
-              Now());
-  if (core->IsBackedUp()) CommitEarlierCalls();
+  turn_->Apply({id_, life, process_, *request.id, client, request.done, request.quiet,
+                std::move(**command), request.frame.size()});
 }
 
 void CallConnection::DispatchArtifactOp(const std::shared_ptr<HostedSession>& session,
                                         core::LifeId life, const CallFrame& request) {
   CommitEarlierCalls();
-  if (session->core() == nullptr) return Refuse(request, session->failure());
+  if (session->view() == nullptr) return Refuse(request, session->failure());
   if (!transfers_) {
-    transfers_ = std::make_unique<artifacts::ArtifactConnection>(facilities_.artifacts,
+    transfers_ = std::make_unique<artifacts::ArtifactConnection>(services_.artifacts,
                                                                  [this] { connection_.Resume(); });
   }
   if (RunningLife* const sender = session->lives().Find(life))
     sender->NoteUpload(request.frame.size());
   transfers_->Handle(request.op, request.id, request.frame,
-                     GrantsOf(session, life, facilities_.store),
+                     GrantsOf(session, life, services_.store),
                      [this, quiet = request.quiet](const std::string& answer, bool ok) {
                        if (ok && quiet) return;
                        connection_.Send(answer);
@@ -113,29 +88,30 @@ void CallConnection::DispatchArtifactOp(const std::shared_ptr<HostedSession>& se
 }
 
 void CallConnection::Stall(const CallFrame& request, std::optional<Duration> patience) {
-  if (patience && is_overdue_) return Refuse(request, *facilities_.store.failure());
+  if (patience && is_overdue_) return Refuse(request, *services_.store.failure());
   stalled_ = request.frame;
-  if (!patience) return;
-  patience_.emplace(facilities_.loop).Set(*patience, [this] {
-    is_overdue_ = true;
-    OnFrame(*std::exchange(stalled_, std::nullopt));
-    is_overdue_ = false;
-    CommitEarlierCalls();
-    connection_.Flush();
-  });
+  retries_.Spawn(RetryAfter(services_.outage.AwaitEnd(), /*is_last_try=*/false));
+  if (patience) retries_.Spawn(RetryAfter(services_.loop.Sleep(*patience), /*is_last_try=*/true));
+}
+
+Task<> CallConnection::RetryAfter(Task<> wait, bool is_last_try) {
+  co_await wait;
+  retries_.Cancel();  // Whichever wait ends first ends the other.
+  is_overdue_ = is_last_try;
+  RetryStalled();
+  is_overdue_ = false;
 }
 
 void CallConnection::RetryStalled() {
-  if (!stalled_) return;
-  patience_.reset();
   OnFrame(*std::exchange(stalled_, std::nullopt));
   CommitEarlierCalls();
   connection_.Flush();
 }
 
 void CallConnection::OnClosed() {
+  CommitEarlierCalls();
   for (const auto& weak : sessions_) {
-    if (const auto session = weak.lock()) session->ConnectionClosed(id_);
+    if (const auto session = weak.lock()) session->CloseConnection(id_);
   }
 }
 

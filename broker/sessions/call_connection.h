@@ -1,12 +1,20 @@
+// The calls on one connection, on their way to a session's core or to the artifact service. An
+// agent's connection and the operator's both build on this.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "broker/sessions/facilities.h"
+#include "broker/artifacts/service.h"
+#include "broker/gate/connection.h"
+#include "broker/sessions/hosted_session.h"
+#include "broker/sessions/store_outage.h"
 
 namespace bulkhead::sessions {
-
-class HostedSession;
 
 // A frame whose envelope has been read. It points into the frame.
 struct CallFrame {
@@ -23,36 +31,41 @@ struct CallFrame {
   BH_FIELDS(id, op, client, done, quiet, session)
 };
 
-// The calls on one connection, on their way to a session's core or to the artifact service.
+// What every CallConnection is made from.
+struct CallServices {
+  Loop& loop;
+  Store& store;
+  StoreOutage& outage;
+  OpenConnections& connections;
+  artifacts::ArtifactService& artifacts;
+  const Limits& limits;
+};
+
 class CallConnection : public gate::FrameHandler {
  public:
-  CallConnection(Facilities& facilities, gate::Connection& connection);
+  CallConnection(const CallServices& services, gate::Connection& connection);
   ~CallConnection() override;
-
-  gate::Connection& connection() { return connection_; }
-
-  // Tries the call that was waiting for the store to work again.
-  void RetryStalled();
 
  protected:
   virtual void OnCall(const CallFrame& request) = 0;
   void OnClosed() override;
   // Whether the call, and all behind it, must wait for RetryStalled.
   virtual bool Defers(const wire::Command& /*command*/) { return false; }
+  void RetryStalled();
 
-  // Does one of an agent's operations.
+  // Does one of the operations of the agents' wire.
   void Dispatch(const std::shared_ptr<HostedSession>& session, core::LifeId life,
                 const CallFrame& request);
   void Refuse(const CallFrame& request, const Error& error);
-  // While the store has failed: reads nothing more until the call can be tried again, or tries
-  // it a last time once it has waited so long.
+  // While the store has failed: reads nothing more, and gives the call to OnCall again when the
+  // store is back, or a last time once the call has waited for `patience`.
   void Stall(const CallFrame& request, std::optional<Duration> patience);
-  // Whether this is the last try of a call that has waited so long.
+  // Whether this is the last try of a stalled call. Stalling it again refuses it.
   bool is_overdue() const { return is_overdue_; }
-  // So that no answer overtakes one that a core has decided on.
-  void CommitEarlierCalls();
+  // Call before answering in any other way, so that no answer overtakes one of a core's.
+  void CommitEarlierCalls() { turn_.reset(); }
 
-  Facilities& facilities() { return facilities_; }
+  gate::Connection& connection() { return connection_; }
   core::ConnectionId id() const { return id_; }
   const ProcessId& process() const { return process_; }
 
@@ -63,17 +76,18 @@ class CallConnection : public gate::FrameHandler {
 
   void DispatchArtifactOp(const std::shared_ptr<HostedSession>& session, core::LifeId life,
                           const CallFrame& request);
+  Task<> RetryAfter(Task<> wait, bool is_last_try);
 
-  Facilities& facilities_;
+  const CallServices& services_;
   gate::Connection& connection_;
   core::ConnectionId id_;
   ProcessId process_;
   std::vector<std::weak_ptr<HostedSession>> sessions_;  // Whose cores know this connection.
-  std::shared_ptr<HostedSession> uncommitted_;
+  std::optional<HostedSession::Turn> turn_;
   std::unique_ptr<artifacts::ArtifactConnection> transfers_;
-  std::optional<std::string> stalled_;
-  std::optional<Timer> patience_;
+  std::optional<std::string> stalled_;  // The frame that all later ones wait behind.
   bool is_overdue_ = false;
+  TaskGroup retries_;
 };
 
 }  // namespace bulkhead::sessions

@@ -12,10 +12,23 @@ namespace {
 constexpr Duration kStoreCheckEvery{250};
 constexpr int kStoreChecks = 12;
 
+Result<void> EraseRows(Store& store, const SessionRecord& record) {
+  storage::Batch batch;
+  EraseRecord(record, batch);
+  return store.Write(batch);
+}
+
+Task<> KeepUntilAtRest(Directory::Session session) { co_await session->AwaitRest(); }
+
+template <class T, class Done>
+Task<> Then(Task<T> task, Done done) {
+  done(co_await task);
+}
+
 }  // namespace
 
 Result<void> Directory::Load() {
-  BH_ASSIGN(std::vector<SessionRecord> records, LoadRecords(facilities_.store.view()));
+  BH_ASSIGN(std::vector<SessionRecord> records, LoadRecords(store_.view()));
   auto earlier = std::exchange(sessions_, {});
   for (SessionRecord& record : records) {
     if (record.copy == CopyStage::kWriting) {
@@ -31,17 +44,18 @@ Result<void> Directory::Load() {
     session->Amend(std::move(record), session->topology(), session->secrets());
     session->Load();
   }
-  // The store lost the write that created these, so their creators were never answered.
+  // The store lost the writes that created these sessions, so their creators were never answered.
   for (const auto& [name, session] : earlier) {
     session->Stop("");
-    session->Until([session = session] { return session->IsAtRest(); });
+    session->Retire(session->failure());
+    tasks_.Spawn(KeepUntilAtRest(session));
   }
   return {};
 }
 
 void Directory::RemoveUnfinished() const {
   const auto remove = [this](const std::filesystem::path& folder) {
-    facilities_.loop.Offload([folder] { (void)sandbox::RemoveTree(folder); }, [] {});
+    loop_.Offload([folder] { (void)sandbox::RemoveTree(folder); });
   };
   std::set<std::string> known;
   for (const auto& [name, session] : sessions_) {
@@ -50,9 +64,9 @@ void Directory::RemoveUnfinished() const {
       if (seed.starts_with("draft-")) remove(session->folder().seeds() / seed);
     }
   }
-  for (const std::string& name : ListFolder(facilities_.home.sessions())) {
-    const SessionFolder folder{facilities_.home.sessions() / name};
-    // One with an agent's files stays, since it may be the store that has been lost.
+  for (const std::string& name : ListFolder(folder_)) {
+    const SessionFolder folder{folder_ / name};
+    // A folder with an agent's files stays, since it may be the store that has been lost.
     const bool has_work = !ListFolder(folder.volumes()).empty() || !folder.SnapshotNames().empty();
     if (!known.contains(name) && !has_work) remove(folder.root);
   }
@@ -97,27 +111,25 @@ std::string Directory::UnusedName(const std::string& wanted) const {
   return name;
 }
 
-void Directory::WithClaim(const std::string& name, std::function<void(Claim)> task) {
-  const bool is_free = !IsClaimed(name);
-  claims_[name].push_back(std::move(task));
-  if (is_free) RunNextClaim(name);
+Task<Directory::Claim> Directory::ClaimName(std::string name) {
+  std::erase_if(claims_, [](const auto& entry) { return entry.second.is_idle(); });
+  Semaphore& holders = claims_.try_emplace(std::move(name), 1).first->second;
+  co_return co_await holders.Acquire();
 }
 
-void Directory::RunNextClaim(const std::string& name) {
-  auto& waiting = claims_.at(name);
-  if (waiting.empty()) {
-    claims_.erase(name);
-    return;
-  }
-  const auto task = std::move(waiting.front());
-  waiting.pop_front();
-  task(Claim(nullptr, [directory = std::weak_ptr(self_), name](void* /*nothing*/) {
-    if (const auto self = directory.lock()) (*self)->RunNextClaim(name);
+void Directory::WithClaim(const std::string& name, std::function<void(SharedClaim)> task) {
+  tasks_.Spawn(Then(ClaimName(name), [task = std::move(task)](Claim claim) {
+    task(std::make_shared<Claim>(std::move(claim)));
   }));
 }
 
+bool Directory::IsClaimed(const std::string& name) const {
+  const auto found = claims_.find(name);
+  return found != claims_.end() && !found->second.is_idle();
+}
+
 SessionRecord Directory::NewRecord(std::string name) {
-  SessionRecord record{.number = uint64_t{facilities_.store.epoch()} << 32 | ++created_,
+  SessionRecord record{.number = uint64_t{store_.epoch()} << 32 | ++created_,
                        .folder = Format("{}-{}", name, RandomHex(4)),
                        .created_at = Now()};
   record.name = std::move(name);
@@ -125,82 +137,68 @@ SessionRecord Directory::NewRecord(std::string name) {
 }
 
 Directory::Session Directory::Add(SessionRecord record) {
-  Session session = std::make_shared<HostedSession>(facilities_, std::move(record), on_state_);
+  Session session = make_session_(std::move(record));
   sessions_[session->name()] = session;
   session->Load();
   return session;
 }
 
 void Directory::Remove(const Session& session, std::function<void(Result<void>)> done) {
-  facilities_.store.PrepareToErase();
+  tasks_.Spawn(Then(Remove(session), std::move(done)));
+}
+
+Task<Result<void>> Directory::Remove(Session session) {
+  const Promise<Result<void>> removed = tasks_.Start(StopAndErase(std::move(session)));
+  co_return co_await removed;
+}
+
+Task<Result<void>> Directory::StopAndErase(Session session) {
+  store_.PrepareToErase();
   session->Stop("it is being removed");
-  session->Until([this, session, done = std::move(done)] {
-    if (!session->IsAtRest()) return false;
-    // Files go first: on a full disk, they are what makes room to write the rest.
-    auto removed = std::make_shared<Result<void>>();
-    facilities_.loop.Offload(
-        [removed, folder = session->folder().root] { *removed = sandbox::RemoveTree(folder); },
-        [this, session, done, removed] {
-          *removed ? EraseOnceOpen(session, kStoreChecks, done) : done(*removed);
-        });
-    return true;
-  });
-}
+  co_await session->AwaitRest();
 
-void Directory::Discard(const SessionRecord& record) {
-  facilities_.loop.Offload(
-      [folder = facilities_.home.sessions() / record.folder] { (void)sandbox::RemoveTree(folder); },
-      [&store = facilities_.store, record] {
-        storage::Batch batch;
-        EraseRecord(record, batch);
-        (void)store.Write(batch);  // Or else after the next opening.
-      });
-}
-
-// A store that a full disk has closed may open again in the room that the session's files left.
-void Directory::EraseOnceOpen(const Session& session, int checks_left,
-                              std::function<void(Result<void>)> done) {
-  const std::optional<Error>& failure = facilities_.store.failure();
-  if (!failure) return Erase(session, std::move(done));
-  if (checks_left == 0) {
-    return done(Fail(failure->code, "the files of {} are deleted, but it is still listed: {}",
-                     session->name(), failure->message));
+  // Files go first: on a full disk, they are what makes room to write the rest.
+  auto remove_files = [folder = session->folder().root] { return sandbox::RemoveTree(folder); };
+  BH_CO_TRY(co_await loop_.Offload(std::move(remove_files)));
+  // A store that a full disk has closed may open again in the room that the files have left.
+  for (int checks = 0; store_.failure() && checks < kStoreChecks; ++checks) {
+    co_await loop_.Sleep(kStoreCheckEvery);
   }
-  const auto timer = erase_timers_.emplace(erase_timers_.end(), facilities_.loop);
-  timer->Set(kStoreCheckEvery, [this, timer, session, checks_left, done = std::move(done)] {
-    EraseOnceOpen(session, checks_left - 1, done);
-    erase_timers_.erase(timer);
-  });
-}
+  if (const std::optional<Error>& failure = store_.failure()) {
+    co_return Fail(failure->code, "the files of {} are deleted, but it is still listed: {}",
+                   session->name(), failure->message);
+  }
 
-void Directory::Erase(const Session& session, std::function<void(Result<void>)> done) {
-  facilities_.store.PrepareToErase();
+  store_.PrepareToErase();
   const Error gone = Fail(Code::kNotFound, "the session {} was removed", session->name());
-  if (core::Session* core = session->core()) core->RefuseWaiting(gone, Now());
-  session->Commit();
-  storage::Batch batch;
-  EraseRecord(session->record(), batch);
-  if (const Result<void> written = facilities_.store.Write(batch); !written) return done(written);
+  (void)session->Change(core::RefuseWaitingCalls{gone});
+  BH_CO_TRY(EraseRows(store_, session->record()));
   session->Retire(gone);
   sessions_.erase(session->name());
-  facilities_.store.AfterSync([this, done = std::move(done)](const Result<void>& synced) {
-    if (!synced) return done(synced);
-    facilities_.templates.Trim();
-    facilities_.artifacts.Collect([this] { return ArtifactRefs(); },
-                                  [done](const Result<void>& collected) {
-                                    // The next removal collects what this one could not.
-                                    if (!collected) LogError(collected.error().message);
-                                    done({});
-                                  });
-  });
+  BH_CO_TRY(co_await store_.Sync());
+
+  templates_.Trim();
+  const Promise<Result<void>> collection;
+  artifacts_.Collect([this] { return ArtifactRefs(); }, collection);
+  const Result<void> collected = co_await collection;
+  if (!collected) LogError(collected.error().message);  // The next removal collects what is left.
+  co_return Result<void>();
+}
+
+void Directory::Discard(const SessionRecord& record) { tasks_.Spawn(EraseUnadded(record)); }
+
+Task<> Directory::EraseUnadded(SessionRecord record) {
+  auto remove_files = [folder = folder_ / record.folder] { (void)sandbox::RemoveTree(folder); };
+  co_await loop_.Offload(std::move(remove_files));
+  (void)EraseRows(store_, record);  // If this fails, the next Load discards the session again.
 }
 
 Result<std::vector<std::string>> Directory::ArtifactRefs() const {
   std::vector<std::string> all;
-  if (facilities_.store.failure()) return *facilities_.store.failure();
+  if (store_.failure()) return *store_.failure();
   for (const auto& [name, session] : sessions_) {
-    if (session->core() == nullptr) return session->failure();
-    BH_ASSIGN(const std::vector<std::string> refs, session->core()->ArtifactRefs());
+    BH_TRY(session->CheckLoaded());
+    BH_ASSIGN(const std::vector<std::string> refs, session->view()->ArtifactRefs());
     all.insert(all.end(), refs.begin(), refs.end());
   }
   return all;

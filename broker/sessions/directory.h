@@ -1,25 +1,38 @@
+// The broker's sessions, by name: it loads them from the store, lets one task at a time work on a
+// name, and removes a session with all that is its alone.
 #pragma once
 
-#include <deque>
-#include <list>
+#include <filesystem>
+#include <functional>
 #include <map>
+#include <memory>
+#include <string>
+#include <vector>
 
+#include "broker/artifacts/service.h"
 #include "broker/sessions/hosted_session.h"
 
 namespace bulkhead::sessions {
 
-// The broker's sessions, by name.
 class Directory {
  public:
   using Session = std::shared_ptr<HostedSession>;
-  // A name is the holder's to create, change or remove until this is dropped.
-  using Claim = std::shared_ptr<void>;
+  // A name is the holder's to create, change or remove until this is destroyed.
+  using Claim = Semaphore::Permit;
+  using SharedClaim = std::shared_ptr<Claim>;
 
-  // `on_state` is called when a session starts or stops running.
-  Directory(Facilities& facilities, std::function<void()> on_state)
-      : facilities_(facilities), on_state_(std::move(on_state)) {}
+  // `folder` has each session's folder. `make_session` gives a session that is not loaded yet.
+  Directory(Loop& loop, Store& store, templates::Templates& templates,
+            artifacts::ArtifactService& artifacts, std::filesystem::path folder,
+            std::function<Session(SessionRecord)> make_session)
+      : loop_(loop),
+        store_(store),
+        templates_(templates),
+        artifacts_(artifacts),
+        folder_(std::move(folder)),
+        make_session_(std::move(make_session)) {}
 
-  // After each opening of the store, and before each closing.
+  // Call Load after each opening of the store, and Unload before each closing.
   Result<void> Load();
   void Unload(const Error& why);
   // Clears away what a crash during `up` left. Call it after the first Load, before any `up`.
@@ -27,38 +40,41 @@ class Directory {
 
   const std::map<std::string, Session, std::less<>>& sessions() const { return sessions_; }
   Result<Session> Find(std::string_view name_or_id) const;
-  // Whether it has not been removed.
+  // Whether the session has not been removed.
   bool Has(const Session& session) const;
   size_t CountRunning() const;
 
   // `wanted`, or that with the lowest number that makes it unused.
   std::string UnusedName(const std::string& wanted) const;
-  // Runs `task` once nobody else has the name, which may be at once.
-  void WithClaim(const std::string& name, std::function<void(Claim)> task);
-  bool IsClaimed(const std::string& name) const { return claims_.contains(name); }
+  // Returns once nobody else has the name, which may be at once.
+  Task<Claim> ClaimName(std::string name);
+  void WithClaim(const std::string& name, std::function<void(SharedClaim)> task);
+  bool IsClaimed(const std::string& name) const;
 
   // A record with a number and a folder, for a session that does not exist yet.
   SessionRecord NewRecord(std::string name);
   Session Add(SessionRecord record);
-  // Stops it, and deletes all that is its alone.
+  // Stops a session and deletes it. The removal goes on even if whoever awaits it is cancelled.
+  Task<Result<void>> Remove(Session session);
   void Remove(const Session& session, std::function<void(Result<void>)> done);
-  // The same for one that was never added.
+  // Deletes the files and rows of a session that was never added.
   void Discard(const SessionRecord& record);
 
  private:
-  void RunNextClaim(const std::string& name);
-  void EraseOnceOpen(const Session& session, int checks_left,
-                     std::function<void(Result<void>)> done);
-  void Erase(const Session& session, std::function<void(Result<void>)> done);
+  Task<Result<void>> StopAndErase(Session session);
+  Task<> EraseUnadded(SessionRecord record);
   Result<std::vector<std::string>> ArtifactRefs() const;
 
-  Facilities& facilities_;
-  std::function<void()> on_state_;
+  Loop& loop_;
+  Store& store_;
+  templates::Templates& templates_;
+  artifacts::ArtifactService& artifacts_;
+  std::filesystem::path folder_;
+  std::function<Session(SessionRecord)> make_session_;
   std::map<std::string, Session, std::less<>> sessions_;
-  std::map<std::string, std::deque<std::function<void(Claim)>>> claims_;
-  std::list<Timer> erase_timers_;
+  std::map<std::string, Semaphore> claims_;  // By name.
   uint32_t created_ = 0;
-  std::shared_ptr<Directory*> self_ = std::make_shared<Directory*>(this);  // For weak references.
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::sessions

@@ -4,8 +4,9 @@
 
 #include "base/format.h"
 #include "broker/core/policy.h"
-#include "broker/sessions/call_connection.h"
 #include "broker/sessions/log.h"
+#include "storage/keys.h"
+#include "storage/ledger.h"
 
 namespace bulkhead::sessions {
 namespace {
@@ -17,25 +18,26 @@ constexpr Duration kMeterEvery{500};
 
 }  // namespace
 
-HostedSession::HostedSession(Facilities& facilities, SessionRecord record,
+HostedSession::HostedSession(Loop& loop, Store& store, OpenConnections& connections,
+                             const SteadyClock& clock, const LifeServices& life_services,
+                             const SessionSettings& settings, SessionRecord record,
                              std::function<void()> on_state)
-    : facilities_(facilities),
+    : loop_(loop),
+      store_(store),
+      connections_(connections),
+      clock_(clock),
+      settings_(settings),
       record_(std::move(record)),
-      folder_{facilities.home.sessions() / record_.folder},
+      folder_{settings.folder / record_.folder},
       on_state_(std::move(on_state)),
       tapes_(std::make_shared<egress::RecordedAnswers>(folder_.recordings(),
-                                                       facilities.config.limits.recordings)),
-      lives_(facilities, *this),
-      timer_(facilities.loop),
-      notifier_(facilities.loop),
-      recorder_(facilities.loop),
-      meter_(facilities.loop) {}
+                                                       settings.limits.recordings)),
+      lives_(life_services, *this) {}
 
 HostedSession::~HostedSession() = default;
 
 const topologies::Agent* HostedSession::FindAgent(std::string_view name) const {
-  const auto found = std::find_if(topology_->agents.begin(), topology_->agents.end(),
-                                  [&](const auto& agent) { return agent.name == name; });
+  const auto found = std::ranges::find(topology_->agents, name, &topologies::Agent::name);
   return found == topology_->agents.end() ? nullptr : &*found;
 }
 
@@ -44,112 +46,83 @@ bool HostedSession::IsFresh(std::string_view instance) const {
   return agent != nullptr && agent->fresh;
 }
 
-void HostedSession::Amend(SessionRecord record,
-                          std::shared_ptr<const topologies::Topology> topology,
-                          secrets::Secrets secrets) {
-  record_ = std::move(record);
-  topology_ = std::move(topology);
-  secrets_ = std::move(secrets);
-  record_changed_ = true;
-  lives_.UpdateNetworks();
-}
-
-void HostedSession::Record(std::string_view event) {
-  if (!core_) return;
-  core_->Record(event);
-  CommitSoon();
-}
-
-void HostedSession::ChargeTokens(std::string_view instance, uint64_t tokens) {
-  if (!core_) return;
-  core_->ChargeTokens(instance, tokens, Now());
-  CommitSoon();
-}
-
-void HostedSession::ChargeCpu(core::LifeId life, Duration total) {
-  if (!core_) return;
-  core_->ChargeCpu(life, total, Now());
-  CommitSoon();
-}
-
-void HostedSession::CommitSoon() {
-  if (!recorder_.armed()) recorder_.Set({}, [this] { Commit(); });
+Result<void> HostedSession::LoadCore() {
+  BH_ASSIGN(topology_, ReadTopology(record_.source, settings_.limits, /*is_new=*/false));
+  BH_ASSIGN(secrets_, secrets::Load(folder_.secrets()));
+  core::Session::Options options{record_.number, name(),           topology_,
+                                 epoch(),        settings_.limits, settings_.idle_replica};
+  if (record_.rehearsal) options.replayed_instance = record_.rehearsal->instance;
+  options.clock = [&clock = clock_] { return clock.Now(); };
+  // Nobody is there to give the session a secret that is no longer stored.
+  options.resumes = settings_.resumes && secrets::Merge(*topology_, secrets_, {}).ok();
+  BH_ASSIGN(core_, core::Session::Load(store_.view(), std::move(options), Now()));
+  return {};
 }
 
 void HostedSession::Load() {
-  const Config& config = facilities_.config;
-  const auto loaded = [&]() -> Result<void> {
-    BH_ASSIGN(topology_, ReadTopology(record_.source, config.limits, /*is_new=*/false));
-    BH_ASSIGN(secrets_, secrets::Load(folder_.secrets()));
-    core::Session::Options options{record_.number, name(),        topology_,
-                                   epoch(),        config.limits, config.idle_replica};
-    if (record_.rehearsal) options.soloist = record_.rehearsal->instance;
-    options.clock = [&clock = facilities_.clock] { return clock.Now(); };
-    // Nobody is there to give it a secret that is no longer stored.
-    options.resumes = facilities_.resumes_sessions && secrets::Merge(*topology_, secrets_, {}).ok();
-    BH_ASSIGN(core_, core::Session::Load(facilities_.store.view(), std::move(options), Now()));
-    return {};
-  }();
-  if (!loaded) return Unload(loaded.error());
+  if (const Result<void> loaded = LoadCore(); !loaded) return Unload(loaded.error());
   if (std::exchange(record_.copy, std::nullopt)) {
-    core_->Detach("it is a copy that has not been started", Now());
+    core_->Execute(core::DetachCopy{"it is a copy that has not been started"}, Now());
     record_changed_ = true;
   }
-  if (unstored_stop_) core_->Stop(*unstored_stop_, std::nullopt, Now());
+  if (unstored_stop_) core_->Execute(core::StopSession{*unstored_stop_}, Now());
   lives_.NoteVanished();
   WatchAbsentProcesses();
   lives_.Reconcile();
   AwaitAbsentRemoteProcesses();
   Commit();
+  NoteStateChanged();
 }
 
 void HostedSession::Unload(Error why) {
-  if (!facilities_.store.failure()) LogError(Format("{}: {}", name(), why.message));
-  for (const core::ConnectionId caller : callers_) {
-    if (const auto line = facilities_.lines.find(caller); line != facilities_.lines.end()) {
-      line->second->connection().Abort();
-    }
-  }
-  Retire(std::move(why));
-  if (!unstored_stop_) return;
-  // The stop must end without the core, since `shutdown` and `rm` wait for it.
-  facilities_.loop.Post([this, self = shared_from_this()] {
-    if (!core_ && unstored_stop_) Stop(*unstored_stop_);
-  });
+  if (!store_.failure()) LogError(Format("{}: {}", name(), why.message));
+  for (const core::ConnectionId caller : callers_) connections_.Abort(caller);
+  DropCore(std::move(why));
+  if (unstored_stop_) tasks_.Spawn(FinishStopWithoutCore());
+}
+
+// `shutdown` and `rm` wait for the stop, so it must end even if the store never opens again.
+Task<> HostedSession::FinishStopWithoutCore() {
+  co_await loop_.Yield();
+  if (!core_ && unstored_stop_) Stop(*unstored_stop_);
 }
 
 void HostedSession::Retire(Error why) {
+  is_retired_ = true;
+  DropCore(std::move(why));
+}
+
+void HostedSession::DropCore(Error why) {
   failure_ = std::move(why);
   core_.reset();
   record_changed_ = false;
   callers_.clear();
-  absent_.clear();
-  timer_.Cancel();
-  Notify();
+  process_watches_.Cancel();
+  tick_timer_.Cancel();
+  NoteStateChanged();
 }
 
 void HostedSession::WatchAbsentProcesses() {
-  for (const ProcessId& process : core_->AbsentProcesses()) {
+  for (const ProcessId& process : view()->AbsentProcesses()) {
     if (RunningLife::LifeOfRemote(process)) continue;
-    Fd fd = OpenProcess(process);
-    if (!fd) {
-      core_->ProcessEnded(process, Now());
-      continue;
+    if (Fd exit = OpenProcess(process)) {
+      process_watches_.Spawn(EndProcessAtExit(process, std::move(exit)));
+    } else {
+      core_->Execute(core::EndProcess{process}, Now());
     }
-    auto watch = std::make_unique<Watch>(facilities_.loop, fd.get());
-    const auto entry = absent_.insert(absent_.end(), {std::move(fd), std::move(watch)});
-    entry->watch->WhenReadable([this, entry, process] {
-      absent_.erase(entry);
-      core_->ProcessEnded(process, Now());
-      Commit();
-    });
   }
 }
 
-// Those of a life that is gone go with it.
+Task<> HostedSession::EndProcessAtExit(ProcessId process, Fd exit) {
+  Watch watch(loop_, exit.get());
+  co_await watch.Readable();
+  (void)Change(core::EndProcess{process});
+}
+
+// If a life has already ended, its remote processes count as ended too.
 void HostedSession::AwaitAbsentRemoteProcesses() {
   if (!core_) return;
-  for (const ProcessId& process : core_->AbsentProcesses()) {
+  for (const ProcessId& process : view()->AbsentProcesses()) {
     const std::optional<core::LifeId> life = RunningLife::LifeOfRemote(process);
     if (RunningLife* running = life ? lives_.Find(*life) : nullptr) running->AwaitRemote(process);
   }
@@ -160,43 +133,38 @@ void HostedSession::Commit() {
   Result<core::Effects> effects = core_->TakeEffects();
   if (!effects) return Unload(effects.error());
   if (std::exchange(record_changed_, false)) PutRecord(record_, effects->batch);
-  if (const auto written = facilities_.store.Write(effects->batch); !written) {
-    return Unload(written.error());
-  }
-  const bool is_stopped = core_->state() == core::SessionState::kStopped;
+  if (const auto written = store_.Write(effects->batch); !written) return Unload(written.error());
+  const bool is_stopped = view()->state() == core::SessionState::kStopped;
   if (is_stopped) unstored_stop_.reset();
   SetRunning(!is_stopped);
-  Send(effects->outgoing);
+  connections_.Send(effects->outgoing);
   for (const core::LifeOrder& order : effects->orders) lives_.Obey(order);
-  ArmTimer();
+  if (!core_) return;  // An order led to another commit, which failed.
+  ArmTick();
   ArmMeter();
-  if (!steps_.empty() && !effects->batch.changes.empty() && !notifier_.armed()) {
-    notifier_.Set(record_.rehearsal ? Duration() : kJournalLag, [this] { Notify(); });
-  }
+  if (effects->batch.changes.empty()) return;
+  // A replay waits for each event before it gives its next cue.
+  journal_grew_.Notify(record_.rehearsal ? Duration() : kJournalLag);
+  anything_changed_.Notify(record_.rehearsal ? Duration() : kJournalLag);
 }
 
-void HostedSession::Send(const std::vector<core::Outgoing>& outgoing) {
-  const auto each_connection = [&lines = facilities_.lines](core::ConnectionId id,
-                                                            const auto& act) {
-    if (const auto found = lines.find(id); found != lines.end()) act(found->second->connection());
-  };
-  const bool synced = facilities_.store.IsSynced();
-  std::vector<core::ConnectionId> held;
-  for (const core::Outgoing& out : outgoing) {
-    const bool hold = out.after_sync && !synced;
-    each_connection(out.connection, [&](gate::Connection& to) { to.Send(out.frame, hold); });
-    if (hold) held.push_back(out.connection);
-  }
-  for (const core::Outgoing& out : outgoing) {
-    each_connection(out.connection, [](gate::Connection& to) { to.Flush(); });
-  }
-  if (held.empty()) return;
-  facilities_.store.AfterSync([each_connection, held = std::move(held)](const Result<void>& sync) {
-    for (const core::ConnectionId id : held) {
-      each_connection(id, [&](gate::Connection& to) { sync ? to.Release(1) : to.Abort(); });
-    }
-    for (const core::ConnectionId id : held)
-      each_connection(id, [](gate::Connection& to) { to.Flush(); });
+void HostedSession::CommitSoon() {
+  if (core_ && !commit_timer_.armed()) commit_timer_.Set({}, [this] { Commit(); });
+}
+
+void HostedSession::ArmTick() {
+  const std::optional<Instant> due = core_->NextDeadline();
+  // A timer that is early costs one idle tick, which is less than setting it for every call.
+  if (!due || (tick_timer_.armed() && tick_due_ <= *due)) return;
+  tick_due_ = *due;
+  tick_timer_.Set(*due - clock_.Now(), [this] { (void)Change(core::Tick{}); });
+}
+
+void HostedSession::ArmMeter() {
+  if (!core_ || !view()->HasBudget() || !running_ || meter_.armed()) return;
+  meter_.Set(kMeterEvery, [this] {
+    lives_.MeterCpu();
+    ArmMeter();
   });
 }
 
@@ -205,44 +173,74 @@ void HostedSession::SetRunning(bool running) {
   LogInfo(Format("{} is {}", name(), running ? "running" : "stopped"));
   if (!running) lives_.SweepBoxes();
   on_state_();
-  Notify();
+  NoteStateChanged();
 }
 
-void HostedSession::ArmTimer() {
-  const std::optional<Instant> due = core_->NextDeadline();
-  // A timer that is early costs one idle tick, which is less than setting it for every call.
-  if (!due || (timer_.armed() && timer_due_ <= *due)) return;
-  timer_due_ = *due;
-  timer_.Set(*due - facilities_.clock.Now(), [this] {
-    core_->Tick(Now());
-    Commit();
-  });
+void HostedSession::NoteStateChanged() {
+  for (DeferredEvent* event : {&state_changed_, &lives_changed_, &journal_grew_, &output_grew_}) {
+    event->Notify();
+  }
+  anything_changed_.Notify();
 }
 
-void HostedSession::ArmMeter() {
-  if (!core_ || !core_->HasBudget() || !running_ || meter_.armed()) return;
-  meter_.Set(kMeterEvery, [this] {
-    lives_.MeterCpu();
-    ArmMeter();
-  });
+void HostedSession::Amend(SessionRecord record,
+                          std::shared_ptr<const topologies::Topology> topology,
+                          secrets::Secrets secrets) {
+  record_ = std::move(record);
+  topology_ = std::move(topology);
+  secrets_ = std::move(secrets);
+  record_changed_ = true;
+  CommitSoon();
+  lives_.UpdateNetworks();
 }
 
-void HostedSession::ConnectionClosed(core::ConnectionId connection) {
-  if (callers_.erase(connection) == 0) return;
-  core_->ConnectionClosed(connection, Now());
-  Commit();
-}
-
-void HostedSession::Stop(std::string why) {
+void HostedSession::Stop(std::string why, std::optional<bool> ok) {
   if (running_ && !unstored_stop_) unstored_stop_ = why;
-  if (core_) core_->Stop(std::move(why), std::nullopt, Now());
-  Commit();
+  (void)Change(core::StopSession{std::move(why), ok});
   lives_.KillAll();
   if (!core_) SetRunning(false);
 }
 
+Result<storage::FrozenRange> HostedSession::FreezeRows() {
+  Commit();
+  BH_TRY(CheckLoaded());
+  const std::string prefix = storage::Ledger::PrefixOf(record_.number);
+  return store_.Freeze(prefix, storage::EndOf(prefix));
+}
+
+void HostedSession::CloseConnection(core::ConnectionId connection) {
+  if (callers_.erase(connection) > 0) (void)Change(core::CloseConnection{connection});
+}
+
+void HostedSession::CloseConnectionAfter(core::ConnectionId connection, Task<> wait) {
+  (void)ChangeSoon(core::DropWaitingCalls{connection});
+  tasks_.Spawn(CloseAfter(connection, std::move(wait)));
+}
+
+Task<> HostedSession::CloseAfter(core::ConnectionId connection, Task<> wait) {
+  co_await wait;
+  CloseConnection(connection);
+}
+
+Task<> HostedSession::AwaitRest() {
+  while (!IsAtRest()) co_await lives_changed_.Wait();
+}
+
+Task<> HostedSession::AwaitStopFinished() {
+  while (core_ && view()->state() == core::SessionState::kStopping) co_await state_changed_.Wait();
+}
+
+Task<> HostedSession::AwaitRemoval() {
+  while (!is_retired_) co_await state_changed_.Wait();
+}
+
+Task<> HostedSession::Poll(std::function<bool()> step) {
+  while (!step()) co_await anything_changed_.Wait();
+  loop_.Post([step = std::move(step)] {});  // It may hold the last reference to the session.
+}
+
 core::SessionInfo HostedSession::Describe() {
-  core::SessionInfo info = core_ ? core_->Describe() : core::SessionInfo{name()};
+  core::SessionInfo info = core_ ? view()->Describe() : core::SessionInfo{name()};
   info.id = record_.Id();
   info.created_at = record_.created_at;
   info.snapshots = folder_.SnapshotNames().size();
@@ -259,7 +257,7 @@ core::SessionInfo HostedSession::Describe() {
 
 void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
   VisitRunning(*info, [&](core::AgentInfo& agent, RunningLife& running) {
-    running.Measure([info, &agent](const cgroups::ResourceUsage& usage) {
+    running.Measure([info, &agent](const auto& usage) {
       agent.cpu_seconds = usage.cpu_seconds;
       agent.memory = usage.memory;
       agent.disk = usage.disk;
@@ -267,11 +265,11 @@ void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
   });
   if (!core_) return;
   for (core::AgentInfo& agent : info->agents) {
-    const Result<core::InstanceRef> place = core_->PlaceOfInstance(agent.name);
+    const Result<core::InstanceRef> place = view()->PlaceOfInstance(agent.name);
     if (!place || place->living || place->volume.empty()) continue;
-    facilities_.enclosures.MeasureDisk(
+    lives_.services().enclosures.MeasureDisk(
         folder().volumes() / place->volume,
-        [info, &agent](const cgroups::ResourceUsage& usage) { agent.disk = usage.disk; });
+        [info, &agent](const auto& usage) { agent.disk = usage.disk; });
   }
 }
 
@@ -279,23 +277,11 @@ void HostedSession::VisitRunning(core::SessionInfo& info,
                                  const std::function<void(core::AgentInfo&, RunningLife&)>& visit) {
   if (!core_) return;
   std::map<std::string, RunningLife*> by_instance;
-  for (const core::InstanceRef& place : core_->Lives())
+  for (const core::InstanceRef& place : view()->Lives())
     by_instance[place.instance] = lives_.Find(place.life);
   for (core::AgentInfo& agent : info.agents) {
     if (RunningLife* running = by_instance[agent.name]) visit(agent, *running);
   }
-}
-
-void HostedSession::Until(std::function<bool()> step) {
-  if (!step()) steps_.push_back(std::move(step));
-}
-
-void HostedSession::Notify() {
-  if (std::exchange(notifying_soon_, true)) return;
-  facilities_.loop.Post([this, self = shared_from_this()] {
-    notifying_soon_ = false;
-    for (auto& step : std::exchange(steps_, {})) Until(std::move(step));
-  });
 }
 
 }  // namespace bulkhead::sessions

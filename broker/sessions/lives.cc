@@ -38,8 +38,8 @@ core::LifeOutcome ForCore(const sandbox::Ending& ending,
 
 }  // namespace
 
-Lives::Lives(Facilities& facilities, HostedSession& session)
-    : facilities_(facilities), session_(session), box_time_(session.folder().box_time()) {
+Lives::Lives(const LifeServices& services, HostedSession& session)
+    : services_(services), session_(session), box_time_(session.folder().box_time()) {
   for (const std::string& instance : ListFolder(session_.folder().logs())) LogOf(instance);
 }
 
@@ -49,8 +49,8 @@ std::shared_ptr<sandbox::OutputLog> Lives::LogOf(const std::string& instance) {
   std::shared_ptr<sandbox::OutputLog>& log = logs_[instance];
   if (!log) {
     log = std::make_shared<sandbox::OutputLog>(session_.folder().logs() / instance,
-                                               facilities_.config.limits.output);
-    log->OnAppend([this] { session_.Notify(); });
+                                               services_.limits.output);
+    log->OnAppend([this] { session_.NoteOutput(); });
   }
   return log;
 }
@@ -63,7 +63,7 @@ RunningLife* Lives::Find(LifeId life) {
 RunningLife& Lives::Add(const core::InstanceRef& place, Kind kind) {
   unlaunched_.insert(place.life);
   const auto on_change = [this, life = place.life] { NoteChange(life); };
-  return running_.try_emplace(place.life, facilities_, session_, place, kind, on_change)
+  return running_.try_emplace(place.life, services_, session_, place, kind, on_change)
       .first->second;
 }
 
@@ -82,7 +82,7 @@ void Lives::LaunchWaiting() {
 }
 
 void Lives::NoteVanished() {
-  core::Session& core = *session_.core();
+  const core::SessionView& core = *session_.view();
   // A power cut spares no sandbox. One that went without a word beside a survivor has crashed.
   const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::InstanceRef& place) {
     return sandbox::IsUndisturbed({session_.folder().life(place.life)});
@@ -98,7 +98,8 @@ void Lives::NoteVanished() {
     const bool has_run =
         exists(folder.told(), error) || exists(folder.ending(), error) || core.IsAtWork(place.life);
     if (has_survivor && !sandbox::WardenWasInterrupted(folder)) continue;
-    if (has_run && sandbox::HasVanished(folder)) core.NoteVanished(place.life, Now());
+    if (has_run && sandbox::HasVanished(folder))
+      (void)session_.ChangeSoon(core::NoteVanished{place.life});
   }
 }
 
@@ -107,7 +108,7 @@ void Lives::Reconcile() {
   std::set<std::string> folders;
   for (std::string& name : ListFolder(folder.lives())) folders.insert(std::move(name));
   std::set<LifeId> known;
-  for (const core::InstanceRef& place : session_.core()->Lives()) {
+  for (const core::InstanceRef& place : session_.view()->Lives()) {
     known.insert(place.life);
     if (RunningLife* running = Find(place.life)) {
       running->SetPaused(place.paused);
@@ -118,7 +119,7 @@ void Lives::Reconcile() {
     const bool began = folders.contains(folder.life(place.life).filename());
     Add(place, began ? Kind::kAdopted : Kind::kNew);
   }
-  std::set<std::string> volumes = session_.core()->Volumes();
+  std::set<std::string> volumes = session_.view()->Volumes();
   for (auto& [life, running] : running_) {
     folders.erase(folder.life(life).filename());
     volumes.insert(running.place().volume);
@@ -165,7 +166,7 @@ void Lives::KillAll() {
   if (is_still_) return put_off_.push_back([this] { KillAll(); });
   for (auto& [life, running] : running_) running.Kill();
   // Those that ended while the store was closed wait to be stored, unless they are killed.
-  if (session_.core() == nullptr) ReportEndings();
+  if (session_.view() == nullptr) ReportEndings();
 }
 
 void Lives::MeterCpu() {
@@ -195,10 +196,10 @@ void Lives::SweepBoxes() {
   const std::optional<providers::Providers>& providers = session_.record().source.providers;
   if (!providers) return;
   ++chores_;
-  facilities_.boxes.Sweep(*providers, [this, session = session_.shared_from_this()](auto lines) {
+  services_.boxes.Sweep(*providers, [this, session = session_.shared_from_this()](auto lines) {
     if (!lines.empty()) leftovers_ = std::move(lines);
     --chores_;
-    session->Notify();
+    session->NoteLivesChanged();
   });
 }
 
@@ -235,7 +236,7 @@ void Lives::EndFreeze() {
   for (const auto& deed : std::exchange(put_off_, {})) deed();
   for (auto& [life, running] : running_) running.SetStill(false);
   LaunchWaiting();
-  session_.Notify();
+  session_.NoteLivesChanged();
 }
 
 std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& place, Stay& awaited) {
@@ -263,14 +264,14 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& pla
     return Entry{entered, visit->second.stay.lock()};
   }
   if (stale_folders_ > 0) return std::nullopt;
-  if (session_.core() == nullptr) return session_.failure();
+  if (session_.view() == nullptr) return session_.failure();
 
-  const uint64_t number = kFirstVisit | uint64_t{facilities_.store.epoch()} << 32 | ++visits_made_;
+  const uint64_t number = kFirstVisit | uint64_t{services_.store.epoch()} << 32 | ++visits_made_;
   core::InstanceRef visited{place.instance, LifeId{number}, place.volume, false, place.base};
   visited.root = place.root;
   const bool is_gone =
       place.volume.empty() || (place.volume.find(core::kPassingVolumeMark) != std::string::npos &&
-                               !session_.core()->Volumes().contains(place.volume));
+                               !session_.view()->Volumes().contains(place.volume));
   if (is_gone) visited.volume = Format("{}{}{}", place.instance, core::kPassingVolumeMark, number);
   const Stay stay(nullptr,
                   [session = session_.weak_from_this(), life = visited.life](void* /*none*/) {
@@ -294,8 +295,8 @@ void Lives::Enter(const core::InstanceRef& place, std::function<void(Result<Entr
 }
 
 void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done) {
-  if (session_.core() == nullptr) return done(session_.failure());
-  const Result<core::InstanceRef> place = session_.core()->PlaceOfInstance(instance);
+  if (session_.view() == nullptr) return done(session_.failure());
+  const Result<core::InstanceRef> place = session_.view()->PlaceOfInstance(instance);
   if (!place) return done(place.error());
   RunningLife* const running = place->living ? Find(place->life) : nullptr;
   sandbox::Life* const life = running == nullptr ? nullptr : running->Enter();
@@ -326,15 +327,12 @@ void Lives::ReportEndings() {
     if (ending.cause == Cause::kNoSandbox && running.kind() == Kind::kVisit) {
       LogError(Format("{}: {} {}", session_.name(), running.place().instance, ending.Describe()));
     }
-    if (core::Session* core = session_.core()) {
-      core->LifeEnded(life, ForCore(ending, running.shortage()), Now());
-      session_.Commit();
-    }
+    (void)session_.Change(core::EndLife{life, ForCore(ending, running.shortage())});
     // The folder has the ending, so it stays until that is stored.
-    if (session_.core() != nullptr || running.is_killed()) Forget(life);
+    if (session_.view() != nullptr || running.is_killed()) Forget(life);
   }
   LaunchWaiting();
-  session_.Notify();
+  session_.NoteLivesChanged();
 }
 
 void Lives::Forget(LifeId life) {
@@ -353,24 +351,24 @@ void Lives::Forget(LifeId life) {
 void Lives::ClearStale(const std::filesystem::path& life_folder) {
   ++chores_;
   ++stale_folders_;
-  facilities_.enclosures.Release(life_folder,
-                                 [this, life_folder, session = session_.shared_from_this()] {
-                                   --chores_;
-                                   Reap(life_folder, [this] {
-                                     --stale_folders_;
-                                     LaunchWaiting();
-                                   });
+  services_.enclosures.Release(life_folder,
+                               [this, life_folder, session = session_.shared_from_this()] {
+                                 --chores_;
+                                 Reap(life_folder, [this] {
+                                   --stale_folders_;
+                                   LaunchWaiting();
                                  });
+                               });
 }
 
 void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()> done) {
   ++chores_;
-  facilities_.sandboxes.Reap(life_folder, [this, session = session_.shared_from_this(),
-                                           done = std::move(done)](const auto& reaped) {
+  services_.sandboxes.Reap(life_folder, [this, session = session_.shared_from_this(),
+                                         done = std::move(done)](const auto& reaped) {
     if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
     --chores_;
     done();
-    session->Notify();
+    session->NoteLivesChanged();
   });
 }
 
@@ -392,10 +390,9 @@ void Lives::CheckVolume(const std::string& volume) {
        session = session_.shared_from_this()](bool is_unsaved) {
         // Someone who has entered the volume meanwhile may have changed it.
         const bool keep = is_unsaved || visits != visits_made_ || IsMounted(volume, std::nullopt);
-        if (core::Session* core = session->core()) core->VolumeChecked(volume, keep, Now());
-        session->Commit();
+        (void)session->Change(core::NoteVolumeChecked{volume, keep});
         --chores_;
-        session->Notify();
+        session->NoteLivesChanged();
       });
 }
 
@@ -415,14 +412,14 @@ void Lives::EmptyVolume(const std::string& volume) {
 
 void Lives::RemoveVolume(const std::string& volume) {
   ++chores_;
-  facilities_.loop.Offload(
+  services_.loop.Offload(
       [folder = session_.folder().volumes() / volume] {
         if (const auto removed = sandbox::RemoveTree(folder); !removed)
           LogError(removed.error().message);
       },
       [this, session = session_.shared_from_this()] {
         --chores_;
-        session->Notify();
+        session->NoteLivesChanged();
       });
 }
 

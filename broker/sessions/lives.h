@@ -20,7 +20,7 @@ class Lives {
     Stay stay;
   };
 
-  Lives(Facilities& facilities, HostedSession& session);
+  Lives(const LifeServices& services, HostedSession& session);
   ~Lives();
 
   // First of all after the core is loaded: tells it of the sandboxes that went meanwhile.
@@ -55,8 +55,9 @@ class Lives {
   void Dial(const std::string& instance, uint16_t port, std::function<void(Result<Fd>)> done);
 
   // The folder of the template cache, on whose layers the volumes stand.
-  const std::filesystem::path& layers() const { return facilities_.templates.folder(); }
+  const std::filesystem::path& layers() const { return services_.templates.folder(); }
 
+  const LifeServices& services() const { return services_; }
   RunningLife* Find(core::LifeId life);
   // How many idle sandboxes have been made over its volumes.
   uint32_t visits_made() const { return visits_made_; }
@@ -96,14 +97,14 @@ class Lives {
   void RemoveVolume(const std::string& volume);
   void EmptyVolume(const std::string& volume);
 
-  Facilities& facilities_;
+  const LifeServices& services_;
   HostedSession& session_;
   std::map<core::LifeId, RunningLife> running_;
   std::set<core::LifeId> unlaunched_;
   std::set<core::LifeId> unreported_;
   std::map<std::string, Visit> visits_;  // By volume.
   std::map<std::string, std::shared_ptr<sandbox::OutputLog>> logs_;
-  cgroups::WorkQueue volume_checks_{facilities_.loop,
+  cgroups::WorkQueue volume_checks_{services_.loop,
                                     1};  // So that an agent cannot take every thread.
   uint32_t visits_made_ = 0;
   size_t chores_ = 0;

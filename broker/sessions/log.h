@@ -1,3 +1,4 @@
+// The broker's own log, on stderr.
 #pragma once
 
 #include <string_view>
@@ -6,10 +7,10 @@
 
 namespace bulkhead::sessions {
 
-// Also takes in what the store logs. Call it before starting any thread.
+// The log also takes in what the store logs. Call this before starting any thread.
 void StartLog(LogFormat format);
 
-// The broker's own log, on stderr. The text is made safe for a terminal.
+// The text is made safe for a terminal.
 void LogInfo(std::string_view text);
 void LogError(std::string_view text);
 

@@ -1,3 +1,5 @@
+// What is kept of a session outside its ledger: its record in the store, and the layout of its
+// folder.
 #pragma once
 
 #include <filesystem>
@@ -14,8 +16,8 @@
 
 namespace bulkhead::sessions {
 
-// Of a session that is made from another. One that is still being written is not kept after a
-// restart, and one that is written has yet to learn that the other's lives are not its own.
+// How far a session that is made from another has come. A copy that is still being written is not
+// kept after a restart. A written one has yet to learn that the original's lives are not its own.
 enum class CopyStage { kWriting, kWritten };
 BH_ENUM_NAMES(CopyStage, "writing", "written")
 
@@ -28,7 +30,7 @@ struct Rehearsal {
   BH_FIELDS(instance, run, offline)
 };
 
-// What the store has of a session outside its ledger.
+// What the store has of a session beside its ledger.
 struct SessionRecord {
   // NAME@HEX. The number is never used again in one store, and the folder's random end tells
   // stores apart.
@@ -42,13 +44,13 @@ struct SessionRecord {
   control::TopologySource source;
   std::map<std::string, std::string> seeds;  // The stamp of each agent's `files`.
   templates::PreparedAgents prepared;
-  std::optional<Duration> linger_ms;  // It is tied: see broker/control/tied_sessions.h.
+  std::optional<Duration> linger_ms;  // See broker/control/tied_sessions.h.
   std::optional<CopyStage> copy;
   std::optional<std::string> origin;  // A fork's snapshot of what it began as.
-  // Added to the store's epoch, so that its messages come after those that it began with.
+  // Added to the store's epoch, so that a copy's new messages come after those that it began with.
   std::optional<uint32_t> epoch_shift;
   std::optional<Rehearsal> rehearsal;
-  std::optional<control::Owner> owner;  // It is tied to that process.
+  std::optional<control::Owner> owner;  // The session is removed when that process ends.
 
   BH_FIELDS(number, name, folder, created_at, created_by, source, seeds, prepared, linger_ms, copy,
             origin, epoch_shift, rehearsal, owner)
@@ -56,10 +58,11 @@ struct SessionRecord {
 
 Result<std::vector<SessionRecord>> LoadRecords(const storage::View& view);
 void PutRecord(const SessionRecord& record, storage::Batch& batch);
-// Its ledger too.
+// Erases the session's ledger too.
 void EraseRecord(const SessionRecord& record, storage::Batch& batch);
 
-// `is_new` also checks that its files are on the host, and holds it to the present limits.
+// With `is_new`, also checks that the topology's files are on the host, and holds it to the present
+// limits.
 Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
     const control::TopologySource& source, Limits limits, bool is_new);
 

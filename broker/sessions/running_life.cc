@@ -6,7 +6,7 @@
 #include "broker/core/policy.h"
 #include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/layering.h"
-#include "broker/sessions/agent_connection.h"
+
 #include "broker/sessions/hosted_session.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/relay_life.h"
@@ -45,9 +45,9 @@ ProcessId RemoteProcess(core::LifeId life, uint32_t caller) {
 
 }  // namespace
 
-RunningLife::RunningLife(Facilities& facilities, HostedSession& session, core::InstanceRef place,
-                         Kind kind, std::function<void()> on_change)
-    : facilities_(facilities),
+RunningLife::RunningLife(const LifeServices& services, HostedSession& session,
+                         core::InstanceRef place, Kind kind, std::function<void()> on_change)
+    : services_(services),
       session_(session),
       place_(std::move(place)),
       kind_(kind),
@@ -71,7 +71,7 @@ sandbox::LifeSpec RunningLife::Spec() const {
     spec.seed = {session_.folder().seeds() / seed->second, seed->second};
   }
   const auto prepared = record.prepared.find(name);
-  facilities_.templates.Apply(
+  services_.templates.Apply(
       prepared == record.prepared.end() ? templates::Prepared() : prepared->second,
       IndexOfBase(spec.agent, place_.base), spec);
   for (const auto& [variable, secret] : spec.agent.secrets) {
@@ -81,7 +81,7 @@ sandbox::LifeSpec RunningLife::Spec() const {
   if (record.rehearsal && record.rehearsal->run) {
     spec.agent.run = {"sh", "-c", *record.rehearsal->run};
   } else if (spec.agent.external && kind_ != Kind::kVisit) {
-    MakeRelayOf(session_.folder(), facilities_.config.limits, spec);
+    MakeRelayOf(session_.folder(), services_.limits, spec);
   }
   if (kind_ == Kind::kVisit) {
     spec.agent.run.clear();
@@ -98,15 +98,14 @@ sandbox::LifeSpec RunningLife::Spec() const {
 }
 
 Result<void> RunningLife::Listen() {
-  const Limits& limits = facilities_.config.limits;
+  const Limits& limits = services_.limits;
   BH_ASSIGN(std::filesystem::path path,
             sandbox::PrepareAgentSocket(session_.folder().life(place_.life)));
   const auto make_line = [this](gate::Connection& connection) {
-    return std::make_unique<AgentConnection>(facilities_, connection, session_.weak_from_this(),
-                                             place_.life);
+    return services_.make_connection(connection, session_, place_.life);
   };
   BH_ASSIGN(listener_,
-            gate::Listener::Open(facilities_.loop,
+            gate::Listener::Open(services_.loop,
                                  {std::move(path), 0666, limits.frame(), limits.connections,
                                   std::max(kMostUnsent, 4 * limits.frame()), make_line}));
   return {};
@@ -127,7 +126,7 @@ Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
     const auto encode = [](const auto& fields) {
       return wire::Encode(core::EventHeader{fields.kEvent, Now()}, fields);
     };
-    session.Record(std::visit(encode, event));
+    (void)session.ChangeSoon(core::RecordEvent{std::visit(encode, event)});
   };
   const auto dial = [&session = session_](const std::string& agent, uint16_t port, auto done) {
     session.lives().Dial(agent, port, std::move(done));
@@ -141,13 +140,13 @@ Result<void> RunningLife::OpenNetwork(sandbox::LifeSpec& spec) {
   }
   options.metered = [&session = session_, instance = place_.instance](
                         const std::string& /*service*/, uint64_t tokens) {
-    session.ChargeTokens(instance, tokens);
+    (void)session.ChangeSoon(core::ChargeTokens{instance, tokens});
   };
   options.may_call_model = [&session = session_, instance = place_.instance] {
-    return session.core() != nullptr ? session.core()->MayCallModel(instance) : Result<void>();
+    return session.view() != nullptr ? session.view()->MayCallModel(instance) : Result<void>();
   };
-  gateway_ = std::make_unique<egress::Gateway>(facilities_.loop, std::move(options),
-                                               std::move(plan), session_.secrets());
+  gateway_ = std::make_unique<egress::Gateway>(services_.loop, std::move(options), std::move(plan),
+                                               session_.secrets());
   return {};
 }
 
@@ -171,9 +170,7 @@ sandbox::LifeEvents RunningLife::LifeEvents() {
               },
           .departed =
               [this](uint32_t caller) {
-                if (session_.core() == nullptr) return;
-                session_.core()->ProcessEnded(RemoteProcess(place_.life, caller), Now());
-                session_.Commit();
+                (void)session_.Change(core::EndProcess{RemoteProcess(place_.life, caller)});
               },
           .agent_ended = [this](const sandbox::Ending& ending) { return NoteAgentEnded(ending); }};
 }
@@ -189,23 +186,21 @@ void RunningLife::AwaitRemote(const ProcessId& process) {
 
 cgroups::EnclosureEvents RunningLife::EnclosureEvents() {
   const std::function<void()> pause = [this] {
-    if (session_.core() == nullptr || killed_) return;
-    session_.core()->PauseForDisk(place_.life, Now());
-    session_.Commit();
+    if (!killed_) (void)session_.Change(core::PauseForDisk{place_.life});
   };
   return {.hit = [this] { life_->Kill(); },
           .is_busy = [this] { return IsBusy(); },
           .idle =
               [this] {
                 if (place_.paused || killed_ || IsBusy()) return;
-                session_.core()->NoteFrozen(place_.life, true);
+                (void)session_.ChangeSoon(core::NoteFrozen{place_.life, true});
                 SetFrozen(true);
               },
           .fills_disk = kind_ == Kind::kVisit ? nullptr : pause};
 }
 
 bool RunningLife::IsBusy() {
-  const core::Session* core = session_.core();
+  const core::SessionView* core = session_.view();
   if (core == nullptr) return true;
   const egress::Traffic traffic = gateway_ ? gateway_->traffic() : egress::Traffic{};
   const uint64_t activity = core->MessagesOf(place_.life) + traffic.bytes_in + traffic.bytes_out;
@@ -222,12 +217,12 @@ Result<void> RunningLife::Enclose(sandbox::LifeSpec& spec) {
   std::unique_ptr<providers::BoxEnclosure> box;
   if (kind_ == Kind::kAdopted) {
     if (!spec.agent.providers.empty()) placement_.Load(spec.folder);
-    box = facilities_.boxes.Reclaim(spec, EnclosureEvents());
+    box = services_.boxes.Reclaim(spec, EnclosureEvents());
   } else {
     BH_ASSIGN(const auto choice, placement_.Choose(spec.agent, IndexOfBase(spec.agent, place_.base),
                                                    session_.record().source, session_.secrets()));
     placement_.Save(spec.folder);
-    if (choice) box = facilities_.boxes.Enclose(spec, *choice, EnclosureEvents());
+    if (choice) box = services_.boxes.Enclose(spec, *choice, EnclosureEvents());
     if (choice && !choice->image.empty()) spec.root = {.is_image = true};
   }
   box_ = box.get();
@@ -236,9 +231,9 @@ Result<void> RunningLife::Enclose(sandbox::LifeSpec& spec) {
     enclosure_ = std::move(box);
   } else if (kind_ == Kind::kAdopted) {
     if (spec.agent.sandbox == SandboxKind::kProvider) spec.agent.sandbox = SandboxKind::kBubblewrap;
-    enclosure_ = facilities_.enclosures.Adopt(spec, EnclosureEvents());
+    enclosure_ = services_.enclosures.Adopt(spec, EnclosureEvents());
   } else {
-    enclosure_ = facilities_.enclosures.Create(spec, EnclosureEvents());
+    enclosure_ = services_.enclosures.Create(spec, EnclosureEvents());
     spec.confine = enclosure_->confine();
   }
   return {};
@@ -260,7 +255,8 @@ void RunningLife::FallBack() {
       placement_.FallBack(*session_.FindAgent(core::AgentOf(place_.instance)), refused);
   const core::FellBack event{place_.instance, place_.life, refused.kind, next,
                              refused.refusal.value_or("")};
-  session_.Record(wire::Encode(core::EventHeader{core::FellBack::kEvent, Now()}, event));
+  (void)session_.ChangeSoon(
+      core::RecordEvent{wire::Encode(core::EventHeader{core::FellBack::kEvent, Now()}, event)});
   LogInfo(Format("{}: {} falls back to {}, since {}", session_.name(), place_.instance, next,
                  placement_.why()));
   std::error_code ignored;
@@ -272,7 +268,7 @@ void RunningLife::FallBack() {
   gateway_.reset();
   listener_.reset();
   Launch();
-  session_.Notify();
+  session_.NoteLivesChanged();
 }
 
 void RunningLife::Launch() {
@@ -288,17 +284,17 @@ void RunningLife::Launch() {
     LogError(Format("{}: {}", session_.name(), connected.error().message));
     killed_ |= kind_ == Kind::kAdopted;
     if (kind_ != Kind::kAdopted) {
-      return facilities_.loop.Post([this, alive = std::weak_ptr(alive_), why = connected.error()] {
+      return services_.loop.Post([this, alive = std::weak_ptr(alive_), why = connected.error()] {
         if (!alive.expired()) NoteEnded({Cause::kNoSandbox, 0, why.message});
       });
     }
   }
   sandbox::LifeEvents events = LifeEvents();
-  life_ = kind_ == Kind::kAdopted ? facilities_.sandboxes.Adopt(std::move(spec), std::move(events))
-                                  : facilities_.sandboxes.Start(std::move(spec), std::move(events));
+  life_ = kind_ == Kind::kAdopted ? services_.sandboxes.Adopt(std::move(spec), std::move(events))
+                                  : services_.sandboxes.Start(std::move(spec), std::move(events));
   // A paused box cannot say that it has started, and others wait to hear that.
   if (box_ != nullptr && box_->IsFrozen() && place_.paused) {
-    facilities_.loop.Post([this, alive = std::weak_ptr(alive_)] {
+    services_.loop.Post([this, alive = std::weak_ptr(alive_)] {
       if (!alive.expired() && enclosure_) NoteStarted();
     });
   }
@@ -346,7 +342,7 @@ void RunningLife::NoteEnded(sandbox::Ending ending) {
     };
     if (!listener_) return finish();
     listener_->Drain(finish);
-    if (killed_ && session_.core() == nullptr) listener_->AbortConnections();  // See Kill.
+    if (killed_ && session_.view() == nullptr) listener_->AbortConnections();  // See Kill.
   };
   if (!enclosure_) return drain(std::move(ending));
   concluded_ = std::move(enclosure_);
@@ -365,7 +361,7 @@ void RunningLife::Inquire(std::function<void(bool)> done) {
 void RunningLife::Kill() {
   killed_ = true;
   // A call that waits for a closed store would hold up the life's end until the disk has room.
-  if (listener_ && session_.core() == nullptr) listener_->AbortConnections();
+  if (listener_ && session_.view() == nullptr) listener_->AbortConnections();
   if (!life_) return;
   SetFrozen(false);
   life_->Kill();
@@ -381,7 +377,7 @@ sandbox::Life* RunningLife::Enter() {
 
 void RunningLife::SetPaused(bool paused) {
   place_.paused = paused;
-  if (core::Session* core = session_.core()) core->NoteFrozen(place_.life, false);
+  (void)session_.ChangeSoon(core::NoteFrozen{place_.life, false});
   if (!killed_) SetFrozen(paused || is_still_);
 }
 
@@ -408,10 +404,10 @@ void RunningLife::SetFrozen(bool frozen) {
       freeze_failure_ =
           Fail(changed.error().code, "{}: {}", place_.instance, changed.error().message);
       LogError(freeze_failure_->message);
-      core::Session* const core = session_.core();
-      if (core != nullptr && enclosure_) core->NoteFrozen(place_.life, enclosure_->IsFrozen());
+      if (enclosure_)
+        (void)session_.ChangeSoon(core::NoteFrozen{place_.life, enclosure_->IsFrozen()});
     }
-    session_.Notify();
+    session_.NoteLivesChanged();
   };
   frozen ? enclosure_->Freeze(std::move(done)) : enclosure_->Thaw(std::move(done));
 }
@@ -436,17 +432,17 @@ void RunningLife::Describe(core::AgentInfo& info) const {
 }
 
 void RunningLife::MeterCpu() {
-  const bool is_wanted = session_.core() != nullptr && session_.core()->HasBudget();
+  const bool is_wanted = session_.view() != nullptr && session_.view()->HasBudget();
   if (!is_wanted || !enclosure_ || kind_ == Kind::kVisit || std::exchange(is_metering_, true))
     return;
-  enclosure_->MeasureCpu(
-      [this, alive = std::weak_ptr(alive_)](const cgroups::ResourceUsage& usage) {
-        if (alive.expired()) return;
-        is_metering_ = false;
-        if (!usage.cpu_seconds) return;
-        const std::chrono::duration<double> seconds(*usage.cpu_seconds);
-        session_.ChargeCpu(place_.life, std::chrono::round<Duration>(seconds));
-      });
+  enclosure_->MeasureCpu([this,
+                          alive = std::weak_ptr(alive_)](const cgroups::ResourceUsage& usage) {
+    if (alive.expired()) return;
+    is_metering_ = false;
+    if (!usage.cpu_seconds) return;
+    const std::chrono::duration<double> seconds(*usage.cpu_seconds);
+    (void)session_.ChangeSoon(core::ChargeCpu{place_.life, std::chrono::round<Duration>(seconds)});
+  });
 }
 
 void RunningLife::Measure(std::function<void(cgroups::ResourceUsage)> done) {

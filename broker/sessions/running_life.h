@@ -3,12 +3,33 @@
 #include "broker/egress/gateway.h"
 #include "broker/gate/listener.h"
 #include "broker/sandboxes/cgroups/enclosure.h"
-#include "broker/sessions/facilities.h"
+#include "broker/sandboxes/cgroups/enclosures.h"
+#include "broker/sandboxes/providers/boxes.h"
+#include "broker/sandboxes/sandboxes.h"
+#include "broker/sandboxes/templates/templates.h"
 #include "broker/sessions/placement.h"
+#include "broker/sessions/shortage.h"
+#include "broker/sessions/store.h"
 
 namespace bulkhead::sessions {
 
 class HostedSession;
+
+// What a session's lives are run with.
+struct LifeServices {
+  Loop& loop;
+  const Limits& limits;
+  const Store& store;
+  sandbox::Sandboxes& sandboxes;
+  cgroups::Enclosures& enclosures;
+  templates::Templates& templates;
+  providers::Boxes& boxes;
+  Shortages& shortages;
+  // Makes what serves a connection to a life's socket.
+  std::function<std::unique_ptr<gate::FrameHandler>(gate::Connection&, HostedSession&,
+                                                    core::LifeId)>
+      make_connection;
+};
 
 // One sandbox with all that surrounds it: its socket, its network and its limits.
 class RunningLife {
@@ -17,8 +38,8 @@ class RunningLife {
   enum class Kind { kNew, kAdopted, kVisit };
 
   // `on_change` is called when it has started or ended, and may destroy it.
-  RunningLife(Facilities& facilities, HostedSession& session, core::InstanceRef place, Kind kind,
-              std::function<void()> on_change);
+  RunningLife(const LifeServices& services, HostedSession& session, core::InstanceRef place,
+              Kind kind, std::function<void()> on_change);
   ~RunningLife();
 
   const core::InstanceRef& place() const { return place_; }
@@ -93,7 +114,7 @@ class RunningLife {
   void SettleShortage(const sandbox::Ending& ending);
   void NoteEnded(sandbox::Ending ending);
 
-  Facilities& facilities_;
+  const LifeServices& services_;
   HostedSession& session_;
   core::InstanceRef place_;
   Kind kind_;
@@ -117,7 +138,7 @@ class RunningLife {
   bool is_metering_ = false;
   std::optional<sandbox::Ending> ending_;
   std::optional<std::string> shortage_;
-  Timer visitor_check_{facilities_.loop};
+  Timer visitor_check_{services_.loop};
   uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
   size_t state_changes_ = 0;
   std::optional<Error> freeze_failure_;

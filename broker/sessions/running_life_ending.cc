@@ -22,8 +22,8 @@ Duration RunningLife::NoteAgentEnded(const sandbox::Ending& ending) {
   }
   // The agent's own processes are dead by now, so it cannot be the cause of a shortage.
   const bool has_failed = has_exited ? ending.number != 0 : ending.number == SIGABRT;
-  if (has_failed) shortage_ = facilities_.shortages.BehindFailedProgram();
-  const core::Session* core = session_.core();
+  if (has_failed) shortage_ = services_.shortages.BehindFailedProgram();
+  const core::SessionView* core = session_.view();
   const bool is_at_stake = core != nullptr && core->HasMailAtStake(place_.life);
   return has_exited && is_at_stake && !shortage_ ? kGraceAfterExit : Duration();
 }
@@ -35,9 +35,9 @@ void RunningLife::SettleShortage(const sandbox::Ending& ending) {
   const bool never_started =
       ending.cause == sandbox::Cause::kNoSandbox || ending.cause == sandbox::Cause::kNoProgram;
   // A supervisor that claims so while the life holds a message is lying.
-  const core::Session* core = session_.core();
+  const core::SessionView* core = session_.view();
   if (!never_started || (core != nullptr && core->IsAtWork(place_.life))) return;
-  shortage_ = facilities_.shortages.BehindFailedStart(ending);
+  shortage_ = services_.shortages.BehindFailedStart(ending);
   // A provider that has never answered is more likely missing than down for a while.
   const std::optional<providers::BoxStatus> status = box();
   if (status && status->refusal && session_.lives().proven_kinds().contains(status->kind)) {
@@ -54,12 +54,11 @@ bool RunningLife::IsEnding() const {
 void RunningLife::KeepWhileEntered() {
   const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place_.instance));
   if (kind_ == Kind::kVisit || agent == nullptr || !core::IsElastic(*agent)) return;
-  if (core::Session* core = session_.core()) core->NoteEntered(place_.life, true, Now());
+  (void)session_.ChangeSoon(core::NoteEntered{place_.life, true});
   visitor_check_.Set(kVisitorCheck, [this] {
     if (has_ended()) return;
     if (!started_ || life_->visitors() + life_->detached() > 0) return KeepWhileEntered();
-    if (core::Session* core = session_.core()) core->NoteEntered(place_.life, false, Now());
-    session_.Commit();
+    (void)session_.Change(core::NoteEntered{place_.life, false});
   });
 }
 

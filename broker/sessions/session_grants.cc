@@ -16,7 +16,7 @@ class SessionGrants : public artifacts::CallerGrants {
         durable_(session->topology()->durability == topologies::Durability::kDisk) {}
 
   std::optional<artifacts::Artifact> Find(const std::string& ref) override {
-    const core::Session* core = Core();
+    const core::SessionView* core = View();
     const auto stored = core == nullptr ? std::nullopt : core->FindGranted(life_, ref);
     if (!stored) return std::nullopt;
     return artifacts::Artifact{ref, stored->kind, stored->size, stored->cost};
@@ -26,18 +26,14 @@ class SessionGrants : public artifacts::CallerGrants {
               std::function<void(Result<void>)> done) override {
     const auto session = session_.lock();
     if (!session) return done(Error{Code::kNotFound, "the session was removed"});
-    if (core::Session* core = session->core()) {
-      const auto added =
-          core->AddArtifact(life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost});
-      if (!added) return done(added);
-      session->Commit();
-    }
-    if (session->core() == nullptr) return done(session->failure());
+    const Result<void> added = session->Change(
+        core::AddArtifact{life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost}});
+    if (!added) return done(added);
     durable_ ? store_.AfterSync(std::move(done)) : done({});
   }
 
   uint64_t Room() override {
-    const core::Session* core = Core();
+    const core::SessionView* core = View();
     return core == nullptr ? UINT64_MAX : core->ArtifactRoom();  // Record says what is wrong.
   }
 
@@ -54,9 +50,9 @@ class SessionGrants : public artifacts::CallerGrants {
   }
 
  private:
-  core::Session* Core() const {
+  const core::SessionView* View() const {
     const auto session = session_.lock();
-    return session ? session->core() : nullptr;
+    return session ? session->view() : nullptr;
   }
 
   std::weak_ptr<HostedSession> session_;

@@ -1,3 +1,4 @@
+// Joins the artifact service to a session's core, which knows who may read and store what.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,5 @@
+// Finds out whether a failure is due to something that the host is short of for now. Each answer
+// names the thing: "free processes", for example, or descriptors, memory or disk space.
 #pragma once
 
 #include <chrono>
@@ -10,8 +12,6 @@
 
 namespace bulkhead::sessions {
 
-// Finds out whether a failure is due to something that the host is short of for now. Each answer
-// names the thing: "free processes", for example, or descriptors, memory or disk space.
 class Shortages {
  public:
   Shortages(std::filesystem::path home, const cgroups::Enclosures& enclosures)

@@ -1,3 +1,5 @@
+// The clock of every deadline. It starts from the wall clock once in each boot. From then on it
+// follows no change to the wall clock, and does not count the time for which the machine sleeps.
 #pragma once
 
 #include <filesystem>
@@ -6,8 +8,6 @@
 
 namespace bulkhead::sessions {
 
-// The clock of every deadline. It starts from the wall clock once in each boot, and from then on
-// follows no change to that, nor counts the time for which the machine sleeps.
 class SteadyClock {
  public:
   // Deadlines outlast the broker, so all brokers of one boot share their start through `file`.

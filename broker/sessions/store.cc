@@ -33,6 +33,12 @@ void Store::AfterSync(std::function<void(Result<void>)> done) {
   database_->RequestSync();
 }
 
+Task<Result<void>> Store::Sync() {
+  const Promise<Result<void>> synced;
+  AfterSync(synced);
+  co_return co_await synced;
+}
+
 void Store::NoteSync(const Result<storage::Position>& position) {
   if (!position) return NoteFailure(position.error());
   synced_ = *position;

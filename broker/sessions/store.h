@@ -1,3 +1,4 @@
+// The database as the loop uses it: it says when writes are on disk, and when it has failed.
 #pragma once
 
 #include <deque>
@@ -10,7 +11,6 @@
 
 namespace bulkhead::sessions {
 
-// The database as the loop uses it: it says when writes are on disk, and when it has failed.
 class Store {
  public:
   // `on_failure` runs on a later turn of the loop than the failure, once for each opening.
@@ -21,7 +21,7 @@ class Store {
   Result<void> Open();
   void Close() { database_.reset(); }
 
-  // Why it cannot be used until it is opened again.
+  // Why the store cannot be used until it is opened again.
   const std::optional<Error>& failure() const { return failure_; }
   const storage::View& view() const { return *database_; }
   uint32_t epoch() const { return database_->epoch(); }
@@ -37,6 +37,7 @@ class Store {
   bool IsSynced() const { return !failure_ && synced_ == database_->written(); }
   // Calls `done`, in order and perhaps at once, when all that has been written is on disk.
   void AfterSync(std::function<void(Result<void>)> done);
+  Task<Result<void>> Sync();  // The same, to await.
 
  private:
   void NoteSync(const Result<storage::Position>& position);

@@ -31,7 +31,7 @@ bool IsLasting(const HostedSession& session, const std::string& instance) {
 }
 
 std::optional<ListedVolume> DescribeFolder(HostedSession& session, const std::string& folder) {
-  const core::Session& core = *session.core();
+  const core::SessionView& core = *session.view();
   const std::string instance(core::InstanceOfVolume(folder));
   ListedVolume volume{{.name = folder, .state = VolumeState::kUnused},
                       {.instance = instance, .volume = folder}};
@@ -112,7 +112,7 @@ Result<ListedVolume> FindVolume(HostedSession& session, const std::string& name)
 
 Result<core::InstanceRef> PlaceOfName(HostedSession& session, const std::string& name) {
   if (core::InstanceOfVolume(name) == name) {
-    Result<core::InstanceRef> place = session.core()->PlaceOfInstance(name);
+    Result<core::InstanceRef> place = session.view()->PlaceOfInstance(name);
     if (place) return place;
     std::optional<std::string> left;
     for (const ListedVolume& volume : ListVolumes(session)) {
@@ -132,7 +132,7 @@ Result<core::InstanceRef> PlaceOfName(HostedSession& session, const std::string&
 }
 
 bool IsDetached(HostedSession& session, const core::InstanceRef& place) {
-  const core::Session* core = session.core();
+  const core::SessionView* core = session.view();
   if (core == nullptr) return false;
   const Result<core::InstanceRef> own = core->PlaceOfInstance(place.instance);
   if (own && own->volume == place.volume && !session.IsFresh(place.instance)) return false;

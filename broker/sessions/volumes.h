@@ -1,6 +1,5 @@
-#pragma once
-
 // A session's volumes, by the names that the operator knows them by. The session must be loaded.
+#pragma once
 
 #include <set>
 #include <string>
@@ -37,7 +36,7 @@ bool IsDetached(HostedSession& session, const core::InstanceRef& place);
 Result<std::string> SetAside(const SessionFolder& session, const std::filesystem::path& part,
                              std::string_view volume);
 
-// The names of those that a change of topology has left without an agent.
+// The names of the volumes that a change of topology has left without an agent.
 std::set<std::string> UnusedVolumes(HostedSession& session);
 
 }  // namespace bulkhead::sessions

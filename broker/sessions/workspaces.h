@@ -1,3 +1,4 @@
+// Compares the workspaces of a session's volumes with what they were given, to find unsaved work.
 #pragma once
 
 #include <chrono>
@@ -25,15 +26,14 @@ inline constexpr Duration kTimeToReport = std::chrono::seconds(5);
 std::vector<std::filesystem::path> WorkspaceLayers(const sandbox::Volume& volume,
                                                    const std::filesystem::path& cache);
 
-// Compares the workspaces of a session's volumes with what they were given. It copies what it needs
-// of the session, so it may be used off the loop. Its members block.
+// It copies what it needs of the session, so it may be used off the loop. Its members block.
 class Workspaces {
  public:
   explicit Workspaces(HostedSession& session);
 
   // The layers that the volume's `files`, `workspace` and `template` gave it, the uppermost first.
   std::vector<std::filesystem::path> FirstLayers(const std::string& volume) const;
-  // The same without its `files`.
+  // FirstLayers without the layer of the volume's `files`.
   std::vector<std::filesystem::path> GivenLayers(const std::string& volume) const;
 
   // "new commits and 3 changed files", or nothing if the volume has no `workspace` or no unsaved

@@ -28,26 +28,26 @@ class Bench {
  public:
   Bench() {
     Restart();
-    session_->Open(false, now_);
-    session_->Start(now_);
+    session_->Execute(core::OpenSession{false}, now_);
+    session_->Execute(core::StartSession{}, now_);
     Settle();
   }
 
   // Its first byte says who calls and on which connection, or else what happens to them.
   void Play(std::string_view record) {
     const auto choice = static_cast<uint8_t>(record.front());
-    const std::vector<core::InstanceRef> lives = session_->Lives();
+    const std::vector<core::InstanceRef> lives = session_->view().Lives();
     const size_t who = choice % 8 % (lives.size() + 1);
     const core::LifeId life = who == 0 ? core::kOperatorLife : lives[who - 1].life;
     const core::ConnectionId connection{static_cast<uint64_t>(life) * 2 + choice / 8 % 2};
     if (record.size() > 1) {
       Call(connection, life, record.substr(1));
     } else if (choice < 64) {
-      session_->ConnectionClosed(connection, now_);
+      session_->Execute(core::CloseConnection{connection}, now_);
     } else if (choice < 128) {
-      session_->LifeEnded(life, {.how = "exited", .exit_code = 1}, now_);
+      session_->Execute(core::EndLife{life, {.how = "exited", .exit_code = 1}}, now_);
     } else if (choice < 192) {
-      session_->Tick(now_ += std::chrono::seconds(1));
+      session_->Execute(core::Tick{}, now_ += std::chrono::seconds(1));
     } else {
       Restart();
     }
@@ -92,7 +92,7 @@ class Bench {
       }
       for (const core::LifeOrder& order : effects.orders) {
         if (order.kind != core::LifeOrder::Kind::kKill) continue;
-        session_->LifeEnded(order.place.life, {}, now_);
+        session_->Execute(core::EndLife{order.place.life, {}}, now_);
         more = true;
       }
     }

@@ -17,19 +17,19 @@ constexpr char kWatched[] =
 
 // These give the error's code, if there is one.
 std::string Approve(Team& team, MessageId id) {
-  const Result<void> done = team.session().Approve(id, team.now());
+  const auto done = team.Execute(control::Approve{id});
   team.Settle();
   return done ? "" : std::string(CodeName(done.error().code));
 }
 
 std::string Reject(Team& team, MessageId id, const std::string& reason) {
-  const Result<void> done = team.session().Reject(id, reason, team.now());
+  const auto done = team.Execute(control::Reject{id, reason});
   team.Settle();
   return done ? "" : std::string(CodeName(done.error().code));
 }
 
 std::vector<std::string> PendingBodies(Team& team, std::optional<MessageId> after = {}) {
-  const std::vector<PendingMessage> messages = *team.session().PendingMessages(after);
+  const std::vector<PendingMessage> messages = team.Execute(control::Approvals{after})->messages;
   std::vector<std::string> bodies;
   bodies.reserve(messages.size());
   for (const PendingMessage& message : messages) bodies.push_back(BodyOf(message));
@@ -44,8 +44,8 @@ TEST(Approval, HoldsAMessageAcrossRestartsUntilItIsReleased) {
   team.Up();
   EXPECT_EQ(BodyOf(team.Recv("press")), "nothing");
   EXPECT_EQ(team.State(id), "pending");
-  EXPECT_EQ(team.session().Describe().approvals, 1);
-  EXPECT_EQ(team.session().PendingMessages({})->at(0).at, team.now());
+  EXPECT_EQ(team.view().Describe().approvals, 1);
+  EXPECT_EQ(team.Execute(control::Approvals{})->messages.at(0).at, team.now());
   EXPECT_EQ(team.Ack("press", id).substr(0, 8), "not_held");
 
   EXPECT_EQ(Approve(team, id), "");
@@ -53,7 +53,7 @@ TEST(Approval, HoldsAMessageAcrossRestartsUntilItIsReleased) {
   EXPECT_THAT(team.Recv("press"), IsMessage("draft", 1));
   EXPECT_EQ(Approve(team, id), "not_found");
   EXPECT_EQ(Reject(team, id, "too late"), "not_found");
-  EXPECT_EQ(team.session().Describe().approvals, 0);
+  EXPECT_EQ(team.view().Describe().approvals, 0);
 }
 
 TEST(Approval, HoldsNeitherTheOperatorsMessagesNorReplies) {
@@ -81,10 +81,10 @@ TEST(Approval, LetsALaterMessageGoFirstAndKeepsTheRestInOrder) {
 TEST(Approval, TellsAnAskerWhyItWasRejected) {
   Team team(kWatched);
   const Heard& asked = team.Call("writer", wire::Ask{"press", Text("draft")});
-  EXPECT_EQ(Reject(team, team.session().PendingMessages({})->at(0).id, "too rude"), "");
+  EXPECT_EQ(Reject(team, team.Execute(control::Approvals{})->messages.at(0).id, "too rude"), "");
   EXPECT_EQ(asked.error(), "rejected: the operator rejected the message to press: too rude");
   EXPECT_EQ(BodyOf(team.Recv("writer")), "nothing");
-  EXPECT_EQ(team.session().Describe().dead_letters, 0);
+  EXPECT_EQ(team.view().Describe().dead_letters, 0);
 }
 
 TEST(Approval, TellsAPlainSenderByMailUnlessItHasExited) {
@@ -101,7 +101,7 @@ TEST(Approval, TellsAPlainSenderByMailUnlessItHasExited) {
   team.Ack("writer", notice.id);
   team.Exit("writer", 0);
   Reject(team, second, "");
-  EXPECT_EQ(team.session().Describe().dead_letters, 0);
+  EXPECT_EQ(team.view().Describe().dead_letters, 0);
 }
 
 TEST(Approval, EndsAForwardedRequestForItsFirstAsker) {
@@ -112,7 +112,7 @@ TEST(Approval, EndsAForwardedRequestForItsFirstAsker) {
       wire::Step{
           .send = {{.to = "press", .body = Text("draft"), .forwards = team.Recv("writer").id}}});
   EXPECT_EQ(BodyOf(team.Recv("press")), "nothing");
-  Reject(team, team.session().PendingMessages({})->at(0).id, "no");
+  Reject(team, team.Execute(control::Approvals{})->messages.at(0).id, "no");
   EXPECT_EQ(asked.failure().code, "rejected");
 }
 
@@ -139,7 +139,7 @@ TEST(Approval, FansATopicsMessageOutOnlyOnceReleased) {
 TEST(Approval, CreatesNoInstanceAndGrantsNothingBeforeTheRelease) {
   Team team(kWatched);
   const std::string ref = "sha256:" + std::string(64, 'a');
-  ASSERT_TRUE(team.session().AddArtifact(team.LifeOf("writer"), ref, {.size = 5}));
+  ASSERT_TRUE(team.Execute(AddArtifact{team.LifeOf("writer"), ref, {.size = 5}}));
   const MessageId file = team.Call("writer", wire::Send{"press", Text(""), {{"a.txt", ref}}})
                              .As<wire::Send::Answer>()
                              .message;
@@ -147,11 +147,11 @@ TEST(Approval, CreatesNoInstanceAndGrantsNothingBeforeTheRelease) {
   const MessageId second = team.Send("writer", "clerk.two", "2");
   EXPECT_THAT(team.Living(), SizeIs(3));
   team.Recv("press");
-  EXPECT_FALSE(team.session().FindGranted(team.LifeOf("press"), ref));
+  EXPECT_FALSE(team.view().FindGranted(team.LifeOf("press"), ref));
 
   Approve(team, file);
   team.Recv("press");
-  EXPECT_TRUE(team.session().FindGranted(team.LifeOf("press"), ref));
+  EXPECT_TRUE(team.view().FindGranted(team.LifeOf("press"), ref));
   Approve(team, first);
   EXPECT_EQ(BodyOf(team.Recv("clerk.one")), "1");
   EXPECT_EQ(Approve(team, second), "full");
@@ -176,13 +176,13 @@ TEST(Approval, BoundsWhatWaitsAndWhatIsReleased) {
 TEST(Approval, KeepsARunFromEndingWhileAReaderCouldStillStart) {
   Team team("{agents: {a: {}, b: {fresh: true}}, links: [{from: a, to: b, approve: true}]}");
   team.Down();
-  team.session().Open(/*end_when_idle=*/true, team.now());
+  team.Execute(OpenSession{/*end_when_idle=*/true});
   team.Up();
   const MessageId id = team.Send("a", "b", "job");
   team.Exit("a", 0);
-  EXPECT_EQ(team.session().state(), SessionState::kRunning);
+  EXPECT_EQ(team.view().state(), SessionState::kRunning);
   Reject(team, id, "no");
-  EXPECT_EQ(team.session().state(), SessionState::kStopped);
+  EXPECT_EQ(team.view().state(), SessionState::kStopped);
 }
 
 }  // namespace

@@ -26,13 +26,13 @@ const Heard& Echo(Team& team, int& hops, bool restarts = false) {
 }
 
 void Raise(Team& team, const std::optional<std::string>& agent, const BudgetLimits& limits) {
-  ASSERT_TRUE(team.session().SetBudget(agent, limits, team.now()));
+  ASSERT_TRUE(team.Execute(control::Budget{limits, agent}));
   team.Settle();
 }
 
 std::string Spent(Team& team) {
   std::string spent;
-  for (const BudgetInfo& budget : team.session().Describe().budgets)
+  for (const BudgetInfo& budget : team.view().Describe().budgets)
     spent += budget.spent.value_or("");
   return spent;
 }
@@ -49,14 +49,14 @@ TEST(Budget, StopsARingAtItsChainAcrossRestarts) {
             "the session reached its budget of chain: 10, in the loop a → b → c → a; raise it with "
             "`bulkhead budget team --chain N`");
   EXPECT_TRUE(team.IsFrozen("a") && team.IsFrozen("b") && team.IsFrozen("c"));
-  EXPECT_FALSE(team.session().SetPaused(std::nullopt, false, team.now()));
+  EXPECT_FALSE(team.Execute(control::Resume{std::nullopt}));
 
   Raise(team, std::nullopt, {.chain = 20});
   EXPECT_EQ(held_up.error(), "");
   EXPECT_FALSE(team.IsFrozen("b"));
   Echo(team, ++hops);
   EXPECT_EQ(hops, 19);
-  EXPECT_EQ(team.session().Describe().usage.chain, 20);
+  EXPECT_EQ(team.view().Describe().usage.chain, 20);
 }
 
 TEST(Budget, FollowsAChainThroughATopicAndPastAMadeUpCause) {
@@ -81,12 +81,12 @@ TEST(Budget, LeavesAReviewThatUsesAllOfItUntouched) {
   }
   EXPECT_EQ(team.Reply("a", opening, "done"), "");
   EXPECT_EQ(Spent(team), "");
-  EXPECT_EQ(team.session().Describe().usage.messages, 20);
+  EXPECT_EQ(team.view().Describe().usage.messages, 20);
 }
 
 TEST(Budget, PausesOnlyItsOwnerAndKeepsItsSendsInOrder) {
   Team team(Ring("", "budget: {messages: 1}"));
-  ASSERT_TRUE(team.session().SetPaused("c", true, team.now()));
+  ASSERT_TRUE(team.Execute(control::Pause{"c"}));
   team.Send("a", "b", "1");
   team.Call("a", wire::Send{"b", Text("2")});
   team.Call("a", wire::Send{"b", Text("3")});
@@ -108,13 +108,13 @@ TEST(Budget, PausesOnlyItsOwnerAndKeepsItsSendsInOrder) {
 TEST(Budget, StopsARunAndHoldsItUntilRaised) {
   Team team(Ring("budget: {messages: 4},"));
   team.Down();
-  team.session().Open(/*end_when_idle=*/true, team.now());
+  team.Execute(OpenSession{/*end_when_idle=*/true});
   team.Up();
   team.Send("operator", "a", "go");
   int hops = 0;
   Echo(team, hops);
-  EXPECT_EQ(team.session().Describe().ok, false);
-  EXPECT_THAT(team.session().Describe().ended.value_or(""), HasSubstr("budget of messages: 4"));
+  EXPECT_EQ(team.view().Describe().ok, false);
+  EXPECT_THAT(team.view().Describe().ended.value_or(""), HasSubstr("budget of messages: 4"));
   team.Up();
   EXPECT_THAT(team.Living(), IsEmpty());
   Raise(team, std::nullopt, {.messages = 10});
@@ -124,7 +124,7 @@ TEST(Budget, StopsARunAndHoldsItUntilRaised) {
 TEST(Budget, AddsUpCpuTimeOverLivesAndRestarts) {
   Team team(Ring("", "restart: always, budget: {cpu: 10s}"));
   const auto charge = [&](Duration total) {
-    team.session().ChargeCpu(team.LifeOf("a"), total, team.now());
+    team.Execute(ChargeCpu{team.LifeOf("a"), total});
     team.Settle();
   };
   charge(4s);
@@ -136,28 +136,28 @@ TEST(Budget, AddsUpCpuTimeOverLivesAndRestarts) {
   EXPECT_EQ(Spent(team), "");
   charge(4s);
   EXPECT_THAT(Spent(team), HasSubstr("a reached its budget of cpu: 10s"));
-  EXPECT_EQ(team.session().Describe().usage.cpu_ms, 10'000);
+  EXPECT_EQ(team.view().Describe().usage.cpu_ms, 10'000);
 }
 
 TEST(Budget, RefusesModelCallsOnceTheTokensAreUsed) {
   Team team(Ring("", "budget: {tokens: 100}"));
-  team.session().ChargeTokens("a", 99, team.now());
-  team.session().ChargeTokens("b", UINT64_MAX, team.now());
-  EXPECT_TRUE(team.session().MayCallModel("a"));
-  team.session().ChargeTokens("a", 1, team.now());
+  team.Execute(ChargeTokens{"a", 99});
+  team.Execute(ChargeTokens{"b", UINT64_MAX});
+  EXPECT_TRUE(team.view().MayCallModel("a"));
+  team.Execute(ChargeTokens{"a", 1});
   team.Settle();
   team.RestartBroker();
-  EXPECT_FALSE(team.session().MayCallModel("a"));
-  EXPECT_TRUE(team.session().MayCallModel("b"));
-  EXPECT_EQ(team.session().Describe().usage.tokens, INT64_MAX);
+  EXPECT_FALSE(team.view().MayCallModel("a"));
+  EXPECT_TRUE(team.view().MayCallModel("b"));
+  EXPECT_EQ(team.view().Describe().usage.tokens, INT64_MAX);
   team.Change(Ring(""));
-  EXPECT_TRUE(team.session().MayCallModel("a"));
+  EXPECT_TRUE(team.view().MayCallModel("a"));
   EXPECT_FALSE(team.IsFrozen("a"));
 }
 
 TEST(Budget, KeepsTheOperatorsLimitUntilTheTopologysChanges) {
   Team team(Ring("budget: {messages: 1},"));
-  const auto limit = [&] { return team.session().DescribeBudgets()[0].limits.messages; };
+  const auto limit = [&] { return team.view().DescribeBudgets()[0].limits.messages; };
   Raise(team, std::nullopt, {.messages = 5});
   team.Change(Ring("budget: {messages: 1, chain: 9},"));
   team.RestartBroker();
@@ -179,7 +179,7 @@ TEST(Budget, StoresNothingUnlessOneIsSet) {
     });
   };
   EXPECT_FALSE(stores("chain") || stores("declared"));
-  EXPECT_EQ(team.session().Describe().usage.messages, 2);
+  EXPECT_EQ(team.view().Describe().usage.messages, 2);
   Raise(team, std::nullopt, {.messages = 3});
   team.Send("a", "b", "3");
   EXPECT_TRUE(stores("chain") && stores("declared"));

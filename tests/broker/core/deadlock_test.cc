@@ -56,7 +56,7 @@ TEST(Deadlock, IsOnlyAWarningIfAnAgentHasNotSaidThatItIsSerial) {
   const Heard& closing = AskFor(team, "coder", Entangle(team, /*serial=*/false), "planner");
   team.Pass(1min);
   EXPECT_TRUE(closing.waiting());
-  EXPECT_THAT(team.session().Describe().warnings,
+  EXPECT_THAT(team.view().Describe().warnings,
               ElementsAre("planner → coder → planner may be a deadlock: planner waits for a reply "
                           "from coder, coder waits for a reply from planner"));
 }
@@ -111,14 +111,14 @@ TEST(Deadlock, IsFoundSoonWhenAForwardClosesIt) {
 TEST(Deadlock, WarnsWhenAllWaitAndNoMailIsPending) {
   Team team(kCallers);
   team.Call("planner", wire::Recv{});
-  EXPECT_THAT(team.session().Describe().warnings, IsEmpty());
+  EXPECT_THAT(team.view().Describe().warnings, IsEmpty());
   team.Call("coder", wire::BoardWatch{"plan"});
-  EXPECT_THAT(team.session().Describe().warnings,
+  EXPECT_THAT(team.view().Describe().warnings,
               ElementsAre("every agent waits, and none has mail: coder waits for a write to plan, "
                           "planner waits for mail"));
   team.Send("operator", "planner", "go");
   team.Call("planner", wire::Recv{});
-  EXPECT_THAT(team.session().Describe().warnings, IsEmpty());
+  EXPECT_THAT(team.view().Describe().warnings, IsEmpty());
 }
 
 }  // namespace

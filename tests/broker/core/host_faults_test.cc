@@ -15,18 +15,18 @@ const LifeOutcome kShortOfProcesses{.how = "lacked processes", .shortage = "free
 const LifeOutcome kNoSandbox{.how = "could not get a sandbox", .no_sandbox = true};
 
 void End(Team& team, const std::string& instance, const LifeOutcome& ending) {
-  team.session().LifeEnded(team.LifeOf(instance), ending, team.now());
+  team.Execute(EndLife{team.LifeOf(instance), ending});
   team.Settle();
 }
 
 std::string Restart(Team& team, const std::string& agent, bool fresh = false) {
-  const Result<void> restarted = team.session().Restart(agent, fresh, team.now());
+  const Result<void> restarted = team.Execute(control::Restart{agent, fresh});
   team.Settle();
   return restarted ? "" : restarted.error().message;
 }
 
 void Enter(Team& team, const std::string& instance, bool entered) {
-  team.session().NoteEntered(team.LifeOf(instance), entered, team.now());
+  team.Execute(NoteEntered{team.LifeOf(instance), entered});
   team.Settle();
 }
 
@@ -36,7 +36,7 @@ TEST(Interruption, OfEveryLifeIsLikeDown) {
   team.Recv("a");
   End(team, "a", kInterrupted);
   End(team, "b", kInterrupted);
-  const SessionInfo info = team.session().Describe();
+  const SessionInfo info = team.view().Describe();
   EXPECT_EQ(info.state, SessionState::kStopped);
   EXPECT_EQ(info.ok, std::nullopt);
   EXPECT_EQ(info.dead_letters, 0);
@@ -67,11 +67,11 @@ TEST(Interruption, StartsNoOtherPlaceOfARangeMeanwhile) {
 TEST(Interruption, IsResumedByAServiceWithNothingRevivedOrUnpaused) {
   Team team("agents: [a, done, paused]");
   team.Exit("done", 0);
-  ASSERT_TRUE(team.session().SetPaused("paused", true, team.now()));
+  ASSERT_TRUE(team.Execute(control::Pause{"paused"}));
   End(team, "a", kInterrupted);
   End(team, "paused", kInterrupted);
   team.RestartBroker();
-  EXPECT_EQ(team.session().state(), SessionState::kStopped);
+  EXPECT_EQ(team.view().state(), SessionState::kStopped);
   team.options().resumes = true;
   team.RestartBroker();
   team.Pass(5s);
@@ -84,7 +84,7 @@ TEST(Interruption, IsNotResumedAfterDown) {
   team.Down();
   team.options().resumes = true;
   team.RestartBroker();
-  EXPECT_EQ(team.session().state(), SessionState::kStopped);
+  EXPECT_EQ(team.view().state(), SessionState::kStopped);
 }
 
 TEST(Interruption, OutrunsEveryDeadlineThatPassedWhileTheMachineWasOff) {
@@ -105,18 +105,18 @@ TEST(Interruption, WaitsForWhatTheSandboxNeededUntilSomeoneIsThereToBeTold) {
   for (int start = 0; start < 8; ++start) {
     team.Pass(5s);
     End(team, "a", kNoSandbox);
-    EXPECT_EQ(team.session().Describe().agents[0].waits_for, "a sandbox");
+    EXPECT_EQ(team.view().Describe().agents[0].waits_for, "a sandbox");
   }
   EXPECT_EQ(Restart(team, "a"), "");
   End(team, "a", kNoSandbox);
-  EXPECT_EQ(team.session().Describe().agents[0].state, AgentState::kExited);
+  EXPECT_EQ(team.view().Describe().agents[0].state, AgentState::kExited);
 }
 
 TEST(Interruption, DoesNotExcuseALimitThatWasHit) {
   Team team("agents: [hog, b]");
-  team.session().NoteVanished(team.LifeOf("hog"), team.now());
+  team.Execute(NoteVanished{team.LifeOf("hog")});
   End(team, "hog", {.how = "ran out of memory", .limit = wire::Ended::kMemory});
-  EXPECT_EQ(team.session().Describe().agents[0].state, AgentState::kExited);
+  EXPECT_EQ(team.view().Describe().agents[0].state, AgentState::kExited);
 }
 
 TEST(Shortage, EndsNoAgentHoweverLongItLasts) {
@@ -127,11 +127,11 @@ TEST(Shortage, EndsNoAgentHoweverLongItLasts) {
     for (int start = 0; start < 20; ++start) {
       End(team, instance, kShortOfProcesses);
       EXPECT_THAT(team.Living(), IsEmpty());
-      EXPECT_EQ(team.session().Describe().agents[0].waits_for, "free processes");
+      EXPECT_EQ(team.view().Describe().agents[0].waits_for, "free processes");
       team.Pass(5s);
     }
     EXPECT_THAT(team.Recv(instance), IsMessage("job", 1));
-    EXPECT_EQ(team.session().Describe().kept_volumes, 0);
+    EXPECT_EQ(team.view().Describe().kept_volumes, 0);
   }
 }
 
@@ -139,10 +139,10 @@ TEST(Shortage, TakesBackOnlyWhatThatLifeHolds) {
   Team team("agents: {a: {attempts: 1}, b: {}}");
   const MessageId id = team.Send("operator", "a", "job");
   team.Recv("a");
-  team.session().ReturnForShortage(team.LifeOf("b"), id, "processes", team.now());
+  team.Execute(ReturnForShortage{team.LifeOf("b"), id, "processes"});
   team.Settle();
   EXPECT_EQ(team.State(id), "held");
-  team.session().ReturnForShortage(team.LifeOf("a"), id, "processes", team.now());
+  team.Execute(ReturnForShortage{team.LifeOf("a"), id, "processes"});
   team.Settle();
   EXPECT_EQ(team.Call("a", wire::Nack{id}).error(), "");
   EXPECT_EQ(BodyOf(team.Recv("a")), "nothing");
@@ -156,7 +156,7 @@ TEST(Outage, AHolderMayStillRenewALeaseThatRanOutWhileNoBrokerRan) {
   team.Recv("w");
   team.options().clock = [&] { return team.now() + 1min; };
   team.RestartBroker();
-  team.session().Tick(team.now());
+  team.Execute(Tick{});
   team.Settle();
   EXPECT_EQ(team.Call("w", wire::Renew{id}).error(), "");
 }
@@ -187,7 +187,7 @@ TEST(Restarting, GoesOnWithASessionThatEndedByItself) {
 
 TEST(Entered, AReplicaIsRetiredOnlyAfterItsCommand) {
   Team team("agents: {w: {replicas: 0..2}}");
-  team.session().StartForCommand("w", team.now());
+  team.Execute(StartForCommand{"w"});
   team.Settle();
   team.Call("w.0", wire::Recv{});
   team.Pass(1h);
@@ -205,7 +205,7 @@ TEST(Entered, AFreshLifeOutlastsItsMessage) {
   team.Reply("w", id, "done");
   team.Call("w", wire::Recv{});
   team.Pass(1h);
-  EXPECT_EQ(team.session().Describe().agents[0].waits_for, "a command in it to end");
+  EXPECT_EQ(team.view().Describe().agents[0].waits_for, "a command in it to end");
   Enter(team, "w", false);
   EXPECT_THAT(team.Living(), IsEmpty());
 }
@@ -216,13 +216,13 @@ TEST(Clocks, TheWallClockDatesEventsAndEndsNothing) {
   team.RestartBroker();
   const MessageId id = team.Send("operator", "a", "job");
   team.Recv("a");
-  team.session().Tick(team.now() + 24h);
+  team.session().Execute(Tick{}, team.now() + 24h);
   team.Settle();
   EXPECT_EQ(team.State(id), "held");
-  const uint64_t cursor = team.session().ReadEvents(std::nullopt, false)->cursor;
-  ASSERT_TRUE(team.session().SetPaused("a", true, team.now() + 24h));
+  const uint64_t cursor = team.view().ReadEvents(std::nullopt, false)->cursor;
+  ASSERT_TRUE(team.session().Execute(control::Pause{"a"}, team.now() + 24h));
   team.Settle();
-  const wire::Body event = team.session().ReadEvents(cursor, false)->events.at(0);
+  const wire::Body event = team.view().ReadEvents(cursor, false)->events.at(0);
   EXPECT_EQ(wire::Decode<EventHeader>(event.packed())->at, team.now() + 24h);
 }
 

@@ -45,7 +45,7 @@ TEST(Keys, RefuseOtherAttachmentsButNotAnotherOrder) {
   const std::string one = "sha256:" + std::string(64, '1');
   const std::string two = "sha256:" + std::string(64, '2');
   for (const std::string& ref : {one, two}) {
-    ASSERT_TRUE(team.session().AddArtifact(team.LifeOf("a"), ref, {.size = 5}));
+    ASSERT_TRUE(team.Execute(AddArtifact{team.LifeOf("a"), ref, {.size = 5}}));
   }
   const auto send = [&](std::vector<wire::Attachment> files) -> const Heard& {
     return team.Call("a", wire::Send{"b", Text("same"), std::move(files), "k"});

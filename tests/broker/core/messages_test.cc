@@ -30,7 +30,7 @@ TEST(Links, HoldRepliesToTheirOptionsToo) {
   const MessageId id = team.Ask("a", "b", "1234");
   team.Recv("b");
   EXPECT_THAT(team.Reply("b", id, "12345"), StartsWith("too_large"));
-  ASSERT_TRUE(team.session().AddArtifact(team.LifeOf("b"), "ref", {}));
+  ASSERT_TRUE(team.Execute(AddArtifact{team.LifeOf("b"), "ref", {}}));
   EXPECT_THAT(team.Call("b", wire::Respond{id, {}, {{"f", "ref"}}}).error(),
               HasSubstr("artifacts: false"));
   EXPECT_EQ(team.Reply("b", id, "1234"), "");
@@ -169,9 +169,9 @@ TEST(Holds, EndWithAProcessThatNeverCameBack) {
   team.Send("a", "b", "job");
   team.Recv("b/1");
   team.RestartBroker();
-  const std::vector<ProcessId> absent = team.session().AbsentProcesses();
+  const std::vector<ProcessId> absent = team.view().AbsentProcesses();
   ASSERT_THAT(absent, SizeIs(1));
-  team.session().ProcessEnded(absent[0], team.now());
+  team.Execute(EndProcess{absent[0]});
   team.Settle();
   EXPECT_THAT(team.Recv("b/2"), IsMessage("job", 2));
 }
@@ -280,7 +280,7 @@ TEST(Retention, DropsCollectedRepliesButNoMailAndNoUncollectedReply) {
   const size_t rows = churn();
   EXPECT_LT(churn(), rows * 3 / 2);
   team.RestartBroker();
-  EXPECT_TRUE(team.session().ReadEvents(0, false)->trimmed);
+  EXPECT_TRUE(team.view().ReadEvents(0, false)->trimmed);
   EXPECT_THAT(team.Call("a", wire::Wait{{collected}}).error(), HasSubstr("no longer kept"));
   EXPECT_EQ(BodyOf(team.Wait("a", uncollected)), uncollected.ToString());
   EXPECT_EQ(BodyOf(team.Recv("operator")), "unread");
@@ -289,16 +289,16 @@ TEST(Retention, DropsCollectedRepliesButNoMailAndNoUncollectedReply) {
 TEST(Grants, ComeWithDeliveryAlone) {
   Team team(kPair, {.artifacts = 10});
   Session& session = team.session();
-  ASSERT_TRUE(session.AddArtifact(team.LifeOf("a"), "ref", {.size = 6, .cost = 6}));
-  EXPECT_FALSE(session.AddArtifact(team.LifeOf("a"), "other", {.size = 6, .cost = 6}));
+  ASSERT_TRUE(team.Execute(AddArtifact{team.LifeOf("a"), "ref", {.size = 6, .cost = 6}}));
+  EXPECT_FALSE(team.Execute(AddArtifact{team.LifeOf("a"), "other", {.size = 6, .cost = 6}}));
   EXPECT_THAT(team.Call("c", wire::Send{"b", {}, {{"f", "ref"}}}).error(), StartsWith("denied"));
   EXPECT_THAT(team.Call("a", wire::Send{"b", {}, {{"../f", "ref"}}}).error(),
               StartsWith("invalid"));
   team.Call("a", wire::Send{"b", {}, {{"f", "ref", 1}}});
-  EXPECT_FALSE(session.FindGranted(team.LifeOf("b"), "ref"));
+  EXPECT_FALSE(session.view().FindGranted(team.LifeOf("b"), "ref"));
   EXPECT_THAT(team.Recv("b").artifacts, ElementsAre(wire::Attachment{"f", "ref", 6}));
-  EXPECT_TRUE(session.FindGranted(team.LifeOf("b"), "ref"));
-  EXPECT_FALSE(session.FindGranted(team.LifeOf("c"), "ref"));
+  EXPECT_TRUE(session.view().FindGranted(team.LifeOf("b"), "ref"));
+  EXPECT_FALSE(session.view().FindGranted(team.LifeOf("c"), "ref"));
 }
 
 TEST(Bounds, LimitWaitingAndRememberedCalls) {

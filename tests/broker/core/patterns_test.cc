@@ -40,13 +40,13 @@ TEST(Queue, BuriesAMessageThatKillsEveryReaderAndLetsItBeRetried) {
   EXPECT_THAT(team.Recv("coder.0"), IsMessage("behind", 1));
 
   team.RestartBroker();
-  const MessageId id = team.session().DeadLetters({})->at(0).id;
-  ASSERT_TRUE(team.session().RetryDeadLetter(id, team.now()));
+  const MessageId id = team.Execute(control::DeadList{})->letters.at(0).id;
+  ASSERT_TRUE(team.Execute(control::DeadRetry{id}));
   team.Settle();
   EXPECT_THAT(team.Recv("coder.1"), IsMessage("poison", 1));
   team.Reply("coder.1", id, "cured");
   EXPECT_EQ(BodyOf(team.Wait("planner", id)), "cured");
-  EXPECT_EQ(team.session().Describe().dead_letters, 0);
+  EXPECT_EQ(team.view().Describe().dead_letters, 0);
 }
 
 TEST(Queue, BacksOffAfterANack) {
@@ -98,7 +98,7 @@ TEST(Topic, GivesEachLivingReaderACopy) {
     team.Ack(reader, copy.id);
   }
   EXPECT_EQ(team.State(id), "done");
-  EXPECT_EQ(team.session().Describe().dead_letters, 0);
+  EXPECT_EQ(team.view().Describe().dead_letters, 0);
 }
 
 TEST(Replicas, AreReachedTogetherOrAlone) {
@@ -144,7 +144,7 @@ TEST(Replicas, WithNamesLastUntilTheirCreatorStopsThem) {
   EXPECT_EQ(team.Call("lead", wire::Stop{"coder.auth"}).error(), "");
   EXPECT_THAT(team.Living(), ElementsAre("coder.db", "lead", "other"));
   EXPECT_THAT(team.removed_volumes(), ElementsAre(StartsWith("coder.auth@")));
-  EXPECT_EQ(team.session().Describe().dead_letters, 1);
+  EXPECT_EQ(team.view().Describe().dead_letters, 1);
 }
 
 TEST(Replicas, WithNamesKeepAVolumeThatHasUnsavedWorkWhenStopped) {
@@ -152,13 +152,13 @@ TEST(Replicas, WithNamesKeepAVolumeThatHasUnsavedWorkWhenStopped) {
   team.Send("lead", "coder.auth", "1");
   const MessageId id = team.Recv("coder.auth").id;
   team.Ack("coder.auth", id);
-  const std::string volume = team.session().PlaceOfInstance("coder.auth")->volume;
+  const std::string volume = team.view().PlaceOfInstance("coder.auth")->volume;
   team.LeaveUnsavedWork(volume);
   EXPECT_EQ(team.Call("lead", wire::Stop{"coder.auth"}).error(), "");
   team.RestartBroker();
   EXPECT_THAT(team.removed_volumes(), ElementsAre());
-  EXPECT_EQ(team.session().kept_volumes().at(volume).why, KeptFor::kUnsaved);
-  EXPECT_EQ(team.session().kept_volumes().at(volume).message, id);
+  EXPECT_EQ(team.view().kept_volumes().at(volume).why, KeptFor::kUnsaved);
+  EXPECT_EQ(team.view().kept_volumes().at(volume).message, id);
 }
 
 TEST(Replicas, WithNamesTakeThePlaceOfAnIdleOne) {
@@ -183,8 +183,8 @@ TEST(Fresh, AgentsGetOneMessageALifeAndKeepWhatFailed) {
   }
   EXPECT_THAT(team.Living(), IsEmpty());
   EXPECT_THAT(team.removed_volumes(), ElementsAre("task@1"));
-  EXPECT_EQ(team.session().PlaceOfMessage(ids[0])->volume, "");
-  EXPECT_EQ(team.session().PlaceOfMessage(ids[1])->volume, "task@2");
+  EXPECT_EQ(team.view().PlaceOfMessage(ids[0])->volume, "");
+  EXPECT_EQ(team.view().PlaceOfMessage(ids[1])->volume, "task@2");
   EXPECT_EQ(team.Wait("operator", ids[1]).exit_code, 1);
 }
 
@@ -198,8 +198,8 @@ TEST(Restart, BacksOffAndGivesUpOnACrashLoop) {
     EXPECT_THAT(team.Living(), ElementsAre("a"));
   }
   team.Exit("a", 1);
-  EXPECT_THAT(*team.session().Describe().ended, HasSubstr("crash loop"));
-  EXPECT_EQ(team.session().Describe().ok, false);
+  EXPECT_THAT(*team.view().Describe().ended, HasSubstr("crash loop"));
+  EXPECT_EQ(team.view().Describe().ok, false);
 }
 
 TEST(Session, EndsWithItsLeadOrAtItsTimeout) {
@@ -209,10 +209,10 @@ TEST(Session, EndsWithItsLeadOrAtItsTimeout) {
   team.Pass(30s);
   EXPECT_THAT(team.Call("operator", wire::Ask{"b"}).error(), HasSubstr("b timed out after 1m"));
   team.Exit("a", 0);
-  EXPECT_EQ(team.session().Describe().ended, "the lead, a, exited with code 0");
+  EXPECT_EQ(team.view().Describe().ended, "the lead, a, exited with code 0");
   team.Up();
   team.Pass(1h);
-  EXPECT_EQ(team.session().Describe().ended, "the session timed out after 1h");
+  EXPECT_EQ(team.view().Describe().ended, "the session timed out after 1h");
 }
 
 TEST(Session, GoesDownAndUpAtNoCostOfAnAttempt) {

@@ -15,12 +15,12 @@ constexpr char kSleepers[] =
     " lead -> jobs -> coder, lead -> news -> coder, lead -> plan -> coder]}";
 
 void SetPaused(Team& team, const std::optional<std::string>& agent, bool paused) {
-  ASSERT_TRUE(team.session().SetPaused(agent, paused, team.now()));
+  ASSERT_TRUE(paused ? team.Execute(control::Pause{agent}) : team.Execute(control::Resume{agent}));
   team.Settle();
 }
 
 std::string_view ShownState(Team& team, const std::string& instance) {
-  const std::vector<AgentInfo> agents = team.session().Describe().agents;
+  const std::vector<AgentInfo> agents = team.view().Describe().agents;
   return NameOf(std::ranges::find(agents, instance, &AgentInfo::name)->state);
 }
 
@@ -44,10 +44,9 @@ TEST(Pause, TakesAnInstanceAnAgentOrTheSession) {
 
 TEST(Pause, RefusesAnUnknownAgentAndAStoppedSession) {
   Team team(kSleepers);
-  EXPECT_THAT(team.session().SetPaused("codr", true, team.now()).error().message,
-              HasSubstr("coder"));
+  EXPECT_THAT(team.Execute(control::Pause{"codr"}).error().message, HasSubstr("coder"));
   team.Down();
-  EXPECT_EQ(team.session().SetPaused("coder", true, team.now()).error().code, Code::kStopped);
+  EXPECT_EQ(team.Execute(control::Pause{"coder"}).error().code, Code::kStopped);
 }
 
 TEST(Pause, KeepsMailWaitingAcrossABrokerRestart) {
@@ -59,7 +58,7 @@ TEST(Pause, KeepsMailWaitingAcrossABrokerRestart) {
   const Heard& waiting = team.RepeatLastCall("lead");
   EXPECT_TRUE(waiting.waiting());
   EXPECT_TRUE(team.IsFrozen("lead"));
-  EXPECT_TRUE(team.session().PlaceOfInstance("lead")->paused);
+  EXPECT_TRUE(team.view().PlaceOfInstance("lead")->paused);
   SetPaused(team, "lead", false);
   EXPECT_THAT(waiting.As<wire::Recv::Answer>().messages, ElementsAre(IsMessage("later", 1)));
 }
@@ -94,7 +93,7 @@ TEST(Pause, StopsNoTimeout) {
   team.RestartBroker();
   EXPECT_THAT(team.Living(), ElementsAre("a"));
   team.Pass(1s);
-  EXPECT_EQ(team.session().Describe().agents[0].ended, "timed out after 10s");
+  EXPECT_EQ(team.view().Describe().agents[0].ended, "timed out after 10s");
 }
 
 TEST(Pause, EndsWithTheSession) {
@@ -172,14 +171,14 @@ TEST(Idleness, EndsWithMailThatIsNotYetReadOrNotYetSettled) {
   Team team(kSleepers);
   const LifeId life = team.LifeOf("coder.0");
   team.Send("lead", "coder.1", "for another");
-  EXPECT_EQ(team.session().MessagesOf(life), 0);
+  EXPECT_EQ(team.view().MessagesOf(life), 0);
   const MessageId id = team.Send("lead", "jobs", "work");
-  EXPECT_EQ(team.session().MessagesOf(life), 1);
-  EXPECT_FALSE(team.session().IsAtWork(life));
+  EXPECT_EQ(team.view().MessagesOf(life), 1);
+  EXPECT_FALSE(team.view().IsAtWork(life));
   team.Recv("coder.0");
-  EXPECT_TRUE(team.session().IsAtWork(life));
+  EXPECT_TRUE(team.view().IsAtWork(life));
   team.Ack("coder.0", id);
-  EXPECT_FALSE(team.session().IsAtWork(life));
+  EXPECT_FALSE(team.view().IsAtWork(life));
 }
 
 TEST(Limit, IsNamedOnlyInTheReplyToWhatItsLifeHeld) {
@@ -187,8 +186,8 @@ TEST(Limit, IsNamedOnlyInTheReplyToWhatItsLifeHeld) {
   const MessageId held = team.Ask("operator", "a", "large");
   const MessageId behind = team.Ask("operator", "a", "small");
   team.Recv("a");
-  team.session().LifeEnded(team.LifeOf("a"),
-                           {.how = "ran out of memory", .limit = wire::Ended::kMemory}, team.now());
+  team.Execute(
+      EndLife{team.LifeOf("a"), {.how = "ran out of memory", .limit = wire::Ended::kMemory}});
   team.Settle();
   EXPECT_EQ(team.Wait("operator", held).ended, wire::Ended::kMemory);
   EXPECT_EQ(team.Wait("operator", behind).ended, wire::Ended::kGone);

@@ -16,7 +16,7 @@ constexpr const char* kLine =
     " links: [a -> b -> c, a -> jobs -> w]}";
 
 void PauseAgent(Team& team, const std::string& agent, bool paused = true) {
-  ASSERT_TRUE(team.session().SetPaused(agent, paused, team.now()));
+  ASSERT_TRUE(paused ? team.Execute(control::Pause{agent}) : team.Execute(control::Resume{agent}));
   team.Settle();
   team.Pass(1s);
 }
@@ -69,7 +69,7 @@ TEST(Stall, NamesTheBudgetAndHowToRaiseIt) {
   Team team("{agents: {a: {}, b: {budget: {tokens: 10}}}, links: [a -> b]}");
   const Heard& asked = AskWithNotices(team, "a", "b");
   team.Recv("b");
-  team.session().ChargeTokens("b", 10, team.now());
+  team.Execute(ChargeTokens{"b", 10});
   team.Settle();
   team.Pass(1s);
   EXPECT_THAT(
@@ -128,7 +128,7 @@ TEST(Budget, NamesALoopThoughAnAgentOutsideItPassedTheLimit) {
   team.Send("a", "c", "3");
   team.Recv("c");
   team.Call("c", wire::Send{"operator"});
-  EXPECT_THAT(team.session().DescribeBudgets().front().spent.value_or(""),
+  EXPECT_THAT(team.view().DescribeBudgets().front().spent.value_or(""),
               HasSubstr("in the loop a → b → a;"));
 }
 

@@ -40,9 +40,10 @@ void Team::Reboot(Duration later) {
   now_ += later;
   ++options_.epoch;
   session_ = *Session::Load(store_, options_, now_);
-  for (const InstanceRef& place : session_->Lives()) session_->NoteVanished(place.life, now_);
-  for (const ProcessId& process : session_->AbsentProcesses())
-    session_->ProcessEnded(process, now_);
+  for (const InstanceRef& place : session_->view().Lives())
+    session_->Execute(NoteVanished{place.life}, now_);
+  for (const ProcessId& process : session_->view().AbsentProcesses())
+    session_->Execute(EndProcess{process}, now_);
   clients_.clear();
   Settle();
 }
@@ -72,10 +73,10 @@ void Team::Settle() {
     if (order.kind == LifeOrder::Kind::kCheckVolume) checked.push_back(order.place.volume);
   }
   for (const std::string& volume : checked)
-    session_->VolumeChecked(volume, unsaved_.contains(volume), now_);
-  for (const LifeId life : killed) session_->LifeEnded(life, {"was killed"}, now_);
+    session_->Execute(NoteVolumeChecked{volume, unsaved_.contains(volume)}, now_);
+  for (const LifeId life : killed) session_->Execute(EndLife{life, {"was killed"}}, now_);
   const bool is_due = session_->NextDeadline().value_or(Instant::max()) <= now_;
-  if (is_due) session_->Tick(now_);
+  if (is_due) session_->Execute(Tick{}, now_);
   if (is_due || !killed.empty() || !checked.empty()) Settle();
 }
 
@@ -141,24 +142,25 @@ std::string_view Team::State(MessageId id) {
 }
 
 void Team::Disconnect(const std::string& who) {
-  session_->ConnectionClosed(clients_.at(who).connection, now_);
+  session_->Execute(CloseConnection{clients_.at(who).connection}, now_);
   clients_.at(who).connection = ConnectionId{++serial_};
   Settle();
 }
 
 void Team::Exit(const std::string& instance, int code) {
-  session_->LifeEnded(LifeOf(instance), {"exited with code " + std::to_string(code), code}, now_);
+  session_->Execute(EndLife{LifeOf(instance), {"exited with code " + std::to_string(code), code}},
+                    now_);
   Settle();
 }
 
 void Team::Kill(const std::string& instance) {
-  session_->LifeEnded(LifeOf(instance), {"was killed by signal 9", std::nullopt, 9}, now_);
+  session_->Execute(EndLife{LifeOf(instance), {"was killed by signal 9", std::nullopt, 9}}, now_);
   Settle();
 }
 
 void Team::Freeze(const std::string& instance) {
   frozen_.insert(LifeOf(instance));
-  session_->NoteFrozen(LifeOf(instance), true);
+  session_->Execute(NoteFrozen{LifeOf(instance), true}, now_);
 }
 
 void Team::Pass(Duration time) {
@@ -170,25 +172,25 @@ void Team::Pass(Duration time) {
 }
 
 void Team::Down() {
-  session_->Stop("the test stopped it", std::nullopt, now_);
+  session_->Execute(StopSession{"the test stopped it", std::nullopt}, now_);
   Settle();
 }
 
 void Team::Up() {
-  session_->Open(false, now_);
-  session_->Start(now_);
+  session_->Execute(OpenSession{false}, now_);
+  session_->Execute(StartSession{}, now_);
   Settle();
 }
 
 void Team::Change(const std::string& topology, const std::set<std::string>& restarted) {
   options_.topology = Parse(topology);
-  session_->Reconfigure(options_.topology, restarted, "", now_);
+  session_->Execute(Reconfigure{options_.topology, restarted, ""}, now_);
   Settle();
 }
 
 std::vector<std::string> Team::Living() const {
   std::vector<std::string> names;
-  for (const InstanceRef& place : session_->Lives()) names.push_back(place.instance);
+  for (const InstanceRef& place : session_->view().Lives()) names.push_back(place.instance);
   std::sort(names.begin(), names.end());
   return names;
 }

@@ -59,11 +59,16 @@ class Team {
   void Down();
   void Up();
   void Change(const std::string& topology, const std::set<std::string>& restarted = {});
-  // Carries out the effects of a call on session(); lives that are ordered killed end at once.
+  // Carries out the effects of Execute; lives that are ordered killed end at once.
   void Settle();
 
   Session::Options& options() { return options_; }  // For the next broker.
   Session& session() { return *session_; }
+  const SessionView& view() const { return session_->view(); }
+  template <class Command>
+  AnswerTo<Command> Execute(const Command& command) {
+    return session_->Execute(command, now_);
+  }
   storage::MemoryStore& store() { return store_; }
   std::vector<std::string> Living() const;
   const std::vector<std::string>& removed_volumes() const { return removed_volumes_; }

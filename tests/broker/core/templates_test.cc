@@ -23,7 +23,7 @@ const Heard& AskIn(Team& team, const std::string& base, const std::string& to = 
 // Of the lives of `task`.
 std::vector<std::string> TemplatesInUse(Team& team) {
   std::vector<std::string> bases;
-  for (const InstanceRef& place : team.session().Lives()) {
+  for (const InstanceRef& place : team.view().Lives()) {
     if (place.instance != "boss") bases.push_back(place.base.value_or("py"));
   }
   return bases;
@@ -119,11 +119,11 @@ TEST(MessageTemplate, MailForOneThatLeftTheTopologyIsADeadLetterUntilItIsBack) {
     EXPECT_EQ(ServeOne(team), "py");
     EXPECT_THAT(TemplatesInUse(team), IsEmpty());
 
-    const Result<void> early = team.session().RetryDeadLetter(request, team.now());
+    const auto early = team.Execute(control::DeadRetry{request});
     ASSERT_FALSE(early);
     EXPECT_THAT(early.error().message, HasSubstr("put it back with `bulkhead up FILE"));
     team.Change(WithTemplates("{fresh: true, template: [py, go]}"));
-    ASSERT_TRUE(team.session().RetryDeadLetter(request, team.now()));
+    ASSERT_TRUE(team.Execute(control::DeadRetry{request}));
     team.Settle();
     EXPECT_THAT(TemplatesInUse(team), ElementsAre("go"));
   }
@@ -146,7 +146,7 @@ TEST(FreshAgent, AtRestItsRowCountsTheMessagesOfAllItsLives) {
   team.Ask("boss", "task", "two");
   ServeOne(team, "task.0");
   ServeOne(team, "task.1");
-  EXPECT_EQ(team.session().Describe().agents.back().received, 2);
+  EXPECT_EQ(team.view().Describe().agents.back().received, 2);
 }
 
 }  // namespace

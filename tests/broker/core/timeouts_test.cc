@@ -57,5 +57,12 @@ TEST_F(MessageTimeout, IsNotTriedAgainWhenTheHolderEndsInItsGrace) {
   EXPECT_EQ(TimedOutBody(), "");
 }
 
+TEST_F(MessageTimeout, IsNotTriedAgainWhenTheHostIsShortInItsGrace) {
+  RunOutWithGrace();
+  team.Execute(ReturnForShortage{team.LifeOf("b"), request, "free processes"});
+  team.Settle();
+  EXPECT_EQ(TimedOutBody(), "");
+}
+
 }  // namespace
 }  // namespace bulkhead::core

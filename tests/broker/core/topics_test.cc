@@ -41,7 +41,7 @@ TEST(Topic, ReadsAsDeadIfNoReaderAcknowledgedItsCopy) {
   EXPECT_EQ(team.State(read), "done");
   EXPECT_EQ(team.State(unread), "dead");
   EXPECT_EQ(StatusOf(team, unread).ended, wire::Ended::kGone);
-  EXPECT_EQ(team.session().Describe().dead_letters, 3);
+  EXPECT_EQ(team.view().Describe().dead_letters, 3);
 }
 
 TEST(Topic, ReadsAsCancelledIfItWas) {
@@ -56,7 +56,7 @@ TEST(Topic, WithNoReaderInTheTopologyTakesASendThatIsNotAnswered) {
   const MessageId id = team.Send("a", "news", "for the trace");
   EXPECT_EQ(team.State(id), "dead");
   EXPECT_EQ(StatusOf(team, id).reason, "nobody reads news");
-  EXPECT_EQ(team.session().Describe().dead_letters, 0);
+  EXPECT_EQ(team.view().Describe().dead_letters, 0);
 }
 
 TEST(Topic, KeepsAMessageWaitingForApprovalWhileNoReaderIsLeft) {
@@ -64,7 +64,7 @@ TEST(Topic, KeepsAMessageWaitingForApprovalWhileNoReaderIsLeft) {
       "{agents: [a, b], topics: [news], links: [{from: a, to: news, approve: true}, news -> b]}");
   const MessageId id = team.Send("a", "news", "extra");
   team.Exit("b", 0);
-  const Result<void> approved = team.session().Approve(id, team.now());
+  const auto approved = team.Execute(control::Approve{id});
   ASSERT_FALSE(approved);
   EXPECT_THAT(approved.error().message, HasSubstr("nobody is left to read news"));
   EXPECT_EQ(team.State(id), "pending");

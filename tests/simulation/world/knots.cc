@@ -63,8 +63,8 @@ class Knots {
   void Run() {
     constexpr int kSteps = 300;
     Load();
-    session_->Open(false, now_);
-    session_->Start(now_);
+    session_->Execute(core::OpenSession{false}, now_);
+    session_->Execute(core::StartSession{}, now_);
     Commit();
     Enlist(core::kOperatorLife, "operator", Party::Kind::kBystander);
     for (int step = 0; step < kSteps; ++step) {
@@ -76,7 +76,7 @@ class Knots {
     if (has_concurrent_) return;
     Require(
         std::ranges::none_of(parties_, [](const Party& party) { return party.job.has_value(); }),
-        "a deadlock was missed: " + Join(session_->Describe().warnings, "; "));
+        "a deadlock was missed: " + Join(session_->view().Describe().warnings, "; "));
   }
 
  private:
@@ -103,7 +103,7 @@ class Knots {
 
   void EndLife(core::LifeId life) {
     std::erase_if(parties_, [&](const Party& party) { return party.life == life; });
-    session_->LifeEnded(life, {"was killed", std::nullopt, 9}, now_);
+    session_->Execute(core::EndLife{life, {"was killed", std::nullopt, 9}}, now_);
     Commit();
   }
 
@@ -132,17 +132,18 @@ class Knots {
   }
 
   bool ApproveAll() {
-    const std::vector<core::PendingMessage> pending = *session_->PendingMessages(std::nullopt);
+    const std::vector<core::PendingMessage> pending =
+        session_->Execute(control::Approvals{std::nullopt}, now_)->messages;
     for (const core::PendingMessage& message : pending) {
       // It may have been ended since, for a deadlock.
-      if (session_->Approve(message.id, now_)) Commit();
+      if (session_->Execute(control::Approve{message.id}, now_)) Commit();
     }
     return !pending.empty();
   }
 
   void Pass(Duration time) {
     now_ += time;
-    session_->Tick(now_);
+    session_->Execute(core::Tick{}, now_);
     Commit();
   }
 

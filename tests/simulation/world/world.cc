@@ -145,8 +145,8 @@ class World {
     model_.Releasing(process->program.name());
     while (!process->program.sent.empty()) Submit(*process);
     if (tell) {
-      session_->ConnectionClosed(process->connection, now_);
-      session_->ProcessEnded(process->id, now_);
+      session_->Execute(core::CloseConnection{process->connection}, now_);
+      session_->Execute(core::EndProcess{process->id}, now_);
     }
     processes_.erase(process);
   }
@@ -160,15 +160,15 @@ class World {
     if (is_hosts) Commit();  // What its last calls did is not the host's doing.
     lives_.erase(life);
     doomed_.erase(life);
-    const uint64_t cursor = session_->ReadEvents(std::nullopt, false)->cursor;
-    session_->LifeEnded(life, std::move(ending), now_);
+    const uint64_t cursor = session_->view().ReadEvents(std::nullopt, false)->cursor;
+    session_->Execute(core::EndLife{life, std::move(ending)}, now_);
     Commit();
     if (is_hosts) RequireNoBlame(cursor);
   }
 
   // Since `cursor`, no message has lost an attempt or been given up.
   void RequireNoBlame(uint64_t cursor) {
-    const core::EventPage page = *session_->ReadEvents(cursor, false);
+    const core::EventPage page = *session_->view().ReadEvents(cursor, false);
     for (const wire::Body& event : page.events) {
       const std::string_view name = wire::Decode<core::EventHeader>(event.packed())->event;
       if (name != core::Returned::kEvent && name != "dead") continue;
@@ -185,7 +185,7 @@ class World {
     session_ = *core::Session::Load(store_, options_, now_);
     doomed_.clear();
     std::set<LifeId> known;
-    for (const core::InstanceRef& place : session_->Lives()) known.insert(place.life);
+    for (const core::InstanceRef& place : session_->view().Lives()) known.insert(place.life);
     std::erase_if(lives_, [&](LifeId life) { return !known.contains(life); });
     processes_.remove_if([&](Process& process) {
       const bool reaped = process.life != core::kOperatorLife && !known.contains(process.life);
@@ -198,13 +198,13 @@ class World {
       process.program.Resend();
     }
     for (const LifeId life : known) {
-      if (!lives_.contains(life)) session_->NoteVanished(life, now_);
+      if (!lives_.contains(life)) session_->Execute(core::NoteVanished{life}, now_);
     }
-    for (const ProcessId& absent : session_->AbsentProcesses()) {
+    for (const ProcessId& absent : session_->view().AbsentProcesses()) {
       const bool lives = std::any_of(processes_.begin(), processes_.end(),
                                      [&](const Process& process) { return process.id == absent; });
       if (!lives || sabotage_ == Sabotage::kDropHoldsOfLiveClients)
-        session_->ProcessEnded(absent, now_);
+        session_->Execute(core::EndProcess{absent}, now_);
     }
     Commit();
     for (const LifeId life : known) {
@@ -214,8 +214,8 @@ class World {
   }
 
   void Resume() {
-    session_->Open(false, now_);
-    session_->Start(now_);
+    session_->Execute(core::OpenSession{false}, now_);
+    session_->Execute(core::StartSession{}, now_);
     Commit();
   }
 
@@ -245,7 +245,8 @@ class World {
       EndLife(dice_.Pick(lives_), {.how = "lacked memory", .shortage = "memory"});
     } else if (fault == "restart") {
       const std::array<std::string, 3> agents = {"planner", "worker", "worker.0"};
-      static_cast<void>(session_->Restart(dice_.Pick(agents), dice_.OneIn(2), now_));
+      static_cast<void>(
+          session_->Execute(control::Restart{dice_.Pick(agents), dice_.OneIn(2)}, now_));
       Commit();
     } else if (fault == "client killed") {
       const auto victim = std::next(processes_.begin(), dice_.Below(processes_.size()));
@@ -267,7 +268,7 @@ class World {
       LoseWrites();
       Load();
     } else if (fault == "down") {
-      session_->Stop("down", std::nullopt, now_);
+      session_->Execute(core::StopSession{"down", std::nullopt}, now_);
       Commit();
     }
   }
@@ -275,7 +276,7 @@ class World {
   void Pass(Duration time) {
     now_ += time;
     if (session_->NextDeadline().value_or(Instant::max()) > now_) return;
-    session_->Tick(now_);
+    session_->Execute(core::Tick{}, now_);
     Commit();
   }
 
@@ -295,14 +296,14 @@ class World {
       Pass(Duration(dice_.Below(400)));
     } else if (!doomed_.empty()) {
       EndLife(dice_.Pick(doomed_));
-    } else if (session_->state() == core::SessionState::kStopped) {
+    } else if (session_->view().state() == core::SessionState::kStopped) {
       Resume();
     }
   }
 
   // Why it has not drained.
   std::optional<std::string> Backlog() const {
-    const core::SessionInfo info = session_->Describe();
+    const core::SessionInfo info = session_->view().Describe();
     if (info.state != core::SessionState::kRunning) return "the session does not run";
     for (const Process& process : processes_) {
       if (process.program.IsBusy()) return process.instance + " still waits";
@@ -321,7 +322,7 @@ class World {
       Require(round < kMostDrainRounds, "it did not drain: " + *Backlog());
       // A queue keeps its mail when its readers have exited for good, until they are started anew.
       if (round % 100 == 99 && HasExitedAgent()) {
-        session_->Stop("down", std::nullopt, now_);
+        session_->Execute(core::StopSession{"down", std::nullopt}, now_);
         Commit();
       }
       for (int step = 0; step < 20; ++step) Advance(true);
@@ -329,7 +330,7 @@ class World {
   }
 
   bool HasExitedAgent() const {
-    const std::vector<core::AgentInfo> agents = session_->Describe().agents;
+    const std::vector<core::AgentInfo> agents = session_->view().Describe().agents;
     return std::any_of(agents.begin(), agents.end(),
                        [](const auto& agent) { return agent.state == core::AgentState::kExited; });
   }
@@ -337,7 +338,7 @@ class World {
   void Audit() {
     std::vector<wire::Body> journal;
     for (core::EventPage page{.more = true}; page.more;) {
-      page = *session_->ReadEvents(page.cursor, false);
+      page = *session_->view().ReadEvents(page.cursor, false);
       journal.insert(journal.end(), page.events.begin(), page.events.end());
     }
     for (const wire::Body& event : journal) {

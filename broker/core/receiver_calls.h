@@ -1,3 +1,5 @@
+// The calls of whoever receives a message: `recv`, `hold`, `renew`, `watch_hold` and `stream`.
+// Settling a message is in atomic_step.h.
 #pragma once
 
 #include "broker/core/clients.h"
@@ -5,11 +7,11 @@
 
 namespace bulkhead::core {
 
-// The operations of whoever receives a message, but for settling it.
-class Reading {
+class ReceiverCalls {
  public:
-  Reading(Context& context, MessageFlow& post, Roster& roster, Grants& grants, Clients& clients)
-      : context_(context), post_(post), roster_(roster), grants_(grants), clients_(clients) {}
+  ReceiverCalls(Context& context, MessageFlow& flow, Roster& roster, Grants& grants,
+                Clients& clients)
+      : context_(context), flow_(flow), roster_(roster), grants_(grants), clients_(clients) {}
 
   TryResult Recv(Call& call, const wire::Recv& recv);
   TryResult Hold(const Call& call, const wire::Hold& hold);
@@ -17,8 +19,8 @@ class Reading {
   TryResult WatchHold(const Call& call, const wire::WatchHold& watch);
   TryResult Stream(Call& call, wire::Stream& stream);
 
-  // The ticket of a message that the caller's life may settle.
-  Result<Ticket> FindHeld(const Call& call, MessageId id) const;
+  // The record of a message that the caller's life may settle.
+  Result<MessageRecord> FindHeld(const Call& call, MessageId id) const;
 
   void Forget(LifeId life) { turns_.erase(life); }
 
@@ -28,7 +30,7 @@ class Reading {
   wire::Recv::Answer Repeat(const Call& call) const;
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Roster& roster_;
   Grants& grants_;
   Clients& clients_;

@@ -1,4 +1,4 @@
-#include "broker/core/reading.h"
+#include "broker/core/receiver_calls.h"
 
 #include <algorithm>
 
@@ -34,8 +34,9 @@ TryResult HandOver(const Call& call, const wire::Recv::Answer& answer) {
 
 }  // namespace
 
-std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::string>& mailboxes,
-                                       const std::optional<std::string>& from) {
+std::optional<MessageId> ReceiverCalls::Pick(const Call& call,
+                                             const std::vector<std::string>& mailboxes,
+                                             const std::optional<std::string>& from) {
   const Instance* reader = roster_.FindLiving(call.client.life);
   const topologies::Agent* agent = context_.policy.FindAgent(AgentOf(call.caller));
   struct Candidate {
@@ -54,7 +55,7 @@ std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::
     if (oldest_in_turn.sender == nullptr || id < oldest_in_turn.id)
       oldest_in_turn = {id, &lane.from};
   };
-  for (const std::string& mailbox : mailboxes) post_.mailboxes().VisitHeads(mailbox, consider);
+  for (const std::string& mailbox : mailboxes) flow_.mailboxes().VisitHeads(mailbox, consider);
   if (oldest_in_turn.sender == nullptr) {
     turns.clear();
     if (oldest.sender == nullptr) return std::nullopt;
@@ -64,19 +65,19 @@ std::optional<MessageId> Reading::Pick(const Call& call, const std::vector<std::
   return oldest_in_turn.id;
 }
 
-wire::Recv::Answer Reading::Repeat(const Call& call) const {
+wire::Recv::Answer ReceiverCalls::Repeat(const Call& call) const {
   wire::Recv::Answer answer;
   for (const MessageId id : call.outcome->messages) {
-    const Result<Ticket> ticket = FindHeld(call, id);
-    if (ticket && ticket->stage == TicketStage::kHeld &&
-        ticket->delivery->client == call.client.name) {
-      answer.messages.push_back(post_.Read(*ticket));
+    const Result<MessageRecord> record = FindHeld(call, id);
+    if (record && record->stage == MessageStage::kHeld &&
+        record->delivery->client == call.client.name) {
+      answer.messages.push_back(flow_.Read(*record));
     }
   }
   return answer;
 }
 
-TryResult Reading::Recv(Call& call, const wire::Recv& recv) {
+TryResult ReceiverCalls::Recv(Call& call, const wire::Recv& recv) {
   if (call.quiet) return Error{Code::kInvalid, "a quiet recv would hold a message unseen"};
   if (recv.max == 0U) return Error{Code::kInvalid, "max must be 1 or more"};
   if (recv.from) BH_TRY(context_.policy.CheckSource(call.caller, *recv.from));
@@ -92,8 +93,8 @@ TryResult Reading::Recv(Call& call, const wire::Recv& recv) {
   for (size_t bytes = 0; answer.messages.size() < max && bytes < kAnswerBytes;) {
     const std::optional<MessageId> id = Pick(call, mailboxes, recv.from);
     if (!id) break;
-    const wire::Message& message = answer.messages.emplace_back(post_.Deliver(
-        post_.tickets().Get(*id), {call.caller, call.client.life, call.client.name, context_.now}));
+    const wire::Message& message = answer.messages.emplace_back(flow_.Deliver(
+        flow_.table().Get(*id), {call.caller, call.client.life, call.client.name, context_.now}));
     grants_.Give(call.caller, message.artifacts);
     if (instance != nullptr) roster_.NoteDelivery(*instance, message);
     outcome.messages.push_back(*id);
@@ -113,27 +114,27 @@ TryResult Reading::Recv(Call& call, const wire::Recv& recv) {
   return TryResult::Await(std::move(signals));
 }
 
-Result<Ticket> Reading::FindHeld(const Call& call, MessageId id) const {
-  std::optional<Ticket> ticket = post_.tickets().Find(id);
-  const bool was_mine = ticket && ticket->delivery && ticket->delivery->life == call.client.life;
-  if (was_mine && (ticket->stage == TicketStage::kHeld || ticket->reclaimable))
-    return std::move(*ticket);
+Result<MessageRecord> ReceiverCalls::FindHeld(const Call& call, MessageId id) const {
+  std::optional<MessageRecord> record = flow_.table().Find(id);
+  const bool was_mine = record && record->delivery && record->delivery->life == call.client.life;
+  if (was_mine && (record->stage == MessageStage::kHeld || record->reclaimable))
+    return std::move(*record);
   const std::string name = id.ToString();
-  if (was_mine && ticket->stage == TicketStage::kReturned) {
+  if (was_mine && record->stage == MessageStage::kReturned) {
     return Fail(Code::kNotHeld, "{} has gone back to its mailbox: {}", name,
-                ticket->finding->error.value_or(""));
+                record->finding->error.value_or(""));
   }
-  if (ticket) {
+  if (record) {
     const std::vector<std::string> mine = roster_.MailboxesOf(call.caller);
-    if (std::find(mine.begin(), mine.end(), ticket->mailbox) == mine.end()) {
+    if (std::find(mine.begin(), mine.end(), record->mailbox) == mine.end()) {
       return Fail(Code::kDenied, "{} was not sent to {}; settle only what you received", name,
                   call.caller);
     }
     return Fail(Code::kNotHeld, "{} does not hold {}: it has gone to another reader, or is queued",
                 call.caller, name);
   }
-  if (!post_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", name);
-  const std::optional<Settled> settled = post_.FindSettled(id);
+  if (!flow_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", name);
+  const std::optional<Settled> settled = flow_.FindSettled(id);
   if (settled && settled->attempt > 0 && settled->life == call.client.life && settled->unanswered) {
     return Fail(settled->ended == wire::Ended::kCancelled ? Code::kCancelled : Code::kNotHeld,
                 "{} has ended: {}", name, settled->error.value_or(""));
@@ -141,21 +142,21 @@ Result<Ticket> Reading::FindHeld(const Call& call, MessageId id) const {
   return Fail(Code::kNotHeld, "{} is settled already", name);
 }
 
-TryResult Reading::Hold(const Call& call, const wire::Hold& hold) {
-  BH_ASSIGN(const Ticket ticket, FindHeld(call, hold.message));
-  post_.PassToLife(ticket);
+TryResult ReceiverCalls::Hold(const Call& call, const wire::Hold& hold) {
+  BH_ASSIGN(const MessageRecord record, FindHeld(call, hold.message));
+  flow_.PassToLife(record);
   return TryResult::Of(call, wire::Empty{});
 }
 
-TryResult Reading::Renew(const Call& call, const wire::Renew& renew) {
-  BH_ASSIGN(const Ticket ticket, FindHeld(call, renew.message));
-  post_.Renew(ticket);
+TryResult ReceiverCalls::Renew(const Call& call, const wire::Renew& renew) {
+  BH_ASSIGN(const MessageRecord record, FindHeld(call, renew.message));
+  flow_.Renew(record);
   return TryResult::Of(call, wire::Empty{});
 }
 
-TryResult Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
-  const Result<Ticket> held = FindHeld(call, watch.message);
-  if (held && held->stage == TicketStage::kHeld) {
+TryResult ReceiverCalls::WatchHold(const Call& call, const wire::WatchHold& watch) {
+  const Result<MessageRecord> held = FindHeld(call, watch.message);
+  if (held && held->stage == MessageStage::kHeld) {
     const bool wants_grace = watch.grace.value_or(false);
     if (wants_grace && held->overdue) {
       return TryResult::Of(call, wire::WatchHold::Answer{wire::Ended::kTimeout, /*grace=*/true});
@@ -169,27 +170,27 @@ TryResult Reading::WatchHold(const Call& call, const wire::WatchHold& watch) {
     return held.error();
   }
   wire::WatchHold::Answer answer{wire::Ended::kLost};
-  if (const std::optional<Ticket> ticket = post_.tickets().Find(watch.message)) {
-    if (ticket->finding) answer.ended = ticket->finding->ended;
-    if (ticket->stage == TicketStage::kForwarded && ticket->delivery->life == call.client.life) {
+  if (const std::optional<MessageRecord> record = flow_.table().Find(watch.message)) {
+    if (record->finding) answer.ended = record->finding->ended;
+    if (record->stage == MessageStage::kForwarded && record->delivery->life == call.client.life) {
       answer.ended = wire::Ended::kAnswered;
     }
-  } else if (const std::optional<Settled> settled = post_.FindSettled(watch.message)) {
+  } else if (const std::optional<Settled> settled = flow_.FindSettled(watch.message)) {
     if (settled->unanswered) answer.ended = settled->ended;
     if (!settled->unanswered && settled->life == call.client.life) answer = {};
   }
   return TryResult::Of(call, answer);
 }
 
-TryResult Reading::Stream(Call& call, wire::Stream& stream) {
+TryResult ReceiverCalls::Stream(Call& call, wire::Stream& stream) {
   if (call.outcome) return TryResult::Of(call, wire::Empty{});
-  BH_ASSIGN(const Ticket ticket, FindHeld(call, stream.message));
-  if (ticket.kind != MessageKind::kRequest) {
+  BH_ASSIGN(const MessageRecord record, FindHeld(call, stream.message));
+  if (record.kind != MessageKind::kRequest) {
     return Fail(Code::kDenied, "{} is not a request, so nothing goes back to its sender",
-                ticket.id.ToString());
+                record.id.ToString());
   }
-  const Ticket origin = ticket.origin ? post_.tickets().Get(*ticket.origin) : ticket;
-  const Allowance allowance = ticket.reply_allowance.value_or(Allowance{});
+  const MessageRecord origin = record.origin ? flow_.table().Get(*record.origin) : record;
+  const Allowance allowance = record.reply_allowance.value_or(Allowance{});
   const uint64_t total = origin.streamed_bytes.value_or(0) + stream.data.data.size();
   if (stream.data.data.size() > context_.limits.body ||
       total > allowance.max_size.value_or(total)) {
@@ -197,7 +198,7 @@ TryResult Reading::Stream(Call& call, wire::Stream& stream) {
                 "a piece holds {} (limits.body), and all of them no more than the link's max_size",
                 FormatSize(context_.limits.body));
   }
-  post_.AddPiece(origin, stream.data.data);
+  flow_.AddPiece(origin, stream.data.data);
   call.outcome = {std::string(wire::Stream::kOp)};
   clients_.Remember(call);
   return TryResult::Of(call, wire::Empty{});

@@ -1,4 +1,4 @@
-#include "broker/core/operations.h"
+#include "broker/core/call_handlers.h"
 
 #include "base/format.h"
 #include "base/text.h"
@@ -8,7 +8,7 @@
 namespace bulkhead::core {
 namespace {
 
-// Whether waiting for this is in vain when no agent runs.
+// Whether waiting for the signal is in vain when no agent runs.
 bool NeedsAnAgent(const Call& call, const Signal& signal) {
   const SignalKind kind = KindOf(signal);
   return kind == SignalKind::kAnswer || kind == SignalKind::kEnd || kind == SignalKind::kPiece ||
@@ -17,15 +17,15 @@ bool NeedsAnAgent(const Call& call, const Signal& signal) {
 
 }  // namespace
 
-Operations::Operations(const Step::Parts& parts, Clients& clients, Locks& locks,
-                       const Stalls& stalls, std::string session)
+CallHandlers::CallHandlers(const AtomicStep::Parts& parts, Clients& clients, Locks& locks,
+                           const Stalls& stalls, std::string session)
     : parts_(parts),
       clients_(clients),
       locks_(locks),
-      asking_(parts.context, parts.post, parts.grants, stalls),
+      sender_calls_(parts.context, parts.flow, parts.grants, stalls),
       session_(std::move(session)) {}
 
-TryResult Operations::Try(Call& call, const std::optional<Error>& stopped) {
+TryResult CallHandlers::Try(Call& call, const std::optional<Error>& stopped) {
   const bool is_operator = call.client.life == kOperatorLife;
   if (!is_operator && parts_.context.policy.FindAgent(AgentOf(call.caller)) == nullptr) {
     return Fail(Code::kDenied, "{} was removed from the topology", call.caller);
@@ -43,10 +43,10 @@ TryResult Operations::Try(Call& call, const std::optional<Error>& stopped) {
   return failure;
 }
 
-std::optional<TryResult> Operations::TakeStep(Call& call, wire::Step& step) {
+std::optional<TryResult> CallHandlers::TakeStep(Call& call, wire::Step& step) {
   if (call.outcome) return std::nullopt;
   CallOutcome outcome{std::string(wire::OpOf(call.command))};
-  if (auto verdict = Step(parts_, call, step, open_).Run(outcome)) return verdict;
+  if (auto verdict = AtomicStep(parts_, call, step, open_).Run(outcome)) return verdict;
   call.outcome = std::move(outcome);
   call.size = 0;
   clients_.Remember(call);
@@ -54,7 +54,7 @@ std::optional<TryResult> Operations::TakeStep(Call& call, wire::Step& step) {
 }
 
 template <class Op>
-std::optional<TryResult> Operations::SendOne(Call& call, Op& op, wire::StepSend send) {
+std::optional<TryResult> CallHandlers::SendOne(Call& call, Op& op, wire::StepSend send) {
   if (call.outcome) return std::nullopt;
   send.to = op.to;
   send.body = std::move(op.body);
@@ -65,16 +65,16 @@ std::optional<TryResult> Operations::SendOne(Call& call, Op& op, wire::StepSend 
   wire::Step step;
   step.send.push_back(std::move(send));
   std::optional<TryResult> verdict = TakeStep(call, step);
-  if (verdict) op.body = std::move(step.send[0].body);  // For the next try.
+  if (verdict) op.body = std::move(step.send[0].body);  // The call's next try needs the body.
   return verdict;
 }
 
-TryResult Operations::Do(Call& call, wire::Send& send) {
+TryResult CallHandlers::Do(Call& call, wire::Send& send) {
   if (auto verdict = SendOne(call, send, {})) return std::move(*verdict);
   return TryResult::Of(call, wire::Send::Answer{call.outcome->messages[0]});
 }
 
-TryResult Operations::Do(Call& call, wire::Ask& ask) {
+TryResult CallHandlers::Do(Call& call, wire::Ask& ask) {
   const bool detach = ask.detach.value_or(false);
   if (ask.mail.value_or(false) && !detach) return Error{Code::kInvalid, "`mail` needs `detach`"};
   if (auto verdict = SendOne(call, ask, {.request = true, .mail = ask.mail})) {
@@ -82,38 +82,38 @@ TryResult Operations::Do(Call& call, wire::Ask& ask) {
   }
   const MessageId request = call.outcome->messages[0];
   return detach ? TryResult::Of(call, wire::Ask::Answer{request})
-                : asking_.AwaitReply(call, request);
+                : sender_calls_.AwaitReply(call, request);
 }
 
-TryResult Operations::Do(Call& call, wire::Respond& reply) {
+TryResult CallHandlers::Do(Call& call, wire::Respond& reply) {
   wire::Step step;
   step.reply.push_back(std::move(reply));
   return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-TryResult Operations::Do(Call& call, wire::Ack& ack) {
+TryResult CallHandlers::Do(Call& call, wire::Ack& ack) {
   wire::Step step{.ack = std::move(ack.messages)};
   return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-TryResult Operations::Do(Call& call, wire::Nack& nack) {
+TryResult CallHandlers::Do(Call& call, wire::Nack& nack) {
   wire::Step step{.nack = {std::move(nack)}};
   return TakeStep(call, step).value_or(TryResult::Of(call, wire::Empty{}));
 }
 
-TryResult Operations::Do(Call& call, wire::BoardSet& write) {
+TryResult CallHandlers::Do(Call& call, wire::BoardSet& write) {
   wire::Step step;
   step.board_set.push_back(std::move(write));
   if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
   return TryResult::Of(call, wire::BoardSet::Answer{call.outcome->versions[0]});
 }
 
-TryResult Operations::Do(Call& call, wire::Step& step) {
+TryResult CallHandlers::Do(Call& call, wire::Step& step) {
   if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
   return TryResult::Of(call, wire::Step::Answer{call.outcome->messages, call.outcome->versions});
 }
 
-TryResult Operations::Do(Call& call, wire::Stop& stop) {
+TryResult CallHandlers::Do(Call& call, wire::Stop& stop) {
   if (!call.outcome) {
     Instance* instance = parts_.roster.Find(stop.instance);
     if (instance == nullptr || !instance->creator ||
@@ -135,13 +135,13 @@ TryResult Operations::Do(Call& call, wire::Stop& stop) {
   return TryResult::Of(call, wire::Empty{});
 }
 
-TryResult Operations::Do(Call& call, wire::Whoami& /*whoami*/) const {
+TryResult CallHandlers::Do(Call& call, wire::Whoami& /*whoami*/) const {
   const Context& context = parts_.context;
   const wire::Whoami::Answer answer{call.caller, session_, context.policy.SendsTo(call.caller),
                                     context.policy.HearsFrom(call.caller), context.limits.body};
   wire::MailCount count;
   for (const std::string& mailbox : parts_.roster.MailboxesOf(call.caller)) {
-    count.mail += parts_.post.mailboxes().DepthOf(mailbox).ready;
+    count.mail += parts_.flow.mailboxes().DepthOf(mailbox).ready;
   }
   TryResult verdict;
   if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer, count);

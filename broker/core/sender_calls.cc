@@ -1,4 +1,4 @@
-#include "broker/core/asking.h"
+#include "broker/core/sender_calls.h"
 
 #include "base/format.h"
 
@@ -19,11 +19,11 @@ Code CodeOf(const wire::Reply& reply) {
 
 }  // namespace
 
-Result<Asking::Whereabouts> Asking::Locate(const Call& call, MessageId id) const {
-  if (!post_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", id.ToString());
-  Whereabouts found{post_.HasJustEnded(id) ? std::nullopt : post_.tickets().Find(id)};
-  if (!found.ticket) found.settled = post_.FindSettled(id);
-  const std::string& sender = found.ticket    ? found.ticket->from
+Result<SenderCalls::Whereabouts> SenderCalls::Locate(const Call& call, MessageId id) const {
+  if (!flow_.WasSent(id)) return Fail(Code::kNotFound, "there is no message {}", id.ToString());
+  Whereabouts found{flow_.HasJustEnded(id) ? std::nullopt : flow_.table().Find(id)};
+  if (!found.record) found.settled = flow_.FindSettled(id);
+  const std::string& sender = found.record    ? found.record->from
                               : found.settled ? found.settled->to
                                               : call.caller;
   if (call.caller != kOperator && AgentOf(sender) != AgentOf(call.caller)) {
@@ -33,13 +33,13 @@ Result<Asking::Whereabouts> Asking::Locate(const Call& call, MessageId id) const
   return found;
 }
 
-Result<Asking::Whereabouts> Asking::LocateRequest(const Call& call, MessageId id) const {
+Result<SenderCalls::Whereabouts> SenderCalls::LocateRequest(const Call& call, MessageId id) const {
   BH_ASSIGN(Whereabouts found, Locate(call, id));
-  if (!found.ticket && !found.settled) {
+  if (!found.record && !found.settled) {
     return Fail(Code::kNotFound, "there is no message {}, or it is no longer kept (limits.journal)",
                 id.ToString());
   }
-  if (found.ticket ? found.ticket->kind != MessageKind::kRequest : !found.settled->request) {
+  if (found.record ? found.record->kind != MessageKind::kRequest : !found.settled->request) {
     return Fail(Code::kInvalid,
                 "{} was sent, not asked, so it has no reply; `status` says where it is",
                 id.ToString());
@@ -47,19 +47,19 @@ Result<Asking::Whereabouts> Asking::LocateRequest(const Call& call, MessageId id
   return found;
 }
 
-wire::Reply Asking::Collect(const Call& call, Settled settled) {
+wire::Reply SenderCalls::Collect(const Call& call, Settled settled) {
   grants_.Give(call.caller, settled.artifacts);
-  if (AgentOf(settled.to) == AgentOf(call.caller)) post_.Collect(settled.id);
+  if (AgentOf(settled.to) == AgentOf(call.caller)) flow_.Collect(settled.id);
   return std::move(static_cast<wire::Reply&>(settled));
 }
 
-TryResult Asking::AwaitReply(const Call& call, MessageId request) {
+TryResult SenderCalls::AwaitReply(const Call& call, MessageId request) {
   BH_ASSIGN(Whereabouts found, LocateRequest(call, request));
   if (!found.settled) {
     if (!call.expired) return TryResult::Await({SignalOf(SignalKind::kAnswer, request)});
     auto failure = wire::Failure::Of(Fail(
         Code::kTimeout, "{} has not answered yet; the request stands, so `wait {}` or `cancel {}`",
-        found.ticket->to, request.ToString(), request.ToString()));
+        found.record->to, request.ToString(), request.ToString()));
     failure.request = request;
     return failure;
   }
@@ -72,7 +72,7 @@ TryResult Asking::AwaitReply(const Call& call, MessageId request) {
   return failure;
 }
 
-TryResult Asking::GatherReplies(const Call& call, const wire::Wait& wait) {
+TryResult SenderCalls::GatherReplies(const Call& call, const wire::Wait& wait) {
   wire::Wait::Answer answer;
   std::vector<Settled> ended;
   size_t bytes = 0;
@@ -93,10 +93,11 @@ TryResult Asking::GatherReplies(const Call& call, const wire::Wait& wait) {
   return TryResult::Of(call, answer);
 }
 
-TryResult Asking::Wait(Call& call, const wire::Wait& wait) {
+TryResult SenderCalls::Wait(Call& call, const wire::Wait& wait) {
   if (wait.messages.empty()) return Error{Code::kInvalid, "name a request in `messages`"};
   const bool any = wait.any.value_or(false);
-  // To wait for all, it is enough to wait for one at a time. But a wrong id must fail at once.
+  // To wait for all the replies, it is enough to wait for one at a time. But a wrong id must fail
+  // at once.
   const bool look_at_all = any || !call.progress || call.expired;
   std::vector<MessageId> pending;
   for (size_t i = look_at_all ? 0 : *call.progress; i < wait.messages.size(); ++i) {
@@ -123,9 +124,9 @@ TryResult Asking::Wait(Call& call, const wire::Wait& wait) {
   return TryResult::Await(std::move(signals));
 }
 
-TryResult Asking::Follow(const Call& call, const wire::Follow& follow) {
+TryResult SenderCalls::Follow(const Call& call, const wire::Follow& follow) {
   BH_ASSIGN(const Whereabouts found, LocateRequest(call, follow.message));
-  const uint64_t count = (found.ticket ? found.ticket->pieces : found.settled->pieces).value_or(0);
+  const uint64_t count = (found.record ? found.record->pieces : found.settled->pieces).value_or(0);
   wire::Follow::Answer answer{.next = follow.after};
   for (size_t bytes = 0;
        answer.next < count && bytes < kAnswerBytes && answer.pieces.size() < kMostPieces;) {
@@ -148,19 +149,19 @@ TryResult Asking::Follow(const Call& call, const wire::Follow& follow) {
   return failure;
 }
 
-TryResult Asking::Status(const Call& call, const wire::Status& status) {
+TryResult SenderCalls::Status(const Call& call, const wire::Status& status) {
   BH_ASSIGN(Whereabouts found, Locate(call, status.message));
   wire::Status::Answer answer{.message = status.message, .state = wire::MessageState::kDone};
-  if (found.ticket) {
-    answer.to = found.ticket->to;
-    const Ticket ticket =
-        found.ticket->next ? post_.tickets().Get(*found.ticket->next) : *found.ticket;
-    answer.state = ticket.stage == TicketStage::kHeld ? wire::MessageState::kHeld
-                                                      : wire::MessageState::kQueued;
-    if (ticket.stage == TicketStage::kPending) answer.state = wire::MessageState::kPending;
-    answer.attempt = ticket.attempt;
-    if (ticket.delivery) answer.holder = ticket.delivery->to;
-    if (ticket.finding) answer.reason = ticket.finding->error;
+  if (found.record) {
+    answer.to = found.record->to;
+    const MessageRecord record =
+        found.record->next ? flow_.table().Get(*found.record->next) : *found.record;
+    answer.state = record.stage == MessageStage::kHeld ? wire::MessageState::kHeld
+                                                       : wire::MessageState::kQueued;
+    if (record.stage == MessageStage::kPending) answer.state = wire::MessageState::kPending;
+    answer.attempt = record.attempt;
+    if (record.delivery) answer.holder = record.delivery->to;
+    if (record.finding) answer.reason = record.finding->error;
     answer.stall = stalls_.Of(status.message);
   } else if (found.settled) {
     answer.to = found.settled->address;
@@ -177,16 +178,16 @@ TryResult Asking::Status(const Call& call, const wire::Status& status) {
       answer.holder.reset();
     }
   }
-  if (!found.ticket &&
-      ((found.settled && found.settled->dead) || post_.FindDeadLetter(status.message))) {
+  if (!found.record &&
+      ((found.settled && found.settled->dead) || flow_.FindDeadLetter(status.message))) {
     answer.state = wire::MessageState::kDead;
   }
   return TryResult::Of(call, answer);
 }
 
-TryResult Asking::Cancel(const Call& call, const wire::Cancel& cancel) {
+TryResult SenderCalls::Cancel(const Call& call, const wire::Cancel& cancel) {
   BH_ASSIGN(const Whereabouts found, Locate(call, cancel.message));
-  if (found.ticket) post_.Cancel(*found.ticket);
+  if (found.record) flow_.Cancel(*found.record);
   return TryResult::Of(call, wire::Empty{});
 }
 

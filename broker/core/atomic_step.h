@@ -1,36 +1,36 @@
+// One try of the atomic step, which is what every send, settlement and board write is. It checks
+// everything, and only then changes anything.
 #pragma once
 
 #include "broker/core/boards.h"
 #include "broker/core/budgets.h"
-#include "broker/core/reading.h"
+#include "broker/core/receiver_calls.h"
 #include "broker/core/send_keys.h"
 
 namespace bulkhead::core {
 
-// One try of the atomic step, which is what every send, settlement and board write is. It checks
-// everything, and only then changes anything.
-class Step {
+class AtomicStep {
  public:
   struct Parts {
     Context& context;
-    MessageFlow& post;
+    MessageFlow& flow;
     Roster& roster;
     Grants& grants;
     Boards& boards;
-    Reading& reading;
+    ReceiverCalls& receiver_calls;
     Budgets& budgets;
   };
 
   // `open` is false in a session that is stopped.
-  Step(const Parts& parts, const Call& call, wire::Step& step, bool open);
+  AtomicStep(const Parts& parts, const Call& call, wire::Step& step, bool open);
 
-  // Returns the reason that it cannot happen, or cannot yet. Otherwise it has happened, and `step`
-  // is used up.
+  // Returns why the step cannot happen, or cannot yet. Otherwise it has happened, and `step` is
+  // used up.
   std::optional<TryResult> Run(CallOutcome& outcome);
 
  private:
   struct Settlement {
-    Ticket ticket;
+    MessageRecord record;
     AttemptResult finding;
     bool retry = false;
     wire::Respond* response = nullptr;
@@ -42,13 +42,13 @@ class Step {
     bool is_topic = false;
     std::vector<std::string> mailboxes;
     std::vector<wire::Attachment> artifacts;
-    Ticket ticket;
-    std::optional<Ticket> forwarded;
-    std::optional<KeyRecord> key;  // To be stored.
+    MessageRecord record;
+    std::optional<MessageRecord> forwarded;
+    std::optional<KeyRecord> key;  // The record to store for the send's `key`.
   };
 
   Result<void> Plan();
-  Result<Ticket> Claim(MessageId id);
+  Result<MessageRecord> Claim(MessageId id);
   bool IsSettledByCaller(MessageId id, bool by_nack) const;
   Result<void> PlanAck(MessageId id);
   Result<void> PlanNack(const wire::Nack& nack);

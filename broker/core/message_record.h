@@ -1,3 +1,5 @@
+// What is stored of a message that has not ended, apart from its content: where it is, who holds
+// it, and how its attempts went.
 #pragma once
 
 #include <optional>
@@ -11,7 +13,7 @@ namespace bulkhead::core {
 enum class MessageKind { kPlain, kRequest, kReply };
 BH_ENUM_NAMES(MessageKind, "plain", "request", "reply")
 
-enum class TicketStage {
+enum class MessageStage {
   kQueued,     // In the backlog, never delivered.
   kFront,      // Never delivered, but not in the backlog, which was empty.
   kHeld,       // By a client or a life.
@@ -20,7 +22,7 @@ enum class TicketStage {
   kFanned,     // A topic's message, which waits for its copies.
   kPending,    // In no mailbox until a person approves it.
 };
-BH_ENUM_NAMES(TicketStage, "queued", "front", "held", "returned", "forwarded", "fanned", "pending")
+BH_ENUM_NAMES(MessageStage, "queued", "front", "held", "returned", "forwarded", "fanned", "pending")
 
 // What a link allows to cross it, in either direction.
 struct Allowance {
@@ -58,8 +60,7 @@ struct Chain {
   BH_FIELDS(length, senders)
 };
 
-// All that is known of a message that has not ended, but for its content.
-struct Ticket {
+struct MessageRecord {
   MessageId id;
   MessageKind kind = MessageKind::kPlain;
   std::string from;
@@ -67,7 +68,7 @@ struct Ticket {
   std::string mailbox;
   std::optional<std::string> base;  // The template that it asks for.
   uint64_t size = 0;
-  TicketStage stage = TicketStage::kQueued;
+  MessageStage stage = MessageStage::kQueued;
   uint32_t attempt = 0;
   std::optional<Delivery> delivery;
   std::optional<Instant> due;            // When its hold or its back-off ends.
@@ -76,10 +77,10 @@ struct Ticket {
 
   std::optional<MessageId> copy_of;     // The topic's message, which has the content.
   std::optional<uint64_t> copies;       // How many of its copies have not ended.
-  std::optional<MessageId> first_copy;  // Unless its id is the next.
+  std::optional<MessageId> first_copy;  // Unless that has the id after this message's.
   std::optional<bool> taken;            // A reader has acknowledged its copy.
 
-  // For a request.
+  // The members from here to `overdue` are for requests.
   std::optional<Allowance> reply_allowance;
   std::optional<bool> mail;
   std::optional<uint64_t> pieces;
@@ -87,7 +88,7 @@ struct Ticket {
   std::optional<MessageId> next;
   std::optional<MessageId> origin;  // The first request of the chain that this one ends.
   std::optional<std::string> key;
-  std::optional<MessageId> cause;  // Only if its reply comes as mail.
+  std::optional<MessageId> cause;  // Kept only if the reply comes as mail.
   std::optional<bool> overdue;     // It has timed out, and its holder has until `due` to reply.
 
   std::optional<Chain> chain;

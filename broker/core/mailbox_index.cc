@@ -1,13 +1,13 @@
-#include "broker/core/mailboxes.h"
+#include "broker/core/mailbox_index.h"
 
 namespace bulkhead::core {
 namespace {
 
 constexpr size_t kReadAhead = 64;
 
-std::string LaneKey(const Ticket& ticket) {
-  return Key(Table::kLane, ticket.mailbox, ticket.from, ticket.to, NameOf(ticket.kind),
-             ticket.base.value_or(""));
+std::string LaneKey(const MessageRecord& record) {
+  return Key(Table::kLane, record.mailbox, record.from, record.to, NameOf(record.kind),
+             record.base.value_or(""));
 }
 
 std::string BacklogPrefix(std::string lane_key) {
@@ -21,14 +21,14 @@ std::string BacklogKey(const std::string& lane_key, MessageId id) {
   return key;
 }
 
-bool IsReady(const Ticket& ticket) {
-  return ticket.stage == TicketStage::kQueued || ticket.stage == TicketStage::kFront ||
-         (ticket.stage == TicketStage::kReturned && !ticket.due);
+bool IsReady(const MessageRecord& record) {
+  return record.stage == MessageStage::kQueued || record.stage == MessageStage::kFront ||
+         (record.stage == MessageStage::kReturned && !record.due);
 }
 
 }  // namespace
 
-Mailboxes::Mailboxes(Context& context) : context_(context) {
+MailboxIndex::MailboxIndex(Context& context) : context_(context) {
   for (const auto& [key, value] : context_.ledger.Rows(Key(Table::kLane))) {
     auto lane = DecodeRow<Lane>(value);
     lane.unread = lane.count;
@@ -44,54 +44,54 @@ Mailboxes::Mailboxes(Context& context) : context_(context) {
   }
 }
 
-Mailboxes::Lanes::iterator Mailboxes::LaneOf(Mailbox& mailbox, const Ticket& ticket) {
+MailboxIndex::Lanes::iterator MailboxIndex::LaneOf(Mailbox& mailbox, const MessageRecord& record) {
   if (const auto first = mailbox.lanes.begin(); first != mailbox.lanes.end()) {
     const Lane& lane = first->second;
     if (std::tie(lane.kind, lane.from, lane.to, lane.base) ==
-        std::tie(ticket.kind, ticket.from, ticket.to, ticket.base)) {
-      return first;  // Mostly the only one, and so found without making its key.
+        std::tie(record.kind, record.from, record.to, record.base)) {
+      return first;  // Most mailboxes have one lane, which is found without making its key.
     }
   }
-  const auto [entry, is_new] = mailbox.lanes.try_emplace(LaneKey(ticket));
-  if (is_new) entry->second = {{ticket.mailbox, ticket.from, ticket.to, ticket.kind, ticket.base}};
+  const auto [entry, is_new] = mailbox.lanes.try_emplace(LaneKey(record));
+  if (is_new) entry->second = {{record.mailbox, record.from, record.to, record.kind, record.base}};
   return entry;
 }
 
-void Mailboxes::Add(const Ticket& ticket) {
-  Mailbox& mailbox = mailboxes_[ticket.mailbox];
+void MailboxIndex::Add(const MessageRecord& record) {
+  Mailbox& mailbox = mailboxes_[record.mailbox];
   ++mailbox.depth.messages;
-  mailbox.depth.bytes += ticket.size;
-  if (ticket.stage == TicketStage::kHeld) ++mailbox.depth.held;
-  if (!IsReady(ticket)) return;
+  mailbox.depth.bytes += record.size;
+  if (record.stage == MessageStage::kHeld) ++mailbox.depth.held;
+  if (!IsReady(record)) return;
   ++mailbox.depth.ready;
-  if (ticket.base) ++mailbox.depth.wanting_template;
-  auto& [key, lane] = *LaneOf(mailbox, ticket);
-  if (ticket.stage == TicketStage::kQueued) {
+  if (record.base) ++mailbox.depth.wanting_template;
+  auto& [key, lane] = *LaneOf(mailbox, record);
+  if (record.stage == MessageStage::kQueued) {
     ++mailbox.depth.backlog;
-    Enqueue(key, lane, ticket);
+    Enqueue(key, lane, record);
   } else {
-    lane.ready.insert(ticket.id);
+    lane.ready.insert(record.id);
   }
-  context_.Raise(SignalKind::kMail, ticket.mailbox);
+  context_.Raise(SignalKind::kMail, record.mailbox);
 }
 
-void Mailboxes::Remove(const Ticket& ticket) {
-  const auto entry = mailboxes_.find(ticket.mailbox);
+void MailboxIndex::Remove(const MessageRecord& record) {
+  const auto entry = mailboxes_.find(record.mailbox);
   if (entry == mailboxes_.end()) storage::ThrowDamaged("a message is in no mailbox");
   Mailbox& mailbox = entry->second;
   --mailbox.depth.messages;
-  mailbox.depth.bytes -= ticket.size;
-  if (ticket.stage == TicketStage::kHeld) --mailbox.depth.held;
-  if (IsReady(ticket)) {
+  mailbox.depth.bytes -= record.size;
+  if (record.stage == MessageStage::kHeld) --mailbox.depth.held;
+  if (IsReady(record)) {
     --mailbox.depth.ready;
-    if (ticket.base) --mailbox.depth.wanting_template;
-    const auto place = LaneOf(mailbox, ticket);
+    if (record.base) --mailbox.depth.wanting_template;
+    const auto place = LaneOf(mailbox, record);
     auto& [key, lane] = *place;
-    if (ticket.stage == TicketStage::kQueued) {
+    if (record.stage == MessageStage::kQueued) {
       --mailbox.depth.backlog;
-      Dequeue(key, lane, ticket);
+      Dequeue(key, lane, record);
     }
-    if (lane.ready.erase(ticket.id) == 0) --lane.unread;
+    if (lane.ready.erase(record.id) == 0) --lane.unread;
     if (lane.empty() && mailbox.lanes.size() > 1) mailbox.lanes.erase(place);
   }
   if (mailbox.depth.messages > 0 || spare_ == entry) return;
@@ -99,39 +99,40 @@ void Mailboxes::Remove(const Ticket& ticket) {
   spare_ = entry;
 }
 
-void Mailboxes::Enqueue(const std::string& key, Lane& lane, const Ticket& ticket) {
-  context_.ledger.Insert(BacklogKey(key, ticket.id), {});
+void MailboxIndex::Enqueue(const std::string& key, Lane& lane, const MessageRecord& record) {
+  context_.ledger.Insert(BacklogKey(key, record.id), {});
   WillChange(key, lane);
-  lane.bytes += ticket.size;
-  if (++lane.count == 1) lane.head = ticket.id;
+  lane.bytes += record.size;
+  if (++lane.count == 1) lane.head = record.id;
   if (lane.unread == 0 && lane.ready.size() < kReadAhead) {
-    lane.ready.insert(ticket.id);
+    lane.ready.insert(record.id);
   } else if (lane.unread++ == 0) {
-    lane.first_unread = ticket.id;
+    lane.first_unread = record.id;
   }
 }
 
-void Mailboxes::Dequeue(const std::string& key, Lane& lane, const Ticket& ticket) {
-  context_.ledger.Erase(BacklogKey(key, ticket.id));
+void MailboxIndex::Dequeue(const std::string& key, Lane& lane, const MessageRecord& record) {
+  context_.ledger.Erase(BacklogKey(key, record.id));
   WillChange(key, lane);
-  lane.bytes -= ticket.size;
+  lane.bytes -= record.size;
   --lane.count;
-  const bool is_first = !lane.ready.empty() && *lane.ready.begin() == ticket.id;
-  if (is_first) lane.head = {ticket.id.value + 1};
+  const bool is_first = !lane.ready.empty() && *lane.ready.begin() == record.id;
+  if (is_first) lane.head = {record.id.value + 1};
 }
 
-void Mailboxes::WillChange(const std::string& key, const Lane& lane) {
+void MailboxIndex::WillChange(const std::string& key, const Lane& lane) {
   if (!changed_.contains(key)) changed_.emplace(key, ChangedLane{lane.mailbox, lane.count > 0});
 }
 
-const Mailboxes::Lane* Mailboxes::FindLane(std::string_view mailbox, const std::string& key) const {
+const MailboxIndex::Lane* MailboxIndex::FindLane(std::string_view mailbox,
+                                                 const std::string& key) const {
   const auto found = mailboxes_.find(mailbox);
   if (found == mailboxes_.end()) return nullptr;
   const auto lane = found->second.lanes.find(key);
   return lane == found->second.lanes.end() ? nullptr : &lane->second;
 }
 
-void Mailboxes::EndStep() {
+void MailboxIndex::EndStep() {
   for (const auto& [key, changed] : changed_) {
     const Lane* lane = FindLane(changed.mailbox, key);
     if (lane == nullptr || lane->count == 0) {
@@ -145,7 +146,7 @@ void Mailboxes::EndStep() {
   changed_.clear();
 }
 
-void Mailboxes::ReadAhead(const std::string& key, Lane& lane) const {
+void MailboxIndex::ReadAhead(const std::string& key, Lane& lane) const {
   context_.ledger.Scan(BacklogPrefix(key), BacklogKey(key, lane.first_unread),
                        [&](std::string_view row, std::string_view /*value*/) {
                          const MessageId id{storage::LastNumber(row)};
@@ -156,7 +157,7 @@ void Mailboxes::ReadAhead(const std::string& key, Lane& lane) const {
   if (lane.ready.empty()) storage::ThrowDamaged("a backlog is shorter than its count");
 }
 
-void Mailboxes::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
+void MailboxIndex::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
   const auto found = mailboxes_.find(mailbox);
   if (found == mailboxes_.end()) return;
   for (auto& [key, lane] : found->second.lanes) {
@@ -166,12 +167,12 @@ void Mailboxes::VisitHeads(std::string_view mailbox, const LaneVisitor& visit) {
   }
 }
 
-MailboxDepth Mailboxes::DepthOf(std::string_view mailbox) const {
+MailboxDepth MailboxIndex::DepthOf(std::string_view mailbox) const {
   const auto found = mailboxes_.find(mailbox);
   return found == mailboxes_.end() ? MailboxDepth{} : found->second.depth;
 }
 
-std::vector<std::string> Mailboxes::Occupied() const {
+std::vector<std::string> MailboxIndex::Occupied() const {
   std::vector<std::string> names;
   names.reserve(mailboxes_.size());
   for (const auto& [name, mailbox] : mailboxes_) {

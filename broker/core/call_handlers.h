@@ -1,16 +1,16 @@
+// The table from each operation of the agents' wire to the part of the core that does it.
 #pragma once
 
-#include "broker/core/asking.h"
+#include "broker/core/atomic_step.h"
 #include "broker/core/locks.h"
-#include "broker/core/step.h"
+#include "broker/core/sender_calls.h"
 
 namespace bulkhead::core {
 
-// Takes each of the wire's operations to the part of the core that does it.
-class Operations {
+class CallHandlers {
  public:
-  Operations(const Step::Parts& parts, Clients& clients, Locks& locks, const Stalls& stalls,
-             std::string session);
+  CallHandlers(const AtomicStep::Parts& parts, Clients& clients, Locks& locks, const Stalls& stalls,
+               std::string session);
 
   // `stopped` is why the session takes no messages, if it does not.
   TryResult Try(Call& call, const std::optional<Error>& stopped);
@@ -26,30 +26,34 @@ class Operations {
   TryResult Do(Call& call, wire::Stop& stop);
   TryResult Do(Call& call, wire::Whoami& whoami) const;
   static TryResult Do(Call& call, wire::Bye& /*bye*/) { return TryResult::Of(call, wire::Empty{}); }
-  TryResult Do(Call& call, wire::Recv& op) const { return parts_.reading.Recv(call, op); }
-  TryResult Do(Call& call, wire::Hold& op) const { return parts_.reading.Hold(call, op); }
-  TryResult Do(Call& call, wire::Renew& op) const { return parts_.reading.Renew(call, op); }
-  TryResult Do(Call& call, wire::WatchHold& op) const { return parts_.reading.WatchHold(call, op); }
-  TryResult Do(Call& call, wire::Stream& op) const { return parts_.reading.Stream(call, op); }
-  TryResult Do(Call& call, wire::Wait& op) { return asking_.Wait(call, op); }
-  TryResult Do(Call& call, wire::Follow& op) { return asking_.Follow(call, op); }
-  TryResult Do(Call& call, wire::Status& op) { return asking_.Status(call, op); }
-  TryResult Do(Call& call, wire::Cancel& op) { return asking_.Cancel(call, op); }
+  TryResult Do(Call& call, wire::Recv& op) const { return parts_.receiver_calls.Recv(call, op); }
+  TryResult Do(Call& call, wire::Hold& op) const { return parts_.receiver_calls.Hold(call, op); }
+  TryResult Do(Call& call, wire::Renew& op) const { return parts_.receiver_calls.Renew(call, op); }
+  TryResult Do(Call& call, wire::WatchHold& op) const {
+    return parts_.receiver_calls.WatchHold(call, op);
+  }
+  TryResult Do(Call& call, wire::Stream& op) const {
+    return parts_.receiver_calls.Stream(call, op);
+  }
+  TryResult Do(Call& call, wire::Wait& op) { return sender_calls_.Wait(call, op); }
+  TryResult Do(Call& call, wire::Follow& op) { return sender_calls_.Follow(call, op); }
+  TryResult Do(Call& call, wire::Status& op) { return sender_calls_.Status(call, op); }
+  TryResult Do(Call& call, wire::Cancel& op) { return sender_calls_.Cancel(call, op); }
   TryResult Do(Call& call, wire::BoardGet& op) const { return parts_.boards.Get(call, op); }
   TryResult Do(Call& call, wire::BoardList& op) const { return parts_.boards.List(call, op); }
   TryResult Do(Call& call, wire::BoardWatch& op) const { return parts_.boards.Watch(call, op); }
   TryResult Do(Call& call, wire::Lock& op) { return locks_.Lock(call, op); }
   TryResult Do(Call& call, wire::Unlock& op) { return locks_.Unlock(call, op); }
 
-  // Nothing once the step has happened, in this try or an earlier one.
+  // Returns why the step cannot happen, or nothing once it has happened, in any try of the call.
   std::optional<TryResult> TakeStep(Call& call, wire::Step& step);
   template <class Op>
   std::optional<TryResult> SendOne(Call& call, Op& op, wire::StepSend send);
 
-  Step::Parts parts_;
+  AtomicStep::Parts parts_;
   Clients& clients_;
   Locks& locks_;
-  Asking asking_;
+  SenderCalls sender_calls_;
   std::string session_;
   bool open_ = true;
 };

@@ -1,3 +1,6 @@
+// The calls of whoever has sent a message: `wait`, `follow`, `status`, `cancel` and the wait of an
+// `ask`. Any replica of the sender may make them, since one may take over another's work, and so
+// may the operator.
 #pragma once
 
 #include "broker/core/grants.h"
@@ -6,12 +9,10 @@
 
 namespace bulkhead::core {
 
-// The operations of whoever has sent a message. Any replica of its sender may use them, since one
-// may take over another's work, and so may the operator.
-class Asking {
+class SenderCalls {
  public:
-  Asking(Context& context, MessageFlow& post, Grants& grants, const Stalls& stalls)
-      : context_(context), post_(post), grants_(grants), stalls_(stalls) {}
+  SenderCalls(Context& context, MessageFlow& flow, Grants& grants, const Stalls& stalls)
+      : context_(context), flow_(flow), grants_(grants), stalls_(stalls) {}
 
   // The second half of an `ask`, once its request is sent.
   TryResult AwaitReply(const Call& call, MessageId request);
@@ -23,7 +24,7 @@ class Asking {
  private:
   // Both are missing once a message has ended and is no longer kept.
   struct Whereabouts {
-    std::optional<Ticket> ticket;
+    std::optional<MessageRecord> record;
     std::optional<Settled> settled;
   };
 
@@ -33,7 +34,7 @@ class Asking {
   TryResult GatherReplies(const Call& call, const wire::Wait& wait);
 
   Context& context_;
-  MessageFlow& post_;
+  MessageFlow& flow_;
   Grants& grants_;
   const Stalls& stalls_;
 };

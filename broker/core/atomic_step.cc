@@ -1,4 +1,4 @@
-#include "broker/core/step.h"
+#include "broker/core/atomic_step.h"
 
 #include <algorithm>
 
@@ -60,108 +60,108 @@ Error NoRoom(std::string_view mailbox, const MailboxDepth& depth) {
 
 }  // namespace
 
-Step::Step(const Parts& parts, const Call& call, wire::Step& step, bool open)
+AtomicStep::AtomicStep(const Parts& parts, const Call& call, wire::Step& step, bool open)
     : parts_(parts), call_(call), step_(step), open_(open) {}
 
-Result<Ticket> Step::Claim(MessageId id) {
-  BH_ASSIGN(Ticket ticket, parts_.reading.FindHeld(call_, id));
+Result<MessageRecord> AtomicStep::Claim(MessageId id) {
+  BH_ASSIGN(MessageRecord record, parts_.receiver_calls.FindHeld(call_, id));
   if (!claimed_.insert(id).second) {
     return Fail(Code::kInvalid, "a step settles {} twice; name it once", id.ToString());
   }
-  return ticket;
+  return record;
 }
 
 // Settling again is harmless by itself. With other effects it is a late worker's step, whose
 // effects have happened already.
-bool Step::IsSettledByCaller(MessageId id, bool by_nack) const {
+bool AtomicStep::IsSettledByCaller(MessageId id, bool by_nack) const {
   if (!step_.send.empty() || !step_.board_set.empty() || !step_.reply.empty()) return false;
-  if (const std::optional<Ticket> ticket = parts_.post.tickets().Find(id)) {
-    return by_nack && ticket->stage == TicketStage::kReturned && ticket->delivery &&
-           ticket->delivery->life == call_.client.life;
+  if (const std::optional<MessageRecord> record = parts_.flow.table().Find(id)) {
+    return by_nack && record->stage == MessageStage::kReturned && record->delivery &&
+           record->delivery->life == call_.client.life;
   }
-  const std::optional<Settled> settled = parts_.post.FindSettled(id);
+  const std::optional<Settled> settled = parts_.flow.FindSettled(id);
   return settled && settled->attempt > 0 && settled->life == call_.client.life &&
          (by_nack || !settled->unanswered);
 }
 
-Result<void> Step::PlanAck(MessageId id) {
+Result<void> AtomicStep::PlanAck(MessageId id) {
   if (claimed_.contains(id)) return {};
-  Result<Ticket> ticket = Claim(id);
-  if (!ticket) return IsSettledByCaller(id, false) ? Result<void>() : ticket.error();
-  if (ticket->kind == MessageKind::kRequest) {
+  Result<MessageRecord> record = Claim(id);
+  if (!record) return IsSettledByCaller(id, false) ? Result<void>() : record.error();
+  if (record->kind == MessageKind::kRequest) {
     return Fail(Code::kInvalid, "{} is a request, and {} is waiting: `reply {}`, or `nack` it",
-                id.ToString(), ticket->from, id.ToString());
+                id.ToString(), record->from, id.ToString());
   }
-  settlements_.push_back({.ticket = std::move(*ticket)});
+  settlements_.push_back({.record = std::move(*record)});
   return {};
 }
 
-Result<void> Step::PlanNack(const wire::Nack& nack) {
-  Result<Ticket> ticket = Claim(nack.message);
-  if (!ticket) return IsSettledByCaller(nack.message, true) ? Result<void>() : ticket.error();
+Result<void> AtomicStep::PlanNack(const wire::Nack& nack) {
+  Result<MessageRecord> record = Claim(nack.message);
+  if (!record) return IsSettledByCaller(nack.message, true) ? Result<void>() : record.error();
   settlements_.push_back(
-      {std::move(*ticket),
+      {std::move(*record),
        Report(call_.caller, nack.exit_code, nack.signal, nack.error, Ended::kRejected),
        /*retry=*/true});
   return {};
 }
 
-Result<void> Step::PlanReply(wire::Respond& reply) {
-  BH_ASSIGN(Ticket ticket, Claim(reply.message));
-  if (ticket.kind != MessageKind::kRequest) {
+Result<void> AtomicStep::PlanReply(wire::Respond& reply) {
+  BH_ASSIGN(MessageRecord record, Claim(reply.message));
+  if (record.kind != MessageKind::kRequest) {
     return Fail(Code::kDenied, "{} is not a request, so it takes no reply; `ack` it, and `send`",
-                ticket.id.ToString());
+                record.id.ToString());
   }
   BH_ASSIGN(auto artifacts, parts_.grants.Admit(call_.caller, reply.body, reply.artifacts,
-                                                ticket.reply_allowance.value_or(Allowance{}),
-                                                ticket.from, ticket.to));
+                                                record.reply_allowance.value_or(Allowance{}),
+                                                record.from, record.to));
   settlements_.push_back(
-      {std::move(ticket),
+      {std::move(record),
        Report(call_.caller, reply.exit_code, reply.signal, reply.error, Ended::kAnswered), false,
        &reply, std::move(artifacts)});
   return {};
 }
 
-std::string Step::SendKey(const wire::StepSend& send) const {
+std::string AtomicStep::SendKey(const wire::StepSend& send) const {
   return RowOfKey(call_.caller, send.to, *send.key);
 }
 
-Result<void> Step::PlanKey(Dispatch& dispatch) {
+Result<void> AtomicStep::PlanKey(Dispatch& dispatch) {
   const wire::StepSend& send = *dispatch.send;
   BH_TRY(CheckKey(*send.key));
   const uint64_t digest = DigestOf(send);
-  std::optional<KeyRecord> record = FindKey(parts_.context.ledger, SendKey(send));
-  if (!record) {
+  std::optional<KeyRecord> known = FindKey(parts_.context.ledger, SendKey(send));
+  if (!known) {
     if (digests_.try_emplace(SendKey(send), digest).first->second != digest) {
       return Fail(Code::kConflict,
                   "a step gives the key \"{}\" to two different messages to {}; give each its own",
                   Excerpt(*send.key), send.to);
     }
-    dispatch.key = {.digest = digest, .first = UserOf(call_, send.cause, parts_.post)};
-    if (dispatch.ticket.kind == MessageKind::kRequest) dispatch.ticket.key = send.key;
+    dispatch.key = {.digest = digest, .first = UserOf(call_, send.cause, parts_.flow)};
+    if (dispatch.record.kind == MessageKind::kRequest) dispatch.record.key = send.key;
     return {};
   }
   const auto is_redoing = [&](const KeyUser& earlier) {
-    return IsRedoing(call_, earlier, parts_.post, parts_.roster);
+    return IsRedoing(call_, earlier, parts_.flow, parts_.roster);
   };
   // A model that does its work again words the same message differently.
-  if (record->digest.value_or(digest) != digest && !is_redoing(record->first)) {
-    conflict_ = record->message;
+  if (known->digest.value_or(digest) != digest && !is_redoing(known->first)) {
+    conflict_ = known->message;
     return Fail(Code::kConflict,
                 "the key \"{}\" already names {}, which has another body, attachments or template; "
                 "nothing was sent, so give this message a key of its own",
-                Excerpt(*send.key), record->message.ToString());
+                Excerpt(*send.key), known->message.ToString());
   }
-  dispatch.repeat_of = record->message;
-  if (dispatch.ticket.mail && record->digest &&
-      is_redoing(record->successor.value_or(record->first))) {
-    record->successor = UserOf(call_, send.cause, parts_.post);
-    dispatch.key = std::move(record);
+  dispatch.repeat_of = known->message;
+  if (dispatch.record.mail && known->digest &&
+      is_redoing(known->successor.value_or(known->first))) {
+    known->successor = UserOf(call_, send.cause, parts_.flow);
+    dispatch.key = std::move(known);
   }
   return {};
 }
 
-Result<void> Step::PlanRequest(const Route& route, Dispatch& dispatch) const {
+Result<void> AtomicStep::PlanRequest(const Route& route, Dispatch& dispatch) const {
   const wire::StepSend& send = *dispatch.send;
   const bool carries_request =
       dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest;
@@ -176,9 +176,9 @@ Result<void> Step::PlanRequest(const Route& route, Dispatch& dispatch) const {
     return Fail(Code::kDenied, "the link from {} to {} has `replies: false`; `send`, do not ask",
                 call_.caller, send.to);
   }
-  Ticket& ticket = dispatch.ticket;
-  ticket.kind = MessageKind::kRequest;
-  if (send.mail.value_or(false)) ticket.mail = true;
+  MessageRecord& record = dispatch.record;
+  record.kind = MessageKind::kRequest;
+  if (send.mail.value_or(false)) record.mail = true;
   // A forwarded request's reply crosses every link that the request did.
   Allowance allowance;
   if (carries_request) allowance = dispatch.forwarded->reply_allowance.value_or(allowance);
@@ -186,11 +186,11 @@ Result<void> Step::PlanRequest(const Route& route, Dispatch& dispatch) const {
   if (const auto max_size = route.link->max_size) {
     allowance.max_size = std::min(*max_size, allowance.max_size.value_or(*max_size));
   }
-  if (!allowance.artifacts || allowance.max_size) ticket.reply_allowance = allowance;
+  if (!allowance.artifacts || allowance.max_size) record.reply_allowance = allowance;
   return {};
 }
 
-Result<void> Step::PlanInstance(const topologies::Agent& agent, const std::string& name) {
+Result<void> AtomicStep::PlanInstance(const topologies::Agent& agent, const std::string& name) {
   if (parts_.roster.Find(name) != nullptr || created_.contains(name)) return {};
   if (!agent.replicas) {
     return Fail(Code::kDenied, "there is no {}, since {} has no replicas; send to {}",
@@ -214,7 +214,7 @@ Result<void> Step::PlanInstance(const topologies::Agent& agent, const std::strin
   return {};
 }
 
-Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
+Result<void> AtomicStep::PlanDestination(const Route& route, Dispatch& dispatch) {
   const std::string& address = dispatch.send->to;
   dispatch.is_topic = route.to->kind == NodeKind::kTopic;
   if (dispatch.is_topic) {
@@ -224,23 +224,23 @@ Result<void> Step::PlanDestination(const Route& route, Dispatch& dispatch) {
     if (address != route.to->name) BH_TRY(PlanInstance(*route.to->agent, address));
     const auto closure =
         created_.contains(address) ? std::nullopt : parts_.roster.ClosureOf(address);
-    if (closure && (!closure->requests_only || dispatch.ticket.kind == MessageKind::kRequest)) {
+    if (closure && (!closure->requests_only || dispatch.record.kind == MessageKind::kRequest)) {
       return Error{Code::kGone, *closure->finding.error};
     }
     dispatch.mailboxes = {address};
   }
-  if (route.link->approve || parts_.context.soloist) {
-    // Until it is approved, it reaches no reader and creates no instance.
+  if (route.link->approve || parts_.context.replayed_instance) {
+    // Until the message is approved, it reaches no reader and creates no instance.
     created_.erase(address);
     dispatch.is_topic = false;
     dispatch.mailboxes = {WaitingRoomOf(call_.caller, address)};
-    dispatch.ticket.stage = TicketStage::kPending;
+    dispatch.record.stage = MessageStage::kPending;
   }
   if (!open_) return Error{Code::kStopped, ""};
   return {};
 }
 
-Result<void> Step::PlanSend(wire::StepSend& send) {
+Result<void> AtomicStep::PlanSend(wire::StepSend& send) {
   Context& context = parts_.context;
   if (send.to.empty()) return Error{Code::kInvalid, "name the receiver in `to`"};
   const Result<Route> route = context.policy.RouteMessage(call_.caller, send.to);
@@ -256,7 +256,7 @@ Result<void> Step::PlanSend(wire::StepSend& send) {
   }
   BH_TRY(PlanRequest(*route, dispatch));
   if (send.template_) BH_TRY(CheckTemplate(*route->to, *send.template_));
-  dispatch.ticket.base = send.template_;
+  dispatch.record.base = send.template_;
   if (send.key) {
     BH_TRY(PlanKey(dispatch));
     if (dispatch.repeat_of) {
@@ -272,7 +272,7 @@ Result<void> Step::PlanSend(wire::StepSend& send) {
   return {};
 }
 
-Result<void> Step::Plan() {
+Result<void> AtomicStep::Plan() {
   if (step_.send.size() + step_.board_set.size() > kMostEffects) {
     return Fail(Code::kTooLarge, "a step has {} sends and board writes at most", kMostEffects);
   }
@@ -283,7 +283,7 @@ Result<void> Step::Plan() {
   return {};
 }
 
-std::optional<TryResult> Step::PlanBoardWrites() {
+std::optional<TryResult> AtomicStep::PlanBoardWrites() {
   std::set<std::pair<std::string_view, std::string_view>> keys;
   for (const wire::BoardSet& write : step_.board_set) {
     if (!keys.emplace(write.board, write.key).second) {
@@ -296,13 +296,13 @@ std::optional<TryResult> Step::PlanBoardWrites() {
   return std::nullopt;
 }
 
-std::optional<TryResult> Step::AwaitBudget() {
+std::optional<TryResult> AtomicStep::AwaitBudget() {
   uint64_t messages = 0;
   const Chain* longest = nullptr;
   for (Dispatch& dispatch : dispatches_) {
     if (dispatch.repeat_of) continue;
     const wire::StepSend& send = *dispatch.send;
-    const Chain& chain = dispatch.ticket.chain.emplace(
+    const Chain& chain = dispatch.record.chain.emplace(
         parts_.budgets.ChainAfter(send.cause ? send.cause : send.forwards, call_.caller));
     if (longest == nullptr || chain.length > longest->length) longest = &chain;
     ++messages;
@@ -314,7 +314,7 @@ std::optional<TryResult> Step::AwaitBudget() {
   return Error{Code::kFull, "nothing was sent, since " + allowed.error().message};
 }
 
-std::optional<TryResult> Step::AwaitRoom() const {
+std::optional<TryResult> AtomicStep::AwaitRoom() const {
   struct Growth {
     int64_t messages = 0;
     uint64_t bytes = 0;
@@ -327,12 +327,12 @@ std::optional<TryResult> Step::AwaitRoom() const {
     }
   }
   // A step that takes out as many as it puts in would otherwise wait for itself.
-  const auto shrink = [&](const Ticket& ticket) {
-    if (const auto found = growth.find(ticket.mailbox); found != growth.end())
+  const auto shrink = [&](const MessageRecord& record) {
+    if (const auto found = growth.find(record.mailbox); found != growth.end())
       --found->second.messages;
   };
   for (const Settlement& settlement : settlements_) {
-    if (!settlement.retry) shrink(settlement.ticket);
+    if (!settlement.retry) shrink(settlement.record);
   }
   for (const Dispatch& dispatch : dispatches_) {
     if (dispatch.forwarded) shrink(*dispatch.forwarded);
@@ -351,8 +351,8 @@ std::optional<TryResult> Step::AwaitRoom() const {
   for (const auto& [mailbox, more] : growth) {
     if (more.messages <= 0) continue;
     const MailboxDepth depth = IsWaitingRoom(mailbox)
-                                   ? parts_.post.tickets().DepthOfWaitingRoom(mailbox)
-                                   : parts_.post.mailboxes().DepthOf(mailbox);
+                                   ? parts_.flow.table().DepthOfWaitingRoom(mailbox)
+                                   : parts_.flow.mailboxes().DepthOf(mailbox);
     const bool fits =
         depth.messages == 0 || (depth.messages + more.messages <= limits.mailbox_messages &&
                                 depth.bytes + more.bytes <= limits.mailbox_size);
@@ -367,34 +367,33 @@ std::optional<TryResult> Step::AwaitRoom() const {
   return Error{Code::kFull, "an earlier send to the topic still waits for room; nothing was sent"};
 }
 
-void Step::Commit(Settlement& settlement) {
+void AtomicStep::Commit(Settlement& settlement) {
   if (settlement.retry) {
-    return parts_.post.Retry(settlement.ticket, std::move(settlement.finding), /*back_off=*/true);
+    return parts_.flow.Retry(settlement.record, std::move(settlement.finding), /*back_off=*/true);
   }
   ReplyContent response;
   if (wire::Respond* reply = settlement.response) {
     response = {std::move(reply->body), std::move(settlement.artifacts), reply->streamed};
   }
-  parts_.post.Settle(settlement.ticket, std::move(settlement.finding), std::move(response));
+  parts_.flow.Settle(settlement.record, std::move(settlement.finding), std::move(response));
 }
 
 // The mail that the earlier attempt asked for may have been read, or gone to another replica.
-void Step::TakeOverReply(Dispatch& repeat) {
-  MessageFlow& post = parts_.post;
+void AtomicStep::TakeOverReply(Dispatch& repeat) {
+  MessageFlow& flow = parts_.flow;
   KeyRecord& key = *repeat.key;
   const std::string row = SendKey(*repeat.send);
-  key.mail = FindKey(parts_.context.ledger, row)->mail;  // This very step may have sent it.
-  const std::optional<Ticket> mail = key.mail ? post.tickets().Find(*key.mail) : std::nullopt;
-  const bool is_coming =
-      post.tickets().Find(key.message) || (mail && mail->mailbox == call_.caller);
-  std::optional<Settled> settled = is_coming ? std::nullopt : post.FindSettled(key.message);
+  key.mail = FindKey(parts_.context.ledger, row)->mail;  // This step may have sent it.
+  const std::optional<MessageRecord> mail = key.mail ? flow.table().Find(*key.mail) : std::nullopt;
+  const bool is_coming = flow.table().Find(key.message) || (mail && mail->mailbox == call_.caller);
+  std::optional<Settled> settled = is_coming ? std::nullopt : flow.FindSettled(key.message);
   if (settled && settled->request) {
-    key.mail = post.MailReply(std::move(*settled), call_.caller, std::nullopt);
+    key.mail = flow.MailReply(std::move(*settled), call_.caller, std::nullopt);
   }
   SaveKey(parts_.context.ledger, row, key);
 }
 
-MessageId Step::Commit(Dispatch& dispatch) {
+MessageId AtomicStep::Commit(Dispatch& dispatch) {
   if (dispatch.repeat_of) {
     if (dispatch.key) TakeOverReply(dispatch);
     return *dispatch.repeat_of;
@@ -413,20 +412,20 @@ MessageId Step::Commit(Dispatch& dispatch) {
                .key = send.key};
   if (Instance* sender = parts_.roster.FindLiving(call_.client.life)) {
     ++sender->sent;
-    if (dispatch.ticket.chain) parts_.budgets.Count(call_.caller, *dispatch.ticket.chain);
+    if (dispatch.record.chain) parts_.budgets.Count(call_.caller, *dispatch.record.chain);
     if (!content.cause) content.cause = sender->last_received;
   }
-  MessageFlow& post = parts_.post;
-  dispatch.ticket.mailbox = send.to;
-  if (dispatch.ticket.mail) dispatch.ticket.cause = content.cause;
+  MessageFlow& flow = parts_.flow;
+  dispatch.record.mailbox = send.to;
+  if (dispatch.record.mail) dispatch.record.cause = content.cause;
   if (dispatch.forwarded && dispatch.forwarded->kind == MessageKind::kRequest) {
-    return post.Forward(*dispatch.forwarded, std::move(content), std::move(dispatch.ticket));
+    return flow.Forward(*dispatch.forwarded, std::move(content), std::move(dispatch.record));
   }
-  if (dispatch.forwarded) post.Settle(*dispatch.forwarded, {});
+  if (dispatch.forwarded) flow.Settle(*dispatch.forwarded, {});
   const MessageId id =
       dispatch.is_topic
-          ? post.Publish(std::move(content), dispatch.mailboxes, std::move(dispatch.ticket.chain))
-          : post.Send(std::move(content), std::move(dispatch.ticket));
+          ? flow.Publish(std::move(content), dispatch.mailboxes, std::move(dispatch.record.chain))
+          : flow.Send(std::move(content), std::move(dispatch.record));
   if (dispatch.key) {
     dispatch.key->message = id;
     SaveKey(ledger, SendKey(send), *dispatch.key);
@@ -434,7 +433,7 @@ MessageId Step::Commit(Dispatch& dispatch) {
   return id;
 }
 
-std::optional<TryResult> Step::Run(CallOutcome& outcome) {
+std::optional<TryResult> AtomicStep::Run(CallOutcome& outcome) {
   if (const Result<void> planned = Plan(); !planned) {
     auto failure = wire::Failure::Of(planned.error());
     failure.request = conflict_;

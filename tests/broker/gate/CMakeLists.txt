@@ -1,0 +1,1 @@
+bulkhead_test(gate_test LINKS gate_rig)

@@ -1,0 +1,1 @@
+bulkhead_library(gate_rig LINKS broker_gate)
