@@ -1,7 +1,11 @@
+// What the core stores of each instance of an agent, and the orders that it gives about their
+// lives.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "protocol/control/events.h"
 
@@ -11,24 +15,26 @@ namespace bulkhead::core {
 struct LifeOutcome {
   bool ok() const { return exit_code == 0; }
 
-  std::string how;  // Follows the instance's name.
+  std::string how;  // Follows the instance's name in a sentence: "exited with code 3".
   std::optional<int32_t> exit_code;
   std::optional<int32_t> signal;
-  bool lost = false;                 // Its sandbox vanished.
-  std::optional<wire::Ended> limit;  // That it hit.
-  // Neither of these two is the agent's fault, so it starts again and its mail loses no attempt.
+  bool lost = false;                 // The sandbox vanished.
+  std::optional<wire::Ended> limit;  // The limit that the life hit.
+  // An interruption or a shortage is not the agent's fault, so the agent starts again and its mail
+  // loses no attempt.
   std::optional<bool> interrupted;      // By a logout or a reboot.
   std::optional<std::string> shortage;  // What the host lacked: "free processes".
-  std::optional<bool> no_sandbox;       // None could be made.
+  std::optional<bool> no_sandbox;       // No sandbox could be made.
 
   BH_FIELDS(how, exit_code, signal, lost, limit, interrupted, shortage, no_sandbox)
 };
 
+// Where an instance stands. LifeState has the finer states of the life of a kLiving one.
 enum class Phase {
-  kIdle,  // It starts when it is wanted.
+  kIdle,  // The instance starts when it is wanted.
   kLiving,
   kBackingOff,
-  kGone,  // It has exited for good.
+  kGone,  // The instance has exited for good.
 };
 BH_ENUM_NAMES(Phase, "idle", "living", "backing_off", "gone")
 
@@ -49,34 +55,34 @@ BH_ENUM_NAMES(StopReason, "down", "changed", "unneeded", "removed", "timeout", "
 // An agent without replicas, one replica, or a named instance.
 struct Instance {
   std::string name;
-  std::optional<std::string> creator;  // Of a named instance.
+  std::optional<std::string> creator;  // Who created it, if it is a named instance.
   Phase phase = Phase::kIdle;
   uint64_t lives = 0;
-  uint32_t short_lives = 0;    // In a row, that took no message.
+  uint32_t short_lives = 0;    // Brief lives in a row that took no message.
   std::optional<Instant> due;  // When its back-off ends.
   std::optional<LifeOutcome> ending;
   bool paused = false;
-  std::optional<bool> halted;       // It is a spent budget that pauses it.
-  std::optional<bool> filled_disk;  // That is why it is paused, if it is.
-  uint64_t sent = 0;                // Stored with the next change to anything else.
+  std::optional<bool> halted;       // A spent budget is why it is paused.
+  std::optional<bool> filled_disk;  // Filling the host's disk is why it is paused.
+  uint64_t sent = 0;                // Messages; stored with the row's next change.
   uint64_t received = 0;
 
-  // Of the present life, or the last.
+  // These members are about the present life, or else the last.
   LifeId life{};
   std::string volume;
   std::optional<std::string> base;  // Its template, unless that is its agent's first.
   Instant born_at;
   std::optional<StopReason> stopping;
-  bool worked = false;  // It has received a message.
-  bool failed = false;  // Its work on one failed.
+  bool worked = false;  // The life has received a message.
+  bool failed = false;  // The life's work on a message failed.
   std::optional<MessageId> last_received;
-  std::optional<bool> empties_volume;  // When it has ended, for `restart --fresh`.
-  std::optional<uint64_t> cpu_ms;      // That has been charged to budgets.
+  std::optional<bool> empties_volume;  // `restart --fresh` waits for the life's end.
+  std::optional<uint64_t> cpu_ms;      // CPU time that has been charged to budgets.
 
-  // Not stored.
+  // These members are not stored.
   Instant active_at;
   bool finished_work = false;
-  bool frozen = false;
+  bool frozen = false;     // The life is in LifeState::kIdle, and mail must wake it.
   bool entered = false;    // A command or a forwarded connection is open in it.
   uint32_t shortages = 0;  // Lives in a row that the host could not run.
 
@@ -89,7 +95,7 @@ struct Instance {
 struct InstanceRef {
   std::string instance;
   LifeId life{};
-  std::string volume;  // Empty if it has been removed.
+  std::string volume;  // Empty if the volume has been removed.
   bool living = false;
   std::optional<std::string> base;
   bool paused = false;
@@ -101,14 +107,14 @@ struct InstanceRef {
 enum class KeptFor {
   kTopology,  // A change of topology removed its named instance.
   kCheck,     // Its named instance was stopped, and the shell is looking for unsaved work.
-  kUnsaved,   // The shell found some.
+  kUnsaved,   // The shell found unsaved work.
 };
 BH_ENUM_NAMES(KeptFor, "topology", "check", "unsaved")
 
 struct KeptVolume {
   std::string volume;
   std::optional<std::string> base;
-  std::optional<MessageId> message;  // The last that was received in it.
+  std::optional<MessageId> message;  // The last that a life on the volume received.
   std::optional<KeptFor> why;
 
   BH_FIELDS(volume, base, message, why)
@@ -119,10 +125,18 @@ inline InstanceRef PlaceOf(const Instance& instance) {
           instance.base, instance.paused};
 }
 
-// What the core needs done to sandboxes, once its batch is stored.
+// What a session asks of its LifeTable, once its batch is stored.
 struct LifeOrder {
-  // kCheckVolume is answered by Session::VolumeChecked.
-  enum class Kind { kStart, kKill, kFreeze, kThaw, kEmptyVolume, kRemoveVolume, kCheckVolume };
+  enum class Kind {
+    kStart,
+    kKill,
+    kFreeze,
+    kThaw,
+    kForget,  // The life's ending is in the batch.
+    kEmptyVolume,
+    kRemoveVolume,
+    kCheckVolume,  // NoteVolumeChecked answers it.
+  };
 
   Kind kind = Kind::kStart;
   InstanceRef place;

@@ -54,6 +54,12 @@ void Handle(SessionParts& parts, const NoteVanished& note) {
   }
 }
 
+void Handle(SessionParts& parts, const SkipLifeNumbers& skip) {
+  parts.roster.SkipLifeNumbers(skip.last);
+}
+
+void Handle(SessionParts& parts, const FellBack& event) { parts.context.Record(event); }
+
 void Handle(SessionParts& parts, const NoteEntered& note) {
   Instance* instance = parts.roster.FindLiving(note.life);
   if (instance == nullptr || std::exchange(instance->entered, note.entered) == note.entered) return;

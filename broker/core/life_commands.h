@@ -1,9 +1,10 @@
-// The commands by which the shell tells a session's core what has become of sandboxes and volumes,
-// and by which the operator restarts an agent. commands.h says what a command is.
+// The commands by which a session is told what has become of sandboxes and volumes, mostly by its
+// LifeTable, and by which the operator restarts an agent. commands.h says what a command is.
 #pragma once
 
 #include <string>
 
+#include "base/result.h"
 #include "broker/core/instance.h"
 #include "protocol/control/calls.h"
 
@@ -26,6 +27,15 @@ struct NoteVanished {
   LifeId life{};
 };
 void Handle(SessionParts& parts, const NoteVanished& note);
+
+// Right after loading: no new life gets a number up to this one.
+struct SkipLifeNumbers {
+  LifeId last{};
+};
+void Handle(SessionParts& parts, const SkipLifeNumbers& skip);
+
+// Adds the event to the journal.
+void Handle(SessionParts& parts, const FellBack& event);
 
 // A life in which a command runs is not stopped for being unneeded.
 struct NoteEntered {

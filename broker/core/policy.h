@@ -54,6 +54,7 @@ class Policy {
   Policy& operator=(Policy&&) = default;
 
   const topologies::Topology& topology() const { return *topology_; }
+  const std::shared_ptr<const topologies::Topology>& shared_topology() const { return topology_; }
   const PolicyNode* Find(std::string_view name) const;
   const topologies::Agent* FindAgent(std::string_view name) const;
 

@@ -195,6 +195,11 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   Command(LifeOrder::Kind::kStart, instance);
 }
 
+void Roster::SkipLifeNumbers(LifeId last) {
+  const auto number = static_cast<uint64_t>(last);
+  if (number > lives_.value()) lives_.Add(static_cast<int64_t>(number - lives_.value()));
+}
+
 void Roster::Stop(Instance& instance, StopReason reason) {
   if (!instance.stopping) Command(LifeOrder::Kind::kKill, instance);
   // The first reason stands, unless the topology or the operator has since had the last word.
@@ -310,6 +315,7 @@ void Roster::LifeEnded(Instance& instance, LifeOutcome ending) {
   }
   NoteReleases();
   living_.erase(instance.life);
+  Command(LifeOrder::Kind::kForget, instance);
   const std::optional<StopReason> reason = std::exchange(instance.stopping, std::nullopt);
   const bool ok = blameless || ending.ok();
   instance.ending = std::move(ending);

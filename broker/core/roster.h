@@ -1,7 +1,14 @@
+// The instances of every agent, and what becomes of them and their mail as lives start and end.
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "broker/core/grants.h"
 #include "broker/core/instance.h"
@@ -17,7 +24,6 @@ struct MailboxClosure {
   bool undeclared = false;     // The topology lacks what it needs, so a restart would not help.
 };
 
-// The instances of every agent, and what becomes of them as lives start and end.
 class Roster {
  public:
   // Shorter first, so that coder.2 comes before coder.10.
@@ -40,20 +46,23 @@ class Roster {
 
   // Follows a new topology. The lives of `changed` agents start again.
   void Conform(const std::set<std::string>& changed);
-  // Gives those that have exited another life.
+  // Gives another life to the instances that have exited.
   void Revive();
 
   void Start(Instance& instance, std::optional<std::string> base = {});
   void Stop(Instance& instance, StopReason reason);
   void EndBackoff(Instance& instance);
-  // Gives it a new life, whatever became of the last. With `fresh`, on an empty volume.
+  // Gives the instance a new life, whatever became of the last; with `fresh`, on an empty volume.
   void Restart(Instance& instance, bool fresh);
   void SetPaused(Instance& instance, bool paused, bool by_budget = false);
+  // These two thaw lives that were frozen for being idle.
   void Wake(Instance& instance);
   void WakeReaders(std::string_view mailbox);
   void Create(const std::string& name, const std::string& creator);
   void Remove(Instance& instance);
   void LifeEnded(Instance& instance, LifeOutcome ending);
+
+  void SkipLifeNumbers(LifeId last);
 
   void Save(const Instance& instance);
   void NoteDelivery(Instance& instance, const wire::Message& message);
@@ -67,7 +76,7 @@ class Roster {
   // The mailboxes that get a copy of a topic's message.
   std::vector<std::string> Subscribers(const PolicyNode& topic) const;
   std::optional<MailboxClosure> ClosureOf(std::string_view mailbox) const;
-  // The same for one message in it, which may ask for a template that is no longer on offer.
+  // Why nobody will read one message, which may ask for a template that is no longer on offer.
   std::optional<MailboxClosure> ClosureFor(std::string_view mailbox, MessageKind kind,
                                            const std::optional<std::string>& base) const;
   // An instance of the agent if all have exited for good; one that failed, if any did.
@@ -84,8 +93,8 @@ class Roster {
   void VolumeChecked(const std::string& volume, bool has_unsaved_work);
 
   // The agents that something has happened to since the last call.
-  std::set<std::string> TakeChanged() { return std::exchange(stirred_, {}); }
-  void MarkChanged(std::string_view agent) { stirred_.emplace(agent); }
+  std::set<std::string> TakeChanged() { return std::exchange(changed_, {}); }
+  void MarkChanged(std::string_view agent) { changed_.emplace(agent); }
   std::vector<LifeOrder> TakeOrders() { return std::exchange(orders_, {}); }
 
  private:
@@ -111,7 +120,7 @@ class Roster {
   std::map<std::string, Crew, std::less<>> crews_;  // By agent.
   std::map<LifeId, Instance*> living_;
   KeptVolumes kept_volumes_;
-  std::set<std::string> stirred_;
+  std::set<std::string> changed_;
   std::vector<LifeOrder> orders_;
 };
 

@@ -9,14 +9,14 @@ using topologies::Agent;
 void Scheduler::NoteMail(std::string_view mailbox) {
   const PolicyNode* node = context_.policy.Find(AgentOf(mailbox));
   if (node == nullptr) return;
-  const auto stir = [&](const PolicyNode* reader) {
+  const auto mark = [&](const PolicyNode* reader) {
     if (reader->agent != nullptr && IsElastic(*reader->agent)) roster_.MarkChanged(reader->name);
   };
-  stir(node);
-  if (node->queue != nullptr) std::for_each(node->targets.begin(), node->targets.end(), stir);
+  mark(node);
+  if (node->queue != nullptr) std::for_each(node->targets.begin(), node->targets.end(), mark);
 }
 
-// If not, the agent is looked at again when it is.
+// If the time has not come, Tick marks the agent as changed when it does.
 bool Scheduler::IsDue(const std::string& agent, Instant when) {
   if (when <= context_.now) return true;
   const auto [look, is_new] = next_look_.try_emplace(agent, when);
@@ -118,7 +118,7 @@ void Scheduler::Grow(const Agent& agent, Roster::Crew& crew, Places& places) {
           is_coming && !instance.creator && !instance.paused && demand.base == instance.base;
     }
     if (instance.phase == Phase::kGone || (!is_coming && !is_startable(instance))) continue;
-    // Nobody else can do this work.
+    // No other instance can read the mail in this instance's own mailbox.
     const std::vector<Demand> own = DemandOn(agent, {name});
     if (is_coming) {
       const auto is_its = [&](const Demand& demand) { return demand.base == instance.base; };

@@ -1,22 +1,32 @@
+// Decides which instances should be living: it starts what is wanted, follows backlogs, and ends
+// lives that have timed out or are not needed.
 #pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "broker/core/roster.h"
 
 namespace bulkhead::core {
 
-// Decides which instances should be living: it starts what is wanted, follows backlogs, and ends
-// lives that have timed out or are not needed.
 class Scheduler {
  public:
   // `idle_replica` is how long a replica of a range may wait for work.
   Scheduler(Context& context, MessageFlow& flow, Roster& roster, Duration idle_replica)
       : context_(context), flow_(flow), roster_(roster), idle_replica_(idle_replica) {}
 
-  // Has the agents that may need another sandbox for this mailbox looked at.
+  // Marks as changed the agents that may need another sandbox for this mailbox.
   void NoteMail(std::string_view mailbox);
+  // Starts and stops the lives of an agent that has been marked as changed.
   void Balance(const topologies::Agent& agent);
 
-  // Has the agents whose time has come looked at.
+  // Marks as changed the agents for which a back-off or a timeout has run out.
   void Tick();
   std::optional<Instant> NextDeadline() const;
 
@@ -33,7 +43,7 @@ class Scheduler {
   struct Places {
     int64_t free = 0;
     int64_t spare = 0;    // Lives beyond the least that the range keeps.
-    int64_t lacking = 0;  // For work that the lives there are cannot do.
+    int64_t lacking = 0;  // Places wanted for work that the present lives cannot do.
   };
 
   bool IsDue(const std::string& agent, Instant when);

@@ -62,6 +62,12 @@ Error NoSuchAgent(const SessionParts& parts, std::string_view wanted) {
 
 }  // namespace
 
+const std::string& SessionView::name() const { return parts_.name; }
+
+const std::shared_ptr<const topologies::Topology>& SessionView::topology() const {
+  return parts_.context.policy.shared_topology();
+}
+
 SessionState SessionView::state() const {
   if (parts_.run.course == RunPhase::kStopped) return SessionState::kStopped;
   return parts_.run.course == RunPhase::kStopping ? SessionState::kStopping
@@ -220,6 +226,8 @@ std::set<std::string> SessionView::Volumes() const {
 const std::map<std::string, KeptVolume>& SessionView::kept_volumes() const {
   return parts_.roster.kept_volumes().all();
 }
+
+bool SessionView::IsLiving(LifeId life) const { return parts_.roster.living().contains(life); }
 
 bool SessionView::IsAtWork(LifeId life) const { return parts_.flow.table().CountHeldBy(life) > 0; }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,6 +15,7 @@
 #include "broker/core/effects.h"
 #include "broker/core/instance.h"
 #include "protocol/control/reports.h"
+#include "topologies/model.h"
 
 namespace bulkhead::core {
 
@@ -45,11 +47,14 @@ class SessionView {
  public:
   explicit SessionView(SessionParts& parts) : parts_(parts) {}
 
+  const std::string& name() const;
+  const std::shared_ptr<const topologies::Topology>& topology() const;
   SessionState state() const;
   bool is_held() const;  // Between OpenSession and StartSession.
   SessionInfo Describe() const;
 
   std::vector<InstanceRef> Lives() const;
+  bool IsLiving(LifeId life) const;
   Result<InstanceRef> PlaceOfInstance(std::string_view name) const;
   Result<InstanceRef> PlaceOfMessage(MessageId id) const;
   // The volumes that a life or a named instance needs, and the kept ones.

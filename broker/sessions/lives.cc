@@ -148,6 +148,8 @@ void Lives::Obey(const core::LifeOrder& order) {
     case core::LifeOrder::Kind::kThaw:
       if (running != nullptr) running->SetPaused(order.kind == core::LifeOrder::Kind::kFreeze);
       return;
+    case core::LifeOrder::Kind::kForget:
+      return;
     case core::LifeOrder::Kind::kEmptyVolume:
       return EmptyVolume(order.place.volume);
     case core::LifeOrder::Kind::kRemoveVolume:

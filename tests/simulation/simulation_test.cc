@@ -35,6 +35,21 @@ TEST(Simulation, ReachesEveryKindOfEventAndFault) {
   }
 }
 
+TEST(Simulation, ReachesEveryPathOfALife) {
+  std::map<std::string, uint64_t> counts;
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
+  }
+  for (const char* path :
+       {"failed to start", "came after its kill", "adopted", "adopted before it ran",
+        "reboot noticed", "attempt spared", "fallback", "leftover box destroyed",
+        "ended while the store was closed", "visit entered", "agent entered",
+        "frozen for being idle", "freeze failed", "snapshot taken", "snapshot refused"}) {
+    EXPECT_GT(counts[path], 10) << path;
+    RecordProperty(path, std::to_string(counts[path]));
+  }
+}
+
 TEST(Simulation, FindsEveryDeadlockAndNoFalseOne) {
   const uint64_t first = FromEnvironment("BULKHEAD_SEED", 0);
   const uint64_t seeds = FromEnvironment("BULKHEAD_SEEDS", 300);
@@ -78,7 +93,9 @@ INSTANTIATE_TEST_SUITE_P(Simulation, Sabotaged,
                          testing::Values(Sabotage::kAnswerBeforeSync,
                                          Sabotage::kResendUnderANewName, Sabotage::kReuseEpochs,
                                          Sabotage::kKeepHoldsOfDeadClients,
-                                         Sabotage::kDropHoldsOfLiveClients));
+                                         Sabotage::kDropHoldsOfLiveClients,
+                                         Sabotage::kPretendToFreeze, Sabotage::kHideHostFaults,
+                                         Sabotage::kNeverLeaveVisits, Sabotage::kOverlookFolders));
 
 }  // namespace
 }  // namespace bulkhead::simulation

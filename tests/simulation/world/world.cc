@@ -1,11 +1,14 @@
 #include "tests/simulation/world/world.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <list>
 
 #include "base/format.h"
 #include "broker/core/policy.h"
 #include "protocol/wire/codec.h"
+#include "tests/simulation/world/host.h"
 #include "tests/simulation/world/program.h"
 #include "tests/storage/memory_store.h"
 #include "topologies/reader.h"
@@ -15,7 +18,7 @@ namespace {
 
 using core::LifeId;
 
-constexpr int kFaultySteps = 1200;
+constexpr int kFaultySteps = 1500;
 constexpr int kMostDrainRounds = 3000;
 
 std::string PickTopology(Dice& dice) {
@@ -34,13 +37,26 @@ std::string PickTopology(Dice& dice) {
       durability, worker, restart, dice.Pick(queues));
 }
 
+// The worker may ask for a box in the cloud, with or without one on this host to fall back to.
+std::shared_ptr<const topologies::Topology> ReadAndPlace(const std::string& text, Dice& dice) {
+  auto topology =
+      std::make_shared<topologies::Topology>(*topologies::Read({text, "/t.yaml", "/"}, {}));
+  for (topologies::Agent& agent : topology->agents) {
+    if (dice.OneIn(2)) agent.idle = std::chrono::minutes(1);
+    if (agent.name != "worker" || dice.OneIn(2)) continue;
+    agent.providers.push_back({.kind = kCloud});
+    if (dice.OneIn(3)) agent.sandbox = topologies::SandboxKind::kProvider;
+  }
+  return topology;
+}
+
 Program::Role RoleOf(std::string_view agent) {
   if (agent == "worker") return {.next = "sink"};
   if (agent == "sink") return {.uses_board = true};
   return {.targets = {"jobs", "jobs", "worker", "worker.0", "news", "sink"}, .uses_board = true};
 }
 
-class World {
+class World final : SimulatedHost::Tenant {
  public:
   World(uint64_t seed, Sabotage sabotage)
       : dice_(seed),
@@ -48,27 +64,28 @@ class World {
         text_(PickTopology(dice_)),
         options_{.number = 1,
                  .name = "simulated",
-                 .topology = std::make_shared<topologies::Topology>(
-                     *topologies::Read({text_, "/t.yaml", "/"}, {})),
+                 .topology = ReadAndPlace(text_, dice_),
                  .limits = {.mailbox_messages = dice_.OneIn(2) ? 2 + dice_.Below(6) : 1000},
                  .idle_replica = std::chrono::seconds(3),
                  .checkpoint_changes = 1 + dice_.Below(400),
                  .front_size = dice_.Below(12),
                  .resumes = dice_.OneIn(2)},
-        model_(*options_.topology) {}
+        model_(*options_.topology),
+        host_(*this, *options_.topology, dice_, sabotage, counts_) {}
 
   const std::string& text() const { return text_; }
   std::map<std::string, uint64_t>& counts() { return counts_; }
 
   void Run() {
-    Load();
+    Load(/*is_new_broker=*/true);
     Spawn(core::kOperatorLife, "operator");
     for (int step = 0; step < kFaultySteps; ++step) {
-      if (dice_.OneIn(60)) Fault();
+      if (dice_.OneIn(40)) Fault();
       Advance(false);
     }
     Drain();
     Audit();
+    ShutDown();
   }
 
  private:
@@ -91,7 +108,7 @@ class World {
         {Program(Format("c{}", number), RoleOf(core::AgentOf(instance)), model_, dice_),
          life,
          instance,
-         {static_cast<int32_t>(number)},
+         {static_cast<int32_t>(number), static_cast<uint64_t>(life)},
          core::ConnectionId{number}});
   }
 
@@ -108,12 +125,13 @@ class World {
         process.inbound.push_back({std::move(out.frame), waits ? synced_ + unsynced_.size() : 0});
       }
     }
-    for (const core::LifeOrder& order : effects.orders) {
-      if (order.kind == core::LifeOrder::Kind::kKill) doomed_.insert(order.place.life);
-      if (order.kind != core::LifeOrder::Kind::kStart) continue;
-      lives_.insert(order.place.life);
-      Spawn(order.place.life, order.place.instance);
-    }
+    if (!effects.orders.empty()) host_.Apply(core::OrdersStored{std::move(effects.orders)});
+  }
+
+  template <class Command>
+  void Change(const Command& command) {
+    (void)session_->Execute(command, now_);
+    Commit();
   }
 
   void Sync(size_t batches) {
@@ -140,83 +158,105 @@ class World {
     return true;
   }
 
-  // What it had sent is still read.
+  // What it had sent is still read, unless the store is closed.
   void EndProcess(std::list<Process>::iterator process, bool tell) {
     model_.Releasing(process->program.name());
-    while (!process->program.sent.empty()) Submit(*process);
-    if (tell) {
+    while (session_ && !process->program.sent.empty()) Submit(*process);
+    if (session_ && tell) {
       session_->Execute(core::CloseConnection{process->connection}, now_);
       session_->Execute(core::EndProcess{process->id}, now_);
     }
     processes_.erase(process);
+    if (session_) Commit();
   }
 
-  void EndLife(LifeId life, core::LifeOutcome ending = {"was killed", std::nullopt, 9}) {
-    const auto process = std::find_if(processes_.begin(), processes_.end(),
-                                      [&](const Process& other) { return other.life == life; });
-    // The shell tells of no closed connection of a life that the host is ending.
-    const bool is_hosts = ending.interrupted || ending.shortage;
-    if (process != processes_.end()) EndProcess(process, !is_hosts && dice_.OneIn(2));
-    if (is_hosts) Commit();  // What its last calls did is not the host's doing.
-    lives_.erase(life);
-    doomed_.erase(life);
-    const uint64_t cursor = session_->view().ReadEvents(std::nullopt, false)->cursor;
-    session_->Execute(core::EndLife{life, std::move(ending)}, now_);
+  const core::SessionView* view() const override { return session_ ? &session_->view() : nullptr; }
+
+  void StartAgent(const core::InstanceRef& place) override {
+    if (!session_ || view()->IsLiving(place.life)) Spawn(place.life, place.instance);
+  }
+
+  // The shell tells of no closed connection of a life that the host is ending.
+  void EndAgent(LifeId life, bool is_hosts_fault) override {
+    const auto process = std::ranges::find(processes_, life, &Process::life);
+    if (process != processes_.end()) EndProcess(process, !is_hosts_fault && dice_.OneIn(2));
+  }
+
+  void ChangeAll(const std::vector<core::LifeEffects::ForSession>& commands) override {
+    if (!session_) return;
+    CommitWithoutBlame([&] {
+      for (const auto& command : commands) {
+        std::visit([&](const auto& fields) { session_->Execute(fields, now_); }, command);
+      }
+    });
+  }
+
+  // No message may lose an attempt for a life that the host has ended.
+  void CommitWithoutBlame(const std::function<void()>& change) {
+    const std::vector<std::string> victims = host_.Victims();
+    const uint64_t cursor = view()->ReadEvents(std::nullopt, false)->cursor;
+    change();
     Commit();
-    if (is_hosts) RequireNoBlame(cursor);
-  }
-
-  // Since `cursor`, no message has lost an attempt or been given up.
-  void RequireNoBlame(uint64_t cursor) {
-    const core::EventPage page = *session_->view().ReadEvents(cursor, false);
+    if (victims.empty()) return;
+    const core::EventPage page = *view()->ReadEvents(cursor, false);
     for (const wire::Body& event : page.events) {
       const std::string_view name = wire::Decode<core::EventHeader>(event.packed())->event;
       if (name != core::Returned::kEvent && name != "dead") continue;
       const std::string error = wire::Decode<core::Returned>(event.packed())->error;
+      const auto is_named = [&](const std::string& victim) {
+        return error.find(victim + " ") != std::string::npos;
+      };
+      if (std::ranges::none_of(victims, is_named)) continue;
       const bool is_blamed = name == "dead" ? error.starts_with("gave up")
                                             : error.find("was stopped") == std::string::npos;
       Require(!is_blamed, "a fault of the host's cost an attempt: " + error);
+      ++counts_["attempt spared"];
     }
   }
 
-  // A new broker, which adopts the lives that its store knows and reaps the others.
-  void Load() {
+  // Loads the session, for a new broker or after the store has opened again.
+  void Load(bool is_new_broker, bool has_unstored_stop = false) {
     if (sabotage_ != Sabotage::kReuseEpochs || options_.epoch == 0) ++options_.epoch;
+    if (is_new_broker) host_.EndBroker();
     session_ = *core::Session::Load(store_, options_, now_);
-    doomed_.clear();
-    std::set<LifeId> known;
-    for (const core::InstanceRef& place : session_->view().Lives()) known.insert(place.life);
-    std::erase_if(lives_, [&](LifeId life) { return !known.contains(life); });
+    if (has_unstored_stop) session_->Execute(core::StopSession{"down"}, now_);
+    // The programs of a life that the store has lost get nothing but errors until they are killed.
     processes_.remove_if([&](Process& process) {
-      const bool reaped = process.life != core::kOperatorLife && !known.contains(process.life);
-      if (reaped) model_.Releasing(process.program.name());
-      return reaped;
+      const bool is_lost = process.life != core::kOperatorLife && !view()->IsLiving(process.life);
+      if (is_lost) model_.Releasing(process.program.name());
+      return is_lost;
     });
     for (Process& process : processes_) {
       process.connection = core::ConnectionId{++serial_};
       process.inbound.clear();
       process.program.Resend();
     }
-    for (const LifeId life : known) {
-      if (!lives_.contains(life)) session_->Execute(core::NoteVanished{life}, now_);
-    }
-    for (const ProcessId& absent : session_->view().AbsentProcesses()) {
-      const bool lives = std::any_of(processes_.begin(), processes_.end(),
-                                     [&](const Process& process) { return process.id == absent; });
-      if (!lives || sabotage_ == Sabotage::kDropHoldsOfLiveClients)
-        session_->Execute(core::EndProcess{absent}, now_);
-    }
-    Commit();
-    for (const LifeId life : known) {
-      if (!lives_.contains(life)) EndLife(life);
-    }
+    host_.Load(options_.epoch, is_new_broker);
+    CommitWithoutBlame([&] {
+      for (const ProcessId& absent : view()->AbsentProcesses()) {
+        const bool lives = std::ranges::count(processes_, absent, &Process::id) > 0;
+        if (lives ? sabotage_ == Sabotage::kDropHoldsOfLiveClients
+                  : !host_.IsDeadElsewhere(LifeId{absent.birth})) {
+          session_->Execute(core::EndProcess{absent}, now_);
+        }
+      }
+    });
     Resume();
   }
 
   void Resume() {
-    session_->Execute(core::OpenSession{false}, now_);
-    session_->Execute(core::StartSession{}, now_);
-    Commit();
+    session_->Execute(core::OpenSession{}, now_);
+    Change(core::StartSession{});
+  }
+
+  // Boxes go on meanwhile, and the operator may stop the session.
+  void CloseStoreForAWhile() {
+    session_.reset();
+    const bool stops = dice_.OneIn(4);
+    if (stops) host_.Apply(core::KillAllLives{});
+    if (dice_.OneIn(3)) host_.Crash();
+    for (size_t steps = dice_.Below(10); steps > 0; --steps) host_.Step(/*faults=*/true);
+    Load(/*is_new_broker=*/false, stops);
   }
 
   void LoseWrites() {
@@ -227,83 +267,96 @@ class World {
     for (Process& process : processes_) process.program.Doubt();
   }
 
+  void KillClient() {
+    const auto victim = std::next(processes_.begin(), dice_.Below(processes_.size()));
+    Spawn(victim->life, victim->instance);
+    EndProcess(victim, sabotage_ != Sabotage::kKeepHoldsOfDeadClients);
+  }
+
+  void KillBroker() {
+    session_.reset();
+    Sync(unsynced_.size());  // Opening the store syncs it.
+    if (dice_.OneIn(4)) host_.Vanish();
+    if (dice_.OneIn(8)) host_.LogOut(dice_.OneIn(2));
+    Load(/*is_new_broker=*/true);
+  }
+
+  void LosePower() {
+    session_.reset();
+    LoseWrites();
+    host_.LosePower();
+    while (!processes_.empty()) EndProcess(processes_.begin(), /*tell=*/false);
+    Spawn(core::kOperatorLife, "operator");
+    Load(/*is_new_broker=*/true);
+  }
+
+  void FailSync() {
+    // Under `process`, a failed sync may lose what clients were told is safe.
+    const bool is_durable = options_.topology->durability == topologies::Durability::kDisk;
+    is_durable ? LoseWrites() : Sync(unsynced_.size());
+    CloseStoreForAWhile();
+  }
+
   void Fault() {
-    const std::array<std::string, 10> faults = {
-        "life killed", "life killed", "client killed", "broker killed", "power lost",
-        "sync failed", "down",        "logout",        "shortage",      "restart"};
-    const std::string& fault = dice_.Pick(faults);
-    ++counts_[fault];
-    if (fault == "life killed" && !lives_.empty()) {
-      EndLife(dice_.Pick(lives_));
-    } else if (fault == "logout") {
-      const bool is_whole = dice_.OneIn(2);
-      for (const LifeId life : std::set(lives_)) {
-        if (is_whole || dice_.OneIn(2))
-          EndLife(life, {.how = "was signalled", .interrupted = true});
-      }
-    } else if (fault == "shortage" && !lives_.empty()) {
-      EndLife(dice_.Pick(lives_), {.how = "lacked memory", .shortage = "memory"});
-    } else if (fault == "restart") {
-      const std::array<std::string, 3> agents = {"planner", "worker", "worker.0"};
-      static_cast<void>(
-          session_->Execute(control::Restart{dice_.Pick(agents), dice_.OneIn(2)}, now_));
-      Commit();
-    } else if (fault == "client killed") {
-      const auto victim = std::next(processes_.begin(), dice_.Below(processes_.size()));
-      Spawn(victim->life, victim->instance);
-      EndProcess(victim, sabotage_ != Sabotage::kKeepHoldsOfDeadClients);
-      Commit();
-    } else if (fault == "broker killed") {
-      Sync(unsynced_.size());  // Opening the store syncs it.
-      Load();
-    } else if (fault == "power lost") {
-      LoseWrites();
-      for (Process& process : processes_) model_.Releasing(process.program.name());
-      processes_.clear();
-      lives_.clear();
-      Spawn(core::kOperatorLife, "operator");
-      Load();
-    } else if (fault == "sync failed" &&
-               options_.topology->durability == topologies::Durability::kDisk) {
-      LoseWrites();
-      Load();
-    } else if (fault == "down") {
-      session_->Execute(core::StopSession{"down", std::nullopt}, now_);
-      Commit();
-    }
+    const std::array<std::string, 3> agents = {"planner", "worker", "worker.0"};
+    const std::string& agent = dice_.Pick(agents);
+    const std::vector<std::pair<std::string, std::function<void()>>> faults = {
+        {"life killed", [&] { host_.Crash(); }},
+        {"life killed", [&] { host_.Vanish(); }},
+        {"client killed", [&] { KillClient(); }},
+        {"broker killed", [&] { KillBroker(); }},
+        {"power lost", [&] { LosePower(); }},
+        {"sync failed", [&] { FailSync(); }},
+        {"down", [&] { Change(core::StopSession{"down"}); }},
+        {"logout", [&] { host_.LogOut(dice_.OneIn(2)); }},
+        {"shortage", [&] { host_.RunShort(); }},
+        {"restart",
+         [&] {
+           Change(control::Restart{agent, dice_.OneIn(2)});
+         }},
+        {"cloud toggled", [&] { host_.ToggleCloud(); }},
+        {"visitor", [&] { host_.Visit(*view()->PlaceOfInstance("worker")); }},
+        {"visitor", [&] { host_.Visit(*view()->PlaceOfInstance("planner")); }},
+        {"snapshot", [&] { host_.TakeSnapshot(); }},
+        {"idle", [&] { host_.Idle(); }},
+        {"pause", [&] { Change(control::Pause{agent}); }},
+        {"resume", [&] { Change(control::Resume{}); }}};
+    const auto& [name, cause] = dice_.Pick(faults);
+    ++counts_[name];
+    cause();
   }
 
   void Pass(Duration time) {
     now_ += time;
     if (session_->NextDeadline().value_or(Instant::max()) > now_) return;
-    session_->Execute(core::Tick{}, now_);
-    Commit();
+    Change(core::Tick{});
   }
 
   void Advance(bool draining) {
     Process& process = dice_.Pick(processes_);
-    const size_t choice = dice_.Below(20);
+    const size_t choice = dice_.Below(25);
+    const bool runs = !host_.IsFrozen(process.life);
     if (choice < 6) {
-      process.program.Act(draining);
+      if (runs) process.program.Act(draining);
     } else if (choice < 11) {
       while (!process.program.sent.empty() && !dice_.OneIn(4)) Submit(process);
       Commit();
     } else if (choice < 16) {
-      while (Deliver(process) && !dice_.OneIn(4)) continue;
+      while (runs && Deliver(process) && !dice_.OneIn(4)) continue;
     } else if (choice < 18) {
       Sync(unsynced_.size());
     } else if (choice < 19) {
       Pass(Duration(dice_.Below(400)));
-    } else if (!doomed_.empty()) {
-      EndLife(dice_.Pick(doomed_));
-    } else if (session_->view().state() == core::SessionState::kStopped) {
+    } else if (choice < 24) {
+      host_.Step(/*faults=*/!draining);
+    } else if (view()->state() == core::SessionState::kStopped) {
       Resume();
     }
   }
 
   // Why it has not drained.
   std::optional<std::string> Backlog() const {
-    const core::SessionInfo info = session_->view().Describe();
+    const core::SessionInfo info = view()->Describe();
     if (info.state != core::SessionState::kRunning) return "the session does not run";
     for (const Process& process : processes_) {
       if (process.program.IsBusy()) return process.instance + " still waits";
@@ -314,23 +367,35 @@ class World {
     for (const core::MailboxInfo& mailbox : info.mailboxes) {
       if (mailbox.mail + mailbox.held > 0) return mailbox.name + " has mail";
     }
-    return std::nullopt;
+    return host_.Unfinished();
   }
 
   void Drain() {
     for (int round = 0; Backlog(); ++round) {
       Require(round < kMostDrainRounds, "it did not drain: " + *Backlog());
       // A queue keeps its mail when its readers have exited for good, until they are started anew.
-      if (round % 100 == 99 && HasExitedAgent()) {
-        session_->Execute(core::StopSession{"down", std::nullopt}, now_);
-        Commit();
-      }
+      if (round % 100 == 99 && HasExitedAgent()) Change(core::StopSession{"down"});
+      // These programs do not go quiet before they are frozen, as real ones do.
+      if (round % 20 == 0) host_.WakeAll();
+      if (round % 20 == 0) Change(control::Resume{});
       for (int step = 0; step < 20; ++step) Advance(true);
     }
   }
 
+  // A stop leaves no box, and the next broker clears away every volume that nothing needs.
+  void ShutDown() {
+    Change(core::StopSession{"down"});
+    for (int step = 0; !host_.IsAtRest(); ++step) {
+      Require(step < kMostDrainRounds, "the boxes did not come to rest");
+      host_.Step(/*faults=*/false);
+    }
+    host_.EndBroker();
+    host_.Load(++options_.epoch, /*is_new_broker=*/true);
+    host_.RequireNoLeak();
+  }
+
   bool HasExitedAgent() const {
-    const std::vector<core::AgentInfo> agents = session_->view().Describe().agents;
+    const std::vector<core::AgentInfo> agents = view()->Describe().agents;
     return std::any_of(agents.begin(), agents.end(),
                        [](const auto& agent) { return agent.state == core::AgentState::kExited; });
   }
@@ -338,7 +403,7 @@ class World {
   void Audit() {
     std::vector<wire::Body> journal;
     for (core::EventPage page{.more = true}; page.more;) {
-      page = *session_->view().ReadEvents(page.cursor, false);
+      page = *view()->ReadEvents(page.cursor, false);
       journal.insert(journal.end(), page.events.begin(), page.events.end());
     }
     for (const wire::Body& event : journal) {
@@ -360,9 +425,8 @@ class World {
   Instant now_{std::chrono::hours(1)};
   uint64_t serial_ = 0;
   std::list<Process> processes_;
-  std::set<LifeId> lives_;
-  std::set<LifeId> doomed_;  // Ordered killed, and not yet dead.
   std::map<std::string, uint64_t> counts_;
+  SimulatedHost host_;
 };
 
 }  // namespace

@@ -15,6 +15,10 @@ enum class Sabotage {
   kReuseEpochs,
   kKeepHoldsOfDeadClients,
   kDropHoldsOfLiveClients,
+  kPretendToFreeze,
+  kHideHostFaults,
+  kNeverLeaveVisits,
+  kOverlookFolders,
 };
 
 struct Run {
