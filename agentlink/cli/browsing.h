@@ -6,29 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "protocol/wire/fields.h"
-#include "protocol/wire/values.h"
+#include "protocol/link/folder_listing.h"
 
 namespace bulkhead::cli {
-
-struct FolderListing {
-  static constexpr size_t kMostEntries = 5000;
-
-  enum class Kind { kFile, kFolder, kSymlink, kOther };
-  struct Entry {
-    wire::Body name;  // Binary unless it is UTF-8.
-    Kind kind = Kind::kOther;
-    uint64_t size = 0;
-
-    BH_FIELDS(name, kind, size)
-  };
-
-  std::vector<Entry> entries;  // By name.
-  bool more = false;
-
-  BH_FIELDS(entries, more)
-};
-BH_ENUM_NAMES(FolderListing::Kind, "file", "folder", "symlink", "other")
 
 // The first prints a packed FolderListing, and the second the content of a regular file.
 std::vector<std::string> ListFolderCommand(const std::string& path);

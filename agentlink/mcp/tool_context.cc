@@ -5,7 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "protocol/wire/mail_count.h"
+#include "protocol/wire/calls.h"
 
 namespace bulkhead::mcp {
 namespace {

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "broker/control/broker.h"
+#include "broker/control/guards.h"
 #include "broker/control/pending_work.h"
 #include "broker/control/sandbox_access.h"
 #include "broker/control/template_calls.h"
 #include "broker/control/web_service.h"
 #include "broker/sessions/call_connection.h"
-#include "protocol/control/guard_calls.h"
 #include "protocol/control/snapshot_calls.h"
 #include "protocol/control/volume_calls.h"
 

@@ -2,9 +2,12 @@
 
 #include "broker/control/responder.h"
 #include "broker/sessions/hosted_session.h"
-#include "protocol/control/guard_calls.h"
+#include "protocol/control/core_calls.h"
+#include "protocol/control/external_calls.h"
 
 namespace bulkhead::control {
+
+using GuardCommand = std::variant<Approvals, Approve, Reject, Budget, external::Invite>;
 
 // For a session that is loaded. An error is the answer; otherwise `respond` has been called, or
 // will be.

@@ -8,7 +8,7 @@ constexpr bool kOpens =
     std::is_same_v<Call, Exec> || std::is_same_v<Call, Dial> || std::is_same_v<Call, DialCheck>;
 
 template <class Call>
-constexpr bool kIsOfExecs = Call::kOp.starts_with(Exec::kOp);
+constexpr bool kIsOfExecs = Call::kOp.name.starts_with(Exec::kOp.name);
 
 }  // namespace
 

@@ -2,7 +2,7 @@
 
 #include "broker/control/broker.h"
 #include "broker/control/pending_work.h"
-#include "protocol/control/web_calls.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::control {
 

@@ -2,8 +2,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/calls.h"
 #include "protocol/wire/dispatch.h"
-#include "protocol/wire/mail_count.h"
 
 namespace bulkhead::core {
 namespace {

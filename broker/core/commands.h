@@ -15,15 +15,9 @@
 #include "broker/core/effects.h"
 #include "broker/core/session_view.h"
 #include "protocol/control/calls.h"
-#include "protocol/control/guard_calls.h"
+#include "protocol/control/core_calls.h"
 #include "protocol/control/snapshot_calls.h"
 #include "topologies/model.h"
-
-namespace bulkhead::control {
-
-using CoreCall = std::variant<DeadList, DeadRetry, DeadDrop, Approvals, Approve, Reject, Budget>;
-
-}  // namespace bulkhead::control
 
 namespace bulkhead::core {
 

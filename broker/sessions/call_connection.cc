@@ -45,8 +45,7 @@ void CallConnection::Dispatch(const std::shared_ptr<HostedSession>& session, cor
   auto command =
       wire::DecodeCall<wire::Command>(request.op, request.frame, services_.limits.nesting);
   if (!command) {
-    return Refuse(request, Fail(Code::kUnsupported, "unknown op \"{}\"{}", Excerpt(request.op),
-                                DidYouMean(request.op, wire::OpNames<wire::Command>())));
+    return Refuse(request, wire::UnknownOp<wire::Command>(request.op));
   }
   if (!*command) return Refuse(request, command->error());
   if (Defers(**command)) {

@@ -12,7 +12,7 @@
 #include "frontends/cli/connect.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/each_message.h"
-#include "protocol/control/guard_calls.h"
+#include "protocol/control/core_calls.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::cli {

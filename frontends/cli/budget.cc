@@ -7,7 +7,7 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/connect.h"
 #include "frontends/cli/table.h"
-#include "protocol/control/guard_calls.h"
+#include "protocol/control/core_calls.h"
 #include "protocol/wire/json.h"
 #include "topologies/names.h"
 

@@ -11,7 +11,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/units.h"
-#include "protocol/control/web_calls.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::cli {
 namespace {

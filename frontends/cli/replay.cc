@@ -11,8 +11,8 @@
 #include "frontends/cli/replayer.h"
 #include "frontends/cli/sessions.h"
 #include "frontends/cli/topology_file.h"
+#include "protocol/control/calls.h"
 #include "protocol/control/snapshot_calls.h"
-#include "protocol/control/web_calls.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -11,7 +11,6 @@
 #include "broker/sandboxes/providers/catalog.h"
 #include "frontends/library/control.h"
 #include "frontends/library/inputs.h"
-#include "protocol/control/guard_calls.h"
 #include "protocol/control/snapshot_calls.h"
 
 namespace bulkhead {
@@ -33,11 +32,6 @@ Result<control::Up> UpCall(
   control::Up up{.topology = client::ForBroker(source, catalog.providers())};
   BH_ASSIGN(up.secrets, client::SecretsFor(topology, catalog.providers(), options.secrets));
   return up;
-}
-
-Result<void> Tell(Channel& channel, const auto& call) {
-  BH_TRY(channel.Call(call));
-  return {};
 }
 
 }  // namespace
@@ -159,7 +153,7 @@ Result<void> Team::End() {
   return {};
 }
 
-Result<std::unique_ptr<Channel>> Team::Line() const {
+Result<std::unique_ptr<Channel>> Team::OpenChannel() const {
   return client::Connect(state_->launcher, id());
 }
 
@@ -170,7 +164,7 @@ Result<core::SessionInfo> Team::Ps(bool usage) {
 }
 
 Result<EventStream> Team::Events(const EventOptions& options) {
-  BH_ASSIGN(auto line, Line());
+  BH_ASSIGN(auto line, OpenChannel());
   return EventStream::Open(std::move(line), options);
 }
 
@@ -195,14 +189,6 @@ Result<std::vector<core::DeadLetter>> Team::DeadLetters() {
   }
 }
 
-Result<void> Team::RetryDead(wire::MessageId message) {
-  return Tell(channel(), control::DeadRetry{message});
-}
-
-Result<void> Team::DropDead(wire::MessageId message) {
-  return Tell(channel(), control::DeadDrop{message});
-}
-
 Result<std::vector<core::PendingMessage>> Team::Approvals() {
   std::vector<core::PendingMessage> messages;
   for (control::Approvals list;; list.after = messages.back().id) {
@@ -210,14 +196,6 @@ Result<std::vector<core::PendingMessage>> Team::Approvals() {
     if (page.messages.empty()) return messages;
     for (core::PendingMessage& message : page.messages) messages.push_back(std::move(message));
   }
-}
-
-Result<void> Team::Approve(wire::MessageId message) {
-  return Tell(channel(), control::Approve{message});
-}
-
-Result<void> Team::Reject(wire::MessageId message, std::string reason) {
-  return Tell(channel(), control::Reject{message, std::move(reason)});
 }
 
 Result<std::vector<core::BudgetInfo>> Team::Budget(const core::BudgetLimits& limits,
@@ -238,19 +216,19 @@ Result<std::string> Team::Fork(std::optional<std::string> snapshot,
 }
 
 Result<void> Team::Restart(std::string agent, bool fresh) {
-  return Tell(channel(), control::Restart{std::move(agent), fresh});
+  return Tell(control::Restart{std::move(agent), fresh});
 }
 
 Result<void> Team::Pause(std::optional<std::string> agent) {
-  return Tell(channel(), control::Pause{std::move(agent)});
+  return Tell(control::Pause{std::move(agent)});
 }
 
 Result<void> Team::Resume(std::optional<std::string> agent) {
-  return Tell(channel(), control::Resume{std::move(agent)});
+  return Tell(control::Resume{std::move(agent)});
 }
 
-Result<void> Team::Down() { return Tell(channel(), control::Down{}); }
+Result<void> Team::Down() { return Tell(control::Down{}); }
 
-Result<void> Team::Remove() { return Tell(channel(), control::Remove{}); }
+Result<void> Team::Remove() { return Tell(control::Remove{}); }
 
 }  // namespace bulkhead

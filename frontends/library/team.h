@@ -10,11 +10,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "agentlink/channel/channel.h"
 #include "agentlink/client/client.h"
 #include "frontends/library/event_stream.h"
-#include "protocol/control/reports.h"
+#include "protocol/control/core_calls.h"
 #include "topologies/builder.h"
 
 namespace bulkhead {
@@ -36,7 +38,7 @@ struct UpOptions {
 struct ExecOptions {
   std::string input;
   std::optional<Duration> timeout;  // Then the command is killed, and the error is kTimeout.
-  size_t max_output = 64 << 20;     // Likewise, with kTooLarge.
+  size_t max_output = 64 << 20;     // With more, it is killed and the error is kTooLarge.
 };
 
 struct ExecResult {
@@ -45,7 +47,7 @@ struct ExecResult {
   std::string err;
 };
 
-// Not whole lines, and not safe for a terminal.
+// A piece of what an agent printed: not whole lines, and not safe for a terminal.
 struct LogPiece {
   std::string agent;
   std::string stream;  // stdout or stderr.
@@ -74,10 +76,10 @@ class Team : public agentlink::Client {
   const std::string& id() const;
   const std::vector<std::string>& warnings() const;  // Of its start.
 
-  // What destroying it does to the session.
+  // What destroying the Team does to the session.
   enum class Ending { kLeave, kStop, kRemove };
   void SetEnding(Ending ending);
-  // Does that now, and says how it went. Afterwards the ending is kLeave.
+  // Ends the session in that way now, and says how it went. Afterwards the ending is kLeave.
   Result<void> End();
 
   Result<core::SessionInfo> Ps(bool usage = false);
@@ -92,13 +94,15 @@ class Team : public agentlink::Client {
   const ExecResult& last_exec() const { return last_exec_; }
 
   Result<std::vector<core::DeadLetter>> DeadLetters();
-  Result<void> RetryDead(wire::MessageId message);
-  Result<void> DropDead(wire::MessageId message);
+  Result<void> RetryDead(wire::MessageId message) { return Tell(control::DeadRetry{message}); }
+  Result<void> DropDead(wire::MessageId message) { return Tell(control::DeadDrop{message}); }
 
   // The messages that wait for a person.
   Result<std::vector<core::PendingMessage>> Approvals();
-  Result<void> Approve(wire::MessageId message);
-  Result<void> Reject(wire::MessageId message, std::string reason = {});
+  Result<void> Approve(wire::MessageId message) { return Tell(control::Approve{message}); }
+  Result<void> Reject(wire::MessageId message, std::string reason = {}) {
+    return Tell(control::Reject{message, std::move(reason)});
+  }
   // Sets those limits of an agent's, or else of the session's, and gives every budget.
   Result<std::vector<core::BudgetInfo>> Budget(const core::BudgetLimits& limits = {},
                                                std::optional<std::string> agent = {});
@@ -121,7 +125,14 @@ class Team : public agentlink::Client {
 
   static Result<Team> Start(control::Up up, const UpOptions& options);
   // Another connection to the session.
-  Result<std::unique_ptr<agentlink::Channel>> Line() const;
+  Result<std::unique_ptr<agentlink::Channel>> OpenChannel() const;
+
+  // Makes a call whose answer says nothing.
+  template <class Op>
+  Result<void> Tell(const Op& op) {
+    BH_TRY(channel().Call(op));
+    return {};
+  }
 
   std::unique_ptr<State> state_;
   ExecResult last_exec_;

@@ -55,7 +55,7 @@ Result<ExecResult> Team::Exec(const std::string& agent, const std::vector<std::s
   if (options.timeout) exec.kill_after_ms = std::max(*options.timeout, Duration(1));
   for (const std::string& word : argv) exec.argv.push_back({word});
   // A command ends with its connection, so it cannot outlast this call.
-  BH_ASSIGN(const auto line, Line());
+  BH_ASSIGN(const auto line, OpenChannel());
   BH_ASSIGN(const auto started, line->Call(exec));
   BH_TRY(Converse(*line, started.exec, options, last_exec_));
   return std::exchange(last_exec_, {});

@@ -1,8 +1,7 @@
-# The dashboard and the API's description, which the assembler includes as they are.
+# The dashboard's files, which the assembler includes as they are.
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} dashboard/*)
 list(FILTER pages INCLUDE REGEX "\\.(html|js|css|svg|png|woff2|txt)$|LICEN[CS]E")
 list(FILTER pages EXCLUDE REGEX "node_modules/|\\.config\\.js$")
-list(APPEND pages openapi.yaml)
 set(assembly "")
 foreach(page IN LISTS pages)
   string(APPEND assembly ".asciz \"${page}\"\n.long 2f - 1f\n"

@@ -1,18 +1,18 @@
 #pragma once
 
-// Who may do what. A session's token is its claims and their signature, so the server keeps no
-// list of them, and they outlast it.
+// Tokens, and what they allow. A session's token is its claims and their signature, so the server
+// keeps no list of tokens, and they stay good when it is restarted.
 
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "protocol/wire/codec.h"
+#include "protocol/wire/operation.h"
 
 namespace bulkhead::web {
 
-enum class Grant { kExec, kFiles, kTrace, kApprovals, kPreview, kUpload };
-BH_ENUM_NAMES(Grant, "exec", "files", "trace", "approvals", "preview", "upload")
+using wire::Grant;
 
 // What the holder of a session's token may do. An agent's name stands for all its instances.
 struct TokenScope {
@@ -30,7 +30,7 @@ struct TokenScope {
   BH_FIELDS(session, created_at, expires_at, send_to, see, grants)
 };
 
-// Takes as long wherever they differ.
+// Compares in a time that does not depend on where the two differ.
 bool IsSameSecret(std::string_view a, std::string_view b);
 
 // Signs with the administrator's token. What is signed for one purpose is worthless for another.

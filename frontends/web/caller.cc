@@ -66,6 +66,11 @@ Result<void> WebCaller::Need(Grant grant) const {
   return Fail(Code::kDenied, "this token was not minted with the grant \"{}\"", NameOf(grant));
 }
 
+Result<void> WebCaller::Need(const wire::SessionTokens& tokens) const {
+  if (!tokens.allowed) return NeedAdministrator();
+  return tokens.grant ? Need(*tokens.grant) : Result<void>();
+}
+
 Result<void> WebCaller::NeedToSee(std::string_view agent) const {
   if (!scope_ || scope_->Sees(agent)) return {};
   return Fail(Code::kDenied, "this token does not see \"{}\"; it sees: {}", Excerpt(agent),
@@ -115,10 +120,8 @@ Result<void> WebCaller::AdvanceFor(ClientStream& client) {
 Error WebCaller::Shown(const Error& error) const {
   const std::optional<std::string_view> words = PlainWords(error.code);
   if (!scope_ || !words) return error;
-  PackedFields details;
-  details.Add("session", session_);
-  details.Add("error", error.message);
-  Log("info", "the broker refused a token's holder", details);
+  Log("info", "the broker refused a token's holder",
+      PackedFields().Add("session", session_).Add("error", error.message));
   return {error.code, std::string(*words)};
 }
 

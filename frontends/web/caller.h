@@ -1,5 +1,8 @@
 #pragma once
 
+// One request's or one socket's own connection to the broker, and what its token allows. Whatever
+// it waits for, holds or runs ends when it is destroyed.
+
 #include <functional>
 #include <map>
 
@@ -12,12 +15,9 @@ namespace bulkhead::web {
 
 using agentlink::Answered;
 
-// One request's or one socket's own connection to the broker, and what its token allows. Whatever
-// it waits for, holds or runs ends when it is destroyed.
 class WebCaller {
  public:
   using Then = std::function<Result<void>(const Answered&)>;
-
   using OnStall = std::function<void(const wire::Stall&)>;
 
   // `scope` is nothing for the administrator, and `session` is a name or an id, or empty for calls
@@ -30,6 +30,7 @@ class WebCaller {
 
   Result<void> NeedAdministrator() const;
   Result<void> Need(Grant grant) const;
+  Result<void> Need(const wire::SessionTokens& tokens) const;  // All of that rule but a ticket.
   Result<void> NeedToSee(std::string_view agent) const;
   Result<void> NeedTicket(std::string_view item, const std::optional<std::string>& ticket) const;
   // Proof that its holder was shown this message's id, or this artifact's ref. After CheckSession.
@@ -53,7 +54,7 @@ class WebCaller {
     if (!answered) return Shown(answered.error());
     return FieldsOf(*answered);
   }
-  // For one that may: it gives up when the client hangs up.
+  // For a call that may wait long. It gives up when the client hangs up.
   template <class Op>
   Result<typename Op::Answer> Await(const Op& op, ClientStream& client) {
     const auto answer = std::make_shared<std::optional<Answered>>();
@@ -74,10 +75,11 @@ class WebCaller {
   Result<void> Flush() { return channel_.Flush(); }
   // Handles one answer, unless the deadline passes or `wake` is readable first.
   Result<void> Advance(Deadline deadline, int wake);
-  // The same, and fails once the client has hung up or its token has expired.
+  // Advances a little, and fails once the client has hung up or its token has expired.
   Result<void> AdvanceFor(ClientStream& client);
 
-  // The broker writes for its operator, and may name other sessions, agents or the host's paths.
+  // What the client may be told. The broker writes for its operator, and may name other sessions,
+  // agents or the host's paths.
   Error Shown(const Error& error) const;
   wire::Stall ShownStall(wire::Stall stall) const;
   // An answer without its envelope.

@@ -6,7 +6,7 @@
 
 namespace bulkhead::web {
 
-// All of it but `run`.
+// The command without its `run`, which each of the two programs supplies.
 inline cli::Command DescribeCommand() {
   using P = cli::Parameter;
   return {

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "protocol/wire/envelope.h"
+#include "protocol/web/calls.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::web {
@@ -14,12 +14,6 @@ namespace {
 
 // Short, since a client that has shown no token yet takes up a connection too.
 constexpr Duration kTimeForHead = std::chrono::seconds(15);
-
-struct Refusal {
-  wire::Failure error;
-
-  BH_FIELDS(error)
-};
 
 std::vector<std::string_view> SplitAt(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
@@ -184,7 +178,8 @@ Result<void> HttpExchange::RespondJson(int status, std::string_view json) {
 }
 
 Result<void> HttpExchange::Refuse(int status, std::string_view code, std::string_view message) {
-  return RespondJson(status, cli::ToJson(Refusal{{std::string(code), std::string(message)}}));
+  return RespondJson(status,
+                     cli::ToJson(ErrorResponse{{{std::string(code), std::string(message)}}}));
 }
 
 Result<void> HttpExchange::Refuse(const Error& error) {

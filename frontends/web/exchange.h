@@ -1,5 +1,7 @@
 #pragma once
 
+// The server's side of HTTP/1: reading one request, and writing its response.
+
 #include <map>
 
 #include "broker/egress/http.h"
@@ -20,7 +22,6 @@ std::string PercentEncode(std::string_view bytes);
 
 int StatusOf(Code code);
 
-// One HTTP/1 request and its response.
 class HttpExchange {
  public:
   // `input` is what has been read from `stream` and not yet used.
@@ -39,7 +40,7 @@ class HttpExchange {
   Result<std::string> ReadPiece();
   Result<std::string> ReadBody(uint64_t limit);
 
-  // Neither may come from a stranger unless it has been checked or escaped.
+  // The name and the value must be checked or escaped first, if they come from a stranger.
   void AddHeader(std::string_view name, std::string_view value);
 
   Result<void> Respond(int status, std::string_view type, std::string_view body);
@@ -51,7 +52,7 @@ class HttpExchange {
   Result<void> Begin(int status, std::optional<uint64_t> length);
   Result<void> Write(std::string_view piece);
   Result<void> End();
-  // The same for bytes of an agent's, which a browser will only save.
+  // Begins a response of an agent's bytes, which a browser will only save.
   Result<void> BeginDownload(std::string_view name, std::optional<uint64_t> length);
 
   // For a response that something else writes.

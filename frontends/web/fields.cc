@@ -46,6 +46,17 @@ Result<PackedFields> PackedFields::FromJson(std::string_view text) {
   return FromPacked(packed);
 }
 
+PackedFields& PackedFields::Add(std::string_view key, const PackedFields& map) {
+  return Add(key, wire::Body::Packed(map.Packed()));
+}
+
+PackedFields& PackedFields::Add(std::string_view key, const std::vector<PackedFields>& maps) {
+  std::string& packed = pairs_.emplace_back(key, "").second;
+  wire::Writer(packed).Array(maps.size());
+  for (const PackedFields& map : maps) packed += map.Packed();
+  return *this;
+}
+
 void PackedFields::Append(const PackedFields& other) {
   pairs_.insert(pairs_.end(), other.pairs_.begin(), other.pairs_.end());
 }
@@ -59,9 +70,8 @@ std::optional<std::string> PackedFields::TakePacked(std::string_view key) {
   return value;
 }
 
-Result<std::string> PackedFields::TakeBytes(const std::string& key) {
-  BH_ASSIGN(const auto text, Take<std::string>(key));
-  BH_ASSIGN(const auto base64, Take<std::string>(key + "_base64"));
+Result<std::string> TextOrBase64(std::string_view key, const std::optional<std::string>& text,
+                                 const std::optional<std::string>& base64) {
   if (!base64) return text.value_or("");
   if (text) return Fail(Code::kInvalid, "give `{0}` or `{0}_base64`, and not both", key);
   if (std::optional<std::string> bytes = cli::FromBase64(*base64)) return std::move(*bytes);
@@ -97,7 +107,7 @@ void PackedFields::AddTickets(const std::function<std::string(std::string_view)>
   for (auto& [key, value] : pairs_) {
     if (key == "artifacts") {
       value = MapRecords(value, sign);
-    } else if (key != "body" && key != "value") {
+    } else if (!cli::IsContentKey(key)) {
       value = MapRecords(value, [&](PackedFields& inner) { inner.AddTickets(ticket_for); });
     }
   }

@@ -1,15 +1,19 @@
 #pragma once
 
+// A MessagePack map whose values stay packed. Requests arrive as these, and the broker's answers
+// leave as them, so that a field which an answer gains needs no change in the server.
+
 #include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "protocol/wire/codec.h"
 
 namespace bulkhead::web {
 
-// A MessagePack map whose values stay packed. Requests arrive as these, and the broker's answers
-// leave as them, so that a field which it gains needs no change here.
 class PackedFields {
  public:
   static Result<PackedFields> FromPacked(std::string_view packed);
@@ -18,11 +22,18 @@ class PackedFields {
   static PackedFields Of(const Parts&... parts) {
     return *FromPacked(wire::Encode(parts...));
   }
+  static PackedFields Of(PackedFields fields) { return fields; }
 
   template <class T>
-  void Add(std::string key, const T& value) {
-    wire::Encoder(pairs_.emplace_back(std::move(key), "").second).Write(value);
+  PackedFields& Add(std::string_view key, const T& value) {
+    wire::Encoder(pairs_.emplace_back(key, "").second).Write(value);
+    return *this;
   }
+  PackedFields& Add(std::string_view key, const char* text) {
+    return Add(key, std::string_view(text));
+  }
+  PackedFields& Add(std::string_view key, const PackedFields& map);
+  PackedFields& Add(std::string_view key, const std::vector<PackedFields>& maps);
   void Append(const PackedFields& other);
 
   // Removes a key, and gives its value.
@@ -35,8 +46,6 @@ class PackedFields {
     return value;
   }
   std::optional<std::string> TakePacked(std::string_view key);
-  // The text under `key`, or what "KEY_base64" spells.
-  Result<std::string> TakeBytes(const std::string& key);
 
   // Refuses keys that T does not have.
   template <wire::Record T>
@@ -44,6 +53,7 @@ class PackedFields {
     return wire::Decode<T>(Packed(), {.strict = true});
   }
 
+  const std::vector<std::pair<std::string, std::string>>& pairs() const { return pairs_; }
   std::string Packed() const;
   std::string Json() const;
 
@@ -55,5 +65,9 @@ class PackedFields {
 
   std::vector<std::pair<std::string, std::string>> pairs_;
 };
+
+// The bytes that a request gives either as text under `key`, or in base64 under "KEY_base64".
+Result<std::string> TextOrBase64(std::string_view key, const std::optional<std::string>& text,
+                                 const std::optional<std::string>& base64);
 
 }  // namespace bulkhead::web

@@ -1,52 +1,88 @@
 #pragma once
 
-// The routes that are more than an operation.
+// The operations for which the server does more than pass a call on to the broker. Each is called
+// once the token has passed the check that the operation declares, with its fields decoded.
+
+#include <functional>
+#include <optional>
 
 #include "frontends/web/caller.h"
 #include "frontends/web/exchange.h"
+#include "protocol/web/calls.h"
 
 namespace bulkhead::web {
 
+// One answer to an operation.
+struct OperationResult {
+  static OperationResult Failed(const Error& error) {
+    return {.error = PackedFields::Of(wire::Failure::Of(error)), .code = error.code};
+  }
+
+  PackedFields fields;
+  std::optional<bool> more;           // In a series of answers: whether another will come.
+  std::optional<PackedFields> error;  // In place of the rest.
+  Code code = Code::kFailed;          // Of `error`.
+};
+
+// One call of an operation that is served both by a route and on the WebSocket.
+struct OperationCall {
+  WebCaller& caller;
+  // Returns once the client's socket has taken it, so a page is read only when the last has left.
+  std::function<Result<void>(const OperationResult&)> answer;
+  // On a socket: whether a series that follows is to go on. A route answers once.
+  std::function<bool()> repeats;
+};
+
+// An error is the answer. Otherwise the handler has answered, or will in a WebCaller::Advance.
+// sessions.cc
+Result<void> Handle(const OperationCall& call, const ShowSession& show);
+// messages.cc
+Result<void> Handle(const OperationCall& call, SendMessage send);
+Result<void> Handle(const OperationCall& call, AskMessage ask);
+Result<void> Handle(const OperationCall& call, const ReceiveMessages& receive);
+Result<void> Handle(const OperationCall& call, const AckMessage& ack);
+Result<void> Handle(const OperationCall& call, const AwaitReply& await);
+Result<void> Handle(const OperationCall& call, const wire::Status& status);
+// following.cc
+Result<void> Handle(const OperationCall& call, const control::Events& events);
+Result<void> Handle(const OperationCall& call, control::Logs logs);
+Result<void> Handle(const OperationCall& call, const ReadStream& stream);
+
+// One request to a route that the WebSocket does not have.
 struct RouteRequest {
   HttpExchange& exchange;
   WebCaller& caller;
-  PackedFields fields;  // From its path, its query and, if that is JSON, its body.
 };
 
-// An error is the response, unless one has begun.
-using RouteHandler = Result<void> (*)(RouteRequest& request);
-
+// A value is sent as JSON, and a handler that gives none has written the response. PackedFields are
+// the broker's own answer. An error is the response, unless one has begun.
 // sessions.cc
-Result<void> ListTopologies(RouteRequest& request);
-Result<void> ListSessions(RouteRequest& request);
-Result<void> StartSession(RouteRequest& request);
-Result<void> MintToken(RouteRequest& request);
-
+Result<ListTopologies::Answer> Handle(RouteRequest& request, const ListTopologies& list);
+Result<PackedFields> Handle(RouteRequest& request, const ListSessions& list);
+Result<PackedFields> Handle(RouteRequest& request, const CreateSession& start);
+Result<PackedFields> Handle(RouteRequest& request, const ShowBudgets& show);
+Result<MintToken::Answer> Handle(RouteRequest& request, const MintToken& mint);
 // transfers.cc
-Result<void> UploadArtifact(RouteRequest& request);
-Result<void> DownloadArtifact(RouteRequest& request);
-Result<void> ListArtifact(RouteRequest& request);
-
+Result<UploadArtifact::Answer> Handle(RouteRequest& request, const UploadArtifact& upload);
+Result<void> Handle(RouteRequest& request, const DownloadArtifact& wanted);
+Result<void> Handle(RouteRequest& request, const ListArtifact& wanted);
 // sandbox_routes.cc
-Result<void> RunCommand(RouteRequest& request);
-Result<void> ListFiles(RouteRequest& request);
-Result<void> DownloadFile(RouteRequest& request);
-
+Result<ExecToEnd::Answer> Handle(RouteRequest& request, const ExecToEnd& wanted);
+Result<ListFiles::Answer> Handle(RouteRequest& request, const ListFiles& place);
+Result<void> Handle(RouteRequest& request, const DownloadFile& place);
 // monitoring.cc
-Result<void> ReportHealth(RouteRequest& request);
-Result<void> ReportMetrics(RouteRequest& request);
-
+Result<ReportHealth::Answer> Handle(RouteRequest& request, const ReportHealth& report);
+Result<void> Handle(RouteRequest& request, const ReportMetrics& report);
 // socket.cc
-Result<void> ServeSocket(RouteRequest& request);
-
+Result<void> Handle(RouteRequest& request, const OpenSocket& open);
 // previews.cc
-Result<void> MintPreview(RouteRequest& request);
-// For any request to a subdomain of the preview domain.
-Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host);
+Result<MintPreview::Answer> Handle(RouteRequest& request, const MintPreview& wanted);
+// openapi.cc
+Result<void> Handle(RouteRequest& request, const DescribeApi& describe);
 
-// pages.cc
-Result<void> SendApiDescription(RouteRequest& request);
-// A file of the dashboard.
+// These two are outside the API: any request to a subdomain of the preview domain (previews.cc),
+// and a file of the dashboard (pages.cc).
+Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host);
 Result<void> SendPage(HttpExchange& exchange, const Target& target);
 
 }  // namespace bulkhead::web

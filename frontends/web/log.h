@@ -1,5 +1,7 @@
 #pragma once
 
+// The server's log.
+
 #include <string_view>
 
 #include "frontends/web/fields.h"

@@ -1,6 +1,9 @@
+// The health check, and metrics for Prometheus.
+
+#include <algorithm>
+
 #include "base/format.h"
 #include "frontends/web/handlers.h"
-#include "protocol/control/calls.h"
 
 namespace bulkhead::web {
 namespace {
@@ -65,16 +68,13 @@ void AddServer(Exposition& metrics, const Site& site) {
 
 }  // namespace
 
-Result<void> ReportHealth(RouteRequest& request) {
+Result<ReportHealth::Answer> Handle(RouteRequest& request, const ReportHealth& /*report*/) {
   BH_ASSIGN(const auto status, request.caller.Call(control::BrokerStatus{}));
   if (status.storage_error) return Error{Code::kUnavailable, *status.storage_error};
-  PackedFields answer;
-  answer.Add("ok", true);
-  answer.Add("version", status.version);
-  return request.exchange.RespondJson(200, answer.Json());
+  return ReportHealth::Answer{.version = status.version};
 }
 
-Result<void> ReportMetrics(RouteRequest& request) {
+Result<void> Handle(RouteRequest& request, const ReportMetrics& /*report*/) {
   BH_ASSIGN(const auto status, request.caller.Call(control::BrokerStatus{}));
   Exposition metrics;
   metrics.Add("storage_ok", "0 while the disk refuses writes.", "", status.storage_error ? 0 : 1);

@@ -1,4 +1,4 @@
-// The files that are built into the program.
+// The dashboard's files, which are built into the program.
 
 #include <cstring>
 
@@ -43,10 +43,6 @@ std::string_view MediaTypeOf(std::string_view name) {
 }
 
 }  // namespace
-
-Result<void> SendApiDescription(RouteRequest& request) {
-  return request.exchange.Respond(200, "application/yaml", FindBuiltIn("openapi.yaml").value());
-}
 
 Result<void> SendPage(HttpExchange& exchange, const Target& target) {
   std::string name = Join(target.path, "/");

@@ -5,7 +5,6 @@
 
 #include "base/format.h"
 #include "frontends/web/handlers.h"
-#include "protocol/control/inside_calls.h"
 
 namespace bulkhead::web {
 namespace {
@@ -28,13 +27,6 @@ struct Preview {
   uint16_t port = 0;
 
   BH_FIELDS(session, created_at, expires_at, agent, port)
-};
-
-struct PreviewRequest {
-  std::string agent;
-  uint16_t port = 0;
-
-  BH_FIELDS(agent, port)
 };
 
 bool IsAmong(std::string_view name, std::initializer_list<std::string_view> names) {
@@ -198,10 +190,8 @@ class PreviewExchange {
 
 }  // namespace
 
-Result<void> MintPreview(RouteRequest& request) {
+Result<MintPreview::Answer> Handle(RouteRequest& request, const MintPreview& wanted) {
   WebCaller& caller = request.caller;
-  BH_TRY(caller.Need(Grant::kPreview));
-  BH_ASSIGN(const auto wanted, request.fields.As<PreviewRequest>());
   BH_TRY(caller.NeedToSee(wanted.agent));
   if (wanted.port == 0) return Error{Code::kInvalid, "give a `port` from 1 to 65535"};
   BH_ASSIGN(const auto checked, caller.Call(control::DialCheck{wanted.agent}));
@@ -213,13 +203,11 @@ Result<void> MintPreview(RouteRequest& request) {
   // Behind a proxy that ends TLS, only that knows the scheme.
   const bool proxied = request.exchange.Header("x-forwarded-proto") == "https";
   const std::string port = Authority::Parse(request.exchange.Header("host").value())->port;
-  PackedFields answer;
-  answer.Add("url", Format("{}://{}.{}{}{}{}{}", proxied ? "https" : site.settings.scheme(),
-                           preview.Label(site.signer), site.settings.preview_domain,
-                           port.empty() ? "" : ":", port, kEntrance,
-                           site.signer.Seal(kPreviewPurpose, wire::Encode(preview))));
-  answer.Add("expires_at", preview.expires_at);
-  return request.exchange.RespondJson(201, answer.Json());
+  return MintPreview::Answer{
+      Format("{}://{}.{}{}{}{}{}", proxied ? "https" : site.settings.scheme(),
+             preview.Label(site.signer), site.settings.preview_domain, port.empty() ? "" : ":",
+             port, kEntrance, site.signer.Seal(kPreviewPurpose, wire::Encode(preview))),
+      preview.expires_at};
 }
 
 Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host) {

@@ -1,16 +1,19 @@
 #pragma once
 
-// The steps that operations share.
+// Passing an operation on to the broker, and its answer back as the client's token may see it.
 
-#include "frontends/web/operations.h"
+#include <utility>
+
+#include "frontends/web/handlers.h"
 
 namespace bulkhead::web {
 
-// Gives the client an outcome, with the tickets for its attachments if it needs those.
-Result<void> Deliver(const OperationCall& call, OperationResult outcome);
+// Gives the client a result, with the tickets for its attachments if it needs those.
+Result<void> Deliver(const OperationCall& call, OperationResult result);
 Result<void> DeliverFailure(const OperationCall& call, const wire::Failure& failure);
-// On a socket, as answers that have `more`.
+// Tells a socket's client of each stall, in an answer that has `more`.
 WebCaller::OnStall DeliverStalls(const OperationCall& call);
+WebCaller::Then DeliverAsItIs(const OperationCall& call);
 
 // Makes a call, and delivers its failure or else lets `then` deliver what it makes of the answer.
 template <class Op>
@@ -27,30 +30,6 @@ void RelayWith(const OperationCall& call, const Op& op, WebCaller::Then then) {
       std::move(on_stall));
 }
 
-WebCaller::Then DeliverAsItIs(const OperationCall& call);
-
-template <class Op>
-Result<void> Relay(const OperationCall& call, const PackedFields& fields) {
-  BH_ASSIGN(const Op op, fields.As<Op>());
-  RelayWith(call, op, DeliverAsItIs(call));
-  return {};
-}
-
-// messages.cc
-Result<void> SendMessage(const OperationCall& call, PackedFields fields);
-Result<void> AskMessage(const OperationCall& call, PackedFields fields);
-Result<void> ReceiveMessages(const OperationCall& call, PackedFields fields);
-Result<void> ReplyToMessage(const OperationCall& call, PackedFields fields);
-Result<void> AcknowledgeMessage(const OperationCall& call, PackedFields fields);
-Result<void> AwaitReply(const OperationCall& call, PackedFields fields);
-Result<void> MessageStatus(const OperationCall& call, PackedFields fields);
-Result<void> CancelMessage(const OperationCall& call, PackedFields fields);
-// Takes `message` and `ticket`. Ids are easy to guess, so the holder of a token needs both.
-Result<wire::MessageId> TakeMessage(const WebCaller& caller, PackedFields& fields);
-
-// following.cc
-Result<void> FollowEvents(const OperationCall& call, PackedFields fields);
-Result<void> FollowLogs(const OperationCall& call, PackedFields fields);
-Result<void> FollowStream(const OperationCall& call, PackedFields fields);
+inline Error NoMessageGiven() { return {Code::kInvalid, "give a message's id in `message`"}; }
 
 }  // namespace bulkhead::web

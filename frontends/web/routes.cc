@@ -1,196 +1,138 @@
 #include "frontends/web/routes.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/format.h"
 #include "base/text.h"
-#include "frontends/web/handlers.h"
-#include "frontends/web/operations.h"
-#include "topologies/names.h"
 
 namespace bulkhead::web {
 namespace {
 
-// openapi.yaml describes each of these. One outside a session is the administrator's alone.
-struct HttpRoute {
-  std::string_view method;
-  std::string_view path;   // One that has no / before it is under /v1/sessions/{session}.
-  std::string_view query;  // Its parameters: #number, ?boolean, *bytes or text, each and a space.
-  std::string_view op;     // An operation, or else:
-  RouteHandler handler = nullptr;
-};
-
-Result<void> MintAsAdministrator(RouteRequest& request) {
-  BH_TRY(request.caller.NeedAdministrator());
-  return MintToken(request);
+bool FitsSegment(const std::string& pattern, const std::string& segment) {
+  return pattern.starts_with('{') ? !segment.empty() : pattern == segment;
 }
 
-constexpr auto kRoutes = std::to_array<HttpRoute>({
-    {"GET", "/metrics", "", "", ReportMetrics},
-    {"GET", "/v1/health", "", "", ReportHealth},
-    {"GET", "/v1/openapi.yaml", "", "", SendApiDescription},
-    {"GET", "/v1/topologies", "", "", ListTopologies},
-    {"GET", "/v1/sessions", "?usage ", "", ListSessions},
-    {"POST", "/v1/sessions", "", "", StartSession},
-    {"GET", "", "?usage ", "ps"},
-    {"DELETE", "", "", "rm"},
-    {"POST", "stop", "", "down"},
-    {"POST", "restart", "", "restart"},
-    {"POST", "pause", "", "pause"},
-    {"POST", "resume", "", "resume"},
-    {"POST", "tokens", "", "", MintAsAdministrator},
-    {"GET", "socket", "?tie ", "", ServeSocket},
-    {"GET", "graph", "", "graph"},
-    {"GET", "events", "#cursor ?from_end ?lives ?follow ", "events"},
-    {"GET", "logs", "agent message cursor ?follow ", "logs"},
-    {"POST", "send", "", "send"},
-    {"POST", "ask", "", "ask"},
-    {"POST", "recv", "", "recv"},
-    {"GET", "messages/{message}", "ticket ", "status"},
-    {"GET", "messages/{message}/reply", "ticket #timeout_ms ", "wait"},
-    {"POST", "messages/{message}/reply", "ticket ", "reply"},
-    {"POST", "messages/{message}/ack", "", "ack"},
-    {"POST", "messages/{message}/cancel", "ticket ", "cancel"},
-    {"GET", "messages/{message}/stream", "ticket #cursor ?follow ", "stream"},
-    {"GET", "boards/{board}", "prefix after ", "board_list"},
-    {"GET", "dead", "after ", "dead_list"},
-    {"DELETE", "dead/{message}", "", "dead_drop"},
-    {"POST", "dead/{message}/retry", "", "dead_retry"},
-    {"GET", "approvals", "after ", "approvals"},
-    {"POST", "approvals/{message}/approve", "", "approve"},
-    {"POST", "approvals/{message}/reject", "", "reject"},
-    {"GET", "budget", "", "budget"},
-    {"POST", "budget", "", "budget"},
-    {"POST", "artifacts", "", "", UploadArtifact},
-    {"GET", "artifacts/{ref}", "ticket name path ", "", DownloadArtifact},
-    {"GET", "artifacts/{ref}/entries", "ticket ", "", ListArtifact},
-    {"GET", "agents/{agent}/files", "*path ", "", ListFiles},
-    {"GET", "agents/{agent}/file", "*path ", "", DownloadFile},
-    {"POST", "agents/{agent}/exec", "", "", RunCommand},
-    {"POST", "agents/{agent}/previews", "", "", MintPreview},
-});
-
-using PathValues = std::map<std::string, std::string>;
-
-std::optional<PathValues> MatchPath(const HttpRoute& route, const std::vector<std::string>& path) {
-  std::string pattern(route.path);
-  if (!pattern.starts_with('/')) {
-    pattern.insert(0, pattern.empty() ? "/v1/sessions/{session}" : "/v1/sessions/{session}/");
-  }
-  const std::vector<std::string> parts = Target::Parse(pattern)->path;
-  if (parts.size() != path.size()) return std::nullopt;
-  PathValues values;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i].starts_with('{') && !path[i].empty()) {
-      values[parts[i].substr(1, parts[i].size() - 2)] = path[i];
-    } else if (parts[i] != path[i]) {
-      return std::nullopt;
-    }
-  }
-  return values;
-}
-
-Result<void> AddParameter(const HttpRoute& route, const std::string& key, const std::string& text,
+Result<void> AddParameter(wire::ValueKind kind, const std::string& key, const std::string& text,
                           PackedFields& fields) {
-  const std::string known = Format(" {}", route.query);
-  const auto is = [&](std::string_view mark) {
-    return topologies::IsName(key) && known.find(Format(" {}{} ", mark, key)) != std::string::npos;
-  };
-  if (is("")) {
-    fields.Add(key, text);
-  } else if (is("*")) {
-    fields.Add(key, wire::Bytes{text});
-  } else if (is("?")) {
+  if (kind == wire::ValueKind::kFlag) {
     if (text != "true" && text != "false") {
       return Fail(Code::kInvalid, "`{}` must be true or false", key);
     }
     fields.Add(key, text == "true");
-  } else if (is("#")) {
+  } else if (kind == wire::ValueKind::kCount || kind == wire::ValueKind::kDuration) {
     uint64_t number = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
     if (error != std::errc() || end != text.data() + text.size()) {
       return Fail(Code::kInvalid, "`{}` must be a whole number", key);
     }
     fields.Add(key, number);
-  } else if (key != "token") {
-    return Fail(Code::kInvalid, "this route takes no parameter \"{}\"", Excerpt(key));
+  } else {
+    fields.Add(key, text);  // The decoder takes a string for bytes too, and checks an id.
   }
   return {};
 }
 
-Result<PackedFields> GatherFields(const HttpRoute& route, const PathValues& values,
-                                  const Target& target, HttpExchange& exchange, uint64_t limit) {
-  PackedFields fields;
-  for (const auto& [key, text] : values) {
-    if (key != "session") fields.Add(key, text);
-  }
-  for (const auto& [key, text] : target.query) BH_TRY(AddParameter(route, key, text, fields));
-  if (route.method != "POST" || route.handler == UploadArtifact) return fields;
+Result<void> AddQueryAndBody(RouteMatch& match, const Target& target, HttpExchange& exchange,
+                             uint64_t limit) {
+  const wire::HttpRoute& route = match.endpoint->op.route;
+  BH_ASSIGN(const PackedFields query, ReadQuery(*match.endpoint, target.query));
+  match.fields.Append(query);
+  if (route.method != HttpMethod::kPost || !route.takes.empty()) return {};
   BH_ASSIGN(const std::string body, exchange.ReadBody(limit));
-  if (body.empty()) return fields;
+  if (body.empty()) return {};
   BH_ASSIGN(const PackedFields posted, PackedFields::FromJson(body));
-  fields.Append(posted);
-  return fields;
+  match.fields.Append(posted);
+  return {};
 }
 
-Result<void> Operate(RouteRequest& request, std::string_view name) {
+Result<void> CallAndRespond(const ApiEndpoint& endpoint, RouteRequest& request,
+                            PackedFields fields) {
   HttpExchange& exchange = request.exchange;
-  const auto respond = [&](const OperationResult& outcome) {
-    if (!outcome.error) return exchange.RespondJson(200, outcome.fields.Json());
-    PackedFields refusal;
-    refusal.Add("error", wire::Body::Packed(outcome.error->Packed()));
-    return exchange.RespondJson(StatusOf(outcome.code), refusal.Json());
+  const auto respond = [&](const OperationResult& result) {
+    if (!result.error) return exchange.RespondJson(endpoint.op.route.status, result.fields.Json());
+    return exchange.RespondJson(StatusOf(result.code),
+                                PackedFields().Add("error", *result.error).Json());
   };
-  BH_ASSIGN(const Operation operation, FindOperation(name));
-  BH_TRY(operation({request.caller, respond}, std::move(request.fields)));
+  BH_TRY(endpoint.call({request.caller, respond}, std::move(fields)));
   while (exchange.status() == 0) BH_TRY(request.caller.AdvanceFor(exchange.stream()));
   return {};
 }
 
-Result<void> Take(const HttpRoute& route, PathValues values, Site& site, HttpExchange& exchange,
-                  const Target& target, const std::optional<TokenScope>& scope) {
-  const std::string session = values["session"];
-  WebCaller caller(site, scope, session);
+Result<void> ServeMatch(RouteMatch match, Site& site, HttpExchange& exchange, const Target& target,
+                        const std::optional<TokenScope>& scope) {
+  WebCaller caller(site, scope, match.session);
   std::shared_ptr<void> admitted;
-  if (session.empty()) {
+  if (match.session.empty()) {
     BH_TRY(caller.NeedAdministrator());
   } else if (scope) {
-    // In the same words whether or not the other is there.
-    if (caller.session() != scope->session)
+    // The refusal is the same whether or not the other session exists.
+    if (caller.session() != scope->session) {
       return Error{Code::kDenied, "this token is another session's"};
+    }
     BH_ASSIGN(admitted, AdmitVisitor(site, caller.session()));
-  } else if (!IsUtf8(session)) {
-    return Fail(Code::kNotFound, "there is no session {}", Excerpt(session));
+  } else if (!IsUtf8(match.session)) {
+    return Fail(Code::kNotFound, "there is no session {}", Excerpt(match.session));
   }
-  BH_ASSIGN(PackedFields fields,
-            GatherFields(route, values, target, exchange, site.settings.max_request));
-  // After the body, which may have been long in coming.
+  BH_TRY(AddQueryAndBody(match, target, exchange, site.settings.max_request));
+  // The token may have expired while a slow body came.
   BH_TRY(caller.CheckTime());
-  if (!session.empty()) BH_TRY(caller.CheckSession());
-  RouteRequest request{exchange, caller, std::move(fields)};
-  return route.handler != nullptr ? route.handler(request) : Operate(request, route.op);
+  if (!match.session.empty()) BH_TRY(caller.CheckSession());
+  RouteRequest request{exchange, caller};
+  const ApiEndpoint& endpoint = *match.endpoint;
+  if (endpoint.serve != nullptr) return endpoint.serve(request, std::move(match.fields));
+  return CallAndRespond(endpoint, request, std::move(match.fields));
 }
 
 }  // namespace
 
+RouteMatch MatchRoute(std::string_view method, const std::vector<std::string>& path) {
+  RouteMatch match;
+  for (const ApiEndpoint& endpoint : Endpoints()) {
+    const std::vector<std::string>& pattern = endpoint.segments;
+    if (!std::equal(pattern.begin(), pattern.end(), path.begin(), path.end(), FitsSegment))
+      continue;
+    match.allowed.emplace_back(NameOf(endpoint.op.route.method));
+    if (match.allowed.back() != method) continue;
+    match.endpoint = &endpoint;
+    for (size_t i = 0; i < path.size(); ++i) {
+      if (pattern[i] == "{session}") {
+        match.session = path[i];
+      } else if (pattern[i].starts_with('{')) {
+        match.fields.Add(pattern[i].substr(1, pattern[i].size() - 2), path[i]);
+      }
+    }
+    break;
+  }
+  return match;
+}
+
+Result<PackedFields> ReadQuery(const ApiEndpoint& endpoint,
+                               const std::map<std::string, std::string>& query) {
+  const std::vector<wire::Schema>& known = endpoint.request.parts;
+  PackedFields fields;
+  for (const auto& [key, text] : query) {
+    auto field = known.begin();
+    while (field != known.end() && field->note.key != key) ++field;
+    if (field != known.end() && endpoint.PlaceOf(*field) == FieldPlace::kQuery) {
+      BH_TRY(AddParameter(field->kind, key, text, fields));
+    } else if (key != "token") {
+      return Fail(Code::kInvalid, "this route takes no parameter \"{}\"", Excerpt(key));
+    }
+  }
+  return fields;
+}
+
 Result<void> ServeApi(Site& site, HttpExchange& exchange, const Target& target,
                       const std::optional<TokenScope>& scope) {
-  const std::string& method = exchange.head().method;
-  std::vector<std::string> allowed;
-  for (const HttpRoute& route : kRoutes) {
-    std::optional<PathValues> values = MatchPath(route, target.path);
-    if (!values) continue;
-    if (route.method == method) {
-      return Take(route, std::move(*values), site, exchange, target, scope);
-    }
-    allowed.emplace_back(route.method);
-  }
-  if (allowed.empty()) {
+  RouteMatch match = MatchRoute(exchange.head().method, target.path);
+  if (match.endpoint != nullptr) return ServeMatch(std::move(match), site, exchange, target, scope);
+  if (match.allowed.empty()) {
     return Fail(Code::kNotFound, "there is no route /{}; /v1/openapi.yaml lists them",
                 Excerpt(Join(target.path, "/")));
   }
-  exchange.AddHeader("Allow", Join(allowed));
-  return exchange.Refuse(405, "unsupported", "this route takes " + Join(allowed, " and "));
+  exchange.AddHeader("Allow", Join(match.allowed));
+  return exchange.Refuse(405, "unsupported", "this route takes " + Join(match.allowed, " and "));
 }
 
 }  // namespace bulkhead::web

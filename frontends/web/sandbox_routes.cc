@@ -3,8 +3,8 @@
 #include "agentlink/cli/browsing.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "frontends/web/commands.h"
 #include "frontends/web/handlers.h"
+#include "frontends/web/socket_commands.h"
 #include "protocol/link/words.h"
 
 namespace bulkhead::web {
@@ -39,61 +39,46 @@ Result<CommandEnd> RunToEnd(RouteRequest& request, const control::Exec& exec, st
   return end;
 }
 
-struct AgentPath {
-  std::string agent;
-  wire::Bytes path{"."};
-
-  BH_FIELDS(agent, path)
-};
-
-Result<AgentPath> ReadPlace(const RouteRequest& request) {
-  BH_TRY(request.caller.Need(Grant::kFiles));
-  BH_ASSIGN(auto place, request.fields.As<AgentPath>());
-  BH_TRY(request.caller.NeedToSee(place.agent));
-  if (place.path.data.find('\0') == std::string::npos) return place;
-  return Error{Code::kInvalid, "a path cannot have a NUL"};
-}
-
-Result<void> Browse(RouteRequest& request, const std::string& agent,
+// Runs `argv`, which looks at that place.
+Result<void> Browse(RouteRequest& request, const AgentPath& place,
                     const std::vector<std::string>& argv, const OutputSink& out) {
-  const control::Exec exec{.agent = agent, .argv = supervisor::AsBytes(argv)};
+  BH_TRY(request.caller.NeedToSee(place.agent));
+  if (place.path.data.find('\0') != std::string::npos) {
+    return Error{Code::kInvalid, "a path cannot have a NUL"};
+  }
+  const control::Exec exec{.agent = place.agent, .argv = supervisor::AsBytes(argv)};
   BH_ASSIGN(const CommandEnd end, RunToEnd(request, exec, "", out));
   if (end.exit_code == 0) return {};
   return Fail(end.exit_code == ExitCodeFor(Code::kInvalid) ? Code::kInvalid : Code::kNotFound,
-              "in {}: {}", agent, Excerpt(end.err.data.substr(0, end.err.data.find('\n')), 300));
+              "in {}: {}", place.agent,
+              Excerpt(end.err.data.substr(0, end.err.data.find('\n')), 300));
 }
 
 }  // namespace
 
-Result<void> RunCommand(RouteRequest& request) {
-  BH_ASSIGN(std::string input, request.fields.TakeBytes("input"));
-  BH_ASSIGN(const control::Exec exec, ReadExec(request.caller, request.fields));
+Result<ExecToEnd::Answer> Handle(RouteRequest& request, const ExecToEnd& wanted) {
+  BH_ASSIGN(std::string input, TextOrBase64("input", wanted.input, wanted.input_base64));
+  BH_ASSIGN(const control::Exec exec, PrepareExec(request.caller, wanted));
   std::string out;
   BH_ASSIGN(const CommandEnd end, RunToEnd(request, exec, std::move(input),
                                            [&](auto piece) { return AppendOutput(out, piece); }));
-  PackedFields answer;
-  answer.Add("exit_code", end.exit_code);
-  answer.Add("out", wire::Body::Of(out));
-  answer.Add("err", wire::Body::Of(end.err.data));
-  answer.Add("timed_out", end.timed_out);
-  return request.exchange.RespondJson(200, answer.Json());
+  return ExecToEnd::Answer{*end.exit_code, wire::Body::Of(out), wire::Body::Of(end.err.data),
+                           end.timed_out};
 }
 
-Result<void> ListFiles(RouteRequest& request) {
-  BH_ASSIGN(const AgentPath place, ReadPlace(request));
+Result<ListFiles::Answer> Handle(RouteRequest& request, const ListFiles& place) {
   std::string packed;
-  BH_TRY(Browse(request, place.agent, cli::ListFolderCommand(place.path.data),
+  BH_TRY(Browse(request, place, cli::ListFolderCommand(place.path.data),
                 [&](std::string_view piece) { return AppendOutput(packed, piece); }));
   const auto listing = wire::Decode<cli::FolderListing>(packed, {.strict = true, .nesting = 1});
   if (!listing || !std::all_of(listing->entries.begin(), listing->entries.end(),
                                [](const auto& entry) { return entry.name.bytes().has_value(); })) {
     return Error{Code::kFailed, "what the sandbox sent is not a list of files"};
   }
-  return request.exchange.RespondJson(200, PackedFields::Of(*listing).Json());
+  return *listing;
 }
 
-Result<void> DownloadFile(RouteRequest& request) {
-  BH_ASSIGN(const AgentPath place, ReadPlace(request));
+Result<void> Handle(RouteRequest& request, const DownloadFile& place) {
   HttpExchange& exchange = request.exchange;
   const std::string& path = place.path.data;
   const OutputSink send = [&](std::string_view piece) -> Result<void> {
@@ -102,7 +87,7 @@ Result<void> DownloadFile(RouteRequest& request) {
     }
     return exchange.Write(piece);
   };
-  BH_TRY(Browse(request, place.agent, cli::PrintFileCommand(path), send));
+  BH_TRY(Browse(request, place, cli::PrintFileCommand(path), send));
   BH_TRY(send(""));  // An empty file has begun nothing yet.
   return exchange.End();
 }

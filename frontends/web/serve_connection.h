@@ -1,5 +1,7 @@
 #pragma once
 
+// The checks that every request passes before a route, a page or a preview sees it.
+
 #include "frontends/web/exchange.h"
 #include "frontends/web/site.h"
 

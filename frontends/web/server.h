@@ -1,5 +1,7 @@
 #pragma once
 
+// `bulkhead web` itself: the listener and its threads.
+
 #include "base/cli/command.h"
 
 namespace bulkhead::web {

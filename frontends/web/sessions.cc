@@ -1,4 +1,4 @@
-// Starting and listing sessions, and minting their tokens.
+// Starting, listing and showing sessions, and minting their tokens.
 
 #include <algorithm>
 
@@ -6,35 +6,13 @@
 #include "base/text.h"
 #include "broker/sandboxes/providers/catalog.h"
 #include "frontends/library/inputs.h"
-#include "frontends/web/handlers.h"
+#include "frontends/web/relaying.h"
 #include "protocol/artifacts/ref.h"
-#include "protocol/control/web_calls.h"
 
 namespace bulkhead::web {
 namespace {
 
-constexpr Duration kLongestTtl = std::chrono::days(30);
 constexpr size_t kLongestToken = 4 * kKiB;  // Proxies refuse longer headers.
-
-struct StartRequest {
-  std::string topology;
-  std::optional<std::string> name;
-  std::map<std::string, std::string> params;
-  secrets::Secrets secrets;
-  std::optional<Duration> linger_ms;
-
-  BH_FIELDS(topology, name, params, secrets, linger_ms)
-};
-
-struct MintRequest {
-  std::vector<std::string> send_to;
-  std::vector<std::string> see;
-  std::vector<Grant> grants;
-  std::vector<std::string> artifacts;  // The refs whose tickets are wanted.
-  Duration ttl_ms = std::chrono::hours(1);
-
-  BH_FIELDS(send_to, see, grants, artifacts, ttl_ms)
-};
 
 Result<std::filesystem::path> FindTopology(const WebSettings& settings, const std::string& name) {
   if (settings.topologies.contains(name)) return settings.topologies.at(name);
@@ -46,7 +24,7 @@ Result<std::filesystem::path> FindTopology(const WebSettings& settings, const st
               Excerpt(name), DidYouMean(name, names));
 }
 
-Result<control::Up> PrepareUp(const WebSettings& settings, const StartRequest& start) {
+Result<control::Up> PrepareUp(const WebSettings& settings, const CreateSession& start) {
   BH_ASSIGN(const std::filesystem::path path, FindTopology(settings, start.topology));
   BH_ASSIGN(topologies::Source source, topologies::LoadSource(path, settings.limits));
   source.params = start.params;
@@ -114,39 +92,58 @@ Result<void> CheckNames(const control::Graph::Answer& graph, std::string_view ke
 
 }  // namespace
 
-Result<void> ListTopologies(RouteRequest& request) {
-  std::vector<std::map<std::string, std::string>> listed;
+Result<ListTopologies::Answer> Handle(RouteRequest& request, const ListTopologies& /*list*/) {
+  ListTopologies::Answer answer;
   for (const auto& [name, path] : request.caller.site().settings.topologies) {
-    listed.push_back({{"name", name}});
+    answer.topologies.push_back({name});
   }
-  PackedFields answer;
-  answer.Add("topologies", listed);
-  return request.exchange.RespondJson(200, answer.Json());
+  return answer;
 }
 
-Result<void> ListSessions(RouteRequest& request) {
-  BH_ASSIGN(const auto ps, request.fields.As<control::Ps>());
-  BH_ASSIGN(const PackedFields answer, request.caller.CallForFields(ps));
-  return request.exchange.RespondJson(200, answer.Json());
+Result<PackedFields> Handle(RouteRequest& request, const ListSessions& list) {
+  return request.caller.CallForFields(control::Ps{list.usage});
 }
 
-Result<void> StartSession(RouteRequest& request) {
-  BH_ASSIGN(const auto start, request.fields.As<StartRequest>());
+Result<void> Handle(const OperationCall& call, const ShowSession& show) {
+  if (show.usage.value_or(false)) BH_TRY(call.caller.Need(Grant::kTrace));
+  RelayWith(call, control::Ps{show.usage}, [call](const Answered& answered) -> Result<void> {
+    BH_ASSIGN(PackedFields answer, call.caller.FieldsOf(answered));
+    BH_ASSIGN(const auto sessions, answer.Take<std::vector<wire::Body>>("sessions"));
+    const std::string& session = sessions.value().at(0).packed();
+    if (call.caller.Need(Grant::kTrace)) {
+      BH_ASSIGN(PackedFields whole, PackedFields::FromPacked(session));
+      // In a socket's frame, `id` is the call's.
+      const std::optional<std::string> id = call.repeats ? whole.TakePacked("id") : std::nullopt;
+      if (id) whole.Add("session_id", wire::Body::Packed(*id));
+      return Deliver(call, {std::move(whole)});
+    }
+    BH_ASSIGN(auto summary, wire::Decode<SessionSummary>(session));
+    const TokenScope& scope = *call.caller.scope();
+    std::erase_if(summary.agents, [&](const SessionSummary::Agent& agent) {
+      return !scope.Sees(agent.name) && !scope.SendsTo(agent.name);
+    });
+    return Deliver(call, {PackedFields::Of(summary)});
+  });
+  return {};
+}
+
+Result<PackedFields> Handle(RouteRequest& request, const ShowBudgets& /*show*/) {
+  return request.caller.CallForFields(control::Budget{});
+}
+
+Result<PackedFields> Handle(RouteRequest& request, const CreateSession& start) {
   if (start.name && !topologies::IsName(*start.name)) {
     return Error{Code::kInvalid, topologies::NotAName(*start.name)};
   }
   BH_ASSIGN(const control::Up up, PrepareUp(request.caller.site().settings, start));
-  BH_ASSIGN(auto admitted, AdmitSession(request.caller, *up.name));
-  BH_ASSIGN(const PackedFields answer, request.caller.CallForFields(up));
-  admitted.reset();
-  return request.exchange.RespondJson(201, answer.Json());
+  BH_ASSIGN(const auto admitted, AdmitSession(request.caller, *up.name));
+  return request.caller.CallForFields(up);
 }
 
-Result<void> MintToken(RouteRequest& request) {
+Result<MintToken::Answer> Handle(RouteRequest& request, const MintToken& mint) {
   WebCaller& caller = request.caller;
-  BH_ASSIGN(const auto mint, request.fields.As<MintRequest>());
-  if (mint.ttl_ms <= Duration() || mint.ttl_ms > kLongestTtl) {
-    return Fail(Code::kInvalid, "ttl_ms must be from 1 to {}", kLongestTtl.count());
+  if (mint.ttl_ms <= Duration() || mint.ttl_ms > MintToken::kLongestTtl) {
+    return Fail(Code::kInvalid, "ttl_ms must be from 1 to {}", MintToken::kLongestTtl.count());
   }
   BH_ASSIGN(const auto graph, caller.Call(control::Graph{}));
   BH_TRY(CheckNames(graph, "send_to", mint.send_to, {"agent", "queue", "topic"}));
@@ -166,11 +163,7 @@ Result<void> MintToken(RouteRequest& request) {
     BH_TRY(artifact::ParseRef(ref));
     tickets[ref] = caller.Ticket(ref);
   }
-  PackedFields answer;
-  answer.Add("token", token);
-  answer.Add("expires_at", scope.expires_at);
-  answer.Add("tickets", tickets);
-  return request.exchange.RespondJson(201, answer.Json());
+  return MintToken::Answer{token, scope.expires_at, std::move(tickets)};
 }
 
 }  // namespace bulkhead::web

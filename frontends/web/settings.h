@@ -1,5 +1,7 @@
 #pragma once
 
+// The options of `bulkhead web`, read and checked.
+
 #include <map>
 #include <string>
 #include <vector>
@@ -27,7 +29,7 @@ struct WebSettings {
   // Checks all that it can, and makes the token's file if there is none.
   static Result<WebSettings> From(const cli::Arguments& arguments, const Home& home);
 
-  // Another name may be one that a stranger's page has pointed at this machine.
+  // An unknown host name may be one that a stranger's page has pointed at this machine.
   bool KnowsHost(const Authority& authority) const;
   bool AllowsOrigin(std::string_view origin) const;
   std::string_view scheme() const { return certificate ? "https" : "http"; }

@@ -1,5 +1,7 @@
 #pragma once
 
+// The state that all the connections' threads share.
+
 #include <map>
 #include <memory>
 #include <mutex>
@@ -24,7 +26,6 @@ class Counters {
   std::map<std::string, uint64_t> counts_;
 };
 
-// All that the connections' threads share.
 struct Site {
   const WebSettings settings;
   const client::Launcher launcher;
@@ -39,7 +40,7 @@ struct Site {
   std::set<std::string> starting;  // Those admitted, which the broker may not list yet.
 };
 
-// So that one visitor cannot take every connection.
+// Counts a request of a session's token, so that one visitor cannot take every connection.
 Result<std::shared_ptr<void>> AdmitVisitor(Site& site, const std::string& session);
 
 }  // namespace bulkhead::web

@@ -2,10 +2,9 @@
 
 #include "agentlink/cli/json_outline.h"
 #include "base/format.h"
-#include "frontends/web/commands.h"
-#include "frontends/web/handlers.h"
+#include "frontends/web/endpoints.h"
+#include "frontends/web/socket_commands.h"
 #include "frontends/web/websocket.h"
-#include "protocol/control/web_calls.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::web {
@@ -23,7 +22,7 @@ constexpr Closing kExpired{4401, "the token has expired"};
 constexpr Closing kRemoved{4404, "the session was removed"};
 constexpr Closing kCutOff{1011, "the broker closed the connection"};
 
-// Of a call that could not be parsed.
+// The id of a call that could not be parsed, so that its refusal can have that.
 std::optional<uint64_t> SalvageCallId(std::string_view message) {
   const Result<std::string> packed = cli::JsonToPacked(cli::JsonMember(message, "id").value_or(""));
   const Result<uint64_t> id = packed ? wire::Decode<uint64_t>(*packed) : packed.error();
@@ -112,7 +111,7 @@ class SessionSocket {
     PackedFields frame;
     if (id) frame.Add("id", *id);
     frame.Add("ok", !outcome.error);
-    if (outcome.error) frame.Add("error", wire::Body::Packed(outcome.error->Packed()));
+    if (outcome.error) frame.Add("error", *outcome.error);
     if (outcome.more) frame.Add("more", *outcome.more);
     frame.Append(outcome.fields);
     return socket_.Send(frame.Json());
@@ -164,14 +163,14 @@ class SessionSocket {
     const OperationCall call{
         caller_, [this, id](const OperationResult& outcome) { return Answer(id, outcome); },
         [this, id] { return pending_.at(id).wanted; }};
-    if (op == "exec") return commands_.Start(call, id, std::move(fields));
-    if (op == "exec_write") return commands_.Write(call, std::move(fields));
-    if (op == "exec_resize") return commands_.Resize(call, std::move(fields));
+    if (op == control::Exec::kOp.name) return commands_.Start(call, id, fields);
+    if (op == control::ExecWrite::kOp.name) return commands_.Write(call, std::move(fields));
+    if (op == control::ExecResize::kOp.name) return commands_.Resize(call, std::move(fields));
     if (op == "unfollow") return Unfollow(call, std::move(fields));
-    BH_ASSIGN(const Operation operation, FindOperation(op.value_or("")));
+    BH_ASSIGN(const ApiEndpoint* endpoint, FindSocketOperation(op.value_or("")));
     const auto follow = PackedFields(fields).Take<bool>("follow");
     pending_.at(id).follows = follow && follow->value_or(false);
-    return operation(call, std::move(fields));
+    return endpoint->call(call, std::move(fields));
   }
 
   Result<void> Unfollow(const OperationCall& call, PackedFields fields) {
@@ -189,7 +188,7 @@ class SessionSocket {
   ClientStream& stream_;
   WebCaller& caller_;
   WebSocket socket_;
-  Commands commands_;
+  SocketCommands commands_;
   std::map<uint64_t, Pending> pending_;
   size_t kept_ = 0;
   Deadline expiry_;
@@ -201,15 +200,14 @@ class SessionSocket {
 
 }  // namespace
 
-Result<void> ServeSocket(RouteRequest& request) {
-  BH_ASSIGN(const auto tie, request.fields.Take<bool>("tie"));
+Result<void> Handle(RouteRequest& request, const OpenSocket& open) {
   WebCaller& caller = request.caller;
   if (request.exchange.head().Items("upgrade") != std::vector<std::string>{"websocket"} ||
       request.exchange.head().method != "GET" || !request.exchange.input().empty()) {
     return Error{Code::kInvalid, "this route is a WebSocket; open it with a WebSocket client"};
   }
   const std::shared_ptr<void> counted = caller.site().open.Enter("sockets");
-  return SessionSocket(request.exchange, caller).Run(tie.value_or(caller.scope().has_value()));
+  return SessionSocket(request.exchange, caller).Run(open.tie.value_or(caller.scope().has_value()));
 }
 
 }  // namespace bulkhead::web

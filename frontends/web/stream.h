@@ -1,5 +1,8 @@
 #pragma once
 
+// One client's bytes, in the clear or under TLS, for one thread. Nothing is queued: a write lasts
+// until the kernel has it all, so a slow client holds up its own thread and no more.
+
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,8 +22,6 @@ using agentlink::DeadlineAfter;
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 Result<TlsContext> LoadTls(const std::string& certificate, const std::string& key);
 
-// One client's bytes, in the clear or under TLS, for one thread. Nothing is queued: a write lasts
-// until the kernel has it all, so a slow client holds up its own thread and no more.
 class ClientStream {
  public:
   // `socket` is non-blocking, and `tls` may be null.

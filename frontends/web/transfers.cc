@@ -10,20 +10,9 @@ namespace {
 
 constexpr uint64_t kTransferPiece = 256 * kKiB;
 
-struct ArtifactRequest {
-  std::string ref;
-  std::optional<std::string> ticket;
-  std::optional<std::string> name;
-  std::optional<std::string> path;  // Of a file in a tree.
-
-  BH_FIELDS(ref, ticket, name, path)
-};
-
-Result<ArtifactRequest> ReadArtifactRequest(const RouteRequest& request) {
-  BH_ASSIGN(auto wanted, request.fields.As<ArtifactRequest>());
+Result<void> CheckRef(const WebCaller& caller, const TicketedRef& wanted) {
   BH_TRY(artifact::ParseRef(wanted.ref));
-  BH_TRY(request.caller.NeedTicket(wanted.ref, wanted.ticket));
-  return wanted;
+  return caller.NeedTicket(wanted.ref, wanted.ticket);
 }
 
 // Gives each entry of a tree to `visit`, and then where the files' contents start in its stream.
@@ -47,7 +36,7 @@ Result<uint64_t> WalkTree(
   return offset;
 }
 
-Result<wire::StreamRange> FindContent(WebCaller& caller, const ArtifactRequest& wanted) {
+Result<wire::StreamRange> FindContent(WebCaller& caller, const DownloadArtifact& wanted) {
   if (!wanted.path) {
     BH_ASSIGN(const auto first, caller.Call(wire::Get{wanted.ref, 0, 1}));
     if (first.kind == wire::ArtifactKind::kFile) return wire::StreamRange{0, first.total};
@@ -67,22 +56,22 @@ Result<wire::StreamRange> FindContent(WebCaller& caller, const ArtifactRequest& 
 }
 
 std::string EntryJson(const artifact::ManifestEntry& entry) {
-  const bool is_symlink = entry.type == artifact::ManifestEntry::Type::kSymlink;
-  PackedFields fields;
-  fields.Add("path", wire::Body::Of(entry.path));
-  fields.Add("kind", std::string_view(entry.is_file() ? "file"
-                                      : is_symlink    ? "symlink"
-                                                      : "folder"));
-  if (entry.is_file()) fields.Add("size", entry.size);
-  if (is_symlink) fields.Add("target", wire::Body::Of(entry.target));
-  return fields.Json();
+  using Kind = cli::FolderListing::Kind;
+  ListArtifact::Item item{wire::Body::Of(entry.path), Kind::kFolder};
+  if (entry.is_file()) {
+    item.kind = Kind::kFile;
+    item.size = entry.size;
+  } else if (entry.type == artifact::ManifestEntry::Type::kSymlink) {
+    item.kind = Kind::kSymlink;
+    item.target = wire::Body::Of(entry.target);
+  }
+  return PackedFields::Of(item).Json();
 }
 
 }  // namespace
 
-Result<void> UploadArtifact(RouteRequest& request) {
+Result<UploadArtifact::Answer> Handle(RouteRequest& request, const UploadArtifact& /*upload*/) {
   WebCaller& caller = request.caller;
-  BH_TRY(caller.Need(Grant::kUpload));
   const uint64_t limit = caller.site().settings.max_upload;
   wire::Put put{.more = true, .total = request.exchange.head().length};
   wire::Put::Answer stored;
@@ -97,13 +86,12 @@ Result<void> UploadArtifact(RouteRequest& request) {
     BH_ASSIGN(stored, caller.Call(put));
     put.offset += std::exchange(put.data.data, {}).size();
   }
-  PackedFields answer = PackedFields::Of(stored);
-  answer.Add("ticket", caller.Ticket(stored.ref.value_or("")));
-  return request.exchange.RespondJson(201, answer.Json());
+  const std::string ref = stored.ref.value_or("");
+  return UploadArtifact::Answer{ref, stored.size.value_or(0), put.kind, caller.Ticket(ref)};
 }
 
-Result<void> DownloadArtifact(RouteRequest& request) {
-  BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
+Result<void> Handle(RouteRequest& request, const DownloadArtifact& wanted) {
+  BH_TRY(CheckRef(request.caller, wanted));
   BH_ASSIGN(wire::StreamRange left, FindContent(request.caller, wanted));
   const std::string path = wanted.path.value_or("artifact");
   BH_TRY(request.exchange.BeginDownload(wanted.name.value_or(path.substr(path.rfind('/') + 1)),
@@ -118,8 +106,9 @@ Result<void> DownloadArtifact(RouteRequest& request) {
   return request.exchange.End();
 }
 
-Result<void> ListArtifact(RouteRequest& request) {
-  BH_ASSIGN(const ArtifactRequest wanted, ReadArtifactRequest(request));
+// A folder may have millions of entries, so the answer is written as they are read.
+Result<void> Handle(RouteRequest& request, const ListArtifact& wanted) {
+  BH_TRY(CheckRef(request.caller, wanted));
   HttpExchange& exchange = request.exchange;
   std::string json = "{\"entries\":[";
   const auto flush = [&]() -> Result<void> {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The server's end of a WebSocket, for one thread.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,7 +13,6 @@
 
 namespace bulkhead::web {
 
-// The server's end of a WebSocket, for one thread.
 class WebSocket {
  public:
   struct Wire {

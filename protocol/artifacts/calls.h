@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/units.h"
@@ -28,7 +29,7 @@ struct StreamRange {
 // piece that fails ends its upload. An upload belongs to its connection: after a reconnection the
 // next piece fails with kNotFound, and the caller starts again.
 struct Put {
-  static constexpr std::string_view kOp = "put";
+  static constexpr Operation kOp{"put", CalledBy::kAgents};
   struct Answer {
     std::optional<std::string> ref;  // These three answer the last piece.
     std::optional<uint64_t> size;
@@ -51,7 +52,7 @@ struct Put {
 
 // Drops an unfinished upload, if there is one.
 struct PutAbort {
-  static constexpr std::string_view kOp = "put_abort";
+  static constexpr Operation kOp{"put_abort", CalledBy::kAgents};
   using Answer = Empty;
 
   uint64_t upload = 0;
@@ -61,7 +62,7 @@ struct PutAbort {
 
 // Reads a piece of a granted artifact's stream. It is shorter than asked only at the end.
 struct Get {
-  static constexpr std::string_view kOp = "get";
+  static constexpr Operation kOp{"get", CalledBy::kAgents};
   struct Answer {
     ArtifactKind kind = ArtifactKind::kFile;
     uint64_t total = 0;  // The length of the stream.
@@ -82,7 +83,7 @@ struct Get {
 // Succeeds when the caller is granted the artifact and the stored copy is sound, so that there is
 // no need to put it.
 struct Verify {
-  static constexpr std::string_view kOp = "verify";
+  static constexpr Operation kOp{"verify", CalledBy::kAgents};
   struct Answer {
     ArtifactKind kind = ArtifactKind::kFile;
     uint64_t size = 0;
@@ -94,5 +95,7 @@ struct Verify {
 
   BH_FIELDS(ref)
 };
+
+using ArtifactCall = std::variant<Put, PutAbort, Get, Verify>;
 
 }  // namespace bulkhead::wire

@@ -12,7 +12,7 @@
 namespace bulkhead::snapshots {
 
 struct Backup {
-  static constexpr std::string_view kOp = "backup";
+  static constexpr wire::Operation kOp{.name = "backup", .needs = wire::CallNeeds::kStore};
   struct Answer {
     uint64_t size = 0;
     std::vector<std::string> sessions;
@@ -30,7 +30,7 @@ struct Backup {
 
 // Makes stopped sessions. If any name is taken, it makes none.
 struct RestoreBackup {
-  static constexpr std::string_view kOp = "restore";
+  static constexpr wire::Operation kOp{.name = "restore", .needs = wire::CallNeeds::kStore};
   struct Answer {
     std::vector<std::string> sessions;
     std::vector<std::string> warnings;

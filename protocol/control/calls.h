@@ -1,13 +1,16 @@
 #pragma once
 
-// The control API. The control socket also takes every operation of an agent's, done as the
-// operator of the session that the frame's `session` names, by its name or its id. Calls here that
-// act on one session take it from there too. inside_calls.h and protocol/control/template_calls.h
-// have the rest.
+// The operator's calls that start, watch, steer and end sessions and the broker. A call that acts
+// on one session takes it from the frame's `session`, a name or an id. operations.h lists them all.
 
 #include <map>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <variant>
+#include <vector>
 
+#include "protocol/control/core_calls.h"
 #include "protocol/control/provider.h"
 #include "protocol/control/reports.h"
 #include "protocol/control/tools.h"
@@ -17,12 +20,11 @@ namespace bulkhead::control {
 
 using core::AgentInfo;
 using core::AgentState;
-using core::DeadLetter;
 using core::MailboxInfo;
 using core::SessionInfo;
 using core::SessionState;
-using wire::Empty;
-using wire::MessageId;
+
+inline constexpr std::string_view kFollowText = "Waits until there is something.";
 
 // A session's id is its name, this mark, and digits. A name may be used again, and an id never is.
 inline constexpr char kIdMark = '@';
@@ -58,7 +60,7 @@ struct TopologySource {
 // it. Without: resumes the one named. Answers once the agents have started or failed to. A new
 // session whose sandboxes cannot be made at all is removed again, and the call fails.
 struct Up {
-  static constexpr std::string_view kOp = "up";
+  static constexpr Operation kOp{.name = "up", .needs = CallNeeds::kStore};
   struct Answer {
     SessionInfo session;
     bool created = false;
@@ -85,9 +87,9 @@ struct Up {
   BH_FIELDS(name, topology, only_new, end_when_idle, hold, secrets, secret_files, linger_ms, owner)
 };
 
-// Which session the frame's `session` means now. It works while the store does not.
+// Tells which session the frame's `session` means now.
 struct Identify {
-  static constexpr std::string_view kOp = "identify";
+  static constexpr Operation kOp{.name = "identify", .needs = CallNeeds::kNothing};
   struct Answer {
     std::string session_id;
     Instant created_at;
@@ -101,7 +103,7 @@ struct Identify {
 // What this connection's `up` or `template_build` has had to say since the last such call. It waits
 // until there is something. Closing the connection cancels their work.
 struct Progress {
-  static constexpr std::string_view kOp = "progress";
+  static constexpr Operation kOp{.name = "progress", .needs = CallNeeds::kNothing};
   struct Answer {
     std::vector<std::string> lines;
 
@@ -113,15 +115,20 @@ struct Progress {
 
 // Starts the agents of a session that `up` held, and answers as `up` does.
 struct Start {
-  static constexpr std::string_view kOp = "start";
+  static constexpr Operation kOp{"start"};
   using Answer = Up::Answer;
 
   BH_FIELDS()
 };
 
-// Answers once nothing of the session runs. Its output and mail can still be read.
+// A stopped session's output and mail can still be read.
 struct Down {
-  static constexpr std::string_view kOp = "down";
+  static constexpr Operation kOp{.name = "down",
+                                 .needs = CallNeeds::kSession,
+                                 .summary = "Stop a session and keep its data",
+                                 .details = "It answers once nothing of the session runs.",
+                                 .route = {HttpMethod::kPost, "stop"},
+                                 .method = {"down"}};
   struct Answer {
     std::optional<std::vector<std::string>> warnings;  // Of boxes that a provider still has.
 
@@ -134,25 +141,33 @@ struct Down {
   BH_FIELDS(why, ok)
 };
 
-// Stops a session and deletes it. Given the id of one that is gone, it does nothing.
 struct Remove {
-  static constexpr std::string_view kOp = "rm";
+  static constexpr Operation kOp{.name = "rm",
+                                 .needs = CallNeeds::kStore,
+                                 .summary = "Stop a session and delete its data",
+                                 .details = "A second call with the session's id does nothing.",
+                                 .route = {HttpMethod::kDelete, "", "It is gone."},
+                                 .method = {"remove"}};
   struct Answer {
     std::vector<std::string> unsaved;  // "coder: new commits", "2 unsettled messages"
     // If the session stays: one line that says why, and how to get the work or drop it.
     std::optional<std::string> kept;
 
     BH_FIELDS(unsaved, kept)
+    static RecordNotes Notes() {
+      return {.fields = {{"unsaved", "The unsaved work that went with it."}}};
+    }
   };
 
   std::optional<bool> keep_unsaved;  // A session that has unsaved work is only stopped.
 
   BH_FIELDS(keep_unsaved)
+  static RecordNotes Notes() { return {.fields = {{.key = "keep_unsaved", .in_routes = false}}}; }
 };
 
 // Deletes the sessions that have ended by themselves and have no unsaved work.
 struct Prune {
-  static constexpr std::string_view kOp = "prune";
+  static constexpr Operation kOp{.name = "prune", .needs = CallNeeds::kStore};
   struct Answer {
     std::vector<std::string> removed;
     // These three are by the session's name.
@@ -170,9 +185,9 @@ struct Prune {
   BH_FIELDS(all, dry_run, older_than_ms)
 };
 
-// The frame's session, or without one all of them.
+// Describes the frame's session, or without one all of them.
 struct Ps {
-  static constexpr std::string_view kOp = "ps";
+  static constexpr Operation kOp{.name = "ps", .needs = CallNeeds::kStore};
   struct Answer {
     std::vector<SessionInfo> sessions;
 
@@ -182,51 +197,79 @@ struct Ps {
   std::optional<bool> usage;
 
   BH_FIELDS(usage)
+  static RecordNotes Notes() { return {.fields = {{"usage", "Measures CPU, memory and disk."}}}; }
 };
 
-// Freezes an instance, all those of an agent, or the whole session, and answers once it has.
+// `agent` is an instance, or stands for all those of an agent. It answers once they are frozen.
 struct Pause {
-  static constexpr std::string_view kOp = "pause";
+  static constexpr Operation kOp{.name = "pause",
+                                 .summary = "Freeze an agent, or all",
+                                 .route = {HttpMethod::kPost, "pause"},
+                                 .method = {"pause", 1}};
   using Answer = Empty;
 
   std::optional<std::string> agent;
 
   BH_FIELDS(agent)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "agent", .pattern = wire::kInstancePattern}}};
+  }
 };
 
 struct Resume {
-  static constexpr std::string_view kOp = "resume";
+  static constexpr Operation kOp{.name = "resume",
+                                 .summary = "Undo a pause",
+                                 .route = {HttpMethod::kPost, "resume"},
+                                 .method = {"resume", 1}};
   using Answer = Empty;
 
   std::optional<std::string> agent;
 
   BH_FIELDS(agent)
+  static RecordNotes Notes() { return Pause::Notes(); }
 };
 
-// Gives an instance, or all those of an agent, a new life, and answers once that has started.
+// `agent` is as in Pause. It answers once the new lives have started.
 struct Restart {
-  static constexpr std::string_view kOp = "restart";
+  static constexpr Operation kOp{
+      .name = "restart",
+      .summary = "Give one agent a new life; with `fresh`, on an empty volume",
+      .route = {HttpMethod::kPost, "restart"},
+      .method = {.name = "restart", .positional = 1, .named = 1}};
   using Answer = Empty;
 
   std::string agent;
-  std::optional<bool> fresh;  // Deletes its volume first.
+  std::optional<bool> fresh;
 
   BH_FIELDS(agent, fresh)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "agent", .required = true, .pattern = wire::kInstancePattern}}};
+  }
 };
 
 struct Output {
   std::string agent;
-  std::string stream;  // stdout or stderr.
+  std::string stream;
   Instant at;
-  wire::Bytes data;  // Not whole lines, and not safe for a terminal.
+  wire::Bytes data;
 
   BH_FIELDS(agent, stream, at, data)
+  static RecordNotes Notes() {
+    return {
+        "Output",
+        "A piece of what an agent printed: not whole lines, and not safe for a terminal.",
+        {{.key = "stream", .choices = {"stdout", "stderr"}}, {"at", "Milliseconds since 1970."}}};
+  }
 };
 
-// A page of the agents' output, oldest first. It is empty when there is no more, unless `follow`
-// makes the call wait for some or for the session to stop.
+// Output comes oldest first. A page is empty when there is no more, unless `follow` makes the call
+// wait for some or for the session to stop.
 struct Logs {
-  static constexpr std::string_view kOp = "logs";
+  static constexpr Operation kOp{
+      .name = "logs",
+      .tokens = wire::kAnyToken,
+      .summary = "A page of what the agents printed",
+      .route = {HttpMethod::kGet, "logs", "Pieces, which need not be whole lines or characters."}};
   struct Answer {
     std::vector<Output> output;
     std::string cursor;
@@ -235,19 +278,30 @@ struct Logs {
     BH_FIELDS(output, cursor, stopped)
   };
 
-  std::optional<std::string> agent;   // An instance, or all those of an agent.
-  std::optional<MessageId> message;   // The life that last held it.
-  std::optional<std::string> cursor;  // From the last answer; or "end", to pass all there is.
+  std::optional<std::string> agent;  // An instance, or all those of an agent.
+  std::optional<MessageId> message;
+  std::optional<std::string> cursor;
   std::optional<bool> follow;
-  std::optional<std::vector<std::string>> among;  // Nothing of any other agent or instance.
+  std::optional<std::vector<std::string>> among;  // Leaves out every other agent and instance.
 
   BH_FIELDS(agent, message, cursor, follow, among)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "agent", .pattern = wire::kInstancePattern},
+                       {"message", "Gives the output of the life that last held it."},
+                       {"cursor", "From the last answer; or \"end\", to pass all there is."},
+                       {"follow", kFollowText},
+                       {.key = "among", .in_routes = false}}};
+  }
 };
 
-// A page of the session's journal, likewise. Each event is a map with `event` and `at`;
-// protocol/control/events.h has the rest.
+// The journal is read in pages, as Logs are. events.h has the keys of each event.
 struct Events {
-  static constexpr std::string_view kOp = "events";
+  static constexpr Operation kOp{
+      .name = "events",
+      .tokens = TokensWith(Grant::kTrace),
+      .summary = "A page of the journal",
+      .route = {HttpMethod::kGet, "events",
+                "Events as `bulkhead trace --json` has them; none when there are no more."}};
   struct Answer {
     std::vector<wire::Body> events;
     uint64_t cursor = 0;
@@ -255,51 +309,74 @@ struct Events {
     bool stopped = false;
 
     BH_FIELDS(events, cursor, trimmed, stopped)
+    static RecordNotes Notes() { return {.fields = {{.key = "events", .keys = {"event", "at"}}}}; }
   };
 
   std::optional<uint64_t> cursor;
   std::optional<bool> from_end;
-  std::optional<bool> lives;  // Only the events of lives and of the session itself.
+  std::optional<bool> lives;
   std::optional<bool> follow;
 
   BH_FIELDS(cursor, from_end, lives, follow)
+  static RecordNotes Notes() {
+    return {.fields = {{"lives", "Only the events of lives and of the session, and no messages."},
+                       {"follow", kFollowText}}};
+  }
 };
 
-// A page of dead letters, oldest first; empty when there are no more.
-struct DeadList {
-  static constexpr std::string_view kOp = "dead_list";
-  struct Answer {
-    std::vector<DeadLetter> letters;
+struct Graph {
+  static constexpr Operation kOp{.name = "graph",
+                                 .tokens = TokensWith(Grant::kTrace),
+                                 .needs = CallNeeds::kSession,
+                                 .summary = "What the topology declares",
+                                 .route = {HttpMethod::kGet, "graph", "Its names and links."}};
+  struct Node {
+    std::string name;
+    std::string kind;
+    std::optional<std::string> description;
 
-    BH_FIELDS(letters)
+    BH_FIELDS(name, kind, description)
+    static RecordNotes Notes() {
+      return {"GraphNode",
+              "",
+              {{.key = "kind", .choices = {"agent", "queue", "topic", "board", "service"}}}};
+    }
+  };
+  struct Link {
+    std::string from;
+    std::string to;
+    bool approve = false;
+    bool replies = true;
+    bool artifacts = true;
+    std::vector<uint16_t> ports;
+
+    BH_FIELDS(from, to, approve, replies, artifacts, ports)
+    static RecordNotes Notes() { return {"GraphLink"}; }
+  };
+  struct Answer {
+    std::vector<Node> nodes;
+    std::vector<Link> links;
+
+    BH_FIELDS(nodes, links)
+    static RecordNotes Notes() { return {"Graph"}; }
   };
 
-  std::optional<MessageId> after;
-
-  BH_FIELDS(after)
+  BH_FIELDS()
 };
 
-// Puts a dead letter back in its mailbox, with the same id and all its attempts.
-struct DeadRetry {
-  static constexpr std::string_view kOp = "dead_retry";
-  using Answer = Empty;
+// Answers once the session has been removed. With `hold`, one that was started with `linger_ms`
+// stays for as long as this connection does.
+struct Tie {
+  static constexpr Operation kOp{.name = "tie", .needs = CallNeeds::kSession};
+  using Answer = wire::Empty;
 
-  MessageId message;
+  bool hold = false;
 
-  BH_FIELDS(message)
-};
-
-struct DeadDrop {
-  static constexpr std::string_view kOp = "dead_drop";
-  using Answer = Empty;
-
-  MessageId message;
-
-  BH_FIELDS(message)
+  BH_FIELDS(hold)
 };
 
 struct BrokerStatus {
-  static constexpr std::string_view kOp = "broker_status";
+  static constexpr Operation kOp{.name = "broker_status", .needs = CallNeeds::kNothing};
   struct Answer {
     int32_t pid = 0;
     std::string version;
@@ -323,7 +400,7 @@ struct BrokerStatus {
 // The broker answers and exits. Sessions are stopped first, unless they are left running for the
 // next broker to adopt.
 struct Shutdown {
-  static constexpr std::string_view kOp = "shutdown";
+  static constexpr Operation kOp{.name = "shutdown", .needs = CallNeeds::kNothing};
   using Answer = Empty;
 
   std::optional<bool> leave_running;
@@ -331,6 +408,7 @@ struct Shutdown {
   BH_FIELDS(leave_running)
 };
 
+using WebCommand = std::variant<Graph, Tie>;
 using Command =
     std::variant<Up, Identify, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume, Restart,
                  Logs, Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/time.h"
-#include "protocol/wire/fields.h"
+#include "protocol/wire/operation.h"
 
 namespace bulkhead::external {
 
@@ -25,7 +25,7 @@ inline constexpr const char* kAgentKeyVariable = "AGENT_KEY";
 
 // Gives the keys of an agent with `sandbox: external`, in the frame's session.
 struct Invite {
-  static constexpr std::string_view kOp = "invite";
+  static constexpr wire::Operation kOp{"invite"};
   struct Answer {
     std::string listen;
     Duration grace_ms{};

@@ -3,7 +3,10 @@
 // The control API's calls that reach into a sandbox. Commands and connections belong to the control
 // connection that opened them, and end with it.
 
+#include <optional>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include "protocol/link/terminal.h"
 #include "protocol/wire/calls.h"
@@ -12,7 +15,7 @@ namespace bulkhead::control {
 
 // Starts a command in an agent's sandbox, or in a new one over its volume if it is not running.
 struct Exec {
-  static constexpr std::string_view kOp = "exec";
+  static constexpr wire::Operation kOp{"exec"};
   struct Answer {
     std::string exec;
     bool passing = false;  // The agent has no volume, so this one goes when the command ends.
@@ -35,7 +38,7 @@ struct Exec {
 
 // Answers once the input has been taken. One at a time.
 struct ExecWrite {
-  static constexpr std::string_view kOp = "exec_write";
+  static constexpr wire::Operation kOp{.name = "exec_write", .needs = wire::CallNeeds::kNothing};
   using Answer = wire::Empty;
 
   std::string exec;
@@ -47,7 +50,7 @@ struct ExecWrite {
 
 // Waits for output, or for the command to end. One at a time.
 struct ExecRead {
-  static constexpr std::string_view kOp = "exec_read";
+  static constexpr wire::Operation kOp{.name = "exec_read", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     wire::Bytes out;
     wire::Bytes err;
@@ -63,7 +66,7 @@ struct ExecRead {
 };
 
 struct ExecResize {
-  static constexpr std::string_view kOp = "exec_resize";
+  static constexpr wire::Operation kOp{.name = "exec_resize", .needs = wire::CallNeeds::kNothing};
   using Answer = wire::Empty;
 
   std::string exec;
@@ -74,7 +77,7 @@ struct ExecResize {
 
 // Fails as `dial` would for an agent that is unknown or not running.
 struct DialCheck {
-  static constexpr std::string_view kOp = "dial_check";
+  static constexpr wire::Operation kOp{"dial_check"};
   struct Answer {
     bool on_host = false;  // Its loopback is the host's.
 
@@ -88,7 +91,7 @@ struct DialCheck {
 
 // Connects to a server on the loopback of a running agent's sandbox.
 struct Dial {
-  static constexpr std::string_view kOp = "dial";
+  static constexpr wire::Operation kOp{"dial"};
   struct Answer {
     std::string connection;
 
@@ -103,7 +106,7 @@ struct Dial {
 
 // Answers once the data has been taken, and fails if the server takes no more. One at a time.
 struct DialWrite {
-  static constexpr std::string_view kOp = "dial_write";
+  static constexpr wire::Operation kOp{.name = "dial_write", .needs = wire::CallNeeds::kNothing};
   using Answer = wire::Empty;
 
   std::string connection;
@@ -115,7 +118,7 @@ struct DialWrite {
 
 // Waits for data. One at a time.
 struct DialRead {
-  static constexpr std::string_view kOp = "dial_read";
+  static constexpr wire::Operation kOp{.name = "dial_read", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     wire::Bytes data;  // Empty at the end of this direction.
 
@@ -129,7 +132,7 @@ struct DialRead {
 
 // Every connection needs one. A read or write that waits fails.
 struct DialClose {
-  static constexpr std::string_view kOp = "dial_close";
+  static constexpr wire::Operation kOp{.name = "dial_close", .needs = wire::CallNeeds::kNothing};
   using Answer = wire::Empty;
 
   std::string connection;

@@ -1,5 +1,7 @@
 #pragma once
 
+// What a session records of the provider programs that its sandboxes come from.
+
 #include <map>
 #include <optional>
 #include <set>

@@ -1,12 +1,16 @@
 #pragma once
 
+// What `bulkhead replay` gives the one instance of a rehearsal.
+
+#include <optional>
+
 #include "protocol/control/events.h"
 
 namespace bulkhead::core {
 
-// In a rehearsal, what one instance once had from the rest of its team. Each part is optional.
+// Something that the instance once had from the rest of its team. Each part is optional.
 struct ReplayInput {
-  std::optional<LifeStarted> start;  // Its last life must have ended, and what that left goes.
+  std::optional<LifeStarted> start;  // The last life must have ended. Its unread mail is dropped.
   std::optional<bool> stop;
   std::optional<wire::Message> mail;
   std::optional<MessageId> cancel;  // Of mail that an earlier cue gave.

@@ -2,6 +2,10 @@
 
 // What the core tells the operator about a session. Member names are keys of the control API.
 
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "protocol/wire/messages.h"
 
 namespace bulkhead::core {
@@ -51,6 +55,7 @@ struct AgentInfo {
 
   BH_FIELDS(name, state, sandbox, pid, lives, mail, held, receiving, ended, exit_code, waits_for,
             sent, received, cpu_seconds, memory, disk, net_out, net_in, box, box_seconds, fallback)
+  static wire::RecordNotes Notes() { return {"AgentInfo"}; }
 };
 
 // A mailbox that is not one instance's: a queue's, a replicated agent's or the operator's.
@@ -61,6 +66,7 @@ struct MailboxInfo {
   uint64_t held = 0;
 
   BH_FIELDS(name, kind, mail, held)
+  static wire::RecordNotes Notes() { return {"MailboxInfo"}; }
 };
 
 // What a session, or all the instances of one agent, has used.
@@ -71,6 +77,7 @@ struct Usage {
   uint64_t tokens = 0;
 
   BH_FIELDS(messages, chain, cpu_ms, tokens)
+  static wire::RecordNotes Notes() { return {"Usage"}; }
 };
 
 struct BudgetLimits {
@@ -81,6 +88,7 @@ struct BudgetLimits {
 
   bool operator==(const BudgetLimits&) const = default;
   BH_FIELDS(messages, chain, cpu_ms, tokens)
+  static wire::RecordNotes Notes() { return {"BudgetLimits"}; }
 };
 
 struct BudgetInfo {
@@ -90,6 +98,7 @@ struct BudgetInfo {
   std::optional<std::string> spent;  // Which limit halts its owner, the loop, and what to do.
 
   BH_FIELDS(agent, used, limits, spent)
+  static wire::RecordNotes Notes() { return {"Budget"}; }
 };
 
 struct SessionInfo {
@@ -109,13 +118,17 @@ struct SessionInfo {
   Usage usage;
   std::vector<BudgetInfo> budgets;  // Of those that have limits.
   std::optional<uint64_t> snapshots;
-  std::string id;  // Stands for this session wherever its name can, and never for a later one.
+  std::string id;
 
   BH_FIELDS(name, id, state, lead, created_at, ended, ok, dead_letters, kept_volumes, agents,
             mailboxes, approvals, warnings, usage, budgets, box_seconds, snapshots)
+  static wire::RecordNotes Notes() {
+    return {"Session",
+            "As `bulkhead ps --json` has it.",
+            {{"id", "Stands for this session wherever its name can, and never for a later one."}}};
+  }
 };
 
-// A message that waits for a person to approve it.
 struct PendingMessage {
   wire::MessageId id;
   std::string from;
@@ -126,6 +139,9 @@ struct PendingMessage {
   Instant at;
 
   BH_FIELDS(id, from, to, body, artifacts, request, at)
+  static wire::RecordNotes Notes() {
+    return {"PendingMessage", "A message that waits for a person to approve it."};
+  }
 };
 
 struct DeadLetter {
@@ -139,6 +155,9 @@ struct DeadLetter {
   std::string error;
 
   BH_FIELDS(id, from, to, body, artifacts, attempt, ended, error)
+  static wire::RecordNotes Notes() {
+    return {"DeadLetter", "A message that ran out of attempts, or lost its receiver."};
+  }
 };
 
 }  // namespace bulkhead::core

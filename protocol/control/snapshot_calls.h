@@ -21,7 +21,10 @@ struct SnapshotListing {
 
 // Freezes the agents, takes one cut of the session, and lets them go on.
 struct SnapshotTake {
-  static constexpr std::string_view kOp = "snapshot";
+  static constexpr wire::Operation kOp{
+      .name = "snapshot",
+      .summary = "Take a snapshot of the session, and give its name",
+      .method = {.name = "snapshot", .positional = 1, .gives = "name"}};
   using Answer = SnapshotListing;
 
   std::optional<std::string> name;  // By default s1, s2 and so on.
@@ -30,7 +33,7 @@ struct SnapshotTake {
 };
 
 struct SnapshotList {
-  static constexpr std::string_view kOp = "snapshot_list";
+  static constexpr wire::Operation kOp{"snapshot_list"};
   struct Answer {
     std::vector<SnapshotListing> snapshots;  // Oldest first.
 
@@ -41,7 +44,7 @@ struct SnapshotList {
 };
 
 struct SnapshotRemove {
-  static constexpr std::string_view kOp = "snapshot_rm";
+  static constexpr wire::Operation kOp{"snapshot_rm"};
   using Answer = wire::Empty;
 
   std::string name;
@@ -57,7 +60,10 @@ struct Created {
 };
 
 struct Fork {
-  static constexpr std::string_view kOp = "fork";
+  static constexpr wire::Operation kOp{
+      .name = "fork",
+      .summary = "Make a stopped copy of the session, and give the name by which `up` starts it",
+      .method = {.name = "fork", .named = 2, .gives = "name"}};
   using Answer = Created;
 
   std::optional<std::string> snapshot;  // By default, a cut that is taken now.
@@ -67,7 +73,7 @@ struct Fork {
 };
 
 struct SessionExport {
-  static constexpr std::string_view kOp = "export";
+  static constexpr wire::Operation kOp{"export"};
   struct Answer {
     uint64_t size = 0;
     std::vector<std::string> masked;  // The first few places in which a secret was overwritten.
@@ -82,7 +88,7 @@ struct SessionExport {
 };
 
 struct SessionImport {
-  static constexpr std::string_view kOp = "import";
+  static constexpr wire::Operation kOp{.name = "import", .needs = wire::CallNeeds::kStore};
   using Answer = Created;
 
   wire::Bytes file;                 // Absolute.
@@ -110,7 +116,7 @@ struct FileChange {
 
 // A page of the changes to an instance's workspace, by path; empty when there are no more.
 struct Diff {
-  static constexpr std::string_view kOp = "diff";
+  static constexpr wire::Operation kOp{"diff"};
   struct Answer {
     std::vector<FileChange> changes;
 
@@ -129,7 +135,7 @@ struct Diff {
 // Makes a session in which one instance of this one runs alone, and only when `cue` says so. All
 // that it sends is held. It is removed once no `tie` holds it.
 struct Rehearse {
-  static constexpr std::string_view kOp = "rehearse";
+  static constexpr wire::Operation kOp{"rehearse"};
   struct Answer {
     std::string name;
     std::vector<std::string> live_services;  // Those that it will really reach.
@@ -146,7 +152,7 @@ struct Rehearse {
 };
 
 struct Cue : core::ReplayInput {
-  static constexpr std::string_view kOp = "cue";
+  static constexpr wire::Operation kOp{"cue"};
   struct Answer {
     std::optional<wire::MessageId> message;  // The id that `mail` was given.
 

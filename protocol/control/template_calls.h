@@ -10,7 +10,8 @@ namespace bulkhead::templates {
 // Bakes what is missing of one template, or of all that the topology declares and every image
 // that its agents name. It reports through control::Progress, and ends with its connection.
 struct Build {
-  static constexpr std::string_view kOp = "template_build";
+  static constexpr wire::Operation kOp{.name = "template_build",
+                                       .needs = wire::CallNeeds::kNothing};
   struct Answer {
     std::vector<TemplateListing> entries;  // One for each that was asked for.
 
@@ -25,7 +26,7 @@ struct Build {
 };
 
 struct List {
-  static constexpr std::string_view kOp = "template_list";
+  static constexpr wire::Operation kOp{.name = "template_list", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     std::vector<TemplateListing> entries;  // The most recently used first.
     uint64_t limit = 0;                    // The config file's template_cache.
@@ -39,7 +40,7 @@ struct List {
 // Removes entries of the cache, and the templates that were baked on them. If a name matches
 // nothing (kNotFound) or a session uses a match (kConflict), nothing is removed.
 struct Remove {
-  static constexpr std::string_view kOp = "template_rm";
+  static constexpr wire::Operation kOp{.name = "template_rm", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     std::vector<TemplateListing> removed;
 

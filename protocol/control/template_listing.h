@@ -1,5 +1,7 @@
 #pragma once
 
+// How `bulkhead template` is told of the entries in the cache of templates.
+
 #include <cstdint>
 #include <string>
 #include <vector>

@@ -2,7 +2,10 @@
 
 // The control API's calls that list and remove a session's volumes.
 
+#include <optional>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include "protocol/wire/calls.h"
 
@@ -30,7 +33,7 @@ struct VolumeInfo {
 };
 
 struct ListVolumes {
-  static constexpr std::string_view kOp = "volumes";
+  static constexpr wire::Operation kOp{"volumes"};
   struct Answer {
     std::vector<VolumeInfo> volumes;
 
@@ -42,7 +45,7 @@ struct ListVolumes {
 
 // Fails while a sandbox has the volume. An instance whose volume is removed gets a new one.
 struct RemoveVolume {
-  static constexpr std::string_view kOp = "volume_rm";
+  static constexpr wire::Operation kOp{"volume_rm"};
   struct Answer {
     std::optional<std::string> unsaved;  // What went with it.
 

@@ -1,10 +1,11 @@
 #pragma once
 
+// A process's standard streams, in the order of their descriptors.
+
 #include "protocol/wire/fields.h"
 
 namespace bulkhead::supervisor {
 
-// A process's standard streams, in the order of their descriptors.
 enum class StdStream { kStdin, kStdout, kStderr };
 BH_ENUM_NAMES(StdStream, "stdin", "stdout", "stderr")
 

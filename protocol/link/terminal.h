@@ -1,5 +1,7 @@
 #pragma once
 
+// The terminal of a command in a sandbox, as both the control API and the stream link have it.
+
 #include <cstdint>
 #include <optional>
 #include <string>

@@ -1,12 +1,15 @@
 #pragma once
 
-// An agent's operations, but for moving artifacts. Each names its `op` and its answer. A call
-// without `timeout_ms` waits for ever; one whose time passes fails with kTimeout, unless it says
-// otherwise.
+// An agent's operations, but for moving artifacts. The operator has them too. A call without
+// `timeout_ms` waits for ever; one whose time passes fails with kTimeout, unless it says otherwise.
 
+#include <optional>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include "protocol/wire/messages.h"
+#include "protocol/wire/operation.h"
 
 namespace bulkhead::wire {
 
@@ -16,35 +19,60 @@ struct Empty {
 
 struct Peer {
   std::string name;
-  std::string kind;  // agent, queue, topic, board, service or operator.
+  std::string kind;
   std::optional<std::string> description;
   std::optional<bool> replies;  // These three are present when the link restricts them.
   std::optional<bool> artifacts;
   std::optional<uint64_t> max_size;
-  std::optional<std::vector<std::string>> templates;  // That a message may choose from.
-  std::optional<bool> approve;                        // A person releases each message.
+  std::optional<std::vector<std::string>> templates;
+  std::optional<bool> approve;
 
   BH_FIELDS(name, kind, description, replies, artifacts, max_size, templates, approve)
+  static RecordNotes Notes() {
+    return {"Peer",
+            "What is at the other end of one of a client's links.",
+            {{"kind", "agent, queue, topic, board, service or operator."},
+             {.key = "replies", .absent = "true"},
+             {.key = "artifacts", .absent = "true"},
+             {"templates", "Those that a message may choose from."},
+             {"approve", "A person releases each message."}}};
+  }
 };
 
 struct Whoami {
-  static constexpr std::string_view kOp = "whoami";
+  static constexpr Operation kOp{.name = "whoami",
+                                 .callers = CalledBy::kAgents,
+                                 .summary = "This client's name and session, and whom it may reach",
+                                 .method = {"whoami"}};
   struct Answer {
     std::string name;
     std::string session;
-    std::vector<Peer> send_to;    // Boards that it may write are here,
-    std::vector<Peer> hear_from;  // and those that it may read are here.
+    std::vector<Peer> send_to;
+    std::vector<Peer> hear_from;
     uint64_t max_body = 0;
 
     BH_FIELDS(name, session, send_to, hear_from, max_body)
+    static RecordNotes Notes() {
+      return {"Identity",
+              "Who a client is, and its links.",
+              {{"send_to", "With the boards that it may write."},
+               {"hear_from", "With the boards that it may read."}}};
+    }
   };
 
   BH_FIELDS()
 };
 
-// Waits while the mailbox is full, and then fails with kFull.
+// The part of the answer to `whoami` that changes from moment to moment.
+struct MailCount {
+  uint64_t mail = 0;  // Messages that are ready for the caller, some of which others may take.
+
+  BH_FIELDS(mail)
+};
+
+// Sends a message. It waits while the mailbox is full, and at its timeout fails with kFull.
 struct Send {
-  static constexpr std::string_view kOp = "send";
+  static constexpr Operation kOp{"send", CalledBy::kAgents};
   struct Answer {
     MessageId message;
 
@@ -59,16 +87,19 @@ struct Send {
   std::optional<std::string> key;
   std::optional<MessageId> cause;
   std::optional<Duration> timeout_ms;
-  std::optional<std::string> template_;  // Which of a fresh agent's it runs in.
+  std::optional<std::string> template_;  // Which of a fresh agent's templates it runs in.
 
   BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, template_)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "to", .required = true, .pattern = kInstancePattern}}};
+  }
 };
 
-// Fails with kTimeout and Failure::request when no reply comes in time. When the request ends
-// without an answer, it fails with kDead, kGone, kCancelled, kRejected or kDeadlock, and
-// Failure::reply.
+// Sends a request and waits for the reply. It fails with kTimeout and Failure::request when none
+// comes in time. When the request ends without an answer, it fails with kDead, kGone, kCancelled,
+// kRejected or kDeadlock, and Failure::reply.
 struct Ask {
-  static constexpr std::string_view kOp = "ask";
+  static constexpr Operation kOp{"ask", CalledBy::kAgents};
   struct Answer {
     MessageId message;
     std::optional<Reply> reply;  // Unless detached.
@@ -88,13 +119,17 @@ struct Ask {
   std::optional<bool> notices;  // While it waits, the broker may send a Notice.
 
   BH_FIELDS(to, body, artifacts, key, cause, timeout_ms, detach, mail, template_, notices)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "to", .required = true, .pattern = kInstancePattern},
+                       {.key = "notices", .in_routes = false}}};
+  }
 };
 
 // Answers once all the requests have ended, or with `any` once one has. A timeout is a failure
 // with Failure::pending. An answer holds a few MiB at most, so `pending` may name replies that are
 // ready: wait for those again.
 struct Wait {
-  static constexpr std::string_view kOp = "wait";
+  static constexpr Operation kOp{"wait", CalledBy::kAgents};
   struct Answer {
     std::vector<Reply> replies;  // In the order of `messages`.
     std::vector<MessageId> pending;
@@ -111,9 +146,14 @@ struct Wait {
   BH_FIELDS(messages, any, timeout_ms, cause, notices)
 };
 
-// Ends a message of the caller's that is queued or held. Cancelling one that has ended succeeds.
+// The message must be one that the caller sent. Cancelling one that has ended succeeds.
 struct Cancel {
-  static constexpr std::string_view kOp = "cancel";
+  static constexpr Operation kOp{.name = "cancel",
+                                 .callers = CalledBy::kAgents,
+                                 .tokens = kTokensWithTicket,
+                                 .summary = "End a message that is queued or held",
+                                 .route = {HttpMethod::kPost, "messages/{message}/cancel"},
+                                 .method = {"cancel", 1}};
   using Answer = Empty;
 
   MessageId message;
@@ -121,20 +161,32 @@ struct Cancel {
   BH_FIELDS(message)
 };
 
-// Where a message of the caller's is.
+// The message must be one that the caller sent.
 struct Status {
-  static constexpr std::string_view kOp = "status";
+  static constexpr Operation kOp{.name = "status",
+                                 .callers = CalledBy::kAgents,
+                                 .tokens = kTokensWithTicket,
+                                 .summary = "Where a message is",
+                                 .route = {HttpMethod::kGet, "messages/{message}", "Its state."},
+                                 .method = {"status", 1}};
   struct Answer {
     MessageId message;
     MessageState state = MessageState::kQueued;
     std::string to;
     uint32_t attempt = 0;
-    std::optional<std::string> holder;  // The last one.
+    std::optional<std::string> holder;
     std::optional<Ended> ended;
-    std::optional<std::string> reason;  // Why it failed, or why its last attempt did.
+    std::optional<std::string> reason;
     std::optional<Stall> stall;
 
     BH_FIELDS(message, state, to, attempt, holder, ended, reason, stall)
+    static RecordNotes Notes() {
+      return {"Status",
+              "Where a message is.",
+              {{.key = "message", .in_libraries = false},
+               {"holder", "The last to hold it."},
+               {"reason", "Why it failed, or why its last attempt did."}}};
+    }
   };
 
   MessageId message;
@@ -142,9 +194,9 @@ struct Status {
   BH_FIELDS(message)
 };
 
-// Holds what it returns. At its timeout it succeeds with no messages.
+// Takes mail, which the client then holds. At its timeout it succeeds with no messages.
 struct Recv {
-  static constexpr std::string_view kOp = "recv";
+  static constexpr Operation kOp{"recv", CalledBy::kAgents};
   struct Answer {
     std::vector<Message> messages;
 
@@ -159,11 +211,20 @@ struct Recv {
   std::optional<bool> serial;
 
   BH_FIELDS(timeout_ms, max, from, serial)
+  static RecordNotes Notes() {
+    return {.fields = {{.key = "max", .least = 1},
+                       {.key = "from", .pattern = kInstancePattern},
+                       {.key = "serial", .in_routes = false}}};
+  }
 };
 
-// Answers a held request. It has failed when it has an error, a signal or an exit code but 0.
+// The request has failed when its reply has an error, a signal or an exit code but 0.
 struct Respond {
-  static constexpr std::string_view kOp = "reply";
+  static constexpr Operation kOp{.name = "reply",
+                                 .callers = CalledBy::kAgents,
+                                 .tokens = kTokensWithTicket,
+                                 .summary = "Answer a request that `recv` gave",
+                                 .route = {HttpMethod::kPost, "messages/{message}/reply"}};
   using Answer = Empty;
 
   MessageId message;
@@ -180,7 +241,7 @@ struct Respond {
 // Settles held messages that are not requests. Settling one again succeeds and changes nothing;
 // settling one that has since gone to another reader fails with kNotHeld.
 struct Ack {
-  static constexpr std::string_view kOp = "ack";
+  static constexpr Operation kOp{"ack", CalledBy::kAgents};
   using Answer = Empty;
 
   std::vector<MessageId> messages;
@@ -190,7 +251,7 @@ struct Ack {
 
 // Gives a held message back, to be tried again after a back-off or to become a dead letter.
 struct Nack {
-  static constexpr std::string_view kOp = "nack";
+  static constexpr Operation kOp{"nack", CalledBy::kAgents};
   using Answer = Empty;
 
   MessageId message;
@@ -203,7 +264,7 @@ struct Nack {
 
 // Passes a hold from the client to the agent's life, so that it outlasts the client.
 struct Hold {
-  static constexpr std::string_view kOp = "hold";
+  static constexpr Operation kOp{"hold", CalledBy::kAgents};
   using Answer = Empty;
 
   MessageId message;
@@ -211,9 +272,11 @@ struct Hold {
   BH_FIELDS(message)
 };
 
-// Starts a held message's lease again.
 struct Renew {
-  static constexpr std::string_view kOp = "renew";
+  static constexpr Operation kOp{.name = "renew",
+                                 .callers = CalledBy::kAgents,
+                                 .summary = "Start a held message's lease again",
+                                 .method = {"renew", 1}};
   using Answer = Empty;
 
   MessageId message;
@@ -223,7 +286,7 @@ struct Renew {
 
 // Answers once the caller's life no longer holds the message, so that work on it can stop.
 struct WatchHold {
-  static constexpr std::string_view kOp = "watch_hold";
+  static constexpr Operation kOp{"watch_hold", CalledBy::kAgents};
   struct Answer {
     Ended ended = Ended::kAnswered;  // kAnswered: the life itself settled or forwarded it.
     std::optional<bool> grace;       // It has timed out, and the holder may still reply.
@@ -242,7 +305,7 @@ struct WatchHold {
 
 // Passes a piece of a held request's output to whoever follows it.
 struct Stream {
-  static constexpr std::string_view kOp = "stream";
+  static constexpr Operation kOp{"stream", CalledBy::kAgents};
   using Answer = Empty;
 
   MessageId message;
@@ -253,7 +316,7 @@ struct Stream {
 
 // Answers with the pieces after the first `after`, once there is one or the request has ended.
 struct Follow {
-  static constexpr std::string_view kOp = "follow";
+  static constexpr Operation kOp{"follow", CalledBy::kAgents};
   struct Answer {
     std::vector<Bytes> pieces;
     uint64_t next = 0;   // The `after` of the next call.
@@ -271,9 +334,9 @@ struct Follow {
   BH_FIELDS(message, after, timeout_ms, cause, notices)
 };
 
-// On another version it fails with kConflict, and Failure::current if the key exists.
+// Writes a key. If that is not at `if_version`, it fails with kConflict and any Failure::current.
 struct BoardSet {
-  static constexpr std::string_view kOp = "board_set";
+  static constexpr Operation kOp{"board_set", CalledBy::kAgents};
   struct Answer {
     uint64_t version = 0;
 
@@ -291,7 +354,7 @@ struct BoardSet {
 };
 
 struct BoardGet {
-  static constexpr std::string_view kOp = "board_get";
+  static constexpr Operation kOp{"board_get", CalledBy::kAgents};
   struct Answer {
     std::optional<BoardEntry> entry;
     uint64_t revision = 0;  // The board's, to watch from.
@@ -306,7 +369,11 @@ struct BoardGet {
 };
 
 struct BoardList {
-  static constexpr std::string_view kOp = "board_list";
+  static constexpr Operation kOp{.name = "board_list",
+                                 .callers = CalledBy::kAgents,
+                                 .tokens = TokensWith(Grant::kTrace),
+                                 .summary = "A page of a board's keys and values",
+                                 .route = {HttpMethod::kGet, "boards/{board}", "By key."}};
   struct Answer {
     std::vector<BoardEntry> entries;  // By key.
     uint64_t revision = 0;
@@ -320,11 +387,12 @@ struct BoardList {
   std::optional<std::string> after;
 
   BH_FIELDS(board, prefix, after)
+  static RecordNotes Notes() { return {.fields = {{.key = "board", .pattern = kNamePattern}}}; }
 };
 
 // Answers with the writes after revision `after` (by default, the present one), once there is one.
 struct BoardWatch {
-  static constexpr std::string_view kOp = "board_watch";
+  static constexpr Operation kOp{"board_watch", CalledBy::kAgents};
   struct Answer {
     std::vector<BoardEntry> entries;  // May be empty, when many writes were to other keys.
     uint64_t revision = 0;            // The `after` of the next call.
@@ -342,7 +410,7 @@ struct BoardWatch {
 
 // Answers once the client has the lock, which it keeps until it unlocks or ends.
 struct Lock {
-  static constexpr std::string_view kOp = "lock";
+  static constexpr Operation kOp{"lock", CalledBy::kAgents};
   using Answer = Empty;
 
   std::string board;
@@ -354,7 +422,7 @@ struct Lock {
 };
 
 struct Unlock {
-  static constexpr std::string_view kOp = "unlock";
+  static constexpr Operation kOp{"unlock", CalledBy::kAgents};
   using Answer = Empty;
 
   std::string board;
@@ -380,14 +448,20 @@ struct StepSend {
   BH_FIELDS(to, body, artifacts, key, cause, request, mail, forwards, template_)
 };
 
-// All of it happens, or none. Like a send, it waits for room.
+// Settles, sends and writes boards together, or not at all. Like a send, it waits for room.
 struct Step {
-  static constexpr std::string_view kOp = "step";
+  static constexpr Operation kOp{"step", CalledBy::kAgents};
   struct Answer {
-    std::vector<MessageId> messages;  // One for each of `send`.
-    std::vector<uint64_t> versions;   // One for each of `board_set`.
+    std::vector<MessageId> messages;
+    std::vector<uint64_t> versions;
 
     BH_FIELDS(messages, versions)
+    static RecordNotes Notes() {
+      return {"Stepped",
+              "What a step has done.",
+              {{"messages", "An id for each `send`."},
+               {"versions", "One for each `board_set` and `board_delete`."}}};
+    }
   };
 
   std::vector<MessageId> ack;
@@ -400,9 +474,12 @@ struct Step {
   BH_FIELDS(ack, nack, reply, send, board_set, timeout_ms)
 };
 
-// Ends a named instance that the caller created, and answers once it has ended.
+// The caller must have created the instance. The answer comes once that has ended.
 struct Stop {
-  static constexpr std::string_view kOp = "stop";
+  static constexpr Operation kOp{.name = "stop",
+                                 .callers = CalledBy::kAgents,
+                                 .summary = "End a named instance, such as `coder.auth`",
+                                 .method = {"stop", 1}};
   using Answer = Empty;
 
   std::string instance;
@@ -412,12 +489,13 @@ struct Stop {
 
 // The client ends: its holds and locks are released, and its outcomes are forgotten.
 struct Bye {
-  static constexpr std::string_view kOp = "bye";
+  static constexpr Operation kOp{"bye", CalledBy::kAgents};
   using Answer = Empty;
 
   BH_FIELDS()
 };
 
+// The operations that a core does. DecodeCall tries them in this order, so the commonest are first.
 using Command = std::variant<Recv, Respond, Ask, Send, Ack, Nack, Step, Wait, Cancel, Status, Hold,
                              Renew, WatchHold, Stream, Follow, BoardSet, BoardGet, BoardList,
                              BoardWatch, Lock, Unlock, Stop, Whoami, Bye>;

@@ -3,7 +3,10 @@
 // The keys that a frame has beside those of its call or answer.
 
 #include <array>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/result.h"
 #include "protocol/wire/messages.h"

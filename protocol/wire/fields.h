@@ -1,6 +1,9 @@
 #pragma once
 
+// The macros by which a struct or an enum lists its fields or names, for the codec.
+
 #include <array>
+#include <cstddef>
 #include <string_view>
 
 namespace bulkhead::wire {
@@ -18,6 +21,14 @@ consteval std::string_view KeyOf(std::string_view member) {
   template <class Self, class Visit>                                                       \
   static void VisitFields([[maybe_unused]] Self& self_, [[maybe_unused]] Visit&& visit_) { \
     __VA_OPT__(BH_RESCAN(BH_RESCAN(BH_VISIT(__VA_ARGS__))))                                \
+  }
+
+// The same in a struct that has all the fields of `Base`, and then its own.
+#define BH_FIELDS_AFTER(Base, ...)                       \
+  template <class Self, class Visit>                     \
+  static void VisitFields(Self& self_, Visit&& visit_) { \
+    Base::VisitFields(self_, visit_);                    \
+    BH_RESCAN(BH_RESCAN(BH_VISIT(__VA_ARGS__)))          \
   }
 
 #define BH_VISIT(field, ...)                            \

@@ -16,9 +16,6 @@ constexpr std::string_view kAlphabet =
 constexpr std::string_view kBase64Suffix = "_base64";
 constexpr int kDeepestInput = 512;  // Packing recurses.
 
-// Under these keys is someone's own data, whose keys are left as they are.
-bool IsContent(std::string_view key) { return key == "body" || key == "value"; }
-
 std::string ToBase64(std::string_view bytes) {
   std::string text;
   uint32_t bits = 0;
@@ -65,7 +62,7 @@ void AppendObject(wire::Reader& reader, size_t count, bool is_content, std::stri
   out += '{';
   for (size_t i = 0; i < count && !reader.rest().empty(); ++i) {
     std::string key(reader.Next().value_or(wire::Token()).bytes);
-    const bool holds_content = is_content || IsContent(key);
+    const bool holds_content = is_content || IsContentKey(key);
     const Type next = wire::Reader(reader).Next().value_or(wire::Token()).type;
     if (next == Type::kBin && !is_content) key += kBase64Suffix;
     out.append(i > 0 ? "," : "").append(Quote(key)) += ':';
@@ -134,7 +131,7 @@ Result<void> Pack(const json& value, std::string& out) {
   writer.Map(value.size());
   for (const auto& [key, item] : value.get_ref<const json::object_t&>()) {
     const std::string stem = key.substr(0, key.rfind(kBase64Suffix));
-    if (!IsContent(stem) || (key != stem && !key.ends_with(kBase64Suffix))) {
+    if (!IsContentKey(stem) || (key != stem && !key.ends_with(kBase64Suffix))) {
       writer.Str(key);
       BH_TRY(Pack(item, out));
     } else if (key == stem) {

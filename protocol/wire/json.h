@@ -1,11 +1,18 @@
 #pragma once
 
+// JSON, as the commands and the web API read and write it: a translation of MessagePack.
+
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "protocol/wire/codec.h"
 
 namespace bulkhead::cli {
+
+// Under these keys is someone's own data, which may be any value and whose keys stay as they are.
+inline bool IsContentKey(std::string_view key) { return key == "body" || key == "value"; }
 
 // One MessagePack value as one line of JSON, with keys in their order and nothing that can drive a
 // terminal. Binary under the key K becomes base64 under "K_base64", such as `body_base64`; in a
@@ -21,7 +28,7 @@ std::string ToJson(const Parts&... parts) {
   return PackedToJson(wire::Encode(parts...));
 }
 
-// A list of them.
+// A list of such objects.
 template <class T>
 std::string ToJson(const std::vector<T>& items) {
   std::string packed;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What agents hand to each other. Member names are the wire's keys; docs/wire.md explains them.
+// What agents hand to each other. Member names are the wire's keys.
 
 #include <optional>
 #include <string>
@@ -8,6 +8,7 @@
 
 #include "base/time.h"
 #include "protocol/wire/fields.h"
+#include "protocol/wire/notes.h"
 #include "protocol/wire/values.h"
 
 namespace bulkhead::wire {
@@ -17,14 +18,20 @@ BH_ENUM_NAMES(ArtifactKind, "file", "tree")
 
 // A sender gives `name` and `ref`; the broker fills in the rest from what it stored.
 struct Attachment {
-  std::string name;  // One path component, unique in its message.
-  std::string ref;   // "sha256:" and 64 hex digits.
+  std::string name;
+  std::string ref;
   uint64_t size = 0;
   ArtifactKind kind = ArtifactKind::kFile;
-  bool executable = false;  // For a file, since its ref names the content alone. The sender's word.
+  bool executable = false;  // As the sender says, since a file's ref names the content alone.
 
   bool operator==(const Attachment&) const = default;
   BH_FIELDS(name, ref, size, kind, executable)
+  static RecordNotes Notes() {
+    return {"Attachment",
+            "A stored file or folder.",
+            {{"name", "One path component, unique in its message.", /*required=*/true},
+             {.key = "ref", .required = true, .pattern = kRefPattern}}};
+  }
 };
 
 // How the work on a message ended.
@@ -46,53 +53,75 @@ enum class Ended {
 BH_ENUM_NAMES(Ended, "answered", "exit", "signal", "rejected", "timeout", "cancelled", "lost",
               "gone", "memory", "processes", "disk", "deadlock", "unknown")
 
-// The end of a request: its answer, or the broker's word that there will be none.
 struct Reply {
-  MessageId id;      // The request's.
-  std::string from;  // Who answered, or else who last held it or was meant to.
+  MessageId id;
+  std::string from;
   Body body;
   std::vector<Attachment> artifacts;
   bool ok = true;
   Ended ended = Ended::kAnswered;
   std::optional<int32_t> exit_code;
   std::optional<int32_t> signal;
-  std::optional<std::string> error;  // Why it is not ok, in words.
+  std::optional<std::string> error;
   uint32_t attempt = 0;
-  Duration duration_ms{};        // Of the last attempt.
-  std::optional<bool> streamed;  // The body repeats what `follow` gave.
+  Duration duration_ms{};
+  std::optional<bool> streamed;
 
   BH_FIELDS(id, from, body, artifacts, ok, ended, exit_code, signal, error, attempt, duration_ms,
             streamed)
+  static RecordNotes Notes() {
+    return {"Reply",
+            "The end of a request: its answer, or the broker's word that there will be none.",
+            {{"id", "The request's."},
+             {"from", "Who answered, or else who last held the request or was meant to."},
+             {"error", "Why it is not ok, in words."},
+             {"duration_ms", "Of the last attempt."},
+             {"streamed", "The body repeats what `follow` gave."}}};
+  }
 };
 
 struct Message {
   MessageId id;
   std::string from;
-  std::string to;  // As the sender addressed it: an agent, a replica, a queue or a topic.
+  std::string to;
   Body body;
   std::vector<Attachment> artifacts;
   uint32_t attempt = 0;
-  bool request = false;  // It is settled by a reply.
+  bool request = false;
   std::optional<MessageId> cause;
-  std::optional<Duration> lease_ms;  // It must be renewed this often.
-  // For a reply that comes as mail: the request, and why it failed if it did.
+  std::optional<Duration> lease_ms;
   std::optional<MessageId> reply_to;
   std::optional<std::string> error;
-  std::optional<bool> rejected;  // It only tells that `reply_to`, no request, was not approved.
+  std::optional<bool> rejected;
 
   BH_FIELDS(id, from, to, body, artifacts, attempt, request, cause, lease_ms, reply_to, error,
             rejected)
+  static RecordNotes Notes() {
+    return {"Message",
+            "A message, as its receiver gets it.",
+            {{"to", "As the sender addressed it: an agent, a replica, a queue or a topic."},
+             {.key = "attempt", .absent = "1"},
+             {"request", "A request is settled by `reply`, and anything else by `ack`."},
+             {"lease_ms", "The hold must be renewed this often."},
+             {"reply_to", "For a reply that comes as mail: the request."},
+             {"error", "For a reply that comes as mail: why the request failed."},
+             {"rejected", "It only tells that `reply_to`, no request, was not approved."}}};
+  }
 };
 
-// Why a request makes no progress: its reader is paused, or waits for an agent that is.
 struct Stall {
-  std::string cause;  // budget or pause.
+  std::string cause;
   std::string message;
 
   BH_FIELDS(cause, message)
+  static RecordNotes Notes() {
+    return {"Stall",
+            "Why a request makes no progress: a pause or a spent budget holds the work up.",
+            {{.key = "cause", .choices = {"pause", "budget"}}}};
+  }
 };
 
-// pending: it waits for a person's approval.
+// A message is pending while it waits for a person's approval.
 enum class MessageState { kQueued, kHeld, kDone, kDead, kPending, kUnknown };
 BH_ENUM_NAMES(MessageState, "queued", "held", "done", "dead", "pending", "unknown")
 
@@ -100,12 +129,19 @@ struct BoardEntry {
   std::string key;
   Body value;
   std::vector<Attachment> artifacts;
-  uint64_t version = 0;   // Counts the writes to this key.
-  uint64_t revision = 0;  // Counts the writes to the board.
+  uint64_t version = 0;
+  uint64_t revision = 0;
   std::string by;
   std::optional<bool> deleted;
 
   BH_FIELDS(key, value, artifacts, version, revision, by, deleted)
+  static RecordNotes Notes() {
+    return {"Entry",
+            "A key of a board.",
+            {{"version", "Counts the writes to the key."},
+             {"revision", "Counts the writes to the board."},
+             {.key = "deleted", .absent = "false"}}};
+  }
 };
 
 }  // namespace bulkhead::wire

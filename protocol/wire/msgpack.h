@@ -1,5 +1,7 @@
 #pragma once
 
+// MessagePack, one token at a time. codec.h builds on this to read and write whole structs.
+
 #include <cstdint>
 #include <optional>
 #include <string>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The values that have a type of their own on the wire: bodies, bytes and message ids.
+
 #include <compare>
 #include <cstdint>
 #include <optional>

@@ -12,9 +12,8 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
-from harness import REPOSITORY, eventually
+from harness import eventually
 from harness.downloads import DOWNLOAD_PATIENCE, pypi_packages
 from harness.pages import run_page
 from harness.terminal import Terminal
@@ -305,15 +304,13 @@ def test_a_bad_option_is_named(bulkhead, args, said):
     assert said in bulkhead.run("web", *args, code=2).err
 
 
-def test_the_description_has_every_route_and_no_other():
-    described = yaml.safe_load((REPOSITORY / "frontends/web/openapi.yaml").read_text())["paths"]
-    table = re.findall(r'\{"([A-Z]+)", "(.*?)"', (REPOSITORY / "frontends/web/routes.cc").read_text())
-    assert {
-        (method.lower(), os.path.join("/v1/sessions/{session}", path).rstrip("/"))
-        for method, path in table
-    } == {(method, path) for path in described for method in described[path]} - {
-        ("parameters", path) for path in described
-    }
+def test_the_description_has_every_route_and_no_other(bulkhead):
+    web = Api.start(bulkhead)
+    described = web.described_paths()
+    assert sum(map(len, described.values())) >= 42
+    for path, methods in described.items():
+        allowed = web.request("PATCH", re.sub("[{}]", "", path)).headers["Allow"]
+        assert allowed.lower().split(", ") == list(methods), path
 
 
 def run_schemathesis(bulkhead, team, *options):

@@ -6,9 +6,8 @@ import signal
 import socket
 
 import pytest
-import yaml
 
-from harness import REPOSITORY, eventually
+from harness import eventually
 from harness.downloads import DOWNLOAD_PATIENCE
 from harness.web_api import Api, websockets
 
@@ -23,15 +22,13 @@ TEAM = """
 GRANTS = ["exec", "files", "trace", "approvals", "preview", "upload"]
 
 
-def every_route(session):
+def every_route(web, session):
     values = {"session": session, "agent": "front", "board": "plan", "message": "m1-1"}
     values["ref"] = "sha256:" + "0" * 64
-    paths = yaml.safe_load((REPOSITORY / "frontends/web/openapi.yaml").read_text())["paths"]
     return [
         (method.upper(), path.format(**values))
-        for path, methods in paths.items()
+        for path, methods in web.described_paths().items()
         for method in methods
-        if method != "parameters"
     ]
 
 
@@ -45,7 +42,7 @@ def test_nothing_answers_without_a_token(bulkhead):
     altered = claims.replace(team.name.encode().hex(), team.name.upper().encode().hex())
     pages = [("GET", "/"), ("GET", "/index.html"), ("GET", "/missing"), ("OPTIONS", "/v1/sessions")]
     for token in (None, web.token[:-1], expired.token, f"{altered}.{signature}"):
-        for method, path in every_route(team.name) + pages:
+        for method, path in every_route(web, team.name) + pages:
             assert web.holding(token).request(method, path).status == 401, (method, path)
     with pytest.raises(websockets("exceptions").InvalidStatus, match="401"):
         api.holding("").socket()
@@ -90,7 +87,9 @@ def test_a_token_shows_nothing_of_another_session(bulkhead):
     web = Api.start(bulkhead)
     visitor = web.within(mine.name).visitor(send_to=["front"], see=["front"], grants=GRANTS)
     roaming = web.holding(visitor.token)
-    for present, absent in zip(every_route(other.name), every_route("visit3"), strict=True):
+    for present, absent in zip(
+        every_route(web, other.name), every_route(web, "visit3"), strict=True
+    ):
         answer = roaming.request(*present)
         assert (answer.status, answer.body) == (403, roaming.request(*absent).body), present
     line = visitor.socket()
@@ -138,7 +137,8 @@ def test_no_socket_or_ticket_passes_to_a_namesake(bulkhead):
 
 def test_a_token_does_only_what_it_names(bulkhead):
     team = bulkhead.up(TEAM)
-    api = Api.start(bulkhead).within(team.name)
+    web = Api.start(bulkhead)
+    api = web.within(team.name)
     assert "front" in api.post("/tokens", 400, see=["frnot"])["error"]["message"]
     visitor = api.visitor(send_to=["front"], see=["front"])
     eventually(lambda: len({piece["agent"] for piece in api.get("/logs")["output"]}) == 2)
@@ -149,7 +149,7 @@ def test_a_token_does_only_what_it_names(bulkhead):
     visitor.get("/logs", 403, agent="hidden")
     visitor.post("/send", 403, to="hidden")
     allowed = re.compile(rf"/{team.name}(/logs|/send|/ask|/socket)?$")
-    for method, path in every_route(team.name):
+    for method, path in every_route(web, team.name):
         if method == "DELETE" or not allowed.search(path):
             answer = visitor.request(method, path.removeprefix(api.base))
             assert answer.status in ((403,) if path.startswith(api.base) else (404,)), path

@@ -67,8 +67,7 @@ class Bench {
   void Call(core::ConnectionId connection, core::LifeId life, std::string_view frame) {
     const Result<wire::CallHeader> header = wire::Decode<wire::CallHeader>(frame);
     if (!header || !header->id) return;
-    using ArtifactCall = std::variant<wire::Put, wire::PutAbort, wire::Get, wire::Verify>;
-    wire::DecodeCall<ArtifactCall>(header->op, frame, 8);
+    wire::DecodeCall<wire::ArtifactCall>(header->op, frame, 8);
     auto command = wire::DecodeCall<wire::Command>(header->op, frame, 8);
     if (!command || !*command) return;
     session_->Apply({connection,

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+import yaml
+
 from harness.commands import Background
 from harness.downloads import pypi_packages
 from harness.installation import Bulkhead, Word
@@ -91,6 +93,9 @@ class Api:
 
     def visitor(self, **scope: Any) -> "Api":
         return self.holding(self.post("/tokens", status=201, **scope)["token"])
+
+    def described_paths(self) -> Any:
+        return yaml.safe_load(self.request("GET", "/v1/openapi.yaml").body)["paths"]
 
     def connect(self) -> http.client.HTTPConnection:
         if self.tls:

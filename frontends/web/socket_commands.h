@@ -1,19 +1,21 @@
 #pragma once
 
-#include <deque>
+// The commands that one WebSocket runs in sandboxes, by the id of the call that started each.
 
-#include "frontends/web/operations.h"
-#include "protocol/control/inside_calls.h"
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "frontends/web/handlers.h"
 
 namespace bulkhead::web {
 
-// Reads a request to run a command, if the caller may.
-Result<control::Exec> ReadExec(const WebCaller& caller, PackedFields fields);
+// The broker's call for that command, if the caller sees its agent.
+Result<control::Exec> PrepareExec(const WebCaller& caller, const ExecRequest& request);
 
-// The commands that one socket runs, by the id of the call that started each.
-class Commands {
+class SocketCommands {
  public:
-  Result<void> Start(const OperationCall& call, uint64_t id, PackedFields fields);
+  Result<void> Start(const OperationCall& call, uint64_t id, const PackedFields& fields);
   Result<void> Write(const OperationCall& call, PackedFields fields);
   Result<void> Resize(const OperationCall& call, PackedFields fields);
 

@@ -1,18 +1,16 @@
-#include "frontends/web/commands.h"
+#include "frontends/web/socket_commands.h"
 
 #include "frontends/web/relaying.h"
 
 namespace bulkhead::web {
 namespace {
 
-struct ExecRequest {
-  std::string agent;
-  std::vector<wire::Bytes> argv;
-  std::optional<bool> shell;
-  std::optional<supervisor::WindowSize> terminal;
-  std::optional<Duration> timeout_ms;
+struct ExecInput {
+  std::optional<std::string> data;
+  std::optional<std::string> data_base64;
+  bool end = false;
 
-  BH_FIELDS(agent, argv, shell, terminal, timeout_ms)
+  BH_FIELDS(data, data_base64, end)
 };
 
 OperationResult OutcomeOfRead(const control::ExecRead::Answer& read) {
@@ -28,20 +26,21 @@ OperationResult OutcomeOfRead(const control::ExecRead::Answer& read) {
 
 }  // namespace
 
-Result<control::Exec> ReadExec(const WebCaller& caller, PackedFields fields) {
-  BH_TRY(caller.Need(Grant::kExec));
-  BH_ASSIGN(ExecRequest request, fields.As<ExecRequest>());
+Result<control::Exec> PrepareExec(const WebCaller& caller, const ExecRequest& request) {
   BH_TRY(caller.NeedToSee(request.agent));
-  control::Exec exec{.agent = std::move(request.agent),
-                     .argv = std::move(request.argv),
+  control::Exec exec{.agent = request.agent,
+                     .argv = request.argv,
                      .shell = request.shell,
                      .kill_after_ms = request.timeout_ms};
   if (request.terminal) exec.terminal = {*request.terminal, "xterm-256color"};
   return exec;
 }
 
-Result<void> Commands::Start(const OperationCall& call, uint64_t id, PackedFields fields) {
-  BH_ASSIGN(const control::Exec exec, ReadExec(call.caller, std::move(fields)));
+Result<void> SocketCommands::Start(const OperationCall& call, uint64_t id,
+                                   const PackedFields& fields) {
+  BH_TRY(call.caller.Need(ExecToEnd::kOp.tokens));
+  BH_ASSIGN(const auto request, fields.As<ExecRequest>());
+  BH_ASSIGN(const control::Exec exec, PrepareExec(call.caller, request));
   RelayWith(call, exec, [this, call, id](const Answered& answered) -> Result<void> {
     BH_ASSIGN(const auto started, answered.As<control::Exec::Answer>());
     running_[id] = std::make_shared<Running>(Running{started.exec});
@@ -51,7 +50,7 @@ Result<void> Commands::Start(const OperationCall& call, uint64_t id, PackedField
   return {};
 }
 
-void Commands::Read(const OperationCall& call, uint64_t id) {
+void SocketCommands::Read(const OperationCall& call, uint64_t id) {
   call.caller.Start(
       control::ExecRead{running_.at(id)->exec}, [this, call, id](const Answered& answered) {
         const auto read = answered.As<control::ExecRead::Answer>();
@@ -65,27 +64,26 @@ void Commands::Read(const OperationCall& call, uint64_t id) {
       });
 }
 
-Result<std::shared_ptr<Commands::Running>> Commands::Find(PackedFields& fields) const {
+Result<std::shared_ptr<SocketCommands::Running>> SocketCommands::Find(PackedFields& fields) const {
   BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
   if (id && running_.contains(*id)) return running_.at(*id);
   return Error{Code::kNotFound, "`call` must be the id of an exec that has started and not ended"};
 }
 
-Result<void> Commands::Write(const OperationCall& call, PackedFields fields) {
+Result<void> SocketCommands::Write(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto running, Find(fields));
-  BH_ASSIGN(std::string data, fields.TakeBytes("data"));
-  BH_ASSIGN(const auto end, fields.Take<bool>("end"));
-  BH_TRY(fields.As<wire::Empty>());
+  BH_ASSIGN(const auto input, fields.As<ExecInput>());
+  BH_ASSIGN(std::string data, TextOrBase64("data", input.data, input.data_base64));
   if (unwritten_ + data.size() > call.caller.site().settings.max_request) {
     return Error{Code::kFull, "the command has not read its earlier input; wait for those answers"};
   }
   unwritten_ += data.size();
-  running->inputs.push_back({call, {running->exec, {std::move(data)}, end.value_or(false)}});
+  running->inputs.push_back({call, {running->exec, {std::move(data)}, input.end}});
   if (running->inputs.size() == 1) WriteNext(running);
   return {};
 }
 
-void Commands::WriteNext(const std::shared_ptr<Running>& running) {
+void SocketCommands::WriteNext(const std::shared_ptr<Running>& running) {
   const Input& next = running->inputs.front();
   next.call.caller.Start(next.write, [this, running](const Answered& answered) {
     const OperationCall call = running->inputs.front().call;
@@ -96,7 +94,7 @@ void Commands::WriteNext(const std::shared_ptr<Running>& running) {
   });
 }
 
-Result<void> Commands::Resize(const OperationCall& call, PackedFields fields) {
+Result<void> SocketCommands::Resize(const OperationCall& call, PackedFields fields) {
   BH_ASSIGN(const auto running, Find(fields));
   BH_ASSIGN(const auto size, fields.As<supervisor::WindowSize>());
   RelayWith(call, control::ExecResize{running->exec, size}, DeliverAsItIs(call));

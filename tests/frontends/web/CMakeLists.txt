@@ -1,0 +1,1 @@
+bulkhead_test(web_test LINKS frontends_web)
