@@ -34,7 +34,7 @@ Result<UnixAddress> AddressOf(const std::filesystem::path& path) {
   std::string name = path;
   if (name.size() >= sizeof result.address.sun_path) {
     BH_ASSIGN(result.folder, Open(path.parent_path(), O_PATH | O_DIRECTORY));
-    name = Format("/proc/self/fd/{}/{}", result.folder.get(), path.filename().native());
+    name = ProcPathOf(result.folder) + '/' + path.filename().native();
   }
   name.copy(result.address.sun_path, sizeof result.address.sun_path - 1);
   return result;
@@ -52,6 +52,22 @@ Result<Fd> Open(const std::filesystem::path& path, int flags, mode_t mode) {
   if (!fd) return FailErrno("cannot open {}", path.native());
   return fd;
 }
+
+Result<Pipe> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
+  return Pipe{Fd(ends[0]), Fd(ends[1])};
+}
+
+Result<SocketPair> MakeSocketPair(int flags) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0, ends.data()) != 0) {
+    return FailErrno("cannot make a socket");
+  }
+  return SocketPair{Fd(ends[0]), Fd(ends[1])};
+}
+
+std::string ProcPathOf(const Fd& file) { return Format("/proc/self/fd/{}", file.get()); }
 
 Result<void> WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {

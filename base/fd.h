@@ -1,5 +1,8 @@
 #pragma once
 
+// Descriptors, and the blocking calls that open, read and write whole files, pipes and Unix
+// sockets.
+
 #include <sys/types.h>
 
 #include <filesystem>
@@ -32,10 +35,26 @@ class Fd {
   int fd_ = -1;
 };
 
-// Adds O_CLOEXEC.
+// Every descriptor that is made here is closed on exec.
 Result<Fd> Open(const std::filesystem::path& path, int flags, mode_t mode = 0600);
 
-// These wait when the descriptor is non-blocking.
+struct Pipe {
+  Fd read;
+  Fd write;
+};
+Result<Pipe> MakePipe();
+
+struct SocketPair {
+  Fd ours;
+  Fd theirs;
+};
+// Connected Unix stream sockets. `flags` may be SOCK_NONBLOCK.
+Result<SocketPair> MakeSocketPair(int flags = 0);
+
+// A path in /proc that leads to an open file, for calls that take no descriptor.
+std::string ProcPathOf(const Fd& file);
+
+// WriteAll and ReadAll wait even if the descriptor is non-blocking.
 Result<void> WriteAll(int fd, std::string_view bytes);
 // Reads to the end, and fails with kTooLarge past `limit` bytes.
 Result<std::string> ReadAll(int fd, size_t limit);
@@ -45,7 +64,7 @@ Result<std::string> ReadFile(const std::filesystem::path& path, size_t limit);
 Result<void> ReplaceFile(const std::filesystem::path& path, std::string_view bytes, bool sync);
 Result<void> SyncFolder(const std::filesystem::path& folder);
 
-// Both take a path of any length, though a socket address holds 107 bytes. The listener is
+// These two take a path of any length, though a socket address holds 107 bytes. The listener is
 // non-blocking and replaces a stale socket; the connection blocks.
 Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode);
 Result<Fd> ConnectUnix(const std::filesystem::path& path);

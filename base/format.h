@@ -1,5 +1,7 @@
 #pragma once
 
+// Formats text, and makes errors from formatted text.
+
 #include <fmt/core.h>
 
 #include <cerrno>
@@ -26,11 +28,18 @@ template <class... Args>
 // "`what`: the reason for `number`". A full or failing disk gives kStorage.
 Error SystemError(int number, const std::string& what);
 
-// The same for the last system call: FailErrno("cannot open {}", path).
+// SystemError for the last system call: FailErrno("cannot open {}", path).
 template <class... Args>
 [[gnu::cold]] Error FailErrno(fmt::format_string<const Args&...> format, const Args&... arguments) {
   const int number = errno;
   return SystemError(number, Format(format, arguments...));
+}
+
+// The same failure under another description: "`what`: the reason".
+Error Reworded(const Error& error, const std::string& what);
+template <class T>
+Result<T> Reworded(Result<T> result, const std::string& what) {
+  return result ? std::move(result) : Result<T>(Reworded(result.error(), what));
 }
 
 }  // namespace bulkhead

@@ -1,5 +1,7 @@
 #pragma once
 
+// Shares the processor well during bulk work, such as hashing and writing an artifact.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,8 +13,8 @@ namespace bulkhead::artifact {
 // there is a core for it, and else one after the other.
 void InParallel(size_t bytes, const std::function<void()>& one, const std::function<void()>& other);
 
-// While one lasts, any ordinary thread that wakes may take this thread's core at once. This one
-// keeps its share of the processor. It does nothing before Linux 6.12.
+// While a BulkWork lasts, any ordinary thread that wakes may take this thread's core at once. This
+// thread keeps its share of the processor. It does nothing before Linux 6.12.
 class BulkWork {
  public:
   BulkWork();

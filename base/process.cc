@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <string>
 
+#include <sys/wait.h>
 #include "base/format.h"
 
 namespace bulkhead {
@@ -29,11 +30,33 @@ std::optional<ProcessId> IdentifyProcess(pid_t pid) {
   return ProcessId{pid, (kBoot << 32) ^ std::strtoull(stat->c_str() + at, nullptr, 10)};
 }
 
-Fd OpenProcess(const ProcessId& process) {
-  Fd fd(static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0)));
-  // Checked after opening, so that the descriptor cannot belong to a successor.
-  if (IdentifyProcess(process.pid) != process) fd.Reset();
+Result<Fd> WatchProcess(pid_t pid) {
+  Fd fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (!fd) return FailErrno("cannot watch process {}", pid);
   return fd;
+}
+
+Fd OpenProcess(const ProcessId& process) {
+  Result<Fd> fd = WatchProcess(process.pid);
+  // Checked after opening, so that the descriptor cannot belong to a successor.
+  return fd && IdentifyProcess(process.pid) == process ? std::move(*fd) : Fd();
+}
+
+int WaitForChild(pid_t pid) {
+  int status = -1;
+  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
+  return status;
+}
+
+std::vector<pid_t> ListProcesses(const std::string& folder) {
+  std::vector<pid_t> pids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    if (pid > 0) pids.push_back(pid);
+  }
+  return pids;
 }
 
 }  // namespace bulkhead

@@ -1,10 +1,14 @@
 #pragma once
 
+// Names, lists and waits for the processes of this machine. base/spawn.h starts them.
+
 #include <sys/types.h>
 
 #include <cstdint>
 #include <optional>
 
+#include <string>
+#include <vector>
 #include "base/fd.h"
 
 namespace bulkhead {
@@ -20,7 +24,15 @@ struct ProcessId {
 // Nothing when there is no such process.
 std::optional<ProcessId> IdentifyProcess(pid_t pid);
 
-// A pidfd, which is readable once the process has ended. Empty when it is already gone.
+// Gives a pidfd, which is readable once the process has ended.
+Result<Fd> WatchProcess(pid_t pid);
+// Gives the pidfd of that very process. It is empty if the process is already gone.
 Fd OpenProcess(const ProcessId& process);
+
+// Waits until a child has ended, reaps it, and gives its wait status, or -1 if it is no child.
+int WaitForChild(pid_t pid);
+
+// The processes in /proc, or the threads in a process's `task` folder.
+std::vector<pid_t> ListProcesses(const std::string& folder = "/proc");
 
 }  // namespace bulkhead

@@ -1,5 +1,8 @@
 #pragma once
 
+// How failure is reported. Whatever an agent, a file or the disk can cause is a Result, and a
+// broken invariant is a BH_CHECK.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,6 +41,7 @@ int ExitCodeFor(Code code);                // What the CLIs exit with.
 struct Error {
   Code code = Code::kFailed;
   std::string message;
+  int number = 0;  // The errno, if a system call failed in this process.
 };
 
 [[noreturn, gnu::cold]] void FailCheck(const char* condition, const char* file, int line);
@@ -104,7 +108,7 @@ class [[nodiscard]] Result<void> {
     if (auto&& result = (expression); !result) return result.error(); \
   } while (false)
 
-// The same, and otherwise moves its value: BH_ASSIGN(Fd file, Open(path));
+// BH_TRY that also moves the value of a success: BH_ASSIGN(Fd file, Open(path));
 #define BH_ASSIGN(target, expression) BH_ASSIGN_(BH_JOIN(result_, __LINE__), target, expression)
 #define BH_ASSIGN_(result, target, expression) \
   auto result = (expression);                  \

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "base/result.h"
+#include "base/format.h"
 
 namespace bulkhead {
 namespace {
@@ -37,6 +37,49 @@ Character FirstCharacter(std::string_view bytes) {
 bool DrivesTerminal(char32_t c) {
   return (c < 0x20 && c != '\t') || (c >= 0x7f && c <= 0x9f) || (c >= 0x202a && c <= 0x202e) ||
          (c >= 0x2066 && c <= 0x2069);
+}
+
+// How many bytes one U+FFFD stands for: as many as could be the start of a character.
+size_t StrayLength(std::string_view bytes) {
+  for (size_t length = std::min<size_t>(bytes.size(), 3); length > 1; --length) {
+    const std::string completed = std::string(bytes.substr(0, length)) + "\x80\x80";
+    if (FirstCharacter(completed).length > length) return length;
+  }
+  return 1;
+}
+
+std::string JsonEscape(char32_t c) {
+  if (const size_t at = std::u32string_view(U"\"\\\b\f\n\r\t").find(c); at != std::string::npos) {
+    return {'\\', "\"\\bfnrt"[at]};
+  }
+  const auto unit = [](uint32_t value) { return Format("\\u{:04x}", value); };
+  return c <= 0xffff ? unit(c) : unit(0xd7c0 + (c >> 10)) + unit(0xdc00 + (c & 0x3ff));
+}
+
+std::string RandomBytes(size_t count) {
+  std::string random(count, '\0');
+  BH_CHECK(getrandom(random.data(), count, 0) == static_cast<ssize_t>(count));
+  return random;
+}
+
+// Text beyond ASCII stays readable, unless some of it could drive a terminal: then all is escaped.
+std::string QuoteJsonAs(std::string_view text, StrayBytes stray, bool is_ascii) {
+  std::string quoted = "\"";
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto [value, length] = FirstCharacter(rest);
+    const std::string_view character = rest.substr(0, length != 0 ? length : StrayLength(rest));
+    rest.remove_prefix(character.size());
+    if (length == 0) {
+      quoted += stray == StrayBytes::kKeep ? character : is_ascii ? "\\ufffd" : "\xef\xbf\xbd";
+    } else if (value < ' ' || value == '"' || value == '\\' || (is_ascii && value >= 0x7f)) {
+      quoted += JsonEscape(value);
+    } else if (DrivesTerminal(value)) {
+      return QuoteJsonAs(text, stray, /*is_ascii=*/true);
+    } else {
+      quoted += character;
+    }
+  }
+  return quoted += '"';
 }
 
 // Edits between two words, ignoring case; swapping neighbours is one edit.
@@ -121,6 +164,26 @@ std::string Excerpt(std::string_view bytes, size_t limit) {
   return Printable(FirstBytes(bytes, limit)) + "...";
 }
 
+std::string QuoteJson(std::string_view text, StrayBytes stray) {
+  return QuoteJsonAs(text, stray, /*is_ascii=*/false);
+}
+
+std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(separator, begin), text.size());
+    pieces.emplace_back(text.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return pieces;
+}
+
+std::vector<std::string> SplitSkippingEmpty(std::string_view text, char separator) {
+  std::vector<std::string> pieces = Split(text, separator);
+  std::erase(pieces, "");
+  return pieces;
+}
+
 std::string Join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
   for (const std::string& part : parts) {
@@ -161,12 +224,6 @@ std::string Hex(std::string_view bytes) {
     text += kDigits[byte & 0xf];
   }
   return text;
-}
-
-static std::string RandomBytes(size_t count) {
-  std::string random(count, '\0');
-  BH_CHECK(getrandom(random.data(), count, 0) == static_cast<ssize_t>(count));
-  return random;
 }
 
 std::string RandomHex(size_t bytes) { return Hex(RandomBytes(bytes)); }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Cuts, joins, quotes and makes up text. Text is UTF-8, but any of it may be someone's stray bytes.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +25,14 @@ std::string Printable(std::string_view bytes);
 // Printable, and cut to about `limit` bytes with "...". For naming someone's input in an error.
 std::string Excerpt(std::string_view bytes, size_t limit = 80);
 
+// `text` as a JSON string that cannot drive a terminal. Bytes that are not UTF-8 become U+FFFD,
+// unless they are kept for the reader of the JSON to report.
+enum class StrayBytes { kReplace, kKeep };
+std::string QuoteJson(std::string_view text, StrayBytes stray = StrayBytes::kReplace);
+
+// The pieces between separators: one more than there are separators.
+std::vector<std::string> Split(std::string_view text, char separator);
+std::vector<std::string> SplitSkippingEmpty(std::string_view text, char separator);
 std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
 // The candidate that `word` is most likely a misspelling of, if any is close.

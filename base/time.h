@@ -1,5 +1,7 @@
 #pragma once
 
+// The types for lengths and moments of time.
+
 #include <chrono>
 
 namespace bulkhead {

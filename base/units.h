@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes durations, sizes and counts as people spell them.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
