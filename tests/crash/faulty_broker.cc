@@ -17,7 +17,7 @@ int main() {
       disk.FailSyncs(line == "fail");
       if (line == "cut") {
         disk.CutPower();
-        disk.Reboot(bulkhead::storage::ForgetfulDisk::Tail::kTorn, getpid());
+        disk.LoseUnsynced(bulkhead::storage::ForgetfulDisk::Tail::kTorn, getpid());
         _exit(0);
       }
       std::cout << "did " << line << '\n' << std::flush;

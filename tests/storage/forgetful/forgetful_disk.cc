@@ -191,12 +191,17 @@ void ForgetfulDisk::CutPower() {
   files_->state.powered = false;
 }
 
-void ForgetfulDisk::Reboot(Tail tail, uint64_t seed) {
+void ForgetfulDisk::LoseUnsynced(Tail tail, uint64_t seed) {
   State& state = files_->state;
   const std::lock_guard lock(state.mutex);
   std::mt19937_64 random(seed);
   for (const auto& [path, file] : std::exchange(state.files, {})) Forget(path, file, tail, random);
-  state.powered = true;
+}
+
+void ForgetfulDisk::Reboot(Tail tail, uint64_t seed) {
+  LoseUnsynced(tail, seed);
+  const std::lock_guard lock(files_->state.mutex);
+  files_->state.powered = true;
 }
 
 }  // namespace bulkhead::storage

@@ -43,7 +43,9 @@ class ForgetfulDisk {
 
   // From now on, every change fails.
   void CutPower();
-  // The database must have been destroyed.
+  // Drops what was not synced, and leaves the power off, so the database may still be open.
+  void LoseUnsynced(Tail tail, uint64_t seed);
+  // LoseUnsynced, and then the power is back. The database must have been destroyed.
   void Reboot(Tail tail = Tail::kLost, uint64_t seed = 0);
 
  private:
