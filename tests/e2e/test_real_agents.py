@@ -12,6 +12,7 @@ import pytest
 from harness import REPOSITORY
 from harness.downloads import DOWNLOAD_PATIENCE, npm_packages
 from harness.models import Model, Shell, Use
+from harness.pages import run_page
 
 PACKAGES = {
     "claude": "@anthropic-ai/claude-code@2.1.358",
@@ -116,6 +117,29 @@ def test_a_team_of_real_agents_brings_its_work_home(bulkhead, program):
         bulkhead.run("up", "--name", team.name)
         again = team.run("ask", "planner", "What did I ask?", timeout=SLOW)
         assert again.out.strip() == "You had asked: Greet the world"
+
+
+@pytest.mark.timeout(DOWNLOAD_PATIENCE)
+def test_the_guide_to_a_coding_team(bulkhead):
+    def lone_planner(text, moves):
+        file = "docs.txt" if "Now document that flag" in text else "quiet.txt"
+        return "It is done." if moves % 2 else Shell(f"echo written > {file}")
+
+    installed = npm_packages(PACKAGES["claude"], scripts=True)
+    bulkhead.env["PATH"] += f":{installed}/node_modules/.bin"
+    bulkhead.env["ANTHROPIC_API_KEY"] = KEY
+    git(bulkhead, "init", "--quiet")
+    git(bulkhead, "commit", "--quiet", "--allow-empty", "--message", "Begin")
+
+    with contextlib.closing(Model(lone_planner)) as model:
+
+        def use_the_stand_in():
+            topology = bulkhead.work / "team.yaml"
+            topology.write_text(re.sub(r"https://[\w.]+", model.url, topology.read_text()))
+
+        run_page(bulkhead, "docs/guides/coding-team.md", timeout=SLOW, after_block=use_the_stand_in)
+    assert git(bulkhead, "diff", "--name-only", "HEAD", "from-team") == "quiet.txt\n"
+    assert git(bulkhead, "diff", "--name-only", "HEAD", "with-docs") == "docs.txt\nquiet.txt\n"
 
 
 @pytest.mark.parametrize("program", PACKAGES)

@@ -11,7 +11,7 @@ Any other block is only shown.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +56,7 @@ def run_page(
     env: dict[str, str] | None = None,
     runners: Mapping[str, Runner] | None = None,
     timeout: float = PATIENCE,
+    after_block: Callable[[], None] = lambda: None,
 ) -> None:
     """`env` and `runners` add to the usual ones. `timeout` is for each block."""
     runners = {**RUNNERS, **(runners or {})}
@@ -71,4 +72,5 @@ def run_page(
             script = bulkhead.write(f"block_{block.line}{ending}", block.code)
             printed = bulkhead.spawn(*command, script, env=env).wait(timeout=timeout).out
             script.unlink()
+            after_block()
     assert printed is not None, f"{page} has no block to run"
