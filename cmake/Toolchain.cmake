@@ -9,11 +9,13 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-# Each target is compiled as one file, which halves the time of a cold build and of clang-tidy.
-# So two files of one folder may not give one name to two things.
-option(BULKHEAD_UNITY "Compile each target as one file" ON)
+# Each target is compiled as one file, which makes a cold build and clang-tidy several times as
+# quick. So two files of one folder may not give one name to two things. scripts/check-includes finds
+# the missing includes that this hides.
+option(BULKHEAD_UNITY "Compile several files as one" ON)
+set(BULKHEAD_UNITY_BATCH 0 CACHE STRING "How many files are compiled as one; 0 is a whole target")
 set(CMAKE_UNITY_BUILD ${BULKHEAD_UNITY})
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE ${BULKHEAD_UNITY_BATCH})
 
 # Off for users, whose newer compilers may warn about more.
 option(BULKHEAD_WERROR "Treat warnings as errors" OFF)

@@ -17,16 +17,21 @@ NPM_PACKAGES=(ca-certificates nodejs npm)
 TEST_PACKAGES=(
   "${DEB_PACKAGES[@]}" bash-completion fish mandoc python3-jsonschema python3-yaml systemd zsh
   "${EXAMPLE_PACKAGES[@]}" libgtest-dev libgmock-dev librapidcheck-dev
-  busybox-static ca-certificates chromium curl mount netbase nodejs npm openssl postgresql procps
+  busybox-static ca-certificates chromium clang-22 curl
+  mount netbase nodejs npm openssl postgresql procps
   libfaketime python3-pip python3-venv skopeo e2fsprogs openssh-server squashfs-tools
   python3-msgpack python3-pytest python3-pytest-timeout python3-pytest-xdist python3-zmq
 )
 # What `scripts/test slow` needs besides.
 SLOW_TEST_PACKAGES=(docker.io podman runc runsc qemu-system-x86 lz4 mmdebstrap)
-# What scripts/fuzz and scripts/test-sanitized need besides. clang-tidy brings the compiler.
+# What scripts/fuzz and scripts/test-sanitized need besides.
 SANITIZER_PACKAGES=(clang-22 libclang-rt-22-dev)
+# What scripts/build-dev needs besides.
+DEV_PACKAGES=(clang-22 mold)
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
-LINT_PACKAGES=(clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck)
+LINT_PACKAGES=(
+  clang-22 clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck
+)
 
 is_installed() {
   # Other builds of Node.js bring their own npm, and conflict with Debian's.

@@ -27,14 +27,21 @@ configure() {
   cmake -S . -B build --log-level=WARNING "${options[@]}" "$@"
 }
 
-compile() {
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "$@"
+# configure_with_clang FOLDER [CMAKE_OPTION...]: sets up a build that is not optimised.
+configure_with_clang() {
+  cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
+    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-w -gline-tables-only' "${@:2}"
 }
 
-# build_with_clang FOLDER SANITIZERS TARGET...
-build_with_clang() {
-  cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
-    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-w -gline-tables-only' \
-    -DBULKHEAD_SANITIZERS="$2"
-  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${@:3}"
+# compile_in FOLDER TARGET...
+compile_in() {
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${@:2}"
+}
+
+compile() { compile_in build "$@"; }
+
+# build_sanitized FOLDER SANITIZERS TARGET...
+build_sanitized() {
+  configure_with_clang "$1" -DBULKHEAD_SANITIZERS="$2"
+  compile_in "$1" "${@:3}"
 }

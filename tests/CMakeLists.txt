@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_custom_target(unit_tests)
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
 foreach(suite IN LISTS suites)
