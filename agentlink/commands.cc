@@ -18,7 +18,8 @@ namespace {
 using agentlink::Channel;
 using P = Parameter;
 
-constexpr Duration kQuietWait{5000};  // A restart takes less, and is not worth a word.
+// A wait for the broker is reported only after this long, since a restart takes less.
+constexpr Duration kQuietWait{5000};
 
 Result<std::unique_ptr<Channel>> Connect(const Arguments& /*arguments*/) {
   BH_ASSIGN(const std::filesystem::path socket, agentlink::AgentSocket());

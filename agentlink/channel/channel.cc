@@ -23,8 +23,8 @@ constexpr std::string_view kTimeoutKey = "timeout_ms";
 constexpr std::string_view kEmptyMap = "\x80";
 constexpr Duration kLongestPause{100};  // Between attempts to connect.
 // A connection that ends sooner, with no answer, counts as one more failed attempt.
-constexpr Duration kSoundConnection{1000};
-constexpr Duration kFarewell{200};
+constexpr Duration kShortestGoodConnection{1000};
+constexpr Duration kByeTimeout{200};
 
 // A call that has not been answered.
 struct Unanswered {
@@ -64,7 +64,7 @@ Unanswered Prepare(std::string_view op, std::string fields) {
   return call;
 }
 
-// Whether the broker may have given the client something that only the answer tells of.
+// Whether the call may give the client a message or a lock, which only its answer tells of.
 bool Acquires(std::string_view op) { return op == wire::Recv::kOp || op == wire::Lock::kOp; }
 
 bool SameCall(const Unanswered& a, const Unanswered& b) {
@@ -81,14 +81,14 @@ Answered TimedOutWhileAway(CallId id, const Unanswered& call) {
   return {.call = id, .failure = wire::Failure::Of(error)};
 }
 
-// Whether one of `wake` became readable first.
+// Sleeps until `until`. Returns whether one of `wake` became readable first.
 bool Pause(Deadline until, std::span<const int> wake) {
   std::vector<pollfd> polled;
   for (const int fd : wake) polled.push_back({fd, POLLIN, 0});
   return poll(polled.data(), polled.size(), MillisecondsUntil(until)) > 0;
 }
 
-// Says so if a refusal may come of a broker that is older or newer than this client.
+// Adds both versions to a refusal that may come from an older or newer broker.
 void NameVersions(wire::Failure& failure, const Channel::Options& options) {
   const Code code = CodeFromName(failure.code);
   if (code != Code::kUnsupported && code != Code::kInvalid) return;
@@ -175,10 +175,10 @@ struct Channel::State {
   void Disconnected() {
     connected = false;
     written = 0;
-    if (Clock::now() - connected_at > kSoundConnection) attempts = 0;
+    if (Clock::now() - connected_at > kShortestGoodConnection) attempts = 0;
   }
 
-  // Times calls out in the broker's place, and gives the next time that one is due.
+  // While the broker is away, times out the calls that are due. Returns when the next one is.
   Deadline ExpireCalls() {
     Deadline next;
     for (auto it = unanswered.begin(); it != unanswered.end();) {
@@ -197,7 +197,7 @@ struct Channel::State {
     return next;
   }
 
-  // One step towards a connection. False when it is time to wake.
+  // Makes one attempt to connect, or waits for the next. Returns false when the caller must wake.
   Result<bool> Reconnect(Deadline deadline, std::span<const int> wake) {
     if (attempts == 0 || Clock::now() >= next_attempt) TryToConnect();
     if (connected) return true;
@@ -244,13 +244,14 @@ struct Channel::State {
     Disconnected();
   }
 
-  void HearNotice(std::string_view frame) const {
+  void OnNotice(std::string_view frame) const {
     const Result<wire::Notice> notice = wire::Decode<wire::Notice>(frame);
     if (!notice || !stall_listener || !unanswered.contains(notice->call)) return;
     stall_listener(CallId{notice->call}, notice->stall);
   }
 
-  // The caller did not set that key, so a broker that lacks it must not fail the call.
+  // The channel added `notices`, not the caller, so a broker that lacks the key must not fail the
+  // call.
   bool ResendWithoutNotices(uint64_t id, const wire::Failure& failure) {
     const auto call = unanswered.find(id);
     if (call == unanswered.end() || !failure.message.starts_with("unknown field \"notices\"") ||
@@ -272,7 +273,7 @@ struct Channel::State {
     if (header->error && header->id && ResendWithoutNotices(*header->id, *header->error)) return;
     if (header->error) NameVersions(*header->error, options);
     if (!header->id) {
-      return header->error ? FailAll(*header->error) : HearNotice(answer);
+      return header->error ? FailAll(*header->error) : OnNotice(answer);
     }
     const uint64_t id = *header->id;
     while (!quiet.empty() && quiet.front() < id) {
@@ -288,7 +289,7 @@ struct Channel::State {
     }
   }
 
-  // Waits for something to happen, which may or may not add an answer. False when it is time to
+  // Waits for one event, which may or may not add an answer. Returns false when the caller must
   // wake.
   Result<bool> Advance(Deadline deadline, std::span<const int> wake) {
     if (!connected) return Reconnect(deadline, wake);
@@ -310,7 +311,7 @@ struct Channel::State {
   std::string client = RandomWord(15);  // The longest that a string holds without allocating.
   uint64_t last_id = 0;
   std::map<uint64_t, Unanswered> unanswered;
-  std::deque<uint64_t> quiet;  // The quiet calls that no answer has passed.
+  std::deque<uint64_t> quiet;  // The quiet calls after which no call has been answered yet.
   std::deque<Answered> answers;
   std::string frame;  // Reused for each call that is written.
 
@@ -320,7 +321,7 @@ struct Channel::State {
 
   bool connected = false;
   uint64_t written = 0;  // The last call that this connection has carried.
-  int attempts = 0;      // To connect, since the broker was last known to be there.
+  int attempts = 0;      // The attempts to connect since the broker was last known to be there.
   Clock::time_point away_since;
   Clock::time_point next_attempt;
   Clock::time_point connected_at;
@@ -336,7 +337,7 @@ Channel::~Channel() {
   if (!state_->connected) return;
   StartQuiet(wire::Bye{});
   state_->Write();
-  state_->transport->Flush(DeadlineAfter(kFarewell));
+  state_->transport->Flush(DeadlineAfter(kByeTimeout));
 }
 
 void Channel::SetSession(std::optional<std::string> session) {
@@ -385,7 +386,7 @@ Result<std::optional<Answered>> Channel::Next(Deadline deadline, std::span<const
 Result<Answered> Channel::Finish(CallId call) {
   while (true) {
     if (std::optional<Answered> answered = Take(call)) return std::move(*answered);
-    // A quiet call that has succeeded.
+    // A quiet call that is no longer pending has succeeded.
     if (!state_->unanswered.contains(static_cast<uint64_t>(call))) {
       return Answered{.call = call, .frame = std::string(kEmptyMap)};
     }

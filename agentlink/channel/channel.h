@@ -1,5 +1,8 @@
 #pragma once
 
+// A connection to the broker that carries many calls at once, and rides out the broker's restarts.
+// Every C++ client is built on it.
+
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -15,6 +18,7 @@ namespace bulkhead::agentlink {
 
 enum class CallId : uint64_t {};
 
+// Makes the error for an answer that this version of the client cannot decode.
 Error UnreadableAnswer(const Error& why);
 
 // One answer, still packed.
@@ -35,9 +39,9 @@ struct Answered {
 // A listener for Channel::OnStall that writes a line to stderr.
 void PrintStall(CallId call, const wire::Stall& stall);
 
-// Calls in flight over one connection to the broker, for one thread. It is one `client` on the
-// wire: when the connection breaks it reconnects and resends every unanswered call, in order and
-// with what is left of its `timeout_ms`, and the broker does none of them twice.
+// For one thread. A channel is one `client` on the wire: when the connection breaks, it reconnects
+// and resends every unanswered call, in order and with what is left of its `timeout_ms`, and the
+// broker does none of them twice.
 class Channel {
  public:
   using Deadline = agentlink::Deadline;
@@ -48,18 +52,18 @@ class Channel {
     // Called now and then while the broker is away. An error gives up, and fails the wait.
     // Without it, the channel waits until the broker is back or a call's timeout passes.
     std::function<Result<void>(Duration away)> while_away;
-    // Asked after a refusal that another version of the broker would explain.
+    // Returns the broker's version, to explain a refusal that a difference in versions may cause.
     std::function<std::optional<std::string>()> broker_version;
   };
 
   Channel(std::unique_ptr<Transport> transport, Options options);
   ~Channel();  // Says `bye`.
 
-  // For the calls started from now on.
+  // Sets the session of the calls that are started from now on.
   void SetSession(std::optional<std::string> session);
 
-  // From now on each `ask`, `wait` and `follow` asks for notices. `listener` is called, during a
-  // wait, when a pause or a spent budget keeps one waiting. An empty one ends that.
+  // Makes each later `ask`, `wait` and `follow` ask for notices. `listener` is called, during a
+  // wait, when a pause or a spent budget holds up one of those calls. An empty listener ends that.
   using StallListener = std::function<void(CallId call, const wire::Stall& stall)>;
   void OnStall(StallListener listener);
 
@@ -71,7 +75,7 @@ class Channel {
     return Enqueue(Op::kOp, wire::Encode(op), /*quiet=*/false, may_add_notices);
   }
 
-  // The same for a call that never waits, such as a reply: it is answered only if it fails, and
+  // Like Start, for a call that never waits, such as a reply. It is answered only if it fails, and
   // has succeeded once a later call is answered.
   template <class Op>
   CallId StartQuiet(const Op& op) {
@@ -79,7 +83,7 @@ class Channel {
   }
 
   // Makes a call again at each `interval` of any wait and drops its answers, until StopRepeating.
-  // That renews a lease even during a long transfer. One at a time.
+  // That renews a lease even during a long transfer. Only one call can be repeated at a time.
   template <class Op>
   void Repeat(const Op& op, Duration interval) {
     SetRepeated(Op::kOp, wire::Encode(op), interval);
@@ -89,17 +93,19 @@ class Channel {
   // Writes the queued calls. While the broker is away, they are left for the next wait.
   Result<void> Flush();
 
-  // The next answer to any call. Nothing when the deadline passes or one of `wake` is readable.
+  // Waits for the next answer to any call. Returns nothing when the deadline passes or one of the
+  // descriptors in `wake` is readable.
   Result<std::optional<Answered>> Next(Deadline deadline = {}, std::span<const int> wake = {});
 
-  // The answer to one call; others that come meanwhile are kept for later.
+  // Waits for the answer to one call. Other answers that come meanwhile are kept for later.
   Result<Answered> Finish(CallId call);
 
-  // A call's answer if it has come, without waiting. For a quiet call, once a later one has been
-  // answered: nothing means that it succeeded.
+  // Returns a call's answer if it has come, without waiting. For a quiet call, ask once a later
+  // call has been answered: no answer then means success.
   std::optional<Answered> Take(CallId call);
 
-  // Drops a call's answer, and does not resend it. Not for a `recv` or `lock`.
+  // Drops a call's answer, and does not resend the call. Do not use it on a `recv` or `lock`, whose
+  // message or lock would stay held.
   void Abandon(CallId call);
 
   template <class Op>

@@ -1,3 +1,5 @@
+// The Transport that speaks ZMTP directly on a Unix socket.
+
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -19,9 +21,9 @@ using wire::ZmtpStream;
 // The broker is trusted, and its limits are configurable.
 constexpr size_t kLargestAnswer = 2 * kGiB;
 
-class Direct final : public Transport {
+class SocketTransport final : public Transport {
  public:
-  explicit Direct(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit SocketTransport(std::filesystem::path path) : path_(std::move(path)) {}
 
   Result<void> Connect() override {
     socket_.Reset();
@@ -75,7 +77,8 @@ class Direct final : public Transport {
   }
 
   // Waits until the socket can be written or has been read. It reads even when the caller only
-  // wants to write, since the broker may itself be waiting for that. False when it is time to wake.
+  // wants to write, since the broker may itself be waiting for that. Returns false when the caller
+  // must wake.
   bool Wait(Deadline deadline, std::span<const int> wake) {
     const auto events = static_cast<int16_t>(out_.empty() ? POLLIN : POLLIN | POLLOUT);
     polled_.assign(1, {socket_.get(), events, 0});
@@ -113,7 +116,7 @@ class Direct final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> DirectTransport(std::filesystem::path socket) {
-  return std::make_unique<Direct>(std::move(socket));
+  return std::make_unique<SocketTransport>(std::move(socket));
 }
 
 }  // namespace bulkhead::agentlink

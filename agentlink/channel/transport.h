@@ -1,5 +1,7 @@
 #pragma once
 
+// What carries a Channel's frames to the broker, and the deadlines that bound its waits.
+
 #include <chrono>
 #include <filesystem>
 #include <memory>
@@ -13,12 +15,13 @@
 
 namespace bulkhead::agentlink {
 
-// Nothing means never.
+// An empty deadline never passes.
 using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 Deadline DeadlineAfter(std::optional<Duration> timeout);
 Deadline Earlier(Deadline a, Deadline b);
-// Rounded up, and never negative: as a call's `timeout_ms`, and as poll(2) takes it.
+// The time until a deadline, rounded up and never negative: as a call's `timeout_ms`, and as
+// poll(2) takes it.
 std::optional<Duration> TimeLeft(Deadline deadline);
 int MillisecondsUntil(Deadline deadline);
 
@@ -38,7 +41,7 @@ class Transport {
   // kUnavailable when nobody listens.
   virtual Result<void> Connect() = 0;
 
-  // These three need a connection. Send queues a frame and never waits.
+  // Send, Flush and Receive need a connection. Send queues a frame and never waits.
   virtual void Send(std::string_view frame) = 0;
   // Waits until what is queued no longer needs this thread, or the connection ends.
   virtual void Flush(Deadline deadline) = 0;

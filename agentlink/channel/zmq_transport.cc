@@ -1,3 +1,5 @@
+// The Transport that uses a cppzmq DEALER.
+
 #include <fcntl.h>
 #include <sys/un.h>
 
@@ -17,7 +19,7 @@ namespace {
 // Turning that off makes libzmq drop the frames that it has received, so it is put off instead.
 constexpr int kNoReconnectMs = 24 * 60 * 60 * 1000;
 // How long the last frames, such as `bye`, may take to leave over a live connection.
-constexpr int kFarewellMs = 100;
+constexpr int kLingerMs = 100;
 
 // Runs a libzmq call again when a signal interrupts it.
 auto Uninterrupted(const auto& call) {
@@ -30,12 +32,12 @@ auto Uninterrupted(const auto& call) {
   }
 }
 
-class Zmq final : public Transport {
+class DealerTransport final : public Transport {
  public:
-  explicit Zmq(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit DealerTransport(std::filesystem::path path) : path_(std::move(path)) {}
 
-  ~Zmq() override {
-    if (open_) zmq_setsockopt(dealer_.handle(), ZMQ_LINGER, &kFarewellMs, sizeof kFarewellMs);
+  ~DealerTransport() override {
+    if (open_) zmq_setsockopt(dealer_.handle(), ZMQ_LINGER, &kLingerMs, sizeof kLingerMs);
     Close();
   }
 
@@ -112,7 +114,7 @@ class Zmq final : public Transport {
 
   void Close() {
     open_ = false;
-    // Or the I/O thread blocks on an event that nobody will read.
+    // Stop the monitor first, or the I/O thread blocks on an event that nobody will read.
     if (dealer_) zmq_socket_monitor(dealer_.handle(), nullptr, 0);
     dealer_.close();
     monitor_.close();
@@ -128,7 +130,7 @@ class Zmq final : public Transport {
     return Uninterrupted([&] { return monitor_.recv(part); }) ? event : 0;
   }
 
-  // False when it is time to wake.
+  // Returns false when the caller must wake.
   bool Wait(Deadline deadline, std::span<const int> wake) {
     polled_ = {{dealer_.handle(), 0, ZMQ_POLLIN, 0}, {monitor_.handle(), 0, ZMQ_POLLIN, 0}};
     for (const int fd : wake) polled_.push_back({nullptr, fd, ZMQ_POLLIN, 0});
@@ -151,7 +153,7 @@ class Zmq final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> ZmqTransport(std::filesystem::path socket) {
-  return std::make_unique<Zmq>(std::move(socket));
+  return std::make_unique<DealerTransport>(std::move(socket));
 }
 
 }  // namespace bulkhead::agentlink

@@ -1,4 +1,4 @@
-// put and get.
+// The commands `put` and `get`.
 
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/shared.h"

@@ -1,4 +1,4 @@
-// board get, set, delete, list and watch.
+// The commands `board get`, `set`, `delete`, `list` and `watch`.
 
 #include <limits>
 
@@ -22,7 +22,7 @@ Result<void> PrintValue(const Arguments& arguments, const BoardEntry& entry) {
   return arguments.Has("--json") ? PrintLine(ToJson(entry)) : PrintBody(entry.value);
 }
 
-// One line, whatever the key and the value hold.
+// Prints exactly one line, whatever the key and the value hold.
 Result<void> PrintRow(const Arguments& arguments, const BoardEntry& entry) {
   if (arguments.Has("--json")) return PrintLine(ToJson(entry));
   if (entry.deleted.value_or(false)) return PrintLine(Printable(entry.key));
@@ -78,7 +78,7 @@ Result<int> Delete(const CommandCaller& caller, const Arguments& arguments) {
   return Write(caller, arguments, {.deleted = true});
 }
 
-// Visits each entry, with the board's revision when the listing began, which it also returns.
+// `began` is the board's revision when the listing began, which ForEachEntry also returns.
 using Visit = std::function<Result<void>(const BoardEntry& entry, uint64_t began)>;
 Result<uint64_t> ForEachEntry(Channel& channel, wire::BoardList list, const Visit& visit) {
   std::optional<uint64_t> began;

@@ -10,7 +10,8 @@
 namespace bulkhead::cli {
 namespace {
 
-// Far over any sensible limits.body, which only the broker knows. It ends an endless pipe.
+// Only the broker knows limits.body. This is far above any sensible value, and ends an endless
+// pipe.
 constexpr size_t kMostInput = 64 * kMiB;
 constexpr size_t kShortDigest = 12;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Bodies and attachments, between the command line and the wire.
+// Turns a command's arguments into bodies and attachments, and saves the attachments that arrive.
 
 #include <filesystem>
 #include <span>
@@ -12,18 +12,18 @@
 
 namespace bulkhead::cli {
 
-// The positional `name` as a body: empty when it is omitted, and stdin for "-".
+// Reads the positional argument `name` as a body: empty if it is omitted, and stdin if it is "-".
 Result<wire::Body> ReadBody(const Arguments& arguments, std::string_view name);
-// The same as plain bytes.
+// Like ReadBody, but returns plain bytes.
 Result<std::string> ReadInput(const Arguments& arguments, std::string_view name);
 
-// `parameters`, and then --exclude and --gitignore.
+// Returns `parameters` followed by --exclude and --gitignore.
 std::vector<Parameter> WithTrimming(std::vector<Parameter> parameters);
 artifact::PutOptions TrimmingOf(const Arguments& arguments);
 
-// `parameters`, and then --attach and those two.
+// Returns `parameters` followed by --attach, --exclude and --gitignore.
 std::vector<Parameter> WithAttach(std::vector<Parameter> parameters);
-// Stores what those name. An --attach is a path, a ref, or NAME=REF.
+// Stores what each --attach names: a path, a ref, or NAME=REF.
 Result<std::vector<wire::Attachment>> StoreAttachments(agentlink::Channel& channel,
                                                        const Arguments& arguments);
 
@@ -39,8 +39,8 @@ Result<void> SaveAttachments(agentlink::Channel& channel,
 
 // Makes the folder that --into names, if any, so that a bad one fails before anything is done.
 Result<void> PrepareInto(const Arguments& arguments);
-// Saves attachments in that folder, or in `subfolder` of it. With neither --into nor --json, it
-// lists them on stderr.
+// Saves attachments in the folder that --into names, or in `subfolder` of it. With neither --into
+// nor --json, lists them on stderr.
 Result<void> SaveOrList(agentlink::Channel& channel, const Arguments& arguments,
                         std::span<const wire::Attachment> attachments,
                         std::string_view subfolder = "");

@@ -26,7 +26,7 @@ class BodyPrinter {
   std::string partial_;  // The start of a character that the next piece completes.
 };
 
-// The same for a whole body.
+// Prints a whole body as BodyPrinter does.
 Result<void> PrintBody(const wire::Body& body);
 // A body's bytes, or a line of JSON for one that is neither text nor binary.
 std::string BodyText(const wire::Body& body);

@@ -1,4 +1,4 @@
-// recv, reply, ack and nack.
+// The commands `recv`, `reply`, `ack` and `nack`.
 
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
@@ -37,7 +37,8 @@ Result<int> Recv(const CommandCaller& caller, const Arguments& arguments) {
   }
   const wire::Message& message = answer.messages.front();
   if (message.lease_ms) channel->Repeat(wire::Renew{message.id}, *message.lease_ms / 3);
-  // Until all of it is written, this process holds it, so that it comes back if this is killed.
+  // This process holds the message until all of it is written, so that it comes back if the process
+  // is killed.
   BH_TRY(Deliver(*channel, arguments, message));
   if (!message.request && !arguments.Has("--hold")) {
     BH_TRY(channel->Call(wire::Ack{{message.id}}));

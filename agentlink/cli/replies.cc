@@ -114,7 +114,7 @@ Result<int> ReplyPrinter::PrintReply(const wire::Reply& reply) {
   return reply.ok ? 0 : 1;
 }
 
-// What `page` leaves pending has ended too, but did not fit.
+// The requests that `page` lists as pending have ended too, but did not fit in it.
 Result<int> ReplyPrinter::PrintPages(wire::Wait::Answer page) {
   int worst = 0;
   while (true) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Waits for replies and prints them, for the commands `ask` and `wait`.
+
 #include <vector>
 
 #include "agentlink/cli/shared.h"
@@ -7,15 +9,14 @@
 
 namespace bulkhead::cli {
 
-// Waits for replies and prints them, as --json, --into and --any ask. Each method gives the exit
-// code.
+// Follows the options --json, --into and --any. Each method returns the command's exit code.
 class ReplyPrinter {
  public:
-  // All three outlast it.
+  // All three arguments must outlive the printer.
   ReplyPrinter(const CommandCaller& caller, const Arguments& arguments, agentlink::Channel& channel)
       : caller_(caller), arguments_(arguments), channel_(channel) {}
 
-  // For an `ask` that waits: its reply, its failure or its timeout.
+  // Prints the reply, the failure or the timeout of an `ask` that waited.
   Result<int> PrintAnswer(const agentlink::Answered& answered);
   Result<int> Wait(std::vector<wire::MessageId> requests, std::optional<Duration> timeout);
   // Prints the request's output as it comes, and then whatever else its reply has.
@@ -32,7 +33,7 @@ class ReplyPrinter {
   const CommandCaller& caller_;
   const Arguments& arguments_;
   agentlink::Channel& channel_;
-  bool several_ = false;  // Replies must be kept apart.
+  bool several_ = false;  // Several replies are printed, and must be kept apart.
 };
 
 }  // namespace bulkhead::cli

@@ -1,4 +1,4 @@
-// send, ask, wait, cancel, and the state of a message.
+// The commands `send`, `ask`, `wait`, `cancel` and `status`.
 
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/replies.h"
@@ -13,7 +13,7 @@ namespace {
 
 using P = Parameter;
 
-// What a send and an ask have in common, but for attachments.
+// Reads the arguments that `send` and `ask` have in common, except attachments.
 template <class Op>
 Result<Op> Compose(const CommandCaller& caller, const Arguments& arguments) {
   Op op{.to = arguments.Text("TO"), .key = arguments.Find("--key")};

@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands that an agent and the operator both have.
+// The commands that both `agentlink` and `bulkhead` have, and what they share.
 
 #include <functional>
 #include <memory>
@@ -13,7 +13,7 @@
 
 namespace bulkhead::cli {
 
-// Whose commands they are.
+// Who runs the commands: an agent through `agentlink`, or the operator through `bulkhead`.
 struct CommandCaller {
   std::string_view program;
   std::string_view state_command = "status";  // The one that tells where a message is.
@@ -30,7 +30,7 @@ struct CommandCaller {
   std::string Spell(std::string_view command, const Arguments& arguments) const;
 };
 
-// The message that a new one comes of: --cause, or else the one that `serve` is working on.
+// Returns the cause of a new message: --cause, or else the message that `serve` is working on.
 Result<std::optional<wire::MessageId>> CauseOf(const CommandCaller& caller,
                                                const Arguments& arguments);
 

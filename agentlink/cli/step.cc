@@ -1,4 +1,4 @@
-// The atomic step, from a shell.
+// The command `step`, which settles, sends and writes boards atomically.
 
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/shared.h"

@@ -1,7 +1,8 @@
 #pragma once
 
-// Structured bodies. A value is a bool, a number, a std::string, a wire::Bytes or a Body; a
-// std::optional, std::vector or std::map (with string keys) of values; or a struct with BH_FIELDS.
+// Packs C++ values into message bodies, and unpacks them.  A value is a bool, a
+// number, a std::string, a wire::Bytes or a Body; a std::optional, std::vector or std::map (with
+// string keys) of values; or a struct with BH_FIELDS.
 
 #include <string>
 #include <string_view>

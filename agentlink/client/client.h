@@ -59,17 +59,17 @@ class Client {
   Result<MessageId> Send(const wire::Send& send);
   Result<Reply> Ask(const wire::Ask& ask);
   Result<MessageId> AskDetached(wire::Ask ask);
-  // The replies to all the requests, in their order.
+  // Waits for the replies to all the requests, and returns them in the same order.
   Result<std::vector<Reply>> Wait(const std::vector<MessageId>& requests,
                                   std::optional<Duration> timeout = {});
-  // The replies that there are, once there is one.
+  // Waits until at least one request has ended, and returns the replies so far.
   Result<wire::Wait::Answer> WaitAny(std::vector<MessageId> requests,
                                      std::optional<Duration> timeout = {});
   Result<wire::Follow::Answer> Follow(const wire::Follow& follow);
   Result<wire::Status::Answer> Status(MessageId message);
   Result<void> Cancel(MessageId message);
-  // Called while Ask, Wait or Follow waits because of a pause or a spent budget. By default a line
-  // goes to stderr, and an empty function is told nothing.
+  // `listener` is called while Ask, Wait or Follow waits because of a pause or a spent budget. By
+  // default a line goes to stderr; an empty function turns that off.
   void OnStall(std::function<void(const wire::Stall&)> listener);
 
   // Receiving. Each message is held until it is settled. There are none when the timeout passes.
@@ -77,8 +77,9 @@ class Client {
   Result<void> Respond(const wire::Respond& reply);
   Result<void> Ack(std::vector<MessageId> messages);
   Result<void> Nack(const wire::Nack& nack);
-  // A worker's whole turn in one write and one wake-up. If settling is refused, that is the error,
-  // at once; the `recv` stays begun, and is the one that the next Recv or turn finishes.
+  // Settles one message and receives the next, in one write and one wake-up. If settling is
+  // refused, that error is returned at once; the `recv` stays in flight, and the next call that
+  // receives finishes it.
   Result<std::vector<Message>> RespondAndRecv(const wire::Respond& reply,
                                               const wire::Recv& recv = {});
   Result<std::vector<Message>> AckAndRecv(std::vector<MessageId> messages,

@@ -23,7 +23,7 @@ Result<void> Mount(const char* type, const char* source, const char* target, uns
   return FailErrno("the guest's kernel cannot mount {} on {}", type, target);
 }
 
-// They are numbered, each after those that it needs.
+// The modules are numbered so that each comes after those that it needs.
 Result<void> LoadModules() {
   for (int number = 0;; ++number) {
     const std::string path = Format("/modules/{}", number);

@@ -1,6 +1,7 @@
 #pragma once
 
-// From the initramfs that providers/vm_image.py packs, to a system that an agent can use.
+// Boots a microVM: from the initramfs that providers/vm_image.py packs, to a system that an agent
+// can use.
 
 #include <sys/types.h>
 
@@ -19,7 +20,7 @@ bool IsInitramfs();
 // /added, and what the agent writes (the second disk).
 Result<void> Boot(std::string_view hostname);
 
-// A driver makes its device a moment after it is loaded.
+// Opens a device, and waits for it, since a driver makes its device a moment after it is loaded.
 Result<Fd> AwaitDevice(const char* path, int flags);
 
 Result<void> SetKernelValue(const char* path, std::string_view value);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Checks from inside a pod that Kubernetes really enforces its network policy.
+
 #include "base/result.h"
 
 namespace bulkhead::guest {

@@ -50,7 +50,8 @@ class GuestRelay {
     while (Step()) {
     }
     to_host_.clear();
-    End();  // In case the host that hung up was the last but one.
+    // Another host may have connected already, and must learn that the connection has ended.
+    End();
   }
 
  private:
@@ -125,7 +126,7 @@ class GuestRelay {
   std::array<char, kPiece> piece_{};
 };
 
-// Its name has the number of its virtio device.
+// The port's name has the number of its virtio device, so it is searched for.
 Result<Fd> OpenSerialPort() {
   for (int tries = 0; tries < 1500; ++tries) {
     glob_t found{};

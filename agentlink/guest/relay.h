@@ -13,7 +13,7 @@
 
 namespace bulkhead::guest {
 
-// These return only if they fail.
+// Both functions return only if they fail.
 Result<void> RelaySerialPort(const std::string& link);
 Result<void> RelayVsock(const std::string& link);
 

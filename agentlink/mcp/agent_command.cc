@@ -46,11 +46,11 @@ Result<int> ServeAgent(const cli::CommandCaller& caller, const cli::Arguments& a
                                                               "/.cache/agentlink/mail");
   BH_ASSIGN(Files files, Files::OfAgent(inbox));
   files.set_unsafe_symlinks(cli::GetOptionsOf(arguments).unsafe_symlinks);
-  ToolContext desk(connect, std::move(files),
-                   {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}},
-                   PresentTurn());
+  ToolContext context(connect, std::move(files),
+                      {{.name = me.name, .send_to = me.send_to, .hear_from = me.hear_from}},
+                      PresentTurn());
   return ServeStdio(
-      {"agentlink", AgentInstructions(me.name, desk.turn().has_value()), MailTools(desk)});
+      {"agentlink", AgentInstructions(me.name, context.turn().has_value()), MailTools(context)});
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// The MCP tools `board_read` and `board_write`.
+
 #include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
 
@@ -11,10 +13,10 @@ ToolResult Heading(const wire::BoardEntry& entry) {
       .Text("by", entry.by);
 }
 
-Result<ToolResult> ListKeys(const ToolCall& visit) {
+Result<ToolResult> ListKeys(const ToolCall& call) {
   BH_ASSIGN(const wire::BoardList::Answer listed,
-            visit.line.Call(wire::BoardList{.board = visit.arguments.Text("board"),
-                                            .after = visit.arguments.Find("after")}));
+            call.broker.Call(wire::BoardList{.board = call.arguments.Text("board"),
+                                             .after = call.arguments.Find("after")}));
   BoundedList page;
   for (const wire::BoardEntry& entry : listed.entries) {
     if (!page.Add(Heading(entry))) break;
@@ -24,26 +26,26 @@ Result<ToolResult> ListKeys(const ToolCall& visit) {
       .Flag("more", listed.more || page.items().size() < listed.entries.size());
 }
 
-Result<ToolResult> BoardReadTool(ToolCall& visit) {
-  if (!visit.arguments.Has("key")) return ListKeys(visit);
-  if (visit.arguments.Has("after")) return Error{Code::kInvalid, "give `key` or `after`, not both"};
-  const std::string& board = visit.arguments.Text("board");
+Result<ToolResult> BoardReadTool(ToolCall& call) {
+  if (!call.arguments.Has("key")) return ListKeys(call);
+  if (call.arguments.Has("after")) return Error{Code::kInvalid, "give `key` or `after`, not both"};
+  const std::string& board = call.arguments.Text("board");
   BH_ASSIGN(const wire::BoardGet::Answer found,
-            visit.line.Call(wire::BoardGet{board, visit.arguments.Text("key")}));
+            call.broker.Call(wire::BoardGet{board, call.arguments.Text("key")}));
   if (!found.entry) return ToolResult().Number("version", 0).Flag("exists", false);
   ToolResult report = Heading(*found.entry);
-  BH_TRY(visit.desk.files().Present(visit.line.channel(),
-                                    {.session = visit.team.session,
-                                     .label = "board",
-                                     .body_key = "value",
-                                     .body = found.entry->value,
-                                     .attachments = found.entry->artifacts},
-                                    kToolBudget, report));
+  BH_TRY(call.context.files().Present(call.broker.channel(),
+                                      {.session = call.team.session,
+                                       .label = "board",
+                                       .body_key = "value",
+                                       .body = found.entry->value,
+                                       .attachments = found.entry->artifacts},
+                                      kToolBudget, report));
   return report;
 }
 
-Result<ToolResult> BoardWriteTool(ToolCall& visit) {
-  const cli::Arguments& arguments = visit.arguments;
+Result<ToolResult> BoardWriteTool(ToolCall& call) {
+  const cli::Arguments& arguments = call.arguments;
   const bool deletes = arguments.Has("delete");
   if (deletes == (arguments.Has("value") || arguments.Has("attach"))) {
     return Error{Code::kInvalid, "give either a `value` or `delete`"};
@@ -53,19 +55,19 @@ Result<ToolResult> BoardWriteTool(ToolCall& visit) {
                        .value = wire::Body::Of(arguments.Text("value"))};
   if (deletes) write.deleted = true;
   BH_ASSIGN(write.if_version, arguments.FindNumber("if_version"));
-  BH_ASSIGN(write.artifacts, StoreAttached(visit));
-  BH_ASSIGN(const wire::BoardSet::Answer written, visit.line.Call(write));
+  BH_ASSIGN(write.artifacts, StoreAttached(call));
+  BH_ASSIGN(const wire::BoardSet::Answer written, call.broker.Call(write));
   return ToolResult().Number("version", static_cast<int64_t>(written.version));
 }
 
 }  // namespace
 
-std::vector<Tool> BoardTools(ToolContext& desk) {
+std::vector<Tool> BoardTools(ToolContext& context) {
   const ToolField board{"board", ToolField::Type::kText, "The board.", true};
   std::vector<Tool> tools;
-  if (const std::string boards = desk.DescribePeers(&SessionAccess::hear_from, true);
+  if (const std::string boards = context.DescribePeers(&SessionAccess::hear_from, true);
       !boards.empty()) {
-    tools.push_back(desk.Define(
+    tools.push_back(context.Define(
         {.name = "board_read",
          .description = "Get a value that the team shares, or list the keys. Boards: " + boards,
          .fields = {board,
@@ -73,19 +75,19 @@ std::vector<Tool> BoardTools(ToolContext& desk) {
                     {"after", ToolField::Type::kText, "To list `more`: the last key so far."}}},
         BoardReadTool));
   }
-  if (const std::string boards = desk.DescribePeers(&SessionAccess::send_to, true);
+  if (const std::string boards = context.DescribePeers(&SessionAccess::send_to, true);
       !boards.empty()) {
-    tools.push_back(desk.Define(
+    tools.push_back(context.Define(
         {.name = "board_write",
          .description = "Set or delete a value that the team shares. Boards: " + boards,
          .effect = Effect::kDestroys,
          .fields = WithAttachments(
-             desk, {board,
-                    {"key", ToolField::Type::kText, "The key.", true},
-                    {"value", ToolField::Type::kText, "Replaces the one that is there."},
-                    {"delete", ToolField::Type::kFlag, "Delete the key instead."},
-                    {"if_version", ToolField::Type::kNumber,
-                     "Fail unless the key is at this version; 0 if it must not exist."}})},
+             context, {board,
+                       {"key", ToolField::Type::kText, "The key.", true},
+                       {"value", ToolField::Type::kText, "Replaces the one that is there."},
+                       {"delete", ToolField::Type::kFlag, "Delete the key instead."},
+                       {"if_version", ToolField::Type::kNumber,
+                        "Fail unless the key is at this version; 0 if it must not exist."}})},
         BoardWriteTool));
   }
   return tools;

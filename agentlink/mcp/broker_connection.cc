@@ -18,7 +18,7 @@ Result<agentlink::Answered> BrokerConnection::Finish(agentlink::CallId call) con
   if (answered && *answered) return std::move(**answered);
   channel_.Abandon(call);
   if (!answered) return answered.error();
-  // Never kCancelled, which is the broker's word that a message was.
+  // The code is never kCancelled, which would mean that the message was cancelled.
   if (IsAbandoned()) return Error{Code::kUnavailable, "the call was abandoned"};
   return Error{Code::kUnavailable,
                "the broker did not answer in time, and may or may not have done this; try again"};

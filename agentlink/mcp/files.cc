@@ -39,7 +39,7 @@ Result<void> MakeFolders(const fs::path& folder) {
   return {};
 }
 
-// What is there is whole, and may since have been worked on.
+// Content that exists was saved whole, and may since have been worked on, so it is not saved again.
 bool IsSaved(const fs::path& path) {
   struct stat status {};
   return lstat(path.c_str(), &status) == 0;
@@ -47,7 +47,7 @@ bool IsSaved(const fs::path& path) {
 
 Result<void> PresentBytes(std::string_view key, std::string_view bytes, const fs::path& folder,
                           size_t budget, ToolResult& report) {
-  const auto fitting = [&] { return Fitting(bytes, report.Room(budget - kKeysSize)); };
+  const auto fitting = [&] { return CutToFit(bytes, report.Room(budget - kKeysSize)); };
   const bool is_text = IsUtf8(bytes);
   if (is_text && fitting().size() == bytes.size()) {
     report.Text(key, bytes);
@@ -109,7 +109,7 @@ Result<fs::path> Canonical(const std::string& path) {
               is_path ? error.message() : "it is no path");
 }
 
-// From `offset`, a little more than a page, so that the end of its last character can be seen.
+// Reads a little more than a page from `offset`, so that the end of its last character can be seen.
 Result<std::string> ReadPart(const fs::path& path, uint64_t offset, uint64_t& size) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   struct stat status {};
@@ -183,7 +183,7 @@ Result<ToolResult> Files::Read(const std::string& path, uint64_t offset) const {
   uint64_t size = 0;
   BH_ASSIGN(const std::string bytes, ReadPart(*found, offset, size));
   ToolResult report;
-  std::string_view page = Fitting(bytes, kPageSize);
+  std::string_view page = CutToFit(bytes, kPageSize);
   if (IsUtf8(page)) {
     report.Text("text", page);
   } else {

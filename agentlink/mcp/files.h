@@ -1,6 +1,7 @@
 #pragma once
 
-// All that the tools do with files: where what arrives is saved, and what may be read and attached.
+// What the MCP tools do with files: where arriving content is saved, and what a model may read and
+// attach.
 
 #include <filesystem>
 #include <optional>
@@ -14,8 +15,8 @@ namespace bulkhead::mcp {
 
 // What a message, a reply or a board's entry carries.
 struct MessageContent {
-  std::optional<std::string> session;  // The operator's.
-  std::string label;                   // Starts the name of its folder. Not an agent's choice.
+  std::optional<std::string> session;  // Set only for the operator.
+  std::string label;                   // The start of its folder's name. No agent may choose it.
   std::string_view body_key = "body";
   const wire::Body& body;
   std::span<const wire::Attachment> attachments;

@@ -14,7 +14,7 @@ namespace bulkhead::mcp {
 namespace {
 
 using nlohmann::json;
-using Meaning = Interpreter::Meaning;
+using Parsed = RpcParser::Parsed;
 
 // Newest first.
 constexpr auto kHandshakeVersions =
@@ -34,7 +34,7 @@ constexpr int kNoSuchMethod = -32601;
 constexpr int kInvalidParams = -32602;
 constexpr int kUnsupportedVersion = -32022;
 
-// Null if there is none, or `object` is no object.
+// Returns null if there is no such key, or if `object` is not an object.
 const json& Member(const json& object, const char* key) {
   static const json kNull;
   const auto found = object.find(key);
@@ -64,24 +64,24 @@ RpcResponse Fault(std::string_view id, int code, std::string_view message, json 
   return {Envelope(id, "error", error)};
 }
 
-json Identity(const ToolSet& offer) { return {{"name", offer.name}, {"version", Version()}}; }
+json Identity(const ToolSet& tool_set) { return {{"name", tool_set.name}, {"version", Version()}}; }
 
-RpcResponse Success(const ToolSet& offer, const Addressee& addressee, json result) {
-  if (addressee.stateless) {
+RpcResponse Success(const ToolSet& tool_set, const RpcRequestId& request_id, json result) {
+  if (request_id.stateless) {
     result["resultType"] = "complete";
-    result["_meta"][kServerKey] = Identity(offer);
+    result["_meta"][kServerKey] = Identity(tool_set);
   }
-  return {Envelope(addressee.id, "result", result)};
+  return {Envelope(request_id.id, "result", result)};
 }
 
 // What the server says of itself names one agent's peers, so it is not to be kept or shared.
-RpcResponse Listing(const ToolSet& offer, const Addressee& addressee, json result) {
-  if (addressee.stateless) result.update({{"ttlMs", 0}, {"cacheScope", "private"}});
-  return Success(offer, addressee, std::move(result));
+RpcResponse Listing(const ToolSet& tool_set, const RpcRequestId& request_id, json result) {
+  if (request_id.stateless) result.update({{"ttlMs", 0}, {"cacheScope", "private"}});
+  return Success(tool_set, request_id, std::move(result));
 }
 
-json Introduction(const ToolSet& offer) {
-  return {{"capabilities", {{"tools", json::object()}}}, {"instructions", offer.instructions}};
+json Introduction(const ToolSet& tool_set) {
+  return {{"capabilities", {{"tools", json::object()}}}, {"instructions", tool_set.instructions}};
 }
 
 json AllVersions() {
@@ -178,15 +178,15 @@ Result<void> TakeArguments(const Tool& tool, const json& given, cli::Arguments& 
 
 bool IsId(const json& id) { return id.is_string() || id.is_number_integer(); }
 
-Meaning Invoke(const ToolSet& offer, const Addressee& addressee, const json& params) {
+Parsed Invoke(const ToolSet& tool_set, const RpcRequestId& request_id, const json& params) {
   const std::string name = TextMember(params, "name");
-  const auto tool = std::ranges::find(offer.tools, name, &Tool::name);
-  if (tool == offer.tools.end()) {
-    return Fault(addressee.id, kInvalidParams, Format("there is no tool \"{}\"", Excerpt(name)));
+  const auto tool = std::ranges::find(tool_set.tools, name, &Tool::name);
+  if (tool == tool_set.tools.end()) {
+    return Fault(request_id.id, kInvalidParams, Format("there is no tool \"{}\"", Excerpt(name)));
   }
-  ToolInvocation invocation{.addressee = addressee, .tool = &*tool};
+  ToolInvocation invocation{.request_id = request_id, .tool = &*tool};
   if (const json& token = Member(Member(params, "_meta"), "progressToken"); IsId(token)) {
-    invocation.addressee.progress_token = Dump(token);
+    invocation.request_id.progress_token = Dump(token);
   }
   const Result<void> taken =
       TakeArguments(*tool, Member(params, "arguments"), invocation.arguments);
@@ -194,39 +194,39 @@ Meaning Invoke(const ToolSet& offer, const Addressee& addressee, const json& par
   return invocation;
 }
 
-Meaning Route(const ToolSet& offer, const std::string& id, const std::string& method,
-              const json& params, std::string& revision) {
+Parsed Route(const ToolSet& tool_set, const std::string& id, const std::string& method,
+             const json& params, std::string& revision) {
   if (method == "initialize") {
     const std::string wanted = TextMember(params, "protocolVersion");
-    json result = Introduction(offer);
+    json result = Introduction(tool_set);
     revision = HasHandshake(wanted) ? wanted : kHandshakeVersions.front();
     result["protocolVersion"] = revision;
-    result["serverInfo"] = Identity(offer);
-    return Success(offer, {id}, std::move(result));
+    result["serverInfo"] = Identity(tool_set);
+    return Success(tool_set, {id}, std::move(result));
   }
   const std::string version = TextMember(Member(params, "_meta"), kVersionKey);
   if (!version.empty() && version != kStatelessVersion && !HasHandshake(version)) {
     return Fault(id, kUnsupportedVersion, "unsupported protocol version",
                  {{"supported", AllVersions()}, {"requested", version}});
   }
-  const Addressee addressee{id, version == kStatelessVersion};
-  if (addressee.stateless && !Member(Member(params, "_meta"), kCapabilitiesKey).is_object()) {
+  const RpcRequestId request_id{id, version == kStatelessVersion};
+  if (request_id.stateless && !Member(Member(params, "_meta"), kCapabilitiesKey).is_object()) {
     return Fault(
         id, kInvalidParams,
         Format("a request of {} needs the object {} in its _meta", version, kCapabilitiesKey));
   }
   if (method == "server/discover") {
-    json result = Introduction(offer);
+    json result = Introduction(tool_set);
     result["supportedVersions"] = AllVersions();
-    return Listing(offer, {id, true}, std::move(result));
+    return Listing(tool_set, {id, true}, std::move(result));
   }
   if (method == "tools/list") {
     json tools = json::array();
-    for (const Tool& tool : offer.tools) tools.push_back(Declaration(tool));
-    return Listing(offer, addressee, {{"tools", std::move(tools)}});
+    for (const Tool& tool : tool_set.tools) tools.push_back(Declaration(tool));
+    return Listing(tool_set, request_id, {{"tools", std::move(tools)}});
   }
-  if (method == "tools/call") return Invoke(offer, addressee, params);
-  if (method == "ping") return Success(offer, addressee, json::object());
+  if (method == "tools/call") return Invoke(tool_set, request_id, params);
+  if (method == "ping") return Success(tool_set, request_id, json::object());
   return Fault(id, kNoSuchMethod, Format("there is no method \"{}\"", Excerpt(method)));
 }
 
@@ -246,23 +246,23 @@ std::optional<std::string> SalvageId(std::string_view message) {
 }  // namespace
 
 // Revisions are dates, so they sort as text.
-std::string_view Interpreter::NoId() const {
+std::string_view RpcParser::NoId() const {
   return !revision_.empty() && revision_ <= kLastWithNullIds ? "null" : "";
 }
 
-std::optional<std::vector<std::string_view>> Interpreter::SplitBatch(std::string_view line) const {
+std::optional<std::vector<std::string_view>> RpcParser::SplitBatch(std::string_view line) const {
   if (revision_.empty() || revision_ > kLastWithBatches) return std::nullopt;
   auto items = cli::JsonItems(line);
   if (!items || items->empty() || items->size() > kLargestBatch) return std::nullopt;
   return items;
 }
 
-RpcResponse Interpreter::Refuse(std::string_view message, std::string_view why) const {
+RpcResponse RpcParser::Refuse(std::string_view message, std::string_view why) const {
   return Fault(SalvageId(message).value_or(std::string(NoId())), kInvalidRequest, why);
 }
 
 // Parsing does not recurse, and nothing here copies or prints a value that may be deep.
-Meaning Interpreter::Interpret(std::string_view text) {
+Parsed RpcParser::Parse(std::string_view text) {
   if (text.find_first_not_of(" \t\r") == std::string_view::npos) return RpcResponse{};
   const json message = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (message.is_discarded()) {
@@ -286,19 +286,20 @@ Meaning Interpreter::Interpret(std::string_view text) {
   const json& id = Member(message, "id");
   if (!IsId(id)) return Fault(NoId(), kInvalidRequest, "an id is a string or a whole number");
   if (method.empty()) return Fault(Dump(id), kInvalidRequest, "a request needs a method");
-  return Route(offer_, Dump(id), method, params, revision_);
+  return Route(tool_set_, Dump(id), method, params, revision_);
 }
 
-std::string ResultLine(const ToolSet& offer, const Addressee& addressee, const Answer& answer) {
+std::string ResultLine(const ToolSet& tool_set, const RpcRequestId& request_id,
+                       const Answer& answer) {
   const json content = {{"type", "text"}, {"text", answer.report.ToJson()}};
-  return Success(offer, addressee,
+  return Success(tool_set, request_id,
                  {{"content", json::array({content})}, {"isError", answer.failed}})
       .line;
 }
 
-std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message) {
+std::string ProgressLine(const RpcRequestId& request_id, uint64_t count, std::string_view message) {
   ToolResult params;
-  params.Json("progressToken", *addressee.progress_token)
+  params.Json("progressToken", *request_id.progress_token)
       .Number("progress", static_cast<int64_t>(count))
       .Text("message", message);
   ToolResult notification;

@@ -13,8 +13,8 @@
 
 namespace bulkhead::mcp {
 
-// Whom a result is for.
-struct Addressee {
+// Identifies the JSON-RPC request that a result answers.
+struct RpcRequestId {
   std::string id;  // As JSON.
   bool stateless = false;
   std::optional<std::string> progress_token;  // As JSON.
@@ -25,38 +25,39 @@ struct RpcResponse {
 };
 
 struct ToolInvocation {
-  Addressee addressee;
+  RpcRequestId request_id;
   const Tool* tool = nullptr;
   cli::Arguments arguments;
-  std::optional<Error> problem;  // With the arguments.
+  std::optional<Error> problem;  // What is wrong with the arguments.
 };
 
 struct Cancellation {
   std::string id;
 };
 
-// Reads one client's messages. All that it remembers is the revision of their handshake.
-class Interpreter {
+// Parses one client's messages. All that it remembers is the protocol revision of the handshake.
+class RpcParser {
  public:
-  using Meaning = std::variant<RpcResponse, ToolInvocation, Cancellation>;
+  using Parsed = std::variant<RpcResponse, ToolInvocation, Cancellation>;
 
-  explicit Interpreter(const ToolSet& offer) : offer_(offer) {}
+  explicit RpcParser(const ToolSet& tool_set) : tool_set_(tool_set) {}
 
-  // The messages of a line that is a batch, in a revision that has batches.
+  // Splits a line that is a batch, if the revision has batches.
   std::optional<std::vector<std::string_view>> SplitBatch(std::string_view line) const;
-  Meaning Interpret(std::string_view text);
+  Parsed Parse(std::string_view text);
   // Refuses a message that cannot be read, of which this may be only the start.
   RpcResponse Refuse(std::string_view message, std::string_view why) const;
 
  private:
   std::string_view NoId() const;
 
-  const ToolSet& offer_;
+  const ToolSet& tool_set_;
   std::string revision_;
 };
 
-std::string ResultLine(const ToolSet& offer, const Addressee& addressee, const Answer& answer);
-// For an addressee that has a progress token. `count` rises with each.
-std::string ProgressLine(const Addressee& addressee, uint64_t count, std::string_view message);
+std::string ResultLine(const ToolSet& tool_set, const RpcRequestId& request_id,
+                       const Answer& answer);
+// The request must have a progress token. `count` rises with each line.
+std::string ProgressLine(const RpcRequestId& request_id, uint64_t count, std::string_view message);
 
 }  // namespace bulkhead::mcp

@@ -49,7 +49,7 @@ Result<bool> ReceivedMessages::FinishRecv(agentlink::Deadline until, std::span<c
   return true;
 }
 
-Result<std::vector<wire::Message>> ReceivedMessages::Unseen(const BrokerConnection& line,
+Result<std::vector<wire::Message>> ReceivedMessages::Unseen(const BrokerConnection& broker,
                                                             size_t most, agentlink::Deadline until,
                                                             int abandoned) {
   eventfd_write(overtaken_.get(), 1);
@@ -59,7 +59,7 @@ Result<std::vector<wire::Message>> ReceivedMessages::Unseen(const BrokerConnecti
 
   const std::array wake = {abandoned, overtaken_.get()};
   if (recv_) BH_TRY(FinishRecv(agentlink::DeadlineAfter(Duration(0)), {}));
-  BH_TRY(DropReleased(line));
+  BH_TRY(DropReleased(broker));
   // An inherited `recv` may end sooner than this call, or later.
   if (recv_ && Oldest(1).empty()) BH_TRY(FinishRecv(until, wake));
   const size_t ready = Oldest(most).size();
@@ -80,7 +80,7 @@ std::vector<wire::Message> ReceivedMessages::Oldest(size_t most) {
   return messages;
 }
 
-Result<void> ReceivedMessages::MarkSeen(const BrokerConnection& line,
+Result<void> ReceivedMessages::MarkSeen(const BrokerConnection& broker,
                                         const std::vector<wire::MessageId>& ids) {
   for (const wire::MessageId id : ids) {
     if (const std::scoped_lock lock(mutex_); held_.contains(id) && held_[id].message.request) {
@@ -88,7 +88,7 @@ Result<void> ReceivedMessages::MarkSeen(const BrokerConnection& line,
       continue;
     }
     // One that an earlier server showed has gone back, and will be shown again.
-    const Result<wire::Empty> acked = line.Call(wire::Ack{{id}});
+    const Result<wire::Empty> acked = broker.Call(wire::Ack{{id}});
     if (!acked && acked.error().code != Code::kNotHeld && acked.error().code != Code::kCancelled) {
       return acked.error();
     }
@@ -108,13 +108,13 @@ void ReceivedMessages::Forget(wire::MessageId id) {
   awaited_.erase(id);
 }
 
-Result<void> ReceivedMessages::DropReleased(const BrokerConnection& line) {
+Result<void> ReceivedMessages::DropReleased(const BrokerConnection& broker) {
   std::vector<wire::MessageId> ids;
   if (const std::scoped_lock lock(mutex_); !held_.empty()) {
     for (const auto& [id, held] : held_) ids.push_back(id);
   }
   for (const wire::MessageId id : ids) {
-    const auto ended = line.Call(wire::WatchHold{id, Duration(0)});
+    const auto ended = broker.Call(wire::WatchHold{id, Duration(0)});
     if (ended || IsReleased(ended.error().code)) {
       Forget(id);
     } else if (ended.error().code != Code::kTimeout) {
@@ -124,18 +124,19 @@ Result<void> ReceivedMessages::DropReleased(const BrokerConnection& line) {
   return {};
 }
 
-Result<ReceivedMessages::Standing> ReceivedMessages::Review(const BrokerConnection& line) {
+Result<ReceivedMessages::Outstanding> ReceivedMessages::ListOutstanding(
+    const BrokerConnection& broker) {
   // While another call reads, it is the one to learn what has arrived.
   if (const std::unique_lock lock(reading_, std::try_to_lock); lock) {
     if (recv_) std::ignore = FinishRecv(agentlink::DeadlineAfter(Duration(0)), {});
-    BH_TRY(DropReleased(line));
+    BH_TRY(DropReleased(broker));
   }
   const std::scoped_lock lock(mutex_);
-  Standing standing{.awaited = {awaited_.begin(), awaited_.end()}};
+  Outstanding outstanding{.awaited = {awaited_.begin(), awaited_.end()}};
   for (const auto& [id, held] : held_) {
-    (held.seen ? standing.to_answer : standing.unseen).push_back(id);
+    (held.seen ? outstanding.to_answer : outstanding.unseen).push_back(id);
   }
-  return standing;
+  return outstanding;
 }
 
 void ReceivedMessages::RenewLeases(const std::stop_token& stop) {
@@ -153,8 +154,8 @@ void ReceivedMessages::RenewLeases(const std::stop_token& stop) {
     }
     lock.unlock();
     if (const Result<ChannelPool::Loan> channel = channels_.Borrow(session_)) {
-      const BrokerConnection line(**channel, agentlink::DeadlineAfter(kRecvGrace));
-      for (const wire::MessageId id : leased) std::ignore = line.Call(wire::Renew{id});
+      const BrokerConnection broker(**channel, agentlink::DeadlineAfter(kRecvGrace));
+      for (const wire::MessageId id : leased) std::ignore = broker.Call(wire::Renew{id});
     }
     lock.lock();
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// The mail that an MCP server has received and its model has not finished with.
+
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -13,31 +15,31 @@
 
 namespace bulkhead::mcp {
 
-// The mail that this process has taken and the model has not finished with. A client may drop a
-// result without saying so, so a message stays held, and is offered again, until the model names
-// it. What is still here when the process ends goes back to its mailbox. Any thread may use it.
+// An MCP client may drop a result without saying so. So a message stays held, and is offered again,
+// until the model names it. What is still here when the process ends goes back to its mailbox. Any
+// thread may call the methods.
 class ReceivedMessages {
  public:
-  struct Standing {
+  struct Outstanding {
     std::vector<wire::MessageId> unseen;
     std::vector<wire::MessageId> to_answer;  // Requests that have been seen.
-    std::vector<wire::MessageId> awaited;    // Its own, whose replies have not been shown.
+    std::vector<wire::MessageId> awaited;  // The model's requests whose replies are not yet shown.
   };
 
   ReceivedMessages(ChannelPool& channels, std::optional<std::string> session);
 
-  // The oldest unseen messages. With none, it waits for one until `until`, until `abandoned` is
-  // readable, or until a later call takes its place.
-  Result<std::vector<wire::Message>> Unseen(const BrokerConnection& line, size_t most,
+  // Returns the oldest unseen messages. If there are none, waits for one until `until`, until
+  // `abandoned` is readable, or until a later call takes this one's place.
+  Result<std::vector<wire::Message>> Unseen(const BrokerConnection& broker, size_t most,
                                             agentlink::Deadline until, int abandoned);
-  // Acknowledges messages, but for requests, which are only not offered again.
-  Result<void> MarkSeen(const BrokerConnection& line, const std::vector<wire::MessageId>& ids);
+  // Acknowledges messages. A request stays held, but is not offered again.
+  Result<void> MarkSeen(const BrokerConnection& broker, const std::vector<wire::MessageId>& ids);
 
   void Await(wire::MessageId request);
   void Forget(wire::MessageId id);  // A message that was answered, or a request that has ended.
 
-  // Without what has since been cancelled or taken back.
-  Result<Standing> Review(const BrokerConnection& line);
+  // Leaves out what has since been cancelled or taken back.
+  Result<Outstanding> ListOutstanding(const BrokerConnection& broker);
 
  private:
   struct Held {
@@ -45,11 +47,11 @@ class ReceivedMessages {
     bool seen = false;
   };
 
-  // These two need `reading_`.
+  // StartRecv and FinishRecv need `reading_` to be locked.
   Result<void> StartRecv(size_t most, agentlink::Deadline until);
   Result<bool> FinishRecv(agentlink::Deadline until, std::span<const int> wake);
 
-  Result<void> DropReleased(const BrokerConnection& line);
+  Result<void> DropReleased(const BrokerConnection& broker);
   std::vector<wire::Message> Oldest(size_t most);
   void RenewLeases(const std::stop_token& stop);
 
@@ -58,7 +60,7 @@ class ReceivedMessages {
 
   Fd overtaken_;  // Readable while a call waits for `reading_`.
   std::mutex reading_;
-  ChannelPool::Loan reader_;  // The holder of everything here.
+  ChannelPool::Loan reader_;  // The channel that holds all the messages.
   // A `recv` cannot be withdrawn, so one that nobody waits for is left for the next caller.
   std::optional<agentlink::CallId> recv_;
 

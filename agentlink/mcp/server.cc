@@ -19,8 +19,9 @@ namespace {
 
 constexpr size_t kLongestLine = 16 * kMiB;
 constexpr size_t kMostCalls = 16;  // Each may take one of the agent's connections.
-constexpr Duration kLastWords{2000};
-constexpr Duration kAnswerMargin{1000};  // For a tool to be done before it is given up on.
+constexpr Duration kExitGrace{2000};
+// A tool's own deadline is this much before the server gives up on it.
+constexpr Duration kAnswerMargin{1000};
 
 // The answers to a batch, which leave together as one line.
 struct RpcBatch {
@@ -36,7 +37,7 @@ struct ProgressNote {
 };
 
 struct RunningTool {
-  Addressee addressee;
+  RpcRequestId request_id;
   std::shared_ptr<RpcBatch> batch;
   std::shared_ptr<ProgressNote> progress;
   agentlink::Deadline given_up_at;
@@ -49,39 +50,41 @@ struct RunningTool {
 // Only this thread reads and writes the streams.
 class StdioServer {
  public:
-  explicit StdioServer(const ToolSet& offer) : offer_(offer), interpreter_(offer) {}
+  explicit StdioServer(const ToolSet& tool_set) : tool_set_(tool_set), parser_(tool_set) {}
 
   int Run() {
-    while (is_open_) Attend(STDIN_FILENO, {});
+    while (is_open_) WaitOnce(STDIN_FILENO, {});
     for (const RunningTool& call : running_) eventfd_write(call.abandoned.get(), 1);
-    const agentlink::Deadline last = agentlink::DeadlineAfter(kLastWords);
-    while (!running_.empty() && agentlink::MillisecondsUntil(last) > 0) Attend(-1, last);
+    const agentlink::Deadline last = agentlink::DeadlineAfter(kExitGrace);
+    while (!running_.empty() && agentlink::MillisecondsUntil(last) > 0) WaitOnce(-1, last);
     if (!running_.empty()) _exit(0);
     return 0;
   }
 
  private:
-  void Attend(int input, agentlink::Deadline until) {
+  void WaitOnce(int input, agentlink::Deadline until) {
     for (const RunningTool& call : running_) {
       if (call.wanted) until = agentlink::Earlier(until, call.given_up_at);
     }
     std::array<pollfd, 2> polled = {{{input, POLLIN, 0}, {finished_.get(), POLLIN, 0}}};
     poll(polled.data(), polled.size(), agentlink::MillisecondsUntil(until));
     if (eventfd_t count = 0; polled[1].revents != 0) eventfd_read(finished_.get(), &count);
-    running_.remove_if([this](RunningTool& call) { return Review(call); });
+    running_.remove_if([this](RunningTool& call) { return CheckOn(call); });
     if (polled[0].revents != 0) ReadLines();
   }
 
-  // True once it has ended.
-  bool Review(RunningTool& call) {
-    if (call.progress && call.wanted) TellProgress(call.addressee, *call.progress);
+  // Passes on a call's progress and answer, or times it out. Returns true once its thread has
+  // ended.
+  bool CheckOn(RunningTool& call) {
+    if (call.progress && call.wanted) WriteProgress(call.request_id, *call.progress);
     if (call.answer.wait_for(Duration(0)) == std::future_status::ready) {
       call.thread.join();
-      if (call.wanted) Respond(call.batch, ResultLine(offer_, call.addressee, call.answer.get()));
+      if (call.wanted)
+        Respond(call.batch, ResultLine(tool_set_, call.request_id, call.answer.get()));
       return true;
     }
     if (call.wanted && agentlink::MillisecondsUntil(call.given_up_at) == 0) {
-      Abandon(call, Refusal(call.addressee,
+      Abandon(call, Refusal(call.request_id,
                             Fail(Code::kTimeout,
                                  "this is not done after {}, and goes on with any transfer of "
                                  "files or start of sandboxes; call again in a moment",
@@ -90,10 +93,10 @@ class StdioServer {
     return false;
   }
 
-  void TellProgress(const Addressee& addressee, ProgressNote& progress) {
+  void WriteProgress(const RpcRequestId& request_id, ProgressNote& progress) {
     const std::scoped_lock lock(progress.mutex);
     for (const std::string& message : std::exchange(progress.messages, {})) {
-      Write(ProgressLine(addressee, ++progress.told, message));
+      Write(ProgressLine(request_id, ++progress.told, message));
     }
   }
 
@@ -108,32 +111,32 @@ class StdioServer {
       if (line_.size() <= kLongestLine) line_ += rest.substr(0, end);
       if (end == std::string_view::npos) return;
       rest.remove_prefix(end + 1);
-      Hear(std::exchange(line_, ""));
+      HandleLine(std::exchange(line_, ""));
     }
   }
 
-  void Hear(const std::string& line) {
+  void HandleLine(const std::string& line) {
     if (line.size() > kLongestLine) {
       const std::string why =
           Format("a line holds {}; attach long content as a file", FormatSize(kLongestLine));
-      return Write(interpreter_.Refuse(line, why).line);
+      return Write(parser_.Refuse(line, why).line);
     }
-    const auto messages = interpreter_.SplitBatch(line);
+    const auto messages = parser_.SplitBatch(line);
     if (!messages) return Handle(line, nullptr);
     const auto batch = std::make_shared<RpcBatch>(RpcBatch{.unanswered = messages->size()});
     for (const std::string_view message : *messages) Handle(message, batch);
   }
 
-  // Leads to one Respond, now or later.
+  // Calls Respond exactly once, now or later.
   void Handle(std::string_view message, const std::shared_ptr<RpcBatch>& batch) {
-    Interpreter::Meaning meaning = interpreter_.Interpret(message);
-    if (const auto* response = std::get_if<RpcResponse>(&meaning))
+    RpcParser::Parsed parsed = parser_.Parse(message);
+    if (const auto* response = std::get_if<RpcResponse>(&parsed))
       return Respond(batch, response->line);
-    if (auto* invocation = std::get_if<ToolInvocation>(&meaning)) {
+    if (auto* invocation = std::get_if<ToolInvocation>(&parsed)) {
       return Start(std::move(*invocation), batch);
     }
     for (RunningTool& call : running_) {
-      if (call.wanted && call.addressee.id == std::get<Cancellation>(meaning).id) Abandon(call, "");
+      if (call.wanted && call.request_id.id == std::get<Cancellation>(parsed).id) Abandon(call, "");
     }
     Respond(batch, "");
   }
@@ -150,7 +153,7 @@ class StdioServer {
     const Error busy{Code::kFull, "too many calls are running; call again when one has ended"};
     Fd abandoned(eventfd(0, EFD_CLOEXEC));
     if (running_.size() >= kMostCalls || !abandoned) {
-      return Respond(batch, Refusal(invocation.addressee, busy));
+      return Respond(batch, Refusal(invocation.request_id, busy));
     }
     ToolRequest request{.arguments = std::move(invocation.arguments),
                         .problem = std::move(invocation.problem),
@@ -158,12 +161,12 @@ class StdioServer {
                         .answer_by = agentlink::DeadlineAfter(kLongestCall - kAnswerMargin),
                         .abandoned = abandoned.get()};
     std::promise<Answer> promise;
-    RunningTool call{.addressee = invocation.addressee,
+    RunningTool call{.request_id = invocation.request_id,
                      .batch = batch,
                      .given_up_at = agentlink::DeadlineAfter(kLongestCall),
                      .abandoned = std::move(abandoned),
                      .answer = promise.get_future()};
-    if (call.addressee.progress_token) {
+    if (call.request_id.progress_token) {
       call.progress = std::make_shared<ProgressNote>();
       request.progress = [this, progress = call.progress](std::string message) {
         const std::scoped_lock lock(progress->mutex);
@@ -178,7 +181,7 @@ class StdioServer {
         eventfd_write(finished_.get(), 1);
       });
     } catch (const std::system_error&) {  // The sandbox's limit on processes.
-      return Respond(batch, Refusal(invocation.addressee, busy));
+      return Respond(batch, Refusal(invocation.request_id, busy));
     }
     running_.push_back(std::move(call));
   }
@@ -189,18 +192,18 @@ class StdioServer {
     Respond(call.batch, answer);
   }
 
-  std::string Refusal(const Addressee& addressee, const Error& error) const {
+  std::string Refusal(const RpcRequestId& request_id, const Error& error) const {
     Answer answer = Answer::Of(error);
     answer.report.Json("mail_waiting", "null");
-    return ResultLine(offer_, addressee, answer);
+    return ResultLine(tool_set_, request_id, answer);
   }
 
   void Write(std::string_view line) {
     if (!WriteAll(STDOUT_FILENO, line)) is_open_ = false;
   }
 
-  const ToolSet& offer_;
-  Interpreter interpreter_;
+  const ToolSet& tool_set_;
+  RpcParser parser_;
   Fd finished_{eventfd(0, EFD_CLOEXEC)};
   std::list<RunningTool> running_;
   std::string line_;
@@ -212,10 +215,10 @@ class StdioServer {
 Answer Answer::Of(const Error& error) {
   return {ToolResult()
               .Text("error", CodeName(error.code))
-              .Text("message", Fitting(error.message, kToolBudget - 100)),
+              .Text("message", CutToFit(error.message, kToolBudget - 100)),
           /*failed=*/true};
 }
 
-int ServeStdio(const ToolSet& offer) { return StdioServer(offer).Run(); }
+int ServeStdio(const ToolSet& tool_set) { return StdioServer(tool_set).Run(); }
 
 }  // namespace bulkhead::mcp

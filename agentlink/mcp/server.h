@@ -1,11 +1,13 @@
 #pragma once
 
+// The MCP server's loop: it reads requests from stdin, and runs each tool call on its own thread.
+
 #include "agentlink/mcp/tool.h"
 
 namespace bulkhead::mcp {
 
-// Serves on stdin and stdout until stdin ends, and gives the exit code. If a tool is still stuck
-// then, the process exits instead.
-int ServeStdio(const ToolSet& offer);
+// Serves until stdin ends, and returns the exit code. If a tool is still stuck then, the process
+// exits instead.
+int ServeStdio(const ToolSet& tool_set);
 
 }  // namespace bulkhead::mcp

@@ -1,6 +1,6 @@
 #pragma once
 
-// A tool is plain data and a function, as a command is. Its arguments are checked against its
+// How an MCP tool is declared: plain data and a function. Its arguments are checked against its
 // fields before it runs, on a thread of its own.
 
 #include <functional>
@@ -14,9 +14,9 @@
 
 namespace bulkhead::mcp {
 
-// Many clients give up on a call after a minute. So a tool waits for others this long,
+// Many clients give up on a call after a minute, so a tool waits for other agents only this long.
 inline constexpr std::chrono::seconds kLongestWait{45};
-// and whatever else holds it up, the client has an answer after this long.
+// Whatever else holds up a tool, the client has an answer after this long.
 inline constexpr std::chrono::seconds kLongestCall{50};
 
 struct ToolField {
@@ -34,7 +34,7 @@ enum class Effect { kReads, kAdds, kDestroys };
 
 struct ToolRequest {
   cli::Arguments arguments;      // A flag is there only if it is true.
-  std::optional<Error> problem;  // With the arguments, for the tool to report.
+  std::optional<Error> problem;  // What is wrong with the arguments, for the tool to report.
   agentlink::Deadline wait_until;
   agentlink::Deadline answer_by;
   int abandoned = -1;                         // Readable once nobody waits for the answer.

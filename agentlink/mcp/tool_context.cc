@@ -26,19 +26,19 @@ std::string DescribePeer(const wire::Peer& peer) {
   return traits.empty() ? peer.name : Format("{} ({})", peer.name, Join(traits, "; "));
 }
 
-void AddStanding(const ToolCall& visit, ToolResult& report) {
-  const auto count = visit.line.Call<wire::Whoami, wire::MailCount>({});
-  Result<ReceivedMessages::Standing> standing = visit.tray.Review(visit.line);
-  if (!count || !standing) {
+void AddMailSummary(const ToolCall& call, ToolResult& report) {
+  const auto count = call.broker.Call<wire::Whoami, wire::MailCount>({});
+  Result<ReceivedMessages::Outstanding> outstanding = call.received.ListOutstanding(call.broker);
+  if (!count || !outstanding) {
     const bool never_started = !count && count.error().code == Code::kNotFound;
     report.Json("mail_waiting", never_started ? "0" : "null");
     return;
   }
-  std::erase_if(standing->unseen,
-                [&](wire::MessageId id) { return std::ranges::count(visit.shown, id) > 0; });
-  report.Number("mail_waiting", static_cast<int64_t>(count->mail + standing->unseen.size()));
-  if (!standing->to_answer.empty()) report.Ids("to_answer", standing->to_answer);
-  if (!standing->awaited.empty()) report.Ids("awaiting", standing->awaited);
+  std::erase_if(outstanding->unseen,
+                [&](wire::MessageId id) { return std::ranges::count(call.shown, id) > 0; });
+  report.Number("mail_waiting", static_cast<int64_t>(count->mail + outstanding->unseen.size()));
+  if (!outstanding->to_answer.empty()) report.Ids("to_answer", outstanding->to_answer);
+  if (!outstanding->awaited.empty()) report.Ids("awaiting", outstanding->awaited);
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ ToolContext::ToolContext(Connect connect, Files files, std::vector<SessionAccess
       files_(std::move(files)),
       teams_(std::move(teams)),
       turn_(std::move(turn)) {
-  for (const SessionAccess& team : teams_) trays_.emplace_back(channels_, team.session);
+  for (const SessionAccess& team : teams_) received_.emplace_back(channels_, team.session);
 }
 
 Tool ToolContext::Define(Tool tool, Action action) {
@@ -74,22 +74,22 @@ Answer ToolContext::Run(const ToolRequest& request, const Action& action) {
     listener = [tell = request.progress](auto, const wire::Stall& stall) { tell(stall.message); };
   }
   (*channel)->OnStall(std::move(listener));
-  ToolCall visit{.desk = *this,
-                 .request = request,
-                 .arguments = request.arguments,
-                 .team = *team,
-                 .tray = trays_[team - teams_.begin()],
-                 .line = BrokerConnection(**channel, request.answer_by, request.abandoned)};
-  Result<ToolResult> report = request.problem ? *request.problem : action(visit);
+  ToolCall call{.context = *this,
+                .request = request,
+                .arguments = request.arguments,
+                .team = *team,
+                .received = received_[team - teams_.begin()],
+                .broker = BrokerConnection(**channel, request.answer_by, request.abandoned)};
+  Result<ToolResult> report = request.problem ? *request.problem : action(call);
   if (!report && team->session) {
-    const auto known = visit.line.Call(wire::Whoami{});
+    const auto known = call.broker.Call(wire::Whoami{});
     const bool is_down = report.error().code == Code::kStopped ||
                          (report.error().code == Code::kNotFound && !known &&
                           report.error().message == known.error().message);
     if (is_down) report = Fail(Code::kStopped, "{} is not running; call `up` first", team->name);
   }
   Answer answer = report ? Answer{std::move(*report)} : Answer::Of(report.error());
-  AddStanding(visit, answer.report);
+  AddMailSummary(call, answer.report);
   return answer;
 }
 
@@ -113,19 +113,19 @@ std::string ToolContext::DescribePeers(std::vector<wire::Peer> SessionAccess::*s
   return Join(lists, "; ");
 }
 
-std::vector<ToolField> WithAttachments(const ToolContext& desk, std::vector<ToolField> fields) {
-  fields.push_back({"attach", ToolField::Type::kTexts, desk.files().DescribeAttachable()});
+std::vector<ToolField> WithAttachments(const ToolContext& context, std::vector<ToolField> fields) {
+  fields.push_back({"attach", ToolField::Type::kTexts, context.files().DescribeAttachable()});
   fields.push_back(
       {"gitignore", ToolField::Type::kFlag, "Leave what git ignores out of attached folders."});
   return fields;
 }
 
-Result<std::vector<wire::Attachment>> StoreAttached(const ToolCall& visit) {
-  auto attachments = visit.desk.files().Attach(visit.line.channel(), visit.arguments.List("attach"),
-                                               visit.arguments.Has("gitignore"));
+Result<std::vector<wire::Attachment>> StoreAttached(const ToolCall& call) {
+  auto attachments = call.context.files().Attach(
+      call.broker.channel(), call.arguments.List("attach"), call.arguments.Has("gitignore"));
   // The model would never learn that the message went, and would send it again.
   if (attachments && !attachments->empty() &&
-      (visit.line.IsAbandoned() || agentlink::MillisecondsUntil(visit.request.wait_until) == 0)) {
+      (call.broker.IsAbandoned() || agentlink::MillisecondsUntil(call.request.wait_until) == 0)) {
     return Error{Code::kTimeout,
                  "storing the attachments took all of this call's time, and nothing was sent; "
                  "call again, which is quicker now that they are stored"};

@@ -11,10 +11,11 @@
 
 namespace bulkhead::mcp {
 
-// An agent has one, its own. The operator has one for each topology.
+// A session that the tools act in. An agent has only its own; the operator has one for each
+// topology.
 struct SessionAccess {
   std::string name;
-  std::optional<std::string> session;  // The operator's.
+  std::optional<std::string> session;  // Set only for the operator.
   std::vector<wire::Peer> send_to;
   std::vector<wire::Peer> hear_from;
 };
@@ -29,12 +30,12 @@ class ToolContext;
 
 // One call of a tool.
 struct ToolCall {
-  const ToolContext& desk;
+  const ToolContext& context;
   const ToolRequest& request;
   const cli::Arguments& arguments;
   const SessionAccess& team;
-  ReceivedMessages& tray;
-  BrokerConnection line;
+  ReceivedMessages& received;
+  BrokerConnection broker;
   std::vector<wire::MessageId> shown;  // Mail that is in this result, and so does not wait.
 };
 
@@ -45,16 +46,16 @@ class ToolContext {
   ToolContext(Connect connect, Files files, std::vector<SessionAccess> teams,
               std::optional<ServedMessage> turn = {});
 
-  // Completes a tool: it takes a `team` if there are several, runs `action`, and says how the
-  // mail stands.
+  // Completes a tool, so that it takes a `team` if there are several, runs `action`, and adds a
+  // summary of the waiting mail to its result.
   Tool Define(Tool tool, Action action);
 
   const Files& files() const { return files_; }
   const std::vector<SessionAccess>& teams() const { return teams_; }
   const std::optional<ServedMessage>& turn() const { return turn_; }
 
-  // The peers in `side` that are boards, or else those that take messages, for a description.
-  // Empty if there are none.
+  // Lists, for a tool's description, the peers in `side` that are boards, or else those that take
+  // messages. Returns an empty string if there are none.
   std::string DescribePeers(std::vector<wire::Peer> SessionAccess::*side, bool boards) const;
 
  private:
@@ -63,16 +64,17 @@ class ToolContext {
   ChannelPool channels_;
   Files files_;
   std::vector<SessionAccess> teams_;
-  std::deque<ReceivedMessages> trays_;  // One for each team.
+  std::deque<ReceivedMessages> received_;  // One for each team.
   std::optional<ServedMessage> turn_;
 };
 
 // send, ask, wait, cancel, receive, reply, read, and those for boards if there are any.
-std::vector<Tool> MailTools(ToolContext& desk);
-std::vector<Tool> BoardTools(ToolContext& desk);
+std::vector<Tool> MailTools(ToolContext& context);
+std::vector<Tool> BoardTools(ToolContext& context);
 
-// `fields`, and then `attach` and `gitignore`; and what those name, stored.
-std::vector<ToolField> WithAttachments(const ToolContext& desk, std::vector<ToolField> fields);
-Result<std::vector<wire::Attachment>> StoreAttached(const ToolCall& visit);
+// WithAttachments adds the fields `attach` and `gitignore`, and StoreAttached stores what they
+// name.
+std::vector<ToolField> WithAttachments(const ToolContext& context, std::vector<ToolField> fields);
+Result<std::vector<wire::Attachment>> StoreAttached(const ToolCall& call);
 
 }  // namespace bulkhead::mcp

@@ -54,7 +54,7 @@ std::string JsonString(std::string_view text) {
   return cli::ValueToJson(IsUtf8(text) ? wire::Body::Of(text) : wire::Body::Of(Printable(text)));
 }
 
-std::string_view Fitting(std::string_view text, size_t room) {
+std::string_view CutToFit(std::string_view text, size_t room) {
   std::string_view part = FirstBytes(text, room);
   while (!part.empty()) {
     const size_t size = JsonString(part).size();

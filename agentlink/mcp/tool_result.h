@@ -20,7 +20,8 @@ class ToolResult {
   ToolResult& Text(std::string_view key, std::string_view text);
   ToolResult& Number(std::string_view key, int64_t number);
   ToolResult& Flag(std::string_view key, bool flag);
-  ToolResult& Ids(std::string_view key, const std::vector<wire::MessageId>& ids);  // The first few.
+  // Lists only the first few.
+  ToolResult& Ids(std::string_view key, const std::vector<wire::MessageId>& ids);
   ToolResult& List(std::string_view key, const std::vector<ToolResult>& items);
   ToolResult& Json(std::string_view key, std::string_view json);
 
@@ -49,6 +50,6 @@ class BoundedList {
 std::string JsonString(std::string_view text);
 
 // A start of `text`, in whole characters, that takes at most `room` bytes as a JSON string.
-std::string_view Fitting(std::string_view text, size_t room);
+std::string_view CutToFit(std::string_view text, size_t room);
 
 }  // namespace bulkhead::mcp

@@ -1,6 +1,6 @@
 #include "agentlink/supervisor/backlog.h"
 
-#include "agentlink/supervisor/pipes.h"
+#include "agentlink/supervisor/poller.h"
 
 namespace bulkhead::supervisor {
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The agent's output that the broker has not yet stored. The supervisor keeps it across a restart
+// of the broker.
+
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -10,26 +13,25 @@
 
 namespace bulkhead::supervisor {
 
-// The agent's output that the broker has not yet kept.
 class OutputBacklog {
  public:
   // Past this the agent's writes block until a broker catches up.
   static constexpr size_t kLimit = 8 * kMiB;
 
   void Add(StdStream stream, std::string data);
-  // Adds a piece of what waits in a pipe. False if nothing does.
+  // Adds some of the bytes that wait in a pipe. Returns false if there are none.
   bool AddFrom(StdStream stream, Fd& pipe);
   bool full() const { return cost_ >= kLimit; }
 
-  void Forget(uint64_t offset);  // All before it.
-  void Rewind() { sent_ = 0; }   // For a new connection.
+  void Forget(uint64_t offset);  // Drops all output before `offset`.
+  void Rewind() { sent_ = 0; }   // Starts again from the oldest piece.
   bool has_next() const { return sent_ < pieces_.size(); }
   // The first piece that this connection has not had.
   std::optional<AgentOutput> Next();
 
  private:
   std::deque<AgentOutput> pieces_;
-  size_t sent_ = 0;  // Of pieces_.
+  size_t sent_ = 0;  // How many of `pieces_` this connection has had.
   uint64_t end_ = 0;
   size_t cost_ = 0;
 };

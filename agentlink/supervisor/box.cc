@@ -21,11 +21,11 @@
 namespace bulkhead::supervisor {
 namespace {
 
-constexpr std::chrono::seconds kAttachPatience{30};
+constexpr std::chrono::seconds kAttachTimeout{30};
 constexpr useconds_t kAttachPause = 10'000;
 constexpr double kLongestLifetime = 100 * 365 * 86'400.0;
 
-int Complain(const std::string& message, int exit_code) {
+int ExitWith(const std::string& message, int exit_code) {
   std::fprintf(stderr, "agentlink: %s\n", message.c_str());
   return exit_code;
 }
@@ -37,8 +37,9 @@ std::optional<Duration> ParseLifetime(const std::string& word) {
   return Duration(static_cast<int64_t>(std::min(seconds, kLongestLifetime) * 1000));
 }
 
-// The link's socket appears last, and listening: so one that refuses is a dead supervisor's.
-Result<BoxSide> OpenBox(const RunFolder& run, Duration lifetime) {
+// The link's socket appears last, and is already listening. So a socket that refuses a connection
+// belongs to a dead supervisor.
+Result<RemoteBoxParts> OpenBox(const RunFolder& run, Duration lifetime) {
   if (access("/proc/self/stat", R_OK) != 0) return FailErrno("a box needs /proc mounted");
   BH_ASSIGN(Fd agents, ListenUnix(run.agent_socket(), 0666));
   const std::string draft = run.link_socket().native() + ".new";
@@ -46,12 +47,13 @@ Result<BoxSide> OpenBox(const RunFolder& run, Duration lifetime) {
   if (rename(draft.c_str(), run.link_socket().c_str()) != 0) {
     return FailErrno("cannot create {}", run.link_socket().native());
   }
-  return BoxSide{run, BrokerStreams(std::move(brokers), lifetime), Callers(std::move(agents))};
+  return RemoteBoxParts{run, BrokerStreams(std::move(brokers), lifetime),
+                        Callers(std::move(agents))};
 }
 
 // The supervisor kills all that is below it when the agent ends. So it is a child of this process,
 // which as the first of a box may have a provider's own daemons and streams below it.
-int MindSupervisor(pid_t supervisor, const sigset_t& signals) {
+int WaitForSupervisor(pid_t supervisor, const sigset_t& signals) {
   while (true) {
     if (sigwaitinfo(&signals, nullptr) == SIGTERM) {
       kill(supervisor, SIGTERM);
@@ -67,7 +69,8 @@ int MindSupervisor(pid_t supervisor, const sigset_t& signals) {
 }
 
 Result<int> RunBox(const std::string& folder, Duration lifetime) {
-  // Not all that starts us is a shell, with three standard descriptors and a usual mask.
+  // What starts this process may not be a shell, so the descriptors, the mask and the signals are
+  // reset.
   closefrom(STDERR_FILENO + 1);
   for (int fd = 0; fd <= STDERR_FILENO;) {
     fd = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -93,20 +96,20 @@ Result<int> RunBox(const std::string& folder, Duration lifetime) {
   if (supervisor < 0) return FailErrno("cannot start the supervisor");
   if (supervisor == 0) {
     setsid();  // A terminal's hang-up, or a signal to a provider's group, is not meant for it.
-    BH_ASSIGN(BoxSide box, OpenBox(run, lifetime));
+    BH_ASSIGN(RemoteBoxParts box, OpenBox(run, lifetime));
     return Serve(&box);
   }
   // Whoever started us may be waiting for these to close.
   BH_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
   for (int standard = 0; standard <= STDERR_FILENO; ++standard) dup2(null.get(), standard);
-  return MindSupervisor(supervisor, signals);
+  return WaitForSupervisor(supervisor, signals);
 }
 
 // One direction of `attach`. Its descriptors may block or not: a provider chose them.
 struct AttachPump {
   pollfd Wanted() const { return held.empty() ? pollfd{from, POLLIN} : pollfd{to, POLLOUT}; }
 
-  // False once either end has closed.
+  // Returns false once either end has closed.
   bool Move() {
     if (held.empty()) {
       const ssize_t count = read(from, space.data(), space.size());
@@ -127,7 +130,8 @@ struct AttachPump {
 
 void RelayUntilEnd(const Fd& link) {
   signal(SIGPIPE, SIG_IGN);
-  // Or a stream that is stalled one way would hold up the other, and hide its end.
+  // With blocking descriptors, a stream that is stalled one way would hold up the other way, and
+  // hide its end.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, link.get()}) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
   }
@@ -147,23 +151,23 @@ int BoxMain(const std::vector<std::string>& words) {
   const std::optional<Duration> lifetime =
       words.size() == 3 && words[1] == "--lifetime" ? ParseLifetime(words[2]) : std::nullopt;
   if (!lifetime) {
-    return Complain("usage: agentlink box RUN --lifetime SECONDS", ExitCodeFor(Code::kInvalid));
+    return ExitWith("usage: agentlink box RUN --lifetime SECONDS", ExitCodeFor(Code::kInvalid));
   }
   const Result<int> exit_code = RunBox(words[0], *lifetime);
-  return exit_code ? *exit_code : Complain(exit_code.error().message, 1);
+  return exit_code ? *exit_code : ExitWith(exit_code.error().message, 1);
 }
 
 int AttachMain(const std::vector<std::string>& words) {
   if (words.size() != 1)
-    return Complain("usage: agentlink attach RUN", ExitCodeFor(Code::kInvalid));
+    return ExitWith("usage: agentlink attach RUN", ExitCodeFor(Code::kInvalid));
   const std::filesystem::path socket = RunFolder{words[0]}.link_socket();
-  const Clock::time_point deadline = Clock::now() + kAttachPatience;
+  const Clock::time_point deadline = Clock::now() + kAttachTimeout;
   while (access(socket.c_str(), F_OK) != 0 && errno == ENOENT && Clock::now() < deadline) {
     usleep(kAttachPause);
   }
   const Result<Fd> link = ConnectUnix(socket);
   if (!link) {
-    return Complain("no `agentlink box` is to be reached: " + link.error().message, EX_UNAVAILABLE);
+    return ExitWith("no `agentlink box` is to be reached: " + link.error().message, EX_UNAVAILABLE);
   }
   RelayUntilEnd(*link);
   return 0;

@@ -1,6 +1,8 @@
 #pragma once
 
-// What a provider runs in a remote box. Call these before anything starts a thread.
+// The two hidden commands that a provider runs in a remote box: `agentlink box`, which starts the
+// supervisor, and `agentlink attach`, which joins a stream to it. Call them before anything starts
+// a thread.
 
 #include <filesystem>
 #include <string>
@@ -16,15 +18,16 @@ struct RunFolder {
   std::filesystem::path link_socket() const { return path / "link.sock"; }
   std::filesystem::path agent_socket() const { return path / "agent.sock"; }
   std::filesystem::path lock() const { return path / "lock"; }
-  std::filesystem::path kit() const { return path / "kit"; }  // What the broker brings along.
+  // The files that the broker sends, apart from the volume.
+  std::filesystem::path kit() const { return path / "kit"; }
 
   std::filesystem::path path;
 };
 
 // What the supervisor of a remote box has, and a local one has not.
-struct BoxSide {
+struct RemoteBoxParts {
   RunFolder run;
-  BrokerStreams attachments;
+  BrokerStreams streams;
   Callers callers;
 };
 

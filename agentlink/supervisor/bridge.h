@@ -1,5 +1,8 @@
 #pragma once
 
+// Joins a socket to a channel of the stream link, with flow control. Both the supervisor and the
+// broker use it.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,8 +13,8 @@
 
 namespace bulkhead::supervisor {
 
-// Either end of a connection's channel: it joins the channel to a socket. No call blocks, and its
-// owner waits for the socket and sends the frames. Destroyed early, it resets a TCP connection.
+// No call blocks: the owner waits for the socket and sends the frames. If the bridge is destroyed
+// before the connection has ended, it resets a TCP connection.
 class Bridge {
  public:
   Bridge(uint64_t channel, Fd socket) : channel_(channel), socket_(std::move(socket)) {}
@@ -21,7 +24,7 @@ class Bridge {
 
   int fd() const { return socket_.get(); }
 
-  // These fail if the other end has broken the rules. Call Write after each.
+  // Each Take fails if the other end has broken the rules. Call Write after each.
   Result<void> Take(const Data& data);
   Result<void> Take(const Credit& credit);
   Result<void> Take(const Close& close);
@@ -33,10 +36,10 @@ class Bridge {
 
   // The socket has sent its last, and may or may not still be reading.
   bool half_closed() const { return read_ended_ && !write_ended_; }
-  // It is not.
+  // Call when the socket's peer has stopped reading too.
   void HangUp();
 
-  // Given once, when nothing is left to move.
+  // Returns the Close frame once, when nothing is left to move.
   std::optional<Close> Finish();
   bool done() const { return closed_here_ && closed_there_; }
   // The other end has passed on all that the socket will ever send.
@@ -45,7 +48,7 @@ class Bridge {
  private:
   uint64_t channel_;
   Fd socket_;
-  std::string input_;  // For the socket.
+  std::string input_;  // The bytes that wait to be written to the socket.
   size_t credit_ = kWindow;
   bool input_ended_ = false;
   bool read_ended_ = false;

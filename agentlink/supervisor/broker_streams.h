@@ -1,5 +1,8 @@
 #pragma once
 
+// Accepts the streams by which brokers reach a remote box, and notices when no broker has been
+// heard for the box's lifetime.
+
 #include <deque>
 #include <optional>
 #include <string>
@@ -12,8 +15,7 @@
 
 namespace bulkhead::supervisor {
 
-// The streams by which brokers reach a remote box, until each has said whose it is; and for how
-// long none has been heard.
+// A stream is a candidate until its opening has said which conversation it belongs to.
 class BrokerStreams {
  public:
   struct Arrival {
@@ -25,9 +27,9 @@ class BrokerStreams {
   BrokerStreams(Fd listener, Duration lifetime);
 
   void Want(Poller& poller) const;
-  // Those that are to replace the present stream, in order.
+  // Returns the streams that are to replace the present one, in order.
   std::vector<Arrival> Take(const Poller& poller);
-  // The present conversation cannot be resumed.
+  // Call when the present conversation cannot be resumed.
   void EndConversation() { conversation_ = 0; }
 
   // Whether it is time to ask the broker for a sign of life.
@@ -47,7 +49,7 @@ class BrokerStreams {
   std::deque<Candidate> candidates_;
   uint64_t conversation_ = 0;
   uint64_t attempt_ = 0;
-  std::deque<uint64_t> conversations_;  // The last few, which must not begin again.
+  std::deque<uint64_t> conversations_;  // The last few conversations, which must not begin again.
 
   // Silence is counted in beats, since a clock runs on while a box is paused.
   int64_t beats_in_lifetime_;

@@ -1,5 +1,8 @@
 #pragma once
 
+// The agent's socket in a remote box, and the processes that have connected to it. The broker
+// cannot see those processes, so it asks the supervisor to say when one that holds a message ends.
+
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -10,19 +13,17 @@
 
 namespace bulkhead::supervisor {
 
-// The agent's socket in a remote box, and the processes that have connected to it. A later broker
-// cannot see those, and asks when one that holds a message ends.
 class Callers {
  public:
   explicit Callers(Fd listener) : listener_(std::move(listener)) {}
 
   const Fd& listener() const { return listener_; }
-  // Numbers the process at the other end. It is 0 if the kernel does not tell.
+  // Returns a number for the process at the other end, or 0 if the kernel does not tell.
   uint32_t Identify(const Fd& client);
 
   void Await(uint32_t number);
   void Want(Poller& poller) const;
-  // Those that were awaited and have ended.
+  // Returns the awaited processes that have ended.
   std::vector<uint32_t> TakeDeparted(const Poller& poller);
 
  private:
@@ -32,7 +33,7 @@ class Callers {
   };
   struct Awaited {
     ProcessId process;
-    Fd pidfd;  // Without one it is looked at now and then.
+    Fd pidfd;  // Without a pidfd, the process is polled.
   };
 
   Fd listener_;

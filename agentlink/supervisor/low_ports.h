@@ -1,7 +1,7 @@
 #pragma once
 
-// Nothing in a sandbox has the capability to listen on a port below 1024, so its network namespace
-// is set to ask for none. Only a process outside can do that.
+// Lets a sandbox listen on ports below 1024. Nothing inside has the capability for that, so its
+// network namespace is set to ask for none, which only a process outside can do.
 
 #include "base/result.h"
 
@@ -11,8 +11,8 @@ namespace bulkhead::supervisor {
 inline constexpr int kInfoFd = 4;
 inline constexpr int kBlockFd = 5;
 
-// Opens those two descriptors, which must be the lowest that are free, and leaves a child that does
-// the rest once bubblewrap has started. Where the host refuses, the low ports stay closed.
+// Opens kInfoFd and kBlockFd, which must be the lowest free descriptors, and leaves a child that
+// does the rest once bubblewrap has started. If the host refuses, the low ports stay closed.
 Result<void> OpenLowPorts();
 
 }  // namespace bulkhead::supervisor

@@ -57,10 +57,11 @@ bool HasShape(const struct stat& status, MountShape shape) {
   return shape == MountShape::kFolder ? S_ISDIR(status.st_mode) : S_ISREG(status.st_mode);
 }
 
-// It runs with more rights than the agent has, so it goes one name at a time and follows nothing.
-class Placer {
+// This runs with more rights than the agent has, so it goes one name at a time and follows no
+// symlink.
+class MountPointMaker {
  public:
-  explicit Placer(std::optional<SandboxUser> owner) : owner_(owner) {}
+  explicit MountPointMaker(std::optional<SandboxUser> owner) : owner_(owner) {}
 
   Result<void> Make(const fs::path& tree, const std::vector<MountPoint>& places) const {
     for (const MountPoint& place : places) {
@@ -155,13 +156,13 @@ Result<void> Bind(const Fd& source, const Staged& staged) {
 // Folders are named by descriptor, which keeps commas out of the options and the host's paths out
 // of the sandbox's mount table.
 Result<void> MountOverlay(const Overlay& overlay, const Fd& upper, const std::string& at,
-                          const MountSources& sources, const Placer& placer) {
+                          const MountSources& sources, const MountPointMaker& maker) {
   std::vector<std::string> lower;
   lower.reserve(overlay.layers.size() + 2);
   for (const std::string& layer : overlay.layers) lower.push_back(PathOf(sources.at(layer)));
   if (!overlay.scaffold.empty()) {
     mkdir(lower.emplace_back(at + "-scaffold").c_str(), 0755);
-    BH_TRY(placer.Make(lower.back(), overlay.scaffold));
+    BH_TRY(maker.Make(lower.back(), overlay.scaffold));
   }
   if (overlay.base) lower.push_back(PathOf(sources.at(*overlay.base)));
 
@@ -187,21 +188,21 @@ Result<void> Stage(const std::vector<Staged>& mounts, const std::optional<Sandbo
   BH_TRY(EnterMountNamespace());
   BH_ASSIGN(const MountSources sources, OpenSources(mounts));
   BH_TRY(MountTmpfs(kStage, "mode=0755"));
-  const Placer placer(owner);
+  const MountPointMaker maker(owner);
   for (const Staged& staged : mounts) {
     if (!staged.from) {
       mkdir(staged.at.c_str(), 0755);
       BH_TRY(MountTmpfs(staged.at, Format("mode=1777,size={},nr_inodes={}", staged.tmpfs_size,
                                           staged.tmpfs_size / (4 * kKiB) + 64)));
     } else if (staged.overlay) {
-      BH_TRY(MountOverlay(*staged.overlay, sources.at(*staged.from), staged.at, sources, placer));
+      BH_TRY(MountOverlay(*staged.overlay, sources.at(*staged.from), staged.at, sources, maker));
     } else {
       BH_TRY(Bind(sources.at(*staged.from), staged));
     }
-    BH_TRY(placer.Make(staged.at, staged.places));
+    BH_TRY(maker.Make(staged.at, staged.places));
   }
-  // For each mount that it makes, bubblewrap reads the list of them all, and it needs none of
-  // these. Only root is allowed this, and it reaches no further than our namespace.
+  // For each mount that it makes, bubblewrap reads the list of all mounts, and it needs none of
+  // those under /sys. Only root may unmount them, and that affects only this namespace.
   umount2("/sys", MNT_DETACH);
   return {};
 }

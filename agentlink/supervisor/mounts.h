@@ -12,7 +12,7 @@
 
 namespace bulkhead::supervisor {
 
-// Holds the staged mounts.
+// The folder that holds the staged mounts.
 inline constexpr const char* kStage = "/run";
 
 struct SandboxUser {
@@ -35,9 +35,10 @@ struct MountPoint {
   BH_FIELDS(path, shape, content, displaces)
 };
 
-// From the top down, it is the staged folder, `layers`, `scaffold` and `base`.
+// An overlay whose layers are, from the top down: the staged folder, `layers`, `scaffold` and
+// `base`.
 struct Overlay {
-  std::string work;  // The kernel's, on the same file system as the staged folder.
+  std::string work;  // The kernel's work folder, on the same file system as the staged folder.
   std::vector<std::string> layers;
   std::vector<MountPoint> scaffold;
   std::optional<std::string> base;
@@ -52,14 +53,14 @@ struct Staged {
   std::optional<std::string> from;
   uint64_t tmpfs_size = 0;
   std::optional<Overlay> overlay;  // Goes beneath `from`.
-  // Made once it is mounted. They are bubblewrap's mount points in a tree that an agent or an image
-  // has shaped: before 0.12, it would follow a symlink there out to the host.
+  // These are made after the mount. They are bubblewrap's mount points in a tree that an agent or
+  // an image has shaped: before 0.12, bubblewrap would follow a symlink there out to the host.
   std::vector<MountPoint> places;
 
   BH_FIELDS(at, from, tmpfs_size, overlay, places)
 };
 
-// Enters a new mount namespace, and mounts all that. What it creates is given to `owner`, if any.
+// Enters a new mount namespace, and makes the mounts. What it creates is given to `owner`, if any.
 Result<void> Stage(const std::vector<Staged>& mounts, const std::optional<SandboxUser>& owner);
 
 }  // namespace bulkhead::supervisor

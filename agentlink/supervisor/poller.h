@@ -1,12 +1,17 @@
 #pragma once
 
+// How the supervisor's one thread waits for descriptors, and reads pipes without blocking.
+
 #include <poll.h>
 
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <unordered_set>
 #include <vector>
+
+#include "base/fd.h"
 
 namespace bulkhead::supervisor {
 
@@ -26,5 +31,15 @@ class Poller {
   std::optional<Clock::time_point> wake_;
   std::unordered_set<int> ready_;
 };
+
+// Reads up to `limit` bytes, and at most kPiece, from a non-blocking pipe. Closes the pipe at its
+// end.
+std::string ReadSome(Fd& pipe, size_t limit);
+
+// How many bytes are waiting.
+size_t BytesWaiting(const Fd& pipe);
+
+// Whether nothing has the other end open. Writing to a terminal does not tell.
+bool HungUp(const Fd& pipe);
 
 }  // namespace bulkhead::supervisor

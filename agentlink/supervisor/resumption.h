@@ -19,7 +19,7 @@ namespace bulkhead::supervisor {
 struct StreamOpening {
   static constexpr size_t kSize = 32;
 
-  // `bytes` has kSize.
+  // `bytes` must be kSize long.
   static Result<StreamOpening> Decode(std::string_view bytes);
   std::string Encode() const;
 
@@ -35,7 +35,7 @@ class Resumption {
   static constexpr size_t kLeastWindow = 16 * kKiB;
   static constexpr size_t kMostWindow = 2 * kMiB;
 
-  // It is kept until the other end has acknowledged it.
+  // The bytes are kept until the other end has acknowledged them.
   void Write(std::string_view bytes) { kept_ += bytes; }
   // Asks the other end for a sign of life.
   void Ping() { owes_ping_ = true; }
@@ -62,7 +62,7 @@ class Resumption {
  private:
   struct Mark {
     uint64_t offset = 0;
-    size_t on_its_way = 0;  // When it was sent, itself included.
+    size_t on_its_way = 0;  // The unacknowledged bytes when this segment was sent, including it.
     Clock::time_point sent_at;
   };
 
@@ -71,7 +71,8 @@ class Resumption {
   void Pace(uint64_t offset, Clock::time_point now);
 
   std::string kept_;
-  size_t forgotten_ = 0;  // Of kept_. What follows is at the offset acknowledged_.
+  // How much of `kept_` is acknowledged. The next byte is at the offset `acknowledged_`.
+  size_t forgotten_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
@@ -80,13 +81,13 @@ class Resumption {
   bool owes_pong_ = false;
   bool heard_ = false;
 
-  std::string header_;  // As much of the next one as has come.
-  size_t lacking_ = 0;  // Of the last one's data.
+  std::string header_;  // As much of the next segment's header as has come.
+  size_t lacking_ = 0;  // How much of the last segment's data is yet to come.
 
   size_t window_ = 2 * kLeastWindow;
   std::deque<Mark> marks_;
   uint64_t paced_ = 0;
-  std::optional<Clock::duration> quickest_;  // Of this stream's round trips.
+  std::optional<Clock::duration> quickest_;  // The shortest round trip of this stream.
 };
 
 }  // namespace bulkhead::supervisor

@@ -1,5 +1,7 @@
 #pragma once
 
+// Prepares the supervisor's process to start the agent.
+
 #include "base/fd.h"
 #include "base/result.h"
 #include "protocol/link/frames.h"

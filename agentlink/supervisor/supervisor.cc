@@ -16,7 +16,7 @@
 #include "agentlink/supervisor/backlog.h"
 #include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/channels.h"
-#include "agentlink/supervisor/detached.h"
+#include "agentlink/supervisor/commands.h"
 #include "agentlink/supervisor/join_cgroups.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/processes.h"
@@ -29,10 +29,10 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// For what an agent wrote to its connections just before it ended to be passed on.
+// How long to wait for what an agent wrote to its connections just before it ended to be passed on.
 constexpr Duration kDeliveryGrace{1000};
 
-// So that the warden of a `local` sandbox learns of the signal.
+// Dies of the signal itself, so that the warden of a `local` sandbox learns of it.
 void DieOfSigterm() {
   sigset_t none;
   sigemptyset(&none);
@@ -40,11 +40,11 @@ void DieOfSigterm() {
   raise(SIGTERM);
 }
 
-// The first process of a sandbox. It stays after the agent has ended, until the broker, which may
-// be a later one, has heard how and destroys the sandbox.
+// The supervisor stays after the agent has ended, until the broker, which may be a later one, has
+// heard how it ended and destroys the sandbox.
 class Supervisor {
  public:
-  Supervisor(Fd signals, BoxSide* box) : signals_(std::move(signals)), box_(box) {}
+  Supervisor(Fd signals, RemoteBoxParts* box) : signals_(std::move(signals)), box_(box) {}
 
   void Run() {
     while (!leaving_) {
@@ -52,10 +52,10 @@ class Supervisor {
       const Poller poller = Wait();
       if (box_ == nullptr && poller.Ready(kListenerFd)) Accept();
       ReadSignals();
-      detached_.KeepDeadlines();
+      detached_.EnforceDeadlines();
       if (!backlog_.full()) TakeOutput();
       ReadLink();
-      if (box_ != nullptr) TendBox(poller);
+      if (box_ != nullptr) ServeRemoteBox(poller);
       TellDetached(detached_.count());
       WriteLink(poller, had_room);
     }
@@ -71,9 +71,9 @@ class Supervisor {
     Connection(Callers& callers, const PortListeners& listeners)
         : channels(link, listeners, &callers) {}
 
-    // One that has not resumed may be of a broker that is long gone.
+    // A connection that has not resumed may belong to a broker that is long gone.
     bool is_open() const { return resumed && !is_over(); }
-    // A remote box has its files to send back.
+    // A remote box's connection goes on after the end, since the box has its files to send back.
     bool is_over() const { return told_end && link.resumption() == nullptr; }
 
     SupervisorLink link;
@@ -87,7 +87,7 @@ class Supervisor {
 
   Poller Wait() const {
     Poller poller;
-    box_ != nullptr ? box_->attachments.Want(poller) : poller.Want(kListenerFd, POLLIN);
+    box_ != nullptr ? box_->streams.Want(poller) : poller.Want(kListenerFd, POLLIN);
     if (box_ != nullptr) box_->callers.Want(poller);
     poller.Want(signals_.get(), POLLIN);
     if (!backlog_.full()) {
@@ -137,23 +137,23 @@ class Supervisor {
     if (!broker_->link.Resume(std::move(arrival.socket), arrival.opening)) Disconnect();
   }
 
-  void TendBox(const Poller& poller) {
-    BrokerStreams& attachments = box_->attachments;
-    for (BrokerStreams::Arrival& arrival : attachments.Take(poller)) Attach(std::move(arrival));
+  void ServeRemoteBox(const Poller& poller) {
+    BrokerStreams& streams = box_->streams;
+    for (BrokerStreams::Arrival& arrival : streams.Take(poller)) Attach(std::move(arrival));
     Resumption* const resumption = broker_ ? broker_->link.resumption() : nullptr;
-    if (attachments.Beat() && resumption != nullptr) resumption->Ping();
-    if (resumption != nullptr && resumption->TakeHeard()) attachments.NoteHeard();
-    leaving_ |= attachments.is_abandoned();
+    if (streams.Beat() && resumption != nullptr) resumption->Ping();
+    if (resumption != nullptr && resumption->TakeHeard()) streams.NoteHeard();
+    leaving_ |= streams.is_abandoned();
     for (const uint32_t caller : box_->callers.TakeDeparted(poller)) {
       if (broker_) broker_->link.Send(Departed{caller});
     }
   }
 
-  // It stays even if it has not started. The last broker may have died with Start on its way, and
-  // only a Hello can tell the next that the agent never ran.
+  // The supervisor stays even if it has not started the agent. The last broker may have died with
+  // Start on its way, and only a Hello can tell the next broker that the agent never ran.
   void Disconnect() {
     broker_.reset();
-    if (box_ != nullptr) box_->attachments.EndConversation();
+    if (box_ != nullptr) box_->streams.EndConversation();
   }
 
   void ReadSignals() {
@@ -277,13 +277,14 @@ class Supervisor {
 
   void On(const StopAgent& /*stop*/) { End({AgentOutcome::kStopped}); }
 
-  // The broker ends its side of a channel that comes too late when it hears of the end.
+  // A command that comes too late is ignored. The broker ends its side of the channel when it hears
+  // that the agent has ended.
   void On(const OpenExec& open) {
     if (!running_ || ended_) return;
-    // Before its channel ends, so that the life never seems to have no command.
+    // The count is sent before the channel ends, so that the life never seems to have no command.
     if (open.detach) TellDetached(detached_.count() + 1);
-    if (std::optional<CommandProcesses> family = broker_->channels.Open(open)) {
-      detached_.Add(std::move(*family), open);
+    if (std::optional<CommandProcesses> processes = broker_->channels.Open(open)) {
+      detached_.Add(std::move(*processes), open);
     }
   }
 
@@ -305,13 +306,13 @@ class Supervisor {
   void On(const auto& frame) { broker_->channels.Take(frame); }
 
   Fd signals_;
-  BoxSide* box_;
+  RemoteBoxParts* box_;
   Fd socket_folder_;
   PortListeners listeners_;
   std::optional<Connection> broker_;
   ChildProcess agent_;
   OutputBacklog backlog_;
-  Detached detached_{backlog_};
+  DetachedCommands detached_{backlog_};
   bool started_ = false;
   bool running_ = false;
   std::optional<AgentEnded> ended_;
@@ -319,7 +320,7 @@ class Supervisor {
 };
 
 // Returns the descriptor on which signals arrive.
-Result<Fd> TakeCharge() {
+Result<Fd> BecomeFirstProcess() {
   signal(SIGPIPE, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
@@ -371,8 +372,8 @@ bool HasListener() {
 
 }  // namespace
 
-int Serve(BoxSide* box) {
-  Result<Fd> signals = TakeCharge();
+int Serve(RemoteBoxParts* box) {
+  Result<Fd> signals = BecomeFirstProcess();
   if (!signals) {
     std::fprintf(stderr, "%s\n", signals.error().message.c_str());
     return 1;

@@ -32,7 +32,7 @@ inline constexpr std::string_view kInterruptedLine = "the sandbox was signalled 
 struct WardenPlan {
   std::optional<std::string> lock;  // A file to hold for as long as `staged` is mounted.
   std::vector<Staged> staged;
-  std::optional<SandboxUser> user;  // Whom to become.
+  std::optional<SandboxUser> user;  // The user to switch to.
   std::vector<std::string> inputs;  // The content of files that the command reads by descriptor.
   std::vector<std::string> argv;    // Run with an empty environment.
   bool opens_low_ports = false;     // The command is bubblewrap, with the options for that.

@@ -1,15 +1,16 @@
 #pragma once
 
+// Turns pieces of agents' output into whole lines, `agent | line`, that are safe for a terminal.
+
 #include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "frontends/cli/style.h"
+#include "frontends/cli/console.h"
 
 namespace bulkhead::cli {
 
-// Turns pieces of agents' output into whole lines, `agent | line`, that are safe for a terminal.
 class AgentLines {
  public:
   // A longer line is broken, so that one that never ends costs no memory.
@@ -20,9 +21,9 @@ class AgentLines {
   // Makes room for a name before its first line, so that the bars line up from the start.
   void Expect(std::string_view agent);
 
-  // The lines that `data` completes.
+  // Returns the lines that `data` completes.
   std::string Add(const std::string& agent, const std::string& stream, std::string_view data);
-  // The lines that one agent left unfinished, and those that any did.
+  // Finish returns the lines that one agent left unfinished, and FinishAll those of every agent.
   std::string Finish(const std::string& agent);
   std::string FinishAll();
 

@@ -9,9 +9,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/describe.h"
-#include "frontends/cli/each_message.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/core_calls.h"
 #include "protocol/wire/json.h"
 
@@ -30,8 +29,8 @@ Result<void> ForEachPending(agentlink::Channel& channel, const Visit& visit) {
   }
 }
 
-// All of the body, since a person must not approve what was cut off. It is set in from the margin,
-// so that it cannot pass for another message.
+// Shows all of the body, since a person must not approve what was cut off. The body is indented, so
+// that it cannot pass for another message.
 std::string DescribePending(const PendingMessage& message) {
   std::string text = Format("{}  {} -> {}  {}\n", message.id.ToString(), message.from, message.to,
                             message.request ? "request" : "message");

@@ -1,12 +1,11 @@
-// backup and restore.
+// The commands `backup` and `restore`.
 
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/backup_calls.h"
 
 namespace bulkhead::cli {

@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "base/version.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/library/control.h"
 #include "protocol/control/calls.h"
 #include "protocol/wire/json.h"

@@ -5,7 +5,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/cli/table.h"
 #include "protocol/control/core_calls.h"
 #include "protocol/wire/json.h"

@@ -121,7 +121,7 @@ Result<ToolsByAgent> FindAllTools(const TopologyFile& file) {
   return tools;
 }
 
-// What `run` would refuse, although the file is sound.
+// Reports what `run` would refuse even though the file is valid.
 Result<void> CheckAllFit(const topologies::Topology& topology, const ToolsByAgent& tools) {
   const Result<std::filesystem::path> located = Home::Locate();
   const std::filesystem::path state = located ? *located : std::filesystem::path();

@@ -15,7 +15,7 @@ struct CodingTeam {
     std::string_view text;
   };
 
-  // For claude, codex or gemini.
+  // `program` is claude, codex or gemini.
   static Result<CodingTeam> Of(std::string_view program);
 
   std::string_view topology;

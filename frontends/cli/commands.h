@@ -43,7 +43,7 @@ Command WebCommand();
 std::vector<Command> DeadLetterCommands();
 
 Command ServeBrokerCommand();
-// With no arguments it is the broker's status, and with them it is `message_status`.
+// With no arguments, `status` shows the broker's state. With them, it runs `message_status`.
 Command StatusCommand(Command message_status);
 Command ShutdownCommand();
 

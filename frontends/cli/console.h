@@ -1,11 +1,37 @@
 #pragma once
 
+// What commands print for people: colours, and a line of progress on stderr.
+
+#include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "frontends/cli/style.h"
-
 namespace bulkhead::cli {
+
+// The values are ANSI escape codes.
+enum class Tone { kPlain = 0, kBold = 1, kFaint = 2, kBad = 31, kGood = 32, kWarning = 33 };
+
+// Whether `fd` is a terminal that can do more than print lines.
+bool IsCapableTerminal(int fd);
+
+// Colours text, or leaves it alone.
+class Style {
+ public:
+  // In colour on a terminal, unless NO_COLOR is set.
+  static Style For(int fd);
+
+  explicit Style(bool colour) : colour_(colour) {}
+
+  bool colour() const { return colour_; }
+  std::string Paint(Tone tone, std::string_view text) const;
+  // Each `index` has a colour that differs from its neighbours'.
+  std::string PaintNth(size_t index, std::string_view text) const;
+
+ private:
+  std::string Wrap(int code, std::string_view text) const;
+
+  bool colour_;
+};
 
 // Stderr, with a line of progress at the bottom when it is a terminal. A failed write is ignored,
 // since a session must be seen to its end even when nobody is watching.
@@ -17,11 +43,11 @@ class Console {
   ~Console() { Progress(""); }
 
   const Style& style() const { return style_; }
-  bool shows_progress() const { return terminal_; }
 
-  // Whole lines that are already safe for a terminal.
+  // Writes whole lines that are already safe for a terminal.
   void Write(std::string_view lines);
-  // Any text. Lines after the first are indented, so that an agent's cannot pass for our own.
+  // Writes any text. Lines after the first are indented, so that an agent's text cannot pass for
+  // Bulkhead's own.
   void Say(std::string_view text, Tone tone = Tone::kPlain);
   // Replaces the line of progress with ASCII text, or with nothing.
   void Progress(std::string text);

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/interruption.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/library/control.h"
 #include "protocol/control/inside_calls.h"
 #include "protocol/link/words.h"
@@ -18,7 +18,7 @@ using agentlink::CallId;
 using agentlink::Channel;
 
 constexpr size_t kPiece = 256 * kKiB;
-constexpr size_t kLongestComplaint = 2000;
+constexpr size_t kLongestStderr = 2000;
 
 // SESSION:AGENT:PATH.
 struct SandboxPath {
@@ -36,11 +36,11 @@ struct SandboxPath {
 };
 
 // The half of a copy that runs in the sandbox.
-class FarHalf {
+class SandboxSideOfCopy {
  public:
   // `output` takes what it prints.
-  FarHalf(Channel& channel, std::string exec, std::string shown, const Interruption& interruption,
-          artifact::Sink output)
+  SandboxSideOfCopy(Channel& channel, std::string exec, std::string shown,
+                    const Interruption& interruption, artifact::Sink output)
       : channel_(channel),
         exec_(std::move(exec)),
         shown_(std::move(shown)),
@@ -55,7 +55,7 @@ class FarHalf {
       bytes.remove_prefix(part.size());
       if (piece_.size() < kPiece) continue;
       while (writing_ && !exit_code_) BH_TRY(Advance());
-      if (exit_code_) return Complaint();
+      if (exit_code_) return FailureInside();
       writing_ = channel_.Start(control::ExecWrite{exec_, {std::exchange(piece_, {})}});
     }
     return {};
@@ -68,21 +68,21 @@ class FarHalf {
       writing_ = channel_.Start(control::ExecWrite{exec_, {std::exchange(piece_, {})}, true});
     }
     while (!exit_code_) BH_TRY(Advance());
-    return exit_code_ == 0 ? Result<void>() : Complaint();
+    return exit_code_ == 0 ? Result<void>() : FailureInside();
   }
 
-  // Gives it a moment to remove what it has unpacked, which killing it would leave.
+  // Gives the command a moment to remove what it has unpacked, which killing it would leave behind.
   void GiveUp() {
     piece_.clear();
     interrupted_ = -1;
-    patience_ = agentlink::DeadlineAfter(std::chrono::seconds(5));
+    timeout_ = agentlink::DeadlineAfter(std::chrono::seconds(5));
     if (reading_) std::ignore = Finish();
   }
 
  private:
   Result<void> Advance() {
     BH_ASSIGN(const std::optional<agentlink::Answered> answered,
-              channel_.Next(patience_, std::span(&interrupted_, interrupted_ < 0 ? 0 : 1)));
+              channel_.Next(timeout_, std::span(&interrupted_, interrupted_ < 0 ? 0 : 1)));
     if (!answered) return Error{Code::kCancelled, "the copy was interrupted"};
     if (answered->call != reading_) {
       writing_.reset();  // If it was refused, the next read tells why.
@@ -95,12 +95,12 @@ class FarHalf {
       reading_ = channel_.Start(control::ExecRead{exec_});
       BH_TRY(channel_.Flush());
     }
-    complaint_ += FirstBytes(page.err.data, kLongestComplaint - complaint_.size());
+    stderr_ += FirstBytes(page.err.data, kLongestStderr - stderr_.size());
     return page.out.data.empty() ? Result<void>() : output_(page.out.data);
   }
 
-  Error Complaint() const {
-    const std::string line = complaint_.substr(0, complaint_.find('\n'));
+  Error FailureInside() const {
+    const std::string line = stderr_.substr(0, stderr_.find('\n'));
     return Fail(exit_code_ == ExitCodeFor(Code::kInvalid) ? Code::kInvalid : Code::kFailed,
                 "in {}: {}", shown_,
                 line.empty() ? Format("the copy ended with code {}", exit_code_.value_or(0))
@@ -111,12 +111,12 @@ class FarHalf {
   std::string exec_;
   std::string shown_;
   int interrupted_;
-  agentlink::Deadline patience_;
+  agentlink::Deadline timeout_;
   artifact::Sink output_;
   std::optional<CallId> reading_;
   std::optional<CallId> writing_;
   std::string piece_;
-  std::string complaint_;
+  std::string stderr_;
   std::optional<int32_t> exit_code_;
 };
 
@@ -152,9 +152,10 @@ Result<int> Copy(const Arguments& arguments) {
   BH_ASSIGN(const auto started, channel->Call(call));
   if (from) {
     CopyReceiver receiver(destination, CopyName(inside.path), GetOptionsOf(arguments));
-    BH_TRY(FarHalf(*channel, started.exec, shown, interruption, [&](std::string_view bytes) {
-             return receiver.Write(bytes);
-           }).Finish());
+    BH_TRY(
+        SandboxSideOfCopy(*channel, started.exec, shown, interruption, [&](std::string_view bytes) {
+          return receiver.Write(bytes);
+        }).Finish());
     BH_TRY(receiver.Finish());
     return 0;
   }
@@ -162,14 +163,14 @@ Result<int> Copy(const Arguments& arguments) {
     return Fail(Code::kInvalid,
                 "{} has no volume that would keep the copy; attach it to a message instead", shown);
   }
-  FarHalf far(*channel, started.exec, shown, interruption, [](std::string_view) {
+  SandboxSideOfCopy inside_half(*channel, started.exec, shown, interruption, [](std::string_view) {
     return Error{Code::kFailed, "the sandbox answered wrongly"};
   });
   Result<void> sent =
-      SendCopy(source, options, [&](std::string_view bytes) { return far.Write(bytes); });
-  if (sent) sent = far.Finish();
+      SendCopy(source, options, [&](std::string_view bytes) { return inside_half.Write(bytes); });
+  if (sent) sent = inside_half.Finish();
   if (sent) return 0;
-  far.GiveUp();
+  inside_half.GiveUp();
   return sent.error();
 }
 

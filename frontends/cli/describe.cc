@@ -32,7 +32,7 @@ std::string After(std::string_view separator, const std::string& text) {
   return text.empty() ? "" : std::string(separator) + text;
 }
 
-Sentence Tell(const core::Sent& sent) {
+Sentence Describe(const core::Sent& sent) {
   const std::string what = sent.reply_to  ? "reply to " + sent.reply_to->ToString()
                            : sent.request ? "request"
                                           : "message";
@@ -41,24 +41,24 @@ Sentence Tell(const core::Sent& sent) {
                  After(": ", DescribeContent(sent.body, sent.artifacts)))};
 }
 
-Sentence Tell(const core::Delivered& delivered) {
+Sentence Describe(const core::Delivered& delivered) {
   return {Format("{} received {}{}{}", delivered.to, delivered.id.ToString(),
                  delivered.copy_of ? ", a copy of " + delivered.copy_of->ToString() : "",
                  delivered.attempt > 1 ? Format(" (attempt {})", delivered.attempt) : ""),
           Tone::kFaint};
 }
 
-Sentence Tell(const core::Returned& returned) {
+Sentence Describe(const core::Returned& returned) {
   return {Format("{} came back{}{}", returned.id.ToString(), After(" from ", returned.from),
                  After(": ", returned.error)),
           Tone::kWarning};
 }
 
-Sentence Tell(const core::Denied& denied) {
+Sentence Describe(const core::Denied& denied) {
   return {Format("{} -> {}  denied: {}", denied.from, denied.to, denied.error), Tone::kBad};
 }
 
-Sentence Tell(const core::ApprovalChanged& approval) {
+Sentence Describe(const core::ApprovalChanged& approval) {
   const std::string what =
       approval.state == "waiting" ? "waits for approval" : "was " + approval.state;
   return {Format("{} from {} to {} {}{}", approval.id.ToString(), approval.from, approval.to, what,
@@ -66,38 +66,38 @@ Sentence Tell(const core::ApprovalChanged& approval) {
           Tone::kWarning};
 }
 
-Sentence Tell(const core::Deadlocked& deadlock) {
+Sentence Describe(const core::Deadlocked& deadlock) {
   return {Format("{} was refused a wait, for the deadlock {}", deadlock.from,
                  Join(deadlock.cycle, " → ")),
           Tone::kBad};
 }
 
-Sentence Tell(const core::BudgetChanged& budget) {
+Sentence Describe(const core::BudgetChanged& budget) {
   return {budget.text, budget.state == "spent" ? Tone::kBad : Tone::kBold};
 }
 
-Sentence Tell(const core::BoardWritten& written) {
+Sentence Describe(const core::BoardWritten& written) {
   const std::string where = Format("{} -> {}  ", written.by, written.board);
   if (written.deleted.value_or(false)) return {where + "deleted " + Excerpt(written.key)};
   return {Format("{}set {} (version {}){}", where, Excerpt(written.key), written.version,
                  After(": ", DescribeContent(written.value, written.artifacts)))};
 }
 
-Sentence Tell(const core::LockChanged& lock) {
+Sentence Describe(const core::LockChanged& lock) {
   return {Format("{} {} {} on {}", lock.by, lock.locked ? "locked" : "unlocked", Excerpt(lock.key),
                  lock.board),
           Tone::kFaint};
 }
 
-Sentence Tell(const core::LifeStarted& started) {
+Sentence Describe(const core::LifeStarted& started) {
   return {started.agent + " started", Tone::kFaint};
 }
 
-Sentence Tell(const core::LifeEnded& ended) {
+Sentence Describe(const core::LifeEnded& ended) {
   return {DescribeEnd(ended), ended.ok ? Tone::kFaint : Tone::kBad};
 }
 
-std::string TellUsage(const core::Usage& usage) {
+std::string DescribeUsage(const core::Usage& usage) {
   std::vector<std::string> parts = {Count(usage.messages, "message")};
   if (usage.chain) parts.push_back(Format("a chain of {}", *usage.chain));
   if (usage.cpu_ms) parts.push_back(FormatDuration(Duration(*usage.cpu_ms)) + " of CPU");
@@ -105,39 +105,39 @@ std::string TellUsage(const core::Usage& usage) {
   return Join(parts);
 }
 
-Sentence Tell(const core::FellBack& fell) { return {DescribeFallback(fell), Tone::kWarning}; }
+Sentence Describe(const core::FellBack& fell) { return {DescribeFallback(fell), Tone::kWarning}; }
 
-Sentence Tell(const core::SessionChanged& changed) {
+Sentence Describe(const core::SessionChanged& changed) {
   return {"session " + changed.state + After(": ", changed.why.value_or("")) +
-              (changed.usage ? "; it used " + TellUsage(*changed.usage) : ""),
+              (changed.usage ? "; it used " + DescribeUsage(*changed.usage) : ""),
           Tone::kBold};
 }
 
-Sentence Tell(const egress::Connected& connected) {
+Sentence Describe(const egress::Connected& connected) {
   return {Format("{} -> {}  connected to {}{}", connected.from, connected.to, connected.endpoint,
                  After(" at ", connected.address.value_or("")))};
 }
 
-Sentence Tell(const egress::Disconnected& ended) {
+Sentence Describe(const egress::Disconnected& ended) {
   return {Format("{} -> {}  disconnected from {} after {}, {} out, {} in{}", ended.from, ended.to,
                  ended.endpoint, FormatDuration(ended.duration_ms), FormatSize(ended.bytes_out),
                  FormatSize(ended.bytes_in), After(": ", ended.error.value_or(""))),
           ended.error ? Tone::kWarning : Tone::kFaint};
 }
 
-Sentence Tell(const egress::Unrecorded& unrecorded) {
+Sentence Describe(const egress::Unrecorded& unrecorded) {
   return {Format("{} was too fast to record: {} and {} are left out", unrecorded.from,
                  Count(unrecorded.connections, "connection"), Count(unrecorded.denials, "denial")),
           Tone::kWarning};
 }
 
-Sentence Tell(const egress::Played& played) {
+Sentence Describe(const egress::Played& played) {
   return {Format("{} -> {}  was given recorded answer {}{}", played.from, played.to, played.number,
                  played.same ? "" : ", though its request differs"),
           played.same ? Tone::kFaint : Tone::kWarning};
 }
 
-Sentence TellSettled(std::string_view event, const core::Settled& settled) {
+Sentence DescribeSettled(std::string_view event, const core::Settled& settled) {
   const std::string id = settled.id.ToString();
   const std::string why = settled.error.value_or("");
   if (event == "acked") return {Format("{} acknowledged {}", settled.from, id), Tone::kFaint};
@@ -155,29 +155,29 @@ Sentence TellSettled(std::string_view event, const core::Settled& settled) {
 
 // An event from a newer broker is shown as it is.
 template <class Event, class... Others>
-Result<Sentence> TellOneOf(std::string_view event, std::string_view packed) {
+Result<Sentence> DescribeOneOf(std::string_view event, std::string_view packed) {
   if (event == Event::kEvent) {
     BH_ASSIGN(const Event decoded, wire::Decode<Event>(packed));
-    return Tell(decoded);
+    return Describe(decoded);
   }
   if constexpr (sizeof...(Others) > 0) {
-    return TellOneOf<Others...>(event, packed);
+    return DescribeOneOf<Others...>(event, packed);
   } else {
     return Sentence{PackedToJson(packed)};
   }
 }
 
-Result<Sentence> TellEvent(std::string_view event, std::string_view packed) {
+Result<Sentence> SentenceFor(std::string_view event, std::string_view packed) {
   for (const std::string_view settling : {"replied", "acked", "cancelled", "failed", "dead"}) {
     if (event != settling) continue;
     BH_ASSIGN(const auto settled, wire::Decode<core::Settled>(packed));
-    return TellSettled(event, settled);
+    return DescribeSettled(event, settled);
   }
-  return TellOneOf<core::Sent, core::Delivered, core::Returned, core::Denied, core::BoardWritten,
-                   core::ApprovalChanged, core::Deadlocked, core::BudgetChanged, core::LockChanged,
-                   core::LifeStarted, core::LifeEnded, core::FellBack, core::SessionChanged,
-                   egress::Connected, egress::Disconnected, egress::Unrecorded, egress::Played>(
-      event, packed);
+  return DescribeOneOf<core::Sent, core::Delivered, core::Returned, core::Denied,
+                       core::BoardWritten, core::ApprovalChanged, core::Deadlocked,
+                       core::BudgetChanged, core::LockChanged, core::LifeStarted, core::LifeEnded,
+                       core::FellBack, core::SessionChanged, egress::Connected,
+                       egress::Disconnected, egress::Unrecorded, egress::Played>(event, packed);
 }
 
 }  // namespace
@@ -208,7 +208,7 @@ std::string DescribeEnd(const core::LifeEnded& ended) {
 
 Result<std::string> DescribeEventPlainly(std::string_view packed) {
   BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(packed));
-  BH_ASSIGN(const Sentence sentence, TellEvent(header.event, packed));
+  BH_ASSIGN(const Sentence sentence, SentenceFor(header.event, packed));
   return Printable(sentence.text);
 }
 
@@ -219,7 +219,7 @@ std::string DescribeFallback(const core::FellBack& fell) {
 
 Result<std::string> DescribeEvent(std::string_view packed, const Style& style) {
   BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(packed));
-  BH_ASSIGN(const Sentence sentence, TellEvent(header.event, packed));
+  BH_ASSIGN(const Sentence sentence, SentenceFor(header.event, packed));
   return style.Paint(Tone::kFaint, TimeOfDay(header.at)) + "  " +
          style.Paint(sentence.tone, Printable(sentence.text));
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-// The words for what crosses a session, for people. Scripts have --json.
+// Describes messages and a session's events in words, for people. Scripts have --json.
 
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "base/result.h"
-#include "frontends/cli/style.h"
+#include "frontends/cli/console.h"
 #include "protocol/control/events.h"
 
 namespace bulkhead::cli {
@@ -21,7 +21,7 @@ std::string DescribeFallback(const core::FellBack& fell);
 
 // A packed event of the journal, on one printable line that starts with the local time.
 Result<std::string> DescribeEvent(std::string_view packed, const Style& style);
-// The same without its time or colour.
+// Like DescribeEvent, without the time or colour.
 Result<std::string> DescribeEventPlainly(std::string_view packed);
 
 }  // namespace bulkhead::cli

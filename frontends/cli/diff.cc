@@ -4,8 +4,8 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/hunks.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/snapshot_calls.h"
 
 namespace bulkhead::cli {
@@ -14,7 +14,7 @@ namespace {
 using snapshots::FileChange;
 using snapshots::FileVersion;
 
-// As Git writes a path, so that a line break in it cannot pass for more of the patch.
+// Quotes a path as Git does, so that a line break in it cannot pass for more of the patch.
 std::string QuotedPath(std::string_view path) {
   std::string quoted;
   for (const char c : path) {
@@ -25,7 +25,7 @@ std::string QuotedPath(std::string_view path) {
   return quoted == path ? quoted : '"' + quoted + '"';
 }
 
-// Nothing for one that is too large, or binary.
+// Returns nothing for a file that is too large, or binary.
 std::optional<std::string_view> TextOfVersion(const std::optional<FileVersion>& version) {
   if (!version) return "";
   if (!version->content || version->content->data.find('\0') != std::string::npos) return {};

@@ -1,18 +1,66 @@
-#include "frontends/cli/commands.h"
+// The command `doctor`, which runs the checks of doctor_checks.cc and tries the providers.
 
 #include <unistd.h>
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/home/config.h"
 #include "broker/sandboxes/imports/paths.h"
+#include "broker/sandboxes/providers/catalog.h"
+#include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/doctor_checks.h"
-#include "frontends/cli/doctor_kinds.h"
-#include "frontends/cli/style.h"
+#include "frontends/library/inputs.h"
 #include "protocol/wire/json.h"
+#include "topologies/model.h"
 
 namespace bulkhead::cli {
 namespace {
+
+// Returns the providers that --sandbox names, or else those that the config file has options for.
+// No others are tried, since trying one may call a paid service.
+Result<std::vector<topologies::ProviderChoice>> KindsToTry(const std::optional<std::string>& option,
+                                                           const Config& config) {
+  if (option) {
+    topologies::Source source{.text = "agents: [a]", .path = "/doctor.yaml"};
+    BH_ASSIGN(source.sandbox, client::SandboxOption(option));
+    BH_ASSIGN(const topologies::Topology topology, topologies::Read(source, {}));
+    return topology.agents.front().providers;
+  }
+  topologies::Problems unused;
+  const auto configured = topologies::Value(config.document.get(), "", unused).Find("sandboxes");
+  std::vector<topologies::ProviderChoice> choices;
+  for (const std::string_view kind : topologies::kSandboxNames) {
+    if (configured.Has(kind)) choices.push_back({std::string(kind)});
+  }
+  return choices;
+}
+
+// Asks the provider for a list of boxes, with this process's keys. No box is made.
+Result<void> TryKind(const topologies::ProviderChoice& choice, const Config& config) {
+  constexpr Duration kListTimeout = std::chrono::seconds(30);
+  providers::Catalog catalog(config);
+  topologies::Problems problems;
+  BH_ASSIGN(const topologies::Source source, topologies::SourceAt("/", ""));
+  catalog.Consult(choice, topologies::Value(nullptr, "", problems), source);
+  if (!problems.empty()) {
+    const std::string message = problems.ToError("").message;
+    return Error{Code::kInvalid, message.substr(message.find(' ') + 1)};  // It has no position.
+  }
+  const providers::Provider& provider = catalog.providers().at(choice.key());
+  BH_ASSIGN(providers::ProviderProgram program,
+            providers::ProviderProgram::Start(providers::ProviderInvocation::Of(
+                provider, catalog.programs(), providers::OwnVariables(provider.env),
+                providers::kNoOwner, "list")));
+  const Result<std::string> listed = program.Await(kListTimeout);
+  if (listed) return {};
+  return providers::WithoutKeys(listed.error(), providers::OwnVariables(provider.env));
+}
 
 using Part = DoctorCheck::Part;
 
@@ -31,52 +79,52 @@ struct CheckResult {
 struct Diagnosis {
   bool ok = true;  // The default sandbox is fit for use.
   std::vector<CheckResult> checks;
-  std::vector<CheckResult> kinds;  // That providers serve.
+  std::vector<CheckResult> kinds;  // The kinds of sandbox that providers serve.
 
   BH_FIELDS(ok, checks, kinds)
 };
 
-// Returns what holds.
-Result<std::string> RunCheck(const DoctorCheck& check, ScratchBroker& clinic) {
-  if (check.tell != nullptr) return check.tell(clinic);
-  BH_TRY(check.run(clinic));
+// Runs a check, and returns the claim that it has shown to hold.
+Result<std::string> RunCheck(const DoctorCheck& check, ScratchBroker& broker) {
+  if (check.run_for_claim != nullptr) return check.run_for_claim(broker);
+  BH_TRY(check.run(broker));
   return std::string(check.claim);
 }
 
 // Fails only when it is interrupted.
-Result<CheckResult> Examine(const DoctorCheck& check, ScratchBroker& clinic, bool has_sandbox) {
-  CheckResult finding{.name = std::string(check.name),
+Result<CheckResult> Examine(const DoctorCheck& check, ScratchBroker& broker, bool has_sandbox) {
+  CheckResult outcome{.name = std::string(check.name),
                       .required = check.part == Part::kSandbox || check.part == Part::kIsolation};
-  if (!has_sandbox && check.part != Part::kApart) {
-    finding.status = CheckStatus::kSkipped;
-    finding.detail = "it needs bubblewrap to work";
-  } else if (const Result<std::string> result = RunCheck(check, clinic)) {
-    finding.detail = *result;
+  if (!has_sandbox && check.part != Part::kIndependent) {
+    outcome.status = CheckStatus::kSkipped;
+    outcome.detail = "it needs bubblewrap to work";
+  } else if (const Result<std::string> result = RunCheck(check, broker)) {
+    outcome.detail = *result;
   } else {
     if (result.error().code == Code::kCancelled) return result.error();
-    finding.status = CheckStatus::kFailed;
-    finding.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));
+    outcome.status = CheckStatus::kFailed;
+    outcome.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));
   }
-  return finding;
+  return outcome;
 }
 
-std::string Line(const CheckResult& finding) {
-  Tone tone = finding.status == CheckStatus::kOk ? Tone::kGood : Tone::kFaint;
-  if (finding.status == CheckStatus::kFailed) tone = finding.required ? Tone::kBad : Tone::kWarning;
-  const std::string status = Format("{:<8}", NameOf(finding.status));
-  return Format("{} {:<13} {}", Style::For(STDOUT_FILENO).Paint(tone, status), finding.name,
-                finding.detail);
+std::string Line(const CheckResult& outcome) {
+  Tone tone = outcome.status == CheckStatus::kOk ? Tone::kGood : Tone::kFaint;
+  if (outcome.status == CheckStatus::kFailed) tone = outcome.required ? Tone::kBad : Tone::kWarning;
+  const std::string status = Format("{:<8}", NameOf(outcome.status));
+  return Format("{} {:<13} {}", Style::For(STDOUT_FILENO).Paint(tone, status), outcome.name,
+                outcome.detail);
 }
 
 Result<void> ExamineHost(bool json, Diagnosis& report) {
-  BH_ASSIGN(const std::unique_ptr<ScratchBroker> clinic, ScratchBroker::Open());
+  BH_ASSIGN(const std::unique_ptr<ScratchBroker> broker, ScratchBroker::Open());
   bool has_sandbox = true;
   for (const DoctorCheck& check : DoctorChecks()) {
-    BH_ASSIGN(CheckResult finding, Examine(check, *clinic, has_sandbox));
-    if (finding.status != CheckStatus::kOk && finding.required) report.ok = false;
+    BH_ASSIGN(CheckResult outcome, Examine(check, *broker, has_sandbox));
+    if (outcome.status != CheckStatus::kOk && outcome.required) report.ok = false;
     if (check.part == Part::kSandbox) has_sandbox = report.ok;
-    if (!json) BH_TRY(PrintLine(Line(finding)));
-    report.checks.push_back(std::move(finding));
+    if (!json) BH_TRY(PrintLine(Line(outcome)));
+    report.checks.push_back(std::move(outcome));
   }
   return {};
 }

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Duration kPatience = std::chrono::seconds(30);
+constexpr Duration kWaitLimit = std::chrono::seconds(30);
 
 Error Interrupted() { return {Code::kCancelled, "interrupted"}; }
 
@@ -37,12 +37,12 @@ Result<std::unique_ptr<ScratchBroker>> ScratchBroker::Open() {
   BH_ASSIGN(const Home home, Home::Open());
   std::string scratch = home.root() / "doctor-XXXXXX";
   if (mkdtemp(scratch.data()) == nullptr) return FailErrno("cannot create {}", scratch);
-  std::unique_ptr<ScratchBroker> clinic(new ScratchBroker(scratch, interruption));
-  if (mkdir(clinic->folder().c_str(), 0755) != 0) return FailErrno("cannot write to {}", scratch);
+  std::unique_ptr<ScratchBroker> broker(new ScratchBroker(scratch, interruption));
+  if (mkdir(broker->folder().c_str(), 0755) != 0) return FailErrno("cannot write to {}", scratch);
   setenv("BULKHEAD_HOME", (scratch + "/home").c_str(), /*replace=*/1);
-  BH_ASSIGN(clinic->launcher_, client::Launcher::Find());
-  BH_ASSIGN(clinic->channel_, client::Connect(*clinic->launcher_));
-  return clinic;
+  BH_ASSIGN(broker->launcher_, client::Launcher::Find());
+  BH_ASSIGN(broker->channel_, client::Connect(*broker->launcher_));
+  return broker;
 }
 
 ScratchBroker::~ScratchBroker() {
@@ -98,23 +98,23 @@ Result<std::string> ScratchBroker::Output() {
 
 Result<void> ScratchBroker::Until(std::string_view what, Duration interval,
                                   const std::function<Result<bool>()>& ready) const {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kWaitLimit;
   while (std::chrono::steady_clock::now() < deadline) {
     BH_ASSIGN(const bool is_ready, ready());
     if (is_ready) return {};
     pollfd interrupted{interruption_.fd(), POLLIN, 0};
     if (poll(&interrupted, 1, static_cast<int>(interval.count())) > 0) return Interrupted();
   }
-  return Fail(Code::kTimeout, "{} within {}", what, FormatDuration(kPatience));
+  return Fail(Code::kTimeout, "{} within {}", what, FormatDuration(kWaitLimit));
 }
 
 Result<agentlink::Answered> ScratchBroker::Await(agentlink::CallId call, std::string_view op) {
   const std::array wake{interruption_.fd()};
-  BH_ASSIGN(auto answered, channel_->Next(agentlink::DeadlineAfter(kPatience), wake));
+  BH_ASSIGN(auto answered, channel_->Next(agentlink::DeadlineAfter(kWaitLimit), wake));
   if (answered) return std::move(*answered);
   channel_->Abandon(call);
   if (interruption_.Happened()) return Interrupted();
-  return Fail(Code::kTimeout, "`{}` had no answer within {}", op, FormatDuration(kPatience));
+  return Fail(Code::kTimeout, "`{}` had no answer within {}", op, FormatDuration(kWaitLimit));
 }
 
 }  // namespace bulkhead::cli

@@ -1,5 +1,7 @@
 #pragma once
 
+// The broker on which `doctor` runs its checks, in a scratch home of its own.
+
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -13,8 +15,8 @@
 
 namespace bulkhead::cli {
 
-// Where `doctor` tries things: a broker of its own in a scratch home, with one session of one agent
-// at a time. Every wait is bounded, and fails with kCancelled at Ctrl-C.
+// Runs one session of one agent at a time. Every wait is bounded, and fails with kCancelled at
+// Ctrl-C.
 class ScratchBroker {
  public:
   // The scratch home is within the real one, so that it has the same file system. This changes
@@ -28,7 +30,7 @@ class ScratchBroker {
 
   struct Trial {
     std::string script;  // For `sh -e`.
-    std::string keys;    // More of the agent's, as in "limits: {cpus: 1}".
+    std::string keys;    // More keys of the agent, as in "limits: {cpus: 1}".
     std::string top;     // More lines of the topology.
   };
 
@@ -37,7 +39,7 @@ class ScratchBroker {
   Result<control::AgentInfo> AwaitEnd();
   Result<std::string> Output();
 
-  // Asks `ready` again at each `interval`. `what` says what has not happened if it never is.
+  // Calls `ready` at each `interval` until it is true. `what` starts the error if it never is.
   Result<void> Until(std::string_view what, Duration interval,
                      const std::function<Result<bool>()>& ready) const;
 

@@ -23,33 +23,33 @@ constexpr std::string_view kCgroups =
     "check that the kernel has this cgroup controller, and that nothing else manages the broker's "
     "cgroup";
 
-// A script says what is wrong with `fail`.
-Result<void> Passes(ScratchBroker& clinic, ScratchBroker::Trial trial, std::string_view fix) {
+// Runs a script as an agent. The script calls `fail` to say what is wrong.
+Result<void> Passes(ScratchBroker& broker, ScratchBroker::Trial trial, std::string_view fix) {
   trial.script.insert(0, "fail() { echo \"$*\"; exit 1; }\n");
-  BH_TRY(clinic.Start(trial));
-  BH_ASSIGN(const control::AgentInfo agent, clinic.AwaitEnd());
+  BH_TRY(broker.Start(trial));
+  BH_ASSIGN(const control::AgentInfo agent, broker.AwaitEnd());
   if (agent.exit_code == 0) return {};
   if (!agent.exit_code) return Error{Code::kFailed, "the agent " + *agent.ended};
-  BH_ASSIGN(const std::string output, clinic.Output());
+  BH_ASSIGN(const std::string output, broker.Output());
   const std::string said = Excerpt(imports::Trimmed(output), 300);
   return Fail(Code::kFailed, "{}; {}", said.empty() ? "the agent " + *agent.ended : said, fix);
 }
 
 // Each hog takes a small, fixed amount, in case nothing stops it.
-Result<void> IsStopped(ScratchBroker& clinic, std::string_view limit, std::string_view value,
+Result<void> IsStopped(ScratchBroker& broker, std::string_view limit, std::string_view value,
                        std::string hog, std::string_view fix) {
-  BH_TRY(clinic.Start({std::move(hog), Format("limits: {{{}: {}}}", limit, value)}));
-  BH_ASSIGN(const control::AgentInfo agent, clinic.AwaitEnd());
+  BH_TRY(broker.Start({std::move(hog), Format("limits: {{{}: {}}}", limit, value)}));
+  BH_ASSIGN(const control::AgentInfo agent, broker.AwaitEnd());
   if (agent.ended->starts_with(Format("ran out of {}", limit))) return {};
   if (agent.ended->starts_with("could not ")) return Error{Code::kFailed, *agent.ended};
   return Fail(Code::kFailed, "an agent that went over the limit {}; {}", *agent.ended, fix);
 }
 
-Result<void> Bubblewrap(ScratchBroker& clinic) {
-  return Passes(clinic, {"agentlink whoami"}, kOwnBubblewrap);
+Result<void> Bubblewrap(ScratchBroker& broker) {
+  return Passes(broker, {"agentlink whoami"}, kOwnBubblewrap);
 }
 
-Result<void> Namespaces(ScratchBroker& clinic) {
+Result<void> Namespaces(ScratchBroker& broker) {
   std::string script;
   for (const char* kind : {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"}) {
     std::error_code error;
@@ -59,12 +59,12 @@ Result<void> Namespaces(ScratchBroker& clinic) {
         "[ \"$its\" != '{1}' ] || fail it shares the {0} namespace\n",
         kind, ours.native());
   }
-  return Passes(clinic, {script}, kOwnBubblewrap);
+  return Passes(broker, {script}, kOwnBubblewrap);
 }
 
-Result<void> Files(ScratchBroker& clinic) {
-  const std::string folder = ValueToJson(wire::Body::Of(clinic.folder().native()));
-  return Passes(clinic,
+Result<void> Files(ScratchBroker& broker) {
+  const std::string folder = ValueToJson(wire::Body::Of(broker.folder().native()));
+  return Passes(broker,
                 {R"(
     [ ! -e "$FOLDER" ] || fail it sees files of the host
     [ ! -w /usr ] || fail it can write to /usr)",
@@ -72,10 +72,10 @@ Result<void> Files(ScratchBroker& clinic) {
                 kOwnBubblewrap);
 }
 
-// Not the bounding set: bubblewrap leaves in it what is newer than the headers that it was built
-// with, and under NoNewPrivs nothing can be gained from it.
-Result<void> Capabilities(ScratchBroker& clinic) {
-  return Passes(clinic, {R"(
+// The bounding set is not checked: bubblewrap leaves in it the capabilities that are newer than its
+// build, and under NoNewPrivs nothing can be gained from it.
+Result<void> Capabilities(ScratchBroker& broker) {
+  return Passes(broker, {R"(
     for set in CapEff CapPrm CapInh CapAmb; do
       grep -q "^$set:.0*$" /proc/self/status || fail "$set is not empty"
     done
@@ -83,67 +83,67 @@ Result<void> Capabilities(ScratchBroker& clinic) {
                 kOwnBubblewrap);
 }
 
-Result<void> Seccomp(ScratchBroker& clinic) {
+Result<void> Seccomp(ScratchBroker& broker) {
   // A container has a filter of its own, which the sandbox's must be added to.
   std::string ours = "none";
   for (const std::string& line : imports::Split(imports::TextOf("/proc/self/status"), '\n')) {
     if (line.starts_with("Seccomp_filters:")) ours = line;
   }
-  return Passes(clinic,
+  return Passes(broker,
                 {Format("grep -q '^Seccomp:.2' /proc/self/status || fail it has no filter\n"
                         "! grep -qx '{}' /proc/self/status || fail it has no filter of its own",
                         ours)},
                 "use a kernel that was built with CONFIG_SECCOMP_FILTER");
 }
 
-Result<void> Nesting(ScratchBroker& clinic) {
-  return Passes(clinic, {R"(
+Result<void> Nesting(ScratchBroker& broker) {
+  return Passes(broker, {R"(
     command -v unshare >/dev/null || fail there is no unshare to try it with: install util-linux
     ! unshare --user true 2>/dev/null || fail it can make a user namespace)"},
                 kOwnBubblewrap);
 }
 
-Result<void> Network(ScratchBroker& clinic) {
-  return Passes(clinic, {R"(
+Result<void> Network(ScratchBroker& broker) {
+  return Passes(broker, {R"(
     routes=$(sed 1d /proc/net/route)
     [ -z "$routes" ] || fail it has a route out
     ! grep -q control.sock /proc/net/unix || fail it sees sockets of the host)"},
                 kOwnBubblewrap);
 }
 
-Result<void> Workspace(ScratchBroker& clinic) {
-  const fs::path file = clinic.folder() / "project/file";
+Result<void> Workspace(ScratchBroker& broker) {
+  const fs::path file = broker.folder() / "project/file";
   if (mkdir(file.parent_path().c_str(), 0755) != 0) return FailErrno("cannot make a project");
   BH_TRY(ReplaceFile(file, "old", /*sync=*/false));
-  BH_TRY(Passes(clinic, {"grep -q old file; echo new > file", "workspace: {from: project}"},
+  BH_TRY(Passes(broker, {"grep -q old file; echo new > file", "workspace: {from: project}"},
                 kOverlays));
   if (imports::TextOf(file) == "old") return {};
   return Fail(Code::kFailed, "the agent changed the original; {}", kOverlays);
 }
 
-Result<void> Templates(ScratchBroker& clinic) {
-  return Passes(clinic,
+Result<void> Templates(ScratchBroker& broker) {
+  return Passes(broker,
                 {"grep -q baked /opt/doctor; echo changed > /opt/doctor", "template: tiny",
                  "templates: {tiny: {setup: ['mkdir -p /opt; echo baked > /opt/doctor']}}"},
                 kOverlays);
 }
 
-// The broker knows once it has started an agent.
-Result<std::string> DefaultProtection(ScratchBroker& clinic) {
-  BH_ASSIGN(const auto status, clinic.Call(control::BrokerStatus{}));
+// The broker knows its means of protection once it has started an agent.
+Result<std::string> DefaultProtection(ScratchBroker& broker) {
+  BH_ASSIGN(const auto status, broker.Call(control::BrokerStatus{}));
   std::string means = "with no `limits`: " + status.protection.value_or("unknown");
   if (!status.protection_gap) return means;
   return Fail(Code::kFailed, "{}. Cgroups would do better, but {}", means, *status.protection_gap);
 }
 
-Result<void> Memory(ScratchBroker& clinic) {
-  return IsStopped(clinic, "memory", "32MiB", "dd if=/dev/zero of=/dev/null bs=96M count=1",
+Result<void> Memory(ScratchBroker& broker) {
+  return IsStopped(broker, "memory", "32MiB", "dd if=/dev/zero of=/dev/null bs=96M count=1",
                    kCgroups);
 }
 
-Result<void> Cpus(ScratchBroker& clinic) {
+Result<void> Cpus(ScratchBroker& broker) {
   // The fields are the CPU time of its children, in hundredths of a second.
-  return Passes(clinic,
+  return Passes(broker,
                 {R"(
     timeout 0.6 sh -c 'while :; do :; done' || true
     used=$(($(cut -d' ' -f16,17 /proc/$$/stat | tr ' ' +)))
@@ -152,35 +152,35 @@ Result<void> Cpus(ScratchBroker& clinic) {
                 kCgroups);
 }
 
-Result<void> Processes(ScratchBroker& clinic) {
-  return IsStopped(clinic, "processes", "16", "for i in $(seq 32); do sleep 5 & done; wait",
+Result<void> Processes(ScratchBroker& broker) {
+  return IsStopped(broker, "processes", "16", "for i in $(seq 32); do sleep 5 & done; wait",
                    kCgroups);
 }
 
-Result<void> Disk(ScratchBroker& clinic) {
-  return IsStopped(clinic, "disk", "1MiB", "head -c 4M /dev/urandom > hog; sleep 10",
+Result<void> Disk(ScratchBroker& broker) {
+  return IsStopped(broker, "disk", "1MiB", "head -c 4M /dev/urandom > hog; sleep 10",
                    "check that the broker can read all of $BULKHEAD_HOME");
 }
 
-Result<void> Freezing(ScratchBroker& clinic) {
-  BH_TRY(clinic.Start({"for i in $(seq 5000); do echo; sleep 0.02; done"}));
+Result<void> Freezing(ScratchBroker& broker) {
+  BH_TRY(broker.Start({"for i in $(seq 5000); do echo; sleep 0.02; done"}));
   size_t printed = 0;
   const auto await = [&](std::string_view what, Duration interval, bool more) {
-    return clinic.Until(what, interval, [&]() -> Result<bool> {
-      BH_ASSIGN(const std::string output, clinic.Output());
+    return broker.Until(what, interval, [&]() -> Result<bool> {
+      BH_ASSIGN(const std::string output, broker.Output());
       return (std::exchange(printed, output.size()) != output.size()) == more;
     });
   };
   BH_TRY(await("the agent printed nothing", Duration(10), true));
-  BH_TRY(clinic.Call(control::Pause{}));
+  BH_TRY(broker.Call(control::Pause{}));
   printed = 0;  // So that the two counts that must agree are an interval apart.
   BH_TRY(await("a paused agent did not stop", Duration(200), false));
-  BH_TRY(clinic.Call(control::Resume{}));
+  BH_TRY(broker.Call(control::Resume{}));
   return await("a resumed agent did not go on", Duration(10), true);
 }
 
-Result<void> Local(ScratchBroker& clinic) {
-  return Passes(clinic, {"agentlink whoami", "sandbox: local"},
+Result<void> Local(ScratchBroker& broker) {
+  return Passes(broker, {"agentlink whoami", "sandbox: local"},
                 "check that agentlink is beside bulkhead, and of the same version");
 }
 
@@ -205,16 +205,16 @@ std::vector<DoctorCheck> DoctorChecks() {
       {"network", kIsolation, "it has no route out", Network},
       {"workspace", kFeature, "an overlay keeps its changes from the original", Workspace},
       {"templates", kFeature, "one is baked, and an agent starts from it", Templates},
-      {.name = "protection", .part = kFeature, .tell = DefaultProtection},
+      {.name = "protection", .part = kFeature, .run_for_claim = DefaultProtection},
       {"memory", kFeature, "an agent over the limit is stopped", Memory},
       {"cpus", kFeature, "a busy agent is held to the limit", Cpus},
       {"processes", kFeature, "an agent over the limit is stopped", Processes},
       {"disk", kFeature, "an agent over the limit is stopped", Disk},
       {"freezing", kFeature, "a paused agent stands still until it is resumed", Freezing},
-      {"local", kApart, "an agent starts with `sandbox: local`", Local},
-      {"git", kApart, "a repository can be a workspace",
+      {"local", kIndependent, "an agent starts with `sandbox: local`", Local},
+      {"git", kIndependent, "a repository can be a workspace",
        [](ScratchBroker&) { return IsInstalled("git"); }},
-      {"skopeo", kApart, "images can come from registries",
+      {"skopeo", kIndependent, "images can come from registries",
        [](ScratchBroker&) { return IsInstalled("skopeo"); }},
   };
 }

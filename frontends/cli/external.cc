@@ -11,44 +11,44 @@
 #include "broker/sandboxes/external/curve.h"
 #include "broker/sandboxes/external/join.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/wire/json.h"
 #include "topologies/endpoints.h"
 
 namespace bulkhead::cli {
 namespace {
 
-constexpr Duration kJoinPatience = std::chrono::seconds(30);
+constexpr Duration kJoinTimeout = std::chrono::seconds(30);
 
 Result<int> InviteAgent(const Arguments& arguments) {
   const std::optional<std::string> address = arguments.Find("--address");
   if (address) BH_TRY(topologies::ParseHostAndPort(*address));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   const std::string& agent = arguments.Text("AGENT");
-  BH_ASSIGN(const auto door, channel->Call(external::Invite{agent, arguments.Has("--renew")}));
-  BH_ASSIGN(const external::KeyPair relay, external::KeyPairOf(door.keys.relay));
-  BH_ASSIGN(const external::KeyPair own, external::KeyPairOf(door.keys.agent));
-  if (!address && (door.listen.starts_with("0.0.0.0:") || door.listen.starts_with("[::]:"))) {
+  BH_ASSIGN(const auto invited, channel->Call(external::Invite{agent, arguments.Has("--renew")}));
+  BH_ASSIGN(const external::KeyPair relay, external::KeyPairOf(invited.keys.relay));
+  BH_ASSIGN(const external::KeyPair own, external::KeyPairOf(invited.keys.agent));
+  if (!address && (invited.listen.starts_with("0.0.0.0:") || invited.listen.starts_with("[::]:"))) {
     Note(
         "warning: it listens on every address, so say with --address which one its runner can "
         "reach");
   }
-  BH_TRY(PrintLine(ToJson(external::Invitation{"tcp://" + address.value_or(door.listen),
-                                               relay.public_key, own.public_key, own.secret_key,
-                                               arguments.Text(kSession), agent, door.grace_ms})));
+  BH_TRY(PrintLine(ToJson(external::Invitation{
+      "tcp://" + address.value_or(invited.listen), relay.public_key, own.public_key, own.secret_key,
+      arguments.Text(kSession), agent, invited.grace_ms})));
   return 0;
 }
 
 Result<external::Invitation> ReadInvitation(const std::string& path) {
   BH_ASSIGN(const std::string text, ReadFile(path, 64 * kKiB));
-  // Neither error is repeated, since it may quote a key.
+  // Neither parser's error is shown, since it may quote a key.
   const Result<std::string> packed = JsonToPacked(text);
   auto read = packed ? wire::Decode<external::Invitation>(*packed) : packed.error();
   if (read && read->address.starts_with("tcp://")) return read;
   return Fail(Code::kInvalid, "{} is not what `bulkhead invite` prints", path);
 }
 
-// What a signal would leave behind.
+// The files that the signal handler removes.
 std::string join_socket;
 std::string join_folder;
 
@@ -63,7 +63,7 @@ void TidyAndDie(int number) {
 
 Result<int> JoinSession(const Arguments& arguments) {
   BH_ASSIGN(const external::Invitation invitation, ReadInvitation(arguments.Text("FILE")));
-  BH_ASSIGN(const std::optional<Duration> patience, arguments.FindDuration("--timeout"));
+  BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
   Launch launch{.argv = arguments.List("COMMAND")};
   if (launch.argv.empty()) return Error{Code::kInvalid, "give the agent's command, after --"};
   std::error_code error;
@@ -92,7 +92,7 @@ Result<int> JoinSession(const Arguments& arguments) {
   const Result<Fd> listener = ListenUnix(join_socket, 0600);
   const Result<void> carried =
       listener
-          ? external::CarryToRelay(invitation, *listener, patience.value_or(kJoinPatience), begin)
+          ? external::CarryToRelay(invitation, *listener, timeout.value_or(kJoinTimeout), begin)
           : listener.error();
   std::filesystem::remove_all(folder, error);
   BH_TRY(carried);

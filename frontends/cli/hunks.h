@@ -1,5 +1,7 @@
 #pragma once
 
+// Compares two texts with the `diff` program, for the commands `diff` and `replay`.
+
 #include <string>
 #include <string_view>
 
@@ -7,7 +9,7 @@
 
 namespace bulkhead::cli {
 
-// A unified diff without its two lines of names, by the `diff` program. Not safe for a terminal.
+// Returns a unified diff without its two lines of file names. It is not safe for a terminal.
 Result<std::string> Hunks(std::string_view before, std::string_view after);
 
 }  // namespace bulkhead::cli

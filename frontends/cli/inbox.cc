@@ -1,22 +1,80 @@
 #include "frontends/cli/inbox.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
 
 #include "agentlink/cli/message_output.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
-#include "frontends/cli/out_folder.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/wire/calls.h"
 #include "topologies/model.h"
 
 namespace bulkhead::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
+// The number goes before every extension, as in src.1.tar.gz.
+std::string Numbered(const std::string& name, int number) {
+  if (number == 0) return name;
+  const std::string mark = Format(".{}", number);
+  std::string numbered(FirstBytes(name, NAME_MAX - mark.size()));
+  return numbered.insert(std::min(numbered.find('.', 1), numbered.size()), mark);
+}
+
+// Like rename(2), but fails with EEXIST.
+int RenameIfFree(const fs::path& from, const fs::path& to) {
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return 0;
+  if (errno != EINVAL) return -1;
+  // Some network file systems lack that flag.
+  if (struct stat status{}; lstat(to.c_str(), &status) != 0)
+    return rename(from.c_str(), to.c_str());
+  errno = EEXIST;
+  return -1;
+}
+
 constexpr uint32_t kBatch = 64;
 
 }  // namespace
+
+Result<void> PrepareOutFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::system_category());
+  if (!error) return {};
+  return Fail(Code::kInvalid, "cannot use {} for --out: {}", folder.native(), error.message());
+}
+
+Result<fs::path> SaveWithoutReplacing(agentlink::Channel& channel,
+                                      const wire::Attachment& attachment, const fs::path& folder,
+                                      const artifact::GetOptions& options) {
+  std::string staging = folder / ".bulkhead-XXXXXX";
+  if (mkdtemp(staging.data()) == nullptr) return FailErrno("cannot write in {}", folder.native());
+  const Result<void> fetched = artifact::GetInto(channel, attachment, staging, options);
+  Result<fs::path> saved =
+      fetched ? MoveToFreeName(fs::path(staging) / attachment.name, folder) : fetched.error();
+  std::error_code ignored;
+  fs::remove_all(staging, ignored);
+  return saved;
+}
+
+Result<fs::path> MoveToFreeName(const fs::path& from, const fs::path& folder) {
+  for (int number = 0;; ++number) {
+    fs::path to = folder / Numbered(from.filename(), number);
+    if (RenameIfFree(from, to) == 0) return to;
+    if (errno != EEXIST) return FailErrno("cannot write {}", to.native());
+  }
+}
 
 Inbox::Inbox(agentlink::Channel& channel, Console& console, std::string session,
              std::filesystem::path out, bool unsafe_symlinks)
@@ -27,7 +85,7 @@ Inbox::Inbox(agentlink::Channel& channel, Console& console, std::string session,
       unsafe_symlinks_(unsafe_symlinks),
       recv_(channel.Start(wire::Recv{.max = kBatch})) {}
 
-Result<void> Inbox::Hear(const agentlink::Answered& answered) {
+Result<void> Inbox::OnAnswer(const agentlink::Answered& answered) {
   if (answered.call != recv_) return {};
   recv_.reset();
   BH_ASSIGN(const size_t count, Take(answered));
@@ -35,12 +93,12 @@ Result<void> Inbox::Hear(const agentlink::Answered& answered) {
   return {};
 }
 
-// It asks how much is left, since a `recv` also comes back empty when the broker is away.
+// This asks how much mail is left, since a `recv` also comes back empty when the broker is away.
 Result<void> Inbox::Finish() {
   while (true) {
     BH_ASSIGN(const control::SessionInfo session, LookUpSession(channel_));
     if (const auto came = recv_ ? channel_.Take(*recv_) : std::nullopt) {
-      BH_TRY(Hear(*came));
+      BH_TRY(OnAnswer(*came));
       continue;
     }
     const auto has_mail = [](const control::MailboxInfo& mailbox) {
@@ -87,8 +145,8 @@ Result<size_t> Inbox::Take(const agentlink::Answered& answered) {
   BH_TRY(mail);
   wire::Ack ack;
   for (const wire::Message& message : mail->messages) {
-    // Before it is shown, so that whoever reads it can answer from another process. If it is
-    // refused, the request has been cancelled.
+    // A request is held before it is shown, so that whoever reads it can answer from another
+    // process. If the hold is refused, the request has been cancelled.
     if (message.request) BH_TRY(channel_.Finish(channel_.Start(wire::Hold{message.id})));
     Show(message);
     if (Save(message.artifacts) && !message.request) ack.messages.push_back(message.id);

@@ -1,27 +1,44 @@
 #pragma once
 
+// Takes the operator's mail during `bulkhead run`, and saves its attachments. Agents choose the
+// attachments' names, so a file that is already there is never replaced.
+
 #include <filesystem>
 #include <span>
 #include <string>
 
+#include "agentlink/artifact/transfer.h"
 #include "agentlink/channel/channel.h"
 #include "frontends/cli/console.h"
 
 namespace bulkhead::cli {
 
-// Takes the operator's mail during `run`: shows it, saves its attachments, and only then settles
-// it. It keeps a call in flight on a channel that it shares.
+// Makes the folder, and checks that it can be written.
+Result<void> PrepareOutFolder(const std::filesystem::path& folder);
+
+// Returns where the attachment went.
+Result<std::filesystem::path> SaveWithoutReplacing(agentlink::Channel& channel,
+                                                   const wire::Attachment& attachment,
+                                                   const std::filesystem::path& folder,
+                                                   const artifact::GetOptions& options);
+
+// Moves `from` into `folder` under the first free name of report.md, report.1.md, report.2.md...
+Result<std::filesystem::path> MoveToFreeName(const std::filesystem::path& from,
+                                             const std::filesystem::path& folder);
+
+// Shows each message, saves its attachments, and only then settles it. It keeps a call in flight on
+// a channel that it shares.
 class Inbox {
  public:
   Inbox(agentlink::Channel& channel, Console& console, std::string session,
         std::filesystem::path out, bool unsafe_symlinks = false);
 
-  // Does nothing with the answer to somebody else's call.
-  Result<void> Hear(const agentlink::Answered& answered);
-  // Once the session has stopped: takes all that is left.
+  // Ignores the answer to any other call on the channel.
+  Result<void> OnAnswer(const agentlink::Answered& answered);
+  // Call once the session has stopped, to take the mail that is left.
   Result<void> Finish();
 
-  // Says where each went, or why it could not be saved.
+  // Saves attachments, and prints where each went or why it could not be saved.
   bool Save(std::span<const wire::Attachment> attachments);
   // False if the session has the only copy of something.
   bool all_saved() const { return all_saved_; }

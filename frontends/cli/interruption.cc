@@ -14,7 +14,8 @@
 namespace bulkhead::cli {
 namespace {
 
-// On a thread of its own, so that the user can leave even while the command waits for the broker.
+// Runs on a thread of its own, so that the user can leave even while the command waits for the
+// broker.
 [[noreturn]] void AwaitSignals(sigset_t caught, int happened) {
   // Some programs, such as `timeout`, send each signal twice.
   constexpr std::chrono::milliseconds kEcho{500};
@@ -37,7 +38,7 @@ Result<Interruption> Interruption::Catch() {
   sigaddset(&caught, SIGTERM);
   struct sigaction hangup {};
   sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // As it is under nohup.
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // Under nohup, it stays ignored.
   const int happened = eventfd(0, EFD_CLOEXEC);
   if (happened < 0) return FailErrno("cannot watch for signals");
   pthread_sigmask(SIG_BLOCK, &caught, nullptr);

@@ -1,13 +1,15 @@
 #pragma once
 
+// Lets a command clean up after Ctrl-C, SIGTERM or SIGHUP.
+
 #include <functional>
 
 #include "base/result.h"
 
 namespace bulkhead::cli {
 
-// Ctrl-C, SIGTERM and SIGHUP. From Catch on, they make `fd` readable instead of ending the process,
-// which only a later Ctrl-C does.
+// After Catch, these signals make `fd` readable instead of ending the process. Only a second Ctrl-C
+// ends it at once.
 class Interruption {
  public:
   static Result<Interruption> Catch();

@@ -4,7 +4,7 @@
 #include "base/cli/output.h"
 #include "frontends/cli/agent_lines.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/calls.h"
 #include "protocol/wire/json.h"
 

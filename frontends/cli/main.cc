@@ -2,8 +2,7 @@
 #include "broker/keeper/keeper.h"
 #include "broker/sandboxes/external/relay.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/suggestions.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/external_calls.h"
 
 namespace bulkhead::cli {

@@ -1,6 +1,6 @@
 #include "frontends/cli/commands.h"
 
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/calls.h"
 
 namespace bulkhead::cli {

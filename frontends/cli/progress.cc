@@ -22,7 +22,7 @@ class ProgressReader {
   ~ProgressReader() { channel_.Abandon(call_); }
 
   // A failure ends the progress only: the work's own answer says how that went.
-  void Hear(const Answered& answered) {
+  void OnAnswer(const Answered& answered) {
     if (answered.call != call_) return;
     call_ = kNoCall;
     const auto answer = answered.As<control::Progress::Answer>();
@@ -38,7 +38,7 @@ class ProgressReader {
     while (heard_ && call_ != kNoCall && channel_.Call(control::BrokerStatus{})) {
       const std::optional<Answered> answered = channel_.Take(call_);
       if (!answered) return;
-      Hear(*answered);
+      OnAnswer(*answered);
     }
   }
 
@@ -67,7 +67,7 @@ Result<Answered> AwaitWithProgress(Channel& channel, CallId call, const Interrup
       if (!is_off) listener.CatchUp();
       return std::move(*answered);
     }
-    listener.Hear(*answered);
+    listener.OnAnswer(*answered);
   }
   channel.Abandon(call);
   return Error{Code::kCancelled, "interrupted"};

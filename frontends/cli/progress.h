@@ -1,5 +1,7 @@
 #pragma once
 
+// Shows the broker's progress during a call that may take minutes, such as baking a template.
+
 #include "agentlink/channel/channel.h"
 #include "frontends/cli/console.h"
 #include "frontends/cli/interruption.h"
@@ -11,7 +13,7 @@ namespace bulkhead::cli {
 Result<agentlink::Answered> AwaitWithProgress(agentlink::Channel& channel, agentlink::CallId call,
                                               const Interruption& interruption, Console& console);
 
-// For the calls that may take minutes.
+// Makes a call, and waits for it with AwaitWithProgress.
 template <class Op>
 Result<typename Op::Answer> CallWithProgress(agentlink::Channel& channel, const Op& op,
                                              const Interruption& interruption, Console& console) {

@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "frontends/cli/budget.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/cli/table.h"
 #include "protocol/control/calls.h"
 #include "protocol/wire/json.h"
@@ -139,7 +139,7 @@ std::string ListUsage(const SessionInfo& session, const Style& style) {
   return '\n' + ListBudgets(budgets, style);
 }
 
-// What only the operator can do something about. `in_full` is for a session that is listed alone.
+// Lists what only the operator can resolve. `in_full` is for a session that is listed alone.
 std::string ListWarnings(const SessionInfo& session, bool in_full, const Style& style) {
   std::vector<std::string> warnings;
   if (in_full) warnings = session.warnings;

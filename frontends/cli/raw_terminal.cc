@@ -26,7 +26,8 @@ termios usual_modes;
 termios raw_modes;
 volatile sig_atomic_t resize_event = -1;
 
-// It drops unread input, which may hold the terminal's answers to what the command asked it.
+// Restores the terminal's modes. Unread input is dropped, since it may hold the terminal's answers
+// to the command's queries.
 void Restore(bool tidy) {
   if (!tidy && isatty(STDOUT_FILENO) == 1) {
     std::ignore = write(STDOUT_FILENO, kTidyUp.data(), kTidyUp.size());

@@ -1,5 +1,7 @@
 #pragma once
 
+// The user's terminal, as `shell` and `exec --tty` hand it to a command in a sandbox.
+
 #include <memory>
 
 #include "base/fd.h"
@@ -25,8 +27,8 @@ class RawTerminal {
   int resized() const { return resized_.get(); }
   bool TakeResize() const;
 
-  // The command has ended by itself, so it has undone what it asked of the terminal. Otherwise
-  // destruction leaves the alternate screen, shows the cursor and so on.
+  // Call if the command ended by itself, and so has undone what it asked of the terminal. Otherwise
+  // the destructor leaves the alternate screen, shows the cursor and so on.
   void LeaveTidy() { tidy_ = true; }
 
  private:

@@ -4,12 +4,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/hunks.h"
-#include "frontends/cli/open_session.h"
 #include "frontends/cli/replayer.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
+#include "frontends/cli/start_session.h"
 #include "frontends/cli/topology_file.h"
 #include "protocol/control/calls.h"
 #include "protocol/control/snapshot_calls.h"
@@ -17,7 +16,8 @@
 namespace bulkhead::cli {
 namespace {
 
-std::string DescribeDeparture(const std::string& instance, uint64_t step, const Departure& found) {
+std::string DescribeDivergence(const std::string& instance, uint64_t step,
+                               const Divergence& found) {
   std::string text = Format("{} differs at step {}", instance, step);
   if (const std::optional<wire::Message>& mail = found.last_mail) {
     text += Format("\n  last mail: {} from {}: {}", mail->id.ToString(), mail->from,
@@ -41,10 +41,10 @@ std::string DescribeDeparture(const std::string& instance, uint64_t step, const 
 }
 
 Result<int> Replay(const Arguments& arguments) {
-  BH_ASSIGN(const std::optional<Duration> patience, arguments.FindDuration("--timeout"));
-  BH_ASSIGN(OpeningOptions opening, OpeningOptions::PrepareForCopy(arguments));
+  BH_ASSIGN(const std::optional<Duration> timeout, arguments.FindDuration("--timeout"));
+  BH_ASSIGN(StartOptions options, StartOptions::PrepareForCopy(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_ASSIGN(const Script script, Script::Read(*channel, arguments.Text("AGENT")));
+  BH_ASSIGN(const ReplayScript script, ReplayScript::Read(*channel, arguments.Text("AGENT")));
   BH_ASSIGN(const auto rehearsal,
             channel->Call(snapshots::Rehearse{script.instance, arguments.Find("--run"),
                                               arguments.Has("--offline")}));
@@ -57,19 +57,19 @@ Result<int> Replay(const Arguments& arguments) {
                        script.instance, Join(rehearsal.live_services)),
                 Tone::kWarning);
   }
-  opening.up.name = rehearsal.session_id;
-  Replayer prompter(*channel, console, script, patience);
-  const auto started = channel->Call(opening.up);
-  const Result<std::optional<Departure>> found = started ? prompter.Run() : started.error();
+  options.up.name = rehearsal.session_id;
+  Replayer replayer(*channel, console, script, timeout);
+  const auto started = channel->Call(options.up);
+  const Result<std::optional<Divergence>> found = started ? replayer.Run() : started.error();
   (void)RemoveKnownSession(*channel);
   BH_TRY(found);
   if (*found) {
-    BH_TRY(Print(DescribeDeparture(script.instance, prompter.deeds_matched() + 1, **found)));
+    BH_TRY(Print(DescribeDivergence(script.instance, replayer.actions_matched() + 1, **found)));
     return 1;
   }
   BH_TRY(PrintLine(Format("{} did the same: {}, on {}", script.instance,
-                          Count(prompter.deeds_matched(), "step"),
-                          Count(prompter.mail_given(), "message"))));
+                          Count(replayer.actions_matched(), "step"),
+                          Count(replayer.mail_given(), "message"))));
   return 0;
 }
 

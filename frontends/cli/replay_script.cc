@@ -64,19 +64,19 @@ Result<std::string> ChooseInstance(agentlink::Channel& channel, const std::strin
 
 class ScriptBuilder {
  public:
-  explicit ScriptBuilder(Script& script) : script_(script), instance_(script.instance) {}
+  explicit ScriptBuilder(ReplayScript& script) : script_(script), instance_(script.instance) {}
 
-  Result<void> Hear(const wire::Body& event) {
+  Result<void> AddEvent(const wire::Body& event) {
     BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
     at_ = header.at;
-    BH_ASSIGN(std::optional<RecordedAction> deed, RecordedAction::Of(event, instance_));
-    if (deed) NoteDeed(std::move(*deed));
+    BH_ASSIGN(std::optional<RecordedAction> action, RecordedAction::Of(event, instance_));
+    if (action) NoteAction(std::move(*action));
     if (IsSettling(header.event)) {
       BH_ASSIGN(core::Settled settled, wire::Decode<core::Settled>(event.packed()));
       NoteSettled(std::move(settled));
     }
-    return HearOneOf<core::Sent, core::Delivered, core::BoardWritten, core::LifeStarted,
-                     core::LifeEnded>(header.event, event.packed());
+    return AddOneOf<core::Sent, core::Delivered, core::BoardWritten, core::LifeStarted,
+                    core::LifeEnded>(header.event, event.packed());
   }
 
   void Finish() {
@@ -85,32 +85,34 @@ class ScriptBuilder {
 
  private:
   template <class Event, class... Others>
-  Result<void> HearOneOf(std::string_view name, std::string_view packed) {
+  Result<void> AddOneOf(std::string_view name, std::string_view packed) {
     if (name == Event::kEvent) {
       BH_ASSIGN(Event event, wire::Decode<Event>(packed));
       Note(std::move(event));
     } else if constexpr (sizeof...(Others) > 0) {
-      return HearOneOf<Others...>(name, packed);
+      return AddOneOf<Others...>(name, packed);
     }
     return {};
   }
 
-  void Add(decltype(Script::Line::what) what) { script_.lines.push_back({at_, std::move(what)}); }
+  void Add(decltype(ReplayScript::Line::what) what) {
+    script_.lines.push_back({at_, std::move(what)});
+  }
 
-  void NoteDeed(RecordedAction deed) {
-    if (deed.kind == RecordedAction::Kind::kGiveBack) {
-      if (const auto held = held_.extract(deed.id)) {
+  void NoteAction(RecordedAction action) {
+    if (action.kind == RecordedAction::Kind::kGiveBack) {
+      if (const auto held = held_.extract(action.id)) {
         script_.lines[held.mapped()].came_back = true;
         gave_back_at_ = at_;
       }
       return;
     }
     // The answer to a forwarded request is told under the id that its first asker has.
-    if (deed.kind == RecordedAction::Kind::kReply && !held_.contains(deed.id))
-      deed.id = last_settled_;
-    if (deed.kind == RecordedAction::Kind::kAsk) asked_.insert(deed.id);
-    if (deed.kind == RecordedAction::Kind::kExit) is_living_ = false;
-    Add(std::move(deed));
+    if (action.kind == RecordedAction::Kind::kReply && !held_.contains(action.id))
+      action.id = last_settled_;
+    if (action.kind == RecordedAction::Kind::kAsk) asked_.insert(action.id);
+    if (action.kind == RecordedAction::Kind::kExit) is_living_ = false;
+    Add(std::move(action));
   }
 
   void NoteSettled(core::Settled settled) {
@@ -118,7 +120,7 @@ class ScriptBuilder {
       last_settled_ = settled.id;
       if (settled.ended == wire::Ended::kCancelled) Add(core::ReplayInput{.cancel = settled.id});
     }
-    // One that it cancelled, it will cancel again.
+    // A request that the instance cancelled needs no answer: it will cancel that one again.
     if (asked_.erase(settled.id) > 0 && settled.ended != wire::Ended::kCancelled) {
       Add(core::ReplayInput{.answer = std::move(settled)});
     }
@@ -162,7 +164,7 @@ class ScriptBuilder {
     held_.clear();
   }
 
-  Script& script_;
+  ReplayScript& script_;
   const std::string& instance_;
   Instant at_;
   Instant gave_back_at_;
@@ -250,13 +252,13 @@ std::string RecordedAction::Describe() const {
   return Printable(why);
 }
 
-Result<Script> Script::Read(agentlink::Channel& channel, const std::string& agent) {
-  Script script;
+Result<ReplayScript> ReplayScript::Read(agentlink::Channel& channel, const std::string& agent) {
+  ReplayScript script;
   BH_ASSIGN(script.instance, ChooseInstance(channel, agent));
-  ScriptBuilder scribe(script);
-  BH_TRY(
-      VisitJournal(channel, false, Now(), [&](const auto& event) { return scribe.Hear(event); }));
-  scribe.Finish();
+  ScriptBuilder builder(script);
+  BH_TRY(VisitJournal(channel, false, Now(),
+                      [&](const auto& event) { return builder.AddEvent(event); }));
+  builder.Finish();
   return script;
 }
 

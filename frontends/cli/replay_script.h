@@ -1,6 +1,7 @@
 #pragma once
 
-// What one instance got and did, as its session's journal tells it.
+// What one instance received and did, as its session's journal records it. `bulkhead replay` plays
+// it back.
 
 #include <optional>
 #include <variant>
@@ -11,11 +12,11 @@
 
 namespace bulkhead::cli {
 
-// Something that it did.
+// Something that the instance did.
 struct RecordedAction {
   enum class Kind { kSend, kAsk, kReply, kWrite, kDelete, kExit, kGiveBack };
 
-  // The instance's, if the event tells of one.
+  // Returns the instance's action, if the event records one.
   static Result<std::optional<RecordedAction>> Of(const wire::Body& event,
                                                   const std::string& instance);
 
@@ -24,29 +25,29 @@ struct RecordedAction {
   std::string Describe() const;
 
   Kind kind = Kind::kSend;
-  wire::MessageId id;  // Of what it sent, or else of what it answered or gave back.
+  wire::MessageId id;  // The message that it sent, answered or gave back.
   std::string target;  // An address, or a board and a key.
   wire::Body body;
   std::vector<wire::Attachment> artifacts;
   std::optional<std::string> failure;  // Of a reply or an exit.
 };
 
-// Its life was ended from outside, or the journal ends.
+// The instance's life was ended from outside, or the journal ends.
 struct RecordedEnd {
-  bool was_at_work = false;  // Or else it had settled all its mail.
+  bool was_at_work = false;  // False if it had settled all its mail.
   bool was_crash = false;
 };
 
-struct Script {
+struct ReplayScript {
   struct Line {
     Instant at;
     std::variant<core::ReplayInput, RecordedAction, RecordedEnd> what;
-    bool came_back = false;  // Of a cue's mail: it was not settled that time.
+    bool came_back = false;  // The input is mail that was not settled that time.
   };
 
   // Reads the journal of the channel's session. `agent` may also name an agent of which just one
   // instance has run.
-  static Result<Script> Read(agentlink::Channel& channel, const std::string& agent);
+  static Result<ReplayScript> Read(agentlink::Channel& channel, const std::string& agent);
 
   std::string instance;
   std::vector<Line> lines;

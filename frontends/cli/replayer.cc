@@ -3,61 +3,62 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "frontends/cli/describe.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/service_events.h"
 #include "protocol/control/snapshot_calls.h"
 
 namespace bulkhead::cli {
 namespace {
 
-constexpr Duration kLeastPatience = std::chrono::seconds(30);
-constexpr Duration kMostExtraPatience = std::chrono::minutes(10);
-// For more from an agent that has settled all its mail, and does not ask for the next.
-constexpr Duration kAfterthought = std::chrono::seconds(1);
-constexpr Duration kLookEvery{20};
+constexpr Duration kLeastTimeout = std::chrono::seconds(30);
+constexpr Duration kMostExtraTimeout = std::chrono::minutes(10);
+// How long to wait for more from an agent that has settled all its mail and does not ask for the
+// next.
+constexpr Duration kQuietPeriod = std::chrono::seconds(1);
+constexpr Duration kCheckInterval{20};
 
 }  // namespace
 
-Result<std::optional<Departure>> Replayer::Run() {
-  Result<std::optional<Departure>> found = std::nullopt;
-  Instant last_deed = script_.lines.front().at;
-  for (const Script::Line& line : script_.lines) {
-    const Duration patience = patience_.value_or(
-        kLeastPatience + std::min(3 * (line.at - last_deed), kMostExtraPatience));
-    if (const auto* cue = std::get_if<core::ReplayInput>(&line.what)) {
-      BH_TRY(Give(*cue, line.came_back));
+Result<std::optional<Divergence>> Replayer::Run() {
+  Result<std::optional<Divergence>> found = std::nullopt;
+  Instant last_action = script_.lines.front().at;
+  for (const ReplayScript::Line& line : script_.lines) {
+    const Duration timeout =
+        timeout_.value_or(kLeastTimeout + std::min(3 * (line.at - last_action), kMostExtraTimeout));
+    if (const auto* input = std::get_if<core::ReplayInput>(&line.what)) {
+      BH_TRY(Give(*input, line.came_back));
       continue;
     }
-    const auto* deed = std::get_if<RecordedAction>(&line.what);
-    found = deed != nullptr ? Expect(*deed, patience)
-                            : DropCurtain(std::get<RecordedEnd>(line.what), patience);
+    const auto* action = std::get_if<RecordedAction>(&line.what);
+    found = action != nullptr ? Expect(*action, timeout)
+                              : ExpectEnd(std::get<RecordedEnd>(line.what), timeout);
     if (!found) return found;
     if (*found) break;
-    last_deed = line.at;
+    last_action = line.at;
   }
   BH_TRY(channel_.Call(control::Down{}));
   BH_TRY(CatchUp());
   return found;
 }
 
-Result<void> Replayer::Give(core::ReplayInput cue, bool came_back) {
+Result<void> Replayer::Give(core::ReplayInput input, bool came_back) {
   const auto translate = [&](std::optional<wire::MessageId>& id) {
     const auto known = id ? in_replay_.find(*id) : in_replay_.end();
     id = known == in_replay_.end() ? std::nullopt : std::optional(known->second);
   };
-  if (cue.start) {
+  if (input.start) {
     ended_.reset();
     unread_.clear();
   }
-  translate(cue.cancel);
-  if (cue.cancel) unread_.erase(*cue.cancel);
-  if (cue.answer) cue.answer->id = in_replay_[cue.answer->id];
-  if (cue.mail) {
-    last_mail_ = cue.mail;
-    translate(cue.mail->cause);
-    translate(cue.mail->reply_to);
+  translate(input.cancel);
+  if (input.cancel) unread_.erase(*input.cancel);
+  if (input.answer) input.answer->id = in_replay_[input.answer->id];
+  if (input.mail) {
+    last_mail_ = input.mail;
+    translate(input.mail->cause);
+    translate(input.mail->reply_to);
   }
-  BH_ASSIGN(const auto given, channel_.Call(snapshots::Cue{std::move(cue)}));
+  BH_ASSIGN(const auto given, channel_.Call(snapshots::Cue{std::move(input)}));
   if (!given.message) return {};
   ++mail_given_;
   unread_.insert(*given.message);
@@ -67,38 +68,38 @@ Result<void> Replayer::Give(core::ReplayInput cue, bool came_back) {
   return {};
 }
 
-Result<std::optional<Departure>> Replayer::Expect(const RecordedAction& expected,
-                                                  Duration patience) {
-  const Clock::time_point until = Clock::now() + patience;
-  while (deeds_.empty() && !ended_ && Clock::now() < until) BH_TRY(Listen(until));
-  if (deeds_.empty()) {
-    return Departure{expected, std::nullopt,
-                     ended_.value_or("did nothing more for " + FormatDuration(patience)),
-                     last_mail_};
+Result<std::optional<Divergence>> Replayer::Expect(const RecordedAction& expected,
+                                                   Duration timeout) {
+  const Clock::time_point until = Clock::now() + timeout;
+  while (actions_.empty() && !ended_ && Clock::now() < until) BH_TRY(Listen(until));
+  if (actions_.empty()) {
+    return Divergence{expected, std::nullopt,
+                      ended_.value_or("did nothing more for " + FormatDuration(timeout)),
+                      last_mail_};
   }
-  RecordedAction actual = std::move(deeds_.front());
-  deeds_.pop_front();
-  if (!actual.IsLike(expected)) return Departure{expected, std::move(actual), "", last_mail_};
+  RecordedAction actual = std::move(actions_.front());
+  actions_.pop_front();
+  if (!actual.IsLike(expected)) return Divergence{expected, std::move(actual), "", last_mail_};
   if (actual.kind == RecordedAction::Kind::kExit && !unread_.empty()) {
-    return Departure{expected, std::nullopt, "exited without reading all its mail", last_mail_};
+    return Divergence{expected, std::nullopt, "exited without reading all its mail", last_mail_};
   }
   if (actual.kind != RecordedAction::Kind::kReply) in_replay_[expected.id] = actual.id;
-  ++deeds_matched_;
+  ++actions_matched_;
   return std::nullopt;
 }
 
-// Until it has no more to do, does something, or ends. Says whether it has settled all its mail.
-Result<bool> Replayer::AwaitRest(Duration patience) {
-  const Clock::time_point limit = Clock::now() + patience;
+// Waits until the agent is idle, acts or ends. Returns whether it has settled all its mail.
+Result<bool> Replayer::AwaitIdle(Duration timeout) {
+  const Clock::time_point limit = Clock::now() + timeout;
   bool is_done = false;
-  for (Clock::time_point until = limit; deeds_.empty() && !ended_ && Clock::now() < until;) {
+  for (Clock::time_point until = limit; actions_.empty() && !ended_ && Clock::now() < until;) {
     BH_ASSIGN(const control::SessionInfo session, LookUpSession(channel_));
     const auto agent =
         std::ranges::find(session.agents, script_.instance, &control::AgentInfo::name);
     if (agent == session.agents.end()) break;
     is_done = agent->mail + agent->held == 0;
-    until = is_done ? std::min(until, Clock::now() + kAfterthought) : limit;
-    BH_TRY(Listen(Clock::now() + kLookEvery));
+    until = is_done ? std::min(until, Clock::now() + kQuietPeriod) : limit;
+    BH_TRY(Listen(Clock::now() + kCheckInterval));
     if (is_done && agent->receiving) break;
   }
   BH_TRY(CatchUp());
@@ -106,22 +107,23 @@ Result<bool> Replayer::AwaitRest(Duration patience) {
 }
 
 // What an agent would have gone on to do, had it not been stopped at work, is no difference.
-Result<std::optional<Departure>> Replayer::DropCurtain(const RecordedEnd& curtain,
-                                                       Duration patience) {
-  if (!curtain.was_at_work) {
-    BH_ASSIGN(const bool is_done, AwaitRest(patience));
+Result<std::optional<Divergence>> Replayer::ExpectEnd(const RecordedEnd& recorded_end,
+                                                      Duration timeout) {
+  if (!recorded_end.was_at_work) {
+    BH_ASSIGN(const bool is_done, AwaitIdle(timeout));
     // It may have been about to exit by itself when it was stopped.
     const bool has_finished = ended_ == "exited with code 0";
-    if (!deeds_.empty() && !(has_finished && deeds_.front().kind == RecordedAction::Kind::kExit)) {
-      return Departure{{}, deeds_.front(), "", last_mail_};
+    if (!actions_.empty() &&
+        !(has_finished && actions_.front().kind == RecordedAction::Kind::kExit)) {
+      return Divergence{{}, actions_.front(), "", last_mail_};
     }
-    if (ended_ && !has_finished && !curtain.was_crash)
-      return Departure{{}, {}, *ended_, last_mail_};
-    if (!is_done) return Departure{{}, {}, "left mail that the original settled", last_mail_};
+    if (ended_ && !has_finished && !recorded_end.was_crash)
+      return Divergence{{}, {}, *ended_, last_mail_};
+    if (!is_done) return Divergence{{}, {}, "left mail that the original settled", last_mail_};
   }
   BH_TRY(channel_.Call(snapshots::Cue{{.stop = true}}));
-  while (!ended_) BH_TRY(Listen(Clock::now() + kLeastPatience));
-  deeds_.clear();
+  while (!ended_) BH_TRY(Listen(Clock::now() + kLeastTimeout));
+  actions_.clear();
   return std::nullopt;
 }
 
@@ -133,8 +135,8 @@ Result<void> Replayer::Listen(Clock::time_point until) {
     output_call_ = channel_.Start(control::Logs{.cursor = output_cursor_, .follow = true});
   }
   BH_ASSIGN(const std::optional<agentlink::Answered> answered, channel_.Next(until));
-  if (answered && answered->call == event_call_) return HearEvents(*answered);
-  if (answered && answered->call == output_call_) BH_TRY(HearOutput(*answered));
+  if (answered && answered->call == event_call_) return OnEvents(*answered);
+  if (answered && answered->call == output_call_) BH_TRY(OnOutput(*answered));
   return {};
 }
 
@@ -145,26 +147,26 @@ Result<void> Replayer::CatchUp() {
   for (bool more = true; more;) {
     const uint64_t before = event_cursor_;
     BH_ASSIGN(const auto events, channel_.Finish(channel_.Start(control::Events{before})));
-    BH_TRY(HearEvents(events));
+    BH_TRY(OnEvents(events));
     BH_ASSIGN(const auto output,
               channel_.Finish(channel_.Start(control::Logs{.cursor = output_cursor_})));
-    BH_ASSIGN(more, HearOutput(output));
+    BH_ASSIGN(more, OnOutput(output));
     more = ended_ && (more || event_cursor_ != before);
   }
   if (ended_) console_.Write(lines_.FinishAll());
   return {};
 }
 
-Result<void> Replayer::HearEvents(const agentlink::Answered& answered) {
+Result<void> Replayer::OnEvents(const agentlink::Answered& answered) {
   event_call_.reset();
   BH_ASSIGN(const auto page, answered.As<control::Events::Answer>());
   event_cursor_ = page.cursor;
-  for (const wire::Body& event : page.events) BH_TRY(HearEvent(event));
+  for (const wire::Body& event : page.events) BH_TRY(OnEvent(event));
   if (page.stopped && !ended_) ended_ = "was stopped";
   return {};
 }
 
-Result<void> Replayer::HearEvent(const wire::Body& event) {
+Result<void> Replayer::OnEvent(const wire::Body& event) {
   BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
   bool is_news = header.event == core::Denied::kEvent;
   if (header.event == egress::Played::kEvent) {
@@ -181,23 +183,24 @@ Result<void> Replayer::HearEvent(const wire::Body& event) {
     BH_ASSIGN(const std::string text, DescribeEventPlainly(event.packed()));
     console_.Say("warning: " + text, Tone::kWarning);
   }
-  BH_ASSIGN(std::optional<RecordedAction> deed, RecordedAction::Of(event, script_.instance));
-  if (!deed) return {};
-  const auto mail = in_original_.find(deed->id);
-  if (deed->kind == RecordedAction::Kind::kGiveBack && may_come_back_.contains(deed->id)) return {};
+  BH_ASSIGN(std::optional<RecordedAction> action, RecordedAction::Of(event, script_.instance));
+  if (!action) return {};
+  const auto mail = in_original_.find(action->id);
+  if (action->kind == RecordedAction::Kind::kGiveBack && may_come_back_.contains(action->id))
+    return {};
   if (mail == in_original_.end()) {
-    if (deed->kind == RecordedAction::Kind::kGiveBack) return {};
-  } else if (deed->kind == RecordedAction::Kind::kSend ||
-             deed->kind == RecordedAction::Kind::kAsk) {
-    return {};  // A cue: mail that it once sent to itself.
+    if (action->kind == RecordedAction::Kind::kGiveBack) return {};
+  } else if (action->kind == RecordedAction::Kind::kSend ||
+             action->kind == RecordedAction::Kind::kAsk) {
+    return {};  // This is a recorded input: mail that the agent once sent to itself.
   } else {
-    deed->id = mail->second;
+    action->id = mail->second;
   }
-  deeds_.push_back(std::move(*deed));
+  actions_.push_back(std::move(*action));
   return {};
 }
 
-Result<bool> Replayer::HearOutput(const agentlink::Answered& answered) {
+Result<bool> Replayer::OnOutput(const agentlink::Answered& answered) {
   output_call_.reset();
   BH_ASSIGN(const auto page, answered.As<control::Logs::Answer>());
   output_cursor_ = page.cursor;

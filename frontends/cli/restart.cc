@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "base/cli/output.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "protocol/control/calls.h"
 #include "protocol/control/volume_calls.h"
 
@@ -37,7 +36,7 @@ Result<int> RestartAgent(const Arguments& arguments) {
       const bool remains = std::ranges::any_of(after, [&](const control::VolumeInfo& other) {
         return other.name == volume.name && other.unsaved == volume.unsaved;
       });
-      if (!remains) Note(WhatWent("the volume " + volume.name, *volume.unsaved));
+      if (!remains) Note(DescribeRemoval("the volume " + volume.name, *volume.unsaved));
     }
   }
   BH_TRY(restarted);

@@ -9,12 +9,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/inbox.h"
-#include "frontends/cli/open_session.h"
-#include "frontends/cli/out_folder.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/cli/session_printer.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/start_session.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -25,12 +23,12 @@ using control::AgentInfo;
 using control::SessionInfo;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::seconds kGlanceEvery{1};
+constexpr std::chrono::seconds kPollInterval{1};
 
 // When the session is removed at the end.
 enum class CleanUp { kIfSaved, kNever, kAlways };
 
-// Whether the lead took a stand on its request, rather than ending without a word.
+// Whether the lead answered or failed its request, rather than ending without a reply.
 bool IsVerdict(const wire::Reply& reply) {
   return reply.ended != wire::Ended::kGone && reply.ended != wire::Ended::kLost;
 }
@@ -44,30 +42,30 @@ bool LeadWaits(const SessionInfo& session) {
 // Stays with a session from its start to its end.
 class ForegroundRun {
  public:
-  ForegroundRun(Channel& channel, Console& console, const Opened& opened, std::filesystem::path out,
-                bool unsafe_symlinks)
+  ForegroundRun(Channel& channel, Console& console, const StartedSession& started_session,
+                std::filesystem::path out, bool unsafe_symlinks)
       : channel_(channel),
         console_(console),
-        name_(opened.session.name),
-        request_(opened.request),
-        lead_may_wait_(opened.session.lead && !request_),
-        narrator_(channel, console, opened.session),
+        name_(started_session.session.name),
+        request_(started_session.request),
+        lead_may_wait_(started_session.session.lead && !request_),
+        printer_(channel, console, started_session.session),
         inbox_(channel, console, name_, std::move(out), unsafe_symlinks) {}
 
   // Returns when the lead answers, the session stops or a signal comes.
-  Result<void> Attend(const Interruption& interruption) {
+  Result<void> WaitForEnd(const Interruption& interruption) {
     if (request_) wait_ = channel_.Start(wire::Wait{{*request_}});
     const std::array wake = {interruption.fd()};
-    auto next_glance = Clock::now() + kGlanceEvery;
-    while (!narrator_.stopped() && !(request_ && !wait_)) {
+    auto next_poll = Clock::now() + kPollInterval;
+    while (!printer_.stopped() && !(request_ && !wait_)) {
       interrupted_ = interruption.Happened();
       if (interrupted_) break;
-      if (Clock::now() >= next_glance) {
-        if (!glance_) glance_ = channel_.Start(control::Ps{});
-        next_glance = Clock::now() + kGlanceEvery;
+      if (Clock::now() >= next_poll) {
+        if (!status_call_) status_call_ = channel_.Start(control::Ps{});
+        next_poll = Clock::now() + kPollInterval;
       }
-      BH_ASSIGN(const std::optional<Answered> answered, channel_.Next(next_glance, wake));
-      if (answered) BH_TRY(Hear(*answered));
+      BH_ASSIGN(const std::optional<Answered> answered, channel_.Next(next_poll, wake));
+      if (answered) BH_TRY(OnAnswer(*answered));
     }
     return {};
   }
@@ -79,18 +77,18 @@ class ForegroundRun {
     if (reply_) down.why = reply_->ok ? "the lead answered" : DescribeFailure(*reply_);
     if (reply_ && IsVerdict(*reply_)) down.ok = reply_->ok;
     BH_TRY(channel_.Call(down));
-    BH_TRY(narrator_.Finish());
+    BH_TRY(printer_.Finish());
     BH_TRY(inbox_.Finish());
     console_.Progress("");
     if (!request_ || reply_) return {};
     if (wait_) channel_.Abandon(*wait_);
     wait_ = channel_.Start(wire::Wait{{*request_}});
     BH_ASSIGN(const Answered last, channel_.Finish(*wait_));
-    return HearReply(last);
+    return OnReply(last);
   }
 
   // Delivers the answer, removes or keeps the session, and gives the exit code.
-  Result<int> Conclude(CleanUp clean_up) {
+  Result<int> ReportAndCleanUp(CleanUp clean_up) {
     BH_ASSIGN(const SessionInfo session, LookUpSession(channel_));
     const Result<void> delivered = Deliver();
     const std::optional<std::string> failure =
@@ -101,16 +99,16 @@ class ForegroundRun {
       const std::string volumes =
           session.kept_volumes > 0 ? ", with " + Count(session.kept_volumes, "kept volume") : "";
       console_.Say(
-          Format("{} is stopped and its data is kept{}\n{}", name_, volumes, WhatNext(name_)));
+          Format("{} is stopped and its data is kept{}\n{}", name_, volumes, NextStepsHint(name_)));
     } else {
       BH_ASSIGN(const auto removal, channel_.Call(control::Remove{clean_up == CleanUp::kIfSaved}));
       kept = removal.kept.has_value();
       if (!removal.unsaved.empty()) {
-        console_.Say(removal.kept.value_or(WhatWent(name_, Join(removal.unsaved, "; "))),
+        console_.Say(removal.kept.value_or(DescribeRemoval(name_, Join(removal.unsaved, "; "))),
                      Tone::kWarning);
       }
     }
-    TellDeadLetters(session, kept);
+    WarnOfDeadLetters(session, kept);
     if (session.approvals > 0 && kept) {
       console_.Say(Format("{0} ended with {1} not yet approved; see: bulkhead approve {0}", name_,
                           Count(session.approvals, "message")),
@@ -120,14 +118,14 @@ class ForegroundRun {
   }
 
  private:
-  Result<void> Hear(const Answered& answered) {
-    if (answered.call == wait_) return HearReply(answered);
-    if (answered.call == glance_) return HearGlance(answered);
-    BH_TRY(inbox_.Hear(answered));
-    return narrator_.Hear(answered);
+  Result<void> OnAnswer(const Answered& answered) {
+    if (answered.call == wait_) return OnReply(answered);
+    if (answered.call == status_call_) return OnStatus(answered);
+    BH_TRY(inbox_.OnAnswer(answered));
+    return printer_.OnAnswer(answered);
   }
 
-  Result<void> HearReply(const Answered& answered) {
+  Result<void> OnReply(const Answered& answered) {
     wait_.reset();
     auto ended = answered.As<wire::Wait::Answer>();
     if (ended && !ended->replies.empty()) reply_ = std::move(ended->replies.front());
@@ -135,8 +133,8 @@ class ForegroundRun {
     return ended.error();
   }
 
-  Result<void> HearGlance(const Answered& answered) {
-    glance_.reset();
+  Result<void> OnStatus(const Answered& answered) {
+    status_call_.reset();
     BH_ASSIGN(const auto answer, answered.As<control::Ps::Answer>());
     for (const SessionInfo& session : answer.sessions) {
       const auto running =
@@ -144,7 +142,7 @@ class ForegroundRun {
       const auto age = std::chrono::round<std::chrono::seconds>(Now() - session.created_at);
       console_.Progress(Format("{}: {} running, {}; Ctrl-C stops it", name_,
                                Count(running, "agent"), FormatDuration(age)));
-      TellWarnings(session.warnings);
+      PrintLastingWarnings(session.warnings);
       if (!lead_may_wait_ || !LeadWaits(session)) continue;
       lead_may_wait_ = false;
       console_.Say(Format("the lead, {0}, is waiting for mail, and `run` was given no MESSAGE\n"
@@ -155,13 +153,14 @@ class ForegroundRun {
     return {};
   }
 
-  // Agents wait for each other in passing all the time, so only what lasts is told, and once.
-  void TellWarnings(const std::vector<std::string>& warnings) {
-    constexpr int kGlancesBeforeWarning = 3;
+  // Agents wait for each other briefly all the time, so only a warning that lasts is printed, and
+  // only once.
+  void PrintLastingWarnings(const std::vector<std::string>& warnings) {
+    constexpr int kPollsBeforeWarning = 3;
     std::map<std::string, int> lasting;
     for (const std::string& warning : warnings) {
-      const int glances = lasting[warning] = warnings_[warning] + 1;
-      if (glances == kGlancesBeforeWarning) console_.Say(Printable(warning), Tone::kWarning);
+      const int polls = lasting[warning] = warnings_[warning] + 1;
+      if (polls == kPollsBeforeWarning) console_.Say(Printable(warning), Tone::kWarning);
     }
     warnings_ = std::move(lasting);
   }
@@ -190,7 +189,7 @@ class ForegroundRun {
     return session.ended.value_or("it was stopped from outside");
   }
 
-  void TellDeadLetters(const SessionInfo& session, bool kept) {
+  void WarnOfDeadLetters(const SessionInfo& session, bool kept) {
     // An opening message that died is no news.
     const uint64_t own = reply_ && !IsVerdict(*reply_) ? 1 : 0;
     if (session.dead_letters <= own) return;
@@ -204,22 +203,22 @@ class ForegroundRun {
   std::string name_;
   std::optional<wire::MessageId> request_;
   bool lead_may_wait_;
-  SessionPrinter narrator_;
+  SessionPrinter printer_;
   Inbox inbox_;
   std::optional<agentlink::CallId> wait_;
-  std::optional<agentlink::CallId> glance_;
+  std::optional<agentlink::CallId> status_call_;
   std::optional<wire::Reply> reply_;
-  std::map<std::string, int> warnings_;  // For how many glances each has lasted.
+  std::map<std::string, int> warnings_;  // For how many polls each has lasted.
   bool interrupted_ = false;
 };
 
-Result<int> SeeThrough(ForegroundRun& attendant, const Interruption& interruption,
-                       CleanUp clean_up) {
-  const Result<void> attended = attendant.Attend(interruption);
+Result<int> RunToEnd(ForegroundRun& foreground, const Interruption& interruption,
+                     CleanUp clean_up) {
+  const Result<void> waited = foreground.WaitForEnd(interruption);
   // Whatever went wrong, agents must not run on unwatched if they can be stopped.
-  if (attended || attended.error().code != Code::kUnavailable) BH_TRY(attendant.Stop());
-  BH_TRY(attended);
-  return attendant.Conclude(clean_up);
+  if (waited || waited.error().code != Code::kUnavailable) BH_TRY(foreground.Stop());
+  BH_TRY(waited);
+  return foreground.ReportAndCleanUp(clean_up);
 }
 
 Result<int> RunSession(const Arguments& arguments) {
@@ -228,30 +227,30 @@ Result<int> RunSession(const Arguments& arguments) {
   }
   CleanUp clean_up = arguments.Has("--keep") ? CleanUp::kNever : CleanUp::kIfSaved;
   if (arguments.Has("--rm")) clean_up = CleanUp::kAlways;
-  BH_ASSIGN(OpeningOptions opening, OpeningOptions::Prepare(arguments));
-  opening.up.only_new = true;
-  opening.up.end_when_idle = true;
-  opening.up.hold = true;  // So that no agent runs on unwatched if `up` is interrupted.
+  BH_ASSIGN(StartOptions options, StartOptions::Prepare(arguments));
+  options.up.only_new = true;
+  options.up.end_when_idle = true;
+  options.up.hold = true;  // So that no agent runs on unwatched if `up` is interrupted.
   const std::optional<std::string> out = arguments.Find("--out");
   if (out) BH_TRY(PrepareOutFolder(*out));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
-  BH_ASSIGN(const Opened opened,
-            OpenSession(*channel, std::move(opening), arguments, interruption, console));
-  const std::string& name = opened.session.name;
+  BH_ASSIGN(const StartedSession started_session,
+            StartSession(*channel, std::move(options), arguments, interruption, console));
+  const std::string& name = started_session.session.name;
   console.Say(Format("started session {}", name), Tone::kFaint);
   console.Progress("");
 
-  ForegroundRun attendant(*channel, console, opened, out.value_or("."),
-                          GetOptionsOf(arguments).unsafe_symlinks);
-  Result<int> exit_code = SeeThrough(attendant, interruption, clean_up);
+  ForegroundRun foreground(*channel, console, started_session, out.value_or("."),
+                           GetOptionsOf(arguments).unsafe_symlinks);
+  Result<int> exit_code = RunToEnd(foreground, interruption, clean_up);
   if (exit_code) return exit_code;
   console.Progress("");
   if (exit_code.error().code == Code::kNotFound) {
     console.Say(name + " failed: it was removed from outside", Tone::kBad);
   } else {
-    console.Say(Format("{} failed: {}\n{}", name, exit_code.error().message, WhatNext(name)),
+    console.Say(Format("{} failed: {}\n{}", name, exit_code.error().message, NextStepsHint(name)),
                 Tone::kBad);
   }
   return 1;
@@ -261,7 +260,7 @@ Result<int> RunSession(const Arguments& arguments) {
 
 Command RunCommand() {
   std::vector<Parameter> parameters =
-      OpeningParameters(Parameter::Positional("FILE", "The topology"));
+      StartParameters(Parameter::Positional("FILE", "The topology"));
   parameters.push_back(
       Parameter::Option("--out", "DIR", "Where attachments are saved; by default here"));
   parameters.push_back(UnsafeSymlinksParameter());

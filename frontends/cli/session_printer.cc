@@ -11,16 +11,16 @@ SessionPrinter::SessionPrinter(agentlink::Channel& channel, Console& console,
   Follow();
 }
 
-Result<void> SessionPrinter::Hear(const agentlink::Answered& answered) {
+Result<void> SessionPrinter::OnAnswer(const agentlink::Answered& answered) {
   if (answered.call == output_call_) {
     output_call_.reset();
     BH_ASSIGN(const auto page, answered.As<control::Logs::Answer>());
-    TellOutput(page);
+    PrintOutput(page);
     stopped_ |= page.stopped;
   } else if (answered.call == event_call_) {
     event_call_.reset();
     BH_ASSIGN(const auto page, answered.As<control::Events::Answer>());
-    BH_TRY(TellEvents(page));
+    BH_TRY(PrintEvents(page));
     stopped_ |= page.stopped;
   }
   if (!stopped_) Follow();
@@ -33,14 +33,14 @@ Result<void> SessionPrinter::Finish() {
     BH_ASSIGN(const auto page,
               channel_.Call(control::Events{.cursor = event_cursor_, .lives = true}));
     more = !page.stopped && page.cursor != event_cursor_;
-    BH_TRY(TellEvents(page));
+    BH_TRY(PrintEvents(page));
   }
   BH_TRY(CatchUpOutput(Instant::max()));
   console_.Write(lines_.FinishAll());
   return {};
 }
 
-void SessionPrinter::TellOutput(const control::Logs::Answer& page) {
+void SessionPrinter::PrintOutput(const control::Logs::Answer& page) {
   std::string text;
   for (const control::Output& piece : page.output) {
     text += lines_.Add(piece.agent, piece.stream, piece.data.data);
@@ -49,11 +49,11 @@ void SessionPrinter::TellOutput(const control::Logs::Answer& page) {
   output_cursor_ = page.cursor;
 }
 
-Result<void> SessionPrinter::TellEvents(const control::Events::Answer& page) {
+Result<void> SessionPrinter::PrintEvents(const control::Events::Answer& page) {
   event_cursor_ = page.cursor;
   for (const wire::Body& event : page.events) {
     BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
-    BH_TRY(TellGuard(header.event, event));
+    BH_TRY(PrintGuardEvent(header.event, event));
     if (header.event == core::FellBack::kEvent) {
       BH_ASSIGN(const auto fell, wire::Decode<core::FellBack>(event.packed()));
       console_.Say("warning: " + DescribeFallback(fell), Tone::kWarning);
@@ -66,7 +66,7 @@ Result<void> SessionPrinter::TellEvents(const control::Events::Answer& page) {
     }
     if (header.event != core::LifeEnded::kEvent) continue;
     BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
-    // Its last words come first, and must not run into those of its next life.
+    // The agent's last output comes first, and must not run into that of its next life.
     BH_TRY(CatchUpOutput(header.at));
     console_.Write(lines_.Finish(ended.agent));
     if (!ended.ok || ended.restart_in_ms) {
@@ -76,7 +76,7 @@ Result<void> SessionPrinter::TellEvents(const control::Events::Answer& page) {
   return {};
 }
 
-Result<void> SessionPrinter::TellGuard(std::string_view name, const wire::Body& event) {
+Result<void> SessionPrinter::PrintGuardEvent(std::string_view name, const wire::Body& event) {
   if (name != core::ApprovalChanged::kEvent && name != core::Deadlocked::kEvent) return {};
   BH_ASSIGN(std::string text, DescribeEventPlainly(event.packed()));
   if (name == core::ApprovalChanged::kEvent) {
@@ -91,7 +91,7 @@ Result<void> SessionPrinter::CatchUpOutput(Instant until) {
   if (output_call_) channel_.Abandon(*std::exchange(output_call_, {}));
   while (true) {
     BH_ASSIGN(const auto page, channel_.Call(control::Logs{.cursor = output_cursor_}));
-    TellOutput(page);
+    PrintOutput(page);
     if (page.output.empty() || page.output.back().at > until) return {};
   }
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Prints, during `bulkhead run`, the agents' output, their failures and restarts, and what waits
+// for approval.
+
 #include "agentlink/channel/channel.h"
 #include "frontends/cli/agent_lines.h"
 #include "frontends/cli/console.h"
@@ -7,24 +10,23 @@
 
 namespace bulkhead::cli {
 
-// Tells on the console what a session's agents print, and when one fails or restarts, and what
-// waits for approval. It keeps two calls in flight on a channel that it shares.
+// It keeps two calls in flight on a channel that it shares.
 class SessionPrinter {
  public:
   SessionPrinter(agentlink::Channel& channel, Console& console,
                  const control::SessionInfo& session);
 
-  // Does nothing with the answer to somebody else's call.
-  Result<void> Hear(const agentlink::Answered& answered);
+  // Ignores the answer to any other call on the channel.
+  Result<void> OnAnswer(const agentlink::Answered& answered);
   bool stopped() const { return stopped_; }
 
-  // Once the session has stopped: tells all that is left.
+  // Call once the session has stopped, to print what is left.
   Result<void> Finish();
 
  private:
-  void TellOutput(const control::Logs::Answer& page);
-  Result<void> TellEvents(const control::Events::Answer& page);
-  Result<void> TellGuard(std::string_view name, const wire::Body& event);
+  void PrintOutput(const control::Logs::Answer& page);
+  Result<void> PrintEvents(const control::Events::Answer& page);
+  Result<void> PrintGuardEvent(std::string_view name, const wire::Body& event);
   Result<void> CatchUpOutput(Instant until);
   void Follow();
 

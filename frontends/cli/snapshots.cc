@@ -4,9 +4,8 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/open_session.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
+#include "frontends/cli/start_session.h"
 #include "frontends/cli/table.h"
 #include "frontends/cli/topology_file.h"
 #include "protocol/control/snapshot_calls.h"
@@ -48,7 +47,7 @@ Result<int> ForkSession(const Arguments& arguments) {
   if (arguments.Has("--stopped") && (arguments.Has("FILE") || arguments.Has("--secrets"))) {
     return Error{Code::kInvalid, "with --stopped, give FILE and --secrets to `bulkhead up` later"};
   }
-  BH_ASSIGN(OpeningOptions opening, OpeningOptions::PrepareForCopy(arguments));
+  BH_ASSIGN(StartOptions options, StartOptions::PrepareForCopy(arguments));
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto fork,
             channel->Call(snapshots::Fork{arguments.Find("--from"), arguments.Find("--name")}));
@@ -57,26 +56,26 @@ Result<int> ForkSession(const Arguments& arguments) {
     BH_TRY(PrintLine(fork.name));
     return 0;
   }
-  opening.up.name = fork.session_id;
+  options.up.name = fork.session_id;
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
-  const Result<Opened> opened =
-      OpenSession(*channel, std::move(opening), arguments, interruption, console);
+  const Result<StartedSession> started_session =
+      StartSession(*channel, std::move(options), arguments, interruption, console);
   console.Progress("");
-  if (!opened) {
+  if (!started_session) {
     (void)RemoveKnownSession(*channel);
-    return opened.error();
+    return started_session.error();
   }
   console.Say("its agents start anew on their files, and the messages that they held come back",
               Tone::kFaint);
-  for (const control::AgentInfo& agent : opened->session.agents) {
+  for (const control::AgentInfo& agent : started_session->session.agents) {
     if (agent.sandbox != "external" || arguments.Has("FILE")) continue;
     console.Say(Format("warning: {} has the same `listen` as in {}, and only one can have it",
                        agent.name, arguments.Text(kSession)),
                 Tone::kWarning);
   }
   BH_TRY(PrintLine(fork.name));
-  return AllStarted(opened->session, console) ? 0 : 1;
+  return AllStarted(started_session->session, console) ? 0 : 1;
 }
 
 Result<int> ExportSession(const Arguments& arguments) {

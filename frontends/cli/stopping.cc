@@ -4,8 +4,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/library/control.h"
 #include "protocol/wire/json.h"
 
@@ -45,7 +44,7 @@ Result<int> Remove(const Arguments& arguments) {
                         [](Channel& channel, const std::string& session) -> Result<void> {
                           BH_ASSIGN(const auto answer, channel.Call(control::Remove{}));
                           if (!answer.unsaved.empty())
-                            Note(WhatWent(session, Join(answer.unsaved, "; ")));
+                            Note(DescribeRemoval(session, Join(answer.unsaved, "; ")));
                           return {};
                         });
 }
@@ -62,7 +61,7 @@ Result<int> Prune(const Arguments& arguments) {
   }
   for (const auto& [name, work] : answer.unsaved) {
     Note(is_dry ? Format("{} would go with its unsaved work ({})", name, work)
-                : WhatWent(name, work));
+                : DescribeRemoval(name, work));
   }
   for (const auto& [name, why] : answer.passed_over) Note(Format("kept {}: {}", name, why));
   if (!answer.passed_over.empty()) Note("`bulkhead prune --all` deletes those too");

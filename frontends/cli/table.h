@@ -1,9 +1,11 @@
 #pragma once
 
+// The tables that commands such as `ps` print.
+
 #include <string>
 #include <vector>
 
-#include "frontends/cli/style.h"
+#include "frontends/cli/console.h"
 
 namespace bulkhead::cli {
 

@@ -13,7 +13,7 @@
 namespace bulkhead::cli {
 namespace {
 
-// A later one wins, so that a wrapper's can be overridden.
+// A later --param wins, so that a wrapper script's can be overridden.
 Result<std::map<std::string, std::string>> ParseParams(const Arguments& arguments) {
   std::map<std::string, std::string> params;
   for (const std::string& given : arguments.List("--param")) {

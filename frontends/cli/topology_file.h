@@ -25,8 +25,8 @@ struct TopologyFile {
   providers::Providers providers;
 };
 
-// Those that `file` needs, from --secrets or else the environment; some may be missing. Without
-// one, all that --secrets has.
+// Returns the secrets that `file` needs, from --secrets or else the environment; some may be
+// missing. With no `file`, returns all that --secrets has.
 Result<secrets::Secrets> GatherSecrets(const Arguments& arguments, const TopologyFile* file);
 
 }  // namespace bulkhead::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-// The journal in the forms that other programs read.
+// The formats in which `bulkhead trace` writes the journal for other programs.
 
 #include <memory>
 #include <string>

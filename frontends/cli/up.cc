@@ -4,8 +4,8 @@
 #include "base/format.h"
 #include "base/process.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/open_session.h"
+#include "frontends/cli/session_calls.h"
+#include "frontends/cli/start_session.h"
 #include "protocol/wire/json.h"
 #include "topologies/names.h"
 
@@ -13,7 +13,7 @@ namespace bulkhead::cli {
 namespace {
 
 // The warnings of a session that was held were given before its agents started.
-void TellFallbacks(const control::SessionInfo& session, Console& console) {
+void WarnOfFallbacks(const control::SessionInfo& session, Console& console) {
   for (const control::AgentInfo& agent : session.agents) {
     if (!agent.fallback) continue;
     console.Say(Format("warning: {} falls back to {}, since {}", agent.name, agent.sandbox,
@@ -22,7 +22,7 @@ void TellFallbacks(const control::SessionInfo& session, Console& console) {
   }
 }
 
-// `down review` invites `up review`.
+// Someone who has typed `down review` is likely to try `up review`.
 Result<void> CheckIsNoSessionName(const Arguments& arguments) {
   const std::string file = arguments.Find("FILE").value_or("");
   if (!topologies::IsName(file) || access(file.c_str(), F_OK) == 0) return {};
@@ -41,30 +41,30 @@ Result<std::optional<control::Owner>> OwnerOption(const Arguments& arguments) {
 
 Result<int> Up(const Arguments& arguments) {
   BH_TRY(CheckIsNoSessionName(arguments));
-  BH_ASSIGN(OpeningOptions opening, OpeningOptions::Prepare(arguments));
-  BH_ASSIGN(opening.up.owner, OwnerOption(arguments));
-  if (opening.ask) opening.ask->mail = true;
-  const bool is_held = opening.up.hold.has_value();
+  BH_ASSIGN(StartOptions options, StartOptions::Prepare(arguments));
+  BH_ASSIGN(options.up.owner, OwnerOption(arguments));
+  if (options.ask) options.ask->mail = true;
+  const bool is_held = options.up.hold.has_value();
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
-  BH_ASSIGN(const Opened opened,
-            OpenSession(*channel, std::move(opening), arguments, interruption, console));
+  BH_ASSIGN(const StartedSession started_session,
+            StartSession(*channel, std::move(options), arguments, interruption, console));
   console.Progress("");
-  if (is_held) TellFallbacks(opened.session, console);
-  const std::string& name = opened.session.name;
-  BH_TRY(PrintLine(arguments.Has("--json") ? ToJson(opened.session) : name));
-  if (!AllStarted(opened.session, console)) {
+  if (is_held) WarnOfFallbacks(started_session.session, console);
+  const std::string& name = started_session.session.name;
+  BH_TRY(PrintLine(arguments.Has("--json") ? ToJson(started_session.session) : name));
+  if (!AllStarted(started_session.session, console)) {
     console.Say(
         Format("session {0} is {1}\n"
                "once that is mended:  bulkhead up FILE --name {0}\n"
                "or remove it:         bulkhead rm {0}",
-               name, NameOf(opened.session.state)));
+               name, NameOf(started_session.session.state)));
     return 1;
   }
-  if (opened.request) {
+  if (started_session.request) {
     console.Say(Format("the lead's answer to {} will come as mail: bulkhead recv {}",
-                       opened.request->ToString(), name),
+                       started_session.request->ToString(), name),
                 Tone::kFaint);
   }
   return 0;
@@ -74,7 +74,7 @@ Result<int> Up(const Arguments& arguments) {
 
 Command UpCommand() {
   std::vector<Parameter> parameters =
-      OpeningParameters(Parameter::Positional("FILE", "The topology").Optional());
+      StartParameters(Parameter::Positional("FILE", "The topology").Optional());
   parameters.push_back(Parameter::Option(
       "--tied-to", "PID", "Remove the new session, and all its work, when that process ends"));
   parameters.push_back(

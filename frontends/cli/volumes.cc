@@ -3,8 +3,7 @@
 #include "base/cli/output.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/connect.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/cli/table.h"
 #include "protocol/control/volume_calls.h"
 #include "protocol/wire/json.h"
@@ -16,7 +15,7 @@ Result<int> ListOrRemoveVolumes(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   for (const std::string& name : arguments.List("--rm")) {
     BH_ASSIGN(const auto removed, channel->Call(control::RemoveVolume{name}));
-    if (removed.unsaved) Note(WhatWent(name, *removed.unsaved));
+    if (removed.unsaved) Note(DescribeRemoval(name, *removed.unsaved));
   }
   if (arguments.Has("--rm")) return 0;
   BH_ASSIGN(const auto listed, channel->Call(control::ListVolumes{}));

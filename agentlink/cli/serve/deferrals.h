@@ -1,5 +1,8 @@
 #pragma once
 
+// The messages that `serve` keeps holding until the replies to its command's own requests have
+// come.
+
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -15,23 +18,23 @@ using Awaited = std::set<wire::MessageId>;
 // The ids in a file such as $AGENTLINK_DEFER, one a line. A missing file has none.
 Result<Awaited> ReadAwaited(const std::filesystem::path& file);
 
-// The messages that `serve` keeps holding until replies to the command's own requests have come.
-// What each waits for is also in a file, so that one that comes again, as after `down`, goes on
-// waiting instead of being worked on twice.
+// What each message waits for is also kept in a file. So a message that is delivered again, as
+// after `down`, goes on waiting instead of being worked on twice.
 class Deferrals {
  public:
   explicit Deferrals(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // Whether a message that has just been received was deferred before, and so is again.
+  // Returns whether a message that has just been received was deferred before, and if so defers it
+  // again.
   bool Readopt(const wire::Message& message);
 
   // The deferred message that waits for this reply, if any.
   std::optional<wire::MessageId> WaitingFor(const wire::Message& reply) const;
-  // The reply's content under the name of that message, whose work it carries on.
+  // Returns `reply` under the id of the deferred message, whose work it carries on.
   wire::Message Continuation(wire::MessageId deferred, wire::Message reply) const;
 
-  // After a run for `message`, which has dealt with the reply that it had. True if the message
-  // still waits for any.
+  // Call after the command has run for `message`. Adds the requests in `more`, and returns whether
+  // the message still waits for any reply.
   bool Update(const wire::Message& message, Awaited more);
   void Forget(wire::MessageId message);
 

@@ -9,8 +9,7 @@
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
-#include "agentlink/cli/serve/output_pipe.h"
-#include "agentlink/cli/serve/streamer.h"
+#include "agentlink/cli/serve/command_output.h"
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
@@ -26,7 +25,7 @@ using agentlink::Deadline;
 
 constexpr size_t kTailSize = 2 * kKiB;
 constexpr size_t kLargestPiece = 256 * kKiB;
-// A command that ends sooner costs no `watch_hold`.
+// The hold is watched only after this long, so that a quick command costs no `watch_hold`.
 constexpr Duration kWatchDelay{20};
 // An unanswered call holds back the client's `done` mark, so a watch is made anew this often.
 constexpr Duration kWatchPeriod{60'000};
@@ -50,10 +49,11 @@ Launch LaunchFor(const ServeOptions& options, const wire::Message& message,
                         {"AGENTLINK_IN", folder / "in"},
                         {"AGENTLINK_OUT", folder / "out"}},
                 .own_session = true};
-  // Always set, so that a `serve` inside another's command passes on none of the outer one's.
+  // These are always set, so that a `serve` inside another's command inherits none of the outer
+  // values.
   launch.env["AGENTLINK_REPLY_TO"] = message.reply_to ? message.reply_to->ToString() : "";
   launch.env["AGENTLINK_ERROR"] = PrintableLines(message.error.value_or(""));
-  // Only one lease is renewed at a time.
+  // A message with a lease cannot be deferred, since only one lease is renewed at a time.
   launch.env["AGENTLINK_DEFER"] = message.lease_ms ? "" : folder / kDeferFile;
   if (!options.cd) return launch;
   launch.folder = folder / "in";
@@ -83,7 +83,7 @@ class ServedJob {
   Result<JobOutcome> Run(Launch launch, const wire::Body& body) {
     BH_ASSIGN(const ChildCommand child, Start(std::move(launch), body));
     next_watch_ = agentlink::DeadlineAfter(kWatchDelay);
-    while (!child.HasEnded() && !must_stop_) Attend(child);
+    while (!child.HasEnded() && !must_stop_) WaitOnce(child);
     if (must_stop_) child.Terminate();
     const int status = child.Wait();
     stdout_.Finish(STDOUT_FILENO);
@@ -107,7 +107,7 @@ class ServedJob {
   }
 
   // Waits for the command or the broker, and deals with what came.
-  void Attend(const ChildCommand& child) {
+  void WaitOnce(const ChildCommand& child) {
     if (agentlink::MillisecondsUntil(next_watch_) == 0) {
       watch_ = channel_.Start(wire::WatchHold{message_, kWatchPeriod, grace_});
       next_watch_.reset();
@@ -117,13 +117,13 @@ class ServedJob {
     const std::array wake = {child.ended_fd(), stderr_.fd(), has_room ? stdout_.fd() : -1};
     const auto answered = channel_.Next(agentlink::Earlier(next_watch_, next_piece), wake);
     if (!answered) return Stop(answered.error());
-    if (*answered && (*answered)->call == watch_) HearWatch(**answered);
-    if (*answered && streamer_) streamer_->Hear(**answered);
+    if (*answered && (*answered)->call == watch_) OnWatchAnswer(**answered);
+    if (*answered && streamer_) streamer_->OnAnswer(**answered);
     if (has_room) stdout_.Read();
     stderr_.Read();
   }
 
-  void HearWatch(const agentlink::Answered& answered) {
+  void OnWatchAnswer(const agentlink::Answered& answered) {
     watch_.reset();
     const auto answer = answered.As<wire::WatchHold::Answer>();
     if (!answer) {

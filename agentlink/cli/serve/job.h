@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "agentlink/channel/channel.h"
-#include "agentlink/cli/serve/capture.h"
+#include "agentlink/cli/serve/command_output.h"
 
 namespace bulkhead::cli {
 
-// In the message's folder: $AGENTLINK_DEFER.
+// The name, in a message's folder, of the file that $AGENTLINK_DEFER names.
 inline constexpr std::string_view kDeferFile = "defer";
 
 struct ServeOptions {
@@ -26,7 +26,7 @@ struct ServeOptions {
 };
 
 struct JobOutcome {
-  std::optional<int32_t> exit_code;  // One of these two.
+  std::optional<int32_t> exit_code;  // Exactly one of `exit_code` and `signal` is set.
   std::optional<int32_t> signal;
   std::string stderr_tail;  // Printable.
   bool streamed = false;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The folder in which one `serve` keeps each message's files.
+
 #include <filesystem>
 
 #include "base/fd.h"
@@ -7,8 +9,8 @@
 
 namespace bulkhead::cli {
 
-// Where one `serve` keeps a message's files: in the cache folder of $HOME, which is on the agent's
-// volume, since /tmp is small and /workspace is the agent's own.
+// It is in the cache folder of $HOME, which is on the agent's volume, since /tmp is small and
+// /workspace is the agent's own.
 class Scratch {
  public:
   // Takes the first numbered folder that no running `serve` has, so what a killed one left is
@@ -20,7 +22,7 @@ class Scratch {
   Result<std::filesystem::path> MakeFolder(const wire::Message& message) const;
   void Clear() const;
 
-  // For what must outlast a message, and this process.
+  // Returns a path beside the folder, for what must outlast a message and this process.
   std::filesystem::path Beside(std::string_view name) const { return root_.parent_path() / name; }
 
  private:

@@ -35,7 +35,7 @@ void Log(const Message& message, std::string_view what) {
   Note(Format("serve: {} from {}: {}", message.id.ToString(), message.from, what));
 }
 
-bool IsPassing(Code code) {
+bool IsTransient(Code code) {
   return code == Code::kStorage || code == Code::kStopped || code == Code::kUnavailable;
 }
 
@@ -44,8 +44,9 @@ std::string FailureText(const JobOutcome& outcome) {
   return outcome.stderr_tail.empty() ? how : how + "; its stderr ends:\n" + outcome.stderr_tail;
 }
 
-// For when what the command made cannot be passed on.
-Settlement Refusal(const Message& message, std::optional<int32_t> exit_code, const Error& error) {
+// Settles a message whose command's output cannot be passed on.
+Settlement UnsendableResult(const Message& message, std::optional<int32_t> exit_code,
+                            const Error& error) {
   const std::string text = PrintableLines(
       Format("its result could not be sent: {}: {}", CodeName(error.code), error.message));
   Log(message, text);
@@ -62,15 +63,16 @@ class Server {
   Error Run() {
     while (true) {
       const Result<wire::Recv::Answer> received = Receive();
-      if (!received && !IsPassing(received.error().code)) return received.error();
+      if (!received && !IsTransient(received.error().code)) return received.error();
       if (!received) Pause(received.error());
       if (received && !received->messages.empty()) Take(received->messages.front());
     }
   }
 
  private:
-  // The last message's. A failed command's stay until the next, for someone to look at.
-  enum class Files { kNone, kSpent, kFailed };
+  // The state of the last message's files. A failed command's files stay until the next message,
+  // for someone to look at.
+  enum class Files { kNone, kSucceeded, kFailed };
 
   Result<wire::Recv::Answer> Receive() {
     const CallId call = recv_ ? *recv_ : channel_.Start(wire::Recv{.serial = true});
@@ -81,7 +83,8 @@ class Server {
 
   void Take(const Message& message) {
     if (message.rejected) {
-      // It is no work for the command, whose output might well be sent for approval again.
+      // A notice of rejection is no work for the command, whose output might be sent for approval
+      // again.
       Log(message, PrintableLines(message.error.value_or("")));
       std::ignore = channel_.Call(wire::Ack{{message.id}});
       return;
@@ -98,7 +101,7 @@ class Server {
 
   bool IsHeld(wire::MessageId message) {
     const auto ended = channel_.Call(wire::WatchHold{message, Duration(0)});
-    return !ended && (ended.error().code == Code::kTimeout || IsPassing(ended.error().code));
+    return !ended && (ended.error().code == Code::kTimeout || IsTransient(ended.error().code));
   }
 
   void Serve(const Message& message) {
@@ -107,18 +110,19 @@ class Server {
     if (message.lease_ms) channel_.Repeat(wire::Renew{message.id}, *message.lease_ms / 3);
     std::optional<Settlement> settlement = Work(message);
     if (!is_deferred_) deferrals_.Forget(message.id);
-    // First, since a settlement is not known to have succeeded until the next message comes.
+    // The reply is acknowledged first, since a settlement is not known to have succeeded until the
+    // next message comes.
     if (reply_) std::ignore = channel_.Call(wire::Ack{{*std::exchange(reply_, {})}});
     while (settlement) {
       const Result<void> settled =
           std::visit([&](const auto& op) { return Settle(op); }, *settlement);
       if (settled) break;
-      settlement = Instead(message, std::move(*settlement), settled.error());
+      settlement = NextToTry(message, std::move(*settlement), settled.error());
     }
-    Tidy();
+    CleanUp();
   }
 
-  // Nothing when the message is deferred, or no longer held.
+  // Runs the command. Returns nothing if the message is deferred, or no longer held.
   std::optional<Settlement> Work(const Message& message) {
     const auto could_not_run = [&](const Error& error) {
       Log(message, error.message);
@@ -133,14 +137,14 @@ class Server {
         RunJob(channel_, options_, message, *folder, has_reader ? &capture : nullptr);
     if (!outcome) return could_not_run(outcome.error());
     if (outcome->timed_out) return OutputSoFar(message, *outcome, capture);
-    if (outcome->exit_code == 0) files_ = Files::kSpent;
+    if (outcome->exit_code == 0) files_ = Files::kSucceeded;
     if (outcome->exit_code == 0 && !outcome->released) {
       Result<Awaited> awaited = NewlyAwaited(*folder);
-      if (!awaited) return Refusal(message, 0, awaited.error());
+      if (!awaited) return UnsendableResult(message, 0, awaited.error());
       is_deferred_ = deferrals_.Update(message, std::move(*awaited));
       if (is_deferred_) return std::nullopt;
     }
-    if (!outcome->released) return Conclude(message, *outcome, capture);
+    if (!outcome->released) return SettlementFor(message, *outcome, capture);
     if (outcome->released != wire::Ended::kAnswered) {
       Log(message, Format("no longer held ({})", NameOf(*outcome->released)));
     }
@@ -151,9 +155,9 @@ class Server {
   Settlement OutputSoFar(const Message& message, const JobOutcome& outcome,
                          const Capture& capture) {
     Log(message, "no longer held (timeout)");
-    Result<JobOutput> product = capture.Collect(channel_);
-    if (!product) return Refusal(message, outcome.exit_code, product.error());
-    wire::Respond reply{message.id, std::move(product->body), std::move(product->artifacts)};
+    Result<JobOutput> output = capture.Collect(channel_);
+    if (!output) return UnsendableResult(message, outcome.exit_code, output.error());
+    wire::Respond reply{message.id, std::move(output->body), std::move(output->artifacts)};
     if (!outcome.stderr_tail.empty()) reply.error = "its stderr ends:\n" + outcome.stderr_tail;
     if (outcome.streamed) reply.streamed = true;
     return reply;
@@ -164,13 +168,14 @@ class Server {
     BH_ASSIGN(Awaited awaited, ReadAwaited(folder / kDeferFile));
     for (const wire::MessageId id : awaited) {
       const auto status = channel_.Call(wire::Status{id});
-      if (status || IsPassing(status.error().code)) continue;
+      if (status || IsTransient(status.error().code)) continue;
       return Fail(status.error().code, "$AGENTLINK_DEFER: {}", status.error().message);
     }
     return awaited;
   }
 
-  Settlement Conclude(const Message& message, const JobOutcome& outcome, const Capture& capture) {
+  Settlement SettlementFor(const Message& message, const JobOutcome& outcome,
+                           const Capture& capture) {
     const bool failed = outcome.exit_code != 0;
     if (failed) Log(message, "the command " + DescribeExit(outcome.exit_code, outcome.signal));
     if (failed && (!message.request || outcome.signal || outcome.exit_code == EX_TEMPFAIL)) {
@@ -178,20 +183,20 @@ class Server {
     }
     if (!message.request && !options_.to) return wire::Ack{{message.id}};
 
-    Result<JobOutput> product = capture.Collect(channel_);
-    while (!product && IsPassing(product.error().code)) {
-      Pause(product.error());
-      product = capture.Collect(channel_);
+    Result<JobOutput> output = capture.Collect(channel_);
+    while (!output && IsTransient(output.error().code)) {
+      Pause(output.error());
+      output = capture.Collect(channel_);
     }
-    if (!product) return Refusal(message, outcome.exit_code, product.error());
+    if (!output) return UnsendableResult(message, outcome.exit_code, output.error());
     if (options_.to && !failed) {
       return wire::Step{.send = {{.to = *options_.to,
-                                  .body = std::move(product->body),
-                                  .artifacts = std::move(product->artifacts),
+                                  .body = std::move(output->body),
+                                  .artifacts = std::move(output->artifacts),
                                   .cause = message.id,
                                   .forwards = message.id}}};
     }
-    wire::Respond reply{message.id, std::move(product->body), std::move(product->artifacts),
+    wire::Respond reply{message.id, std::move(output->body), std::move(output->artifacts),
                         outcome.exit_code};
     if (failed) reply.error = FailureText(outcome);
     if (outcome.streamed) reply.streamed = true;
@@ -204,32 +209,33 @@ class Server {
     return {};
   }
 
-  // In one write with the next `recv`, whose answer also says that this succeeded.
+  // Sends the settlement in one write with the next `recv`, whose answer also confirms it.
   template <class Op>
   Result<void> Settle(const Op& op) {
     const bool is_first_try = !recv_;
     const CallId call = is_first_try ? channel_.StartQuiet(op) : channel_.Start(op);
     if (is_first_try) recv_ = channel_.Start(wire::Recv{.serial = true});
     BH_TRY(channel_.Flush());
-    Tidy();
+    CleanUp();
     BH_ASSIGN(const Answered answered, channel_.Finish(call));
     if (answered.failure) return answered.failure->ToError();
     return {};
   }
 
-  // What to try after `refused` was: each time something that asks less of the broker.
-  std::optional<Settlement> Instead(const Message& message, Settlement refused,
-                                    const Error& error) {
-    if (IsPassing(error.code)) {
+  // Returns what to try after the broker refused a settlement. Each try asks less than the last.
+  std::optional<Settlement> NextToTry(const Message& message, Settlement refused,
+                                      const Error& error) {
+    if (IsTransient(error.code)) {
       Pause(error);
       return refused;
     }
     const auto* const reply = std::get_if<wire::Respond>(&refused);
     const bool is_over = error.code == Code::kNotHeld || error.code == Code::kCancelled;
-    if (!is_over && std::holds_alternative<wire::Step>(refused)) return Refusal(message, 0, error);
+    if (!is_over && std::holds_alternative<wire::Step>(refused))
+      return UnsendableResult(message, 0, error);
     if (!is_over && reply != nullptr) {
       if (reply->body.size() > 0 || !reply->artifacts.empty()) {
-        return Refusal(message, reply->exit_code, error);
+        return UnsendableResult(message, reply->exit_code, error);
       }
       return wire::Nack{.message = message.id, .error = "its reply was refused: " + error.message};
     }
@@ -237,9 +243,9 @@ class Server {
     return std::nullopt;
   }
 
-  void Tidy() {
+  void CleanUp() {
     channel_.StopRepeating();
-    if (files_ == Files::kSpent) {
+    if (files_ == Files::kSucceeded) {
       scratch_.Clear();
       files_ = Files::kNone;
     }
@@ -258,8 +264,8 @@ class Server {
   Scratch scratch_;
   Deferrals deferrals_{scratch_.Beside("deferred")};
   std::optional<wire::MessageId> reply_;  // The mail that the present run continues with.
-  bool is_deferred_ = false;              // The present message.
-  std::optional<CallId> recv_;            // The one that went with the last settlement.
+  bool is_deferred_ = false;              // Whether the present message has been deferred.
+  std::optional<CallId> recv_;            // The `recv` that was sent with the last settlement.
   Files files_ = Files::kNone;
   std::string paused_for_;
 };
@@ -281,7 +287,7 @@ Result<int> Serve(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(Scratch scratch, Scratch::Claim());
   Result<wire::Whoami::Answer> me = channel->Call(wire::Whoami{});
-  while (!me && IsPassing(me.error().code)) {
+  while (!me && IsTransient(me.error().code)) {
     std::this_thread::sleep_for(kRetryPause);
     me = channel->Call(wire::Whoami{});
   }

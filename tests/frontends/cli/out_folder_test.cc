@@ -1,4 +1,4 @@
-#include "frontends/cli/out_folder.h"
+#include "frontends/cli/inbox.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

@@ -1,13 +1,12 @@
-#include "frontends/cli/open_session.h"
+#include "frontends/cli/start_session.h"
 
 #include <unistd.h>
 
 #include "agentlink/cli/content.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "frontends/cli/connect.h"
 #include "frontends/cli/progress.h"
-#include "frontends/cli/sessions.h"
+#include "frontends/cli/session_calls.h"
 #include "frontends/cli/topology_file.h"
 #include "frontends/library/inputs.h"
 
@@ -71,90 +70,92 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
   }
 }
 
-Result<Opened> StartHeld(Channel& channel, Console& console) {
+Result<StartedSession> StartHeld(Channel& channel, Console& console) {
   console.Progress("starting the agents");
   BH_ASSIGN(auto started, channel.Call(control::Start{}));
   Announce(started, console);
-  return Opened{std::move(started.session)};
+  return StartedSession{std::move(started.session)};
 }
 
-Result<Opened> AskAndStart(Channel& channel, const wire::Ask& ask, Console& console) {
+Result<StartedSession> AskAndStart(Channel& channel, const wire::Ask& ask, Console& console) {
   BH_ASSIGN(const auto asked, channel.Call(ask));
-  BH_ASSIGN(Opened opened, StartHeld(channel, console));
-  opened.request = asked.message;
-  return opened;
+  BH_ASSIGN(StartedSession started_session, StartHeld(channel, console));
+  started_session.request = asked.message;
+  return started_session;
 }
 
 }  // namespace
 
-std::vector<Parameter> OpeningParameters(Parameter file) {
+std::vector<Parameter> StartParameters(Parameter file) {
   return WithAttach(
       {file, Parameter::Positional("MESSAGE", "What the lead is asked; - reads stdin").Optional(),
        Parameter::Option("--name", "NAME", "The session's name; by default the topology's"),
        ParamParameter(), SecretsParameter(), SandboxParameter()});
 }
 
-Result<OpeningOptions> OpeningOptions::Prepare(const Arguments& arguments) {
+Result<StartOptions> StartOptions::Prepare(const Arguments& arguments) {
   BH_TRY(CheckChoices(arguments));
   BH_TRY(CheckAttachments(arguments));
-  OpeningOptions opening{.up = {.name = arguments.Find("--name")}};
+  StartOptions options{.up = {.name = arguments.Find("--name")}};
   if (!arguments.Has("FILE")) {
-    BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, nullptr));
-    return opening;
+    BH_ASSIGN(options.up.secrets, GatherSecrets(arguments, nullptr));
+    return options;
   }
 
   BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
-  opening.up.topology = file.ForBroker();
-  BH_ASSIGN(opening.up.secrets, GatherSecrets(arguments, &file));
+  options.up.topology = file.ForBroker();
+  BH_ASSIGN(options.up.secrets, GatherSecrets(arguments, &file));
   for (const std::string& path : arguments.List("--secrets")) {
     std::error_code error;  // A pipe has no path.
     const std::filesystem::path real = std::filesystem::canonical(path, error);
     if (error) continue;
-    if (!opening.up.secret_files) opening.up.secret_files.emplace();
-    opening.up.secret_files->push_back({real});
+    if (!options.up.secret_files) options.up.secret_files.emplace();
+    options.up.secret_files->push_back({real});
   }
   // A named session may have the rest already, which only the broker knows.
-  if (!opening.up.name) BH_TRY(secrets::Merge(file.topology, {}, opening.up.secrets));
-  if (!arguments.Has("MESSAGE") && !arguments.Has("--attach")) return opening;
+  if (!options.up.name) BH_TRY(secrets::Merge(file.topology, {}, options.up.secrets));
+  if (!arguments.Has("MESSAGE") && !arguments.Has("--attach")) return options;
   if (!file.topology.lead) {
     return Fail(Code::kInvalid,
                 "{} has no lead to take a message or attachments; add `lead: AGENT`",
                 arguments.Text("FILE"));
   }
   BH_ASSIGN(wire::Body body, ReadBody(arguments, "MESSAGE"));
-  opening.ask = {.to = *file.topology.lead, .body = std::move(body), .detach = true};
-  opening.up.hold = true;
-  return opening;
+  options.ask = {.to = *file.topology.lead, .body = std::move(body), .detach = true};
+  options.up.hold = true;
+  return options;
 }
 
-Result<OpeningOptions> OpeningOptions::PrepareForCopy(const Arguments& arguments) {
+Result<StartOptions> StartOptions::PrepareForCopy(const Arguments& arguments) {
   Arguments named = arguments;
   if (!named.Has("--name")) named.Add("--name", "copy");
   return Prepare(named);
 }
 
-Result<Opened> OpenSession(Channel& channel, OpeningOptions opening, const Arguments& arguments,
-                           const Interruption& interruption, Console& console) {
+Result<StartedSession> StartSession(Channel& channel, StartOptions options,
+                                    const Arguments& arguments, const Interruption& interruption,
+                                    Console& console) {
   console.Progress("starting the session");
-  BH_ASSIGN(auto answer, CallWithProgress(channel, opening.up, interruption, console));
+  BH_ASSIGN(auto answer, CallWithProgress(channel, options.up, interruption, console));
   channel.SetSession(answer.session.id);
   Announce(answer, console);
-  if (!opening.up.hold) return Opened{std::move(answer.session)};
-  if (!opening.ask) return StartHeld(channel, console);
+  if (!options.up.hold) return StartedSession{std::move(answer.session)};
+  if (!options.ask) return StartHeld(channel, console);
 
   if (arguments.Has("--attach")) console.Progress("storing the attachments");
   const Result<void> stored = interruption.ExitDuring(
       [&]() -> Result<void> {
-        BH_ASSIGN(opening.ask->artifacts, StoreAttachments(channel, arguments));
+        BH_ASSIGN(options.ask->artifacts, StoreAttachments(channel, arguments));
         return {};
       },
       [&] {
         GiveUp(answer, console);
         console.Say("interrupted", Tone::kBad);
       });
-  Result<Opened> opened = stored ? AskAndStart(channel, *opening.ask, console) : stored.error();
-  if (!opened) GiveUp(answer, console);
-  return opened;
+  Result<StartedSession> started_session =
+      stored ? AskAndStart(channel, *options.ask, console) : stored.error();
+  if (!started_session) GiveUp(answer, console);
+  return started_session;
 }
 
 bool AllStarted(const control::SessionInfo& session, Console& console) {
