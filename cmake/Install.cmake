@@ -1,4 +1,4 @@
-# What `cmake --install` and the .deb hold. docs/install.md lists it.
+# What `cmake --install` and the .deb hold. docs/reference/installation.md lists it.
 include(GNUInstallDirs)
 set(CMAKE_INSTALL_DOCDIR ${CMAKE_INSTALL_DATAROOTDIR}/doc/bulkhead)
 set(packaging ${PROJECT_SOURCE_DIR}/packaging)

@@ -1,1 +1,1 @@
-"""The sandbox providers that come with Bulkhead. docs/plugins.md has the protocol they speak."""
+"""The sandbox providers that come with Bulkhead. docs/reference/plugins.md has their protocol."""

@@ -37,7 +37,8 @@ KINDS = {
 VERBS = ("describe", "create", "attach", "renew", "pause", "resume", "destroy", "list")
 USAGE = f"""Usage: bulkhead-provider {"|".join(VERBS)}
 
-The broker runs this to manage sandboxes, with a line of JSON on stdin. See plugins.md in the docs.
+The broker runs this to manage sandboxes, with a line of JSON on stdin.
+See reference/plugins.md in the docs.
 """
 MAX_REQUEST = 1 << 20
 # Holds the request, which has been read, when this program has moved to another Python.

@@ -1,6 +1,6 @@
 #pragma once
 
-// A topology written in C++. Each method is the key of the same name in docs/topology.md.
+// A topology written in C++. Each method is the key of the same name in docs/reference/topology.md.
 //
 //   TopologyBuilder topology;
 //   topology.Agent("coder").Run("./fix.sh").File("fix.sh").Replicas("0..8");

@@ -1,6 +1,6 @@
 #pragma once
 
-// The leak check of docs/leaks.md, for a topology that has passed its other checks.
+// The leak check of docs/reference/leak-check.md, for a topology that has passed its other checks.
 
 #include <string>
 #include <vector>

@@ -1,7 +1,7 @@
 #pragma once
 
 // A topology as plain data: its agents, queues, topics, boards, services, templates and links.
-// Members are named after the keys in docs/topology.md.
+// Members are named after the keys in docs/reference/topology.md.
 
 #include <cstdint>
 #include <filesystem>

@@ -149,7 +149,8 @@ Result<std::filesystem::path> NodeModulesOf(const cli::Arguments& arguments,
   std::filesystem::path folder =
       std::filesystem::canonical(arguments.Text("--node-modules"), error);
   if (!error && std::filesystem::exists(folder / "bulkhead-agentlink", error)) return folder;
-  return Error{Code::kInvalid, "--node-modules has no bulkhead-agentlink; see docs/typescript.md"};
+  return Error{Code::kInvalid,
+               "--node-modules has no bulkhead-agentlink; see docs/reference/typescript.md"};
 }
 
 Result<int> Roundtrip(const cli::Arguments& arguments) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Counts the tokens of one POST to a model's API, as docs/metering.md describes.
+// Counts the tokens of one POST to a model's API, as docs/reference/metering.md describes.
 
 #include <cstdint>
 #include <functional>

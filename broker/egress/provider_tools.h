@@ -1,7 +1,7 @@
 #pragma once
 
 // Reads the JSON body of one request to a model's API, and refuses tools and URLs by which the
-// provider would reach the web for the agent. docs/metering.md lists them.
+// provider would reach the web for the agent. docs/reference/metering.md lists them.
 
 #include <string>
 #include <string_view>

@@ -205,8 +205,8 @@ info:
   title: Bulkhead
   version: "1"
   description: >-
-    The HTTP API of `bulkhead web`. docs/reference/web.md has the WebSocket's protocol and what a
-    session's token may do. Times are milliseconds since 1970. Bytes that are not UTF-8 are under
+    The HTTP API of `bulkhead web`. docs/reference/web-api.md has the WebSocket's protocol and what
+    a session's token may do. Times are milliseconds since 1970. Bytes that are not UTF-8 are under
     the same key with `_base64` after it. Answers may gain fields.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers: [{url: "http://127.0.0.1:7420"}]

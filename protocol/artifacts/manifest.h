@@ -1,7 +1,7 @@
 #pragma once
 
-// The canonical description of a tree; docs/artifacts.md gives its grammar. A tree has exactly one
-// manifest, and a valid manifest names nothing outside its tree.
+// The canonical description of a tree; docs/reference/wire.md gives its grammar. A tree has exactly
+// one manifest, and a valid manifest names nothing outside its tree.
 
 #include <optional>
 #include <string>

@@ -1,7 +1,7 @@
 #pragma once
 
-// The artifacts of all sessions, stored by content; docs/artifacts.md has the format. Upload puts
-// them in. The store knows nothing of who may read what.
+// The artifacts of all sessions, stored by content; docs/internals/formats.md has the format.
+// Upload puts them in. The store knows nothing of who may read what.
 
 #include <atomic>
 #include <filesystem>

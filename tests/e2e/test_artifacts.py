@@ -169,7 +169,7 @@ def test_the_examples_in_the_manual_work_on_a_stock_dealer(bulkhead):
     session = bulkhead.up({"agents": {"alice": {}, "coder": {}}, "links": ["alice -> coder"]})
     alice = session.dealer("alice")
     names = {"call": alice.call, "hashlib": hashlib}
-    page = (REPOSITORY / "docs/artifacts.md").read_text()
+    page = (REPOSITORY / "docs/reference/wire.md").read_text().partition("\n## Artifacts\n")[2]
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     assert session.sh("coder", "agentlink recv --into .; cat hello.txt").out == "hello"

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
     ],
 )
 def test_a_kind_has_a_start_and_a_round_trip(bulkhead, name):
-    """With -s it prints the figures of docs/performance.md."""
+    """With -s it prints the figures of docs/reference/performance.md."""
     with kinds.provided(MODULES[name], bulkhead) as kind:
         if isinstance(kind.sandbox, dict):
             options = {key: value for key, value in kind.sandbox.items() if key != "kind"}

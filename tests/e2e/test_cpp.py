@@ -23,6 +23,6 @@ def test_the_page_builds_against_an_install_and_runs(bulkhead):
                 assert name.isidentifier() or (prefix / "include" / name).exists(), (path, line)
 
     env = {"CMAKE_PREFIX_PATH": str(prefix), "CXXFLAGS": "-O0 -Wall -Werror"}
-    run_page(bulkhead, "docs/cpp.md", env=env, timeout=500)
+    run_page(bulkhead, "docs/reference/cpp.md", env=env, timeout=500)
     assert (bulkhead.work / "results/note.txt").read_text() == "remember me"
     assert not any(bulkhead.home.glob("sessions/*"))

@@ -1,10 +1,10 @@
-"""The leak check, and the warning about cycles, as docs/leaks.md shows them."""
+"""The leak check, and the warning about cycles, as docs/reference/leak-check.md shows them."""
 
 from harness.pages import blocks_of
 
 
 def test_the_documented_leak_is_refused_until_it_is_cut(bulkhead):
-    team, printed = (block.code for block in blocks_of("docs/leaks.md")[:2])
+    team, printed = (block.code for block in blocks_of("docs/reference/leak-check.md")[:2])
     file = bulkhead.topology(team)
     expected = printed.split("\n", 1)[1].replace("/teams/team.yaml", str(file))
     for command in ["check", "run", "up"]:
@@ -19,7 +19,7 @@ def test_the_documented_leak_is_refused_until_it_is_cut(bulkhead):
 
 def test_check_warns_of_a_cycle_until_it_has_a_budget(bulkhead):
     team = "agents: [writer, critic]\nlinks: [writer <-> critic]\n"
-    warning = blocks_of("docs/leaks.md")[-1].code
+    warning = blocks_of("docs/reference/leak-check.md")[-1].code
     assert bulkhead.run("check", bulkhead.topology(team)).err == warning
     assert bulkhead.run("check", bulkhead.topology(team + "budget: {chain: 100}")).err == ""
     unmetered = bulkhead.run("check", bulkhead.topology(team + "budget: {tokens: 100}")).err

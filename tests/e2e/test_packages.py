@@ -95,6 +95,16 @@ def test_installed_examples_need_nothing_from_a_checkout(bulkhead, prefix):
     assert "/workspace holds 0 files" in bulkhead.spawn(examples / "contain/try.sh").wait().out
 
 
+def test_the_installed_manual_links_to_its_pages_and_to_the_examples(prefix):
+    links = [
+        page.parent / link
+        for page in (prefix / "share/doc/bulkhead").rglob("*.md")
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    ]
+    assert any("examples" in link.parts for link in links)
+    assert [link for link in links if not link.exists()] == []
+
+
 def test_an_install_lists_its_files_for_uninstalling(prefix):
     listed = (prefix / "share/bulkhead/installed-files").read_text().splitlines()
     assert set(map(Path, listed)) == {path for path in prefix.rglob("*") if not path.is_dir()}

@@ -18,7 +18,7 @@ def states(bulkhead):
 
 
 def test_the_page_runs(bulkhead):
-    run_page(bulkhead, "docs/python.md", ON_PATH)
+    run_page(bulkhead, "docs/reference/python.md", ON_PATH)
     assert states(bulkhead) == {}
 
 

@@ -34,7 +34,7 @@ def test_the_page_runs(bulkhead):
         (await new Agent().recv()).body.length;
         """,
     )
-    run_page(bulkhead, "docs/typescript.md", {"npm_config_offline": "true"})
+    run_page(bulkhead, "docs/reference/typescript.md", {"npm_config_offline": "true"})
     assert states(bulkhead) == {}
 
 

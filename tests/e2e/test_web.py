@@ -368,4 +368,4 @@ def test_the_benchmark_leaves_nothing_of_its_visitors(bulkhead):
 
 def test_the_page_runs(bulkhead):
     web = Api.start(bulkhead, "--topology", bulkhead.write("demo.yaml", ""))
-    run_page(bulkhead, "docs/web.md", {"WEB": f"http://127.0.0.1:{web.port}"})
+    run_page(bulkhead, "docs/reference/web-api.md", {"WEB": f"http://127.0.0.1:{web.port}"})

@@ -332,7 +332,7 @@ SCROLL = """async (list, step) => {
 
 @pytest.mark.slow
 def test_the_page_stays_small_however_many_messages_come(bulkhead, watch):
-    """With -s it prints the figures of docs/dashboard.md."""
+    """With -s it prints the figures of docs/reference/performance.md."""
     bulkhead.config({"limits": {"journal": "1GiB"}})
     team = bulkhead.up({"durability": "process", "agents": {f"a{n}": {} for n in range(200)}})
     padding = " lorem ipsum" * 20

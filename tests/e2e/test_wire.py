@@ -188,7 +188,7 @@ def test_a_repeat_gets_the_first_outcome_across_a_restart(bulkhead):
 
 
 def test_the_manuals_worker_rides_out_a_restart(bulkhead):
-    manual = (REPOSITORY / "docs/wire.md").read_text()
+    manual = (REPOSITORY / "docs/reference/wire.md").read_text()
     bulkhead.write("worker.py", re.search(r"```python\n(.*?)```", manual, re.S)[1])
     team = bulkhead.up({"agents": {"worker": {"run": "python3 worker.py", "files": ["worker.py"]}}})
     for word in ("before", "after"):

@@ -1,6 +1,7 @@
 #pragma once
 
-// The file that `bulkhead backup` writes; docs/storage.md has the format. Everything here blocks.
+// The file that `bulkhead backup` writes; docs/internals/formats.md has the format. Everything here
+// blocks.
 
 #include "broker/sessions/snapshots/packer.h"
 

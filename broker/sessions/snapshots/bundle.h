@@ -1,6 +1,6 @@
 #pragma once
 
-// A session in one file; docs/snapshots.md has the format. Everything here blocks.
+// A session in one file; docs/internals/formats.md has the format. Everything here blocks.
 
 #include "broker/sandboxes/imports/job.h"
 #include "broker/sandboxes/templates/cache.h"

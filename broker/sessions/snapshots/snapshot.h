@@ -1,6 +1,6 @@
 #pragma once
 
-// A snapshot on disk; docs/snapshots.md has the format. Everything here blocks.
+// A snapshot on disk; docs/internals/formats.md has the format. Everything here blocks.
 
 #include <map>
 #include <set>

@@ -12,7 +12,7 @@ from harness.installation import Bulkhead, Word
 
 SDK = "mcp==2.4.1"
 
-# As docs/mcp.md states it.
+# As docs/reference/mcp.md states it.
 RESULT_BUDGET = 10_000
 
 

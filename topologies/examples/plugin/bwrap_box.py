@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A provider whose boxes are bubblewrap on this host. docs/plugins.md has the protocol.
+"""A provider whose boxes are bubblewrap on this host. docs/reference/plugins.md has the protocol.
 
 It is a pattern to copy: `sandbox: bubblewrap` starts faster, and filters system calls too.
 """

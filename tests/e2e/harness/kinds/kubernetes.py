@@ -19,7 +19,7 @@ from harness.kinds.kubernetes_node import NAMESPACE, PODS, POLICIES, TOKEN, Api,
 MARKS = ["slow", "root"]
 
 PINS = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"]
-# The user of the provider has only the rights that docs/backends.md asks for.
+# The user of the provider has only the rights that docs/reference/sandbox-kinds.md asks for.
 RIGHTS = [
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "get", "list", "delete"]},
     {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create", "get"]},
