@@ -58,7 +58,8 @@ def test_every_cited_test_exists():
         cases = re.findall(r"(?:TEST|TEST_[FP]|PROP)\((\w+),\s*(\w+)", source.read_text())
         known.update(".".join(case) for case in cases)
     citation = r"`(test_\w+(?:\.py)?|[A-Z][a-z]\w+\.[A-Z][a-zA-Z]*[a-z]\w*)`"
-    cited = {name for page in PAGES for name in re.findall(citation, prose_of(page))}
+    pages = [page for page in PAGES if page.parent.name != "guides"]  # Their tests are examples.
+    cited = {name for page in pages for name in re.findall(citation, prose_of(page))}
     assert len(cited) > 50
     assert sorted(cited - known) == []
 
