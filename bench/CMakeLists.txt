@@ -5,7 +5,7 @@ add_subdirectory(peers)
 add_subdirectory(summary)
 
 # The clients that are not C++ lie in a folder beside the program.
-foreach(script agent.mjs agent.py autogen_peer.py drill.py)
+foreach(script agent.mjs agent.py autogen_peer.py timed_loop.py)
   configure_file(scripts/${script} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/bench/${script} COPYONLY)
 endforeach()
 

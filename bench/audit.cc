@@ -4,30 +4,30 @@
 
 namespace bulkhead::bench {
 
-void Audit::Record(const Parcel& parcel) {
-  ++findings_.received;
-  if (parcel.payload.data != Payload(parcel.number)) {
-    ++findings_.corrupted;
+void Audit::Record(const StreamMessage& message) {
+  ++result_.received;
+  if (message.payload.data != Payload(message.number)) {
+    ++result_.corrupted;
     return;
   }
-  Stream& stream = streams_[parcel.stream];
-  if (stream.seen.size() <= parcel.number) stream.seen.resize(parcel.number + 1);
-  if (stream.seen[parcel.number]) {
-    ++findings_.duplicated;
+  Stream& stream = streams_[message.stream];
+  if (stream.seen.size() <= message.number) stream.seen.resize(message.number + 1);
+  if (stream.seen[message.number]) {
+    ++result_.duplicated;
     return;
   }
-  stream.seen[parcel.number] = true;
-  if (!parcel.route) {
-    ++findings_.redelivered;
-  } else if (uint64_t& highest = stream.highest[*parcel.route]; parcel.number < highest) {
-    ++findings_.reordered;
+  stream.seen[message.number] = true;
+  if (!message.route) {
+    ++result_.redelivered;
+  } else if (uint64_t& highest = stream.highest[*message.route]; message.number < highest) {
+    ++result_.reordered;
   } else {
-    highest = parcel.number;
+    highest = message.number;
   }
 }
 
-AuditResult Audit::Conclude(const std::map<std::string, uint64_t>& acknowledged) const {
-  AuditResult findings = findings_;
+AuditResult Audit::Finish(const std::map<std::string, uint64_t>& acknowledged) const {
+  AuditResult findings = result_;
   for (const auto& [name, count] : acknowledged) {
     findings.lost += count;
     const auto stream = streams_.find(name);

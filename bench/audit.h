@@ -1,5 +1,8 @@
 #pragma once
 
+// Checks that every acknowledged message arrived once, in order and intact, for the `chaos`
+// benchmark.
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,11 +15,12 @@
 namespace bulkhead::bench {
 
 // One message of a stream, whose messages are numbered from 0.
-struct Parcel {
+struct StreamMessage {
   std::string stream;
   uint64_t number = 0;
   wire::Bytes payload;  // Payload(number).
-  // Parcels of one stream and route must arrive in order. One that was delivered again has none.
+  // Messages of one stream and route must arrive in order. One that was delivered again has no
+  // route.
   std::optional<std::string> route;
 
   BH_FIELDS(stream, number, payload, route)
@@ -35,12 +39,11 @@ struct AuditResult {
   BH_FIELDS(received, redelivered, lost, duplicated, reordered, corrupted)
 };
 
-// Checks what arrived against what was acknowledged.
 class Audit {
  public:
-  void Record(const Parcel& parcel);
-  // Takes how many parcels of each stream were acknowledged.
-  AuditResult Conclude(const std::map<std::string, uint64_t>& acknowledged) const;
+  void Record(const StreamMessage& message);
+  // `acknowledged` says how many messages of each stream the broker acknowledged.
+  AuditResult Finish(const std::map<std::string, uint64_t>& acknowledged) const;
 
  private:
   struct Stream {
@@ -49,7 +52,7 @@ class Audit {
   };
 
   std::map<std::string, Stream> streams_;
-  AuditResult findings_;
+  AuditResult result_;
 };
 
 }  // namespace bulkhead::bench

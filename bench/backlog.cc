@@ -54,7 +54,7 @@ Result<wire::Empty> Fill(agentlink::Client& client, const BacklogPlan& backlog) 
 }
 
 Result<void> DrainQueue(agentlink::Client& client, const BacklogPlan& backlog, uint64_t queue) {
-  const wire::Recv recv{.timeout_ms = kPatience, .max = 200, .from = QueueName(queue)};
+  const wire::Recv recv{.timeout_ms = kHangTimeout, .max = 200, .from = QueueName(queue)};
   for (uint64_t number = queue; number < backlog.messages;) {
     BH_ASSIGN(const std::vector<wire::Message> messages, client.Recv(recv));
     if (messages.empty()) return Fail(Code::kFailed, "message {} never came", number);
@@ -113,8 +113,8 @@ double SecondsSince(Clock::time_point start) {
   return Rounded(std::chrono::duration<double>(Clock::now() - start).count());
 }
 
-Result<void> ExpectQueued(TestBroker& rig, uint64_t expected) {
-  BH_ASSIGN(const control::SessionInfo session, rig.Session());
+Result<void> ExpectQueued(TestBroker& test_broker, uint64_t expected) {
+  BH_ASSIGN(const control::SessionInfo session, test_broker.Session());
   uint64_t queued = 0;
   for (const control::MailboxInfo& mailbox : session.mailboxes) queued += mailbox.mail;
   if (queued == expected) return {};
@@ -126,12 +126,13 @@ struct Cost {
   double peak_mib = 0;
 };
 
-Result<Cost> Have(TestBroker& rig, const std::string& agent, const BacklogPlan& backlog) {
+Result<Cost> TimeOrder(TestBroker& test_broker, const std::string& agent,
+                       const BacklogPlan& backlog) {
   const Clock::time_point start = Clock::now();
-  BH_ASSIGN(const wire::MessageId order, rig.Give(agent, backlog));
-  BH_TRY(rig.Collect<wire::Empty>(order, kPatience + Duration(backlog.messages)));
+  BH_ASSIGN(const wire::MessageId order, test_broker.Give(agent, backlog));
+  BH_TRY(test_broker.Collect<wire::Empty>(order, kHangTimeout + Duration(backlog.messages)));
   const double seconds = SecondsSince(start);
-  BH_ASSIGN(const pid_t broker, rig.BrokerPid());
+  BH_ASSIGN(const pid_t broker, test_broker.BrokerPid());
   BH_ASSIGN(const double peak, PeakMemory(broker));
   return Cost{seconds, Rounded(peak)};
 }
@@ -142,22 +143,22 @@ Result<int> MeasureBacklog(const cli::Arguments& arguments) {
   BH_ASSIGN(report.messages, CountOf(arguments, 1'000'000, 100'000'000));
   report.mailboxes = std::max(kFewestMailboxes, (report.messages - 1) / kMostInAMailbox + 1);
   const BacklogPlan backlog{report.messages, report.mailboxes};
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  BH_TRY(rig->Up(report.durability, Topology(backlog)));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  BH_TRY(test_broker->Up(report.durability, Topology(backlog)));
 
-  BH_ASSIGN(const Cost fill, Have(*rig, "filler", backlog));
+  BH_ASSIGN(const Cost fill, TimeOrder(*test_broker, "filler", backlog));
   report.fill_s = fill.seconds;
   report.fill_peak_mib = fill.peak_mib;
 
   const Clock::time_point killed = Clock::now();
-  BH_TRY(rig->KillBroker());
-  BH_TRY(ExpectQueued(*rig, backlog.messages));
+  BH_TRY(test_broker->KillBroker());
+  BH_TRY(ExpectQueued(*test_broker, backlog.messages));
   report.restart_s = SecondsSince(killed);
 
-  BH_ASSIGN(const Cost drain, Have(*rig, "drainer", backlog));
+  BH_ASSIGN(const Cost drain, TimeOrder(*test_broker, "drainer", backlog));
   report.drain_s = drain.seconds;
   report.drain_peak_mib = drain.peak_mib;
-  BH_TRY(ExpectQueued(*rig, 0));
+  BH_TRY(ExpectQueued(*test_broker, 0));
   BH_TRY(PrintReport(arguments, report));
   return 0;
 }

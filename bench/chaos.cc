@@ -26,7 +26,7 @@ queues: {jobs: {attempts: 100}}
 links: [sender -> jobs -> worker -> auditor, sender -> auditor]
 )";
 
-struct Shift {
+struct SendOrder {
   std::string name;
   Duration duration{};
 
@@ -40,25 +40,25 @@ struct ChaosCounts {
   BH_FIELDS(sent, acknowledged)
 };
 
-Result<ChaosCounts> SendForAShift(agentlink::Client& client, const Shift& shift) {
-  ChaosCounts tally;
-  const Clock::time_point end = Clock::now() + shift.duration;
+Result<ChaosCounts> SendForAWhile(agentlink::Client& client, const SendOrder& order) {
+  ChaosCounts counts;
+  const Clock::time_point end = Clock::now() + order.duration;
   for (uint64_t number = 0; Clock::now() < end; ++number) {
     for (const char* to : {"jobs", "auditor"}) {
-      const Parcel parcel{shift.name + " to " + to, number, {Payload(number)}, "straight"};
-      ++tally.sent;
+      const StreamMessage parcel{order.name + " to " + to, number, {Payload(number)}, "straight"};
+      ++counts.sent;
       if (const auto sent = client.Send({.to = to, .body = Pack(parcel)}); !sent) {
         cli::NoteError(sent.error());
-        return tally;
+        return counts;
       }
-      ++tally.acknowledged[parcel.stream];
+      ++counts.acknowledged[parcel.stream];
     }
   }
-  return tally;
+  return counts;
 }
 
 Result<void> PlaySender(agentlink::Client& client) {
-  return TakeOrders<Shift>(client, SendForAShift);
+  return TakeOrders<SendOrder>(client, SendForAWhile);
 }
 
 // Passes each job on in one atomic step, so however it dies, the job arrives exactly once.
@@ -67,7 +67,7 @@ Result<void> PlayWorker(agentlink::Client& client) {
   while (true) {
     BH_ASSIGN(const std::vector<wire::Message> jobs, client.Recv({.max = 4}));
     for (const wire::Message& job : jobs) {
-      BH_ASSIGN(Parcel parcel, Unpack<Parcel>(job.body));
+      BH_ASSIGN(StreamMessage parcel, Unpack<StreamMessage>(job.body));
       parcel.route = job.attempt == 1 ? std::optional(life) : std::nullopt;
       BH_TRY(client.Step({.ack = {job.id}, .send = {{.to = "auditor", .body = Pack(parcel)}}}));
     }
@@ -81,10 +81,10 @@ Result<void> PlayAuditor(agentlink::Client& client) {
     std::vector<wire::MessageId> recorded;
     for (const wire::Message& message : messages) {
       if (message.request) {
-        BH_ASSIGN(const ChaosCounts tally, Unpack<ChaosCounts>(message.body));
-        BH_TRY(client.Respond({message.id, Pack(audit.Conclude(tally.acknowledged))}));
+        BH_ASSIGN(const ChaosCounts counts, Unpack<ChaosCounts>(message.body));
+        BH_TRY(client.Respond({message.id, Pack(audit.Finish(counts.acknowledged))}));
       } else {
-        BH_ASSIGN(const Parcel parcel, Unpack<Parcel>(message.body));
+        BH_ASSIGN(const StreamMessage parcel, Unpack<StreamMessage>(message.body));
         audit.Record(parcel);
         recorded.push_back(message.id);
       }
@@ -122,9 +122,9 @@ struct ChaosReport {
             findings, machine)
 };
 
-// Spares the last one, and says whether it killed.
-Result<bool> KillAWorker(TestBroker& rig, uint64_t dice) {
-  BH_ASSIGN(const control::SessionInfo session, rig.Session());
+// Kills a worker, unless only one is left. Returns whether it did.
+Result<bool> KillAWorker(TestBroker& test_broker, uint64_t dice) {
+  BH_ASSIGN(const control::SessionInfo session, test_broker.Session());
   std::vector<pid_t> pids;
   for (const control::AgentInfo& agent : session.agents) {
     const bool running = agent.state == control::AgentState::kRunning && agent.pid;
@@ -133,18 +133,18 @@ Result<bool> KillAWorker(TestBroker& rig, uint64_t dice) {
   return pids.size() > 1 && kill(pids[dice % pids.size()], SIGKILL) == 0;
 }
 
-// Kills both at once, then the broker alone, then a worker alone, and so on.
-Result<void> WreakHavoc(TestBroker& rig, ChaosReport& report) {
+// Kills a worker and the broker at once, then the broker alone, then a worker alone, and so on.
+Result<void> KillRepeatedly(TestBroker& test_broker, ChaosReport& report) {
   std::mt19937_64 random(report.seed);
   const Clock::time_point end = Clock::now() + report.duration_ms;
   for (uint64_t round = 0; Clock::now() < end; ++round) {
-    BH_TRY(rig.Pause(Duration(50 + random() % 600)));
+    BH_TRY(test_broker.Pause(Duration(50 + random() % 600)));
     if (round % 3 != 1) {
-      BH_ASSIGN(const bool killed, KillAWorker(rig, random()));
+      BH_ASSIGN(const bool killed, KillAWorker(test_broker, random()));
       report.workers_killed += killed ? 1 : 0;
     }
     if (round % 3 != 2) {
-      BH_TRY(rig.KillBroker());
+      BH_TRY(test_broker.KillBroker());
       ++report.brokers_killed;
     }
   }
@@ -157,27 +157,27 @@ bool IsDrained(const control::SessionInfo& session) {
          std::ranges::all_of(session.mailboxes, empty);
 }
 
-Result<void> RunUnderHavoc(TestBroker& rig, ChaosReport& report) {
-  BH_TRY(rig.Up(report.durability, kChaosTopology));
-  std::vector<wire::MessageId> shifts;
+Result<void> RunWithKills(TestBroker& test_broker, ChaosReport& report) {
+  BH_TRY(test_broker.Up(report.durability, kChaosTopology));
+  std::vector<wire::MessageId> orders;
   for (int i = 0; i < kSenders; ++i) {
     const std::string name = Format("sender.{}", i);
-    BH_ASSIGN(shifts.emplace_back(), rig.Give(name, Shift{name, report.duration_ms}));
+    BH_ASSIGN(orders.emplace_back(), test_broker.Give(name, SendOrder{name, report.duration_ms}));
   }
-  BH_TRY(WreakHavoc(rig, report));
+  BH_TRY(KillRepeatedly(test_broker, report));
 
   ChaosCounts total;
-  for (const wire::MessageId shift : shifts) {
-    BH_ASSIGN(ChaosCounts tally, rig.Collect<ChaosCounts>(shift));
-    report.sent += tally.sent;
-    for (const auto& stream : tally.acknowledged) report.acknowledged += stream.second;
-    total.acknowledged.merge(tally.acknowledged);
+  for (const wire::MessageId order : orders) {
+    BH_ASSIGN(ChaosCounts counts, test_broker.Collect<ChaosCounts>(order));
+    report.sent += counts.sent;
+    for (const auto& stream : counts.acknowledged) report.acknowledged += stream.second;
+    total.acknowledged.merge(counts.acknowledged);
   }
   // What is stuck counts as lost.
-  const auto drained = rig.Until("the mailboxes to drain", IsDrained);
+  const auto drained = test_broker.Until("the mailboxes to drain", IsDrained);
   if (!drained && drained.error().code != Code::kTimeout) return drained.error();
-  BH_ASSIGN(const wire::MessageId audit, rig.Give("auditor", total));
-  BH_ASSIGN(report.findings, rig.Collect<AuditResult>(audit));
+  BH_ASSIGN(const wire::MessageId audit, test_broker.Give("auditor", total));
+  BH_ASSIGN(report.findings, test_broker.Collect<AuditResult>(audit));
   return {};
 }
 
@@ -192,11 +192,11 @@ Result<int> Chaos(const cli::Arguments& arguments) {
   BH_ASSIGN(const std::optional<uint64_t> seed, arguments.FindNumber("--seed"));
   report.seed = seed.value_or(std::random_device()());
 
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  BH_TRY(RunUnderHavoc(*rig, report));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  BH_TRY(RunWithKills(*test_broker, report));
   BH_TRY(PrintReport(arguments, report));
-  BH_ASSIGN(const std::string complaints, rig->Complaints());
-  if (!complaints.empty()) return Fail(Code::kFailed, "calls failed:\n{}", complaints);
+  BH_ASSIGN(const std::string errors, test_broker->AgentErrors());
+  if (!errors.empty()) return Fail(Code::kFailed, "calls failed:\n{}", errors);
   if (!report.findings.clean()) return Error{Code::kFailed, "a promise was broken"};
   return 0;
 }

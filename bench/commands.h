@@ -1,5 +1,8 @@
 #pragma once
 
+// The commands of `bulkhead-bench`, and the roles that it plays as an agent. costs/commands.h has
+// the rest.
+
 #include <string_view>
 #include <vector>
 

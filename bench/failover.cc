@@ -39,28 +39,29 @@ Result<void> PlayHolder(agentlink::Client& client) {
   }
 }
 
-Result<Receipt> AwaitReceipt(TestBroker& rig, wire::MessageId job, uint32_t attempt) {
-  BH_ASSIGN(const wire::Recv::Answer mail, rig.Call(wire::Recv{}));
-  BH_TRY(rig.Call(wire::Ack{{mail.messages.front().id}}));
+Result<Receipt> AwaitReceipt(TestBroker& test_broker, wire::MessageId job, uint32_t attempt) {
+  BH_ASSIGN(const wire::Recv::Answer mail, test_broker.Call(wire::Recv{}));
+  BH_TRY(test_broker.Call(wire::Ack{{mail.messages.front().id}}));
   BH_ASSIGN(Receipt receipt, Unpack<Receipt>(mail.messages.front().body));
   if (receipt.job == job && receipt.attempt == attempt) return receipt;
   return Fail(Code::kFailed, "{} has attempt {} of {}, not attempt {} of {}", receipt.holder,
               receipt.attempt, receipt.job.ToString(), attempt, job.ToString());
 }
 
-Result<control::SessionInfo> AwaitReceivers(TestBroker& rig, int64_t count) {
-  return rig.Until("the holders to wait for mail", [&](const control::SessionInfo& session) {
-    return std::ranges::count(session.agents, true, &control::AgentInfo::receiving) == count;
-  });
+Result<control::SessionInfo> AwaitReceivers(TestBroker& test_broker, int64_t count) {
+  return test_broker.Until(
+      "the holders to wait for mail", [&](const control::SessionInfo& session) {
+        return std::ranges::count(session.agents, true, &control::AgentInfo::receiving) == count;
+      });
 }
 
 // From SIGKILL of a job's holder until another has the job. In a new session each time, so that
 // no back-off of restarts plays a part.
-Result<Clock::duration> FailOver(TestBroker& rig, const std::string& durability) {
-  BH_TRY(rig.Up(durability, kFailoverTopology));
-  BH_ASSIGN(const wire::Send::Answer job, rig.Call(wire::Send{.to = "jobs"}));
-  BH_ASSIGN(const Receipt first, AwaitReceipt(rig, job.message, 1));
-  BH_ASSIGN(const control::SessionInfo session, AwaitReceivers(rig, 3));
+Result<Clock::duration> FailOver(TestBroker& test_broker, const std::string& durability) {
+  BH_TRY(test_broker.Up(durability, kFailoverTopology));
+  BH_ASSIGN(const wire::Send::Answer job, test_broker.Call(wire::Send{.to = "jobs"}));
+  BH_ASSIGN(const Receipt first, AwaitReceipt(test_broker, job.message, 1));
+  BH_ASSIGN(const control::SessionInfo session, AwaitReceivers(test_broker, 3));
   const auto victim = std::ranges::find(session.agents, first.holder, &control::AgentInfo::name);
   if (victim == session.agents.end() || !victim->pid) {
     return Fail(Code::kFailed, "{} has no process", first.holder);
@@ -68,10 +69,10 @@ Result<Clock::duration> FailOver(TestBroker& rig, const std::string& durability)
 
   const Clock::time_point killed = Clock::now();
   if (kill(*victim->pid, SIGKILL) != 0) return FailErrno("cannot kill {}", first.holder);
-  BH_ASSIGN(const Receipt second, AwaitReceipt(rig, job.message, 2));
+  BH_ASSIGN(const Receipt second, AwaitReceipt(test_broker, job.message, 2));
 
-  BH_TRY(AwaitReceivers(rig, 2));
-  BH_ASSIGN(const wire::Recv::Answer more, rig.Call(wire::Recv{.timeout_ms = Duration(0)}));
+  BH_TRY(AwaitReceivers(test_broker, 2));
+  BH_ASSIGN(const wire::Recv::Answer more, test_broker.Call(wire::Recv{.timeout_ms = Duration(0)}));
   if (!more.messages.empty()) return Error{Code::kFailed, "two workers have the job"};
   return Clock::duration(second.at) - killed.time_since_epoch();
 }
@@ -97,10 +98,10 @@ Result<int> Failover(const cli::Arguments& arguments) {
   FailoverReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   Latencies latencies;
   for (uint64_t i = 0; i < report.count; ++i) {
-    BH_ASSIGN(const Clock::duration latency, FailOver(*rig, report.durability));
+    BH_ASSIGN(const Clock::duration latency, FailOver(*test_broker, report.durability));
     latencies.Add(latency);
   }
   report.p50_ms = Rounded(latencies.Percentile(50) / 1000);

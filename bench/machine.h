@@ -1,5 +1,7 @@
 #pragma once
 
+// The machine on which a benchmark runs: what it is, where its folders are, and pinning to a core.
+
 #include <sys/types.h>
 
 #include <cstdint>
@@ -28,7 +30,8 @@ struct MachineInfo {
 
 // The folder that this program is in.
 std::filesystem::path ProgramFolder();
-// That of its own programs and scripts: the same in a build, and out of the way once installed.
+// The folder of the benchmark's helper programs and scripts: ProgramFolder in a build, and a
+// private folder once installed.
 std::filesystem::path PrivateFolder();
 
 // The folder that scratch homes are made in.

@@ -11,7 +11,7 @@
 
 namespace bulkhead::bench {
 
-// It reads the same in every sandbox on the machine.
+// This clock reads the same in every sandbox on the machine.
 using Clock = std::chrono::steady_clock;
 
 inline constexpr size_t kPayloadSize = 128;

@@ -46,17 +46,17 @@ Result<int> Template(const cli::Arguments& arguments) {
   TemplateReport report;
   BH_ASSIGN(report.template_bytes, SizeOf(arguments, "1GiB"));
   BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   const std::string on_host = Format(kTemplateTopology, report.template_bytes, "host", "!");
   const std::string on_template = Format(kTemplateTopology, report.template_bytes, "large", "");
-  BH_ASSIGN(const Clock::duration baked, rig->TimeUp(on_template, 1));
+  BH_ASSIGN(const Clock::duration baked, test_broker->TimeUp(on_template, 1));
   report.bake_s = Rounded(std::chrono::duration<double>(baked).count());
 
   Latencies host;
   Latencies large;
   for (uint64_t i = 0; i < report.count; ++i) {
-    BH_ASSIGN(const Clock::duration from_host, rig->TimeUp(on_host, 1));
-    BH_ASSIGN(const Clock::duration from_template, rig->TimeUp(on_template, 1));
+    BH_ASSIGN(const Clock::duration from_host, test_broker->TimeUp(on_host, 1));
+    BH_ASSIGN(const Clock::duration from_template, test_broker->TimeUp(on_template, 1));
     host.Add(from_host);
     large.Add(from_template);
   }

@@ -18,7 +18,7 @@
 namespace bulkhead::bench {
 namespace {
 
-constexpr Duration kLongPatience = std::chrono::minutes(10);
+constexpr Duration kLongTimeout = std::chrono::minutes(10);
 
 // Readable from the first request to stop, which no longer kills this process.
 Result<Fd> WatchForInterruption() {
@@ -44,13 +44,13 @@ Result<std::unique_ptr<TestBroker>> TestBroker::Start() {
   if (mkdtemp(scratch.data()) == nullptr) {
     return FailErrno("cannot make a scratch home in {}", ScratchFolder());
   }
-  std::unique_ptr<TestBroker> rig(new TestBroker(scratch));
-  rig->interrupted_ = std::move(interrupted);
+  std::unique_ptr<TestBroker> test_broker(new TestBroker(scratch));
+  test_broker->interrupted_ = std::move(interrupted);
   setenv("BULKHEAD_HOME", (scratch + "/home").c_str(), /*replace=*/1);
   setenv("XDG_CONFIG_HOME", scratch.c_str(), /*replace=*/1);  // So every limit is the default.
-  BH_ASSIGN(rig->launcher_, client::Launcher::Find());
-  BH_TRY(rig->Connect());
-  return rig;
+  BH_ASSIGN(test_broker->launcher_, client::Launcher::Find());
+  BH_TRY(test_broker->Connect());
+  return test_broker;
 }
 
 TestBroker::~TestBroker() {
@@ -69,14 +69,14 @@ TestBroker::~TestBroker() {
 }
 
 Result<void> TestBroker::Up(std::string_view durability, std::string_view topology,
-                            Duration patience) {
+                            Duration timeout) {
   BH_TRY(RemoveSession());
-  if (venue_.sandbox) BH_TRY(config_);
+  if (setup_.sandbox) BH_TRY(config_);
   BH_ASSIGN(const control::Up up, UpCallFor(Format("durability: {}\n{}", durability, topology),
-                                            venue_, config_ ? *config_ : Config(), scratch_));
+                                            setup_, config_ ? *config_ : Config(), scratch_));
   // A provider may have an image to build first.
-  if (up.topology->providers) patience = kLongPatience;
-  BH_ASSIGN(const control::Up::Answer started, Call(up, patience));
+  if (up.topology->providers) timeout = kLongTimeout;
+  BH_ASSIGN(const control::Up::Answer started, Call(up, timeout));
   session_ = started.session.name;
   channel_->SetSession(session_);
   return {};
@@ -85,7 +85,7 @@ Result<void> TestBroker::Up(std::string_view durability, std::string_view topolo
 Result<Clock::duration> TestBroker::TimeUp(std::string_view topology, uint64_t messages) {
   BH_TRY(RemoveSession());
   const Clock::time_point start = Clock::now();
-  BH_TRY(Up("process", topology, kLongPatience));
+  BH_TRY(Up("process", topology, kLongTimeout));
   while (messages > 0) {
     BH_ASSIGN(const auto mail, Call(wire::Recv{.timeout_ms = std::chrono::seconds(1)}));
     messages -= mail.messages.size();
@@ -93,15 +93,15 @@ Result<Clock::duration> TestBroker::TimeUp(std::string_view topology, uint64_t m
     BH_ASSIGN(const control::SessionInfo session, Session());
     const bool failed = std::ranges::any_of(
         session.agents, [](const auto& agent) { return agent.ended && agent.exit_code != 0; });
-    if (!failed && Clock::now() - start < kLongPatience) continue;
-    BH_ASSIGN(const std::string complaints, Complaints());
-    return Fail(Code::kFailed, "an agent failed, or never reported\n{}", complaints);
+    if (!failed && Clock::now() - start < kLongTimeout) continue;
+    BH_ASSIGN(const std::string errors, AgentErrors());
+    return Fail(Code::kFailed, "an agent failed, or never reported\n{}", errors);
   }
   return Clock::now() - start;
 }
 
 Result<void> TestBroker::RemoveSession() {
-  if (std::exchange(session_, std::nullopt)) BH_TRY(Call(control::Remove{}, kLongPatience));
+  if (std::exchange(session_, std::nullopt)) BH_TRY(Call(control::Remove{}, kLongTimeout));
   channel_->SetSession(std::nullopt);
   return {};
 }
@@ -114,16 +114,16 @@ Result<control::SessionInfo> TestBroker::Session() {
 
 Result<control::SessionInfo> TestBroker::Until(
     std::string_view what, const std::function<bool(const control::SessionInfo&)>& ready) {
-  for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + kHangTimeout; Clock::now() < deadline;) {
     BH_ASSIGN(control::SessionInfo session, Session());
     if (ready(session)) return session;
     BH_TRY(Pause(Duration(5)));
   }
-  BH_ASSIGN(const std::string complaints, Complaints());
-  return Fail(Code::kTimeout, "waited {} for {}\n{}", FormatDuration(kPatience), what, complaints);
+  BH_ASSIGN(const std::string errors, AgentErrors());
+  return Fail(Code::kTimeout, "waited {} for {}\n{}", FormatDuration(kHangTimeout), what, errors);
 }
 
-Result<std::string> TestBroker::Complaints() {
+Result<std::string> TestBroker::AgentErrors() {
   BH_ASSIGN(const control::Logs::Answer page, Call(control::Logs{}));
   std::string text;
   for (const control::Output& output : page.output) {
@@ -149,7 +149,8 @@ Result<void> TestBroker::KillBroker() {
   if (!ended) return Error{Code::kFailed, "the broker ended before it was killed"};
   channel_.reset();
   if (kill(pid, SIGKILL) != 0) return FailErrno("cannot kill the broker");
-  if (!BecomesReadable(ended, kPatience)) return Error{Code::kTimeout, "the broker does not die"};
+  if (!BecomesReadable(ended, kHangTimeout))
+    return Error{Code::kTimeout, "the broker does not die"};
   return Connect();
 }
 
@@ -159,21 +160,21 @@ Result<void> TestBroker::Connect() {
 }
 
 Result<agentlink::Answered> TestBroker::Await(agentlink::CallId call, std::string_view op,
-                                              Duration patience) {
+                                              Duration timeout) {
   const std::array wake{interrupted_.get()};
-  BH_ASSIGN(auto answered, channel_->Next(agentlink::DeadlineAfter(patience), wake));
+  BH_ASSIGN(auto answered, channel_->Next(agentlink::DeadlineAfter(timeout), wake));
   if (answered) return std::move(*answered);
   channel_->Abandon(call);
   BH_TRY(Pause(Duration(0)));
-  return Fail(Code::kTimeout, "`{}` had no answer within {}", op, FormatDuration(patience));
+  return Fail(Code::kTimeout, "`{}` had no answer within {}", op, FormatDuration(timeout));
 }
 
-Result<wire::Body> TestBroker::AwaitReply(wire::MessageId request, Duration patience) {
-  BH_ASSIGN(wire::Wait::Answer answer, Call(wire::Wait{.messages = {request}}, patience));
+Result<wire::Body> TestBroker::AwaitReply(wire::MessageId request, Duration timeout) {
+  BH_ASSIGN(wire::Wait::Answer answer, Call(wire::Wait{.messages = {request}}, timeout));
   wire::Reply& reply = answer.replies.front();
   if (reply.ok) return std::move(reply.body);
-  BH_ASSIGN(const std::string complaints, Complaints());
-  return Fail(Code::kFailed, "{}\n{}", cli::DescribeFailure(reply), complaints);
+  BH_ASSIGN(const std::string errors, AgentErrors());
+  return Fail(Code::kFailed, "{}\n{}", cli::DescribeFailure(reply), errors);
 }
 
 }  // namespace bulkhead::bench

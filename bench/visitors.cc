@@ -79,7 +79,7 @@ struct MintedToken {
 };
 
 struct Visitor {
-  // As a site's server and then its page would.
+  // Starts a session and opens its socket, as a site's server and then its page would.
   Result<void> Arrive(const WebServer& web) {
     const Clock::time_point began = Clock::now();
     BH_ASSIGN(
@@ -104,7 +104,7 @@ struct Visitor {
     return {};
   }
 
-  // While all the others are there too.
+  // Sends a message while all the other visitors are there too, and tries a neighbour's session.
   Result<void> Talk(const WebServer& web, const Visitor& neighbour) {
     BH_TRY(socket->Send(Format(R"({{"id":2,"op":"send","to":"front","body":"from-{}"}})", mark)));
     BH_TRY(Expect(Format("from-{}\n", mark)));
@@ -153,10 +153,10 @@ Result<void> VisitAtOnce(const WebServer& web, std::vector<Visitor>& visitors) {
   return {};
 }
 
-// Empty once nothing is.
-Result<std::string> WhatIsLeft(TestBroker& rig, const Home& home,
+// Describes something that the visitors have left behind, or returns an empty string.
+Result<std::string> WhatIsLeft(TestBroker& test_broker, const Home& home,
                                const std::vector<Visitor>& visitors) {
-  BH_ASSIGN(const auto status, rig.Call(control::BrokerStatus{}));
+  BH_ASSIGN(const auto status, test_broker.Call(control::BrokerStatus{}));
   if (status.sessions > 0) return Format("{} sessions", status.sessions);
   std::error_code error;
   if (!std::filesystem::is_empty(home.sessions(), error))
@@ -192,9 +192,9 @@ struct VisitorsReport {
 Result<int> Visitors(const cli::Arguments& arguments) {
   VisitorsReport report;
   BH_ASSIGN(report.visitors, CountOf(arguments, 100, 1000));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
-  const std::filesystem::path topology = rig->scratch() / "visit.yaml";
+  const std::filesystem::path topology = test_broker->scratch() / "visit.yaml";
   BH_TRY(ReplaceFile(topology, kVisitTopology, /*sync=*/false));
   WebServer web;
   BH_TRY(web.Start(launcher, topology, report.visitors));
@@ -208,10 +208,10 @@ Result<int> Visitors(const cli::Arguments& arguments) {
     visitor.socket.reset();
   }
   while (true) {
-    BH_ASSIGN(const std::string left, WhatIsLeft(*rig, launcher.home(), visitors));
+    BH_ASSIGN(const std::string left, WhatIsLeft(*test_broker, launcher.home(), visitors));
     if (left.empty()) break;
-    if (Clock::now() - left_at > kPatience) return Fail(Code::kFailed, "left behind: {}", left);
-    BH_TRY(rig->Pause(Duration(5)));
+    if (Clock::now() - left_at > kHangTimeout) return Fail(Code::kFailed, "left behind: {}", left);
+    BH_TRY(test_broker->Pause(Duration(5)));
   }
   report.removal_ms = Rounded(std::chrono::duration<double>(Clock::now() - left_at).count() * 1000);
   report.first_output_p50_ms = Rounded(latencies.Percentile(50) / 1000);

@@ -13,7 +13,7 @@ Result<T> FromJson(std::string_view text) {
   return wire::Decode<T>(packed);
 }
 
-// One connection. A wait of over kPatience fails.
+// One connection. A wait of over kHangTimeout fails.
 class WebClient {
  public:
   static Result<WebClient> Connect(uint16_t port, std::string token);

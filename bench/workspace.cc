@@ -69,27 +69,27 @@ struct WorkspaceReport {
   BH_FIELDS(agents, repository_bytes, first_s, next_s, edited_s, used_bytes, copies, machine)
 };
 
-Result<double> SecondsToStart(TestBroker& rig, const std::string& topology) {
-  BH_ASSIGN(const Clock::duration taken, rig.TimeUp(topology, kAgents));
+Result<double> SecondsToStart(TestBroker& test_broker, const std::string& topology) {
+  BH_ASSIGN(const Clock::duration taken, test_broker.TimeUp(topology, kAgents));
   return Rounded(std::chrono::duration<double>(taken).count());
 }
 
 Result<int> Workspace(const cli::Arguments& arguments) {
   BH_ASSIGN(const uint64_t size, SizeOf(arguments, "2GB"));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  const std::filesystem::path repository = rig->scratch() / "repository";
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  const std::filesystem::path repository = test_broker->scratch() / "repository";
   const std::string quoted = cli::ValueToJson(wire::Body::Of(repository.native()));
-  BH_TRY(rig->TimeUp(Format(kMaker, quoted, size / 2), 1));
+  BH_TRY(test_broker->TimeUp(Format(kMaker, quoted, size / 2), 1));
   WorkspaceReport report;
   report.repository_bytes = DiskUse(repository);
 
-  const uint64_t before = DiskUse(rig->scratch());
+  const uint64_t before = DiskUse(test_broker->scratch());
   const std::string team = Format(kTeam, kAgents, quoted);
-  BH_ASSIGN(report.first_s, SecondsToStart(*rig, team));
-  BH_ASSIGN(report.next_s, SecondsToStart(*rig, team));
+  BH_ASSIGN(report.first_s, SecondsToStart(*test_broker, team));
+  BH_ASSIGN(report.next_s, SecondsToStart(*test_broker, team));
   BH_TRY(ReplaceFile(repository / "README", "original\n", /*sync=*/false));
-  BH_ASSIGN(report.edited_s, SecondsToStart(*rig, team));
-  report.used_bytes = std::max(DiskUse(rig->scratch()), before) - before;
+  BH_ASSIGN(report.edited_s, SecondsToStart(*test_broker, team));
+  report.used_bytes = std::max(DiskUse(test_broker->scratch()), before) - before;
   report.copies = Rounded(static_cast<double>(report.used_bytes) / report.repository_bytes);
 
   BH_ASSIGN(const std::string original, ReadFile(repository / "README", kKiB));

@@ -4,7 +4,7 @@ import json
 
 from .engine import Engine, EngineFacts
 from .errors import DownError
-from .messages import Order
+from .messages import BoxSpec
 
 # The client copies these from its config file into each container, passwords and all.
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -29,7 +29,7 @@ class Docker(Engine):
         keys = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}
         return EngineFacts(info["Name"], frozenset(name for name in keys if info.get(keys[name])))
 
-    def create_words(self, order: Order) -> list[str]:
+    def create_words(self, spec: BoxSpec) -> list[str]:
         words = ["create", "--init=false", "--ipc=private"]
         words += [f"--env={name}=" for proxy in PROXIES for name in (proxy, proxy.lower())]
         if runtime := self.options.text("runtime"):

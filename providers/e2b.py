@@ -12,7 +12,7 @@ from . import hosted
 from .envd import EnvdProcess, StreamingProcess, can_stream_input, upload
 from .errors import GoneError, ProviderError
 from .https import ATTEMPTS, TRUST_ENV, Service, UncertainError, read_key
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option
 from .provider import Provider
 
@@ -29,7 +29,7 @@ Sandbox = dict[str, Any]
 class Record:
     """What later verbs need to know of a box. It holds no secret."""
 
-    path: str  # Of the sandbox, in the API.
+    path: str  # The sandbox's path in E2B's API.
     lifetime_s: int
     streams_input: bool
     held: bool = False  # Paused by the user, so attaching must not resume it.
@@ -81,7 +81,7 @@ class E2b(Provider):
         return Service("E2B", url, "E2B_API_URL", key, {"X-API-Key": key})
 
     def _envd(self, sandbox: Sandbox) -> Service:
-        """The API key never goes this way, which leads into the box."""
+        """The daemon inside the box. It is never sent the API key."""
         name, token = sandbox["sandboxID"], sandbox.get("envdAccessToken")
         if not token:
             raise ProviderError("E2B left the box open to anyone; rebuild the template")
@@ -95,20 +95,20 @@ class E2b(Provider):
         url = os.environ.get("E2B_SANDBOX_URL") or own_url
         return Service("E2B's sandbox", url, "E2B_SANDBOX_URL", token, headers)
 
-    def create(self, box: Box, order: Order) -> Layout:
-        sandbox = self._make(box, order)
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
+        sandbox = self._make(box, spec)
         envd = self._envd(sandbox)
-        upload(envd, hosted.UPLOAD, order.agentlink.read_bytes())
-        EnvdProcess(envd, hosted.waiting_supervisor(order.lifetime_s)).hang_up()
-        setup = hosted.setup(order.root, SUPERVISOR_LIFETIME_S)
+        upload(envd, hosted.UPLOAD, spec.agentlink.read_bytes())
+        EnvdProcess(envd, hosted.waiting_supervisor(spec.lifetime_s)).hang_up()
+        setup = hosted.setup(spec.root, SUPERVISOR_LIFETIME_S)
         layout = hosted.read_layout(EnvdProcess(envd, setup))
-        Record(path_of(sandbox), order.lifetime_s, can_stream_input(envd)).save(box)
+        Record(path_of(sandbox), spec.lifetime_s, can_stream_input(envd)).save(box)
         return layout
 
-    def _make(self, box: Box, order: Order) -> Sandbox:
+    def _make(self, box: Box, spec: BoxSpec) -> Sandbox:
         wanted = {
             "templateID": self.options.text("template"),
-            "timeout": order.lifetime_s,
+            "timeout": spec.lifetime_s,
             "autoPause": self.options.text("on_expiry") == "pause",
             "pausedRetentionSeconds": int(self.options.number("keep_paused")),
             "allow_internet_access": False,
@@ -116,11 +116,11 @@ class E2b(Provider):
             "metadata": {
                 hosted.OWNER_TAG: self.owner,
                 hosted.BOX_TAG: box.name,
-                "bulkhead-session": order.session,
-                "bulkhead-agent": order.agent,
+                "bulkhead-session": spec.session,
+                "bulkhead-agent": spec.agent,
             },
         }
-        # The key covers a box that is still starting, and so is not yet listed.
+        # The idempotency key covers a box that is still starting, and so is not yet listed.
         once = {"Idempotency-Key": box.name}
         failures = 0
         while not (found := self._tagged(hosted.BOX_TAG, box.name)):
@@ -132,10 +132,10 @@ class E2b(Provider):
                 if failures == ATTEMPTS:
                     raise
                 time.sleep(0.1 * 2**failures)
-        return self._connect(path_of(found[0]), order.lifetime_s)
+        return self._connect(path_of(found[0]), spec.lifetime_s)
 
     def _tagged(self, tag: str, value: str) -> list[Sandbox]:
-        """Running or paused."""
+        """Lists the running and paused sandboxes that have this tag."""
         found: list[Sandbox] = []
         query = {"metadata": urlencode({tag: value}), "state": "running,paused"}
         while True:
@@ -145,25 +145,25 @@ class E2b(Provider):
             if not query["nextToken"]:
                 return found
 
-    def _about(self, method: str, path: str, body: Sandbox | None = None) -> Sandbox:
+    def _call_on_box(self, method: str, path: str, body: Sandbox | None = None) -> Sandbox:
         reply = self._api.call(method, path, body, expect=[404])
         if reply.status == 404:
             raise GoneError("E2B no longer has the box: its lifetime ran out, or it was killed")
         return reply.json(dict)
 
     def _connect(self, path: str, lifetime_s: int) -> Sandbox:
-        """Resumes it, if it is paused."""
-        return self._about("POST", f"/v2{path}/connect", {"timeout": lifetime_s})
+        """Connects to a sandbox, and resumes it if it is paused."""
+        return self._call_on_box("POST", f"/v2{path}/connect", {"timeout": lifetime_s})
 
     def attach(self, box: Box, command: list[str]) -> None:
         record = Record.load(box)
-        sandbox = self._about("GET", record.path)
+        sandbox = self._call_on_box("GET", record.path)
         if sandbox.get("state") == "paused":
             if Record.load(box).held:  # Read again, since `pause` may have run meanwhile.
                 raise ProviderError("the box is paused")
             sandbox = self._connect(record.path, record.lifetime_s)
         envd, argv = self._envd(sandbox), [hosted.AS_AGENT, *command]
-        hosted.carry(
+        hosted.relay_stdio(
             StreamingProcess(envd, argv)
             if record.streams_input
             else EnvdProcess(envd, argv, stdin=True)
@@ -173,7 +173,7 @@ class E2b(Provider):
         path = Record.load(box).path
         reply = self._api.call("POST", f"{path}/timeout", {"timeout": lifetime_s}, expect=[404])
         if reply.status == 404:
-            self._about("GET", path)  # A paused box has no lifetime, and is not gone.
+            self._call_on_box("GET", path)  # A paused box has no lifetime, and is not gone.
 
     def pause(self, box: Box) -> None:
         record = Record.load(box)
@@ -184,7 +184,7 @@ class E2b(Provider):
             record.save(box)
             raise
         if reply.status == 404:
-            self._about("GET", record.path)
+            self._call_on_box("GET", record.path)
 
     def resume(self, box: Box) -> None:
         record = Record.load(box)

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from . import furnishing, programs, trees
+from . import box_files, programs, trees
 from .errors import DownError, GoneError, ProviderError
-from .messages import Abilities, Box, Layout, Limits, Mount, Order
+from .messages import Abilities, Box, BoxSpec, Layout, Limits, Mount
 from .options import Option
 from .provider import Provider
 
@@ -29,7 +29,8 @@ PLAIN_RUNTIMES = ("", "runc", "crun")
 @dataclass(frozen=True)
 class EngineFacts:
     hostname: str
-    limits: frozenset[str]  # Those that it enforces. It ignores others, with at most a warning.
+    # The limits that it enforces. It ignores others, with at most a warning.
+    limits: frozenset[str]
 
 
 class Engine(Provider):
@@ -55,7 +56,7 @@ class Engine(Provider):
     def facts(self) -> EngineFacts: ...
 
     @abstractmethod
-    def create_words(self, order: Order) -> list[str]:
+    def create_words(self, spec: BoxSpec) -> list[str]:
         """The verb `create`, with the flags that are this engine's own."""
 
     def abilities(self) -> Abilities:
@@ -72,22 +73,22 @@ class Engine(Provider):
 
     def call(self, *words: str, feed: programs.Feed = b"") -> programs.Outcome:
         outcome = programs.run([self.program(), *words], feed)
-        if outcome.code != 0 and re.search(self.UNREACHABLE, outcome.said, re.IGNORECASE):
-            raise DownError(f"{self.kind}'s engine cannot be reached: {outcome.said}")
+        if outcome.code != 0 and re.search(self.UNREACHABLE, outcome.stderr_tail, re.IGNORECASE):
+            raise DownError(f"{self.kind}'s engine cannot be reached: {outcome.stderr_tail}")
         return outcome
 
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         found = self._inspect(box)
-        if found is None or not _lives(found):
+        if found is None or not _is_alive(found):
             if found is not None:
                 self.destroy(box)
-            found = self._start(box, order)
-        if not order.image:
-            return furnishing.layout_of(order)
-        # The image's own, since the container's has what the engine added.
+            found = self._start(box, spec)
+        if not spec.image:
+            return box_files.layout_of(spec)
+        # Take the image's variables, since the container's include what the engine added.
         image = self.call("image", "inspect", "--", found["Image"]).check("inspect the image")
         env = (json.loads(image.stdout)[0].get("Config") or {}).get("Env") or []
-        return furnishing.layout_of(order, furnishing.variables(env))
+        return box_files.layout_of(spec, box_files.variables(env))
 
     def attach(self, box: Box, command: list[str]) -> None:
         code = programs.join([self.program(), *self.EXEC, "--interactive", box.name, *command])
@@ -131,7 +132,7 @@ class Engine(Provider):
 
     def _inspect(self, box: Box) -> dict[str, Any] | None:
         outcome = self.call("container", "inspect", box.name)
-        if outcome.code != 0 and re.search("no such (container|object)", outcome.said, re.I):
+        if outcome.code != 0 and re.search("no such (container|object)", outcome.stderr_tail, re.I):
             return None
         listed = json.loads(outcome.check("inspect the container").stdout)
         found: dict[str, Any] = listed[0]
@@ -140,41 +141,41 @@ class Engine(Provider):
 
     def _require(self, box: Box) -> dict[str, Any]:
         found = self._inspect(box)
-        if found is None or not _lives(found):
+        if found is None or not _is_alive(found):
             raise GoneError(f"the container {box.name} is gone")
         return found
 
-    def _start(self, box: Box, order: Order) -> dict[str, Any]:
-        mounts = [*([] if order.image or order.layers else _host_mounts(box)), *_mounts(order)]
-        self._check_engine(order.limits, bool(mounts))
-        layout = furnishing.layout_of(order)
-        program, *arguments = layout.supervisor(order.lifetime_s)
+    def _start(self, box: Box, spec: BoxSpec) -> dict[str, Any]:
+        mounts = [*([] if spec.image or spec.layers else _host_mounts(box)), *_mounts(spec)]
+        self._check_engine(spec.limits, bool(mounts))
+        layout = box_files.layout_of(spec)
+        program, *arguments = layout.supervisor(spec.lifetime_s)
         self.call(
-            *self.create_words(order),
+            *self.create_words(spec),
             f"--name={box.name}",
-            f"--hostname={furnishing.hostname_of(order)}",
-            f"--add-host={furnishing.hostname_of(order)}:127.0.0.1",
+            f"--hostname={box_files.hostname_of(spec)}",
+            f"--add-host={box_files.hostname_of(spec)}:127.0.0.1",
             f"--label={self._tag}",
-            f"--label=bulkhead.agent={order.session}/{order.agent}",
+            f"--label=bulkhead.agent={spec.session}/{spec.agent}",
             *("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
             f"--user={trees.AGENT_ID}:{trees.AGENT_ID}",
             *("--rm", "--log-driver=none", "--no-healthcheck", "--workdir=/"),
-            *_limit_flags(order.limits),
+            *_limit_flags(spec.limits),
             *(_mount_flag(mount) for mount in mounts),
             f"--entrypoint={program}",
-            *("--", self._image(order), *arguments),
+            *("--", self._image(spec), *arguments),
         ).check("create the container")
 
-        files = furnishing.own_files(order)
-        if order.image:
-            passwd = furnishing.with_agent(self._read(box, "/etc/passwd"), layout.home)
+        files = box_files.own_files(spec)
+        if spec.image:
+            passwd = box_files.with_agent(self._read(box, "/etc/passwd"), layout.home)
             files["etc/passwd"] = trees.file(passwd, owner=0)
         self.call(
             *self.COPY, "-", f"{box.name}:/", feed=lambda tar: trees.write_tar(files, tar)
         ).check("copy agentlink into the container")
         self.call("start", box.name).check("start the container")
         found = self._inspect(box)
-        if found is None or not _lives(found):
+        if found is None or not _is_alive(found):
             raise ProviderError("the container ended at once; is its machine of this architecture?")
         return found
 
@@ -195,7 +196,7 @@ class Engine(Provider):
             )
 
     def _read(self, box: Box, path: str) -> bytes:
-        """Empty unless it is a regular file."""
+        """Reads a file of the container. Gives no bytes unless it is a regular file."""
         copied = self.call("cp", f"{box.name}:{path}", "-")
         packed = io.BytesIO(copied.stdout)
         with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=packed) as archive:
@@ -204,17 +205,17 @@ class Engine(Provider):
                 return content.read()
         return b""
 
-    def _image(self, order: Order) -> str:
-        if order.image:
-            return self.full_name(order.image)
-        if order.layers:
-            key, source = trees.key_of(order.layers), order.layers[-1]
-            return self._import(key, source, lambda: furnishing.template_root(order.layers))
-        tree = furnishing.bare_root()
-        for link in filter(os.path.islink, furnishing.SYSTEM_FOLDERS):
+    def _image(self, spec: BoxSpec) -> str:
+        if spec.image:
+            return self.full_name(spec.image)
+        if spec.layers:
+            key, source = trees.key_of(spec.layers), spec.layers[-1]
+            return self._import(key, source, lambda: box_files.template_root(spec.layers))
+        tree = box_files.bare_root()
+        for link in filter(os.path.islink, box_files.SYSTEM_FOLDERS):
             tree[link[1:]] = trees.symlink(os.readlink(link))
         key = hashlib.sha256(repr(tree).encode()).hexdigest()[:24]
-        return self._import(key, order.agentlink, lambda: tree)
+        return self._import(key, spec.agentlink, lambda: tree)
 
     def _import(self, key: str, source: Path, root: Callable[[], trees.Tree]) -> str:
         name = f"localhost/bulkhead-{self.owner}:{key}"
@@ -231,14 +232,14 @@ class Engine(Provider):
         return name
 
     def _remove_stale_images(self) -> None:
-        """Those whose template has left the cache. The engine keeps any that a container uses."""
+        """Removes images whose template has left the cache, unless a container uses them."""
         ids = set(self.call("images", "--quiet", f"--filter=label={self._tag}").text.split())
         for image in json.loads(self.call("image", "inspect", *ids).stdout or "[]") if ids else []:
             if not os.path.exists(bytes.fromhex(image["Config"]["Labels"].get(SOURCE_LABEL, ""))):
                 self.call("rmi", image["Id"])
 
 
-def _lives(container: dict[str, Any]) -> bool:
+def _is_alive(container: dict[str, Any]) -> bool:
     return container["State"]["Status"] in ("running", "paused")
 
 
@@ -254,14 +255,14 @@ def _limit_flags(limits: Limits) -> list[str]:
 
 
 def _host_mounts(box: Box) -> list[Mount]:
-    folders = ["/usr", *(path for path in furnishing.SYSTEM_FOLDERS if not os.path.islink(path))]
+    folders = ["/usr", *(path for path in box_files.SYSTEM_FOLDERS if not os.path.islink(path))]
     if any(box.folder().resolve().is_relative_to(path) for path in folders):
         raise ProviderError("the template `host` would show BULKHEAD_HOME; move that out of /usr")
-    shown = filter(os.path.exists, [*folders, *furnishing.PUBLIC_ETC])
+    shown = filter(os.path.exists, [*folders, *box_files.PUBLIC_ETC])
     return [Mount(os.path.realpath(path), path) for path in shown]
 
 
-def _mounts(order: Order) -> list[Mount]:
+def _mounts(spec: BoxSpec) -> list[Mount]:
     """Engines make only the top of a bind read-only, so nothing writable may be mounted below."""
     table = [line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
     writable = [
@@ -269,7 +270,7 @@ def _mounts(order: Order) -> list[Mount]:
         for row in table
         if row[5].startswith(b"rw")
     ]
-    mounts = [Mount(os.path.realpath(mount.source), mount.target) for mount in order.mounts]
+    mounts = [Mount(os.path.realpath(mount.source), mount.target) for mount in spec.mounts]
     for mount in mounts:
         for inner in writable:
             if Path(mount.source) in inner.parents:

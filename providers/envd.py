@@ -26,7 +26,7 @@ def frame(message: dict[str, Any]) -> bytes:
 
 
 def upload(envd: Service, path: str, content: bytes) -> None:
-    """As a form, which every version of envd takes."""
+    """Uploads a file as a form, which every version of envd takes."""
     boundary = base64.b32encode(os.urandom(20)).decode()
     head = f'--{boundary}\r\nContent-Disposition: form-data; name="file"; filename="file"\r\n\r\n'
     envd.call(
@@ -54,7 +54,7 @@ class EnvdProcess(hosted.Process):
                 return Reply.read(response)
             return Reply(200, response.headers, b"")
 
-        envd.persist("a request to start a process", start)
+        envd.call_with_retries("a request to start a process", start)
         self._events = self._read_events()
         started = next(self._events, {}).get("start")
         if not started:
@@ -123,12 +123,12 @@ class StreamingProcess(EnvdProcess):
     def _watch_input(self) -> None:
         """Any answer means that input has stopped."""
         with contextlib.suppress(OSError):
-            self._input.receive(1, patience=None)
+            self._input.receive(1, timeout=None)
         self.hang_up_in(1)  # The process may have ended, and its exit code be on the way.
 
 
 def can_stream_input(envd: Service) -> bool:
-    """E2B's own SDKs never do, so a proxy on the way may refuse it, or hold it back."""
+    """E2B's own SDKs never stream input, so a proxy on the way may refuse or buffer it."""
     probe = StreamingProcess(envd, ["/bin/sh", "-c", "read line"])
     probe.hang_up_in(PROBE_S)
     try:

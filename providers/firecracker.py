@@ -75,14 +75,14 @@ class Firecracker(VirtualMachine):
             try:
                 connection.request(method, path, json.dumps(body), {"Content-Type": JSON})
                 response = connection.getresponse()
-                said = response.read(4096).decode(errors="replace")
+                message = response.read(4096).decode(errors="replace")
             except (http.client.HTTPException, ConnectionError):
                 raise ProviderError(f"firecracker ended during {method} {path}") from None
         if response.status == 204:
             return
-        if "kvm" in said.lower():
-            raise DownError(f"firecracker needs a /dev/kvm that uid {self.uid} can use: {said}")
-        raise ProviderError(f"firecracker refused {method} {path}: {said}")
+        if "kvm" in message.lower():
+            raise DownError(f"firecracker needs a /dev/kvm that uid {self.uid} can use: {message}")
+        raise ProviderError(f"firecracker refused {method} {path}: {message}")
 
 
 def _program() -> str:

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from . import hosted
 from .errors import DownError, GoneError, ProviderError
 from .https import BROKEN, TRUST_ENV, Service, decode, read_key
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .provider import Provider
 from .websocket import BINARY, TEXT, WebSocket
 
@@ -72,7 +72,7 @@ class Fly(Provider):
         token = read_key("SPRITES_TOKEN", "a token for Fly.io's Sprites")
         return Service("Fly", url, "SPRITES_API_URL", token, {"Authorization": f"Bearer {token}"})
 
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         self._make(box)
         self._close_network(box)
         closed_at = time.monotonic() + POLICY_DELAY_S
@@ -80,14 +80,14 @@ class Fly(Provider):
         self._api.call(
             "PUT",
             f"/v1/sprites/{box.name}/fs/write?{query}",
-            order.agentlink.read_bytes(),
+            spec.agentlink.read_bytes(),
             headers={"Content-Type": "application/octet-stream"},
         )
         time.sleep(max(0, closed_at - time.monotonic()))
 
-        waiting = [*SUDO, *hosted.waiting_supervisor(order.lifetime_s)]
+        waiting = [*SUDO, *hosted.waiting_supervisor(spec.lifetime_s)]
         with closing(SpriteProcess(self._api, box, waiting, outlive=True)):
-            setup = hosted.setup(order.root, order.lifetime_s, " ".join(SUDO))
+            setup = hosted.setup(spec.root, spec.lifetime_s, " ".join(SUDO))
             return hosted.read_layout(SpriteProcess(self._api, box, setup))
 
     def _make(self, box: Box) -> None:
@@ -116,7 +116,7 @@ class Fly(Provider):
         return self._api.call("GET", f"/v1/sprites/{box.name}", expect=[404]).status != 404
 
     def attach(self, box: Box, command: list[str]) -> None:
-        hosted.carry(SpriteProcess(self._api, box, [*SUDO, hosted.AS_AGENT, *command]))
+        hosted.relay_stdio(SpriteProcess(self._api, box, [*SUDO, hosted.AS_AGENT, *command]))
 
     def renew(self, box: Box, lifetime_s: int) -> None:
         """A Sprite has no lifetime. Its supervisor has one, which being attached renews."""

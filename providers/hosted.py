@@ -88,10 +88,10 @@ class Process(ABC):
         self._errors = (self._errors + data)[-4 * MAX_ERRORS :]  # A character has up to 4 bytes.
 
     def failure(self) -> str:
-        said = printable(self._errors.decode(errors="replace")[-MAX_ERRORS:])
+        message = printable(self._errors.decode(errors="replace")[-MAX_ERRORS:])
         if self.status is None:
-            return f"the stream from the box broke. {said}".strip()
-        return said or f"exit code {self.status}"
+            return f"the stream from the box broke. {message}".strip()
+        return message or f"exit code {self.status}"
 
     def finish(self, doing: str) -> bytes:
         """All of its stdout, once it has succeeded."""
@@ -131,7 +131,7 @@ def read_layout(setting_up: Process) -> Layout:
     return replace(LAYOUT, env={k: v for k, v in pairs if k and not NOT_INHERITED.fullmatch(k)})
 
 
-def carry(process: Process) -> None:
+def relay_stdio(process: Process) -> None:
     """Joins `agentlink attach` to descriptors 0 and 1, until either side ends."""
     endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 

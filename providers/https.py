@@ -172,9 +172,9 @@ class Service:
             self._kept = connection
             return reply
 
-        return self.persist(f"{method} {path.partition('?')[0]}", attempt, expect, repeat)
+        return self.call_with_retries(f"{method} {path.partition('?')[0]}", attempt, expect, repeat)
 
-    def persist(
+    def call_with_retries(
         self,
         what: str,
         attempt: Callable[[], Reply],
@@ -190,8 +190,8 @@ class Service:
             else:
                 if reply.status < 300 or reply.status in expect:
                     return reply
-                said = self._clean(reply.body.decode(errors="replace"))
-                problem = f"{self.name} answered {what} with {reply.status}: {said}"
+                message = self._clean(reply.body.decode(errors="replace"))
+                problem = f"{self.name} answered {what} with {reply.status}: {message}"
                 asked = reply.retry_after()
                 # E2B's way to say that a conflict will pass, or that a refusal will not.
                 advice = reply.headers.get("Should-Retry", "").strip().lower()
@@ -232,8 +232,8 @@ class Duplex:
         self._using = threading.Lock()
         self._sending = threading.Lock()
 
-    def receive(self, most: int, patience: float | None = SILENCE_S) -> bytes:
-        return self._when_ready(lambda: self._socket.recv(most), False, patience)
+    def receive(self, most: int, timeout: float | None = SILENCE_S) -> bytes:
+        return self._when_ready(lambda: self._socket.recv(most), False, timeout)
 
     def send(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -249,7 +249,7 @@ class Duplex:
         with self._using:
             self._socket.close()
 
-    def _when_ready(self, operation: Callable[[], T], writing: bool, patience: float | None) -> T:
+    def _when_ready(self, operation: Callable[[], T], writing: bool, timeout: float | None) -> T:
         while True:
             with self._using:
                 try:
@@ -260,5 +260,5 @@ class Duplex:
                         writing and isinstance(error, BlockingIOError)
                     )
                     waiting.register(self._socket, select.POLLOUT if out else select.POLLIN)
-            if not waiting.poll(patience and patience * 1000):
+            if not waiting.poll(timeout and timeout * 1000):
                 raise TimeoutError("the connection is silent")

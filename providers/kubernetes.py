@@ -5,10 +5,10 @@ import re
 import time
 from typing import Any, ClassVar
 
-from . import furnishing, programs
+from . import box_files, programs
 from .errors import DownError, GoneError, ProviderError
 from .kubernetes_objects import OWNER_LABEL, RECEIVE, labels_of, opens, pod_of, policy_of
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option, Options
 from .provider import Provider
 
@@ -18,7 +18,7 @@ UNREACHABLE = (
     "|i/o timeout|Client.Timeout"
 )
 # Why a container waits, where waiting longer would not help.
-HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainer")
+FATAL_REASONS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainer")
 # What the cluster and the shell add to the image's variables.
 NOT_THE_IMAGES = r"KUBERNETES_(SERVICE|PORT).*|HOSTNAME|PWD|OLDPWD|SHLVL|_"
 
@@ -56,20 +56,20 @@ class Kubernetes(Provider):
             if not re.match("[^=]+=", label):
                 raise ProviderError(f"a label in `nodes` is written KEY=VALUE, not {label!r}")
 
-    def create(self, box: Box, order: Order) -> Layout:
-        if not order.image:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
+        if not spec.image:
             raise ProviderError("kubernetes needs an image, such as `template: docker://gcc:12`")
-        pod = pod_of(box, order, self.owner, self.options)
+        pod = pod_of(box, spec, self.owner, self.options)
         # The policy comes first and goes last, so the pod never exists without it.
         self._add(policy_of(box, self.owner))
         self._refuse_open_policies(box)
         self._add(pod)
         self._await_running(box)
 
-        layout = furnishing.layout_of(order)
-        program = order.agentlink.read_bytes()
+        layout = box_files.layout_of(spec)
+        program = spec.agentlink.read_bytes()
         received = self._exec(
-            box, "sh", "-c", RECEIVE, "sh", str(len(program)), furnishing.gitconfig_of(order),
+            box, "sh", "-c", RECEIVE, "sh", str(len(program)), box_files.gitconfig_of(spec),
             feed=program,
         ).check("copy agentlink into the pod, whose image needs sh and coreutils")  # fmt: skip
         if self.options.flag("check_network"):
@@ -77,9 +77,9 @@ class Kubernetes(Provider):
                 "show that the cluster enforces network policies (if you know that it does, set "
                 "`check_network: false`)"
             )
-        env = furnishing.variables(received.text.split("\0"))
-        return furnishing.layout_of(
-            order, {name: env[name] for name in env if not re.fullmatch(NOT_THE_IMAGES, name)}
+        env = box_files.variables(received.text.split("\0"))
+        return box_files.layout_of(
+            spec, {name: env[name] for name in env if not re.fullmatch(NOT_THE_IMAGES, name)}
         )
 
     def attach(self, box: Box, command: list[str]) -> None:
@@ -118,8 +118,10 @@ class Kubernetes(Provider):
 
     def _call(self, *words: str, feed: programs.Feed = b"") -> programs.Outcome:
         outcome = programs.run([*self._kubectl(), *words], feed)
-        if outcome.code != 0 and re.search(UNREACHABLE, outcome.said, re.IGNORECASE):
-            raise DownError(f"the cluster cannot be reached: {outcome.said.splitlines()[-1]}")
+        if outcome.code != 0 and re.search(UNREACHABLE, outcome.stderr_tail, re.IGNORECASE):
+            raise DownError(
+                f"the cluster cannot be reached: {outcome.stderr_tail.splitlines()[-1]}"
+            )
         return outcome
 
     def _exec(self, box: Box, *command: str, feed: bytes = b"") -> programs.Outcome:
@@ -129,9 +131,9 @@ class Kubernetes(Provider):
         # The server validates anyway, and kubectl would first fetch every schema.
         words = ("create", "--validate=false", "--filename=-")
         outcome = self._call(*words, feed=json.dumps(wanted).encode())
-        if "exceeded quota" in outcome.said:
-            raise DownError(f"the namespace is full: {outcome.said}")
-        if "(AlreadyExists)" not in outcome.said:
+        if "exceeded quota" in outcome.stderr_tail:
+            raise DownError(f"the namespace is full: {outcome.stderr_tail}")
+        if "(AlreadyExists)" not in outcome.stderr_tail:
             outcome.check(f"create the {wanted['kind']}")
 
     def _refuse_open_policies(self, box: Box) -> None:
@@ -156,17 +158,17 @@ class Kubernetes(Provider):
         if pod is None or "deletionTimestamp" in pod["metadata"]:
             raise GoneError(f"the pod {box.name} was deleted")
         if pod["status"].get("phase") in ("Succeeded", "Failed"):
-            raise GoneError(f"the pod {box.name} has ended: {_trouble(pod)}")
+            raise GoneError(f"the pod {box.name} has ended: {_why_not_running(pod)}")
         return pod
 
     def _await_running(self, box: Box) -> None:
         deadline = time.monotonic() + self.options.number("schedule_timeout")
         pause = 0.1
         while (pod := self._require(box))["status"].get("phase") != "Running":
-            if _trouble(pod).startswith(HOPELESS):
-                raise ProviderError(f"the pod cannot start: {_trouble(pod)}")
+            if _why_not_running(pod).startswith(FATAL_REASONS):
+                raise ProviderError(f"the pod cannot start: {_why_not_running(pod)}")
             if not pod["spec"].get("nodeName") and time.monotonic() > deadline:
-                raise DownError(f"no node took the pod: {_trouble(pod)}")
+                raise DownError(f"no node took the pod: {_why_not_running(pod)}")
             time.sleep(pause)
             pause = min(pause * 1.5, 2)
 
@@ -175,7 +177,7 @@ def _exec_words(box: Box) -> list[str]:
     return ["exec", "--stdin", "--container=agent", box.name, "--"]
 
 
-def _trouble(pod: Object) -> str:
+def _why_not_running(pod: Object) -> str:
     """The cluster's own words for why a pod does not run."""
     status = pod["status"]
     states = [s for each in status.get("containerStatuses", []) for s in each["state"].values()]

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from . import furnishing
-from .furnishing import OURS
-from .messages import Box, Limits, Order
+from . import box_files
+from .box_files import OURS
+from .messages import Box, BoxSpec, Limits
 from .options import Options
 from .trees import AGENT_ID
 
@@ -45,23 +45,23 @@ def policy_of(box: Box, owner: str) -> dict[str, Any]:
     }
 
 
-def pod_of(box: Box, order: Order, owner: str, options: Options) -> dict[str, Any]:
-    layout = furnishing.layout_of(order)
+def pod_of(box: Box, spec: BoxSpec, owner: str, options: Options) -> dict[str, Any]:
+    layout = box_files.layout_of(spec)
     folders = {"ours": OURS, "workspace": layout.workspace, "home": layout.home, "tmp": "/tmp"}
-    command = ["sh", "-c", AWAIT, "sh", str(order.lifetime_s), *layout.supervisor(order.lifetime_s)]
+    command = ["sh", "-c", AWAIT, "sh", str(spec.lifetime_s), *layout.supervisor(spec.lifetime_s)]
     container = {
         "name": "agent",
-        "image": order.image,
+        "image": spec.image,
         "command": [word.replace("$", "$$") for word in command],  # The node expands $(NAME).
         "workingDir": "/",
-        "resources": {"limits": _quantities(order.limits)},
+        "resources": {"limits": _quantities(spec.limits)},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [{"name": name, "mountPath": path} for name, path in folders.items()],
     }
-    spec = {
+    pod_spec = {
         "containers": [container],
         "volumes": [{"name": name, "emptyDir": {}} for name in folders],
-        "hostname": furnishing.hostname_of(order).lower(),
+        "hostname": box_files.hostname_of(spec).lower(),
         "restartPolicy": "Never",  # A new life is the broker's to start.
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
@@ -73,17 +73,17 @@ def pod_of(box: Box, order: Order, owner: str, options: Options) -> dict[str, An
             "fsGroup": AGENT_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "nodeSelector": furnishing.variables(options.texts("nodes")),
+        "nodeSelector": box_files.variables(options.texts("nodes")),
         "imagePullSecrets": [{"name": name} for name in options.texts("pull_secrets")],
     }
     if runtime := options.text("runtime"):
-        spec["runtimeClassName"] = runtime
+        pod_spec["runtimeClassName"] = runtime
     metadata = {
         "name": box.name,
         "labels": labels_of(box, owner),
-        "annotations": {"bulkhead-agent": f"{order.session}/{order.agent}"},
+        "annotations": {"bulkhead-agent": f"{spec.session}/{spec.agent}"},
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
 
 
 def opens(policy: dict[str, Any], labels: dict[str, str]) -> bool:

@@ -12,8 +12,8 @@ from .messages import (
     VERSION,
     Abilities,
     Box,
+    BoxSpec,
     Json,
-    Order,
     is_box_of,
     need,
     read_lifetime,
@@ -42,12 +42,12 @@ See reference/plugins.md in the docs.
 """
 MAX_REQUEST = 1 << 20
 # Holds the request, which has been read, when this program has moved to another Python.
-HANDED_OVER = "BULKHEAD_PROVIDER_REQUEST"
+REEXEC_REQUEST = "BULKHEAD_PROVIDER_REQUEST"
 
 
 def read_request() -> Json:
-    if HANDED_OVER in os.environ:
-        return dict(json.loads(os.environ[HANDED_OVER]))
+    if REEXEC_REQUEST in os.environ:
+        return dict(json.loads(os.environ[REEXEC_REQUEST]))
     # A byte at a time, since what follows the line belongs to the stream that `attach` carries.
     line = bytearray()
     while (byte := os.read(0, 1)) not in (b"", b"\n"):
@@ -71,9 +71,9 @@ def load(kind: str) -> type[Provider]:
     return found
 
 
-def hand_over(python: str, verb: str, request: Json) -> None:
+def reexec_in(python: str, verb: str, request: Json) -> None:
     try:
-        environment = {**os.environ, HANDED_OVER: json.dumps(request)}
+        environment = {**os.environ, REEXEC_REQUEST: json.dumps(request)}
         os.execve(python, [python, sys.argv[0], verb], environment)
     except OSError as error:
         raise DownError(f"cannot run {python}, the option `python`: {error.strerror}") from None
@@ -98,14 +98,14 @@ def answer(verb: str, request: Json) -> dict[str, Any] | None:
     provider = implementation(kind, read_owner(request), options)
     if verb == "describe":
         return describe(implementation, provider.abilities())
-    if provider.interpreter() and HANDED_OVER not in os.environ:
-        hand_over(provider.interpreter(), verb, request)
+    if provider.interpreter() and REEXEC_REQUEST not in os.environ:
+        reexec_in(provider.interpreter(), verb, request)
     if verb == "list":
         return {"boxes": sorted({b for b in provider.boxes() if is_box_of(provider.owner, b)})}
 
     box = Box.read(request)
     if verb == "create":
-        return asdict(provider.create(box, Order.read(request, kind, provider.abilities())))
+        return asdict(provider.create(box, BoxSpec.read(request, kind, provider.abilities())))
     if verb == "attach":
         program = f"{need(request, 'programs', str)}/agentlink"
         provider.attach(box, [program, "attach", need(request, "run", str)])

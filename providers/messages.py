@@ -73,7 +73,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Mount:
-    """Read-only."""
+    """A host path that the box sees read-only."""
 
     source: str
     target: str
@@ -96,7 +96,7 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Order:
+class BoxSpec:
     """What `create` is to make."""
 
     session: str
@@ -111,7 +111,7 @@ class Order:
     seccomp: bytes = b""  # The filter of the broker's own sandboxes, for bubblewrap.
 
     @staticmethod
-    def read(request: Json, kind: str, can: Abilities) -> "Order":
+    def read(request: Json, kind: str, can: Abilities) -> "BoxSpec":
         """Refuses what the kind cannot do, so that no kind can ignore it."""
         limits = {k: v for k, v in need(request, "limits", dict, {}).items() if v is not None}
         for name, value in limits.items():
@@ -124,7 +124,7 @@ class Order:
                 raise ProviderError(f"{kind} needs at least {least >> 20}MiB of {name}")
             if name == "cpus" and can.whole_cpus and value != int(value):
                 raise ProviderError(f"{kind} takes only whole CPUs, not {value}")
-        order = Order(
+        spec = BoxSpec(
             session=need(request, "session", str),
             agent=need(request, "agent", str),
             agentlink=Path(need(request, "agentlink", str)),
@@ -140,14 +140,14 @@ class Order:
             seccomp=bytes.fromhex(need(request, "seccomp", str, "")),
         )
         for asked, able, what in (
-            (order.image, can.images, "run a registry's image"),
-            (order.layers, can.layers, "run a template built on this machine"),
-            (order.mounts, can.mounts, "mount this machine's folders"),
-            (order.root, can.root, "run an agent as root"),
+            (spec.image, can.images, "run a registry's image"),
+            (spec.layers, can.layers, "run a template built on this machine"),
+            (spec.mounts, can.mounts, "mount this machine's folders"),
+            (spec.root, can.root, "run an agent as root"),
         ):
             if asked and not able:
                 raise ProviderError(f"{kind} cannot {what}; choose another kind of sandbox")
-        return order
+        return spec
 
 
 @dataclass(frozen=True)

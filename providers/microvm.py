@@ -8,9 +8,9 @@ import socket
 from pathlib import Path
 from typing import Any, ClassVar
 
-from . import furnishing, programs
+from . import box_files, programs
 from .errors import DownError, ProviderError
-from .messages import Box, Layout, Order
+from .messages import Box, BoxSpec, Layout
 from .options import Option
 from .vm import Machine, VirtualMachine
 
@@ -33,13 +33,13 @@ class Microvm(VirtualMachine):
 
     _kvm_has_failed = False
 
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         try:
-            return super().create(box, order)
+            return super().create(box, spec)
         except DownError:
             if not self._kvm_has_failed or self.options.text("accelerator") != "auto":
                 raise
-        return super().create(box, order)
+        return super().create(box, spec)
 
     def check_progress(self, box: Box) -> None:
         """Nested KVM may open, and then be unable to run an ordinary kernel."""
@@ -105,7 +105,7 @@ class Microvm(VirtualMachine):
         words = [programs.find("bwrap", "bubblewrap"), "--unshare-user", "--unshare-all"]
         words += ["--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
         prefix = Path(_qemu()).parents[1]
-        for path in ("/usr", *furnishing.SYSTEM_FOLDERS, "/etc/ld.so.cache"):
+        for path in ("/usr", *box_files.SYSTEM_FOLDERS, "/etc/ld.so.cache"):
             words += ["--ro-bind-try", path, path]
         if not prefix.is_relative_to("/usr") and prefix != Path("/"):
             for part in ("bin", "lib", "share"):

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from . import hosted
 from .errors import DownError, GoneError, ProviderError
 from .https import CONNECT_S, check_url
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option
 from .provider import Provider
 
@@ -35,17 +35,17 @@ def translated(sdk: Any) -> Iterator[None]:
     except ProviderError:
         raise
     except Exception as error:
-        said = str(error) or type(error).__name__
-        said = said.replace(sdk.config.config.get("token_secret") or "\0", "[key]")
-        said = hosted.printable(said)[:1000]
+        message = str(error) or type(error).__name__
+        message = message.replace(sdk.config.config.get("token_secret") or "\0", "[key]")
+        message = hosted.printable(message)[:1000]
         down = (errors.ConnectionError, errors.ServiceError, errors.InternalError)
         if isinstance(error, (*down, errors.ResourceExhaustedError)):
-            raise DownError(f"Modal is out of reach, or too busy: {said}") from None
+            raise DownError(f"Modal is out of reach, or too busy: {message}") from None
         if isinstance(error, errors.AuthError):
             fix = "export MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`"
-            failure = DownError if said.startswith("Token missing") else ProviderError
-            raise failure(f"Modal needs a valid token; {fix}. It said: {said}") from None
-        raise ProviderError(f"Modal: {said}") from None
+            failure = DownError if message.startswith("Token missing") else ProviderError
+            raise failure(f"Modal needs a valid token; {fix}. It said: {message}") from None
+        raise ProviderError(f"Modal: {message}") from None
 
 
 def check_reachable(urls: list[str]) -> None:
@@ -135,26 +135,26 @@ class Modal(Provider):
             check_reachable(sdk.config.config.get("server_url").split(","))
         return sdk
 
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         sdk = self._sdk
         with translated(sdk):
-            sandbox = self._make(box, order)
+            sandbox = self._make(box, spec)
             uploading = ModalProcess(sdk, sandbox, ["/bin/sh", "-c", f"cat >{hosted.UPLOAD}"])
-            uploading.write(order.agentlink.read_bytes())
+            uploading.write(spec.agentlink.read_bytes())
             uploading.end_input()
             uploading.finish("copy agentlink into the box")
-            setup = hosted.setup(order.root, order.lifetime_s)
+            setup = hosted.setup(spec.root, spec.lifetime_s)
             return hosted.read_layout(ModalProcess(sdk, sandbox, setup))
 
-    def _make(self, box: Box, order: Order) -> Any:
+    def _make(self, box: Box, spec: BoxSpec) -> Any:
         """Names are unique in an app, so asking twice cannot make two."""
         sdk = self._sdk
-        cores = order.limits.cpus and max(order.limits.cpus / CPUS_IN_A_CORE, LEAST_CORES)
-        mib = order.limits.memory and -(-int(order.limits.memory) // MIB)
-        image = sdk.Image.from_registry(order.image or self.options.text("image"))
+        cores = spec.limits.cpus and max(spec.limits.cpus / CPUS_IN_A_CORE, LEAST_CORES)
+        mib = spec.limits.memory and -(-int(spec.limits.memory) // MIB)
+        image = sdk.Image.from_registry(spec.image or self.options.text("image"))
         try:
             return sdk.Sandbox.create(
-                *hosted.waiting_supervisor(order.lifetime_s),
+                *hosted.waiting_supervisor(spec.lifetime_s),
                 app=sdk.App.lookup(self.options.text("app"), create_if_missing=True),
                 name=box.name,
                 tags={hosted.OWNER_TAG: self.owner, hosted.BOX_TAG: box.name},
@@ -181,7 +181,7 @@ class Modal(Provider):
     def attach(self, box: Box, command: list[str]) -> None:
         with translated(self._sdk):
             argv = [hosted.AS_AGENT, *command]
-            hosted.carry(ModalProcess(self._sdk, self._running(box), argv))
+            hosted.relay_stdio(ModalProcess(self._sdk, self._running(box), argv))
 
     def renew(self, box: Box, lifetime_s: int) -> None:
         """Modal's own limit is fixed. The box ends with its supervisor, which attaching renews."""

@@ -4,7 +4,7 @@ import json
 import re
 
 from .engine import Engine, EngineFacts
-from .messages import Limits, Order
+from .messages import BoxSpec, Limits
 
 
 class Podman(Engine):
@@ -23,8 +23,8 @@ class Podman(Engine):
         "SSH_AUTH_SOCK",
     )
     UNREACHABLE = "(cannot|unable to) connect to podman"
-    COPY = ("cp", "--archive=false")  # Which keeps the owners that the tar has.
-    EXEC = ("exec", "--detach-keys=")  # It looks for them even without a terminal.
+    COPY = ("cp", "--archive=false")  # This keeps the owners that the tar has.
+    EXEC = ("exec", "--detach-keys=")  # Podman looks for detach keys even without a terminal.
     REMOVE = (*Engine.REMOVE, "--time=0")
 
     def facts(self) -> EngineFacts:
@@ -35,13 +35,13 @@ class Podman(Engine):
         needs = {"memory": "memory", "cpus": "cpu", "processes": "pids"}
         return EngineFacts(host["hostname"], frozenset(n for n in needs if needs[n] in controllers))
 
-    def create_words(self, order: Order) -> list[str]:
+    def create_words(self, spec: BoxSpec) -> list[str]:
         runtime = self.options.text("runtime")
         words = [f"--runtime={runtime}", "create"] if runtime else ["create"]
         # containers.conf can change the default of each of these.
         words += ["--pid=private", "--ipc=private", "--uts=private", "--init=false"]
         words += ["--env-host=false", "--http-proxy=false", "--systemd=false"]
-        if order.limits != Limits():
+        if spec.limits != Limits():
             words.append("--cgroups=enabled")
         return [*words, "--sysctl=net.ipv4.ip_unprivileged_port_start=0"]
 

@@ -17,7 +17,7 @@ Feed = bytes | Callable[[IO[bytes]], None]
 class Outcome:
     code: int
     stdout: bytes
-    said: str  # The end of stderr.
+    stderr_tail: str  # The end of stderr.
 
     @property
     def text(self) -> str:
@@ -25,7 +25,7 @@ class Outcome:
 
     def check(self, doing: str) -> "Outcome":
         if self.code != 0:
-            raise ProviderError(f"cannot {doing}: {self.said or f'exit code {self.code}'}")
+            raise ProviderError(f"cannot {doing}: {self.stderr_tail or f'exit code {self.code}'}")
         return self
 
 
@@ -64,8 +64,8 @@ def run(argv: Sequence[str], feed: Feed = b"", keep: Sequence[int] = ()) -> Outc
             process.wait()
         stdout.seek(0)
         stderr.seek(0)
-        said = stderr.read().decode(errors="replace")[-2000:].strip()
-        return Outcome(process.returncode, stdout.read(), said)
+        stderr_tail = stderr.read().decode(errors="replace")[-2000:].strip()
+        return Outcome(process.returncode, stdout.read(), stderr_tail)
 
 
 def join(argv: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from .errors import ProviderError
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option, Options
 
 
@@ -23,7 +23,7 @@ class Provider(ABC):
         self.options = options
 
     def abilities(self) -> Abilities:
-        """With these options."""
+        """What the kind can do with the options that it was given."""
         return self.CAN
 
     def interpreter(self) -> str:
@@ -31,7 +31,7 @@ class Provider(ABC):
         return ""
 
     @abstractmethod
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         """Makes the box, or finds it, with its network closed and its supervisor started."""
 
     @abstractmethod

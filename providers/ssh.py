@@ -7,9 +7,9 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
-from . import furnishing, programs, ssh_scripts, trees
+from . import box_files, programs, ssh_scripts, trees
 from .errors import DownError, GoneError, ProviderError
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option, Options
 from .provider import Provider
 
@@ -51,10 +51,10 @@ class Ssh(Provider):
         if not re.fullmatch(r"[\w./][\w./-]*", options.text("folder")):
             raise ProviderError("ssh's folder may have only letters, digits and . _ / -")
 
-    def create(self, box: Box, order: Order) -> Layout:
-        program = "agentlink-" + hashlib.sha256(order.agentlink.read_bytes()).hexdigest()[:24]
-        root = "root-" + trees.key_of(order.layers) if order.layers else "root-bare-1"
-        host, cached = self._choose_host(box, order, program, root)
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
+        program = "agentlink-" + hashlib.sha256(spec.agentlink.read_bytes()).hexdigest()[:24]
+        root = "root-" + trees.key_of(spec.layers) if spec.layers else "root-bare-1"
+        host, cached = self._choose_host(box, spec, program, root)
 
         def send(name: str, tree: trees.Tree) -> None:
             tree[ssh_scripts.LAST] = trees.file(b"")
@@ -63,21 +63,21 @@ class Ssh(Provider):
             ).check(f"copy {name} to {host}")
 
         if program not in cached:
-            send(program, {"agentlink": trees.file(order.agentlink, 0o755)})
+            send(program, {"agentlink": trees.file(spec.agentlink, 0o755)})
         if root not in cached:
-            layers = order.layers
-            send(root, furnishing.template_root(layers) if layers else furnishing.bare_root())
-        layout = furnishing.layout_of(order)
+            layers = spec.layers
+            send(root, box_files.template_root(layers) if layers else box_files.bare_root())
+        layout = box_files.layout_of(spec)
         files = {
-            "hosts": trees.file(furnishing.hosts_of(order).encode()),
-            "gitconfig": trees.file(furnishing.gitconfig_of(order).encode()),
-            "seccomp": trees.file(order.seccomp),
+            "hosts": trees.file(box_files.hosts_of(spec).encode()),
+            "gitconfig": trees.file(box_files.gitconfig_of(spec).encode()),
+            "seccomp": trees.file(spec.seccomp),
         }
         self._call(
             host,
             ssh_scripts.START,
             *(box.name, program, root),
-            *ssh_scripts.sandbox_words(box, order, layout, program, root),
+            *ssh_scripts.sandbox_words(box, spec, layout, program, root),
             feed=lambda tar: trees.write_tar(files, tar),
         ).check(f"start a sandbox on {host}")
         return layout
@@ -95,7 +95,7 @@ class Ssh(Provider):
 
     def renew(self, box: Box, lifetime_s: int) -> None:
         """The supervisor keeps the time, and the box removes itself when that exits."""
-        if not any(box.name in self._list(host) for host in self._places(box)):
+        if not any(box.name in self._list(host) for host in self._hosts_that_may_have(box)):
             raise GoneError(f"{box.name} is gone")
 
     def destroy(self, box: Box) -> None:
@@ -104,7 +104,7 @@ class Ssh(Provider):
 
         with ThreadPoolExecutor(16) as pool:
             # Not map, which would leave out the other hosts once one had failed.
-            for removal in [pool.submit(remove, host) for host in self._places(box)]:
+            for removal in [pool.submit(remove, host) for host in self._hosts_that_may_have(box)]:
                 removal.result()
 
     def boxes(self) -> list[str]:
@@ -118,18 +118,18 @@ class Ssh(Provider):
         record = box.state / "host" if box.state else None
         return record.read_text() if record and record.exists() else None
 
-    def _places(self, box: Box) -> list[str]:
+    def _hosts_that_may_have(self, box: Box) -> list[str]:
         if host := self._host_of(box):
             return [host]
         # A create that reached no host made nothing, and must not wait for them to come back.
         return [] if box.state and (box.state / "choosing").exists() else self._hosts
 
-    def _choose_host(self, box: Box, order: Order, *wanted: str) -> tuple[str, list[str]]:
+    def _choose_host(self, box: Box, spec: BoxSpec, *wanted: str) -> tuple[str, list[str]]:
         """Records the first host that answers. Returns it, and what it has of `wanted`."""
         (box.folder() / "choosing").touch()
         chosen = self._host_of(box)
         failures = []
-        for host in [chosen] if chosen else in_turn(self._hosts, order.session, order.agent):
+        for host in [chosen] if chosen else hosts_to_try(self._hosts, spec.session, spec.agent):
             try:
                 outcome = self._call(host, ssh_scripts.GREET, *wanted).check(f"use {host}")
             except DownError as error:
@@ -160,12 +160,12 @@ class Ssh(Provider):
         outcome = programs.run(self._command(host, script, *words), feed)
         if outcome.code != SSH_FAILED:
             return outcome
-        if re.search(REFUSALS, outcome.said):
-            raise ProviderError(f"`ssh {host}` must work without a prompt: {outcome.said}")
-        raise DownError(f"cannot reach {host}: {outcome.said}")
+        if re.search(REFUSALS, outcome.stderr_tail):
+            raise ProviderError(f"`ssh {host}` must work without a prompt: {outcome.stderr_tail}")
+        raise DownError(f"cannot reach {host}: {outcome.stderr_tail}")
 
 
-def in_turn(hosts: list[str], session: str, instance: str) -> list[str]:
+def hosts_to_try(hosts: list[str], session: str, instance: str) -> list[str]:
     """Numbered replicas start at one host after another, and other agents anywhere."""
     agent, _, number = instance.rpartition(".")
     if not (agent and number.isdecimal()):

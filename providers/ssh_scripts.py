@@ -8,8 +8,8 @@ Values reach a script as arguments, never as text of its own. An owner's folder 
 
 import platform
 
-from . import furnishing
-from .messages import Box, Layout, Order
+from . import box_files
+from .messages import Box, BoxSpec, Layout
 from .trees import AGENT_ID
 
 PRELUDE = """
@@ -55,7 +55,7 @@ if ! lives "$box"; then
   printf 'cache/%s\\n' "$program" "$root" >"$box/uses"
   ln "cache/$program/agentlink" "$box/agentlink"
   case $root in root-bare-*)
-    for system in {" ".join(furnishing.SYSTEM_FOLDERS)}; do
+    for system in {" ".join(box_files.SYSTEM_FOLDERS)}; do
       if [ -L "$system" ]; then set -- --symlink "$(readlink "$system")" "$system" "$@"
       else set -- --ro-bind-try "$system" "$system" "$@"; fi
     done
@@ -95,24 +95,24 @@ if [ -d "$top" ]; then ls "$top"; fi
 """
 
 
-def sandbox_words(box: Box, order: Order, layout: Layout, program: str, root: str) -> list[str]:
+def sandbox_words(box: Box, spec: BoxSpec, layout: Layout, program: str, root: str) -> list[str]:
     """bubblewrap's arguments. Sources are relative to the owner's folder."""
     words = [f"--unshare-{part}" for part in ("user", "ipc", "pid", "net", "uts", "cgroup")]
     words += ["--uid", str(AGENT_ID), "--gid", str(AGENT_ID), "--cap-drop", "ALL"]
-    words += ["--hostname", furnishing.hostname_of(order), "--new-session", "--clearenv"]
+    words += ["--hostname", box_files.hostname_of(spec), "--new-session", "--clearenv"]
     words += ["--as-pid-1", "--die-with-parent", "--chdir", "/"]
-    if order.layers:
+    if spec.layers:
         words += ["--ro-bind", f"cache/{root}", "/"]
     else:
         words += ["--ro-bind", "/usr", "/usr", "--symlink", "/tmp", "/var/tmp"]
         for name in ("passwd", "group", "nsswitch.conf"):
             words += ["--ro-bind", f"cache/{root}/etc/{name}", f"/etc/{name}"]
-        for path in furnishing.PUBLIC_ETC:
+        for path in box_files.PUBLIC_ETC:
             words += ["--ro-bind-try", path, path]
-    words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", furnishing.OURS]
+    words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", box_files.OURS]
     for how, source, target in (
         ("--ro-bind", f"cache/{program}", layout.programs),
-        ("--ro-bind", f"{box.name}/gitconfig", f"{furnishing.OURS}/gitconfig"),
+        ("--ro-bind", f"{box.name}/gitconfig", f"{box_files.OURS}/gitconfig"),
         ("--ro-bind", f"{box.name}/hosts", "/etc/hosts"),
         ("--bind", f"{box.name}/run", layout.run),
         ("--bind", f"{box.name}/workspace", layout.workspace),
@@ -121,6 +121,6 @@ def sandbox_words(box: Box, order: Order, layout: Layout, program: str, root: st
         ("--bind", f"{box.name}/tmp", "/dev/shm"),
     ):
         words += [how, source, target]
-    for path in (furnishing.OURS, "/dev", "/"):
+    for path in (box_files.OURS, "/dev", "/"):
         words += ["--remount-ro", path]
-    return [*words, "--", *layout.supervisor(order.lifetime_s)]
+    return [*words, "--", *layout.supervisor(spec.lifetime_s)]

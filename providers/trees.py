@@ -54,7 +54,7 @@ def merge(layers: Sequence[Path]) -> Tree:
             mode, mtime = status.st_mode & ~0o6000, int(status.st_mtime)
             if stat.S_ISDIR(mode):
                 tree[prefix + name] = Node(mode | 0o700, mtime=mtime)
-                pending.append((f"{prefix}{name}/", _showing(stack)))
+                pending.append((f"{prefix}{name}/", _unhidden(stack)))
             elif stat.S_ISLNK(mode):
                 tree[prefix + name] = symlink(os.readlink(stack[0]))
             elif stat.S_ISREG(mode):  # What remains is a whiteout, a device or a socket.
@@ -70,7 +70,7 @@ def _entries(folders: list[Path]) -> dict[str, list[Path]]:
     return entries
 
 
-def _showing(stack: list[Path]) -> list[Path]:
+def _unhidden(stack: list[Path]) -> list[Path]:
     """The folders of one name that nothing above them hides."""
     showing = []
     for path in stack:
@@ -120,7 +120,7 @@ def key_of(paths: Sequence[Path]) -> str:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """So that of replicas that start together, one converts their template and the rest wait."""
+    """Locks `path`, so that only one of the replicas that start together converts a template."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

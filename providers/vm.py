@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from . import furnishing, programs, vm_image, vm_stream
+from . import box_files, programs, vm_image, vm_stream
 from .errors import DownError, GoneError, ProviderError
-from .messages import Abilities, Box, Layout, Order
+from .messages import Abilities, Box, BoxSpec, Layout
 from .options import Option, Options
 from .provider import Provider
 
@@ -76,12 +76,12 @@ class VirtualMachine(Provider):
 
     @abstractmethod
     def connect(self, box: Box) -> socket.socket:
-        """To the guest's relay. Raises OSError until that can be reached."""
+        """Connects to the guest's relay. Raises OSError until that can be reached."""
 
     def check_progress(self, box: Box) -> None:
         """Raises if a silent machine has stopped for good, though its monitor runs."""
 
-    def create(self, box: Box, order: Order) -> Layout:
+    def create(self, box: Box, spec: BoxSpec) -> Layout:
         if platform.machine() != "x86_64":
             raise DownError(f"{self.kind} runs only on x86-64")
         self.check_host()
@@ -89,16 +89,16 @@ class VirtualMachine(Provider):
         self.destroy(box)
         self.folder(box).mkdir(0o700)
         with contextlib.ExitStack() as cleanup:
-            self.launch(box, self._assemble(box, order, cleanup))
+            self.launch(box, self._assemble(box, spec, cleanup))
         while (begun := self._begin(box)) is None:
             self.wait_a_moment(box)
         begun[0].close()
-        return furnishing.layout_of(order)
+        return box_files.layout_of(spec)
 
     def attach(self, box: Box, command: list[str]) -> None:
         """The guest's relay does what `command` would."""
         if begun := self._begin(box):
-            vm_stream.carry(*begun)
+            vm_stream.relay_stdio(*begun)
         self.require(box)
         if not begun:
             raise ProviderError(f"the guest of {box.name} does not answer")
@@ -126,7 +126,7 @@ class VirtualMachine(Provider):
         return box.folder() / "vm"
 
     def address(self, box: Box, name: str) -> str:
-        """Of a socket in the box's folder, whose own path may be too long for one."""
+        """Enters the box's folder, whose path may be too long for a socket, and gives `name`."""
         os.chdir(self.folder(box))
         return name
 
@@ -181,7 +181,7 @@ class VirtualMachine(Provider):
             )
 
     def wait_a_moment(self, box: Box) -> None:
-        """Fails with its last words if the monitor that `spawn` started has ended."""
+        """Fails, quoting its console, if the monitor that `spawn` started has ended."""
         time.sleep(0.02)
         if self._monitor.poll() is None:
             return
@@ -189,15 +189,13 @@ class VirtualMachine(Provider):
         printed = (box.folder() / "console").read_text(errors="replace").splitlines()
         lines = [line for line in printed if line.strip()]
         causes = [line for line in lines if "agentlink:" in line or "Kernel panic" in line]
-        said = "\n".join(causes or lines[-8:]) or "it printed nothing"
-        raise ProviderError(f"the machine did not boot: {said}")
+        message = "\n".join(causes or lines[-8:]) or "it printed nothing"
+        raise ProviderError(f"the machine did not boot: {message}")
 
-    def _assemble(self, box: Box, order: Order, cleanup: contextlib.ExitStack) -> Machine:
-        limits = order.limits
+    def _assemble(self, box: Box, spec: BoxSpec, cleanup: contextlib.ExitStack) -> Machine:
+        limits = spec.limits
         memory, cpus, size = limits.memory or 1024 * MIB, limits.cpus or 1, limits.disk or 8 << 30
-        image = vm_image.GuestImage(
-            order, self.options.text("kernel"), self.options.text("modules")
-        )
+        image = vm_image.GuestImage(spec, self.options.text("kernel"), self.options.text("modules"))
         kernel = cleanup.enter_context(image.kernel().open("rb"))
         root = cleanup.enter_context(image.root().open("rb"))
         # It has no name, so it goes when the machine does.
@@ -206,7 +204,7 @@ class VirtualMachine(Provider):
         initramfs: IO[bytes] = cleanup.enter_context(programs.memory_file())
         image.write_initramfs(initramfs, self.LINK_DRIVER)
         os.fchown(disk.fileno(), self.uid, -1)
-        guest = [self.LINK, furnishing.hostname_of(order), order.lifetime_s, limits.processes or 0]
+        guest = [self.LINK, box_files.hostname_of(spec), spec.lifetime_s, limits.processes or 0]
         command_line = "console=ttyS0 quiet panic=-1 -- guest boot " + " ".join(map(str, guest))
         files = (kernel.fileno(), initramfs.fileno(), root.fileno(), disk.fileno())
         return Machine(int(memory // MIB), int(cpus), *files, command_line)

@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from . import furnishing, programs, trees
+from . import box_files, programs, trees
 from .errors import ProviderError
-from .messages import Order
+from .messages import BoxSpec
 
 # Each is loaded if the kernel has it as a module, and otherwise taken to be built in.
 DRIVERS = ("virtio_mmio", "virtio_blk", "squashfs", "overlay", "crc32c_generic", "ext4")
@@ -22,17 +22,17 @@ DRIVERS = ("virtio_mmio", "virtio_blk", "squashfs", "overlay", "crc32c_generic",
 class GuestImage:
     """The parts that take long to make are kept beside the template, and go when it does."""
 
-    def __init__(self, order: Order, kernel: str, modules: str) -> None:
-        if not order.layers:
+    def __init__(self, spec: BoxSpec, kernel: str, modules: str) -> None:
+        if not spec.layers:
             raise ProviderError("a virtual machine needs a `template` that is a whole system")
-        self._order = order
+        self._spec = spec
         self._kernel = Path(kernel) if kernel else None
         self._modules = Path(modules) if modules else None
         self._merged: trees.Tree | None = None
 
     def root(self) -> Path:
         def make(output: IO[bytes]) -> None:
-            tree = furnishing.template_root(self._order.layers)
+            tree = box_files.template_root(self._spec.layers)
             squash = programs.find("mksquashfs", "squashfs-tools")
             programs.run(
                 [
@@ -48,11 +48,11 @@ class GuestImage:
                 lambda tar: trees.write_tar(tree, tar),
             ).check("pack the template, which takes squashfs-tools 4.5")
 
-        return self._kept("root", make)
+        return self._cached("root", make)
 
     def kernel(self) -> Path:
-        """Unpacked, which Firecracker needs and which spares an emulator seconds."""
-        return self._kept("kernel", lambda output: output.write(unpack_kernel(self._packed())))
+        """The unpacked kernel, which Firecracker needs and which saves an emulator seconds."""
+        return self._cached("kernel", lambda output: output.write(unpack_kernel(self._packed())))
 
     def write_initramfs(self, output: IO[bytes], link_driver: str) -> None:
         """The kernel unpacks one archive after another."""
@@ -64,18 +64,19 @@ class GuestImage:
                 trees.put(tree, f"modules/{number}", trees.file(module))
             write_cpio(tree, archive)
 
-        output.write(self._kept(link_driver, make).read_bytes())
-        # Root's, since the top folder is sticky and a kernel may follow no one else's link there.
-        tree = {"init": replace(trees.symlink(f"added{furnishing.OURS}/bin/agentlink"), owner=0)}
+        output.write(self._cached(link_driver, make).read_bytes())
+        # Root owns /init, since the top folder is sticky and a kernel may follow no one else's link
+        # there.
+        tree = {"init": replace(trees.symlink(f"added{box_files.OURS}/bin/agentlink"), owner=0)}
         trees.put(tree, "dev/console", trees.Node(stat.S_IFCHR | 0o600, owner=0))
-        trees.put(tree, "added/etc/hosts", trees.file(furnishing.hosts_of(self._order).encode()))
-        for path, node in furnishing.own_files(self._order).items():
+        trees.put(tree, "added/etc/hosts", trees.file(box_files.hosts_of(self._spec).encode()))
+        for path, node in box_files.own_files(self._spec).items():
             trees.put(tree, f"added/{path}", node)
         write_cpio(tree, output)
         output.flush()
 
-    def _kept(self, part: str, make: Callable[[IO[bytes]], object]) -> Path:
-        layers = self._order.layers
+    def _cached(self, part: str, make: Callable[[IO[bytes]], object]) -> Path:
+        layers = self._spec.layers
         chosen = [path for path in (self._kernel, self._modules) if path and part != "root"]
         path = layers[-1].parent / f"vm-{part}-{trees.key_of([*layers, *chosen])}"
         with trees.locked(layers[-1]):
@@ -90,7 +91,7 @@ class GuestImage:
 
     def _tree(self) -> trees.Tree:
         if self._merged is None:
-            self._merged = trees.merge(self._order.layers)
+            self._merged = trees.merge(self._spec.layers)
         return self._merged
 
     def _kernel_name(self) -> str:

@@ -30,7 +30,7 @@ def begin(guest: socket.socket, on_silence: Callable[[], None]) -> bytes | None:
     return None
 
 
-def carry(guest: socket.socket, received: bytes) -> None:
+def relay_stdio(guest: socket.socket, received: bytes) -> None:
     """Joins a connection that has begun to stdin and stdout, until either side ends."""
     threading.Thread(target=_send, args=(guest,), daemon=True).start()
     with contextlib.suppress(ConnectionError):

@@ -22,7 +22,9 @@ class WebSocket:
     def __init__(self, service: Service, path: str, expect: Collection[int]) -> None:
         """Connected if `status` is 101. It may also be one of `expect`."""
         what = f"GET {path.partition('?')[0]}"
-        self.status = service.persist(what, lambda: self._upgrade(service, path), expect).status
+        self.status = service.call_with_retries(
+            what, lambda: self._upgrade(service, path), expect
+        ).status
 
     def _upgrade(self, service: Service, path: str) -> Reply:
         nonce = base64.b64encode(os.urandom(16))

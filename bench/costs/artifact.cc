@@ -25,10 +25,10 @@ links: [shipper -> reader]
 )";
 
 constexpr uint64_t kManyReaders = 16;
-constexpr const char* kCargo = "cargo";
+constexpr const char* kSample = "cargo";
 
-struct Shipment {
-  uint64_t files = 0;  // Of a tree; or else it is a file of `size`.
+struct TransferOrder {
+  uint64_t files = 0;  // How many files the tree has. With none, it is one file of `size`.
   uint64_t size = 0;
   uint64_t readers = 1;
 
@@ -36,7 +36,7 @@ struct Shipment {
 };
 
 // In nanoseconds.
-struct ShipmentTimes {
+struct TransferTimes {
   int64_t baseline = 0;
   int64_t store = 0;
   int64_t whole = 0;
@@ -45,13 +45,14 @@ struct ShipmentTimes {
   BH_FIELDS(baseline, store, whole, store_again)
 };
 
-// So that no step is slowed by the writes of the one before, or by memory that a virtual machine
-// must first get back from its host. Reading a hole touches as much as the step will fill.
-Result<Clock::time_point> StartLevel(const Shipment& shipment) {
+// Syncs the disk and touches memory first, so that no step is slowed by the writes of the one
+// before, or by memory that a virtual machine must get back from its host. Reading a hole touches
+// as much memory as the step will fill.
+Result<Clock::time_point> SettleAndStartClock(const TransferOrder& transfer) {
   {
     BH_ASSIGN(const Fd hole, Open(".", O_RDWR | O_TMPFILE));
     syncfs(hole.get());
-    const uint64_t bytes = (shipment.size + shipment.files * 8 * kKiB) * (shipment.readers + 1);
+    const uint64_t bytes = (transfer.size + transfer.files * 8 * kKiB) * (transfer.readers + 1);
     if (ftruncate(hole.get(), static_cast<off_t>(bytes)) != 0)
       return FailErrno("cannot make a hole");
     BH_TRY(
@@ -78,42 +79,44 @@ Result<void> AskReaders(agentlink::Client& client, uint64_t readers,
   return {};
 }
 
-Result<int64_t> StoreAgain(agentlink::Client& client, const Shipment& shipment) {
-  BH_TRY(ChangeSampleTree(kCargo, shipment.files));
-  BH_ASSIGN(const Clock::time_point start, StartLevel(shipment));
-  BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
+Result<int64_t> StoreAgain(agentlink::Client& client, const TransferOrder& transfer) {
+  BH_TRY(ChangeSampleTree(kSample, transfer.files));
+  BH_ASSIGN(const Clock::time_point start, SettleAndStartClock(transfer));
+  BH_ASSIGN(const wire::Attachment stored, client.Put(kSample));
   const int64_t taken = Since(start);
   BH_TRY(client.Get(stored, "again"));
-  BH_ASSIGN(const std::string wanted, HashAndCopy(kCargo, ""));
+  BH_ASSIGN(const std::string wanted, HashAndCopy(kSample, ""));
   BH_ASSIGN(const std::string found, HashAndCopy("again", ""));
   if (found != wanted) return Error{Code::kFailed, "the changed tree was not stored as it is"};
   return taken;
 }
 
-Result<ShipmentTimes> Ship(agentlink::Client& client, const Shipment& shipment) {
-  BH_TRY(shipment.files > 0 ? MakeSampleTree(kCargo, shipment.files)
-                            : MakeSampleFile(kCargo, shipment.size));
-  ShipmentTimes times;
-  BH_ASSIGN(Clock::time_point start, StartLevel(shipment));
+Result<TransferTimes> TimeTransfer(agentlink::Client& client, const TransferOrder& transfer) {
+  BH_TRY(transfer.files > 0 ? MakeSampleTree(kSample, transfer.files)
+                            : MakeSampleFile(kSample, transfer.size));
+  TransferTimes times;
+  BH_ASSIGN(Clock::time_point start, SettleAndStartClock(transfer));
   std::string digest;
-  for (uint64_t i = 0; i < shipment.readers; ++i) {
-    BH_ASSIGN(digest, HashAndCopy(kCargo, Format("copy{}", i)));
+  for (uint64_t i = 0; i < transfer.readers; ++i) {
+    BH_ASSIGN(digest, HashAndCopy(kSample, Format("copy{}", i)));
   }
   times.baseline = Since(start);
 
-  BH_ASSIGN(start, StartLevel(shipment));
-  BH_ASSIGN(const wire::Attachment stored, client.Put(kCargo));
+  BH_ASSIGN(start, SettleAndStartClock(transfer));
+  BH_ASSIGN(const wire::Attachment stored, client.Put(kSample));
   times.store = Since(start);
-  BH_TRY(AskReaders(client, shipment.readers, {stored}, "fetched"));
+  BH_TRY(AskReaders(client, transfer.readers, {stored}, "fetched"));
   times.whole = Since(start);
-  BH_TRY(AskReaders(client, shipment.readers, {}, digest));
-  if (shipment.files > 0) {
-    BH_ASSIGN(times.store_again, StoreAgain(client, shipment));
+  BH_TRY(AskReaders(client, transfer.readers, {}, digest));
+  if (transfer.files > 0) {
+    BH_ASSIGN(times.store_again, StoreAgain(client, transfer));
   }
   return times;
 }
 
-Result<void> PlayShipper(agentlink::Client& client) { return TakeOrders<Shipment>(client, Ship); }
+Result<void> PlayShipper(agentlink::Client& client) {
+  return TakeOrders<TransferOrder>(client, TimeTransfer);
+}
 
 // Fetches what is attached. With nothing attached, it answers with the digest of its copy.
 Result<void> PlayReader(agentlink::Client& client) {
@@ -122,36 +125,37 @@ Result<void> PlayReader(agentlink::Client& client) {
     const wire::Message& request = requests.front();
     std::string answer = "fetched";
     if (request.artifacts.empty()) {
-      BH_ASSIGN(answer, HashAndCopy(kCargo, ""));
+      BH_ASSIGN(answer, HashAndCopy(kSample, ""));
     } else {
-      BH_TRY(client.Get(request.artifacts.front(), kCargo));
+      BH_TRY(client.Get(request.artifacts.front(), kSample));
     }
     BH_TRY(client.Respond({.message = request.id, .body = wire::Body::Of(answer)}));
   }
 }
 
-// Each time in a new session, so that the store has none of it.
-Result<void> TimeShipments(TestBroker& rig, const std::string& name, const Shipment& shipment,
-                           BaselineReport& report) {
+// Each transfer is in a new session, so that the store has none of the content.
+Result<void> TimeTransfers(TestBroker& test_broker, const std::string& name,
+                           const TransferOrder& transfer, BaselineReport& report) {
   Latencies baseline;
   Latencies store;
   Latencies whole;
   Latencies again;
   for (uint64_t i = 0; i < report.count; ++i) {
-    BH_TRY(rig.Up(report.durability, Format(kArtifactTopology, shipment.readers)));
-    BH_TRY(rig.Until("the agents to wait for mail", [](const control::SessionInfo& session) {
-      return std::ranges::all_of(session.agents, &control::AgentInfo::receiving);
-    }));
-    BH_ASSIGN(const wire::MessageId order, rig.Give("shipper", shipment));
-    BH_ASSIGN(const auto times, rig.Collect<ShipmentTimes>(order, 10 * kPatience));
+    BH_TRY(test_broker.Up(report.durability, Format(kArtifactTopology, transfer.readers)));
+    BH_TRY(
+        test_broker.Until("the agents to wait for mail", [](const control::SessionInfo& session) {
+          return std::ranges::all_of(session.agents, &control::AgentInfo::receiving);
+        }));
+    BH_ASSIGN(const wire::MessageId order, test_broker.Give("shipper", transfer));
+    BH_ASSIGN(const auto times, test_broker.Collect<TransferTimes>(order, 10 * kHangTimeout));
     baseline.Add(Clock::duration(times.baseline));
     store.Add(Clock::duration(times.store));
     whole.Add(Clock::duration(times.whole));
     again.Add(Clock::duration(times.store_again));
   }
-  const std::string copies = shipment.readers == 1 ? "once" : Format("{} times", shipment.readers);
+  const std::string copies = transfer.readers == 1 ? "once" : Format("{} times", transfer.readers);
   report.results.push_back(BaselineTimes::Of(name, whole, "hash and copy " + copies, baseline));
-  if (shipment.files > 0)
+  if (transfer.files > 0)
     report.results.push_back(BaselineTimes::Of("tree again", again, "its first put", store));
   return {};
 }
@@ -161,18 +165,18 @@ Result<int> Artifact(const cli::Arguments& arguments) {
   const uint64_t files = given.value_or(20'000);
   if (files < 1 || files > 500'000) return Error{Code::kInvalid, "--files is from 1 to 500000"};
   BH_ASSIGN(const uint64_t size, SizeOf(arguments, "1GiB"));
-  const std::vector<std::pair<std::string, Shipment>> shipments = {
+  const std::vector<std::pair<std::string, TransferOrder>> transfers = {
       {"tree", {.files = files}},
       {"file", {.size = size}},
       {"readers", {.size = size / kManyReaders, .readers = kManyReaders}}};
   const std::optional<std::string> only = arguments.Find("--only");
-  if (only && !std::ranges::any_of(shipments, [&](const auto& row) { return row.first == only; })) {
+  if (only && !std::ranges::any_of(transfers, [&](const auto& row) { return row.first == only; })) {
     return Fail(Code::kInvalid, "--only is tree, file or readers, not '{}'", Excerpt(*only));
   }
   BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 5));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  for (const auto& [name, shipment] : shipments) {
-    if (!only || only == name) BH_TRY(TimeShipments(*rig, name, shipment, report));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  for (const auto& [name, transfer] : transfers) {
+    if (!only || only == name) BH_TRY(TimeTransfers(*test_broker, name, transfer, report));
   }
   BH_TRY(PrintReport(arguments, report));
   return 0;

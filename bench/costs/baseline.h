@@ -1,6 +1,6 @@
 #pragma once
 
-// A piece of work against the least that it could cost.
+// Times a piece of work against a baseline, which is the least that the work could cost.
 
 #include <functional>
 #include <optional>
@@ -21,7 +21,7 @@ Result<std::vector<Latencies>> Alternate(uint64_t count, const std::vector<Trial
 // Times a program from its spawn to its end, which must be a success.
 Result<Clock::duration> TimeProgram(const std::vector<std::string>& argv);
 
-// The medians of both.
+// The median times of the work and of its baseline.
 struct BaselineTimes {
   static BaselineTimes Of(std::string name, const Latencies& times, std::string baseline,
                           const Latencies& baseline_times);
@@ -49,7 +49,7 @@ struct BaselineReport {
   BH_FIELDS(durability, count, core, results, machine)
 };
 
-// Those that Begin reads, and --json, after a command's own.
+// Returns a command's `own` parameters, followed by those that Begin reads and --json.
 std::vector<cli::Parameter> BaselineParameters(std::string_view count_help,
                                                std::vector<cli::Parameter> own = {});
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The benchmarks that measure what Bulkhead adds to the cost of starts, commands, files and idle
+// sandboxes.
+
 #include "bench/commands.h"
 
 namespace bulkhead::bench {

@@ -24,7 +24,7 @@ queues: [sent]
 links: [typist -> sent]
 )";
 
-// Beside this program in a build, and out of the way once installed.
+// The empty program is beside this one in a build, and in a private folder once installed.
 std::string_view EmptyProgram() {
   std::error_code error;
   const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", error);
@@ -63,40 +63,41 @@ Result<void> PlayTypist(agentlink::Client& client) {
   });
 }
 
-Result<Clock::duration> Type(TestBroker& rig, std::string line) {
-  BH_ASSIGN(const wire::MessageId order, rig.Give("typist", ShellLine{std::move(line)}));
-  BH_ASSIGN(const LineTime time, rig.Collect<LineTime>(order));
+Result<Clock::duration> Type(TestBroker& test_broker, std::string line) {
+  BH_ASSIGN(const wire::MessageId order, test_broker.Give("typist", ShellLine{std::move(line)}));
+  BH_ASSIGN(const LineTime time, test_broker.Collect<LineTime>(order));
   return Clock::duration(time.nanoseconds);
 }
 
-Result<void> ExpectQueued(TestBroker& rig, uint64_t count) {
-  BH_ASSIGN(const control::SessionInfo session, rig.Session());
+Result<void> ExpectQueued(TestBroker& test_broker, uint64_t count) {
+  BH_ASSIGN(const control::SessionInfo session, test_broker.Session());
   for (const control::MailboxInfo& mailbox : session.mailboxes) {
     if (mailbox.name == "sent" && mailbox.mail == count) return {};
   }
   return Fail(Code::kFailed, "the queue does not hold the {} messages that were sent", count);
 }
 
-Result<Clock::duration> ExecTrue(TestBroker& rig) {
+Result<Clock::duration> ExecTrue(TestBroker& test_broker) {
   const Clock::time_point start = Clock::now();
-  BH_ASSIGN(const auto begun, rig.Call(control::Exec{.agent = "idle", .argv = {{"/bin/true"}}}));
-  BH_ASSIGN(const auto ended, rig.Call(control::ExecRead{begun.exec}));
+  BH_ASSIGN(const auto begun,
+            test_broker.Call(control::Exec{.agent = "idle", .argv = {{"/bin/true"}}}));
+  BH_ASSIGN(const auto ended, test_broker.Call(control::ExecRead{begun.exec}));
   if (ended.exit_code != 0) return Error{Code::kFailed, "`true` failed: " + ended.err.data};
   return Clock::now() - start;
 }
 
 Result<int> Exec(const cli::Arguments& arguments) {
   BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 1000));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  BH_TRY(rig->Up(report.durability, Format(kExecTopology, EmptyProgram())));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  BH_TRY(test_broker->Up(report.durability, Format(kExecTopology, EmptyProgram())));
   BH_ASSIGN(const std::vector<Latencies> execs,
-            Alternate(report.count,
-                      {[] { return TimeProgram({"/bin/true"}); }, [&] { return ExecTrue(*rig); }}));
+            Alternate(report.count, {[] { return TimeProgram({"/bin/true"}); },
+                                     [&] { return ExecTrue(*test_broker); }}));
   uint64_t sent = 0;
-  const Trial empty = [&] { return Type(*rig, "./bulkhead-bench-empty"); };
-  const Trial send = [&] { return Type(*rig, Format("agentlink send sent {}", ++sent)); };
+  const Trial empty = [&] { return Type(*test_broker, "./bulkhead-bench-empty"); };
+  const Trial send = [&] { return Type(*test_broker, Format("agentlink send sent {}", ++sent)); };
   BH_ASSIGN(const std::vector<Latencies> lines, Alternate(report.count, {empty, send}));
-  BH_TRY(ExpectQueued(*rig, sent));
+  BH_TRY(ExpectQueued(*test_broker, sent));
   report.results = {
       BaselineTimes::Of("exec true", execs[1], "a local spawn", execs[0]),
       BaselineTimes::Of("agentlink send", lines[1], "an empty static program", lines[0])};

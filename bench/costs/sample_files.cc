@@ -9,7 +9,6 @@
 #include "agentlink/artifact/files.h"
 #include "base/format.h"
 #include "base/units.h"
-#include "bench/costs/noise.h"
 #include "protocol/artifacts/ref.h"
 
 namespace bulkhead::bench {
@@ -17,15 +16,15 @@ namespace {
 
 constexpr uint64_t kFilesInFolder = 100;
 
-std::filesystem::path CargoName(uint64_t number) {
+std::filesystem::path SampleName(uint64_t number) {
   return Format("folder{}/file{}.txt", number / kFilesInFolder, number);
 }
 
-size_t CargoSize(uint64_t number) {
+size_t SampleSize(uint64_t number) {
   return static_cast<size_t>(256 * std::exp2(static_cast<double>(number * 37 % 97) / 16));
 }
 
-Result<void> WriteCargo(const std::filesystem::path& path, std::string_view content) {
+Result<void> WriteSample(const std::filesystem::path& path, std::string_view content) {
   BH_ASSIGN(const Fd file, Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   return WriteAll(file.get(), content);
 }
@@ -77,10 +76,10 @@ class SampleCopier {
 
 Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files) {
   for (uint64_t number = 0; number < files; ++number) {
-    const std::filesystem::path path = folder / CargoName(number);
+    const std::filesystem::path path = folder / SampleName(number);
     std::error_code error;  // The write then says what is wrong.
     if (number % kFilesInFolder == 0) create_directories(path.parent_path(), error);
-    BH_TRY(WriteCargo(path, Noise(number, CargoSize(number))));
+    BH_TRY(WriteSample(path, RandomBytes(number, SampleSize(number))));
   }
   return {};
 }
@@ -88,13 +87,13 @@ Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files)
 Result<void> MakeSampleFile(const std::filesystem::path& path, uint64_t size) {
   BH_ASSIGN(const Fd file, Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   for (uint64_t offset = 0; offset < size; offset += kMiB) {
-    BH_TRY(WriteAll(file.get(), Noise(offset, std::min(kMiB, size - offset))));
+    BH_TRY(WriteAll(file.get(), RandomBytes(offset, std::min(kMiB, size - offset))));
   }
   return {};
 }
 
 Result<void> ChangeSampleTree(const std::filesystem::path& folder, uint64_t files) {
-  return WriteCargo(folder / CargoName(files / 2), Noise(files, CargoSize(files / 2)));
+  return WriteSample(folder / SampleName(files / 2), RandomBytes(files, SampleSize(files / 2)));
 }
 
 Result<std::string> HashAndCopy(const std::string& path, const std::string& copy) {

@@ -1,15 +1,31 @@
 #pragma once
 
-// The files that `artifact` moves, and the least that moving them could cost.
+// The data that the benchmarks move, and the least that moving files could cost.
 
+#include <cstdint>
+#include <cstring>
 #include <filesystem>
+#include <random>
 #include <string>
 
 #include "base/result.h"
 
 namespace bulkhead::bench {
 
-// Like source code: 256 bytes to 16 KiB each, most of them small, and a hundred to a folder.
+// Bytes that differ for each seed, and do not compress.
+inline std::string RandomBytes(uint64_t seed, size_t size) {
+  std::mt19937_64 random(seed);
+  std::string bytes(size + sizeof(uint64_t), '\0');
+  for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+    const uint64_t word = random();
+    std::memcpy(&bytes[at], &word, sizeof word);
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+// Makes files like source code: 256 bytes to 16 KiB each, most of them small, and a hundred to a
+// folder.
 Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files);
 Result<void> MakeSampleFile(const std::filesystem::path& path, uint64_t size);
 // Gives one file in the middle of such a tree other content of the same size.

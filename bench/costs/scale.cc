@@ -5,7 +5,7 @@
 #include "bench/costs/baseline.h"
 #include "bench/costs/commands.h"
 #include "bench/costs/footprint.h"
-#include "bench/costs/noise.h"
+#include "bench/costs/sample_files.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
 
@@ -33,7 +33,7 @@ struct CallTime {
 Result<CallTime> CallEcho(agentlink::Client& client, const wire::Empty& /*order*/) {
   Latencies times;
   for (uint64_t number = 0; number < kCallsInTurn; ++number) {
-    const wire::Ask ask{.to = "echo", .body = wire::Body::Binary(Noise(number, 128))};
+    const wire::Ask ask{.to = "echo", .body = wire::Body::Binary(RandomBytes(number, 128))};
     const Clock::time_point start = Clock::now();
     BH_ASSIGN(const wire::Reply reply, client.Ask(ask));
     times.Add(Clock::now() - start);
@@ -47,21 +47,23 @@ Result<void> PlayCaller(agentlink::Client& client) {
 }
 
 // A broker of its own with one session, so that the sizes can take turns.
-struct Crowd {
-  static Result<Crowd> Gather(uint64_t sandboxes, const std::string& durability) {
-    Crowd crowd{.sandboxes = sandboxes};
-    BH_ASSIGN(crowd.rig, TestBroker::Start());
-    BH_TRY(crowd.rig->Up(durability, Format(kScaleTopology, sandboxes - 2), 10 * kPatience));
+struct SizedSession {
+  static Result<SizedSession> Create(uint64_t sandboxes, const std::string& durability) {
+    SizedSession sized{.sandboxes = sandboxes};
+    BH_ASSIGN(sized.test_broker, TestBroker::Start());
+    BH_TRY(sized.test_broker->Up(durability, Format(kScaleTopology, sandboxes - 2),
+                                 10 * kHangTimeout));
     BH_ASSIGN(const control::SessionInfo session,
-              crowd.rig->Until("all agents to wait for mail", [](const control::SessionInfo& now) {
-                return std::ranges::all_of(now.agents, &control::AgentInfo::receiving);
-              }));
-    BH_ASSIGN(crowd.broker, crowd.rig->BrokerPid());
+              sized.test_broker->Until(
+                  "all agents to wait for mail", [](const control::SessionInfo& now) {
+                    return std::ranges::all_of(now.agents, &control::AgentInfo::receiving);
+                  }));
+    BH_ASSIGN(sized.broker, sized.test_broker->BrokerPid());
     for (const control::AgentInfo& agent : session.agents) {
-      if (agent.pid) crowd.supervisors.push_back(*agent.pid);
+      if (agent.pid) sized.supervisors.push_back(*agent.pid);
     }
-    if (crowd.supervisors.size() == sandboxes) return crowd;
-    return Fail(Code::kFailed, "{} of {} sandboxes live", crowd.supervisors.size(), sandboxes);
+    if (sized.supervisors.size() == sandboxes) return sized;
+    return Fail(Code::kFailed, "{} of {} sandboxes live", sized.supervisors.size(), sandboxes);
   }
 
   // The broker's memory; and the CPU time and wake-ups of it and all the supervisors.
@@ -76,13 +78,13 @@ struct Crowd {
   }
 
   Result<Clock::duration> TakeTurn() const {
-    BH_ASSIGN(const wire::MessageId order, rig->Give("caller", wire::Empty{}));
-    BH_ASSIGN(const CallTime time, rig->Collect<CallTime>(order));
+    BH_ASSIGN(const wire::MessageId order, test_broker->Give("caller", wire::Empty{}));
+    BH_ASSIGN(const CallTime time, test_broker->Collect<CallTime>(order));
     return Clock::duration(static_cast<int64_t>(time.median_us * 1000));
   }
 
   uint64_t sandboxes = 0;
-  std::unique_ptr<TestBroker> rig;
+  std::unique_ptr<TestBroker> test_broker;
   pid_t broker = 0;
   std::vector<pid_t> supervisors;
 };
@@ -90,7 +92,7 @@ struct Crowd {
 struct ScaleRow {
   uint64_t sandboxes = 0;
   double p50_us = 0;
-  double ratio = 0;  // To the first row's.
+  double ratio = 0;  // Of its median to the first row's.
   double broker_mib = 0;
   double kib_each = 0;  // Of the broker, for each sandbox more than the first row has.
   double idle_cpu_ms = 0;
@@ -124,23 +126,24 @@ struct ScaleReport {
   BH_FIELDS(durability, count, core, idle_s, results, machine)
 };
 
-// Before any round trip, which would add its own memory.
-Result<std::vector<ScaleRow>> WatchIdle(const std::vector<Crowd>& crowds, Duration idle) {
-  TestBroker& rig = *crowds.front().rig;
-  BH_TRY(rig.Pause(std::min<Duration>(idle, std::chrono::seconds(3))));  // For the last sync.
+// Measures the idle sessions before any round trip, which would add its own memory.
+Result<std::vector<ScaleRow>> WatchIdle(const std::vector<SizedSession>& sizes, Duration idle) {
+  TestBroker& test_broker = *sizes.front().test_broker;
+  BH_TRY(
+      test_broker.Pause(std::min<Duration>(idle, std::chrono::seconds(3))));  // For the last sync.
   std::vector<ProcessFootprint> before;
-  for (const Crowd& crowd : crowds) {
-    BH_ASSIGN(before.emplace_back(), crowd.Measure());
+  for (const SizedSession& sized : sizes) {
+    BH_ASSIGN(before.emplace_back(), sized.Measure());
   }
-  BH_TRY(rig.Pause(idle));
+  BH_TRY(test_broker.Pause(idle));
   std::vector<ScaleRow> rows;
-  for (size_t i = 0; i < crowds.size(); ++i) {
-    BH_ASSIGN(const ProcessFootprint after, crowds[i].Measure());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    BH_ASSIGN(const ProcessFootprint after, sizes[i].Measure());
     const auto resident = static_cast<double>(before[i].resident_bytes);
     const double added = resident - static_cast<double>(before[0].resident_bytes);
-    const auto more = static_cast<double>(crowds[i].sandboxes - kFewestSandboxes);
+    const auto more = static_cast<double>(sizes[i].sandboxes - kFewestSandboxes);
     rows.push_back(
-        {.sandboxes = crowds[i].sandboxes,
+        {.sandboxes = sizes[i].sandboxes,
          .broker_mib = Rounded(resident / kMiB),
          .kib_each = i == 0 ? 0 : Rounded(added / kKiB / more),
          .idle_cpu_ms = Rounded(static_cast<double>(after.cpu_ns - before[i].cpu_ns) / 1e6),
@@ -161,16 +164,16 @@ Result<int> Scale(const cli::Arguments& arguments) {
   ScaleReport report{begun.durability, begun.count, begun.core,
                      std::chrono::duration<double>(idle).count()};
 
-  std::vector<Crowd> crowds;
+  std::vector<SizedSession> sizes;
   for (uint64_t size = kFewestSandboxes; size < 10 * most; size *= 10) {
-    BH_ASSIGN(crowds.emplace_back(), Crowd::Gather(std::min(size, most), report.durability));
+    BH_ASSIGN(sizes.emplace_back(), SizedSession::Create(std::min(size, most), report.durability));
   }
-  BH_ASSIGN(report.results, WatchIdle(crowds, idle));
+  BH_ASSIGN(report.results, WatchIdle(sizes, idle));
   std::vector<Trial> turns;
-  turns.reserve(crowds.size());
-  for (const Crowd& crowd : crowds) turns.emplace_back([&crowd] { return crowd.TakeTurn(); });
+  turns.reserve(sizes.size());
+  for (const SizedSession& sized : sizes) turns.emplace_back([&sized] { return sized.TakeTurn(); });
   BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, turns));
-  for (size_t i = 0; i < crowds.size(); ++i) {
+  for (size_t i = 0; i < sizes.size(); ++i) {
     report.results[i].p50_us = Rounded(times[i].Percentile(50));
     report.results[i].ratio = Rounded(times[i].Percentile(50) / times[0].Percentile(50));
   }

@@ -5,8 +5,7 @@
 #include "base/units.h"
 #include "bench/costs/commands.h"
 #include "bench/costs/footprint.h"
-#include "bench/costs/noise.h"
-#include "bench/costs/trend.h"
+#include "bench/costs/sample_files.h"
 #include "bench/machine.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
@@ -23,7 +22,7 @@ agents:
 links: [driver -> worker, driver -> fresh]
 )";
 
-// Its artifact is new each time, and must be collected with it.
+// A short-lived session. Its artifact is new each time, and must be collected with the session.
 constexpr std::string_view kPassingTopology = R"sh(
 durability: {}
 agents:
@@ -33,7 +32,7 @@ agents:
 links: [maker -> checker]
 )sh";
 
-// The default would take hours to fill at this rate.
+// The default journal would take hours to fill at this rate.
 constexpr std::string_view kSoakConfig = "limits: {journal: 8MiB}\n";
 
 constexpr uint64_t kSendsEachRound = 100;
@@ -50,7 +49,7 @@ struct SoakRound {
   BH_FIELDS(number)
 };
 
-wire::Body SoakBody(uint64_t number) { return wire::Body::Binary(Noise(number, 2 * kKiB)); }
+wire::Body SoakBody(uint64_t number) { return wire::Body::Binary(RandomBytes(number, 2 * kKiB)); }
 
 Result<void> ExpectReply(agentlink::Client& client, const wire::Ask& ask, const wire::Body& body) {
   BH_ASSIGN(const wire::Reply reply, client.Ask(ask));
@@ -68,7 +67,7 @@ Result<SoakRound> DriveRound(agentlink::Client& client, const SoakRound& round) 
     const wire::Body body = SoakBody(next++);
     BH_TRY(ExpectReply(client, {.to = "worker", .body = body}, body));
   }
-  const std::string content = Noise(round.number % kSoakArtifacts, 128 * kKiB);
+  const std::string content = RandomBytes(round.number % kSoakArtifacts, 128 * kKiB);
   BH_TRY(ReplaceFile("parcel", content, /*sync=*/false));
   BH_ASSIGN(const wire::Attachment parcel, client.Put("parcel"));
   BH_TRY(ExpectReply(client, {.to = "worker", .body = SoakBody(next), .artifacts = {parcel}},
@@ -100,16 +99,16 @@ Result<void> PlaySoakWorker(agentlink::Client& client) {
   }
 }
 
-// Makes, uses and removes a session beside the rig's, on a connection of its own.
-Result<void> PassSession(TestBroker& rig, const std::string& durability) {
+// Makes, uses and removes a session beside the main one, on a connection of its own.
+Result<void> PassSession(TestBroker& test_broker, const std::string& durability) {
   BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
   BH_ASSIGN(const std::unique_ptr<agentlink::Channel> channel, client::Connect(launcher));
   const control::TopologySource source{.text = {Format(kPassingTopology, durability)},
-                                       .path = {rig.scratch() / "passing.yaml"},
-                                       .home = {rig.scratch()}};
+                                       .path = {test_broker.scratch() / "passing.yaml"},
+                                       .home = {test_broker.scratch()}};
   BH_ASSIGN(const control::Up::Answer started, channel->Call(control::Up{.topology = source}));
   channel->SetSession(started.session.name);
-  BH_ASSIGN(const wire::Recv::Answer mail, channel->Call(wire::Recv{.timeout_ms = kPatience}));
+  BH_ASSIGN(const wire::Recv::Answer mail, channel->Call(wire::Recv{.timeout_ms = kHangTimeout}));
   BH_TRY(channel->Call(control::Remove{}));
   if (!mail.messages.empty() && mail.messages.front().body.bytes() == Format("{}", kMiB)) return {};
   return Error{Code::kFailed, "a passing session's artifact did not arrive whole"};
@@ -144,24 +143,24 @@ struct SoakReport {
             trends, machine)
 };
 
-Result<void> SoakOnce(TestBroker& rig, uint64_t number, SoakReport& report) {
-  BH_ASSIGN(const wire::MessageId order, rig.Give("driver", SoakRound{number}));
-  BH_TRY(rig.Collect<SoakRound>(order));
+Result<void> SoakOnce(TestBroker& test_broker, uint64_t number, SoakReport& report) {
+  BH_ASSIGN(const wire::MessageId order, test_broker.Give("driver", SoakRound{number}));
+  BH_TRY(test_broker.Collect<SoakRound>(order));
   report.sends += kSendsEachRound;
   report.asks += kAsksEachRound;
   ++report.artifacts;
   if (number % kRoundsToFresh == 0) ++report.fresh_sandboxes;
   if (number % kRoundsToSession != 0) return {};
   ++report.sessions;
-  return PassSession(rig, report.durability);
+  return PassSession(test_broker, report.durability);
 }
 
-Result<void> ShortenJournal(TestBroker& rig) {
-  const std::filesystem::path folder = rig.scratch() / "bulkhead";
+Result<void> ShortenJournal(TestBroker& test_broker) {
+  const std::filesystem::path folder = test_broker.scratch() / "bulkhead";
   std::error_code error;
   std::filesystem::create_directory(folder, error);
   BH_TRY(ReplaceFile(folder / "config.yaml", kSoakConfig, /*sync=*/false));
-  return rig.KillBroker();  // The next one reads it.
+  return test_broker.KillBroker();  // The next one reads it.
 }
 
 Result<int> Soak(const cli::Arguments& arguments) {
@@ -171,24 +170,24 @@ Result<int> Soak(const cli::Arguments& arguments) {
   BH_ASSIGN(const std::optional<Duration> given, arguments.FindDuration("--duration"));
   const uint64_t rounds = given.value_or(std::chrono::hours(1)) / seconds(1);
   if (rounds < 3) return Error{Code::kInvalid, "--duration is at least 3s"};
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  BH_TRY(ShortenJournal(*rig));
-  BH_TRY(rig->Up(report.durability, kSoakTopology));
-  BH_ASSIGN(const pid_t broker, rig->BrokerPid());
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  BH_TRY(ShortenJournal(*test_broker));
+  BH_TRY(test_broker->Up(report.durability, kSoakTopology));
+  BH_ASSIGN(const pid_t broker, test_broker->BrokerPid());
 
   std::vector<double> memory;
   std::vector<double> descriptors;
   std::vector<double> disk;
   const Clock::time_point start = Clock::now();
   for (uint64_t number = 0; number < rounds; ++number) {
-    BH_TRY(SoakOnce(*rig, number, report));
+    BH_TRY(SoakOnce(*test_broker, number, report));
     const auto rest = std::chrono::ceil<Duration>(start + seconds(number + 1) - Clock::now());
-    BH_TRY(rig->Pause(std::max(rest, Duration(0))));
+    BH_TRY(test_broker->Pause(std::max(rest, Duration(0))));
     if (number % std::max<uint64_t>(rounds / kMostSamples, 1) != 0) continue;
     BH_ASSIGN(const ProcessFootprint now, ProcessFootprint::Of(broker));
     memory.push_back(Rounded(static_cast<double>(now.resident_bytes) / kMiB));
     descriptors.push_back(static_cast<double>(now.descriptors));
-    disk.push_back(Rounded(static_cast<double>(DiskUse(rig->scratch())) / kMiB));
+    disk.push_back(Rounded(static_cast<double>(DiskUse(test_broker->scratch())) / kMiB));
   }
   report.seconds = Rounded(std::chrono::duration<double>(Clock::now() - start).count());
   BH_ASSIGN(const ProcessFootprint last, ProcessFootprint::Of(broker));

@@ -33,19 +33,19 @@ std::vector<std::string> BareBubblewrap() {
   return argv;
 }
 
-Result<Clock::duration> StartInstance(TestBroker& rig, const std::string& instance) {
+Result<Clock::duration> StartInstance(TestBroker& test_broker, const std::string& instance) {
   const Clock::time_point start = Clock::now();
-  BH_TRY(rig.Call(wire::Send{.to = instance}));
-  BH_ASSIGN(const wire::Recv::Answer mail, rig.Call(wire::Recv{}));
+  BH_TRY(test_broker.Call(wire::Send{.to = instance}));
+  BH_ASSIGN(const wire::Recv::Answer mail, test_broker.Call(wire::Recv{}));
   const Clock::duration taken = Clock::now() - start;
   const wire::Message& first = mail.messages.front();
   if (first.from != instance || first.body.bytes() != "started") {
     return Fail(Code::kFailed, "{} spoke in place of {}", first.from, instance);
   }
-  BH_TRY(rig.Call(wire::Ack{{first.id}}));
-  BH_TRY(rig.Call(wire::Stop{instance}));
+  BH_TRY(test_broker.Call(wire::Ack{{first.id}}));
+  BH_TRY(test_broker.Call(wire::Stop{instance}));
   // A provider takes a while to destroy a box, which the next start should not pay for.
-  BH_TRY(rig.Until("its box to go", [](const control::SessionInfo& session) {
+  BH_TRY(test_broker.Until("its box to go", [](const control::SessionInfo& session) {
     return std::ranges::none_of(session.agents,
                                 [](const auto& agent) { return agent.box.has_value(); });
   }));
@@ -54,21 +54,21 @@ Result<Clock::duration> StartInstance(TestBroker& rig, const std::string& instan
 
 Result<int> Start(const cli::Arguments& arguments) {
   BH_ASSIGN(BaselineReport report, BaselineReport::Begin(arguments, 100));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  const SandboxSetup venue = SandboxSetup::Of(arguments);
-  rig->Use(venue);
-  BH_TRY(rig->Up(report.durability, kStartTopology));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  const SandboxSetup setup = SandboxSetup::Of(arguments);
+  test_broker->Use(setup);
+  BH_TRY(test_broker->Up(report.durability, kStartTopology));
   uint64_t number = 0;
   const Trial bare = [&]() -> Result<Clock::duration> {
-    BH_TRY(rig->Pause(kSettling));
+    BH_TRY(test_broker->Pause(kSettling));
     return TimeProgram(BareBubblewrap());
   };
   const Trial ours = [&]() -> Result<Clock::duration> {
-    BH_TRY(rig->Pause(kSettling));
-    return StartInstance(*rig, Format("starter.n{}", ++number));
+    BH_TRY(test_broker->Pause(kSettling));
+    return StartInstance(*test_broker, Format("starter.n{}", ++number));
   };
   BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, {bare, ours}));
-  report.results = {BaselineTimes::Of(venue.sandbox ? "start, " + *venue.sandbox : "start",
+  report.results = {BaselineTimes::Of(setup.sandbox ? "start, " + *setup.sandbox : "start",
                                       times[1], "bare bubblewrap", times[0])};
   BH_TRY(PrintReport(arguments, report));
   return 0;

@@ -8,34 +8,35 @@
 namespace bulkhead::bench {
 namespace {
 
-class SandboxedPlayer final : public Player {
+class SandboxedClient final : public BenchClient {
  public:
-  SandboxedPlayer(TestBroker& rig, std::string agent) : rig_(rig), agent_(std::move(agent)) {}
+  SandboxedClient(TestBroker& test_broker, std::string agent)
+      : test_broker_(test_broker), agent_(std::move(agent)) {}
 
   Result<void> Give(const ClientOrder& order) override {
-    BH_ASSIGN(order_, rig_.Give(agent_, order));
+    BH_ASSIGN(order_, test_broker_.Give(agent_, order));
     return {};
   }
-  Result<ClientResult> Collect(Duration patience) override {
-    return rig_.Collect<ClientResult>(order_, patience);
+  Result<ClientResult> Collect(Duration timeout) override {
+    return test_broker_.Collect<ClientResult>(order_, timeout);
   }
 
  private:
-  TestBroker& rig_;
+  TestBroker& test_broker_;
   const std::string agent_;
   wire::MessageId order_;
 };
 
 // Orders and outcomes are lines of JSON.
-class PipedPlayer final : public Player {
+class PipedClient final : public BenchClient {
  public:
-  explicit PipedPlayer(std::unique_ptr<PeerProcess> process) : process_(std::move(process)) {}
+  explicit PipedClient(std::unique_ptr<PeerProcess> process) : process_(std::move(process)) {}
 
   Result<void> Give(const ClientOrder& order) override {
     return process_->WriteLine(cli::ToJson(order));
   }
-  Result<ClientResult> Collect(Duration patience) override {
-    BH_ASSIGN(const std::string line, process_->ReadLine(patience));
+  Result<ClientResult> Collect(Duration timeout) override {
+    BH_ASSIGN(const std::string line, process_->ReadLine(timeout));
     BH_ASSIGN(const std::string packed, cli::JsonToPacked(line));
     return wire::Decode<ClientResult>(packed);
   }
@@ -46,12 +47,12 @@ class PipedPlayer final : public Player {
 
 }  // namespace
 
-std::unique_ptr<Player> AgentPlayer(TestBroker& rig, std::string agent) {
-  return std::make_unique<SandboxedPlayer>(rig, std::move(agent));
+std::unique_ptr<BenchClient> AgentClient(TestBroker& test_broker, std::string agent) {
+  return std::make_unique<SandboxedClient>(test_broker, std::move(agent));
 }
 
-std::unique_ptr<Player> ProcessPlayer(std::unique_ptr<PeerProcess> process) {
-  return std::make_unique<PipedPlayer>(std::move(process));
+std::unique_ptr<BenchClient> ProcessClient(std::unique_ptr<PeerProcess> process) {
+  return std::make_unique<PipedClient>(std::move(process));
 }
 
 Result<int64_t> CpuMeter::NanosecondsSinceLastRead() {
@@ -64,12 +65,12 @@ Result<int64_t> CpuMeter::NanosecondsSinceLastRead() {
   return now - std::exchange(read_, now);
 }
 
-std::string Legend(const std::vector<Entrant>& entrants, const std::vector<Absent>& absent,
+std::string Legend(const std::vector<ContenderInfo>& infos, const std::vector<Absent>& absent,
                    std::string_view durability) {
   std::string text = "\n";
-  for (const Entrant& entrant : entrants) {
-    const bool weaker = entrant.keeps != durability && entrant.keeps != "nothing";
-    text += Format("{:11}{}{}\n", entrant.name, entrant.about,
+  for (const ContenderInfo& info : infos) {
+    const bool weaker = info.keeps != durability && info.keeps != "nothing";
+    text += Format("{:11}{}{}\n", info.name, info.about,
                    weaker ? Format("; it CANNOT MATCH durability {}", durability) : "");
   }
   for (const Absent& one : absent) text += Format("{:11}not run: {}\n", one.name, one.reason);

@@ -1,5 +1,8 @@
 #pragma once
 
+// The systems that the message benchmarks compare: Bulkhead's clients, and peers such as Redis and
+// NATS.
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,16 +15,16 @@
 namespace bulkhead::bench {
 
 // A client that takes orders: an agent in a sandbox, or a process of a peer's.
-class Player {
+class BenchClient {
  public:
-  virtual ~Player() = default;
+  virtual ~BenchClient() = default;
 
   virtual Result<void> Give(const ClientOrder& order) = 0;
-  virtual Result<ClientResult> Collect(Duration patience) = 0;
+  virtual Result<ClientResult> Collect(Duration timeout) = 0;
 };
 
-std::unique_ptr<Player> AgentPlayer(TestBroker& rig, std::string agent);
-std::unique_ptr<Player> ProcessPlayer(std::unique_ptr<PeerProcess> process);
+std::unique_ptr<BenchClient> AgentClient(TestBroker& test_broker, std::string agent);
+std::unique_ptr<BenchClient> ProcessClient(std::unique_ptr<PeerProcess> process);
 
 // Shares out a server's CPU time, on all its threads. What it does in the background between
 // turns goes to the next turn, so none is left out.
@@ -37,7 +40,7 @@ class CpuMeter {
 };
 
 // What a report says about a contender.
-struct Entrant {
+struct ContenderInfo {
   std::string name;
   bool peer = false;  // It is not Bulkhead.
   std::string keeps;  // What a message outlasts: nothing, process or disk.
@@ -48,11 +51,12 @@ struct Entrant {
 
 // One way to get messages from some processes to others, through one in the middle.
 struct Contender {
-  Entrant entrant;
+  ContenderInfo info;
   std::shared_ptr<CpuMeter> middle;
-  std::vector<std::unique_ptr<PeerProcess>> servers;  // And an echo, which takes no orders.
-  std::vector<std::unique_ptr<Player>> senders;       // Or one asker.
-  std::vector<std::unique_ptr<Player>> workers;
+  // Its servers, and an echo, which takes no orders.
+  std::vector<std::unique_ptr<PeerProcess>> servers;
+  std::vector<std::unique_ptr<BenchClient>> senders;  // Its senders, or one asker.
+  std::vector<std::unique_ptr<BenchClient>> workers;
 };
 
 struct Absent {
@@ -63,7 +67,7 @@ struct Absent {
 };
 
 // Says what each row is and who is absent, to go under a table.
-std::string Legend(const std::vector<Entrant>& entrants, const std::vector<Absent>& absent,
+std::string Legend(const std::vector<ContenderInfo>& infos, const std::vector<Absent>& absent,
                    std::string_view durability);
 
 }  // namespace bulkhead::bench

@@ -55,7 +55,7 @@ Result<ClientResult> Move(agentlink::Client& client, const ClientOrder& order) {
 
 Result<void> PlayMover(agentlink::Client& client) { return TakeOrders<ClientOrder>(client, Move); }
 
-struct Disturbance : Percentiles {
+struct FairnessRow : Percentiles {
   std::string name;
   uint64_t asks = 0;
   double max_us = 0;
@@ -72,7 +72,7 @@ struct FairnessReport {
         "{:11}{}{:>10}{:>8}{:>13}\n",
         kQuietRate, FormatSize(artifact_bytes), conditions.ToString(), "", Percentiles::Heading(),
         "max us", "asks", "x p99 alone");
-    for (const Disturbance& row : results) {
+    for (const FairnessRow& row : results) {
       text += Format("{:11}{}{:10.0f}{:8}{:13.2f}\n", row.name, row.ToString(), row.max_us,
                      row.asks, row.ratio);
     }
@@ -82,73 +82,76 @@ struct FairnessReport {
   Conditions conditions;
   uint64_t count = 0;
   uint64_t artifact_bytes = 0;
-  std::vector<Disturbance> results;
+  std::vector<FairnessRow> results;
   MachineInfo machine = MachineInfo::Describe();
 
   BH_FIELDS(conditions, count, artifact_bytes, results, machine)
 };
 
 // Sets the neighbours to work, and gives their orders.
-Result<std::vector<wire::MessageId>> Disturb(TestBroker& rig, Neighbour neighbour, uint64_t repeat,
-                                             const FairnessReport& report) {
+Result<std::vector<wire::MessageId>> StartNeighbours(TestBroker& test_broker, Neighbour neighbour,
+                                                     uint64_t repeat,
+                                                     const FairnessReport& report) {
   std::vector<wire::MessageId> orders;
   if (neighbour == Neighbour::kArtifact) {
-    BH_ASSIGN(orders.emplace_back(), rig.Give("mover", ClientOrder{.first = repeat}));
+    BH_ASSIGN(orders.emplace_back(), test_broker.Give("mover", ClientOrder{.first = repeat}));
   } else if (neighbour == Neighbour::kFlood) {
     const uint64_t size = report.conditions.body_bytes;
     const ClientOrder flood{.count = std::min(report.count * kFloodPerAsk, kGiB / 4 / size),
                             .size = size,
                             .batch = std::min(kFloodInFlight, 16 * kMiB / size)};
-    BH_ASSIGN(orders.emplace_back(), rig.Give("drainer", flood));
-    BH_ASSIGN(orders.emplace_back(), rig.Give("flooder", flood));
+    BH_ASSIGN(orders.emplace_back(), test_broker.Give("drainer", flood));
+    BH_ASSIGN(orders.emplace_back(), test_broker.Give("flooder", flood));
   }
   return orders;
 }
 
-Result<bool> AnyUnfinished(TestBroker& rig, const std::vector<wire::MessageId>& orders) {
+Result<bool> AnyUnfinished(TestBroker& test_broker, const std::vector<wire::MessageId>& orders) {
   for (const wire::MessageId order : orders) {
-    BH_ASSIGN(const wire::Status::Answer status, rig.Call(wire::Status{order}));
+    BH_ASSIGN(const wire::Status::Answer status, test_broker.Call(wire::Status{order}));
     if (status.state < wire::MessageState::kDone) return true;
   }
   return false;
 }
 
 // The pair asks for as long as the neighbours work, or else `count` times.
-Result<void> AskBeside(TestBroker& rig, Neighbour neighbour, uint64_t repeat,
+Result<void> AskBeside(TestBroker& test_broker, Neighbour neighbour, uint64_t repeat,
                        const FairnessReport& report, PairTimes& record) {
-  BH_ASSIGN(const Fd disk, Open(rig.scratch(), O_RDONLY));
+  BH_ASSIGN(const Fd disk, Open(test_broker.scratch(), O_RDONLY));
   syncfs(disk.get());  // So that no row pays for the writes of the one before.
-  BH_ASSIGN(const auto orders, Disturb(rig, neighbour, repeat, report));
+  BH_ASSIGN(const auto orders, StartNeighbours(test_broker, neighbour, repeat, report));
   ClientOrder turn{.count = std::min(kQuietTurn, report.count),
                    .size = report.conditions.body_bytes,
                    .rate = kQuietRate};
   for (bool more = true; more;) {
-    BH_ASSIGN(const wire::MessageId asks, rig.Give("asker", turn));
-    BH_ASSIGN(const ClientResult outcome, rig.Collect<ClientResult>(asks));
+    BH_ASSIGN(const wire::MessageId asks, test_broker.Give("asker", turn));
+    BH_ASSIGN(const ClientResult outcome, test_broker.Collect<ClientResult>(asks));
     record.Add(repeat, outcome);
     turn.first += turn.count;
-    BH_ASSIGN(more, orders.empty() ? turn.first < report.count : AnyUnfinished(rig, orders));
+    BH_ASSIGN(more,
+              orders.empty() ? turn.first < report.count : AnyUnfinished(test_broker, orders));
   }
   std::vector<uint64_t> checksums;
   for (const wire::MessageId order : orders) {
-    BH_ASSIGN(const ClientResult outcome, rig.Collect<ClientResult>(order));
+    BH_ASSIGN(const ClientResult outcome, test_broker.Collect<ClientResult>(order));
     checksums.push_back(outcome.checksum);
   }
   if (checksums.empty() || checksums.front() == checksums.back()) return {};
   return Error{Code::kFailed, "the flood lost a message, and gave out another twice"};
 }
 
-Result<void> SetStage(TestBroker& rig, const FairnessReport& report) {
+Result<void> StartFairnessSession(TestBroker& test_broker, const FairnessReport& report) {
   const auto run = [&](std::string_view role) { return RunRole(role, report.conditions); };
-  rig.Use(report.conditions.venue);
-  BH_TRY(rig.Up(report.conditions.durability,
-                Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
-                       run("job-taker"), run("mover"), run("reader"))));
-  BH_ASSIGN(const auto making, rig.Give("mover", ClientOrder{.size = report.artifact_bytes}));
-  BH_TRY(rig.Collect<ClientResult>(making, 10 * kPatience));
+  test_broker.Use(report.conditions.setup);
+  BH_TRY(test_broker.Up(report.conditions.durability,
+                        Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
+                               run("job-taker"), run("mover"), run("reader"))));
+  BH_ASSIGN(const auto making,
+            test_broker.Give("mover", ClientOrder{.size = report.artifact_bytes}));
+  BH_TRY(test_broker.Collect<ClientResult>(making, 10 * kHangTimeout));
   const ClientOrder warm_up{.count = kQuietTurn, .size = report.conditions.body_bytes};
-  BH_ASSIGN(const auto warming, rig.Give("asker", warm_up));
-  BH_TRY(rig.Collect<ClientResult>(warming));
+  BH_ASSIGN(const auto warming, test_broker.Give("asker", warm_up));
+  BH_TRY(test_broker.Collect<ClientResult>(warming));
   return {};
 }
 
@@ -161,12 +164,12 @@ Result<int> Fairness(const cli::Arguments& arguments) {
     return Error{Code::kInvalid, "--artifact is from 1KiB to 8GiB"};
   }
   report.artifact_bytes = *size;
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  BH_TRY(SetStage(*rig, report));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  BH_TRY(StartFairnessSession(*test_broker, report));
   std::array<PairTimes, kNeighbours.size()> records;
   for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
     for (size_t i = 0; i < records.size(); ++i) {
-      BH_TRY(AskBeside(*rig, kNeighbours[i], repeat, report, records[i]));
+      BH_TRY(AskBeside(*test_broker, kNeighbours[i], repeat, report, records[i]));
     }
   }
   for (size_t i = 0; i < records.size(); ++i) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The round-trip times of one asker and its echo, over all repeats.
+
 #include <string>
 #include <vector>
 
@@ -21,14 +23,13 @@ struct Percentiles {
   std::vector<double> p999_us_range;
 };
 
-// The times of one pair of asker and echo.
 class PairTimes {
  public:
   void Add(size_t repeat, const ClientResult& outcome);
 
   const Histogram& all() const { return all_; }
   Percentiles Summary() const;
-  // For each round trip.
+  // The CPU time of one round trip.
   double CpuMicroseconds() const;
 
  private:

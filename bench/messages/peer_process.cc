@@ -15,10 +15,10 @@
 
 namespace bulkhead::bench {
 
-Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& rig,
+Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& test_broker,
                                                         std::vector<std::string> words) {
   std::unique_ptr<PeerProcess> child(
-      new PeerProcess(rig, std::filesystem::path(words.front()).filename()));
+      new PeerProcess(test_broker, std::filesystem::path(words.front()).filename()));
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return FailErrno("cannot make a socket pair");
@@ -40,7 +40,7 @@ Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& rig,
   dup2(theirs.get(), STDOUT_FILENO);
   dup2(child->errors_.get(), STDERR_FILENO);
   // So that a Unix socket can have a short name, however long $TMPDIR is.
-  if (chdir(rig.scratch().c_str()) == 0) execv(argv.front(), argv.data());
+  if (chdir(test_broker.scratch().c_str()) == 0) execv(argv.front(), argv.data());
   perror(argv.front());
   _exit(127);
 }
@@ -55,11 +55,11 @@ Result<void> PeerProcess::WriteLine(const std::string& line) {
   return WriteAll(socket_.get(), line + "\n");
 }
 
-Result<std::string> PeerProcess::ReadLine(Duration patience) {
-  const Clock::time_point deadline = Clock::now() + patience;
+Result<std::string> PeerProcess::ReadLine(Duration timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
   while (unread_.find('\n') == std::string::npos) {
     if (Clock::now() > deadline) {
-      return Fail(Code::kTimeout, "{} was silent for {}", name_, FormatDuration(patience));
+      return Fail(Code::kTimeout, "{} was silent for {}", name_, FormatDuration(timeout));
     }
     BH_TRY(ReadSome(std::chrono::seconds(1)));
   }
@@ -69,7 +69,7 @@ Result<std::string> PeerProcess::ReadLine(Duration patience) {
 }
 
 Result<void> PeerProcess::Await(const std::function<bool()>& ready) {
-  for (const auto deadline = Clock::now() + kPatience; !ready();) {
+  for (const auto deadline = Clock::now() + kHangTimeout; !ready();) {
     if (Clock::now() > deadline) return Fail(Code::kTimeout, "{} does not start", name_);
     BH_TRY(ReadSome(Duration(2)));
   }
@@ -79,7 +79,7 @@ Result<void> PeerProcess::Await(const std::function<bool()>& ready) {
 Result<void> PeerProcess::ReadSome(Duration within) {
   pollfd readable{socket_.get(), POLLIN, 0};
   const int ready = poll(&readable, 1, static_cast<int>(within.count()));
-  BH_TRY(rig_.Pause(Duration(0)));
+  BH_TRY(test_broker_.Pause(Duration(0)));
   if (ready <= 0) return {};
   std::array<char, 16 * kKiB> buffer;
   const ssize_t count = read(socket_.get(), buffer.data(), buffer.size());

@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs a peer's server or client, and talks to it in lines on its stdin and stdout.
+
 #include <sys/types.h>
 
 #include <filesystem>
@@ -12,12 +14,11 @@
 
 namespace bulkhead::bench {
 
-// A peer's server or client, which is talked to in lines on its stdin and stdout. It is killed
-// when this is destroyed, or this process ends.
+// The process is killed when this object is destroyed, or when the benchmark ends.
 class PeerProcess {
  public:
   // The first word is a path.
-  static Result<std::unique_ptr<PeerProcess>> Start(TestBroker& rig,
+  static Result<std::unique_ptr<PeerProcess>> Start(TestBroker& test_broker,
                                                     std::vector<std::string> words);
   ~PeerProcess();
 
@@ -25,16 +26,17 @@ class PeerProcess {
 
   Result<void> WriteLine(const std::string& line);
   // If it ends first, the error has what it printed on stderr.
-  Result<std::string> ReadLine(Duration patience = kPatience);
+  Result<std::string> ReadLine(Duration timeout = kHangTimeout);
   // Returns once `ready`, and fails if it ends first.
   Result<void> Await(const std::function<bool()>& ready);
 
  private:
-  PeerProcess(TestBroker& rig, std::string name) : rig_(rig), name_(std::move(name)) {}
+  PeerProcess(TestBroker& test_broker, std::string name)
+      : test_broker_(test_broker), name_(std::move(name)) {}
 
   Result<void> ReadSome(Duration within);
 
-  TestBroker& rig_;
+  TestBroker& test_broker_;
   const std::string name_;
   pid_t pid_ = -1;
   Fd socket_;  // Its stdin and stdout.

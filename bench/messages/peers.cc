@@ -29,32 +29,32 @@ Result<std::string> FindPeerProgram(std::string_view name, std::string_view fix)
 
 class PeerStarter {
  public:
-  PeerStarter(TestBroker& rig, const std::string& name, const Conditions& conditions)
-      : rig_(rig), disk_(conditions.durability == "disk") {
-    contender_.entrant = {.name = name, .peer = true, .keeps = "nothing"};
+  PeerStarter(TestBroker& test_broker, const std::string& name, const Conditions& conditions)
+      : test_broker_(test_broker), disk_(conditions.durability == "disk") {
+    contender_.info = {.name = name, .peer = true, .keeps = "nothing"};
     client_ = {PrivateFolder() / "bulkhead-bench-peer", name};
   }
 
-  Result<Contender> Start(uint64_t crew) {
+  Result<Contender> Start(uint64_t workers_each) {
     BH_TRY(StartServer());
     contender_.middle = std::make_shared<CpuMeter>(contender_.servers.front()->pid());
-    if (crew == 0) {
+    if (workers_each == 0) {
       BH_ASSIGN(contender_.servers.emplace_back(), StartPart("echo"));
       BH_ASSIGN(auto asker, StartPart("asker"));
-      contender_.senders.push_back(ProcessPlayer(std::move(asker)));
+      contender_.senders.push_back(ProcessClient(std::move(asker)));
     }
-    for (uint64_t i = 0; i < crew; ++i) {
+    for (uint64_t i = 0; i < workers_each; ++i) {
       BH_ASSIGN(auto worker, StartPart("worker"));
-      contender_.workers.push_back(ProcessPlayer(std::move(worker)));
+      contender_.workers.push_back(ProcessClient(std::move(worker)));
       BH_ASSIGN(auto sender, StartPart("sender"));
-      contender_.senders.push_back(ProcessPlayer(std::move(sender)));
+      contender_.senders.push_back(ProcessClient(std::move(sender)));
     }
     return std::move(contender_);
   }
 
  private:
   Result<void> StartServer() {
-    const std::string& name = contender_.entrant.name;
+    const std::string& name = contender_.info.name;
     if (name == "redis") return StartRedis();
     if (name == "nats" || name == "jetstream") return StartNats(name == "jetstream");
     if (name == "autogen") {
@@ -64,8 +64,9 @@ class PeerStarter {
     }
     address_ = name + ".socket";
     BH_ASSIGN(contender_.servers.emplace_back(), StartPart("middle"));
-    contender_.entrant.about = greeting_ + ", storing nothing";
-    return contender_.servers.back()->Await([&] { return fs::exists(rig_.scratch() / address_); });
+    contender_.info.about = greeting_ + ", storing nothing";
+    return contender_.servers.back()->Await(
+        [&] { return fs::exists(test_broker_.scratch() / address_); });
   }
 
   Result<void> StartRedis() {
@@ -73,37 +74,38 @@ class PeerStarter {
     BH_ASSIGN(const std::string version, VersionOf(program, "v="));
     address_ = "redis.socket";
     const std::string sync = disk_ ? "always" : "everysec";
-    BH_ASSIGN(
-        contender_.servers.emplace_back(),
-        PeerProcess::Start(rig_, {program, "--port", "0", "--unixsocket", address_, "--save", "",
+    BH_ASSIGN(contender_.servers.emplace_back(),
+              PeerProcess::Start(test_broker_,
+                                 {program, "--port", "0", "--unixsocket", address_, "--save", "",
                                   "--appendonly", "yes", "--appendfsync", sync,
                                   "--auto-aof-rewrite-percentage", "0", "--loglevel", "warning"}));
-    contender_.entrant.keeps = disk_ ? "disk" : "process";
-    contender_.entrant.about =
+    contender_.info.keeps = disk_ ? "disk" : "process";
+    contender_.info.about =
         Format("Redis {} Streams, consumer groups, Unix socket, appendfsync {}", version, sync);
     return contender_.servers.back()->Await(
-        [&] { return ConnectUnix(rig_.scratch() / address_).ok(); });
+        [&] { return ConnectUnix(test_broker_.scratch() / address_).ok(); });
   }
 
   Result<void> StartNats(bool jetstream) {
     BH_ASSIGN(const std::string program, FindPeerProgram("nats-server", "run scripts/peers"));
     BH_ASSIGN(const std::string version, VersionOf(program, " v"));
-    Entrant& entrant = contender_.entrant;
+    ContenderInfo& info = contender_.info;
     std::string config = "listen: \"127.0.0.1:-1\"\nports_file_dir: \".\"\nmax_payload: 2MB\n";
-    entrant.about = Format("NATS {} core, loopback, storing nothing", version);
+    info.about = Format("NATS {} core, loopback, storing nothing", version);
     if (jetstream) {
       const bool can_sync = strverscmp(version.c_str(), "2.10") >= 0;
       const std::string sync = Format("sync_interval: \"{}\"", disk_ ? "always" : "1s");
       config += Format("jetstream {{\nstore_dir: \".\"\n{}\n}}\n", can_sync ? sync : "");
-      entrant.keeps = disk_ && can_sync ? "disk" : "process";
-      entrant.about = Format("NATS {} JetStream, file store, loopback, {}", version,
-                             can_sync ? sync : "syncs every 2 minutes (2.10 can sync more)");
+      info.keeps = disk_ && can_sync ? "disk" : "process";
+      info.about = Format("NATS {} JetStream, file store, loopback, {}", version,
+                          can_sync ? sync : "syncs every 2 minutes (2.10 can sync more)");
     }
-    const fs::path file = rig_.scratch() / (entrant.name + ".conf");
+    const fs::path file = test_broker_.scratch() / (info.name + ".conf");
     BH_TRY(ReplaceFile(file, config, /*sync=*/false));
-    BH_ASSIGN(contender_.servers.emplace_back(), PeerProcess::Start(rig_, {program, "-c", file}));
+    BH_ASSIGN(contender_.servers.emplace_back(),
+              PeerProcess::Start(test_broker_, {program, "-c", file}));
     PeerProcess& server = *contender_.servers.back();
-    const fs::path ports = rig_.scratch() / Format("nats-server_{}.ports", server.pid());
+    const fs::path ports = test_broker_.scratch() / Format("nats-server_{}.ports", server.pid());
     return server.Await([&] {
       const Result<std::string> text = ReadFile(ports, kMiB);
       const size_t url = text ? text->find("nats://127.0.0.1:") : std::string::npos;
@@ -114,7 +116,7 @@ class PeerStarter {
 
   // The word that follows `marker` in what --version prints.
   Result<std::string> VersionOf(const std::string& program, std::string_view marker) {
-    BH_ASSIGN(const auto process, PeerProcess::Start(rig_, {program, "--version"}));
+    BH_ASSIGN(const auto process, PeerProcess::Start(test_broker_, {program, "--version"}));
     BH_ASSIGN(std::string line, process->ReadLine());
     const size_t at = line.find(marker);
     if (at == std::string::npos) return Fail(Code::kFailed, "{} gives no version", program);
@@ -126,12 +128,12 @@ class PeerStarter {
   Result<std::unique_ptr<PeerProcess>> StartPart(const std::string& part) {
     std::vector<std::string> words = client_;
     words.insert(words.end(), {part, address_});
-    BH_ASSIGN(auto process, PeerProcess::Start(rig_, std::move(words)));
+    BH_ASSIGN(auto process, PeerProcess::Start(test_broker_, std::move(words)));
     BH_ASSIGN(greeting_, process->ReadLine());
     return process;
   }
 
-  TestBroker& rig_;
+  TestBroker& test_broker_;
   const bool disk_;
   Contender contender_;
   std::vector<std::string> client_;  // The command that plays a part.
@@ -141,16 +143,16 @@ class PeerStarter {
 
 }  // namespace
 
-Result<void> AddPeers(TestBroker& rig, const std::vector<std::string>& names,
-                      const Conditions& conditions, uint64_t crew, Contenders& lineup) {
+Result<void> AddPeers(TestBroker& test_broker, const std::vector<std::string>& names,
+                      const Conditions& conditions, uint64_t workers_each, Contenders& started) {
   for (const std::string& name : names) {
-    Result<Contender> peer = PeerStarter(rig, name, conditions).Start(crew);
+    Result<Contender> peer = PeerStarter(test_broker, name, conditions).Start(workers_each);
     if (peer) {
-      lineup.contenders.push_back(std::move(*peer));
+      started.contenders.push_back(std::move(*peer));
     } else if (peer.error().code == Code::kCancelled) {
       return peer.error();
     } else {
-      lineup.absent.push_back({name, peer.error().message});
+      started.absent.push_back({name, peer.error().message});
     }
   }
   return {};

@@ -1,5 +1,7 @@
 #pragma once
 
+// Draws latency by percentile, as in docs/latency.svg.
+
 #include <string>
 #include <string_view>
 #include <vector>

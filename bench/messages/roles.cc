@@ -75,7 +75,7 @@ Result<void> PlaySender(Client& client) {
 
 Result<void> PlayWorker(Client& client) {
   BH_ASSIGN(const wire::Whoami::Answer self, client.Whoami());
-  wire::Recv recv{.timeout_ms = kPatience};
+  wire::Recv recv{.timeout_ms = kHangTimeout};
   for (const wire::Peer& peer : self.hear_from) {
     if (peer.kind == "queue") recv.from = peer.name;
   }

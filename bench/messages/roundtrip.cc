@@ -18,7 +18,7 @@ constexpr uint64_t kTurn = 500;
 // In an open loop a turn is a whole repeat, so that a queue can build; its times must fit a body.
 constexpr uint64_t kLongestTurn = 100'000;
 
-struct ContenderResult : Entrant, Percentiles {
+struct ContenderResult : ContenderInfo, Percentiles {
   double cpu_us = 0;  // For each round trip, in all three processes.
   // Of its median to the floor's, and to each of these peers' where it matches the durability.
   std::optional<double> ratio;
@@ -62,8 +62,8 @@ struct RoundtripReport {
 };
 
 Result<ClientResult> TakeTurn(Contender& contender, const ClientOrder& order) {
-  const Duration allowed = kPatience + Duration(order.count * (order.rate != 0 ? 1000 : 100));
-  Player& asker = *contender.senders.front();
+  const Duration allowed = kHangTimeout + Duration(order.count * (order.rate != 0 ? 1000 : 100));
+  BenchClient& asker = *contender.senders.front();
   BH_TRY(asker.Give(order));
   BH_ASSIGN(ClientResult outcome, asker.Collect(allowed));
   BH_ASSIGN(const int64_t middle, contender.middle->NanosecondsSinceLastRead());
@@ -75,7 +75,7 @@ Result<ClientResult> TakeTurn(Contender& contender, const ClientOrder& order) {
 Result<void> WarmUp(std::vector<Contender>& contenders, const RoundtripReport& report) {
   for (Contender& contender : contenders) {
     uint64_t left = report.count * report.conditions.repeats / 10 + 1;
-    if (!contender.entrant.peer) left += report.after;
+    if (!contender.info.peer) left += report.after;
     while (left > 0) {
       const uint64_t count = std::min(left, kLongestTurn);
       left -= count;
@@ -85,8 +85,8 @@ Result<void> WarmUp(std::vector<Contender>& contenders, const RoundtripReport& r
   return {};
 }
 
-Result<std::vector<PairTimes>> Race(std::vector<Contender>& contenders,
-                                    const RoundtripReport& report) {
+Result<std::vector<PairTimes>> TimeContenders(std::vector<Contender>& contenders,
+                                              const RoundtripReport& report) {
   std::vector<PairTimes> records(contenders.size());
   ClientOrder order{.size = report.conditions.body_bytes, .rate = report.rate};
   for (uint64_t repeat = 0; repeat < report.conditions.repeats; ++repeat) {
@@ -107,7 +107,7 @@ std::vector<ContenderResult> Rank(const std::vector<Contender>& contenders,
   std::vector<ContenderResult> rows;
   rows.reserve(contenders.size());
   for (size_t i = 0; i < contenders.size(); ++i) {
-    rows.push_back({contenders[i].entrant, records[i].Summary(), records[i].CpuMicroseconds()});
+    rows.push_back({contenders[i].info, records[i].Summary(), records[i].CpuMicroseconds()});
   }
   const auto over = [&](const ContenderResult& row,
                         std::string_view name) -> std::optional<double> {
@@ -168,18 +168,18 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   const std::optional<std::string> svg = arguments.Find("--svg");
   if (svg) BH_TRY(Open(*svg, O_WRONLY | O_CREAT, 0666));  // To fail now, and not at the end.
 
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  rig->Use(report.conditions.venue);
-  Contenders lineup;
-  BH_TRY(AddPeers(*rig, {"floor"}, report.conditions, 0, lineup));
-  if (lineup.contenders.empty()) return Error{Code::kFailed, lineup.absent.front().reason};
-  BH_TRY(AddPairs(*rig, clients, report.conditions, node_modules, lineup));
-  BH_TRY(AddPeers(*rig, peers, report.conditions, 0, lineup));
-  report.absent = lineup.absent;
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  test_broker->Use(report.conditions.setup);
+  Contenders started;
+  BH_TRY(AddPeers(*test_broker, {"floor"}, report.conditions, 0, started));
+  if (started.contenders.empty()) return Error{Code::kFailed, started.absent.front().reason};
+  BH_TRY(AddPairs(*test_broker, clients, report.conditions, node_modules, started));
+  BH_TRY(AddPeers(*test_broker, peers, report.conditions, 0, started));
+  report.absent = started.absent;
 
-  BH_TRY(WarmUp(lineup.contenders, report));
-  BH_ASSIGN(const std::vector<PairTimes> records, Race(lineup.contenders, report));
-  report.results = Rank(lineup.contenders, records, report.conditions.durability);
+  BH_TRY(WarmUp(started.contenders, report));
+  BH_ASSIGN(const std::vector<PairTimes> records, TimeContenders(started.contenders, report));
+  report.results = Rank(started.contenders, records, report.conditions.durability);
   BH_TRY(PrintReport(arguments, report));
   if (svg) BH_TRY(Draw(*svg, report, records));
   return 0;

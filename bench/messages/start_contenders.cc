@@ -8,12 +8,44 @@
 #include "base/units.h"
 #include "bench/machine.h"
 #include "bench/options.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::bench {
+namespace {
+
+std::string AboutPair(std::string_view client) {
+  if (client == "python") return "Bulkhead, Python, the blocking client";
+  if (client == "typescript") return "Bulkhead, the TypeScript client on Node";
+  return Format("Bulkhead, C++, {} transport", client == "zmq" ? "cppzmq" : "direct");
+}
+
+std::string InYaml(const std::filesystem::path& path) {
+  return cli::ValueToJson(wire::Body::Of(path.native()));
+}
+
+// The agent's keys in the topology.
+std::string KeysOf(std::string_view client, std::string_view role, const Conditions& conditions,
+                   const std::filesystem::path& node_modules) {
+  const std::string scripts = InYaml(PrivateFolder() / "bench");
+  if (client == "python") {
+    return Format("run: [python3, bench/agent.py, {}{}], files: [{}]", role,
+                  conditions.core ? ", --pin" : "", scripts);
+  }
+  if (client == "typescript") {
+    return Format(
+        "run: [{}node, bench/agent.mjs, {}], files: [{}], "
+        "mounts: [{{from: {}, to: /node_modules}}]",
+        conditions.core ? Format("taskset, -c, {}, ", *conditions.core) : "", role, scripts,
+        InYaml(node_modules));
+  }
+  return "run: " + RunRole(role, conditions, client == "zmq");
+}
+
+}  // namespace
 
 Result<Conditions> Conditions::Set(const cli::Arguments& arguments, bool pin) {
   Conditions conditions{.sandbox = arguments.Find("--sandbox").value_or("bubblewrap"),
-                        .venue = SandboxSetup::Of(arguments)};
+                        .setup = SandboxSetup::Of(arguments)};
   BH_ASSIGN(conditions.durability, DurabilityOf(arguments));
   BH_ASSIGN(conditions.repeats, NumberOf(arguments, "--repeats", 5, 1, 1000));
   const Result<uint64_t> size = ParseSize(arguments.Find("--size").value_or("128"));
@@ -73,6 +105,28 @@ Result<std::vector<std::string>> NamesOf(const cli::Arguments& arguments, std::s
 std::string RunRole(std::string_view role, const Conditions& conditions, bool zmq) {
   return Format("[./bulkhead-bench, agent, {}{}{}]", role, zmq ? ", --zmq" : "",
                 conditions.core ? ", --pin" : "");
+}
+
+Result<void> AddPairs(TestBroker& test_broker, const std::vector<std::string>& clients,
+                      const Conditions& conditions, const std::filesystem::path& node_modules,
+                      Contenders& started) {
+  if (clients.empty()) return {};
+  BH_ASSIGN(const pid_t broker, test_broker.BrokerPid());
+  const auto meter = std::make_shared<CpuMeter>(broker);
+  std::string agents;
+  std::string links;
+  for (const std::string& client : clients) {
+    Contender& contender = started.contenders.emplace_back();
+    contender.info = {.name = client, .keeps = conditions.durability, .about = AboutPair(client)};
+    contender.middle = meter;
+    contender.senders.push_back(AgentClient(test_broker, client + "_asker"));
+    for (const char* role : {"asker", "echo"}) {
+      agents +=
+          Format("  {}_{}: {{{}}}\n", client, role, KeysOf(client, role, conditions, node_modules));
+    }
+    links += Format("  - {0}_asker -> {0}_echo\n", client);
+  }
+  return test_broker.Up(conditions.durability, Format("agents:\n{}links:\n{}", agents, links));
 }
 
 }  // namespace bulkhead::bench

@@ -1,6 +1,6 @@
 #pragma once
 
-// Starts the contenders.
+// Starts the contenders of a message benchmark, under the conditions that its options set.
 
 #include <filesystem>
 #include <string>
@@ -24,12 +24,12 @@ struct Conditions {
   uint64_t repeats = 0;
   std::string sandbox;
   std::optional<uint32_t> core;
-  SandboxSetup venue;
+  SandboxSetup setup;
 
   BH_FIELDS(durability, body_bytes, repeats, sandbox, core)
 };
 
-// `own`, and then those of Conditions and --json.
+// Returns a command's `own` parameters, followed by those of Conditions and --json.
 std::vector<cli::Parameter> WithConditions(std::vector<cli::Parameter> own);
 
 // The value of a numeric option.
@@ -50,13 +50,13 @@ struct Contenders {
 
 // Starts a session with an asker and an echo for each client: direct, zmq, python or typescript.
 // The last finds its package in `node_modules`.
-Result<void> AddPairs(TestBroker& rig, const std::vector<std::string>& clients,
+Result<void> AddPairs(TestBroker& test_broker, const std::vector<std::string>& clients,
                       const Conditions& conditions, const std::filesystem::path& node_modules,
-                      Contenders& lineup);
+                      Contenders& started);
 
-// Adds each peer with that many senders and workers, or for a `crew` of 0 with an asker and an
-// echo. One that is not installed or does not start is absent.
-Result<void> AddPeers(TestBroker& rig, const std::vector<std::string>& names,
-                      const Conditions& conditions, uint64_t crew, Contenders& lineup);
+// Adds each peer with that many senders and workers, or for a `workers_each` of 0 with an asker and
+// an echo. One that is not installed or does not start is absent.
+Result<void> AddPeers(TestBroker& test_broker, const std::vector<std::string>& names,
+                      const Conditions& conditions, uint64_t workers_each, Contenders& started);
 
 }  // namespace bulkhead::bench

@@ -1,5 +1,7 @@
 #pragma once
 
+// Histograms of latencies, and the spread of a figure over repeats.
+
 #include <cstdint>
 #include <map>
 #include <string>

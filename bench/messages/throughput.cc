@@ -11,11 +11,11 @@
 namespace bulkhead::bench {
 namespace {
 
-constexpr uint64_t kCrew = 8;  // Senders, and as many workers.
+constexpr uint64_t kSendersAndWorkers = 8;  // Senders, and as many workers.
 // Time for every sender to get its order before the first begins.
 constexpr Duration kCountdown(30);
 
-struct Pace : Entrant {
+struct ThroughputRow : ContenderInfo {
   double messages_per_s = 0;  // The median of the repeats.
   std::vector<double> messages_per_s_range;
   double cpu_us = 0;              // For each message, in all the processes.
@@ -28,9 +28,9 @@ struct ThroughputReport {
   std::string ToString() const {
     std::string text =
         Format("{0} senders, one queue, {0} workers: {1} x {2} messages in batches of {3}\n{4}\n\n",
-               kCrew, conditions.repeats, count, batch, conditions.ToString());
+               kSendersAndWorkers, conditions.repeats, count, batch, conditions.ToString());
     text += Format("{:11}{:>12}{:8}{:>8}{:>13}\n", "", "messages/s", "", "CPU us", "x best peer");
-    for (const Pace& row : results) {
+    for (const ThroughputRow& row : results) {
       text += Format("{:11}{:12.0f} {:7}{:8.2f}{:>13}\n", row.name, row.messages_per_s,
                      SpreadText(row.messages_per_s, row.messages_per_s_range), row.cpu_us,
                      row.speedup ? Format("{:.2f}", *row.speedup) : "-");
@@ -41,7 +41,7 @@ struct ThroughputReport {
   Conditions conditions;
   uint64_t count = 0;  // In each repeat.
   uint64_t batch = 0;
-  std::vector<Pace> results;
+  std::vector<ThroughputRow> results;
   std::vector<Absent> absent;
   MachineInfo machine = MachineInfo::Describe();
 
@@ -49,50 +49,50 @@ struct ThroughputReport {
 };
 
 // `step` has the agents of `direct`, which send in another way.
-Result<void> AddCrews(TestBroker& rig, const std::vector<std::string>& clients,
-                      const Conditions& conditions, Contenders& lineup) {
+Result<void> AddSendersAndWorkers(TestBroker& test_broker, const std::vector<std::string>& clients,
+                                  const Conditions& conditions, Contenders& started) {
   std::map<std::string, std::string> agents;
   std::map<std::string, std::string> queues;
-  BH_ASSIGN(const pid_t broker, rig.BrokerPid());
+  BH_ASSIGN(const pid_t broker, test_broker.BrokerPid());
   const auto meter = std::make_shared<CpuMeter>(broker);
   for (const std::string& client : clients) {
     const bool zmq = client == "zmq";
-    const std::string crew = zmq ? "zmq" : "direct";
-    Contender& contender = lineup.contenders.emplace_back();
-    contender.entrant = {
+    const std::string prefix = zmq ? "zmq" : "direct";
+    Contender& contender = started.contenders.emplace_back();
+    contender.info = {
         .name = client,
         .keeps = conditions.durability,
         .about = Format("Bulkhead, C++, {} transport, a batch is {}", zmq ? "cppzmq" : "direct",
                         client == "step" ? "one atomic step" : "pipelined sends")};
     contender.middle = meter;
-    for (uint64_t i = 0; i < kCrew; ++i) {
-      contender.senders.push_back(AgentPlayer(rig, Format("{}_sender.{}", crew, i)));
-      contender.workers.push_back(AgentPlayer(rig, Format("{}_worker.{}", crew, i)));
+    for (uint64_t i = 0; i < kSendersAndWorkers; ++i) {
+      contender.senders.push_back(AgentClient(test_broker, Format("{}_sender.{}", prefix, i)));
+      contender.workers.push_back(AgentClient(test_broker, Format("{}_worker.{}", prefix, i)));
     }
-    agents[crew + "_sender"] = RunRole("job-sender", conditions, zmq);
-    agents[crew + "_worker"] = RunRole("job-taker", conditions, zmq);
-    queues[crew + "_jobs"] = Format("{0}_sender -> {0}_jobs -> {0}_worker", crew);
+    agents[prefix + "_sender"] = RunRole("job-sender", conditions, zmq);
+    agents[prefix + "_worker"] = RunRole("job-taker", conditions, zmq);
+    queues[prefix + "_jobs"] = Format("{0}_sender -> {0}_jobs -> {0}_worker", prefix);
   }
   if (clients.empty()) return {};
   std::string topology = "agents:\n";
   for (const auto& [name, run] : agents) {
-    topology += Format("  {}: {{run: {}, replicas: {}}}\n", name, run, kCrew);
+    topology += Format("  {}: {{run: {}, replicas: {}}}\n", name, run, kSendersAndWorkers);
   }
   topology += "queues:\n";
   for (const auto& [name, link] : queues) topology += Format("  - {}\n", name);
   topology += "links:\n";
   for (const auto& [name, link] : queues) topology += Format("  - {}\n", link);
-  return rig.Up(conditions.durability, topology);
+  return test_broker.Up(conditions.durability, topology);
 }
 
-struct Heat {
+struct RepeatTimes {
   double seconds = 0;
   int64_t cpu_ns = 0;
 };
 
 // Each sender sends `order.count` jobs and each worker takes as many, whoever sent them.
-Result<Heat> RunHeat(Contender& contender, ClientOrder order) {
-  order.step = contender.entrant.name == "step";
+Result<RepeatTimes> RunRepeat(Contender& contender, ClientOrder order) {
+  order.step = contender.info.name == "step";
   for (const auto& worker : contender.workers) BH_TRY(worker->Give(order));
   const Clock::time_point start = Clock::now() + kCountdown;
   for (const auto& sender : contender.senders) {
@@ -100,26 +100,26 @@ Result<Heat> RunHeat(Contender& contender, ClientOrder order) {
     BH_TRY(sender->Give(order));
     order.first += order.count;
   }
-  Heat heat;
+  RepeatTimes times;
   uint64_t balance = 0;
   for (const auto* side : {&contender.senders, &contender.workers}) {
     for (const auto& player : *side) {
       BH_ASSIGN(const ClientResult outcome,
-                player->Collect(kPatience + Duration(order.count * 100)));
-      heat.cpu_ns += outcome.cpu_ns;
+                player->Collect(kHangTimeout + Duration(order.count * 100)));
+      times.cpu_ns += outcome.cpu_ns;
       balance += side == &contender.senders ? outcome.checksum : -outcome.checksum;
     }
   }
-  heat.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  times.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (balance != 0) {
-    return Fail(Code::kFailed, "{} lost a job, and gave out another twice", contender.entrant.name);
+    return Fail(Code::kFailed, "{} lost a job, and gave out another twice", contender.info.name);
   }
   BH_ASSIGN(const int64_t middle, contender.middle->NanosecondsSinceLastRead());
-  heat.cpu_ns += middle;
-  return heat;
+  times.cpu_ns += middle;
+  return times;
 }
 
-Result<void> RunHeats(std::vector<Contender>& contenders, ThroughputReport& report) {
+Result<void> RunRepeats(std::vector<Contender>& contenders, ThroughputReport& report) {
   const Conditions& conditions = report.conditions;
   const auto messages = static_cast<double>(report.count);
   std::vector<std::vector<double>> rates(contenders.size());
@@ -127,24 +127,25 @@ Result<void> RunHeats(std::vector<Contender>& contenders, ThroughputReport& repo
   for (uint64_t repeat = 0; repeat <= conditions.repeats; ++repeat) {
     const bool warm_up = repeat == 0;
     const ClientOrder order{.first = repeat * report.count,
-                            .count = warm_up ? report.count / kCrew / 5 + 1 : report.count / kCrew,
+                            .count = warm_up ? report.count / kSendersAndWorkers / 5 + 1
+                                             : report.count / kSendersAndWorkers,
                             .size = conditions.body_bytes,
                             .batch = report.batch};
     for (size_t i = 0; i < contenders.size(); ++i) {
-      BH_ASSIGN(const Heat heat, RunHeat(contenders[i], order));
+      BH_ASSIGN(const RepeatTimes times, RunRepeat(contenders[i], order));
       if (warm_up) continue;
-      rates[i].push_back(messages / heat.seconds);
-      cpu_us[i] += static_cast<double>(heat.cpu_ns) / 1000 / messages;
+      rates[i].push_back(messages / times.seconds);
+      cpu_us[i] += static_cast<double>(times.cpu_ns) / 1000 / messages;
     }
   }
   double best = 0;
   for (size_t i = 0; i < contenders.size(); ++i) {
-    const Pace& row = report.results.emplace_back(
-        Pace{contenders[i].entrant, Rounded(MedianOf(rates[i])), RangeOf(rates[i]),
-             Rounded(cpu_us[i] / static_cast<double>(conditions.repeats))});
+    const ThroughputRow& row = report.results.emplace_back(
+        ThroughputRow{contenders[i].info, Rounded(MedianOf(rates[i])), RangeOf(rates[i]),
+                      Rounded(cpu_us[i] / static_cast<double>(conditions.repeats))});
     if (row.peer && row.keeps == conditions.durability) best = std::max(best, row.messages_per_s);
   }
-  for (Pace& row : report.results) {
+  for (ThroughputRow& row : report.results) {
     if (best > 0) row.speedup = Rounded(row.messages_per_s / best);
   }
   return {};
@@ -155,20 +156,20 @@ Result<int> Throughput(const cli::Arguments& arguments) {
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
   BH_ASSIGN(const uint64_t count,
             CountOf(arguments, report.conditions.Affordable(40'000), 100'000'000));
-  report.count = (count + kCrew - 1) / kCrew * kCrew;
+  report.count = (count + kSendersAndWorkers - 1) / kSendersAndWorkers * kSendersAndWorkers;
   const uint64_t fit = std::clamp<uint64_t>(kMiB / 2 / report.conditions.body_bytes, 1, 256);
   BH_ASSIGN(report.batch, NumberOf(arguments, "--batch", std::min<uint64_t>(64, fit), 1, fit));
   BH_ASSIGN(const auto clients,
             NamesOf(arguments, "--clients", "direct,step,zmq", {"direct", "step", "zmq"}));
   BH_ASSIGN(const auto peers,
             NamesOf(arguments, "--peers", "redis,jetstream", {"redis", "jetstream"}));
-  BH_ASSIGN(const std::unique_ptr<TestBroker> rig, TestBroker::Start());
-  rig->Use(report.conditions.venue);
-  Contenders lineup;
-  BH_TRY(AddCrews(*rig, clients, report.conditions, lineup));
-  BH_TRY(AddPeers(*rig, peers, report.conditions, kCrew, lineup));
-  report.absent = lineup.absent;
-  BH_TRY(RunHeats(lineup.contenders, report));
+  BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
+  test_broker->Use(report.conditions.setup);
+  Contenders started;
+  BH_TRY(AddSendersAndWorkers(*test_broker, clients, report.conditions, started));
+  BH_TRY(AddPeers(*test_broker, peers, report.conditions, kSendersAndWorkers, started));
+  report.absent = started.absent;
+  BH_TRY(RunRepeats(started.contenders, report));
   BH_TRY(PrintReport(arguments, report));
   return 0;
 }

@@ -3,4 +3,4 @@ find_library(NATS_LIBRARY nats REQUIRED)
 
 add_executable(bulkhead-bench-peer floor.cc main.cc nats.cc redis.cc router.cc)
 target_link_libraries(bulkhead-bench-peer
-  PRIVATE bulkhead_bench_drill agentlink_cli PkgConfig::hiredis PkgConfig::zmq ${NATS_LIBRARY})
+  PRIVATE bulkhead_bench_loops agentlink_cli PkgConfig::hiredis PkgConfig::zmq ${NATS_LIBRARY})

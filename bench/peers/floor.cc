@@ -30,9 +30,9 @@ Result<std::string_view> ReadSome(const Fd& socket, Buffer& buffer) {
 }
 
 // A message is its length and its bytes.
-class FloorLine {
+class FloorSocket {
  public:
-  explicit FloorLine(Fd socket) : socket_(std::move(socket)) {}
+  explicit FloorSocket(Fd socket) : socket_(std::move(socket)) {}
 
   Result<void> Write(std::string_view message) {
     const auto length = static_cast<uint32_t>(message.size());
@@ -86,7 +86,7 @@ Result<void> Relay(const std::string& address) {
 Result<void> PlayFloor(PeerRole part, const std::string& address) {
   if (part == PeerRole::kMiddle) return Relay(address);
   BH_ASSIGN(Fd socket, ConnectUnix(std::filesystem::absolute(address)));
-  FloorLine line(std::move(socket));
+  FloorSocket line(std::move(socket));
   if (part == PeerRole::kAsker) {
     const AskOnce ask = [&](const std::string& request) -> Result<std::string> {
       BH_TRY(line.Write(request));

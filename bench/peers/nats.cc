@@ -13,7 +13,7 @@ namespace {
 
 using NatsMessage = std::unique_ptr<natsMsg, decltype(&natsMsg_Destroy)>;
 
-constexpr int64_t kNatsPatienceMs = 60'000;
+constexpr int64_t kNatsTimeoutMs = 60'000;
 
 Result<void> Check(natsStatus status) {
   if (status == NATS_OK) return {};
@@ -43,7 +43,7 @@ class Nats {
   Result<void> UseStreams() {
     jsOptions options;
     jsOptions_Init(&options);
-    options.Wait = kNatsPatienceMs;
+    options.Wait = kNatsTimeoutMs;
     options.PublishAsync.ErrHandler = [](jsCtx*, jsPubAckErr*, void* self) {
       static_cast<Nats*>(self)->refused_ = true;
     };
@@ -105,7 +105,7 @@ class Nats {
     natsMsg* message = nullptr;
     natsStatus status = NATS_TIMEOUT;
     while (status == NATS_TIMEOUT)
-      status = natsSubscription_NextMsg(&message, inbox_, kNatsPatienceMs);
+      status = natsSubscription_NextMsg(&message, inbox_, kNatsTimeoutMs);
     BH_TRY(Check(status));
     return NatsMessage(message, natsMsg_Destroy);
   }
@@ -113,7 +113,7 @@ class Nats {
   Result<std::vector<NatsMessage>> Fetch(uint32_t most) {
     natsMsgList list{};
     // A full batch from one request. Every worker's share is known, so the batch does fill.
-    jsFetchRequest request{.Expires = kNatsPatienceMs * 1'000'000, .Batch = static_cast<int>(most)};
+    jsFetchRequest request{.Expires = kNatsTimeoutMs * 1'000'000, .Batch = static_cast<int>(most)};
     BH_TRY(Check(natsSubscription_FetchRequest(&list, inbox_, &request)));
     std::vector<NatsMessage> messages;
     messages.reserve(list.Count);
@@ -128,7 +128,7 @@ class Nats {
     return streams_ == nullptr ? Result<void>() : Check(natsMsg_Ack(message.get(), nullptr));
   }
 
-  Result<void> Flush() { return Check(natsConnection_FlushTimeout(connection_, kNatsPatienceMs)); }
+  Result<void> Flush() { return Check(natsConnection_FlushTimeout(connection_, kNatsTimeoutMs)); }
 
  private:
   natsConnection* connection_ = nullptr;

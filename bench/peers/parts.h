@@ -21,7 +21,7 @@ Result<void> PlayJetStream(PeerRole part, const std::string& address);
 
 // Tells the harness that the part is ready. A middle says what it is.
 Result<void> SayReady(std::string_view line = "ready");
-// Says so, and then answers each line of JSON on stdin with one on stdout.
+// Says that it is ready, and then answers each line of JSON on stdin with one on stdout.
 Result<void> ObeyOrders(const std::function<Result<ClientResult>(const ClientOrder&)>& carry_out);
 
 inline Error NoSuchPart() { return {Code::kInvalid, "this peer has no such part"}; }

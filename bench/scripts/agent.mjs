@@ -1,5 +1,5 @@
 // Bulkhead's asker and echo on the TypeScript client: agent.mjs asker|echo.
-// The loop is that of bench/messages/drill.cc.
+// The loop is that of bench/messages/timed_loops.cc.
 
 import { randomBytes } from "node:crypto";
 import { Agent } from "bulkhead-agentlink";

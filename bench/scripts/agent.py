@@ -3,7 +3,7 @@
 import os
 import sys
 
-from drill import Turn, echo_of
+from timed_loop import Turn, echo_of
 
 import agentlink
 

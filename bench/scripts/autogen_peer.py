@@ -14,7 +14,7 @@ from autogen_core import (
     try_get_known_serializers_for_type,
 )
 from autogen_ext.runtimes.grpc import GrpcWorkerAgentRuntime, GrpcWorkerAgentRuntimeHost
-from drill import Turn, echo_of
+from timed_loop import Turn, echo_of
 
 
 @dataclass

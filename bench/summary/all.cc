@@ -18,34 +18,37 @@ namespace bulkhead::bench {
 namespace {
 
 // One part of the default run. `compare` matches parts by `command`.
-struct Leg {
+struct BenchmarkRun {
   std::string_view command;
   std::string_view usual;  // How much of it fits in about two minutes with the rest.
   std::string_view quick;
 };
 
-constexpr std::array kLegs{
-    Leg{"roundtrip", "", "--count 20 --repeats 2"},
-    Leg{"roundtrip --free", "--count 1000", "--count 5 --repeats 1"},
-    Leg{"roundtrip --rate 2000", "--count 400", "--count 5 --repeats 1"},
-    Leg{"roundtrip --durability disk", "", "--count 5 --repeats 1"},
-    Leg{"throughput", "--count 16000 --repeats 3", "--count 200 --repeats 1"},
-    Leg{"throughput --durability disk", "--count 8000 --repeats 2", "--count 80 --repeats 1"},
-    Leg{"fairness", "--repeats 2 --artifact 128MiB", "--count 10 --repeats 1 --artifact 1MiB"},
-    Leg{"start", "", "--count 1"},
-    Leg{"exec", "", "--count 1"},
-    Leg{"artifact --only tree", "--count 1 --files 5000", "--count 1 --files 10"},
-    Leg{"artifact --only file --free", "--count 1 --size 256MiB", "--count 1 --size 2MiB"},
-    Leg{"scale", "--sandboxes 300 --count 10 --idle 2s", "--sandboxes 11 --count 10 --idle 100ms"},
+constexpr std::array kRuns{
+    BenchmarkRun{"roundtrip", "", "--count 20 --repeats 2"},
+    BenchmarkRun{"roundtrip --free", "--count 1000", "--count 5 --repeats 1"},
+    BenchmarkRun{"roundtrip --rate 2000", "--count 400", "--count 5 --repeats 1"},
+    BenchmarkRun{"roundtrip --durability disk", "", "--count 5 --repeats 1"},
+    BenchmarkRun{"throughput", "--count 16000 --repeats 3", "--count 200 --repeats 1"},
+    BenchmarkRun{"throughput --durability disk", "--count 8000 --repeats 2",
+                 "--count 80 --repeats 1"},
+    BenchmarkRun{"fairness", "--repeats 2 --artifact 128MiB",
+                 "--count 10 --repeats 1 --artifact 1MiB"},
+    BenchmarkRun{"start", "", "--count 1"},
+    BenchmarkRun{"exec", "", "--count 1"},
+    BenchmarkRun{"artifact --only tree", "--count 1 --files 5000", "--count 1 --files 10"},
+    BenchmarkRun{"artifact --only file --free", "--count 1 --size 256MiB", "--count 1 --size 2MiB"},
+    BenchmarkRun{"scale", "--sandboxes 300 --count 10 --idle 2s",
+                 "--sandboxes 11 --count 10 --idle 100ms"},
 };
 
-std::vector<std::string> WordsOf(const Leg& leg, const cli::Arguments& arguments) {
+std::vector<std::string> WordsOf(const BenchmarkRun& part, const cli::Arguments& arguments) {
   std::istringstream line(
-      Format("{} {}", leg.command, arguments.Has("--quick") ? leg.quick : leg.usual));
+      Format("{} {}", part.command, arguments.Has("--quick") ? part.quick : part.usual));
   std::vector<std::string> words;
   for (std::string word; line >> word;) words.push_back(word);
   if (arguments.Has("--json")) words.emplace_back("--json");
-  if (arguments.Has("--svg") && &leg == &kLegs.front()) {
+  if (arguments.Has("--svg") && &part == &kRuns.front()) {
     words.insert(words.end(), {"--svg", arguments.Text("--svg")});
   }
   return words;
@@ -53,7 +56,7 @@ std::vector<std::string> WordsOf(const Leg& leg, const cli::Arguments& arguments
 
 // Each part is a process, since it pins itself and has its own home. A request to stop is passed
 // on, and waited for, so that the part can tidy up. Says whether it succeeded.
-Result<bool> RunLeg(std::vector<std::string> words, int output) {
+Result<bool> RunPart(std::vector<std::string> words, int output) {
   std::string program = ProgramFolder() / "bulkhead-bench";
   std::vector<char*> argv{program.data()};
   for (std::string& word : words) argv.push_back(word.data());
@@ -90,20 +93,21 @@ Result<int> RunAll(const cli::Arguments& arguments) {
   const bool json = arguments.Has("--json");
   std::string runs;
   bool sound = true;
-  for (const Leg& leg : kLegs) {
+  for (const BenchmarkRun& part : kRuns) {
     if (json) {
-      cli::Note(leg.command);
+      cli::Note(part.command);
     } else {
-      BH_TRY(cli::PrintLine(Format("{}== {}\n", &leg == &kLegs.front() ? "" : "\n", leg.command)));
+      BH_TRY(
+          cli::PrintLine(Format("{}== {}\n", &part == &kRuns.front() ? "" : "\n", part.command)));
     }
     const Fd captured(memfd_create("report", MFD_CLOEXEC));
     BH_ASSIGN(const bool succeeded,
-              RunLeg(WordsOf(leg, arguments), json ? captured.get() : STDOUT_FILENO));
+              RunPart(WordsOf(part, arguments), json ? captured.get() : STDOUT_FILENO));
     sound = sound && succeeded;
     lseek(captured.get(), 0, SEEK_SET);
     BH_ASSIGN(std::string report, ReadAll(captured.get(), kMiB));
     if (report.ends_with('\n')) report.pop_back();
-    runs += Format(R"({}{{"name":"{}","report":{}}})", runs.empty() ? "" : ",", leg.command,
+    runs += Format(R"({}{{"name":"{}","report":{}}})", runs.empty() ? "" : ",", part.command,
                    succeeded ? report : "null");
   }
   if (json) {

@@ -7,14 +7,14 @@
 namespace bulkhead::bench {
 namespace {
 
-Parcel Numbered(uint64_t number, std::optional<std::string> route = "one") {
+StreamMessage Numbered(uint64_t number, std::optional<std::string> route = "one") {
   return {"stream", number, {Payload(number)}, std::move(route)};
 }
 
-AuditResult AuditOf(const std::vector<Parcel>& parcels, uint64_t acknowledged) {
+AuditResult AuditOf(const std::vector<StreamMessage>& parcels, uint64_t acknowledged) {
   Audit audit;
-  for (const Parcel& parcel : parcels) audit.Record(parcel);
-  return audit.Conclude({{"stream", acknowledged}});
+  for (const StreamMessage& parcel : parcels) audit.Record(parcel);
+  return audit.Finish({{"stream", acknowledged}});
 }
 
 TEST(Audit, AllowsOvertakingBetweenRoutesAndByRedeliveries) {
@@ -43,7 +43,7 @@ TEST(Audit, FindsWhatIsReordered) {
 }
 
 TEST(Audit, FindsWhatIsCorrupted) {
-  Parcel parcel = Numbered(0);
+  StreamMessage parcel = Numbered(0);
   parcel.payload.data.back() ^= 1;
   EXPECT_EQ(AuditOf({parcel}, 0).corrupted, 1);
   EXPECT_FALSE(AuditOf({parcel}, 0).clean());

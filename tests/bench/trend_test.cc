@@ -1,4 +1,4 @@
-#include "bench/costs/trend.h"
+#include "bench/costs/footprint.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .messages import Layout, Order
+from .messages import BoxSpec, Layout
 from .trees import AGENT_ID, Tree, file, folder, merge, put, symlink
 
 OURS = "/run/bulkhead"
@@ -27,9 +27,9 @@ PUBLIC_ETC = (
 )
 
 
-def layout_of(order: Order, image_env: Mapping[str, str] | None = None) -> Layout:
+def layout_of(spec: BoxSpec, image_env: Mapping[str, str] | None = None) -> Layout:
     env = {"USER": "agent", "LOGNAME": "agent", "GIT_CONFIG_SYSTEM": f"{OURS}/gitconfig"}
-    home = TEMPLATE_HOME if order.layers else USER_HOME
+    home = TEMPLATE_HOME if spec.layers else USER_HOME
     # Where the image is read-only, these make pip and npm install in $HOME.
     env |= {"PIP_BREAK_SYSTEM_PACKAGES": "1", "npm_config_prefix": f"{home}/.local"}
     env |= {name: value for name, value in (image_env or {}).items() if name != "HOME"}
@@ -40,31 +40,31 @@ def variables(assignments: Sequence[str]) -> dict[str, str]:
     return {name: value for name, _, value in (a.partition("=") for a in assignments) if name}
 
 
-def hostname_of(order: Order) -> str:
-    """Never with two dashes in a row, at which some Firecrackers split a kernel's arguments."""
-    return re.sub(r"[^A-Za-z0-9]+", "-", order.agent)[:63].strip("-") or "agent"
+def hostname_of(spec: BoxSpec) -> str:
+    """The name never has two dashes in a row, where some Firecrackers split kernel arguments."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", spec.agent)[:63].strip("-") or "agent"
 
 
-def gitconfig_of(order: Order) -> str:
-    name = re.sub(r"[^\w.-]", "-", order.agent)
+def gitconfig_of(spec: BoxSpec) -> str:
+    name = re.sub(r"[^\w.-]", "-", spec.agent)
     return (
         f"[user]\n\tname = {name}\n\temail = {name}@bulkhead.invalid\n"
         "[safe]\n\tdirectory = *\n[include]\n\tpath = /etc/gitconfig\n"
     )
 
 
-def hosts_of(order: Order) -> str:
-    return f"127.0.0.1 localhost {hostname_of(order)}\n::1 localhost\n"
+def hosts_of(spec: BoxSpec) -> str:
+    return f"127.0.0.1 localhost {hostname_of(spec)}\n::1 localhost\n"
 
 
-def own_files(order: Order) -> Tree:
-    """Folders above these are left out, so as not to change the image's."""
-    layout = layout_of(order)
+def own_files(spec: BoxSpec) -> Tree:
+    """Bulkhead's files in a box. Their parent folders are left out, so the image keeps its own."""
+    layout = layout_of(spec)
     files = {
         OURS: folder(owner=0),
         layout.programs: folder(owner=0),
-        f"{layout.programs}/agentlink": file(order.agentlink, 0o755, owner=0),
-        f"{OURS}/gitconfig": file(gitconfig_of(order).encode(), owner=0),
+        f"{layout.programs}/agentlink": file(spec.agentlink, 0o755, owner=0),
+        f"{OURS}/gitconfig": file(gitconfig_of(spec).encode(), owner=0),
         layout.run: folder(0o700),
         layout.workspace: folder(),
         layout.home: folder(),
@@ -80,7 +80,7 @@ def with_agent(passwd: bytes, home: str) -> bytes:
     return b"\n".join(lines) + b"\n"
 
 
-def furnish(tree: Tree, home: str) -> Tree:
+def add_account_and_mount_points(tree: Tree, home: str) -> Tree:
     """Adds an account, and the folders that are mounted on."""
 
     def read(path: str) -> bytes:
@@ -97,7 +97,7 @@ def furnish(tree: Tree, home: str) -> Tree:
 
 
 def template_root(layers: Sequence[Path]) -> Tree:
-    return furnish(merge(layers), TEMPLATE_HOME)
+    return add_account_and_mount_points(merge(layers), TEMPLATE_HOME)
 
 
 def bare_root() -> Tree:
@@ -105,4 +105,4 @@ def bare_root() -> Tree:
     tree: Tree = {}
     put(tree, "etc/nsswitch.conf", file(b"passwd: files\ngroup: files\nhosts: files\n"))
     put(tree, "var/tmp", symlink("/tmp"))
-    return furnish(tree, USER_HOME)
+    return add_account_and_mount_points(tree, USER_HOME)

@@ -1,4 +1,4 @@
-"""The timed loop of bench/messages/drill.cc, for clients in Python."""
+"""The timed loop of bench/messages/timed_loops.cc, for clients in Python."""
 
 import random
 import time
