@@ -1,11 +1,14 @@
 #pragma once
 
+// What one caller may read and store in one session. Used on the loop only, and possibly after the
+// caller's connection has closed or the session has gone.
+
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 
 #include "base/result.h"
+#include "broker/loop/task.h"
 #include "protocol/wire/messages.h"
 
 namespace bulkhead::artifacts {
@@ -17,8 +20,6 @@ struct Artifact {
   uint64_t cost = 0;  // What it counts toward limits.artifacts, once in each session.
 };
 
-// What one caller may read and store in one session. Used on the loop only, and possibly after the
-// caller's connection has closed or the session has gone.
 class CallerGrants {
  public:
   virtual ~CallerGrants() = default;
@@ -26,9 +27,9 @@ class CallerGrants {
   // Nothing unless the caller is granted it. `cost` need not be set.
   virtual std::optional<Artifact> Find(const std::string& ref) = 0;
 
-  // Makes the session refer to a stored artifact, and grants it to the caller. Calls `done`, at
-  // once or later, when that is as durable as the session promises.
-  virtual void Record(const Artifact& artifact, std::function<void(Result<void>)> done) = 0;
+  // Makes the session refer to a stored artifact, and grants it to the caller. Returns when that is
+  // as durable as the session promises.
+  virtual Task<Result<void>> Record(Artifact artifact) = 0;
 
   // limits.artifacts less the cost of what the session has recorded. The service takes off the
   // unfinished uploads of all callers with the same session().

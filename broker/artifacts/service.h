@@ -1,31 +1,29 @@
 #pragma once
 
-// Serves the operations of protocol/artifacts/calls.h. Everything here is used on the loop, and
-// does its hashing and disk work off it.
+// What all connections' artifact calls share: the blob store, the threads that hash and copy for
+// it, and the room that unfinished uploads take. It is used on the loop.
 
+#include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/limits.h"
+#include "base/parallel.h"
 #include "base/result.h"
 #include "broker/artifacts/grants.h"
 #include "broker/loop/loop.h"
-
-namespace bulkhead::storage {
-class BlobStore;
-}  // namespace bulkhead::storage
+#include "storage/blobs/store.h"
 
 namespace bulkhead::artifacts {
 
-class SharedBlobs;
-class Calls;
-
-bool IsArtifactOp(std::string_view op);
+// For the operator, who may be the only one able to mend a disk.
+void LogStorageError(const Error& error);
 
 class ArtifactService {
  public:
@@ -33,48 +31,61 @@ class ArtifactService {
   static Result<std::unique_ptr<ArtifactService>> Open(Loop& loop,
                                                        const std::filesystem::path& folder,
                                                        const Limits& limits);
-  explicit ArtifactService(std::shared_ptr<SharedBlobs> depot) : depot_(std::move(depot)) {}
+  ArtifactService(Loop& loop, std::shared_ptr<storage::BlobStore> blobs, const Limits& limits);
   ~ArtifactService();  // Syncs what has been acknowledged.
+
+  Loop& loop() const { return loop_; }
+  const std::shared_ptr<storage::BlobStore>& blobs() const { return blobs_; }
+  const Limits& limits() const { return limits_; }
+  // For coroutines that must finish after their connection has closed.
+  TaskGroup& tasks() { return tasks_; }
 
   // Every ref that a session refers to, those just passed to CallerGrants::Record included.
   using LiveRefs = std::function<Result<std::vector<std::string>>()>;
 
   // Deletes every other artifact, but for those being put. One collection runs at a time, and
-  // `live` is called when this one's turn comes. Call it once the removal of references is on
-  // disk. Neither function is called after destruction.
-  void Collect(LiveRefs live, std::function<void(Result<void>)> done);
+  // `live` is called when this one's turn comes. Call it once the removal of references is on disk.
+  Promise<Result<void>> Collect(LiveRefs live);
 
-  const std::shared_ptr<storage::BlobStore>& blobs() const;
+  // Runs `work` off the loop, in turn with the other connections' and never on every thread.
+  template <class Work>
+  auto Offload(Work work) {
+    return transfers_.Offload([work = std::move(work)] {
+      const artifact::BulkWork bulk;
+      return work();
+    });
+  }
 
- private:
-  friend class ArtifactConnection;
+  // Raises what one unfinished upload counts toward its session's limit from `held` to `wanted`.
+  Result<void> Reserve(CallerGrants& grants, uint64_t& held, uint64_t wanted);
+  void Release(const std::string& session, uint64_t& held);
 
-  std::shared_ptr<SharedBlobs> depot_;
-};
+  // A tree that is put is most likely a new version of one that was lately put or fetched.
+  void NoteTree(const std::string& session, const artifact::Digest& tree);
+  std::vector<artifact::Digest> RecentTrees(CallerGrants& grants) const;
 
-// One connection's artifact calls, which are answered in order. Destroying it drops its unfinished
-// uploads. No callback runs after that, or inside Handle, and any callback may destroy it.
-class ArtifactConnection {
- public:
-  // Takes the whole answer. `ok` is for leaving out the answer to a quiet call.
-  using Respond = std::function<void(std::string frame, bool ok)>;
-
-  // `on_ready` is called when busy() stops being true.
-  ArtifactConnection(ArtifactService& service, std::function<void()> on_ready);
-  ArtifactConnection(const ArtifactConnection&) = delete;
-  ArtifactConnection& operator=(const ArtifactConnection&) = delete;
-  ~ArtifactConnection();
-
-  // `op` and `id` are the frame's, and IsArtifactOp(op). The frame need not outlast the call.
-  void Handle(std::string_view op, std::optional<uint64_t> id, std::string_view frame,
-              std::shared_ptr<CallerGrants> grants, Respond respond);
-
-  // While this is true, read nothing more from the connection. An answer holds up to 1 MiB, so
-  // stop as well while the peer is not reading its answers.
-  bool busy() const;
+  // For an artifact that was acknowledged before it was on disk.
+  void SyncSoon(const storage::StoredArtifact& artifact);
 
  private:
-  std::shared_ptr<Calls> calls_;
+  struct UnsyncedArtifacts {
+    std::vector<storage::StoredArtifact> artifacts;
+    std::vector<std::shared_ptr<void>> pins;
+  };
+
+  Task<> SyncUntilClean();
+  Task<Result<void>> CollectInTurn(LiveRefs live);
+
+  Loop& loop_;
+  std::shared_ptr<storage::BlobStore> blobs_;
+  Limits limits_;
+  WorkQueue transfers_;
+  std::map<std::string, uint64_t> reserved_;                     // By session.
+  std::deque<std::pair<std::string, artifact::Digest>> recent_;  // Latest first.
+  UnsyncedArtifacts unsynced_;
+  Semaphore collecting_{1};
+  TaskGroup syncing_;
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::artifacts

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "broker/artifacts/service.h"
+#include "broker/artifacts/connection.h"
 #include "broker/gate/connection.h"
 #include "broker/sessions/hosted_session.h"
 #include "broker/sessions/store_outage.h"

@@ -178,9 +178,8 @@ Task<Result<void>> Directory::StopAndErase(Session session) {
   BH_CO_TRY(co_await store_.Sync());
 
   templates_.Trim();
-  const Promise<Result<void>> collection;
-  artifacts_.Collect([this] { return ArtifactRefs(); }, collection);
-  const Result<void> collected = co_await collection;
+  const auto live_refs = [this] { return ArtifactRefs(); };
+  const Result<void> collected = co_await artifacts_.Collect(live_refs);
   if (!collected) LogError(collected.error().message);  // The next removal collects what is left.
   co_return Result<void>();
 }

@@ -22,14 +22,13 @@ class SessionGrants : public artifacts::CallerGrants {
     return artifacts::Artifact{ref, stored->kind, stored->size, stored->cost};
   }
 
-  void Record(const artifacts::Artifact& artifact,
-              std::function<void(Result<void>)> done) override {
+  Task<Result<void>> Record(artifacts::Artifact artifact) override {
     const auto session = session_.lock();
-    if (!session) return done(Error{Code::kNotFound, "the session was removed"});
-    const Result<void> added = session->Change(
-        core::AddArtifact{life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost}});
-    if (!added) return done(added);
-    durable_ ? store_.AfterSync(std::move(done)) : done({});
+    if (!session) co_return Error{Code::kNotFound, "the session was removed"};
+    BH_CO_TRY(session->Change(
+        core::AddArtifact{life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost}}));
+    if (durable_) co_return co_await store_.Sync();
+    co_return {};
   }
 
   uint64_t Room() override {

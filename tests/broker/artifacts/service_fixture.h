@@ -11,6 +11,7 @@
 
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/channel/channel.h"
+#include "broker/artifacts/connection.h"
 #include "broker/artifacts/service.h"
 #include "protocol/artifacts/calls.h"
 #include "tests/base/trees.h"
@@ -32,10 +33,10 @@ class AgentGrants : public CallerGrants {
   std::optional<Artifact> Find(const std::string& ref) override {
     return granted_.contains(ref) ? std::optional(session_.stored.at(ref)) : std::nullopt;
   }
-  void Record(const Artifact& artifact, std::function<void(Result<void>)> done) override {
+  Task<Result<void>> Record(Artifact artifact) override {
     session_.stored[artifact.ref] = artifact;
     granted_.insert(artifact.ref);
-    done({});
+    co_return {};
   }
   uint64_t Room() override {
     uint64_t room = session_.limit;
@@ -138,9 +139,15 @@ class ServiceTest : public artifact::ScratchTest {
       for (const auto& [ref, artifact] : session_.stored) refs.push_back(ref);
       return refs;
     };
-    const auto done = std::make_shared<std::promise<Result<void>>>();
-    loop_.Post([&] { service_->Collect(live, [done](auto result) { done->set_value(result); }); });
-    return done->get_future().get();
+    std::promise<Result<void>> done;
+    std::future<Result<void>> result = done.get_future();
+    OnLoop(loop_,
+           [&] { service_->tasks().Spawn(Relay(service_->Collect(live), std::move(done))); });
+    return result.get();
+  }
+
+  static Task<> Relay(Promise<Result<void>> collected, std::promise<Result<void>> done) {
+    done.set_value(co_await collected);
   }
 
   Session session_{"one"};
