@@ -1,1 +1,1 @@
-bulkhead_library(broker_control LINKS broker_keeper sessions_snapshots)
+bulkhead_library(broker_control LINKS broker_keeper broker_sandboxes sessions_snapshots)

@@ -18,21 +18,21 @@ Broker::Broker(Loop& loop, Options options)
       options_(std::move(options)),
       store_(loop, {.folder = options_.home.store(), .env = options_.env},
              [this] { outage_.Begin(); }),
-      boxes_(loop, options_.home.root(), sessions::LogError),
-      sandboxes_(loop, {.home = options_.home.root(),
-                        .uid = options_.config.sandbox_uid,
-                        .gid = options_.config.sandbox_uid}),
-      enclosures_(loop, [](const Error& error) { sessions::LogError(error.message); },
-                  {.home = options_.home.root(),
-                   .keeper = options_.on_demand ? std::optional(getppid()) : std::nullopt}),
+      sandboxes_(
+          loop,
+          {.home = options_.home.root(),
+           .uid = options_.config.sandbox_uid,
+           .gid = options_.config.sandbox_uid,
+           .max_frame = options_.config.limits.frame(),
+           .machine = {.keeper = options_.on_demand ? std::optional(getppid()) : std::nullopt}},
+          sessions::LogError),
       templates_(loop, sandboxes_,
                  {.home = options_.home.root(),
                   .uid = options_.config.sandbox_uid,
                   .gid = options_.config.sandbox_uid,
                   .size_limit = options_.config.template_cache,
                   .bake_timeout = options_.config.bake_timeout,
-                  .uses = [this] { return TemplateUses(); },
-                  .enclosures = &enclosures_}),
+                  .uses = [this] { return TemplateUses(); }}),
       outage_(
           loop, store_, [this](const Error& why) { directory_->Unload(why); },
           [this] { return LoadSessions(); }),
@@ -57,10 +57,9 @@ void Broker::Close() {
 
 Result<void> Broker::Start() {
   const Limits& limits = options_.config.limits;
-  enclosures_.Prepare();
+  sandboxes_.PrepareCgroups();
   BH_TRY(store_.Open());
-  sandboxes_.Serve(topologies::SandboxKind::kProvider, boxes_);
-  BH_TRY(boxes_.Load());
+  BH_TRY(sandboxes_.Open());
   BH_ASSIGN(artifacts_, artifacts::ArtifactService::Open(loop_, options_.home.artifacts(), limits));
   MakeDirectory();
   ties_.emplace(loop_, *directory_, [this](const TiedSessions::Session& session) {
@@ -93,8 +92,8 @@ void Broker::MakeDirectory() {
     return std::make_unique<sessions::AgentConnection>(*call_services_, shortages_, connection,
                                                        session.weak_from_this(), life);
   };
-  life_services_.emplace(sessions::LifeServices{loop_, limits, store_, sandboxes_, enclosures_,
-                                                templates_, boxes_, shortages_, make_connection});
+  life_services_.emplace(sessions::LifeServices{loop_, limits, store_, sandboxes_, templates_,
+                                                shortages_, make_connection});
   const auto make_session = [this](sessions::SessionRecord record) {
     return std::make_shared<sessions::HostedSession>(loop_, store_, connections_, clock_,
                                                      *life_services_, settings_, std::move(record),
@@ -111,7 +110,7 @@ Result<void> Broker::LoadSessions() {
 
 void Broker::NoteActivity() {
   const bool live = directory_->CountRunning() > 0;
-  enclosures_.ExpectLives(live);
+  sandboxes_.ExpectLives(live);
   // While sessions are still being loaded, none seems to live.
   if ((live || listener_) && std::exchange(sessions_live_, live) != live) {
     const std::filesystem::path mark = options_.home.sessions_live();
@@ -125,18 +124,18 @@ void Broker::NoteActivity() {
     return idle_timer_.Cancel();
   }
   idle_timer_.Set(options_.config.idle_exit, [this] {
-    templates_.busy() || boxes_.busy() || ties_->any() ? NoteActivity() : Shutdown(false, [] {});
+    templates_.busy() || sandboxes_.busy() || ties_->any() ? NoteActivity()
+                                                           : Shutdown(false, [] {});
   });
 }
 
 BrokerStatus::Answer Broker::Status() const {
   BrokerStatus::Answer status{getpid(), std::string(Version()), started_at_,
                               directory_->sessions().size(), directory_->CountRunning()};
-  status.owner = boxes_.owner();
-  if (const auto protection = enclosures_.protection()) {
-    status.protection = protection->means;
-    status.protection_gap = protection->gap;
-  }
+  const sandbox::Sandboxes::BackendSummary summary = sandboxes_.summary();
+  status.owner = summary.owner;
+  status.protection = summary.protection;
+  status.protection_gap = summary.protection_gap;
   if (store_.failure()) status.storage_error = store_.failure()->message;
   return status;
 }

@@ -7,6 +7,7 @@
 #include "broker/gate/listener.h"
 #include "broker/home/config.h"
 #include "broker/home/home.h"
+#include "broker/sandboxes/sandboxes.h"
 #include "broker/sessions/call_connection.h"
 #include "broker/sessions/directory.h"
 
@@ -35,7 +36,7 @@ class Broker {
   const Home& home() const { return options_.home; }
   const Config& config() const { return options_.config; }
   sessions::Store& store() { return store_; }
-  cgroups::Enclosures& enclosures() { return enclosures_; }
+  sandbox::Backend& sandboxes() { return sandboxes_; }
   templates::Templates& templates() { return templates_; }
   artifacts::ArtifactService& artifacts() { return *artifacts_; }
   const sessions::CallServices& call_services() const { return *call_services_; }
@@ -58,15 +59,13 @@ class Broker {
   Options options_;
   Instant started_at_ = Now();
   sessions::Store store_;
-  providers::Boxes boxes_;
   sandbox::Sandboxes sandboxes_;
-  cgroups::Enclosures enclosures_;
   templates::Templates templates_;
   std::unique_ptr<artifacts::ArtifactService> artifacts_;
   sessions::StoreOutage outage_;
   sessions::OpenConnections connections_{store_};
   sessions::SteadyClock clock_{options_.home.root() / "clock"};
-  sessions::Shortages shortages_{options_.home.root(), enclosures_};
+  sessions::Shortages shortages_{options_.home.root(), sandboxes_};
   sessions::SessionSettings settings_{options_.home.sessions(), options_.config.limits,
                                       options_.config.idle_replica, !options_.on_demand};
   std::optional<sessions::CallServices> call_services_;

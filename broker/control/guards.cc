@@ -1,7 +1,7 @@
 #include "broker/control/guards.h"
 
 #include "base/format.h"
-#include "broker/sessions/relay_life.h"
+#include "broker/sandboxes/external/relay_backend.h"
 #include "topologies/endpoints.h"
 
 namespace bulkhead::control {
@@ -23,7 +23,8 @@ Result<void> ServeGuard(sessions::HostedSession& session, const external::Invite
                 invite.agent);
   }
   const bool renew = invite.renew.value_or(false);
-  BH_ASSIGN(external::CurveKeys keys, sessions::KeysOf(session.folder(), agent->name, renew));
+  BH_ASSIGN(external::CurveKeys keys,
+            external::KeysOf(session.folder().keys(), agent->name, renew));
   const external::Invite::Answer answer{topologies::ToString(agent->external->listen),
                                         agent->external->grace, std::move(keys)};
   BH_ASSIGN(const core::InstanceRef old, session.view()->PlaceOfInstance(agent->name));

@@ -317,10 +317,7 @@ Result<Topology> ReadNewTopology(const TopologySource& source, Broker& broker) {
             sessions::ReadTopology(source, broker.config().limits, /*is_new=*/true));
   for (const topologies::Agent& agent : topology->agents) {
     BH_TRY(topologies::CheckFit(agent, broker.home().root()));
-    for (const auto& choice : agent.providers) BH_TRY(sessions::ProviderOf(source, choice));
-    if (agent.sandbox != topologies::SandboxKind::kProvider) {
-      BH_TRY(broker.enclosures().Check(agent));
-    }
+    BH_TRY(broker.sandboxes().Check(agent, source.providers.value_or(providers::Providers())));
     BH_TRY(egress::PlanFor(*topology, agent, agent.name));
   }
   return topology;

@@ -266,6 +266,14 @@ Promise<T> TaskGroup::Start(Task<T> task) {
   return result;
 }
 
+// A Promise that already has its value.
+template <class T>
+Promise<T> Supplied(T value) {
+  Promise<T> promise;
+  promise.Set(std::move(value));
+  return promise;
+}
+
 // Gives the result of `task`, unless `event` comes first. Then it cancels `task` and gives nothing.
 template <class T>
 Task<std::optional<task_internal::Storable<T>>> Unless(AsyncEvent& event, Task<T> task) {

@@ -8,4 +8,4 @@ add_subdirectory(providers)
 add_subdirectory(templates)
 add_subdirectory(external)
 
-bulkhead_library(broker_sandboxes LINKS sandboxes_link)
+bulkhead_library(broker_sandboxes LINKS sandboxes_local sandboxes_providers sandboxes_relay_backend)

@@ -1,81 +1,101 @@
 #include "broker/sandboxes/sandboxes.h"
 
-#include <vector>
+#include <unistd.h>
 
-#include "base/format.h"
-#include "broker/sandboxes/backend/backend.h"
-#include "broker/sandboxes/link/supervised_life.h"
-#include "broker/sandboxes/local/bubblewrap.h"
-#include "broker/sandboxes/local/local.h"
+#include "broker/sandboxes/external/relay_backend.h"
+#include "broker/sandboxes/local/local_backend.h"
+#include "broker/sandboxes/providers/provider_backend.h"
 
 namespace bulkhead::sandbox {
-namespace {
 
 namespace fs = std::filesystem;
 using topologies::SandboxKind;
 
-// Nothing says which kind made a folder, so each back end in turn destroys what it finds.
-struct Reaping : std::enable_shared_from_this<Reaping> {
-  void Next() {
-    box.reset();
-    if (backends.empty()) return RemoveFolder();
-    Backend* backend = backends.back();
-    backends.pop_back();
-    backend->Adopt(folder, [self = shared_from_this()](std::unique_ptr<Box> found) {
-      if (!found) return self->Next();
-      self->box = std::move(found);
-      self->box->WhenGone([self] { self->Next(); });
-      self->box->Destroy();
-    });
+struct Sandboxes::AllBackends {
+  AllBackends(Loop& loop, const SandboxesOptions& options,
+              const std::function<void(const std::string&)>& report)
+      : local(loop, options, report),
+        relays(local, options.max_frame, report),
+        rented(loop, options.home, report) {}
+
+  Backend& OnThisHost(const LifeSpec& spec) {
+    // A visit to an external agent's volume, or a rehearsal of its part, needs no relay.
+    const bool is_relayed =
+        spec.agent.external && spec.agent.run.empty() && spec.purpose == Purpose::kAgent;
+    return is_relayed ? static_cast<Backend&>(relays) : local;
   }
 
-  void RemoveFolder() {
-    const auto self = shared_from_this();
-    loop->Offload([self] { self->result = RemoveTree(self->folder.path); },
-                  [self] { self->done(self->result); });
-  }
-
-  Loop* loop = nullptr;
-  LifeFolder folder;
-  std::function<void(Result<void>)> done;
-  std::vector<Backend*> backends;
-  std::unique_ptr<Box> box;
-  Result<void> result;
+  LocalBackend local;
+  external::RelayBackend relays;
+  providers::ProviderBackend rented;
 };
 
-}  // namespace
-
-Sandboxes::Sandboxes(Loop& loop, SandboxesOptions options) : loop_(loop) {
-  std::error_code ignored;  // Each start then reports what is missing.
-  if (options.agentlink.empty()) {
-    options.agentlink = fs::read_symlink("/proc/self/exe", ignored).replace_filename("agentlink");
-  }
-  home_ = options.home = fs::weakly_canonical(options.home, ignored);
-  bubblewrap_ = MakeBubblewrap(loop, options);
-  local_ = MakeLocal(loop, options);
-  Serve(SandboxKind::kBubblewrap, *bubblewrap_);
-  Serve(SandboxKind::kLocal, *local_);
-}
+Sandboxes::Sandboxes(Loop& loop, SandboxesOptions options,
+                     std::function<void(const std::string&)> report)
+    : backends_(std::make_unique<AllBackends>(loop, options, report)) {}
 
 Sandboxes::~Sandboxes() = default;
 
-std::unique_ptr<Life> Sandboxes::Start(LifeSpec spec, LifeEvents events) {
-  Backend& backend = *backends_.at(spec.agent.sandbox);
-  return StartLife(loop_, backend, home_, std::move(spec), std::move(events));
+void Sandboxes::PrepareCgroups() { backends_->local.PrepareCgroups(); }
+
+Result<void> Sandboxes::Open() { return backends_->rented.Load(); }
+
+void Sandboxes::ExpectLives(bool expected) { backends_->local.pool().Keep(expected); }
+
+bool Sandboxes::busy() const { return backends_->rented.busy(); }
+
+Sandboxes::BackendSummary Sandboxes::summary() const {
+  const std::optional<cgroups::Protection> protection = backends_->local.pool().protection();
+  if (!protection) return {backends_->rented.owner()};
+  return {backends_->rented.owner(), protection->means, protection->gap};
 }
 
-std::unique_ptr<Life> Sandboxes::Adopt(LifeSpec spec, LifeEvents events) {
-  Backend& backend = *backends_.at(spec.agent.sandbox);
-  return AdoptLife(loop_, backend, std::move(spec), std::move(events));
+Result<void> Sandboxes::Check(const topologies::Agent& agent,
+                              const providers::Providers& providers) const {
+  BH_TRY(backends_->rented.Check(agent, providers));
+  if (agent.sandbox == SandboxKind::kProvider) return {};
+  return backends_->local.Check(agent, providers);
 }
 
-void Sandboxes::Reap(const fs::path& life_folder, std::function<void(Result<void>)> done) {
-  const auto reaping = std::make_shared<Reaping>();
-  reaping->loop = &loop_;
-  reaping->folder = {life_folder};
-  reaping->done = std::move(done);
-  for (const auto& [kind, backend] : backends_) reaping->backends.push_back(backend);
-  reaping->Next();
+Result<std::unique_ptr<Box>> Sandboxes::Create(LifeSpec spec, BoxEvents events) {
+  // The ending of a kind that refused would pass for this box's after a crash.
+  if (spec.choice > 0) unlink(LifeFolder{spec.folder}.ending().c_str());
+  if (spec.choice < spec.agent.providers.size()) {
+    return backends_->rented.Create(std::move(spec), std::move(events));
+  }
+  if (spec.agent.sandbox == SandboxKind::kProvider) {
+    return Error{Code::kFailed, "its `sandbox` was changed while it started"};
+  }
+  Backend& backend = backends_->OnThisHost(spec);
+  return backend.Create(std::move(spec), std::move(events));
 }
+
+std::unique_ptr<Box> Sandboxes::Adopt(LifeSpec spec, BoxEvents events) {
+  Backend& backend =
+      backends_->rented.Holds(spec.folder) ? backends_->rented : backends_->OnThisHost(spec);
+  return backend.Adopt(std::move(spec), std::move(events));
+}
+
+BoxRemains Sandboxes::Inspect(const topologies::Agent* agent, const fs::path& life_folder) const {
+  const bool may_be_rented = agent != nullptr && !agent->providers.empty() &&
+                             access(LifeFolder{life_folder}.warden().c_str(), F_OK) != 0;
+  return may_be_rented ? backends_->rented.Inspect(agent, life_folder)
+                       : backends_->local.Inspect(agent, life_folder);
+}
+
+Task<Result<void>> Sandboxes::Reap(fs::path life_folder) {
+  if (backends_->rented.Holds(life_folder)) return backends_->rented.Reap(std::move(life_folder));
+  return backends_->local.Reap(std::move(life_folder));
+}
+
+Task<std::vector<std::string>> Sandboxes::Sweep(providers::Providers providers) {
+  return backends_->rented.Sweep(std::move(providers));
+}
+
+Promise<std::optional<uint64_t>> Sandboxes::MeasureDisk(const fs::path& volume) {
+  return backends_->local.MeasureDisk(volume);
+}
+
+bool Sandboxes::AreShortOfProcesses() const { return backends_->local.AreShortOfProcesses(); }
 
 }  // namespace bulkhead::sandbox

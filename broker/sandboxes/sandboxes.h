@@ -1,45 +1,62 @@
 #pragma once
 
-#include <sys/types.h>
+// The back end that the broker uses. It hands each life to the back end of that life's kind, and
+// is the only place that knows which kinds there are.
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "broker/loop/loop.h"
-#include "broker/sandboxes/backend/life.h"
+#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/options.h"
 
 namespace bulkhead::sandbox {
 
-class Backend;
-
-// The way to every back end. It lives on the loop, and outlives its lives and the loop's Run.
-class Sandboxes {
+class Sandboxes final : public Backend {
  public:
-  Sandboxes(Loop& loop, SandboxesOptions options);
-  ~Sandboxes();
+  // For `bulkhead doctor`.
+  struct BackendSummary {
+    std::string owner;  // What this home's boxes at providers are tagged with.
+    // How agents with no `limits` are kept from harming others. Nothing until that is known.
+    std::optional<std::string> protection;
+    std::optional<std::string> protection_gap;  // Why a cgroup is lacking, and the fix.
+  };
 
-  // Adds a back end that outlives this.
-  void Serve(topologies::SandboxKind kind, Backend& backend) { backends_[kind] = &backend; }
+  // `report` is told of a failure that no caller waits for.
+  Sandboxes(Loop& loop, SandboxesOptions options, std::function<void(const std::string&)> report);
+  ~Sandboxes() override;
 
-  // A failure is reported through `events.ended`.
-  std::unique_ptr<Life> Start(LifeSpec spec, LifeEvents events);
-  // Takes over what an earlier broker started. What is gone or half started ends as lost.
-  std::unique_ptr<Life> Adopt(LifeSpec spec, LifeEvents events);
+  // Gets the cgroups ready in the background, so that the first start need not wait. The broker may
+  // move to a systemd scope of its own.
+  void PrepareCgroups();
+  // Takes over what the last broker rented from providers. Call it before any life is adopted.
+  Result<void> Open();
+  // Says whether a session runs, so that another life may start at any moment.
+  void ExpectLives(bool expected);
+  // Whether a box is known to wait for its destruction.
+  bool busy() const;
+  BackendSummary summary() const;
 
-  // Kills whatever runs from a life's folder, and removes the folder. For a life that the store
-  // does not know, or whose ending it has stored. `done` runs on the loop.
-  void Reap(const std::filesystem::path& life_folder, std::function<void(Result<void>)> done);
+  Result<void> Check(const topologies::Agent& agent,
+                     const providers::Providers& providers) const override;
+  Result<std::unique_ptr<Box>> Create(LifeSpec spec, BoxEvents events) override;
+  std::unique_ptr<Box> Adopt(LifeSpec spec, BoxEvents events) override;
+  BoxRemains Inspect(const topologies::Agent* agent,
+                     const std::filesystem::path& life_folder) const override;
+  Task<Result<void>> Reap(std::filesystem::path life_folder) override;
+  Task<std::vector<std::string>> Sweep(providers::Providers providers) override;
+  Promise<std::optional<uint64_t>> MeasureDisk(const std::filesystem::path& volume) override;
+  bool AreShortOfProcesses() const override;
 
  private:
-  Loop& loop_;
-  std::filesystem::path home_;
-  std::unique_ptr<Backend> bubblewrap_;
-  std::unique_ptr<Backend> local_;
-  std::map<topologies::SandboxKind, Backend*> backends_;
+  struct AllBackends;
+
+  std::unique_ptr<AllBackends> backends_;
 };
 
 }  // namespace bulkhead::sandbox

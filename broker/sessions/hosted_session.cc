@@ -267,9 +267,8 @@ void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
   for (core::AgentInfo& agent : info->agents) {
     const Result<core::InstanceRef> place = view()->PlaceOfInstance(agent.name);
     if (!place || place->living || place->volume.empty()) continue;
-    lives_.services().enclosures.MeasureDisk(
-        folder().volumes() / place->volume,
-        [info, &agent](const auto& usage) { agent.disk = usage.disk; });
+    tasks_.Spawn(PassOn(lives_.services().sandboxes.MeasureDisk(folder().volumes() / place->volume),
+                        [info, &agent](std::optional<uint64_t> disk) { agent.disk = disk; }));
   }
 }
 

@@ -5,7 +5,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/core/policy.h"
-#include "broker/sandboxes/local/interruption.h"
 #include "broker/sessions/hosted_session.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/volumes.h"
@@ -85,21 +84,17 @@ void Lives::NoteVanished() {
   const core::SessionView& core = *session_.view();
   // A power cut spares no sandbox. One that went without a word beside a survivor has crashed.
   const bool has_survivor = std::ranges::any_of(core.Lives(), [&](const core::InstanceRef& place) {
-    return sandbox::IsUndisturbed({session_.folder().life(place.life)});
+    return services_.sandboxes.Inspect(nullptr, session_.folder().life(place.life)).is_undisturbed;
   });
   for (const core::InstanceRef& place : core.Lives()) {
-    const sandbox::LifeFolder folder{session_.folder().life(place.life)};
     const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place.instance));
     if (Find(place.life) != nullptr || agent == nullptr) continue;
-    std::error_code error;
-    // Only its provider can tell what became of a remote box.
-    if (!agent->providers.empty() && !exists(folder.warden(), error)) continue;
+    const sandbox::BoxRemains remains =
+        services_.sandboxes.Inspect(agent, session_.folder().life(place.life));
     // A power cut may have taken the folder's files, which are not synced.
-    const bool has_run =
-        exists(folder.told(), error) || exists(folder.ending(), error) || core.IsAtWork(place.life);
-    if (has_survivor && !sandbox::WardenWasInterrupted(folder)) continue;
-    if (has_run && sandbox::HasVanished(folder))
-      (void)session_.ChangeSoon(core::NoteVanished{place.life});
+    const bool has_run = remains.has_run || core.IsAtWork(place.life);
+    if (has_survivor && !remains.was_interrupted) continue;
+    if (has_run && remains.has_vanished) (void)session_.ChangeSoon(core::NoteVanished{place.life});
   }
 }
 
@@ -183,12 +178,12 @@ Result<void> Lives::CheckPause(const std::optional<std::string>& agent) const {
   for (const auto& [life, running] : running_) {
     const std::string& instance = running.place().instance;
     if (agent && *agent != instance && *agent != core::AgentOf(instance)) continue;
-    const std::optional<providers::BoxStatus> box = running.box();
-    if (!box || box->pauses || running.kind() == Kind::kVisit) continue;
+    const sandbox::Box* box = running.box();
+    if (!box || box->abilities().pauses || running.kind() == Kind::kVisit) continue;
     return Fail(Code::kUnsupported,
                 "{} is in a box of {}, which cannot pause; `bulkhead down` stops it and keeps its "
                 "volume",
-                instance, box->kind);
+                instance, box->status().kind);
   }
   return {};
 }
@@ -198,11 +193,12 @@ void Lives::SweepBoxes() {
   const std::optional<providers::Providers>& providers = session_.record().source.providers;
   if (!providers) return;
   ++chores_;
-  services_.boxes.Sweep(*providers, [this, session = session_.shared_from_this()](auto lines) {
-    if (!lines.empty()) leftovers_ = std::move(lines);
-    --chores_;
-    session->NoteLivesChanged();
-  });
+  tasks_.Spawn(PassOn(services_.sandboxes.Sweep(*providers),
+                      [this, session = session_.shared_from_this()](auto lines) {
+                        if (!lines.empty()) leftovers_ = std::move(lines);
+                        --chores_;
+                        session->NoteLivesChanged();
+                      }));
 }
 
 std::optional<Result<void>> Lives::TakeFreezeResult() {
@@ -245,7 +241,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& pla
   if (is_still_) return std::nullopt;
   for (auto& [life, running] : running_) {
     if (running.place().volume != place.volume || running.kind() == Kind::kVisit) continue;
-    if (sandbox::Life* entered = running.Enter()) return Entry{entered};
+    if (sandbox::Box* entered = running.Enter()) return Entry{entered};
     return std::nullopt;
   }
   Error no_sandbox{Code::kFailed, "no sandbox could be made over the volume; broker.log says why"};
@@ -261,7 +257,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& pla
     if (visitor.place().root != place.root && !visitor.is_killed()) {
       return Error{Code::kConflict, "another command has that volume open on another template"};
     }
-    sandbox::Life* entered = visitor.Enter();
+    sandbox::Box* entered = visitor.Enter();
     if (entered == nullptr) return std::nullopt;
     return Entry{entered, visit->second.stay.lock()};
   }
@@ -282,7 +278,7 @@ std::optional<Result<Lives::Entry>> Lives::TryEnter(const core::InstanceRef& pla
   visits_[visited.volume] = {visited.life, stay, is_gone};
   RunningLife& running = Add(visited, Kind::kVisit);
   TryLaunch(running);
-  if (sandbox::Life* entered = running.Enter()) return Entry{entered, stay};
+  if (sandbox::Box* entered = running.Enter()) return Entry{entered, stay};
   if (!running.MayFallBack()) return no_sandbox;
   awaited = stay;
   return std::nullopt;
@@ -301,7 +297,7 @@ void Lives::Dial(const std::string& instance, uint16_t port, std::function<void(
   const Result<core::InstanceRef> place = session_.view()->PlaceOfInstance(instance);
   if (!place) return done(place.error());
   RunningLife* const running = place->living ? Find(place->life) : nullptr;
-  sandbox::Life* const life = running == nullptr ? nullptr : running->Enter();
+  sandbox::Box* const life = running == nullptr ? nullptr : running->Enter();
   if (life == nullptr) return done(Fail(Code::kStopped, "{} is not running", place->instance));
   life->Dial(port, std::move(done));
 }
@@ -339,7 +335,8 @@ void Lives::ReportEndings() {
 
 void Lives::Forget(LifeId life) {
   const RunningLife& running = running_.at(life);
-  if (const auto box = running.box()) box_time_.Add(running.place().instance, box->age);
+  if (const auto time = running.box() ? running.box()->status().rented_for : std::nullopt)
+    box_time_.Add(running.place().instance, *time);
   if (running.kind() == Kind::kVisit) {
     const auto visit = visits_.extract(running.place().volume);
     if (visit.mapped().owns_volume) RemoveVolume(visit.key());
@@ -351,27 +348,23 @@ void Lives::Forget(LifeId life) {
 }
 
 void Lives::ClearStale(const std::filesystem::path& life_folder) {
-  ++chores_;
   ++stale_folders_;
-  services_.enclosures.Release(life_folder,
-                               [this, life_folder, session = session_.shared_from_this()] {
-                                 --chores_;
-                                 Reap(life_folder, [this] {
-                                   --stale_folders_;
-                                   LaunchWaiting();
-                                 });
-                               });
+  Reap(life_folder, [this] {
+    --stale_folders_;
+    LaunchWaiting();
+  });
 }
 
 void Lives::Reap(const std::filesystem::path& life_folder, std::function<void()> done) {
   ++chores_;
-  services_.sandboxes.Reap(life_folder, [this, session = session_.shared_from_this(),
-                                         done = std::move(done)](const auto& reaped) {
-    if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
-    --chores_;
-    done();
-    session->NoteLivesChanged();
-  });
+  tasks_.Spawn(PassOn(
+      services_.sandboxes.Reap(life_folder),
+      [this, session = session_.shared_from_this(), done = std::move(done)](const auto& reaped) {
+        if (!reaped) LogError(Format("{}: {}", session->name(), reaped.error().message));
+        --chores_;
+        done();
+        session->NoteLivesChanged();
+      }));
 }
 
 bool Lives::IsMounted(const std::string& volume, const std::optional<std::string>& root) const {
@@ -384,18 +377,18 @@ bool Lives::IsMounted(const std::string& volume, const std::optional<std::string
 
 void Lives::CheckVolume(const std::string& volume) {
   ++chores_;
-  volume_checks_.Add(
-      [volume, workspaces = Workspaces(session_)] {
-        return workspaces.UnsavedWork(volume, kTimeToReport).has_value();
-      },
-      [this, volume, visits = visits_made_,
-       session = session_.shared_from_this()](bool is_unsaved) {
-        // Someone who has entered the volume meanwhile may have changed it.
-        const bool keep = is_unsaved || visits != visits_made_ || IsMounted(volume, std::nullopt);
-        (void)session->Change(core::NoteVolumeChecked{volume, keep});
-        --chores_;
-        session->NoteLivesChanged();
-      });
+  tasks_.Spawn(PassOn(volume_checks_.Offload([volume, workspaces = Workspaces(session_)] {
+    return workspaces.UnsavedWork(volume, kTimeToReport).has_value();
+  }),
+                      [this, volume, visits = visits_made_,
+                       session = session_.shared_from_this()](bool is_unsaved) {
+                        // Someone who has entered the volume meanwhile may have changed it.
+                        const bool keep =
+                            is_unsaved || visits != visits_made_ || IsMounted(volume, std::nullopt);
+                        (void)session->Change(core::NoteVolumeChecked{volume, keep});
+                        --chores_;
+                        session->NoteLivesChanged();
+                      }));
 }
 
 // The volume is moved aside first, so that the next life need not wait for its removal.

@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 
-#include "broker/sandboxes/cgroups/work_queue.h"
 #include "broker/sessions/record.h"
 #include "broker/sessions/running_life.h"
 
@@ -16,7 +15,7 @@ class Lives {
   // A visit's sandbox is killed when the last of these is dropped. Null for an agent that runs.
   using Stay = std::shared_ptr<void>;
   struct Entry {
-    sandbox::Life* life = nullptr;  // Good only during the callback that is given it.
+    sandbox::Box* life = nullptr;  // Good only during the callback that is given it.
     Stay stay;
   };
 
@@ -40,6 +39,7 @@ class Lives {
   std::set<std::string>& proven_kinds() { return proven_kinds_; }
   const BoxTime& box_time() const { return box_time_; }
   void MeterCpu();
+  TaskGroup& tasks() { return tasks_; }
 
   // From BeginFreeze to EndFreeze no sandbox is started, killed or thawed, and no volume removed.
   void BeginFreeze() { is_still_ = true; }
@@ -104,8 +104,7 @@ class Lives {
   std::set<core::LifeId> unreported_;
   std::map<std::string, Visit> visits_;  // By volume.
   std::map<std::string, std::shared_ptr<sandbox::OutputLog>> logs_;
-  cgroups::WorkQueue volume_checks_{services_.loop,
-                                    1};  // So that an agent cannot take every thread.
+  WorkQueue volume_checks_{services_.loop, 1};  // So that an agent cannot take every thread.
   uint32_t visits_made_ = 0;
   size_t chores_ = 0;
   size_t stale_folders_ = 0;  // A new life may have the number or the volume of one.
@@ -115,6 +114,7 @@ class Lives {
   std::set<std::string> proven_kinds_;
   BoxTime box_time_;
   std::optional<std::vector<std::string>> leftovers_;
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::sessions

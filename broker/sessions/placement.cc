@@ -13,43 +13,15 @@ namespace {
 
 constexpr const char* kFallbackFile = "fallback";
 
-providers::Boxes::Choice ChoiceOf(const providers::Provider& provider, const topologies::Base& base,
-                                  const imports::Surroundings& surroundings,
-                                  const secrets::Secrets& secrets) {
-  providers::Boxes::Choice choice{provider};
-  for (const std::string name : {"PATH", "HOME"}) {
-    if (surroundings.env.contains(name)) choice.env[name] = surroundings.env.at(name);
-  }
-  for (const std::string& name : provider.env) {
-    if (secrets.contains(name)) choice.env[name] = secrets.at(name);
-  }
-  if (provider.takes_images && base.kind == topologies::Base::Kind::kRegistry) {
-    choice.image = base.where.substr(std::string_view("docker://").size());
-  }
-  return choice;
-}
-
 }  // namespace
-
-Result<std::optional<providers::Boxes::Choice>> Placement::Choose(
-    const topologies::Agent& agent, size_t base, const control::TopologySource& source,
-    const secrets::Secrets& secrets) const {
-  if (choice_ < agent.providers.size()) {
-    BH_ASSIGN(const providers::Provider* provider, ProviderOf(source, agent.providers[choice_]));
-    return std::optional(ChoiceOf(*provider, agent.bases.at(base), source.surroundings, secrets));
-  }
-  if (agent.sandbox != topologies::SandboxKind::kProvider) return std::nullopt;
-  return Error{Code::kFailed, "its `sandbox` was changed while it started"};
-}
 
 bool Placement::CanFallBack(const topologies::Agent& agent) const {
   return choice_ + 1 < topologies::KindsOf(agent).size();
 }
 
-std::string Placement::FallBack(const topologies::Agent& agent,
-                                const providers::BoxStatus& refused) {
-  why_ += Format("{}{} is down: {}", why_.empty() ? "" : "; ", refused.kind,
-                 refused.refusal.value_or(""));
+std::string Placement::FallBack(const topologies::Agent& agent, const std::string& kind,
+                                const std::string& refusal) {
+  why_ += Format("{}{} is down: {}", why_.empty() ? "" : "; ", kind, refusal);
   return topologies::KindsOf(agent).at(++choice_);
 }
 

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 
-#include "broker/sandboxes/providers/boxes.h"
 #include "broker/secrets/secrets.h"
 #include "broker/sessions/record.h"
 
@@ -14,15 +13,12 @@ namespace bulkhead::sessions {
 // Which of its agent's kinds of sandbox a life has come to, and why not an earlier one.
 class Placement {
  public:
-  // What to ask the provider for, or nothing for a sandbox on this host. `base` is the life's.
-  Result<std::optional<providers::Boxes::Choice>> Choose(const topologies::Agent& agent,
-                                                         size_t base,
-                                                         const control::TopologySource& source,
-                                                         const secrets::Secrets& secrets) const;
+  size_t choice() const { return choice_; }
 
   bool CanFallBack(const topologies::Agent& agent) const;
   // Moves on to the next kind, and returns its name.
-  std::string FallBack(const topologies::Agent& agent, const providers::BoxStatus& refused);
+  std::string FallBack(const topologies::Agent& agent, const std::string& kind,
+                       const std::string& refusal);
   // "e2b is down: connection refused". Empty for a life that has its first choice.
   const std::string& why() const { return why_; }
 

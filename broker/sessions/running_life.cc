@@ -4,12 +4,11 @@
 
 #include "base/format.h"
 #include "broker/core/policy.h"
-#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/layering.h"
+#include "broker/sandboxes/backend/life_folder.h"
 
 #include "broker/sessions/hosted_session.h"
 #include "broker/sessions/log.h"
-#include "broker/sessions/relay_life.h"
 #include "broker/sessions/volumes.h"
 #include "protocol/wire/codec.h"
 #include "topologies/names.h"
@@ -80,10 +79,15 @@ sandbox::LifeSpec RunningLife::Spec() const {
   }
   if (record.rehearsal && record.rehearsal->run) {
     spec.agent.run = {"sh", "-c", *record.rehearsal->run};
-  } else if (spec.agent.external && kind_ != Kind::kVisit) {
-    MakeRelayOf(session_.folder(), services_.limits, spec);
   }
+  spec.choice = placement_.choice();
+  spec.base = IndexOfBase(spec.agent, place_.base);
+  spec.providers = record.source.providers.value_or(providers::Providers());
+  spec.operator_env = record.source.surroundings.env;
+  spec.secrets = session_.secrets();
+  spec.keys = session_.folder().keys();
   if (kind_ == Kind::kVisit) {
+    spec.purpose = sandbox::Purpose::kVisit;
     spec.agent.run.clear();
     spec.agent.idle.reset();
     // The topology no longer says what such a volume stands on, and its `files` must not change it.
@@ -156,9 +160,13 @@ void RunningLife::UpdateNetwork() {
   gateway_->Update(plan ? std::move(*plan) : egress::NetworkPlan{}, session_.secrets());
 }
 
-sandbox::LifeEvents RunningLife::LifeEvents() {
+sandbox::BoxEvents RunningLife::Events() {
+  const std::function<void()> pause = [this] {
+    if (!killed_) (void)session_.Change(core::PauseForDisk{place_.life});
+  };
   return {.started = [this] { NoteStarted(); },
           .ended = [this](const sandbox::Ending& ending) { NoteEnded(ending); },
+          .pause_settled = [this](const Result<void>& changed) { NotePauseSettled(changed); },
           .connected =
               [this](uint16_t port, Fd socket) {
                 if (gateway_) gateway_->Accept(port, std::move(socket));
@@ -172,7 +180,15 @@ sandbox::LifeEvents RunningLife::LifeEvents() {
               [this](uint32_t caller) {
                 (void)session_.Change(core::EndProcess{RemoteProcess(place_.life, caller)});
               },
-          .agent_ended = [this](const sandbox::Ending& ending) { return NoteAgentEnded(ending); }};
+          .agent_ended = [this](const sandbox::Ending& ending) { return NoteAgentEnded(ending); },
+          .is_busy = [this] { return IsBusy(); },
+          .idle =
+              [this] {
+                if (place_.paused || killed_ || IsBusy()) return;
+                (void)session_.ChangeSoon(core::NoteFrozen{place_.life, true});
+                life_->SetPaused(true);
+              },
+          .fills_disk = kind_ == Kind::kVisit ? nullptr : pause};
 }
 
 std::optional<core::LifeId> RunningLife::LifeOfRemote(const ProcessId& process) {
@@ -184,87 +200,33 @@ void RunningLife::AwaitRemote(const ProcessId& process) {
   life_ ? life_->AwaitCaller(caller) : awaited_.push_back(caller);
 }
 
-cgroups::EnclosureEvents RunningLife::EnclosureEvents() {
-  const std::function<void()> pause = [this] {
-    if (!killed_) (void)session_.Change(core::PauseForDisk{place_.life});
-  };
-  return {.hit = [this] { life_->Kill(); },
-          .is_busy = [this] { return IsBusy(); },
-          .idle =
-              [this] {
-                if (place_.paused || killed_ || IsBusy()) return;
-                (void)session_.ChangeSoon(core::NoteFrozen{place_.life, true});
-                SetFrozen(true);
-              },
-          .fills_disk = kind_ == Kind::kVisit ? nullptr : pause};
-}
-
 bool RunningLife::IsBusy() {
   const core::SessionView* core = session_.view();
   if (core == nullptr) return true;
   const egress::Traffic traffic = gateway_ ? gateway_->traffic() : egress::Traffic{};
   const uint64_t activity = core->MessagesOf(place_.life) + traffic.bytes_in + traffic.bytes_out;
-  // A provider's box has no meter that could tell.
-  const bool may_compute = box_ != nullptr && !core->IsWaiting(place_.life);
+  const bool may_compute = !life_->abilities().measures_cpu && !core->IsWaiting(place_.life);
   return std::exchange(activity_, activity) != activity || core->IsAtWork(place_.life) ||
          traffic.busy > 0 || life_->visitors() > 0 || may_compute;
 }
 
-// Settles the spec's kind. An adopted life has the one that it started with, whatever the topology
-// now says.
-Result<void> RunningLife::Enclose(sandbox::LifeSpec& spec) {
-  using topologies::SandboxKind;
-  std::unique_ptr<providers::BoxEnclosure> box;
-  if (kind_ == Kind::kAdopted) {
-    if (!spec.agent.providers.empty()) placement_.Load(spec.folder);
-    box = services_.boxes.Reclaim(spec, EnclosureEvents());
-  } else {
-    BH_ASSIGN(const auto choice, placement_.Choose(spec.agent, IndexOfBase(spec.agent, place_.base),
-                                                   session_.record().source, session_.secrets()));
-    placement_.Save(spec.folder);
-    if (choice) box = services_.boxes.Enclose(spec, *choice, EnclosureEvents());
-    if (choice && !choice->image.empty()) spec.root = {.is_image = true};
-  }
-  box_ = box.get();
-  if (box) {
-    spec.agent.sandbox = SandboxKind::kProvider;
-    enclosure_ = std::move(box);
-  } else if (kind_ == Kind::kAdopted) {
-    if (spec.agent.sandbox == SandboxKind::kProvider) spec.agent.sandbox = SandboxKind::kBubblewrap;
-    enclosure_ = services_.enclosures.Adopt(spec, EnclosureEvents());
-  } else {
-    enclosure_ = services_.enclosures.Create(spec, EnclosureEvents());
-    spec.confine = enclosure_->confine();
-  }
-  return {};
-}
-
-std::optional<providers::BoxStatus> RunningLife::box() const {
-  return box_ == nullptr ? std::nullopt : std::optional(box_->status());
-}
-
 bool RunningLife::MayFallBack() const {
-  if (box_ == nullptr || started_ || killed_ || kind_ == Kind::kAdopted) return false;
+  if (!life_ || started_ || killed_ || kind_ == Kind::kAdopted) return false;
   const topologies::Agent* agent = session_.FindAgent(core::AgentOf(place_.instance));
   return agent != nullptr && placement_.CanFallBack(*agent);
 }
 
-void RunningLife::FallBack() {
-  const providers::BoxStatus refused = box_->status();
-  const std::string next =
-      placement_.FallBack(*session_.FindAgent(core::AgentOf(place_.instance)), refused);
-  const core::FellBack event{place_.instance, place_.life, refused.kind, next,
-                             refused.refusal.value_or("")};
+void RunningLife::FallBack(const std::string& refusal) {
+  const sandbox::BoxStatus refused = life_->status();
+  const std::string next = placement_.FallBack(*session_.FindAgent(core::AgentOf(place_.instance)),
+                                               refused.kind, refusal);
+  const core::FellBack event{place_.instance, place_.life, refused.kind, next, refusal};
   (void)session_.ChangeSoon(
       core::RecordEvent{wire::Encode(core::EventHeader{core::FellBack::kEvent, Now()}, event)});
   LogInfo(Format("{}: {} falls back to {}, since {}", session_.name(), place_.instance, next,
                  placement_.why()));
-  std::error_code ignored;
-  std::filesystem::remove(sandbox::LifeFolder{session_.folder().life(place_.life)}.ending(),
-                          ignored);
-  box_ = nullptr;
   life_.reset();
-  concluded_.reset();
+  has_ended_ = false;
   gateway_.reset();
   listener_.reset();
   Launch();
@@ -274,29 +236,25 @@ void RunningLife::FallBack() {
 void RunningLife::Launch() {
   launched_ = true;
   sandbox::LifeSpec spec = Spec();
-  is_relay_ = spec.is_relay;
   Result<void> connected = Listen();
   if (connected) connected = OpenNetwork(spec);
-  if (connected || kind_ == Kind::kAdopted) {
-    if (Result<void> enclosed = Enclose(spec); !enclosed) connected = std::move(enclosed);
+  if (kind_ == Kind::kAdopted) {
+    if (!spec.agent.providers.empty()) placement_.Load(spec.folder);
+    life_ = services_.sandboxes.Adopt(std::move(spec), Events());
+  } else if (connected) {
+    placement_.Save(spec.folder);
+    auto box = services_.sandboxes.Create(std::move(spec), Events());
+    if (box) life_ = std::move(*box);
+    if (!box) connected = box.error();
   }
   if (!connected) {
     LogError(Format("{}: {}", session_.name(), connected.error().message));
     killed_ |= kind_ == Kind::kAdopted;
     if (kind_ != Kind::kAdopted) {
-      return services_.loop.Post([this, alive = std::weak_ptr(alive_), why = connected.error()] {
-        if (!alive.expired()) NoteEnded({Cause::kNoSandbox, 0, why.message});
+      return failure_.Set({}, [this, why = connected.error()] {
+        NoteEnded({Cause::kNoSandbox, 0, why.message});
       });
     }
-  }
-  sandbox::LifeEvents events = LifeEvents();
-  life_ = kind_ == Kind::kAdopted ? services_.sandboxes.Adopt(std::move(spec), std::move(events))
-                                  : services_.sandboxes.Start(std::move(spec), std::move(events));
-  // A paused box cannot say that it has started, and others wait to hear that.
-  if (box_ != nullptr && box_->IsFrozen() && place_.paused) {
-    services_.loop.Post([this, alive = std::weak_ptr(alive_)] {
-      if (!alive.expired() && enclosure_) NoteStarted();
-    });
   }
   for (const uint32_t caller : std::exchange(awaited_, {})) life_->AwaitCaller(caller);
   // One that was frozen for being idle is thawed, so that its clients can connect to this broker.
@@ -312,9 +270,7 @@ void RunningLife::Changed() const {
 
 void RunningLife::NoteStarted() {
   started_ = true;
-  if (box_ != nullptr) session_.lives().proven_kinds().insert(box_->status().kind);
-  const std::optional<int32_t> pid = life_->pid();
-  if (pid || box_ != nullptr) enclosure_->Started(pid.value_or(0));
+  session_.lives().proven_kinds().insert(life_->status().kind);
   Changed();
 }
 
@@ -330,47 +286,38 @@ void RunningLife::NoteLostFiles(const std::string& why) {
 void RunningLife::NoteEnded(sandbox::Ending ending) {
   if (ending.lost_files) NoteLostFiles(*ending.lost_files);
   if (gateway_) gateway_->CloseAll();
-  is_metering_ = false;  // One more time, whatever is under way.
-  MeterCpu();
-  const auto drain = [this, alive = std::weak_ptr(alive_)](sandbox::Ending concluded) {
-    if (alive.expired()) return;
-    if (MayFallBack() && box_->status().refusal) return FallBack();
-    const auto finish = [this, concluded = std::move(concluded)] {
-      SettleShortage(concluded);
-      ending_ = concluded;
-      Changed();
-    };
-    if (!listener_) return finish();
-    listener_->Drain(finish);
-    if (killed_ && session_.view() == nullptr) listener_->AbortConnections();  // See Kill.
+  has_ended_ = true;
+  ChargeCpu(ending.cpu_seconds);
+  if (MayFallBack() && ending.refusal) return FallBack(*ending.refusal);
+  const auto finish = [this, ending = std::move(ending)] {
+    SettleShortage(ending);
+    ending_ = ending;
+    Changed();
   };
-  if (!enclosure_) return drain(std::move(ending));
-  concluded_ = std::move(enclosure_);
-  concluded_->Conclude(std::move(ending), drain);
+  if (!listener_) return finish();
+  listener_->Drain(finish);
+  if (killed_ && session_.view() == nullptr) listener_->AbortConnections();  // See Kill.
 }
 
 bool RunningLife::CanHitLimit() const {
-  const auto& enclosure = enclosure_ ? enclosure_ : concluded_;
-  return !killed_ && enclosure && enclosure->CanBeHit();
+  return !killed_ && life_ && life_->abilities().can_hit_limit;
 }
 
 void RunningLife::Inquire(std::function<void(bool)> done) {
-  (enclosure_ ? enclosure_ : concluded_)->Inquire(std::move(done));
+  session_.lives().tasks().Spawn(PassOn(life_->CheckLimits(), std::move(done)));
 }
 
 void RunningLife::Kill() {
   killed_ = true;
   // A call that waits for a closed store would hold up the life's end until the disk has room.
   if (listener_ && session_.view() == nullptr) listener_->AbortConnections();
-  if (!life_) return;
-  SetFrozen(false);
-  life_->Kill();
+  if (life_) life_->Kill();
 }
 
-sandbox::Life* RunningLife::Enter() {
-  if (!enclosure_ || killed_ || MayFallBack() || life_->is_ending()) return nullptr;
+sandbox::Box* RunningLife::Enter() {
+  if (!life_ || killed_ || MayFallBack() || life_->is_ending()) return nullptr;
   if (!place_.paused) SetPaused(false);
-  enclosure_->ResetIdleTime();
+  life_->NoteActivity();
   KeepWhileEntered();
   return life_.get();
 }
@@ -378,7 +325,7 @@ sandbox::Life* RunningLife::Enter() {
 void RunningLife::SetPaused(bool paused) {
   place_.paused = paused;
   (void)session_.ChangeSoon(core::NoteFrozen{place_.life, false});
-  if (!killed_) SetFrozen(paused || is_still_);
+  if (!killed_ && life_) life_->SetPaused(paused || is_still_);
 }
 
 void RunningLife::SetStill(bool still) {
@@ -386,43 +333,33 @@ void RunningLife::SetStill(bool still) {
 }
 
 Result<void> RunningLife::CheckFilesAreHere() const {
-  if (box_ == nullptr) return {};
+  if (!life_ || life_->abilities().shares_volume) return {};
   return Fail(Code::kUnsupported,
               "the files of {} are in a box of {} until it ends; `bulkhead down {}` brings them "
               "here",
-              place_.instance, box_->status().kind, session_.name());
+              place_.instance, life_->status().kind, session_.name());
 }
 
-void RunningLife::SetFrozen(bool frozen) {
-  // A relay's peers would take it for gone. A paused agent gets no mail all the same.
-  if (!enclosure_ || is_relay_ || enclosure_->IsFrozen() == frozen) return;
-  ++state_changes_;
-  auto done = [this, alive = std::weak_ptr(alive_)](const Result<void>& changed) {
-    if (alive.expired()) return;
-    --state_changes_;
-    if (!changed) {
-      freeze_failure_ =
-          Fail(changed.error().code, "{}: {}", place_.instance, changed.error().message);
-      LogError(freeze_failure_->message);
-      if (enclosure_)
-        (void)session_.ChangeSoon(core::NoteFrozen{place_.life, enclosure_->IsFrozen()});
-    }
-    session_.NoteLivesChanged();
-  };
-  frozen ? enclosure_->Freeze(std::move(done)) : enclosure_->Thaw(std::move(done));
+void RunningLife::NotePauseSettled(const Result<void>& changed) {
+  if (!changed) {
+    freeze_failure_ =
+        Fail(changed.error().code, "{}: {}", place_.instance, changed.error().message);
+    LogError(freeze_failure_->message);
+    (void)session_.ChangeSoon(core::NoteFrozen{place_.life, life_->is_paused()});
+  }
+  session_.NoteLivesChanged();
 }
 
 void RunningLife::Describe(core::AgentInfo& info) const {
-  if (life_) info.pid = life_->pid();
-  if (const std::optional<providers::BoxStatus> status = box()) {
-    info.sandbox = status->kind;
-    info.box = status->name;
-    info.box_seconds = std::chrono::duration<double>(status->age).count();
+  if (life_) {
+    const sandbox::BoxStatus status = life_->status();
+    info.pid = status.pid;
+    info.box = status.name;
+    if (status.name || !placement_.why().empty()) info.sandbox = status.kind;
+    if (status.rented_for)
+      info.box_seconds = std::chrono::duration<double>(*status.rented_for).count();
   }
-  if (!placement_.why().empty()) {
-    if (box_ == nullptr) info.sandbox = topologies::NameOf(topologies::SandboxKind::kBubblewrap);
-    info.fallback = placement_.why();
-  }
+  if (!placement_.why().empty()) info.fallback = placement_.why();
   if (!started_ && kind_ == Kind::kNew) info.state = core::AgentState::kStarting;
   if (!gateway_) return;
   const egress::Traffic traffic = gateway_->traffic();
@@ -433,20 +370,23 @@ void RunningLife::Describe(core::AgentInfo& info) const {
 
 void RunningLife::MeterCpu() {
   const bool is_wanted = session_.view() != nullptr && session_.view()->HasBudget();
-  if (!is_wanted || !enclosure_ || kind_ == Kind::kVisit || std::exchange(is_metering_, true))
-    return;
-  enclosure_->MeasureCpu([this,
-                          alive = std::weak_ptr(alive_)](const cgroups::ResourceUsage& usage) {
-    if (alive.expired()) return;
+  if (!is_wanted || !life_ || std::exchange(is_metering_, true)) return;
+  tasks_.Spawn(PassOn(life_->MeasureCpu(), [this](const sandbox::BoxUsage& usage) {
     is_metering_ = false;
-    if (!usage.cpu_seconds) return;
-    const std::chrono::duration<double> seconds(*usage.cpu_seconds);
-    (void)session_.ChangeSoon(core::ChargeCpu{place_.life, std::chrono::round<Duration>(seconds)});
-  });
+    ChargeCpu(usage.cpu_seconds);
+  }));
 }
 
-void RunningLife::Measure(std::function<void(cgroups::ResourceUsage)> done) {
-  enclosure_ ? enclosure_->Measure(std::move(done)) : done({});
+void RunningLife::ChargeCpu(std::optional<double> seconds) {
+  if (!seconds || kind_ == Kind::kVisit || session_.view() == nullptr ||
+      !session_.view()->HasBudget())
+    return;
+  const auto used = std::chrono::round<Duration>(std::chrono::duration<double>(*seconds));
+  (void)session_.ChangeSoon(core::ChargeCpu{place_.life, used});
+}
+
+void RunningLife::Measure(std::function<void(sandbox::BoxUsage)> done) {
+  if (life_) session_.lives().tasks().Spawn(PassOn(life_->Measure(), std::move(done)));
 }
 
 }  // namespace bulkhead::sessions

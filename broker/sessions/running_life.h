@@ -2,10 +2,7 @@
 
 #include "broker/egress/gateway.h"
 #include "broker/gate/listener.h"
-#include "broker/sandboxes/cgroups/enclosure.h"
-#include "broker/sandboxes/cgroups/enclosures.h"
-#include "broker/sandboxes/providers/boxes.h"
-#include "broker/sandboxes/sandboxes.h"
+#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/templates/templates.h"
 #include "broker/sessions/placement.h"
 #include "broker/sessions/shortage.h"
@@ -15,15 +12,19 @@ namespace bulkhead::sessions {
 
 class HostedSession;
 
+// Gives `done` the result of a Task or a Promise.
+template <class Awaited, class Done>
+Task<> PassOn(Awaited awaited, Done done) {
+  done(co_await awaited);
+}
+
 // What a session's lives are run with.
 struct LifeServices {
   Loop& loop;
   const Limits& limits;
   const Store& store;
-  sandbox::Sandboxes& sandboxes;
-  cgroups::Enclosures& enclosures;
+  sandbox::Backend& sandboxes;
   templates::Templates& templates;
-  providers::Boxes& boxes;
   Shortages& shortages;
   // Makes what serves a connection to a life's socket.
   std::function<std::unique_ptr<gate::FrameHandler>(gate::Connection&, HostedSession&,
@@ -51,19 +52,19 @@ class RunningLife {
   const std::optional<sandbox::Ending>& ending() const { return ending_; }
   // With the ending: what the host was short of, if that is why it failed.
   const std::optional<std::string>& shortage() const { return shortage_; }
-  bool has_ended() const { return concluded_ != nullptr || ending_; }  // Its sandbox is gone.
-  bool IsInterrupted() const;                                          // As in sandbox::Life.
+  bool has_ended() const { return has_ended_; }  // Its sandbox is gone.
+  bool IsInterrupted() const;                    // As in sandbox::Box.
   bool IsEnding() const;
 
-  // Of its box, if a provider has been asked for one.
-  std::optional<providers::BoxStatus> box() const;
+  // Null until it is launched.
+  const sandbox::Box* box() const { return life_.get(); }
   // It has not started, and will move to another kind of sandbox if this one is down.
   bool MayFallBack() const;
 
   void Launch();
   void Kill();
   // Null unless it can be entered. Thaws a life that was frozen for being idle.
-  sandbox::Life* Enter();
+  sandbox::Box* Enter();
   // Keeps the core from retiring it, until no command or forwarded connection is left in it.
   void KeepWhileEntered();
 
@@ -82,16 +83,16 @@ class RunningLife {
   void SetStill(bool still);
   // Fails for one in a provider's box, whose volume is behind until it ends.
   Result<void> CheckFilesAreHere() const;
-  bool is_changing_state() const { return state_changes_ > 0; }
+  bool is_changing_state() const { return life_ && life_->is_settling(); }
   std::optional<Error> TakeFreezeFailure() { return std::exchange(freeze_failure_, std::nullopt); }
 
   // After the session's topology or secrets have changed.
   void UpdateNetwork();
 
   void Describe(core::AgentInfo& info) const;
-  void Measure(std::function<void(cgroups::ResourceUsage)> done);
+  void Measure(std::function<void(sandbox::BoxUsage)> done);
   void NoteUpload(uint64_t bytes) {
-    if (enclosure_) enclosure_->NoteUpload(bytes);
+    if (life_) life_->NoteUpload(bytes);
   }
   // Charges the CPU time that it has used to the budgets, unless that is under way.
   void MeterCpu();
@@ -99,14 +100,13 @@ class RunningLife {
  private:
   sandbox::LifeSpec Spec() const;
   Result<void> Listen();
-  Result<void> Enclose(sandbox::LifeSpec& spec);
-  void FallBack();
+  void FallBack(const std::string& refusal);
   Result<void> OpenNetwork(sandbox::LifeSpec& spec);
   Result<egress::NetworkPlan> PlanNetwork() const;
-  sandbox::LifeEvents LifeEvents();
-  cgroups::EnclosureEvents EnclosureEvents();
+  sandbox::BoxEvents Events();
+  void NotePauseSettled(const Result<void>& changed);
+  void ChargeCpu(std::optional<double> seconds);
   bool IsBusy();
-  void SetFrozen(bool frozen);
   void Changed() const;
   void NoteStarted();
   void NoteLostFiles(const std::string& why);
@@ -122,10 +122,7 @@ class RunningLife {
 
   std::unique_ptr<gate::Listener> listener_;
   std::unique_ptr<egress::Gateway> gateway_;
-  std::unique_ptr<cgroups::Enclosure> enclosure_;  // Null once the sandbox has ended.
-  std::unique_ptr<cgroups::Enclosure> concluded_;  // The same from then on.
-  std::unique_ptr<sandbox::Life> life_;
-  const providers::BoxEnclosure* box_ = nullptr;  // The enclosure, if that is a provider's.
+  std::unique_ptr<sandbox::Box> life_;
   Placement placement_;
 
   std::vector<uint32_t> awaited_;  // Callers, until it is launched.
@@ -133,16 +130,16 @@ class RunningLife {
   bool launched_ = false;
   bool started_ = false;
   bool killed_ = false;
-  bool is_relay_ = false;
+  bool has_ended_ = false;
   bool is_still_ = false;
   bool is_metering_ = false;
   std::optional<sandbox::Ending> ending_;
   std::optional<std::string> shortage_;
   Timer visitor_check_{services_.loop};
   uint64_t activity_ = 0;  // Messages and bytes, when it was last asked whether it is busy.
-  size_t state_changes_ = 0;
   std::optional<Error> freeze_failure_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // For callbacks that may come later.
+  Timer failure_{services_.loop};
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::sessions

@@ -39,9 +39,8 @@ void RunningLife::SettleShortage(const sandbox::Ending& ending) {
   if (!never_started || (core != nullptr && core->IsAtWork(place_.life))) return;
   shortage_ = services_.shortages.BehindFailedStart(ending);
   // A provider that has never answered is more likely missing than down for a while.
-  const std::optional<providers::BoxStatus> status = box();
-  if (status && status->refusal && session_.lives().proven_kinds().contains(status->kind)) {
-    shortage_ = Format("a box of {}", status->kind);
+  if (ending.refusal && session_.lives().proven_kinds().contains(life_->status().kind)) {
+    shortage_ = Format("a box of {}", life_->status().kind);
   }
 }
 

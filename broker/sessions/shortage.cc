@@ -88,7 +88,7 @@ std::optional<std::string> Shortages::BehindFailedProgram() {
   const Clock::time_point now = Clock::now();
   if (now >= short_until_ && now >= next_probe_) {
     next_probe_ = now + kProbeInterval;
-    if (enclosures_.AreShortOfProcesses() || !CanStartThreads()) short_until_ = now + kShortageLag;
+    if (sandboxes_.AreShortOfProcesses() || !CanStartThreads()) short_until_ = now + kShortageLag;
   }
   return now < short_until_ ? std::optional(std::string(kProcesses)) : std::nullopt;
 }

@@ -7,15 +7,15 @@
 #include <optional>
 #include <string>
 
+#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/ending.h"
-#include "broker/sandboxes/cgroups/enclosures.h"
 
 namespace bulkhead::sessions {
 
 class Shortages {
  public:
-  Shortages(std::filesystem::path home, const cgroups::Enclosures& enclosures)
-      : home_(std::move(home)), enclosures_(enclosures) {}
+  Shortages(std::filesystem::path home, const sandbox::Backend& sandboxes)
+      : home_(std::move(home)), sandboxes_(sandboxes) {}
 
   // For a life whose agent never started.
   std::optional<std::string> BehindFailedStart(const sandbox::Ending& ending);
@@ -27,7 +27,7 @@ class Shortages {
   using Clock = std::chrono::steady_clock;
 
   std::filesystem::path home_;
-  const cgroups::Enclosures& enclosures_;
+  const sandbox::Backend& sandboxes_;
   Clock::time_point short_until_;  // Of processes.
   Clock::time_point next_probe_;
 };

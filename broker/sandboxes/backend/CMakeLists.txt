@@ -1,1 +1,1 @@
-bulkhead_library(sandboxes_backend LINKS sandboxes_volumes)
+bulkhead_library(sandboxes_backend LINKS broker_loop sandboxes_volumes)

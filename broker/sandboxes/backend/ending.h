@@ -1,5 +1,7 @@
 #pragma once
 
+// How a life can end, and the words for it.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,7 +15,7 @@ enum class Cause {
   kSignalled,
   kNoProgram,  // The sandbox was made, but the agent's program could not start in it.
   kNoSandbox,  // The sandbox could not be made, and nothing ran.
-  kKilled,     // By Life::Kill.
+  kKilled,     // By Box::Kill.
   kLost,       // The sandbox vanished, or its supervisor broke the protocol.
   kNeverRan,   // An earlier broker ended while starting it, so it can be started again.
   // It hit the limit of that name, which the ending's detail states.
@@ -41,6 +43,9 @@ struct Ending {
   int32_t number = 0;  // The exit code, or the signal.
   std::string detail;  // The reason and its fix, where there is one. Safe for a terminal.
   std::optional<std::string> lost_files;  // Why a remote life's volume did not come back.
+  // These two are not stored.
+  std::optional<std::string> refusal;  // Why the back end is down, so that another kind may do.
+  std::optional<double> cpu_seconds;   // All that the box has used.
 
   BH_FIELDS(cause, number, detail, lost_files)
 };

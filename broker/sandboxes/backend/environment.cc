@@ -76,7 +76,7 @@ fs::path WorkingFolderOf(const LifeSpec& spec, const Layout& layout) {
 }
 
 std::string SuggestTools(const LifeSpec& spec) {
-  if (spec.is_bake) return "";
+  if (spec.purpose == Purpose::kBake) return "";
   const std::string provided = Join(spec.tools.path, ":") + ':' + kSystemPath;
   for (const std::string& word : WordsOf(spec.agent.run)) {
     // One of the system's is in a `host` sandbox already, and cannot be brought into an image.

@@ -80,7 +80,7 @@ std::vector<fs::path> Beneath(VolumeFolder part, const fs::path& base, const Nam
 Result<std::optional<supervisor::Overlay>> OverlayOf(VolumeFolder part, const fs::path& base,
                                                      const Names& names, const LifeSpec& spec) {
   supervisor::Overlay overlay{.work = (Layer{Volume{spec.volume}.work()}.*part)(),
-                              .passing = spec.agent.fresh || spec.is_bake};
+                              .passing = spec.agent.fresh || spec.purpose == Purpose::kBake};
   for (const fs::path& layer : Beneath(part, base, names, spec.layers)) {
     overlay.layers.push_back(layer);
   }
@@ -122,7 +122,7 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
   BH_ASSIGN(stacks.workspace.overlay,
             OverlayOf(&Layer::workspace, base.workspace(), pins.workspace, spec));
   BH_ASSIGN(stacks.home.overlay, OverlayOf(&Layer::home, base.home(), homes, spec));
-  if (roots.empty() && !spec.is_bake) return stacks;
+  if (roots.empty() && spec.purpose != Purpose::kBake) return stacks;
 
   BH_ASSIGN(std::optional<supervisor::Overlay> overlay,
             OverlayOf(&Layer::root, roots.empty() ? "" : base.root(roots.front()), roots, spec));
@@ -130,7 +130,8 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid) {
     overlay->base = std::move(overlay->layers.back());
     overlay->layers.pop_back();
   }
-  const fs::path top = spec.is_bake ? Layer{volume.folder}.root() : volume.root(roots.front());
+  const fs::path top =
+      spec.purpose == Purpose::kBake ? Layer{volume.folder}.root() : volume.root(roots.front());
   BH_TRY(PrepareFolder(top, uid, gid));
   stacks.root = {top, std::move(overlay)};
   return stacks;

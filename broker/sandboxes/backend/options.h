@@ -2,13 +2,26 @@
 
 // The settings that the broker gives to every back end.
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include <filesystem>
+#include <optional>
 
+#include "base/limits.h"
 #include "base/units.h"
 
 namespace bulkhead::sandbox {
+
+// Where to learn what this machine offers, and which broker asks.
+struct Machine {
+  std::filesystem::path proc = "/proc";  // For the files `mountinfo` and `cgroup` alone.
+  std::filesystem::path run = "/run";    // Has systemd's buses.
+  std::filesystem::path busctl = "/usr/bin/busctl";
+  uid_t uid = geteuid();
+  std::filesystem::path lingering = "/var/lib/systemd/linger";  // Has a file for each such user.
+  std::filesystem::path home;                                   // $BULKHEAD_HOME.
+  std::optional<pid_t> keeper;  // The process that restarts the broker, if there is one.
+};
 
 struct SandboxesOptions {
   std::filesystem::path home;       // $BULKHEAD_HOME, which no sandbox may see.
@@ -18,6 +31,8 @@ struct SandboxesOptions {
   gid_t gid = 65533;
   uint64_t tmp_size = 1 * kGiB;
   uint64_t shm_size = 256 * kMiB;
+  size_t max_frame = Limits().frame();  // The largest frame that an agent may send.
+  Machine machine;                      // Its `home` is filled in.
 };
 
 }  // namespace bulkhead::sandbox

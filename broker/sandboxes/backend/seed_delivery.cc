@@ -10,8 +10,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/layering.h"
+#include "broker/sandboxes/backend/life_folder.h"
 #include "broker/sandboxes/volumes/seed_merge.h"
 #include "protocol/artifacts/ref.h"
 #include "protocol/wire/codec.h"
@@ -144,7 +144,8 @@ Result<SeedDelivery> PrepareSeed(const LifeSpec& spec) {
     }
     delivery = std::move(*update);
   }
-  if (!spec.agent.fresh && !spec.is_bake) BH_TRY(NoteUnconfirmed(volume, spec.seed->stamp));
+  if (!spec.agent.fresh && spec.purpose != Purpose::kBake)
+    BH_TRY(NoteUnconfirmed(volume, spec.seed->stamp));
   BH_TRY(ReplaceFile(LifeFolder{spec.folder}.stamp(), spec.seed->stamp, false));
   return delivery;
 }

@@ -1,1 +1,1 @@
-bulkhead_library(sandboxes_cgroups LINKS broker_home sandboxes_local)
+bulkhead_library(sandboxes_cgroups LINKS broker_home sandboxes_backend)

@@ -1,12 +1,14 @@
 #pragma once
 
-// Everything here blocks, and may run on any thread.
+// The cgroup file systems, of v1 and v2, and one folder of them. Everything here blocks, and may
+// run on any thread.
 
 #include <sys/types.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -59,5 +61,34 @@ bool Await(Duration patience, const std::function<bool()>& done);
 
 // The CPU time of this thread, by which a watch paces itself whatever the machine's load.
 Duration ThreadTime();
+
+// Stands for cgroups v2 where a v1 controller is named.
+inline constexpr const char* kUnified = "";
+
+// The cgroup file systems that are mounted.
+class Hierarchies {
+ public:
+  explicit Hierarchies(std::filesystem::path proc);
+
+  // The highest cgroup that is visible.
+  std::optional<Cgroup> Top(const std::string& controller) const;
+  // The cgroup that a process is in.
+  std::optional<Cgroup> Locate(const std::string& controller, pid_t pid) const;
+  std::optional<Cgroup> Own(const std::string& controller) const;
+  // Those whose limits hold for this process, the innermost first. They are of v2 unless v1 has
+  // the controller.
+  std::vector<Cgroup> OwnAndAbove(const std::string& controller) const;
+
+ private:
+  struct Mount {
+    std::filesystem::path at;
+    std::filesystem::path root;  // The cgroup that is there.
+  };
+
+  std::optional<Cgroup> Find(const std::string& controller, const std::string& process) const;
+
+  std::filesystem::path proc_;
+  std::map<std::string, Mount> mounts_;
+};
 
 }  // namespace bulkhead::cgroups

@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything here blocks, and may run on any thread.
+// Pauses and resumes the processes of a sandbox. Everything here blocks, and may run on any thread.
 
 #include <optional>
 #include <vector>

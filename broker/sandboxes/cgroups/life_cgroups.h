@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything here blocks, and may run on any thread.
+// The cgroups of one life: writing its limits into them, and reading their counters. Everything
+// here blocks, and may run on any thread.
 
 #include <optional>
 #include <string>

@@ -1,19 +1,52 @@
 #pragma once
 
-// Everything here may run on any thread, and blocks unless it is const.
+// The default protection: what all sandboxes together may have of this machine, and the cgroups
+// that hold them to it. Everything here may run on any thread, and blocks unless it is const.
 
 #include <atomic>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 
-#include "broker/sandboxes/cgroups/capacity.h"
+#include "broker/sandboxes/cgroups/cgroup.h"
 #include "broker/sandboxes/cgroups/controllers.h"
-#include "broker/sandboxes/cgroups/protection.h"
 
 namespace bulkhead::cgroups {
+
+// What the broker and its sandboxes can have: the machine's, or less if the broker is limited. The
+// default protection divides it.
+struct Capacity {
+  static Capacity Measure(const Hierarchies& hierarchies);
+
+  // For all sandboxes together. The rest is left to the host and the broker.
+  uint64_t shared_memory() const;
+  uint64_t shared_processes() const;
+  uint64_t processes_of_a_life() const;
+
+  uint64_t memory = 0;
+  uint64_t processes = 0;  // With threads.
+};
+
+struct HostMemory {
+  uint64_t total = 0;
+  uint64_t free_swap = 0;
+  std::optional<uint64_t> available;  // Nothing while it cannot be read, as with no descriptors.
+};
+
+HostMemory MeasureHostMemory();
+
+// The memory of a cgroup's processes and tmpfs files, which only a kill or swap can free.
+std::optional<uint64_t> MemoryHeldIn(const Cgroup& cgroup);
+std::optional<uint64_t> MemoryLimitOf(const Cgroup& cgroup);
+
+// How agents with no `limits` are kept from harming others on this machine, in words.
+struct Protection {
+  std::string means;
+  std::optional<std::string> gap;  // Why a cgroup is lacking, and the fix.
+};
 
 // The cgroup, in each hierarchy, that holds the cgroups of all of one home's lives. Its limits
 // leave room for the host and the broker. It is below the broker's own cgroup or scope, whose
@@ -21,7 +54,7 @@ namespace bulkhead::cgroups {
 class Pool {
  public:
   // Only looks.
-  explicit Pool(const Machine& machine);
+  explicit Pool(const sandbox::Machine& machine);
 
   const Controllers& controllers() const { return controllers_; }
 

@@ -1,12 +1,18 @@
 #pragma once
 
+// Asks systemd for a scope that the broker moves into when its own cgroup is not delegated to it.
+// The broker goes in, and not each life into one of its own, since systemd removes a scope with its
+// last process, and with it the counters that say how that ended. Everything here blocks.
+
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/result.h"
-#include "broker/sandboxes/cgroups/machine.h"
+#include "broker/sandboxes/backend/options.h"
+#include "broker/sandboxes/cgroups/cgroup.h"
 
 namespace bulkhead::cgroups {
 
@@ -20,7 +26,7 @@ class Systemd {
   };
 
   // The error says what is missing, and how to get it.
-  static Result<Systemd> Find(const Machine& machine);
+  static Result<Systemd> Find(const sandbox::Machine& machine);
 
   // Asks for a scope with those processes, whose cgroup is delegated to us. It returns before they
   // have moved. The scope lasts as long as any process is in it.
@@ -42,6 +48,25 @@ class Systemd {
 
   std::filesystem::path busctl_;
   std::filesystem::path bus_;
+};
+
+// Where the processes of a delegated cgroup go.
+inline constexpr const char* kLeaf = "bulkhead-broker";
+
+struct ScopePlan {
+  // `manager` is the cgroup of the systemd that is to make the scope.
+  static ScopePlan For(const Hierarchies& hierarchies, const Cgroup& manager,
+                       const sandbox::Machine& machine);
+
+  // Moves the broker in, and returns the scope's cgroup. If the sandboxes of an earlier broker of
+  // this home still have the scope, it joins them.
+  Result<Cgroup> Enter(const Systemd& systemd, const Hierarchies& hierarchies) const;
+
+  // It is in the broker's slice, and has the limits of the cgroups that the broker leaves.
+  Systemd::Scope scope;
+  std::vector<pid_t> pids;
+  // Why the broker should leave its cgroup only for a topology's `limits`, and the fix.
+  std::optional<std::string> reason_to_stay;
 };
 
 }  // namespace bulkhead::cgroups

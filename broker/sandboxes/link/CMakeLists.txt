@@ -1,1 +1,1 @@
-bulkhead_library(sandboxes_link LINKS sandboxes_local)
+bulkhead_library(sandboxes_link LINKS sandboxes_backend)

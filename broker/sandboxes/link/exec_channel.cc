@@ -22,7 +22,7 @@ void ExecChannel::Write(std::string data, bool end, std::function<void()> taken)
 void ExecChannel::SendInput() {
   while (send_ && !input_.empty() && credit_ > 0) {
     const size_t size = std::min({input_.size(), credit_, supervisor::kPiece});
-    send_(supervisor::Data{id_, StdStream::kStdin, {input_.substr(0, size)}});
+    send_(supervisor::Data{id_, supervisor::StdStream::kStdin, {input_.substr(0, size)}});
     input_.erase(0, size);
     credit_ -= size;
   }
@@ -58,7 +58,7 @@ Result<void> ExecChannel::Take(const supervisor::Data& data) {
   if (output_.out.size() + output_.err.size() + data.data.data.size() > kWindow) {
     return Fail(Code::kInvalid, "more data than it had credit for");
   }
-  (data.stream == StdStream::kStderr ? output_.err : output_.out) += data.data.data;
+  (data.stream == supervisor::StdStream::kStderr ? output_.err : output_.out) += data.data.data;
   OfferOutput();
   return {};
 }

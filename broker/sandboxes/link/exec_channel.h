@@ -1,5 +1,7 @@
 #pragma once
 
+// Carries one command's input and output over the stream link, with flow control.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -7,7 +9,7 @@
 
 #include "base/result.h"
 #include "broker/loop/loop.h"
-#include "broker/sandboxes/backend/life.h"
+#include "broker/sandboxes/backend/command.h"
 #include "protocol/link/frames.h"
 
 namespace bulkhead::sandbox {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes the frames of one stream link, without ever blocking the loop.
+
 #include <deque>
 #include <functional>
 #include <memory>

@@ -1,17 +1,52 @@
 #pragma once
 
+// Carries TCP connections into and out of a sandbox, each on a channel of the stream link.
+
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "broker/sandboxes/backend/life.h"
+#include "agentlink/supervisor/bridge.h"
+#include "broker/loop/loop.h"
+#include "broker/sandboxes/backend/box.h"
 #include "broker/sandboxes/backend/spec.h"
-#include "broker/sandboxes/link/port_channel.h"
+#include "broker/sandboxes/link/link_driver.h"
 
 namespace bulkhead::sandbox {
+
+// The broker's end of a connection's channel, joined to one end of a socket pair.
+class PortChannel {
+ public:
+  // `done` must destroy it. It runs when both ends have closed, which may be inside Take.
+  PortChannel(Loop& loop, LinkDriver& link, uint64_t id, Fd socket, std::function<void()> done);
+
+  // Data, Credit or Close. It fails if the supervisor has broken the rules.
+  Result<void> Take(const auto& frame) {
+    BH_TRY(bridge_.Take(frame));
+    Settle();
+    return {};
+  }
+
+ private:
+  void Read();
+  void Settle();
+  void AwaitHangUp();
+
+  Loop& loop_;
+  LinkDriver& link_;
+  supervisor::Bridge bridge_;
+  std::function<void()> done_;
+  Watch watch_;
+  Fd hang_up_;  // Readable once the socket's peer, which had stopped writing, has closed it.
+  std::optional<Watch> hang_up_watch_;
+  LinkDriver::Turn turn_;
+  bool reading_ = false;
+  bool writing_ = false;
+};
 
 // The broker's end of the connections into and out of one life's sandbox. The functions that take
 // a frame fail if the supervisor has broken the rules. The link must outlast Close.
@@ -21,7 +56,7 @@ class Ports {
 
   using Dialed = std::function<void(Result<Fd>)>;
 
-  Ports(Loop& loop, const LifeSpec& spec, const LifeEvents& events);
+  Ports(Loop& loop, const LifeSpec& spec, const BoxEvents& events);
 
   // Whether it was taken on. Then the caller sends Dial; otherwise `done` is told why not.
   bool BeginDial(uint64_t channel, Dialed done);

@@ -1,3 +1,3 @@
 bulkhead_library(sandboxes_local
-  LINKS agentlink_python broker_loop sandboxes_backend
+  LINKS agentlink_python sandboxes_cgroups sandboxes_link
   PRIVATE_LINKS PkgConfig::seccomp)

@@ -1,4 +1,4 @@
-#include "broker/sandboxes/local/bubblewrap.h"
+// `sandbox: bubblewrap`: the namespaces, mounts and seccomp filter that a sandbox is made of.
 
 #include <unistd.h>
 
@@ -10,8 +10,9 @@
 #include "base/format.h"
 #include "broker/sandboxes/backend/etc.h"
 #include "broker/sandboxes/backend/layering.h"
+#include "broker/sandboxes/backend/life_folder.h"
 #include "broker/sandboxes/backend/probe.h"
-#include "broker/sandboxes/local/host_backend.h"
+#include "broker/sandboxes/local/isolation.h"
 #include "broker/sandboxes/local/plan_builder.h"
 #include "broker/sandboxes/local/seccomp.h"
 #include "protocol/control/external_calls.h"
@@ -49,7 +50,7 @@ void AddConfinement(PlanBuilder& plan, const Host& host, const LifeSpec& spec) {
   plan.Add({"--cap-drop", "ALL", "--new-session", "--seccomp",
             plan.Input(spec.agent.root ? host.root_filter : host.filter)});
   if (host.bwrap.has_disable_userns) plan.Add({"--disable-userns"});  // The filter does so too.
-  if (!spec.is_relay) {
+  if (spec.purpose != Purpose::kRelay) {
     plan.Add({"--unshare-net", "--info-fd", std::to_string(supervisor::kInfoFd), "--block-fd",
               std::to_string(supervisor::kBlockFd)});
   }
@@ -152,14 +153,14 @@ Result<void> AddFiles(PlanBuilder& plan, const Host& host, const SandboxesOption
   } else {
     AddHostSystem(plan, host, spec.instance, options.home, stacks.root.has_value());
     // Setups take it for granted. Only in the first layer, where nothing else can have its name.
-    if (spec.is_bake && spec.root.layers.empty()) plan.Add({"--dir", "/opt"});
+    if (spec.purpose == Purpose::kBake && spec.root.layers.empty()) plan.Add({"--dir", "/opt"});
   }
   AddScratch(plan, options, spec.agent.limits);
   plan.Keep(stacks.workspace.top, stacks.workspace.overlay, kWorkspace);
   if (spec.snapshot && stacks.given) ShareKeptPacks(plan, *stacks.given);
   plan.Keep(stacks.home.top, stacks.home.overlay, HomeOf(spec));
   plan.Show(options.agentlink, kAgentlink, Chosen::kByUs);
-  if (spec.is_relay) {
+  if (spec.purpose == Purpose::kRelay) {
     plan.Show(options.agentlink.parent_path() / "bulkhead", external::kRelayProgram, Chosen::kByUs);
   }
   plan.File(kPython, std::string(agentlink::PythonArchive()));
@@ -174,9 +175,9 @@ Result<void> AddFiles(PlanBuilder& plan, const Host& host, const SandboxesOption
   return {};
 }
 
-class Bubblewrap final : public HostBackend {
+class Bubblewrap final : public Isolation {
  public:
-  using HostBackend::HostBackend;
+  explicit Bubblewrap(SandboxesOptions options) : options_(std::move(options)) {}
 
   Layout LayoutOf(const LifeSpec& spec) const override {
     const char* user = spec.agent.root ? "root" : kUserName;
@@ -204,7 +205,7 @@ class Bubblewrap final : public HostBackend {
   Result<const Host*> Probe() {
     const std::scoped_lock lock(mutex_);
     if (!host_) {
-      BH_ASSIGN(Bwrap bwrap, ProbeBwrap(options().bwrap));
+      BH_ASSIGN(Bwrap bwrap, ProbeBwrap(options_.bwrap));
       BH_ASSIGN(std::string filter, BuildSeccompFilter(false));
       BH_ASSIGN(std::string root_filter, BuildSeccompFilter(true));
       host_ = Host{std::move(bwrap), std::move(filter), std::move(root_filter), SharedEtc()};
@@ -215,7 +216,7 @@ class Bubblewrap final : public HostBackend {
   Result<supervisor::WardenPlan> Prepare(const LifeSpec& spec) override {
     const bool is_root = geteuid() == 0;
     const supervisor::SandboxUser user = is_root
-                                             ? supervisor::SandboxUser{options().uid, options().gid}
+                                             ? supervisor::SandboxUser{options_.uid, options_.gid}
                                              : supervisor::SandboxUser{geteuid(), getegid()};
     if (is_root) BH_TRY(CheckSandboxUser(user.uid, user.gid));
     BH_ASSIGN(const Host* host, Probe());
@@ -225,23 +226,24 @@ class Bubblewrap final : public HostBackend {
     const bool is_layered = stacks.root || stacks.workspace.overlay || stacks.home.overlay;
     PlanBuilder builder(is_root || !host->bwrap.has_size || is_layered);
     AddConfinement(builder, *host, spec);
-    BH_TRY(AddFiles(builder, *host, options(), spec, stacks));
+    BH_TRY(AddFiles(builder, *host, options_, spec, stacks));
     supervisor::WardenPlan plan = std::move(builder).Finish(
         host->bwrap.program, Volume{spec.volume}.lock(), {kAgentlink, "supervise", "serve"});
     if (is_root) plan.user = user;
-    plan.opens_low_ports = !spec.is_relay;
-    if (spec.is_bake) plan.parent = getpid();
+    plan.opens_low_ports = spec.purpose != Purpose::kRelay;
+    if (spec.purpose == Purpose::kBake) plan.parent = getpid();
     return plan;
   }
 
+  const SandboxesOptions options_;
   std::mutex mutex_;
   std::optional<Host> host_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeBubblewrap(Loop& loop, const SandboxesOptions& options) {
-  return std::make_unique<Bubblewrap>(loop, options);
+std::unique_ptr<Isolation> MakeBubblewrap(const SandboxesOptions& options) {
+  return std::make_unique<Bubblewrap>(options);
 }
 
 }  // namespace bulkhead::sandbox

@@ -3,10 +3,10 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "agentlink/supervisor/warden.h"
+#include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"
-#include "broker/sandboxes/local/host_backend.h"
-#include "protocol/wire/codec.h"
 
 namespace bulkhead::sandbox {
 
@@ -28,29 +28,12 @@ bool WardenWasInterrupted(const LifeFolder& folder) {
 bool WardenHasSignalPending(const LifeFolder& folder) {
   constexpr std::string_view kField = "\nShdPnd:";
   constexpr uint64_t kStopSignals = 1U << (SIGTERM - 1) | 1U << (SIGHUP - 1);
-  const std::optional<ProcessId> warden = WardenOf(folder);
+  const std::optional<ProcessId> warden = ReadProcessId(folder.warden());
   if (!warden) return false;
   const Result<std::string> status = ReadFile(Format("/proc/{}/status", warden->pid), 64 * kKiB);
   const size_t at = status ? status->find(kField) : std::string::npos;
   return at != std::string::npos &&
          (std::strtoull(status->c_str() + at + kField.size(), nullptr, 16) & kStopSignals) != 0;
-}
-
-bool IsUndisturbed(const LifeFolder& folder) {
-  const std::optional<ProcessId> warden = WardenOf(folder);
-  return warden && !IsExitingOrGone(*warden) && !WardenWasInterrupted(folder) &&
-         !WardenHasSignalPending(folder);
-}
-
-bool HasVanished(const LifeFolder& folder) {
-  if (WardenWasInterrupted(folder)) return true;
-  if (const Result<std::string> packed = ReadFile(folder.ending(), 64 * kKiB)) {
-    if (const Result<Ending> ending = wire::Decode<Ending>(*packed)) {
-      return ending->cause == Cause::kInterrupted;
-    }
-  }
-  const std::optional<ProcessId> warden = WardenOf(folder);
-  return !warden || IsExitingOrGone(*warden);
 }
 
 }  // namespace bulkhead::sandbox

@@ -4,7 +4,7 @@
 // happens outside the sandbox counts, since an agent can signal its own processes.
 
 #include "base/process.h"
-#include "broker/sandboxes/backend/backend.h"
+#include "broker/sandboxes/backend/life_folder.h"
 
 namespace bulkhead::sandbox {
 
@@ -16,12 +16,5 @@ bool WardenWasInterrupted(const LifeFolder& folder);
 
 // Whether the warden has been sent one of those signals, by anyone, and has not yet run.
 bool WardenHasSignalPending(const LifeFolder& folder);
-
-// Whether the warden runs, and has reported no such signal.
-bool IsUndisturbed(const LifeFolder& folder);
-
-// For a life on this host that an earlier broker left: whether its sandbox has gone, or is going,
-// with no ending of the agent's own on record.
-bool HasVanished(const LifeFolder& folder);
 
 }  // namespace bulkhead::sandbox

@@ -2,4 +2,4 @@
 bulkhead_library(sandboxes_catalog
   SOURCES catalog.cc description.cc json.cc program.cc
   LINKS broker_home protocol_wire)
-bulkhead_library(sandboxes_providers LINKS sandboxes_catalog sandboxes_cgroups)
+bulkhead_library(sandboxes_providers LINKS sandboxes_catalog sandboxes_local)

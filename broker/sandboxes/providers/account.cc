@@ -41,43 +41,38 @@ Result<std::vector<std::string>> ReadListed(const Result<std::string>& printed) 
 
 }  // namespace
 
-Account::Account(LeaseFiles& ledger, Leases& leases, std::string name, Record record,
-                 std::function<void()> closed)
-    : ledger_(ledger),
-      leases_(leases),
-      name_(std::move(name)),
-      record_(std::move(record)),
-      closed_(std::move(closed)) {}
-
 std::function<Result<void>()> Account::Use() {
   record_.used_at = Now();
   is_used_meanwhile_ = true;
-  if (!next_sweep_.armed()) next_sweep_.Set(kSweepInterval, [this] { Sweep(nullptr); });
+  if (!next_sweep_.armed()) SweepAfter(kSweepInterval);
   return [this, self = shared_from_this(), record = record_]() -> Result<void> {
     const std::scoped_lock lock(storing_);
     if (record.used_at - stored_use_ < hours(1)) return {};
-    BH_TRY(ReplaceFile(ledger_.accounts() / name_, wire::Encode(record), /*sync=*/true));
+    BH_TRY(ReplaceFile(rentals_.accounts_folder() / name_, wire::Encode(record), /*sync=*/true));
     stored_use_ = record.used_at;
     return {};
   };
 }
 
-std::shared_ptr<ProviderCall> Account::Run(std::string verb, const JsonFields& fields,
-                                           ProviderCall::Options options) {
-  ProviderCallQueue& lane = verb == "create" ? creates_ : verb == "destroy" ? destroys_ : others_;
-  ProviderInvocation invocation = ProviderInvocation::Of(
-      record_.provider, ledger_.programs, record_.env, ledger_.owner, std::move(verb), fields);
-  const bool streams = invocation.streams = options.on_stream != nullptr;
-  invocation.spawned = std::move(options.invocation.spawned);
-  options.invocation = std::move(invocation);
-  if (!streams && !options.timeout) options.timeout = kVerbTimeout;
-  options.done = [self = shared_from_this(),
-                  done = std::move(options.done)](Result<std::string> outcome) {
-    done(outcome ? std::move(outcome) : WithoutKeys(outcome.error(), self->env()));
-  };
-  auto call = std::make_shared<ProviderCall>(ledger_.loop, std::move(options));
-  streams ? call->Start() : lane.Add(call);  // A box has one stream, for as long as it lives.
-  return call;
+Task<ProviderOutcome> Account::Run(std::string verb, JsonFields fields,
+                                   ProviderCallOptions options) {
+  Semaphore& turns = options.on_stream   ? streams_
+                     : verb == "create"  ? creates_
+                     : verb == "destroy" ? destroys_
+                                         : others_;
+  AsyncEvent never;
+  AsyncEvent& cancel = options.cancel != nullptr ? *options.cancel : never;
+  const std::optional<Semaphore::Permit> turn = co_await Unless(cancel, turns.Acquire());
+  if (!turn) {
+    co_await rentals_.loop.Yield();  // Out of the call that cancelled it.
+    co_return ProviderOutcome{Cancelled(), false, true};
+  }
+  if (!options.on_stream && !options.timeout) options.timeout = kVerbTimeout;
+  const ProviderInvocation invocation =
+      ProviderInvocation::Of(provider(), rentals_.programs, env(), rentals_.owner, verb, fields);
+  ProviderOutcome outcome = co_await CallProgram(rentals_.loop, invocation, options);
+  if (!outcome.printed) outcome.printed = WithoutKeys(outcome.printed.error(), env());
+  co_return outcome;
 }
 
 void Account::NoteDoubt() {
@@ -88,77 +83,90 @@ void Account::NoteDoubt() {
 void Account::SweepSoon() {
   if (backoff_ > Duration::zero()) return;  // One is on its way.
   backoff_ = kFirstBackoff;
-  next_sweep_.Set(backoff_, [this] { Sweep(nullptr); });
+  SweepAfter(backoff_);
 }
 
-void Account::Sweep(std::function<void(Result<void>)> done) {
-  if (done) waiting_.push_back(std::move(done));
-  if (std::exchange(is_sweeping_, true)) return;
-  is_used_meanwhile_ = false;
-  served_ = std::exchange(waiting_, {});
-  Run("list", {}, {.done = [this](const auto& printed) { Clear(ReadListed(printed)); }});
+void Account::SweepAfter(Duration delay) {
+  next_sweep_.Set(delay, [this] {
+    if (!is_sweeping_) Sweep();
+  });
 }
 
-void Account::Clear(const Result<std::vector<std::string>>& listed) {
-  // A name is in `leases_` before its box is made, so one that is not belongs to no life.
-  for (const std::string& name : listed ? *listed : std::vector<std::string>()) {
-    if (leases_.contains(name) || !IsBoxName(name, ledger_.prefix())) continue;
-    leases_[name] = Lease::OfStray(ledger_, leases_, shared_from_this(), name);
+Promise<Result<void>> Account::Sweep() {
+  Promise<Result<void>> swept = waiting_.emplace_back();
+  if (!std::exchange(is_sweeping_, true)) rentals_.tasks.Spawn(SweepWhileAsked());
+  return swept;
+}
+
+Task<> Account::SweepWhileAsked() {
+  const std::shared_ptr<Account> self = shared_from_this();
+  while (!waiting_.empty()) {
+    is_used_meanwhile_ = false;
+    const std::vector<Promise<Result<void>>> served = std::exchange(waiting_, {});
+    const Result<void> swept = co_await DestroyAbandoned();
+    const bool is_settled = PlanNextSweep(swept);
+    const bool is_hopeless = !swept && Now() - record_.used_at > kPatience + provider().lifetime;
+    if (waiting_.empty() && (is_settled || is_hopeless)) CloseIfUnused(is_hopeless);
+    for (const Promise<Result<void>>& promise : served) promise.Set(swept);
   }
-  const auto outcome = std::make_shared<Result<void>>(listed ? Result<void>() : listed.error());
-  const std::shared_ptr<void> unfinished(
-      nullptr, [self = shared_from_this(), outcome](void* /*none*/) { self->Settle(*outcome); });
-  for (const auto& [name, lease] : Leases(leases_)) {
-    if (&lease->account() != this || !lease->IsAbandoned()) continue;
-    lease->Destroy([unfinished, outcome](const Result<void>& destroyed) {
-      if (!destroyed) *outcome = destroyed;
-    });
-  }
-}
-
-void Account::Settle(const Result<void>& swept) {
   is_sweeping_ = false;
+}
+
+Task<Result<void>> Account::DestroyAbandoned() {
+  const JsonFields no_fields;
+  const ProviderCallOptions options;
+  const ProviderOutcome listing = co_await Run("list", no_fields, options);
+  const Result<std::vector<std::string>> listed = ReadListed(listing.printed);
+  // A box has a lease before it is made, so one that has none belongs to no life.
+  for (const std::string& name : listed ? *listed : std::vector<std::string>()) {
+    if (rentals_.leases.contains(name) || !IsBoxName(name, rentals_.prefix())) continue;
+    rentals_.leases[name] = Lease::OfStray(rentals_, shared_from_this(), name);
+  }
+  std::vector<Promise<Result<void>>> removals;
+  for (const std::shared_ptr<Lease>& lease : Abandoned()) removals.push_back(lease->Destroy());
+  Result<void> result = listed ? Result<void>() : listed.error();
+  for (const Promise<Result<void>>& removal : removals) {
+    const Result<void> removed = co_await removal;
+    if (!removed) result = removed;
+  }
+  co_return result;
+}
+
+bool Account::PlanNextSweep(const Result<void>& swept) {
   if (!swept && backoff_ < kLongestBackoff) {
-    ledger_.report(Format("cannot clear away the boxes of {}, and will try again: {}",
-                          record_.provider.kind, swept.error().message));
+    rentals_.report(Format("cannot clear away the boxes of {}, and will try again: {}",
+                           provider().kind, swept.error().message));
   }
   const bool is_settled =
       swept && std::chrono::steady_clock::now() >= doubtful_until_ && !HasAbandoned();
   backoff_ = is_settled ? Duration() : std::clamp(backoff_ * 2, kFirstBackoff, kLongestBackoff);
-  next_sweep_.Set(is_settled ? kSweepInterval : backoff_, [this] { Sweep(nullptr); });
+  SweepAfter(is_settled ? kSweepInterval : backoff_);
+  return is_settled;
+}
 
-  const auto served = std::exchange(served_, {});
-  const bool is_hopeless =
-      !swept && Now() - record_.used_at > kPatience + record_.provider.lifetime;
-  if (!waiting_.empty()) {
-    Sweep(nullptr);
-  } else if (!is_used_meanwhile_ && (is_settled || is_hopeless)) {
-    for (const auto& [name, lease] : is_hopeless ? Leases(leases_) : Leases()) {
-      if (&lease->account() != this || !lease->IsAbandoned()) continue;
-      ledger_.report(Format("giving up on the box {} of {}; remove it there, if it has not expired",
-                            name, record_.provider.kind));
+void Account::CloseIfUnused(bool is_hopeless) {
+  if (is_used_meanwhile_) return;
+  if (is_hopeless) {
+    for (const std::shared_ptr<Lease>& lease : Abandoned()) {
+      rentals_.report(
+          Format("giving up on the box {} of {}; remove it there, if it has not expired",
+                 lease->name(), provider().kind));
       lease->Forget();
     }
-    if (!HasLeases()) Close();
   }
-  for (const auto& done : served) done(swept);
-}
-
-bool Account::HasLeases() const {
-  return std::ranges::any_of(leases_,
-                             [&](const auto& entry) { return &entry.second->account() == this; });
-}
-
-bool Account::HasAbandoned() const {
-  return std::ranges::any_of(leases_, [&](const auto& entry) {
-    return &entry.second->account() == this && entry.second->IsAbandoned();
-  });
-}
-
-void Account::Close() {
+  const auto is_ours = [this](const auto& entry) { return &entry.second->account() == this; };
+  if (std::ranges::any_of(rentals_.leases, is_ours)) return;
   next_sweep_.Cancel();
-  unlink((ledger_.accounts() / name_).c_str());
-  if (closed_) std::exchange(closed_, nullptr)();
+  unlink((rentals_.accounts_folder() / name_).c_str());
+  rentals_.accounts.erase(name_);
+}
+
+std::vector<std::shared_ptr<Lease>> Account::Abandoned() const {
+  std::vector<std::shared_ptr<Lease>> abandoned;
+  for (const auto& [name, lease] : rentals_.leases) {
+    if (&lease->account() == this && lease->IsAbandoned()) abandoned.push_back(lease);
+  }
+  return abandoned;
 }
 
 }  // namespace bulkhead::providers

@@ -1,81 +1,103 @@
 #pragma once
 
+// The broker's accounts with providers, and the sweeps that keep a box from being paid for after
+// its life has ended.
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "broker/sandboxes/providers/call.h"
-#include "broker/sandboxes/providers/lease_files.h"
 
 namespace bulkhead::providers {
 
+class Account;
 class Lease;
+
+// All the accounts and leases of one home. Their files are apart from any session's, since a box
+// that could not be destroyed outlasts its session.
+struct Rentals {
+  std::filesystem::path accounts_folder() const { return folder / "accounts"; }
+  std::filesystem::path leases_folder() const { return folder / "leases"; }
+  std::string prefix() const { return "bh-" + owner + '-'; }  // Of our boxes' names.
+
+  Loop& loop;
+  std::filesystem::path folder;
+  std::filesystem::path programs;
+  std::function<void(const std::string&)> report;  // Of a failure that nobody waits for.
+  std::string owner;
+  std::map<std::string, std::shared_ptr<Account>> accounts;
+  // By the box's name. They are not kept by account, since two accounts may reach the same boxes.
+  std::map<std::string, std::shared_ptr<Lease>> leases;
+  TaskGroup tasks;  // Each keeps its account or lease alive, so no provider's call is cut short.
+};
+
+struct AccountRecord {
+  Provider provider;
+  Variables env;
+  Instant used_at;  // To within an hour.
+
+  BH_FIELDS(provider, env, used_at)
+};
 
 // A provider with its options and keys: all that it takes to reach some boxes. It stays on disk
 // until the provider has been seen to hold none of them, and sweeps until then.
 class Account : public std::enable_shared_from_this<Account> {
  public:
-  struct Record {
-    Provider provider;
-    Variables env;
-    Instant used_at;  // To within an hour.
-
-    BH_FIELDS(provider, env, used_at)
-  };
-  using Leases = std::map<std::string, std::shared_ptr<Lease>>;  // By the box's name.
-
-  // `leases` are those of all accounts, since two may reach the same boxes. `closed` is told when
-  // nothing is left of this one.
-  Account(LeaseFiles& ledger, Leases& leases, std::string name, Record record,
-          std::function<void()> closed);
+  Account(Rentals& rentals, std::string name, AccountRecord record)
+      : rentals_(rentals), name_(std::move(name)), record_(std::move(record)) {}
 
   const std::string& name() const { return name_; }
   const Provider& provider() const { return record_.provider; }
   const Variables& env() const { return record_.env; }
 
-  // Returns what stores it, with mode 0600. That blocks, and must succeed before each create.
+  // Returns what stores the account, with mode 0600. That blocks, and must succeed before each
+  // create.
   std::function<Result<void>()> Use();
 
-  // Runs a verb in its turn. `options` needs no invocation but its `spawned`, and gets a timeout if
-  // it has none and does not stream.
-  std::shared_ptr<ProviderCall> Run(std::string verb, const JsonFields& fields,
-                                    ProviderCall::Options options);
+  // Runs a verb in its turn. A call that has no timeout, and does not stream, gets a default one.
+  Task<ProviderOutcome> Run(std::string verb, JsonFields fields, ProviderCallOptions options);
 
   // A create ended without saying whether it took effect, so its box may yet appear.
   void NoteDoubt();
+  // Destroys each box of ours that no life has. A sweep that is under way does not count.
+  Promise<Result<void>> Sweep();
   void SweepSoon();
-  // Destroys each box of ours that no life has. `done` may be empty.
-  void Sweep(std::function<void(Result<void>)> done);
   // Whether a box is known to wait for its destruction.
-  bool HasAbandoned() const;
+  bool HasAbandoned() const { return !Abandoned().empty(); }
 
  private:
-  void Clear(const Result<std::vector<std::string>>& listed);
-  void Settle(const Result<void>& swept);
-  bool HasLeases() const;
-  void Close();
+  std::vector<std::shared_ptr<Lease>> Abandoned() const;
+  void SweepAfter(Duration delay);
+  Task<> SweepWhileAsked();
+  Task<Result<void>> DestroyAbandoned();
+  // Returns whether nothing is left to sweep for.
+  bool PlanNextSweep(const Result<void>& swept);
+  void CloseIfUnused(bool is_hopeless);
 
-  LeaseFiles& ledger_;
-  Leases& leases_;
+  Rentals& rentals_;
   const std::string name_;
-  Record record_;
-  std::function<void()> closed_;
+  AccountRecord record_;
   std::mutex storing_;
   Instant stored_use_;  // Under `storing_`.
 
   // Apart, so that creates which hang can still be destroyed, and no box expires behind either.
-  ProviderCallQueue creates_{8};
-  ProviderCallQueue destroys_{8};
-  ProviderCallQueue others_{8};
+  Semaphore creates_{8};
+  Semaphore destroys_{8};
+  Semaphore others_{8};
+  Semaphore streams_{SIZE_MAX};  // A box has one stream, for as long as it lives.
 
-  Timer next_sweep_{ledger_.loop};
+  Timer next_sweep_{rentals_.loop};
   Duration backoff_{};
   std::chrono::steady_clock::time_point doubtful_until_;
   bool is_sweeping_ = false;
   bool is_used_meanwhile_ = false;
-  std::vector<std::function<void(Result<void>)>> served_;   // By the sweep under way.
-  std::vector<std::function<void(Result<void>)>> waiting_;  // For the next.
+  std::vector<Promise<Result<void>>> waiting_;  // For the next sweep.
 };
 
 }  // namespace bulkhead::providers

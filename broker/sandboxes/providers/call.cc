@@ -1,78 +1,51 @@
 #include "broker/sandboxes/providers/call.h"
 
 namespace bulkhead::providers {
+namespace {
 
-void ProviderCall::Start(std::function<void()> ended) {
-  started_ = true;
-  ended_ = std::move(ended);
-  self_ = shared_from_this();
-  const auto program = std::make_shared<Result<ProviderProgram>>(Error{});
-  loop_.Offload([this, program] { *program = ProviderProgram::Start(options_.invocation); },
-                [this, program] { Begin(std::move(*program)); });
+Task<> GatherFrom(Loop& loop, ProviderProgram& program, int fd) {
+  if (fd < 0) co_return;
+  Watch watch(loop, fd);
+  do {
+    co_await watch.Readable();
+  } while (program.Gather(fd));
 }
 
-void ProviderCall::Begin(Result<ProviderProgram> program) {
-  if (!program) return Finish(program.error());
-  program_ = std::move(*program);
-  if (program_->output() >= 0) {
-    output_.emplace(loop_, program_->output());
-    Listen(output_, program_->output());
+Task<> StopWhen(AsyncEvent& cancel, std::function<void(Error)> stop) {
+  co_await cancel.Wait();
+  stop(Cancelled());
+}
+
+}  // namespace
+
+Task<ProviderOutcome> CallProgram(Loop& loop, ProviderInvocation invocation,
+                                  ProviderCallOptions options) {
+  invocation.streams = options.on_stream != nullptr;
+  invocation.spawned = options.spawned;
+  const auto start = [invocation] { return ProviderProgram::Start(invocation); };
+  Result<ProviderProgram> program = co_await loop.Offload(start);
+  if (!program) co_return ProviderOutcome{program.error()};
+
+  std::optional<Error> stopped;
+  const auto stop = [&](Error why) {
+    if (!stopped) stopped = std::move(why);
+    program->Kill();
+  };
+  TaskGroup beside;
+  beside.Spawn(GatherFrom(loop, *program, program->output()));
+  beside.Spawn(GatherFrom(loop, *program, program->errors()));
+  if (options.cancel != nullptr) beside.Spawn(StopWhen(*options.cancel, stop));
+  Timer deadline(loop);
+  if (options.timeout) {
+    deadline.Set(*options.timeout, [&] { stop(Overran(invocation.verb, *options.timeout)); });
   }
-  errors_.emplace(loop_, program_->errors());
-  Listen(errors_, program_->errors());
-  process_.emplace(loop_, program_->process()).WhenReadable([this] {
-    Result<std::string> outcome = program_->Conclude();
-    const bool was_killed = stopped_ && !outcome && outcome.error().code == Code::kDead;
-    Finish(was_killed ? *stopped_ : std::move(outcome));
-  });
-  if (stopped_) return program_->Kill();
-  if (const std::optional<Duration> timeout = options_.timeout) {
-    deadline_.Set(*timeout, [this, timeout] { Stop(Overran(options_.invocation.verb, *timeout)); });
-  }
-  if (options_.on_stream) std::exchange(options_.on_stream, nullptr)(program_->TakeStream());
-}
+  if (options.on_stream && !stopped) options.on_stream(program->TakeStream());
 
-void ProviderCall::Listen(std::optional<Watch>& watch, int fd) {
-  watch->WhenReadable([this, &watch, fd] {
-    if (program_->Gather(fd)) Listen(watch, fd);
-  });
-}
-
-void ProviderCall::Stop(Error why) {
-  if (stopped_ || !options_.done) return;
-  stopped_ = std::move(why);
-  if (program_) program_->Kill();
-  if (!started_) loop_.Post([self = shared_from_this()] { self->Finish(*self->stopped_); });
-}
-
-void ProviderCall::Finish(Result<std::string> outcome) {
-  const std::shared_ptr<ProviderCall> self = std::move(self_);
-  deadline_.Cancel();
-  output_.reset();
-  errors_.reset();
-  process_.reset();
-  program_.reset();
-  options_.on_stream = nullptr;
-  if (ended_) std::exchange(ended_, nullptr)();
-  std::exchange(options_.done, nullptr)(std::move(outcome));
-}
-
-void ProviderCallQueue::Add(std::shared_ptr<ProviderCall> call) {
-  state_->waiting.push_back(std::move(call));
-  Advance(state_);
-}
-
-void ProviderCallQueue::Advance(const std::shared_ptr<State>& state) {
-  while (state->free > 0 && !state->waiting.empty()) {
-    const std::shared_ptr<ProviderCall> call = std::move(state->waiting.front());
-    state->waiting.pop_front();
-    if (call->is_stopped()) continue;
-    --state->free;
-    call->Start([state] {
-      ++state->free;
-      Advance(state);
-    });
-  }
+  Watch process(loop, program->process());
+  co_await process.Readable();
+  Result<std::string> printed = program->Conclude();
+  if (stopped && !printed && printed.error().code == Code::kDead) printed = *stopped;
+  co_return ProviderOutcome{std::move(printed), true, stopped.has_value()};
 }
 
 }  // namespace bulkhead::providers

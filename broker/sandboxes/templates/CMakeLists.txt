@@ -1,2 +1,2 @@
 bulkhead_library(sandboxes_templates
-  LINKS broker_egress broker_sandboxes sandboxes_cgroups sandboxes_imports)
+  LINKS broker_egress sandboxes_backend sandboxes_imports)

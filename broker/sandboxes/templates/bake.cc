@@ -32,7 +32,7 @@ sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::NetworkPlan& plan
   spec.layers = order.layers;
   spec.root = order.base;
   for (const auto& [name, value] : baked.env) spec.root.env[name] = value;
-  spec.is_bake = true;
+  spec.purpose = sandbox::Purpose::kBake;
   spec.env = plan.env;
   spec.ports = plan.ports();
   return spec;
@@ -41,8 +41,8 @@ sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::NetworkPlan& plan
 // One idle life, in which the steps run as commands.
 class Bake final : public Maker {
  public:
-  Bake(Loop& loop, sandbox::Sandboxes& sandboxes, cgroups::Enclosures& enclosures,
-       const BakeOrder& order, const egress::NetworkPlan& plan, MakerEvents events)
+  Bake(Loop& loop, sandbox::Backend& sandboxes, const BakeOrder& order,
+       const egress::NetworkPlan& plan, MakerEvents events)
       : baked_(std::get<Template>(order.recipe.source)),
         events_(std::move(events)),
         deadline_(loop),
@@ -52,18 +52,11 @@ class Bake final : public Maker {
                  plan, order.request.secrets) {
     sandbox::LifeSpec spec = SpecOf(order, plan);
     root_ = spec.root;
-    enclosure_ = enclosures.Create(spec, {.hit = [this] {
-                                     is_hit_ = true;
-                                     life_->Kill();
-                                   }});
-    spec.confine = enclosure_->confine();
-    life_ = sandboxes.Start(
+    // Only a provider can be missing, and a setup runs on this host.
+    life_ = *sandboxes.Create(
         std::move(spec),
         {.started = [this] { NextStep(); },
-         .ended =
-             [this](const sandbox::Ending& ending) {
-               enclosure_->Conclude(ending, [this](const sandbox::Ending& real) { Finish(real); });
-             },
+         .ended = [this](const sandbox::Ending& ending) { Finish(ending); },
          .connected = [this](uint16_t port,
                              Fd socket) { gateway_.Accept(port, std::move(socket)); }});
     deadline_.Set(order.timeout, [this, timeout = order.timeout] {
@@ -77,7 +70,7 @@ class Bake final : public Maker {
 
  private:
   void NextStep() {
-    if (outcome_ || is_hit_) return;
+    if (outcome_ || life_->has_hit_limit()) return;
     if (step_ == baked_.setup.size()) return Conclude({});
     const std::vector<std::string>& argv = baked_.setup[step_++];
     events_.progress(
@@ -93,7 +86,7 @@ class Bake final : public Maker {
       Split(err_, output.err);
       if (!output.exit_code) return Read();
       Flush();
-      if (is_hit_) return;  // The life's ending says why.
+      if (life_->has_hit_limit()) return;  // The life's ending says why.
       if (*output.exit_code == 0) return NextStep();
       const bool lacks_program = *output.exit_code == kNoSuchProgram && !root_.is_image;
       Conclude(Fail(Code::kFailed, "{} exited with code {}{}", Doing(), *output.exit_code,
@@ -155,12 +148,10 @@ class Bake final : public Maker {
   Timer deadline_;
   egress::Gateway gateway_;
   sandbox::Root root_;
-  std::unique_ptr<cgroups::Enclosure> enclosure_;
-  std::unique_ptr<sandbox::Life> life_;
+  std::unique_ptr<sandbox::Box> life_;
   std::unique_ptr<sandbox::SandboxCommand> exec_;
   size_t step_ = 0;  // How many have begun.
   std::optional<Result<void>> outcome_;
-  bool is_hit_ = false;  // It was using up the host's memory or disk.
 
   std::string out_;  // The line that each stream is in the middle of.
   std::string err_;
@@ -170,12 +161,11 @@ class Bake final : public Maker {
 
 }  // namespace
 
-Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Sandboxes& sandboxes,
-                                         cgroups::Enclosures& enclosures, const BakeOrder& order,
-                                         MakerEvents events) {
+Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Backend& sandboxes,
+                                         const BakeOrder& order, MakerEvents events) {
   BH_ASSIGN(const egress::NetworkPlan plan,
             egress::PlanFor(*order.request.topology, std::get<Template>(order.recipe.source)));
-  return std::make_unique<Bake>(loop, sandboxes, enclosures, order, plan, std::move(events));
+  return std::make_unique<Bake>(loop, sandboxes, order, plan, std::move(events));
 }
 
 }  // namespace bulkhead::templates

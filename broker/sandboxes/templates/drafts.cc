@@ -4,9 +4,8 @@
 
 namespace bulkhead::templates {
 
-Drafts::Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, cgroups::Enclosures& enclosures,
-               std::filesystem::path folder)
-    : loop_(loop), sandboxes_(sandboxes), enclosures_(enclosures), folder_(std::move(folder)) {
+Drafts::Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder)
+    : loop_(loop), sandboxes_(sandboxes), folder_(std::move(folder)) {
   std::error_code error;
   for (std::filesystem::directory_iterator left(folder_, error), end; left != end;
        left.increment(error)) {
@@ -28,19 +27,16 @@ std::shared_ptr<const LayerDraft> Drafts::Lend() {
 
 void Drafts::Clear(const LayerDraft& draft, std::function<void(Result<void>)> done) {
   ++clearing_;
-  enclosures_.Release(draft.life(), [this, draft, done = std::move(done)] { Remove(draft, done); });
+  tasks_.Spawn(Remove(draft, std::move(done)));
 }
 
-void Drafts::Remove(const LayerDraft& draft, std::function<void(Result<void>)> done) {
+Task<> Drafts::Remove(LayerDraft draft, std::function<void(Result<void>)> done) {
   // Whatever Reap cannot remove, RemoveTree fails on too.
-  sandboxes_.Reap(draft.life(), [this, draft, done = std::move(done)](const Result<void>&) {
-    const auto removed = std::make_shared<Result<void>>();
-    loop_.Offload([draft, removed] { *removed = sandbox::RemoveTree(draft.folder); },
-                  [this, removed, done] {
-                    --clearing_;
-                    if (done) done(*removed);
-                  });
-  });
+  static_cast<void>(co_await sandboxes_.Reap(draft.life()));
+  const auto remove = [draft] { return sandbox::RemoveTree(draft.folder); };
+  const Result<void> removed = co_await loop_.Offload(remove);
+  --clearing_;
+  if (done) done(removed);
 }
 
 }  // namespace bulkhead::templates

@@ -6,9 +6,8 @@
 
 #include "base/result.h"
 #include "broker/loop/loop.h"
+#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/root.h"
-#include "broker/sandboxes/cgroups/enclosures.h"
-#include "broker/sandboxes/sandboxes.h"
 
 namespace bulkhead::templates {
 
@@ -24,8 +23,7 @@ struct LayerDraft {
 class Drafts {
  public:
   // Clears away those that an earlier broker left.
-  Drafts(Loop& loop, sandbox::Sandboxes& sandboxes, cgroups::Enclosures& enclosures,
-         std::filesystem::path folder);
+  Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder);
   ~Drafts();
 
   LayerDraft Name() const;
@@ -37,14 +35,14 @@ class Drafts {
   bool busy() const { return clearing_ > 0; }
 
  private:
-  void Remove(const LayerDraft& draft, std::function<void(Result<void>)> done);
+  Task<> Remove(LayerDraft draft, std::function<void(Result<void>)> done);
 
   Loop& loop_;
-  sandbox::Sandboxes& sandboxes_;
-  cgroups::Enclosures& enclosures_;
+  sandbox::Backend& sandboxes_;
   std::filesystem::path folder_;
   size_t clearing_ = 0;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::templates

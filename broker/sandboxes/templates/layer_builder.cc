@@ -66,12 +66,12 @@ std::optional<sandbox::Layer> LatestCopy(const Cache& cache, const Recipe& recip
 
 }  // namespace
 
-LayerBuilder::LayerBuilder(Loop& loop, sandbox::Sandboxes& sandboxes, Options options)
+LayerBuilder::LayerBuilder(Loop& loop, sandbox::Backend& sandboxes, Options options)
     : loop_(loop),
       sandboxes_(sandboxes),
       options_(WithOwner(std::move(options))),
       cache_(options_.home / "templates"),
-      drafts_(loop, sandboxes, *options_.enclosures, cache_.folder() / "drafts") {}
+      drafts_(loop, sandboxes, cache_.folder() / "drafts") {}
 
 void LayerBuilder::Make(const Recipe& recipe, const PrepareRequest& request,
                         std::shared_ptr<const LayerDraft> seeds,
@@ -104,8 +104,7 @@ Result<void> LayerBuilder::Begin(Making& making, const PrepareRequest& request) 
   making.hold = cache_.Keep(base.layers);
   const BakeOrder order{recipe,          request, making.draft,
                         cache_.folder(), base,    options_.bake_timeout};
-  BH_ASSIGN(making.maker,
-            StartBake(loop_, sandboxes_, *options_.enclosures, order, std::move(events)));
+  BH_ASSIGN(making.maker, StartBake(loop_, sandboxes_, order, std::move(events)));
   return {};
 }
 

@@ -22,7 +22,7 @@ class LayerBuilder {
     std::function<void(Result<void>)> done;
   };
 
-  LayerBuilder(Loop& loop, sandbox::Sandboxes& sandboxes, Options options);
+  LayerBuilder(Loop& loop, sandbox::Backend& sandboxes, Options options);
 
   Loop& loop() { return loop_; }
   const Options& options() const { return options_; }
@@ -57,7 +57,7 @@ class LayerBuilder {
   static void Tell(const Making& making, const std::string& line);
 
   Loop& loop_;
-  sandbox::Sandboxes& sandboxes_;
+  sandbox::Backend& sandboxes_;
   Options options_;
   Cache cache_;
   Drafts drafts_;

@@ -45,8 +45,7 @@ struct BakeOrder {
 };
 
 // For a template: runs its setup in a sandbox.
-Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Sandboxes& sandboxes,
-                                         cgroups::Enclosures& enclosures, const BakeOrder& order,
-                                         MakerEvents events);
+Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Backend& sandboxes,
+                                         const BakeOrder& order, MakerEvents events);
 
 }  // namespace bulkhead::templates

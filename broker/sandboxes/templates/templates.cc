@@ -131,7 +131,7 @@ std::vector<TemplateListing> Describe(LayerBuilder& bakery, const std::vector<st
 
 }  // namespace
 
-Templates::Templates(Loop& loop, sandbox::Sandboxes& sandboxes, Options options)
+Templates::Templates(Loop& loop, sandbox::Backend& sandboxes, Options options)
     : bakery_(std::make_unique<LayerBuilder>(loop, sandboxes, std::move(options))) {}
 
 Templates::~Templates() = default;

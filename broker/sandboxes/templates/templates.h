@@ -15,14 +15,10 @@
 #include "base/time.h"
 #include "base/units.h"
 #include "broker/loop/loop.h"
-#include "broker/sandboxes/sandboxes.h"
+#include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/templates/cache.h"
 #include "broker/sandboxes/templates/prepared.h"
 #include "topologies/model.h"
-
-namespace bulkhead::cgroups {
-class Enclosures;
-}  // namespace bulkhead::cgroups
 
 namespace bulkhead::templates {
 
@@ -37,12 +33,11 @@ std::set<std::string> LayersOf(const Use& use);
 
 struct Options {
   std::filesystem::path home;  // $BULKHEAD_HOME. The cache is its folder `templates`.
-  uid_t uid = 65533;           // As in sandbox::SandboxesOptions.
+  uid_t uid = 65533;           // As in sandbox::BackendOptions.
   gid_t gid = 65533;
   uint64_t size_limit = 20 * kGiB;
   Duration bake_timeout = std::chrono::hours(1);
-  std::function<std::vector<Use>()> uses;     // Called on the loop, before anything is removed.
-  cgroups::Enclosures* enclosures = nullptr;  // Required. A setup has the default protection too.
+  std::function<std::vector<Use>()> uses;  // Called on the loop, before anything is removed.
 };
 
 struct PrepareRequest {
@@ -69,7 +64,7 @@ class LayerBuilder;
 class Templates {
  public:
   // Clears away the drafts that an earlier broker left.
-  Templates(Loop& loop, sandbox::Sandboxes& sandboxes, Options options);
+  Templates(Loop& loop, sandbox::Backend& sandboxes, Options options);
   ~Templates();
 
   // Gets ready all that the topology's agents need. There is a result for every agent.

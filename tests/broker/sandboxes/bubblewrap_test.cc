@@ -60,7 +60,7 @@ INSTANTIATE_TEST_SUITE_P(, Confinement, testing::Bool(),
 
 TEST_P(Confinement, SharesNoNamespaceAndHasNoPrivilege) {
   Watched& agent = Started(Spec(""));
-  const fs::path process = Format("/proc/{}", agent.life->pid().value());
+  const fs::path process = Format("/proc/{}", agent.life->status().pid.value());
   for (const char* kind : {"cgroup", "ipc", "mnt", "net", "pid", "user", "uts"}) {
     const ExecOutput inside =
         ReadToEnd(*agent.life->Run({"readlink", Format("/proc/self/ns/{}", kind)}));

@@ -7,7 +7,8 @@
 
 #include "base/fd.h"
 #include "base/format.h"
-#include "broker/sandboxes/backend/backend.h"
+#include "base/fs/files.h"
+#include "broker/sandboxes/backend/life_folder.h"
 #include "tests/broker/sandboxes/rig.h"
 
 namespace bulkhead::sandbox {
@@ -103,8 +104,9 @@ TEST_P(Contract, KillsWhatTheAgentLeavesBehind) {
   Go();
   EXPECT_EQ(EndOf(agent).cause, Cause::kExited);
   EXPECT_EQ(CountProcesses(sleep), 0);
+  const LifeFolder folder{agent.spec.folder};
   EXPECT_THAT(std::vector<fs::path>(fs::directory_iterator(agent.spec.folder), {}),
-              testing::ElementsAre(LifeFolder{agent.spec.folder}.ending()));
+              testing::UnorderedElementsAre(folder.ending(), folder.limits()));
 }
 
 TEST_P(Contract, KillKeepsWhatWasPrinted) {
@@ -129,7 +131,7 @@ TEST_P(Contract, KillWorksAtEveryMomentOfAStart) {
 TEST_P(Contract, KillNeedsNoHelpFromTheSupervisor) {
   const std::string sleep = UniqueSleep();
   Watched& agent = Started(Spec(sleep));
-  ASSERT_EQ(kill(agent.life->pid().value(), SIGSTOP), 0);
+  ASSERT_EQ(kill(agent.life->status().pid.value(), SIGSTOP), 0);
   agent.life->Kill();
   EXPECT_EQ(EndOf(agent).cause, Cause::kKilled);
   EXPECT_EQ(CountProcesses(sleep), 0);
@@ -141,7 +143,7 @@ TEST_P(Contract, EndsWholeWhenItsSupervisorOrWardenIsKilled) {
     Watched& agent = Started(Spec(Format("setsid {0} & {0}", sleep)));
     Until([&] { return CountProcesses(sleep) == 2; });
     const pid_t pid = warden ? std::stoi(*ReadFile(LifeFolder{agent.spec.folder}.warden(), 64))
-                             : agent.life->pid().value();
+                             : agent.life->status().pid.value();
     ASSERT_EQ(kill(pid, SIGKILL), 0);
     EXPECT_EQ(EndOf(agent).cause, Cause::kLost);
     EXPECT_EQ(CountProcesses(sleep), 0);
@@ -186,18 +188,19 @@ TEST_P(Contract, AdoptingWhatNeverStartedLeavesNothing) {
 
 TEST_P(Contract, AdoptingAHalfStartedLifeLeavesNothing) {
   Watched& agent = Start(Spec("touch ran"));
-  Until([&] { return agent.life->pid().has_value(); });  // Reached, but not yet told to start.
-  const pid_t pid = agent.life->pid().value();
+  Until(
+      [&] { return agent.life->status().pid.has_value(); });  // Reached, but not yet told to start.
+  const pid_t pid = agent.life->status().pid.value();
   Crash(agent);
   EXPECT_EQ(EndOf(Adopt(agent.spec)).cause, Cause::kNeverRan);
   EXPECT_FALSE(fs::exists(Format("/proc/{}", pid)));
-  EXPECT_FALSE(fs::exists(agent.spec.folder));
+  EXPECT_THAT(NamesIn(agent.spec.folder), testing::ElementsAre("enclosure"));  // For Reap.
   EXPECT_FALSE(fs::exists(Workspace() / "ran"));
 }
 
 TEST_P(Contract, ALifeWhoseStartWasOnItsWayIsNotTakenForLost) {
   Watched& agent = Start(Spec("touch ran"));
-  Until([&] { return agent.life->pid().has_value(); });
+  Until([&] { return agent.life->status().pid.has_value(); });
   Crash(agent);
   const LifeFolder folder{agent.spec.folder};
   ASSERT_TRUE(Open(folder.told(), O_WRONLY | O_CREAT));
@@ -254,7 +257,7 @@ TEST_P(Contract, ExecCarriesLargeStreamsBothWays) {
 }
 
 TEST_P(Contract, AnUnreadExecWaitsAndHoldsUpNoOther) {
-  Life& life = *Started(Spec("")).life;
+  Box& life = *Started(Spec("")).life;
   const auto flood = life.Run({"sh", "-c", "seq 500000; touch finished"});
   EXPECT_EQ(ReadToEnd(*life.Run({"sh", "-c", "sleep 0.2; ls"})).out, "");
   EXPECT_TRUE(ReadToEnd(*flood).out == Numbers(500'000));
@@ -268,7 +271,7 @@ TEST_P(Contract, ExecNamesAMissingProgram) {
 
 TEST_P(Contract, ExecEndsThoughItLeavesAProcessBehind) {
   const std::string sleep = UniqueSleep();
-  Life& life = *Started(Spec("")).life;
+  Box& life = *Started(Spec("")).life;
   EXPECT_EQ(ReadToEnd(*life.Run({"sh", "-c", sleep + " & echo done"})).out, "done\n");
   Until([&] { return CountProcesses(sleep) == 1; });
 }

@@ -28,7 +28,7 @@ class PortRig : public Rig {
     return spec;
   }
 
-  Result<Fd> Dial(Life& life, uint16_t port) {
+  Result<Fd> Dial(Box& life, uint16_t port) {
     std::optional<Result<Fd>> answer;
     life.Dial(port, [&](Result<Fd> socket) { answer = std::move(socket); });
     Until([&] { return answer.has_value(); });
@@ -95,7 +95,7 @@ std::string Bulk() {
 }
 
 TEST_P(Dialing, AServerAnswersAfterTheEndOfItsInput) {
-  Life& life = *Serve("c.sendall(c.makefile('rb').read() + b'!'); c.close()").life;
+  Box& life = *Serve("c.sendall(c.makefile('rb').read() + b'!'); c.close()").life;
   const Fd socket = *Dial(life, port_);
   EXPECT_EQ(life.visitors(), 1);
   EXPECT_TRUE(Exchange(socket, Bulk()) == Bulk() + "!");

@@ -43,7 +43,10 @@ void WriteText(const fs::path& path, std::string_view text, mode_t mode) {
   chmod(path.c_str(), mode);
 }
 
-Rig::Rig() : options_{.home = scratch_.home(), .agentlink = AGENTLINK_PROGRAM} { OpenLog(); }
+Rig::Rig() : options_{.home = scratch_.home(), .agentlink = AGENTLINK_PROGRAM} {
+  options_.machine.busctl = scratch_.top() / "none";  // So that the tests stay in their own scope.
+  OpenLog();
+}
 
 Rig::~Rig() {
   for (const auto& watched : lives_) {
@@ -57,8 +60,9 @@ Rig::~Rig() {
 
 void Rig::OpenLog() { log_ = std::make_shared<OutputLog>(scratch_.home() / "log", 64 * kMiB); }
 
-Sandboxes& Rig::sandboxes() {
-  return sandboxes_ ? *sandboxes_ : sandboxes_.emplace(loop_, options_);
+Backend& Rig::sandboxes() {
+  const auto report = [](const std::string& failure) { ADD_FAILURE() << failure; };
+  return sandboxes_ ? *sandboxes_ : sandboxes_.emplace(loop_, options_, report);
 }
 
 fs::path Rig::Workspace() const { return Volume{scratch_.home() / "volume"}.workspace(); }
@@ -86,15 +90,16 @@ LifeSpec Rig::Spec(const std::string& script) {
 
 Watched& Rig::Watch(const LifeSpec& spec, bool adopt) {
   Watched& watched = *lives_.emplace_back(std::make_unique<Watched>(Watched{spec}));
-  const LifeEvents events{[&watched] { EXPECT_FALSE(std::exchange(watched.started, true)); },
-                          [&watched](const Ending& ending) {
-                            EXPECT_FALSE(watched.ending);
-                            watched.ending = ending;
-                          },
-                          [&watched](uint16_t port, Fd socket) {
-                            watched.connections.emplace_back(port, std::move(socket));
-                          }};
-  watched.life = adopt ? sandboxes().Adopt(spec, events) : sandboxes().Start(spec, events);
+  const BoxEvents events{[&watched] { EXPECT_FALSE(std::exchange(watched.started, true)); },
+                         [&watched](const Ending& ending) {
+                           EXPECT_FALSE(watched.ending);
+                           watched.ending = ending;
+                         },
+                         nullptr,
+                         [&watched](uint16_t port, Fd socket) {
+                           watched.connections.emplace_back(port, std::move(socket));
+                         }};
+  watched.life = adopt ? sandboxes().Adopt(spec, events) : *sandboxes().Create(spec, events);
   return watched;
 }
 
@@ -123,12 +128,8 @@ Ending Rig::EndOf(Watched& watched) {
 }
 
 void Rig::Reap(const fs::path& life_folder) {
-  bool done = false;
-  sandboxes().Reap(life_folder, [&](const Result<void>& result) {
-    EXPECT_TRUE(result) << result.error().message;
-    done = true;
-  });
-  Until([&] { return done; });
+  const Result<void> reaped = Await(tasks_.Start(sandboxes().Reap(life_folder)));
+  EXPECT_TRUE(reaped) << reaped.error().message;
 }
 
 std::string Rig::Printed(const Watched& watched, StdStream stream) {

@@ -32,7 +32,7 @@ void WriteText(const std::filesystem::path& path, std::string_view text, mode_t 
 // A life, and what has been heard of it.
 struct Watched {
   LifeSpec spec;
-  std::unique_ptr<Life> life;
+  std::unique_ptr<Box> life;
   bool started = false;
   std::optional<Ending> ending;
   std::vector<std::pair<uint16_t, Fd>> connections;
@@ -46,7 +46,12 @@ class Rig : public testing::Test {
 
   // Runs the loop until `done`. Throws if that takes far too long.
   void Until(const std::function<bool()>& done);
-  // The same without the loop, as while no broker runs.
+  template <class T>
+  T Await(const Promise<T>& promise) {
+    Until([&] { return promise.is_set(); });
+    return promise.Take();
+  }
+  // Waits without the loop, as while no broker runs.
   static void WithoutBrokerUntil(const std::function<bool()>& done);
 
   // The next life of coder.1, which runs `script` with sh; an empty one makes an idle sandbox.
@@ -76,7 +81,7 @@ class Rig : public testing::Test {
   topologies::SandboxKind kind_ = topologies::SandboxKind::kBubblewrap;
 
  private:
-  Sandboxes& sandboxes();
+  Backend& sandboxes();
   Watched& Watch(const LifeSpec& spec, bool adopt);
   void OpenLog();
 
@@ -85,6 +90,7 @@ class Rig : public testing::Test {
   std::shared_ptr<OutputLog> log_;
   std::vector<std::unique_ptr<Watched>> lives_;
   uint64_t last_life_ = 0;
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::sandbox

@@ -1,1 +1,1 @@
-bulkhead_test(sessions_test LINKS broker_sessions forgetful_disk gate_rig)
+bulkhead_test(sessions_test LINKS broker_sandboxes broker_sessions forgetful_disk gate_rig)

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "broker/sandboxes/sandboxes.h"
 #include "broker/sessions/call_connection.h"
 #include "broker/sessions/directory.h"
 #include "protocol/wire/codec.h"
@@ -70,14 +71,11 @@ class Shell : public testing::Test {
       *artifacts::ArtifactService::Open(loop_, home_ / "artifacts", settings_.limits);
   CallServices call_services_{loop_, store_, outage_, connections_, *artifacts_, settings_.limits};
 
-  providers::Boxes boxes_{loop_, home_, [](std::string_view /*error*/) {}};
-  sandbox::Sandboxes sandboxes_{loop_, {.home = home_}};
-  cgroups::Enclosures enclosures_{loop_, [](const Error& /*error*/) {}, {.home = home_}};
+  sandbox::Sandboxes sandboxes_{loop_, {.home = home_}, [](const std::string& /*error*/) {}};
   templates::Templates templates_{
       loop_, sandboxes_, {.home = home_, .uses = [] { return std::vector<templates::Use>(); }}};
-  Shortages shortages_{home_, enclosures_};
-  LifeServices life_services_{loop_,       settings_.limits, store_, sandboxes_,
-                              enclosures_, templates_,       boxes_, shortages_};
+  Shortages shortages_{home_, sandboxes_};
+  LifeServices life_services_{loop_, settings_.limits, store_, sandboxes_, templates_, shortages_};
 
   std::optional<Directory> directory_;
   Directory::Session session_;

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include "broker/sandboxes/cgroups/disk_watch.h"
+#include "broker/sandboxes/cgroups/limit_watch.h"
 #include "broker/sandboxes/volumes/disk_usage.h"
 #include "tests/broker/sandboxes/cgroups/scratch.h"
 

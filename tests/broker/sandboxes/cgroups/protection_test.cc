@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "base/units.h"
-#include "broker/sandboxes/cgroups/capacity.h"
-#include "broker/sandboxes/cgroups/disk_guard.h"
+#include "broker/sandboxes/cgroups/host_guards.h"
+#include "broker/sandboxes/cgroups/pool.h"
 
 namespace bulkhead::cgroups {
 namespace {

@@ -100,8 +100,8 @@ class StandIn : public testing::Test {
   }
 
   Scratch top_;
-  Machine machine_{top_ / "proc", top_ / "run", top_ / "busctl",
-                   geteuid() == 0 ? 54321 : geteuid()};
+  sandbox::Machine machine_{top_ / "proc", top_ / "run", top_ / "busctl",
+                            geteuid() == 0 ? 54321 : geteuid()};
   topologies::Agent agent_{.name = "coder"};
   const std::string pool_ = "/bulkhead-sandboxes-" + ShortDigest("");
 };
