@@ -40,15 +40,6 @@ const Base& Origin(const Topology& topology, const Base& base) {
   return lineage.empty() ? base : lineage.front()->from;
 }
 
-std::vector<const Service*> ServicesOf(const Topology& topology, std::string_view agent) {
-  std::vector<const Service*> services;
-  for (const Link& link : topology.links) {
-    if (link.from != agent) continue;
-    if (const Service* service = FindService(topology, link.to)) services.push_back(service);
-  }
-  return services;
-}
-
 std::set<std::string> SecretsNeeded(const Topology& topology) {
   std::set<std::string> names;
   for (const Agent& agent : topology.agents) {

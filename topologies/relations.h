@@ -21,9 +21,6 @@ std::vector<const Template*> Lineage(const Topology& topology, const Base& base)
 // What `base` comes from in the end: the host, a path or a registry, and never a template.
 const Base& Origin(const Topology& topology, const Base& base);
 
-// The services that an agent links to.
-std::vector<const Service*> ServicesOf(const Topology& topology, std::string_view agent);
-
 // The names of the secrets that agents and services' headers use.
 std::set<std::string> SecretsNeeded(const Topology& topology);
 

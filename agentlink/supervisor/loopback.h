@@ -1,5 +1,7 @@
 #pragma once
 
+// TCP on this machine's loopback. Every socket is non-blocking, and sends without delay.
+
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -9,7 +11,6 @@
 
 namespace bulkhead::supervisor {
 
-// TCP on this machine's loopback. Every socket is non-blocking, and sends without delay.
 enum class Loopback { kV4, kV6 };
 
 // Listens on 127.0.0.1, and on the same port of ::1 if there is such an address. Port 0 means any.

@@ -55,3 +55,25 @@ def test_a_file_sees_only_what_it_includes(tmp_path):
     assert "lacks_ours.cc:2" in complaints
     assert "lacks_standard.cc:2" in complaints
     assert "whole.cc" not in complaints
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "complaint"),
+    [
+        ("struct A {\n  struct B {};\n};", "class B;\nstruct A::C {};\nstruct B {};", None),
+        ("using A = std::chrono::seconds;", "using A = std::chrono::seconds;", None),
+        ("struct A {};", "class A final : public B {};", "A names a type in base/x.h and in"),
+        ("enum class A : int {};", "using A = int;", "A names a type in base/x.h and in"),
+    ],
+)
+def test_no_two_types_share_a_name(tmp_path, first, second, complaint):
+    opening = "#pragma once\n\n// What it is for.\n\n"
+    files = {"base/x.h": opening + first, "broker/y.h": opening + second}
+    complaints = check(tmp_path, "check-names", files)
+    assert complaint in complaints if complaint else not complaints
+
+
+def test_a_header_opens_with_a_comment(tmp_path):
+    bare = "#pragma once\n\n#include <string>\n\n// Too late.\n"
+    complaints = check(tmp_path, "check-names", {"base/x.h": bare, "tests/y.h": bare})
+    assert complaints == "base/x.h must open with a comment that says what it is for\n"

@@ -102,8 +102,7 @@ TEST(Relations, FollowTemplatesLinksAndSecrets) {
   EXPECT_THAT(Lineage(team, tested), ElementsAre(&team.templates.at(1), &team.templates.at(0)));
   EXPECT_EQ(Origin(team, tested).where, "/teams/one/root.tar");
   EXPECT_EQ(Origin(team, team.agents.at(1).bases[0]).kind, Kind::kHost);
-  EXPECT_THAT(ServicesOf(team, "coder"), ElementsAre(&team.services.at(2), &team.services.at(1)));
-  EXPECT_THAT(ServicesOf(team, "web"), IsEmpty());
+
   EXPECT_THAT(SecretsNeeded(team), ElementsAre("GIT_TOKEN", "KEY", "NPM"));
 }
 

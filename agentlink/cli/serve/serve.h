@@ -1,10 +1,11 @@
 #pragma once
 
+// `agentlink serve`, which turns any program into an agent.
+
 #include "agentlink/cli/shared.h"
 
 namespace bulkhead::cli {
 
-// `agentlink serve`, which turns any program into an agent.
 Command ServeCommand(const CommandCaller& caller);
 
 }  // namespace bulkhead::cli
