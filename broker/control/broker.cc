@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/version.h"
 #include "broker/control/control_connection.h"
-#include "broker/control/removal.h"
+#include "broker/control/remove_session.h"
 #include "broker/sessions/agent_connection.h"
 #include "broker/sessions/log.h"
 #include "broker/sessions/snapshots/snapshot.h"
@@ -38,8 +38,8 @@ Broker::Broker(Loop& loop, Options options)
           [this] { return LoadSessions(); }),
       idle_timer_(loop) {}
 
-std::vector<templates::Use> Broker::TemplateUses() const {
-  std::vector<templates::Use> uses;
+std::vector<templates::CacheUse> Broker::TemplateUses() const {
+  std::vector<templates::CacheUse> uses;
   for (const auto& [name, session] : directory_->sessions()) {
     uses.push_back({name, session->record().prepared, session->folder().volumes()});
     for (const auto& [snapshot, info] : snapshots::ListSnapshots(session->folder())) {
@@ -63,9 +63,7 @@ Result<void> Broker::Start() {
   BH_ASSIGN(artifacts_, artifacts::ArtifactService::Open(loop_, options_.home.artifacts(), limits));
   MakeDirectory();
   ties_.emplace(loop_, *directory_, [this](const TiedSessions::Session& session) {
-    RemoveSession(*this, session, {}, [](const Result<Remove::Answer>& removed) {
-      if (!removed) sessions::LogError(removed.error().message);
-    });
+    tasks_.Spawn(RemoveTiedSession(session));
   });
   BH_TRY(LoadSessions());
   directory_->RemoveUnfinished();
@@ -108,6 +106,19 @@ Result<void> Broker::LoadSessions() {
   return {};
 }
 
+Result<sessions::Directory::Session> Broker::AddSession(sessions::SessionRecord record) {
+  sessions::Directory::Session session = directory_->Add(std::move(record));
+  ties_->Adopt(session);
+  BH_TRY(session->CheckLoaded());
+  return session;
+}
+
+Task<> Broker::RemoveTiedSession(sessions::Directory::Session session) {
+  const Result<Remove::Answer> removed =
+      co_await RemoveSession(*this, session, /*keep_unsaved=*/false);
+  if (!removed) sessions::LogError(removed.error().message);
+}
+
 void Broker::NoteActivity() {
   const bool live = directory_->CountRunning() > 0;
   sandboxes_.ExpectLives(live);
@@ -125,7 +136,7 @@ void Broker::NoteActivity() {
   }
   idle_timer_.Set(options_.config.idle_exit, [this] {
     templates_.busy() || sandboxes_.busy() || ties_->any() ? NoteActivity()
-                                                           : Shutdown(false, [] {});
+                                                           : tasks_.Spawn(Shutdown(false));
   });
 }
 
@@ -140,32 +151,25 @@ BrokerStatus::Answer Broker::Status() const {
   return status;
 }
 
-void Broker::Shutdown(bool leave_running, std::function<void()> done) {
+Task<> Broker::Shutdown(bool leave_running) {
   // On a full disk too, the next broker should find the sessions stopped.
   outage_.GiveUp(/*last_try=*/!leave_running);
   store_.PrepareToErase();
   shutting_down_ = true;
-  // Their clients would otherwise start a broker, and ask again.
-  if (!leave_running) preparations_.CallOff({}, {Code::kCancelled, "the broker was shut down"});
-  const auto left = std::make_shared<size_t>(1);
-  const auto count_down = [this, left, done = std::move(done)] {
-    if (--*left > 0) return;
-    store_.AfterSync([this, done](const Result<void>& /*synced*/) {
-      done();
-      loop_.Stop();
-    });
-  };
-  for (const auto& [name, session] : directory_->sessions()) {
-    if (leave_running) break;
-    ++*left;
-    // A session that a reboot has stopped is still for `serve` to resume.
-    session->is_running() ? session->Stop("the broker was shut down") : session->lives().KillAll();
-    session->Until([count_down, waited = session.get()] {
-      if (waited->IsAtRest()) count_down();
-      return waited->IsAtRest();
-    });
+  if (!leave_running) {
+    // The clients of these calls would otherwise start a broker, and ask again.
+    pending_starts_.Cancel({}, {Code::kCancelled, "the broker was shut down"});
+    std::vector<sessions::Directory::Session> stopping;
+    for (const auto& [name, session] : directory_->sessions()) stopping.push_back(session);
+    for (const sessions::Directory::Session& session : stopping) {
+      // A session that a reboot has stopped is still for `serve` to resume.
+      session->is_running() ? session->Stop("the broker was shut down")
+                            : session->lives().KillAll();
+    }
+    for (const sessions::Directory::Session& session : stopping) co_await session->AwaitRest();
   }
-  count_down();
+  std::ignore = co_await store_.Sync();
+  loop_.Stop();
 }
 
 }  // namespace bulkhead::control

@@ -1,8 +1,11 @@
 #pragma once
 
+// The whole broker: its store, its sessions and its control socket. Whoever makes one holds the
+// home's lock.
+
 #include <memory>
 
-#include "broker/control/preparations.h"
+#include "broker/control/pending_starts.h"
 #include "broker/control/tied_sessions.h"
 #include "broker/gate/listener.h"
 #include "broker/home/config.h"
@@ -10,11 +13,10 @@
 #include "broker/sandboxes/sandboxes.h"
 #include "broker/sessions/call_connection.h"
 #include "broker/sessions/directory.h"
+#include "broker/sessions/snapshots/bundle.h"
 
 namespace bulkhead::control {
 
-// The whole broker: its store, its sessions and its control socket. Whoever makes one holds the
-// home's lock.
 class Broker {
  public:
   struct Options {
@@ -38,22 +40,30 @@ class Broker {
   sessions::Store& store() { return store_; }
   sandbox::Backend& sandboxes() { return sandboxes_; }
   templates::Templates& templates() { return templates_; }
-  artifacts::ArtifactService& artifacts() { return *artifacts_; }
+  snapshots::Stores snapshot_stores() const { return {artifacts_->blobs(), templates_.folder()}; }
   const sessions::CallServices& call_services() const { return *call_services_; }
   sessions::Directory& directory() { return *directory_; }
-  Preparations& preparations() { return preparations_; }
+  PendingStarts& pending_starts() { return pending_starts_; }
   TiedSessions& ties() { return *ties_; }
+  // Its coroutines are never cancelled: the process exits without destroying the broker.
+  TaskGroup& tasks() { return tasks_; }
   BrokerStatus::Answer Status() const;
 
-  // Calls `done` once every session has stopped, unless they are left running, and stops the loop.
-  void Shutdown(bool leave_running, std::function<void()> done);
+  // Adds a new session to the directory. It fails, though the session stays, if that cannot be
+  // loaded.
+  Result<sessions::Directory::Session> AddSession(sessions::SessionRecord record);
+
+  // Stops every session, unless they are left running, and then the loop. The coroutine that awaits
+  // this still gets to run until it next waits.
+  Task<> Shutdown(bool leave_running);
   bool is_shutting_down() const { return shutting_down_; }
 
  private:
-  std::vector<templates::Use> TemplateUses() const;
+  std::vector<templates::CacheUse> TemplateUses() const;
   void NoteActivity();
   void MakeDirectory();
   Result<void> LoadSessions();
+  Task<> RemoveTiedSession(sessions::Directory::Session session);
 
   Loop& loop_;
   Options options_;
@@ -73,11 +83,12 @@ class Broker {
   std::optional<sessions::Directory> directory_;
   std::optional<TiedSessions> ties_;
   std::unique_ptr<gate::Listener> listener_;
-  Preparations preparations_;
+  PendingStarts pending_starts_;
   Timer idle_timer_;
 
   std::optional<bool> sessions_live_;
   bool shutting_down_ = false;
+  TaskGroup tasks_;
 };
 
 }  // namespace bulkhead::control

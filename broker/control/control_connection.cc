@@ -1,14 +1,10 @@
 #include "broker/control/control_connection.h"
 
+#include <unordered_map>
+
 #include "base/format.h"
-#include "base/text.h"
-#include "broker/control/guards.h"
-#include "broker/control/logs_and_events.h"
-#include "broker/control/removal.h"
-#include "broker/control/restart.h"
-#include "broker/control/snapshot_commands.h"
-#include "broker/control/start_session.h"
-#include "broker/control/volumes.h"
+#include "broker/control/handlers.h"
+#include "protocol/control/operations.h"
 #include "protocol/wire/dispatch.h"
 
 namespace bulkhead::control {
@@ -16,291 +12,126 @@ namespace {
 
 using sessions::CallFrame;
 
-// How long a call waits for a store that has failed to be opened again.
-constexpr Duration kPatience = std::chrono::seconds(3);
-
-// The others work without it, so that the operator can see what is wrong and end it.
-bool NeedsStore(const Command& command) {
-  return !std::holds_alternative<BrokerStatus>(command) &&
-         !std::holds_alternative<Identify>(command) && !std::holds_alternative<Shutdown>(command) &&
-         !std::holds_alternative<Progress>(command);
+// How long a call waits for a store that has failed to be opened again. One that follows the
+// session would wait anyway, and so waits for as long as that takes.
+template <class Op>
+std::optional<Duration> PatienceOf(const Op& op) {
+  bool follows = std::is_same_v<Op, Tie>;
+  if constexpr (requires { op.follow; }) follows = op.follow.value_or(false);
+  return follows ? std::nullopt : std::optional<Duration>(std::chrono::seconds(3));
 }
-bool NeedsStore(const InsideCommand& command) { return SandboxAccess::NeedsSession(command); }
-bool NeedsStore(const WebCommand& /*command*/) { return true; }
-bool NeedsStore(const TemplateCommand& /*command*/) { return false; }
-bool NeedsStore(const VolumeCommand& /*command*/) { return true; }
-bool NeedsStore(const GuardCommand& /*command*/) { return true; }
-bool NeedsStore(const snapshots::SnapshotCommand& /*command*/) { return true; }
 
 // These make do with what the broker remembers, once they have waited for the store in vain.
-bool CanDoWithoutStore(const Command& command, const CallFrame& request) {
-  return std::holds_alternative<Remove>(command) ||
-         (std::holds_alternative<Ps>(command) && !request.session);
-}
-bool CanDoWithoutStore(const auto& /*command*/, const CallFrame& /*request*/) { return false; }
-
-std::string CallerOf(const CallFrame& request) {
-  const std::optional<std::string> client = request.ClientName();
-  return client ? Format("{}/{}", *client, *request.id) : "";
+template <class Op>
+bool CanDoWithoutStore(const CallFrame& frame) {
+  return std::is_same_v<Op, Remove> || (std::is_same_v<Op, Ps> && !frame.session);
 }
 
-bool Follows(const auto& command) {
-  return std::visit(
-      [](const auto& op) {
-        if constexpr (requires { op.follow; }) return op.follow.value_or(false);
-        return std::is_same_v<decltype(op), const Tie&>;
-      },
-      command);
+// Where a call's answer goes, if its connection is still there by then.
+struct AnswerAddress {
+  template <class Answer>
+  void Send(const Result<Answer>& result) const {
+    const std::shared_ptr<gate::Connection> open = connection.lock();
+    if (!open || (result && quiet)) return;
+    if (!result) {
+      open->Send(wire::EncodeFailure(id, result.error()));
+    } else if constexpr (std::is_void_v<Answer>) {
+      open->Send(wire::Encode(wire::AnswerHeader{id}));
+    } else {
+      open->Send(wire::Encode(wire::AnswerHeader{id}, *result));
+    }
+    open->Flush();
+  }
+
+  std::weak_ptr<gate::Connection> connection;
+  uint64_t id = 0;
+  bool quiet = false;
+};
+
+template <class Op>
+Task<> HandleAndAnswer(OperatorCall call, Op op, AnswerAddress address) {
+  if constexpr (wire::kIsAlternative<Op, CoreCall>) {
+    Result<typename Op::Answer> answer = call.session->Change(op);
+    // A GET changes nothing. Any other answer waits until the change is on disk.
+    if (answer && Op::kOp.route.method != HttpMethod::kGet) {
+      const Result<void> synced = co_await call.broker.store().Sync();
+      if (!synced) answer = synced.error();
+    }
+    address.Send(answer);
+  } else if constexpr (requires { Handle(call, op).ok(); }) {
+    address.Send(Handle(call, op));
+  } else {
+    const auto answer = co_await Handle(call, op);
+    address.Send(answer);
+  }
 }
 
 }  // namespace
 
-template <class Variant>
-bool ControlConnection::TryAs(const CallFrame& request) {
-  auto command =
-      wire::DecodeCall<Variant>(request.op, request.frame, broker_.config().limits.nesting);
-  if (!command) return false;
-  CommitEarlierCalls();
-  const Responder respond(connection(), broker_.store(), *request.id, request.quiet);
-  if (!*command) {
-    respond(command->error());
-  } else if (broker_.store().failure() && NeedsStore(**command) &&
-             !(is_overdue() && CanDoWithoutStore(**command, request))) {
-    Stall(request, Follows(**command) ? std::nullopt : std::optional(kPatience));
-  } else if (const Result<void> taken = Serve(request, **command, respond); !taken) {
-    respond(taken.error());
+ControlConnection::ControlConnection(Broker& broker, gate::Connection& connection)
+    : CallConnection(broker.call_services(), connection),
+      broker_(broker),
+      state_(std::make_shared<ConnectionState>()) {}
+
+ControlConnection::~ControlConnection() { state_->Close(); }
+
+Result<OperatorCall> ControlConnection::Prepare(const CallFrame& frame, const Operation& op) {
+  OperatorCall call{.broker = broker_, .connection = state_, .op = op.name};
+  if (frame.session) call.session_name.emplace(*frame.session);
+  call.client = frame.ClientName();
+  if (call.client) call.key = Format("{}/{}", *call.client, *frame.id);
+  if (op.needs >= CallNeeds::kStore && !broker_.store().failure()) {
+    call.epoch = broker_.store().epoch();
   }
-  return true;
+  if (op.needs >= CallNeeds::kSession) {
+    BH_ASSIGN(call.session, call.FindSession());
+  }
+  if (op.needs == CallNeeds::kCore) BH_TRY(call.session->CheckLoaded());
+  return call;
 }
 
-void ControlConnection::OnCall(const CallFrame& request) {
-  if (TryAs<Command>(request) || TryAs<InsideCommand>(request) || TryAs<WebCommand>(request) ||
-      TryAs<TemplateCommand>(request) || TryAs<GuardCommand>(request) ||
-      TryAs<snapshots::SnapshotCommand>(request) || TryAs<VolumeCommand>(request))
-    return;
-  const Result<Session> session = SessionOf(request);
-  session ? Dispatch(*session, core::kOperatorLife, request) : Refuse(request, session.error());
+template <class Op>
+void ControlConnection::Serve(const CallFrame& frame) {
+  CommitEarlierCalls();
+  Result<Op> op = wire::DecodeFields<Op>(frame.frame, broker_.config().limits.nesting);
+  if (!op) return Refuse(frame, op.error());
+  if (broker_.store().failure() && Op::kOp.needs >= CallNeeds::kStore &&
+      !(is_overdue() && CanDoWithoutStore<Op>(frame))) {
+    return Stall(frame, PatienceOf(*op));
+  }
+  Result<OperatorCall> call = Prepare(frame, Op::kOp);
+  if (!call) return Refuse(frame, call.error());
+  const AnswerAddress address{connection().weak_from_this(), *frame.id, frame.quiet};
+  TaskGroup& group = kEndsWithConnection<Op> ? state_->handlers : broker_.tasks();
+  group.Spawn(HandleAndAnswer(std::move(*call), std::move(*op), address));
 }
 
-Result<void> ControlConnection::Serve(const CallFrame& request, Command& command,
-                                      const Responder& respond) {
-  return std::visit([&](auto& op) { return this->Do(request, op, respond); }, command);
+void ControlConnection::ServeAsAgent(const CallFrame& frame) {
+  if (!frame.session) return Refuse(frame, NoSessionNamed(frame.op));
+  const auto session = broker_.directory().Find(*frame.session);
+  session ? Dispatch(*session, core::kOperatorLife, frame) : Refuse(frame, session.error());
 }
 
-Result<void> ControlConnection::Serve(const CallFrame& request, InsideCommand& command,
-                                      const Responder& respond) {
-  return inside_.Do(std::move(command), LoadedSessionOf(request), respond);
-}
-
-Result<void> ControlConnection::Serve(const CallFrame& /*request*/, TemplateCommand& command,
-                                      const Responder& respond) {
-  return ServeTemplateCommand(broker_, std::move(command), errands_, respond);
-}
-
-Result<void> ControlConnection::Serve(const CallFrame& request, WebCommand& command,
-                                      const Responder& respond) {
-  BH_ASSIGN(const Session session, SessionOf(request));
-  ServeWebCommand(broker_, session, command, *errands_, respond);
-  return {};
-}
-
-Result<void> ControlConnection::Serve(const CallFrame& request, GuardCommand& command,
-                                      const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  return ServeGuardCommand(*session, command, respond);
-}
-
-Result<void> ControlConnection::Serve(const CallFrame& request, VolumeCommand& command,
-                                      const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  ServeVolumeCommand(broker_, session, command, respond);
-  return {};
-}
-
-Result<void> ControlConnection::Serve(const CallFrame& request, snapshots::SnapshotCommand& command,
-                                      const Responder& respond) {
-  const Result<Session> session = LoadedSessionOf(request);
-  const std::stop_source stop;
-  const uint64_t errand =
-      errands_->Begin([stop, waited = std::weak_ptr(session ? *session : nullptr)]() mutable {
-        stop.request_stop();
-        if (const auto present = waited.lock()) present->Notify();
-      });
-  const BackgroundTask::Ref chore(
-      new BackgroundTask{broker_, respond, CallerOf(request), broker_.store().epoch(), stop},
-      [errands = errands_, errand](const BackgroundTask* ended) {
-        const std::unique_ptr<const BackgroundTask> owned(ended);
-        errands->Finish(errand);
-      });
-  return ServeCopyCommand(chore, session, std::move(command));
+void ControlConnection::OnCall(const CallFrame& frame) {
+  static const auto servers = [] {
+    std::unordered_map<std::string_view, void (ControlConnection::*)(const CallFrame&)> by_name;
+    wire::ForEachOperation<OperatorCalls>([&]<class Op> {
+      if constexpr (Op::kOp.callers == wire::CalledBy::kAgents) {
+        by_name[Op::kOp.name] = &ControlConnection::ServeAsAgent;
+      } else {
+        by_name[Op::kOp.name] = &ControlConnection::Serve<Op>;
+      }
+    });
+    return by_name;
+  }();
+  const auto found = servers.find(frame.op);
+  if (found == servers.end()) return Refuse(frame, wire::UnknownOp<OperatorCalls>(frame.op));
+  (this->*found->second)(frame);
 }
 
 void ControlConnection::OnClosed() {
-  errands_->CancelAll();
+  state_->Close();
   CallConnection::OnClosed();
-}
-
-Result<ControlConnection::Session> ControlConnection::SessionOf(const CallFrame& request) const {
-  if (!request.session) return Error{Code::kInvalid, "the op is unknown, or needs a `session`"};
-  return broker_.directory().Find(*request.session);
-}
-
-Result<ControlConnection::Session> ControlConnection::LoadedSessionOf(
-    const CallFrame& request) const {
-  BH_ASSIGN(Session session, SessionOf(request));
-  if (session->view() == nullptr) return session->failure();
-  return session;
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Up& up, const Responder& respond) {
-  return BringUp(broker_, std::move(up), CallerOf(request), respond, errands_);
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Identify& /*identify*/,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, SessionOf(request));
-  respond(Identify::Answer{session->record().Id(), session->record().created_at});
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Start& /*start*/,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  StartHeld(broker_, session, request.ClientName(), respond);
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Down& down, const Responder& respond) {
-  BH_ASSIGN(const Session session, SessionOf(request));
-  const std::string why = down.why ? Excerpt(*down.why, 400) : "the operator stopped it";
-  broker_.store().PrepareToErase();
-  session->Stop(why, down.ok);
-  session->Until([respond, waited = session.get()] {
-    if (waited->IsAtRest()) respond.AfterSync(Down::Answer{waited->lives().TakeLeftovers()});
-    return waited->IsAtRest();
-  });
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Remove& remove,
-                                   const Responder& respond) {
-  const Result<Session> session = SessionOf(request);
-  if (session) {
-    broker_.store().PrepareToErase();
-    RemoveSession(broker_, *session, remove, respond);
-  } else if (IsId(request.session.value_or(""))) {
-    respond(Remove::Answer{});
-  } else {
-    return session.error();
-  }
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& /*request*/, Prune& prune,
-                                   const Responder& respond) {
-  PruneSessions(broker_, prune, respond);
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Ps& ps, const Responder& respond) {
-  std::vector<Session> sessions;
-  if (request.session) {
-    BH_ASSIGN(sessions.emplace_back(), SessionOf(request));
-  } else {
-    for (const auto& [name, session] : broker_.directory().sessions()) sessions.push_back(session);
-  }
-  // It is sent when the last measurement lets go of it.
-  const std::shared_ptr<Ps::Answer> answer(new Ps::Answer, [respond](const Ps::Answer* whole) {
-    respond(*std::unique_ptr<const Ps::Answer>(whole));
-  });
-  answer->sessions.reserve(sessions.size());
-  for (const Session& session : sessions) {
-    SessionInfo& info = answer->sessions.emplace_back(session->Describe());
-    if (ps.usage.value_or(false)) session->AddUsage({answer, &info});
-  }
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Logs& logs, const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  return ServeLogs(*session, logs, respond);
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Events& events,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  ServeEvents(*session, events, respond);
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& /*request*/, Progress& /*progress*/,
-                                   const Responder& respond) {
-  return errands_->AwaitProgress(respond);
-}
-
-Result<void> ControlConnection::SetPaused(const CallFrame& request,
-                                          const std::optional<std::string>& agent, bool paused,
-                                          const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  if (paused) BH_TRY(session->lives().CheckPause(agent));
-  BH_TRY(paused ? session->Change(Pause{agent}) : session->Change(Resume{agent}));
-  session->Until([respond, &lives = session->lives()] {
-    const std::optional<Result<void>> changed = lives.TakeFreezeResult();
-    if (changed) respond.AfterSync(*changed);
-    return changed.has_value();
-  });
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Pause& pause,
-                                   const Responder& respond) {
-  return SetPaused(request, pause.agent, true, respond);
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Resume& resume,
-                                   const Responder& respond) {
-  return SetPaused(request, resume.agent, false, respond);
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, Restart& restart,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  return RestartAgent(broker_.directory(), session, restart, respond);
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, DeadList& list,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  respond(session->Change(list));
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, DeadRetry& retry,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  BH_TRY(session->Change(retry));
-  respond.AfterSync(Empty{});
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& request, DeadDrop& drop,
-                                   const Responder& respond) {
-  BH_ASSIGN(const Session session, LoadedSessionOf(request));
-  BH_TRY(session->Change(drop));
-  respond.AfterSync(Empty{});
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& /*request*/, BrokerStatus& /*status*/,
-                                   const Responder& respond) {
-  respond(broker_.Status());
-  return {};
-}
-
-Result<void> ControlConnection::Do(const CallFrame& /*request*/, Shutdown& shutdown,
-                                   const Responder& respond) {
-  broker_.Shutdown(shutdown.leave_running.value_or(false), [respond] { respond(Empty{}); });
-  return {};
 }
 
 }  // namespace bulkhead::control

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/format.h"
-#include "broker/control/background_task.h"
+#include "base/fs/files.h"
 #include "broker/core/policy.h"
 #include "broker/sandboxes/backend/seed_delivery.h"
 #include "broker/sessions/workspaces.h"
@@ -25,20 +25,19 @@ void AddConflicts(const std::string& who, const std::vector<std::string>& confli
 
 }  // namespace
 
-void ReportFileConflicts(Broker& broker, sessions::HostedSession& session,
-                         std::function<void(std::vector<std::string>)> done) {
+Task<std::vector<std::string>> FindFileConflicts(Loop& loop, sessions::HostedSession& session) {
   std::map<std::string, std::string> stamps = session.record().seeds;
   std::erase_if(stamps, [&](const auto& entry) {
     const topologies::Agent* agent = session.FindAgent(entry.first);
     return agent == nullptr || agent->fresh;
   });
-  if (stamps.empty()) return done({});
+  if (stamps.empty()) co_return {};
   std::set<std::string> living;
   for (const core::InstanceRef& place : session.view()->Lives()) living.insert(place.volume);
-  const auto gather = [=, folder = session.folder(), cache = broker.templates().folder(),
-                       workspaces = sessions::Workspaces(session)] {
+  auto gather = [=, folder = session.folder(), cache = session.lives().layers(),
+                 workspaces = sessions::Workspaces(session)] {
     std::vector<std::string> warnings;
-    for (const std::string& name : sessions::ListFolder(folder.volumes())) {
+    for (const std::string& name : NamesIn(folder.volumes())) {
       const auto stamp = stamps.find(std::string(core::AgentOf(name)));
       if (stamp == stamps.end()) continue;
       const sandbox::Volume volume{folder.volumes() / name};
@@ -54,7 +53,7 @@ void ReportFileConflicts(Broker& broker, sessions::HostedSession& session,
     }
     return warnings;
   };
-  Aside(broker.loop(), gather, std::move(done));
+  co_return co_await loop.Offload(std::move(gather));
 }
 
 }  // namespace bulkhead::control

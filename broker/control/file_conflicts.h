@@ -1,8 +1,7 @@
 #pragma once
 
-#include "broker/control/broker.h"
+// The warnings of `up` about `files` that both the host and an agent have changed.
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,9 +9,8 @@
 
 namespace bulkhead::control {
 
-// Gives `done`, at once or later on the loop, a warning for each of the `files` that both the host
-// and an agent have changed: those met since the last call, and those that await an agent's start.
-void ReportFileConflicts(Broker& broker, sessions::HostedSession& session,
-                         std::function<void(std::vector<std::string>)> done);
+// Gives the conflicts met since the last call, and those that await an agent's start. The session
+// must be loaded.
+Task<std::vector<std::string>> FindFileConflicts(Loop& loop, sessions::HostedSession& session);
 
 }  // namespace bulkhead::control

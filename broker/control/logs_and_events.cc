@@ -1,9 +1,8 @@
-#include "broker/control/logs_and_events.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "base/format.h"
+#include "broker/control/handlers.h"
 #include "broker/core/policy.h"
 
 namespace bulkhead::control {
@@ -83,13 +82,14 @@ Logs::Answer LogReader::ReadPage(HostedSession& session, bool& more) {
 
 }  // namespace
 
-Result<void> ServeLogs(HostedSession& session, const Logs& logs, const Responder& respond) {
+Answering<Logs> Handle(OperatorCall& call, const Logs& logs) {
+  HostedSession& session = *call.session;
   LogReader reader{logs.agent};
   if (logs.message) {
-    BH_ASSIGN(const core::InstanceRef place, session.view()->PlaceOfMessage(*logs.message));
+    BH_CO_ASSIGN(const core::InstanceRef place, session.view()->PlaceOfMessage(*logs.message));
     reader = {place.instance, static_cast<uint64_t>(place.life)};
   } else if (logs.agent && !session.lives().logs().contains(*logs.agent)) {
-    BH_TRY(session.view()->PlaceOfInstance(*logs.agent));
+    BH_CO_TRY(session.view()->PlaceOfInstance(*logs.agent));
   }
   reader.among = logs.among;
   if (logs.cursor == "end") {
@@ -97,44 +97,39 @@ Result<void> ServeLogs(HostedSession& session, const Logs& logs, const Responder
       if (!logs.among || reader.Wants(instance)) reader.cursors[instance] = log->End();
     }
   } else {
-    BH_ASSIGN(reader.cursors, ParseCursors(logs.cursor.value_or("")));
+    BH_CO_ASSIGN(reader.cursors, ParseCursors(logs.cursor.value_or("")));
   }
-  session.Until([&session, reader, respond, follow = logs.follow.value_or(false)]() mutable {
-    if (!respond.is_wanted()) return true;
+  while (true) {
     bool more = false;
     Logs::Answer answer = reader.ReadPage(session, more);
     answer.stopped = !more && !session.is_running();
-    if (follow && answer.output.empty() && !answer.stopped) return false;
-    respond(answer);
-    return true;
-  });
-  return {};
+    if (!logs.follow.value_or(false) || !answer.output.empty() || answer.stopped) co_return answer;
+    co_await session.AwaitOutput();
+  }
 }
 
-void ServeEvents(HostedSession& session, const Events& events, const Responder& respond) {
+Answering<Events> Handle(OperatorCall& call, const Events& events) {
+  HostedSession& session = *call.session;
   std::optional<uint64_t> cursor = events.cursor;
   if (!cursor && !events.from_end.value_or(false)) cursor = 0;
-  session.Until([&session, events, respond, cursor, trimmed = false]() mutable {
-    if (!respond.is_wanted()) return true;
-    const core::SessionView* core = session.view();
-    if (core == nullptr && session.awaits_store()) return false;
-    Result<core::EventPage> page = core == nullptr
-                                       ? session.failure()
-                                       : core->ReadEvents(cursor, events.lives.value_or(false));
-    if (!page) {
-      respond(page.error());
-      return true;
+  bool trimmed = false;
+  while (true) {
+    while (session.view() == nullptr && session.awaits_store()) co_await session.AwaitEvents();
+    BH_CO_TRY(session.CheckLoaded());
+    BH_CO_ASSIGN(core::EventPage page,
+                 session.view()->ReadEvents(cursor, events.lives.value_or(false)));
+    cursor = page.cursor;
+    trimmed |= page.trimmed;
+    const bool stopped = !page.more && !session.is_running();
+    if (!page.events.empty() || stopped || (!page.more && !events.follow.value_or(false))) {
+      co_return Events::Answer{std::move(page.events), page.cursor, trimmed, stopped};
     }
-    cursor = page->cursor;
-    trimmed |= page->trimmed;
-    const bool stopped = !page->more && !session.is_running();
-    if (page->events.empty() && !stopped && (page->more || events.follow.value_or(false))) {
-      if (page->more) session.Notify();
-      return false;
+    if (page.more) {
+      co_await call.broker.loop().Yield();
+    } else {
+      co_await session.AwaitEvents();
     }
-    respond(Events::Answer{std::move(page->events), page->cursor, trimmed, stopped});
-    return true;
-  });
+  }
 }
 
 }  // namespace bulkhead::control

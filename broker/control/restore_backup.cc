@@ -2,17 +2,22 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
-#include "broker/control/backups.h"
-#include "broker/control/fork_session.h"
-#include "broker/control/snapshot_commands.h"
+#include "broker/control/handlers.h"
+#include "broker/control/session_draft.h"
 #include "broker/sessions/snapshots/backup.h"
 #include "topologies/relations.h"
 
 namespace bulkhead::control {
 namespace {
+
+using SessionDrafts =
+    std::map<std::string, std::unique_ptr<SessionDraft>>;  // By name in the backup.
 
 // Gives a warning if the home has a token of its own, which stays.
 Result<std::optional<std::string>> RestoreWebToken(const std::string& token,
@@ -30,132 +35,15 @@ Result<std::optional<std::string>> RestoreWebToken(const std::string& token,
       to.native());
 }
 
-// One `restore`. Its members are its steps, in order. No session appears until all are written.
-class BackupRestorer : public std::enable_shared_from_this<BackupRestorer> {
- public:
-  struct Wanted {
-    std::string name;  // In the backup.
-    std::shared_ptr<SessionFork> founding;
-  };
-
-  BackupRestorer(BackgroundTask::Ref chore, std::filesystem::path path, Fd file,
-                 std::vector<Wanted> wanted, std::optional<wire::Bytes> web_token)
-      : chore_(std::move(chore)),
-        path_(std::move(path)),
-        file_(std::move(file)),
-        wanted_(std::move(wanted)),
-        web_token_(std::move(web_token)) {}
-
-  void Unpack() {
-    if (wanted_.empty()) return Tidy();
-    // In a session's folder, so that the next broker removes what a crash leaves.
-    unpacked_ = wanted_.front().founding->folder().root / "unpacked";
-    std::vector<std::string> names;
-    names.reserve(wanted_.size());
-    for (const Wanted& each : wanted_) names.push_back(each.name);
-    imports::ImportJob job = UnpackingJob(*chore_, unpacked_);
-    job.max_size = UINT64_MAX / 2;  // Holes count too, and only the disk bounds what was backed up.
-    Aside(
-        chore_->broker.loop(),
-        [this, names, job, stores = StoresOf(chore_->broker)] {
-          return snapshots::UnpackBackup(file_, names, stores, job);
-        },
-        [this, self = shared_from_this()](Result<snapshots::SnapshotNeeds> needs) {
-          auto hold = needs ? chore_->broker.templates().Adopt(needs->layers) : needs.error();
-          if (!hold) return Refuse(hold.error());
-          hold_ = std::move(*hold);
-          pins_ = std::move(needs->pins);
-          Fill(0);
-        });
-  }
-
- private:
-  void Fill(size_t next) {
-    if (next == wanted_.size()) return Tidy();
-    const auto source = snapshots::BackedUpSession::In(unpacked_, wanted_[next].name);
-    SessionFork& founding = *wanted_[next].founding;
-    const auto write_files = [source, &founding, stop = chore_->stop.get_token()](
-                                 const snapshots::Info& info,
-                                 const topologies::Topology& /*topology*/) {
-      // A token of the web's names its session's time of creation.
-      if (founding.record().name == info.record.name) {
-        founding.record().created_at = info.record.created_at;
-      }
-      if (std::ranges::count(source.folder.SnapshotNames(), info.record.origin) > 0) {
-        founding.record().origin = info.record.origin;
-      }
-      return snapshots::MoveIntoPlace(source, founding.folder(), stop);
-    };
-    founding.Fill(std::make_shared<const snapshots::Snapshot>(source.cut()), write_files,
-                  [this, self = shared_from_this(), next](const Result<void>& filled) {
-                    filled ? Fill(next + 1) : Refuse(filled.error());
-                  });
-  }
-
-  void Tidy() {
-    Aside(
-        chore_->broker.loop(),
-        [this, token = chore_->broker.home().web_token()]() -> Result<void> {
-          if (!unpacked_.empty()) BH_TRY(sandbox::RemoveTree(unpacked_));
-          if (!web_token_) return {};
-          BH_ASSIGN(const auto warning, RestoreWebToken(web_token_->data, token));
-          if (warning) answer_.warnings.push_back(*warning);
-          return {};
-        },
-        [this, self = shared_from_this()](Result<void> result) {
-          if (result) result = OpenAll();
-          result ? chore_->respond.AfterSync(answer_) : Refuse(result.error());
-        });
-  }
-
-  Result<void> OpenAll() {
-    for (const Wanted& each : wanted_) {
-      BH_ASSIGN(const sessions::Directory::Session session, each.founding->Open());
-      answer_.sessions.push_back(session->name());
-      if (!session->secrets().empty() || topologies::SecretsNeeded(*session->topology()).empty()) {
-        continue;
-      }
-      answer_.warnings.push_back(Format(
-          "{0} needs its secrets again: bulkhead up --name {0} --secrets FILE", session->name()));
-    }
-    return {};
-  }
-
-  void Refuse(const Error& why) const {
-    chore_->respond(Fail(why.code, "cannot restore {}: {}", path_.native(), why.message));
-  }
-
-  BackgroundTask::Ref chore_;
-  std::filesystem::path path_;
-  Fd file_;
-  std::vector<Wanted> wanted_;
-  std::optional<wire::Bytes> web_token_;
-  std::filesystem::path unpacked_;
-  templates::Cache::Hold hold_;  // These two keep layers and artifacts until the sessions do.
-  std::vector<std::shared_ptr<void>> pins_;
-  snapshots::RestoreBackup::Answer answer_;
-};
-
-// A resent call is answered with the sessions that it made the first time.
-bool AnswerRepeatedRestore(const BackgroundTask& chore, size_t wanted) {
-  snapshots::RestoreBackup::Answer answer;
-  for (const auto& [name, session] : chore.broker.directory().sessions()) {
-    if (session->record().created_by == chore.caller) answer.sessions.push_back(name);
-  }
-  if (chore.caller.empty() || wanted == 0 || answer.sessions.size() != wanted) return false;
-  chore.respond.AfterSync(answer);
-  return true;
-}
-
-Result<std::set<std::string>> ChooseSessions(const snapshots::RestoreBackup& call,
+Result<std::set<std::string>> ChooseSessions(const snapshots::RestoreBackup& restore,
                                              const std::vector<std::string>& present) {
-  for (const std::string& name : call.sessions) {
+  for (const std::string& name : restore.sessions) {
     if (std::ranges::count(present, name) > 0) continue;
     return Fail(Code::kNotFound, "the backup has no session {}; it has: {}", Excerpt(name),
                 Join(present));
   }
-  const std::vector<std::string>& chosen = call.sessions.empty() ? present : call.sessions;
-  if (call.name && chosen.size() != 1) {
+  const std::vector<std::string>& chosen = restore.sessions.empty() ? present : restore.sessions;
+  if (restore.name && chosen.size() != 1) {
     return Fail(Code::kInvalid, "--name is for one session; name one of: {}", Join(present));
   }
   return std::set<std::string>(chosen.begin(), chosen.end());
@@ -176,28 +64,97 @@ Result<void> CheckNamesAreFree(sessions::Directory& directory, const std::set<st
       others.empty() ? "" : Format(", and `bulkhead restore FILE {}` the rest", Join(others, " ")));
 }
 
+Task<Result<void>> FillFromBackup(const OperatorCall& call, SessionDraft& draft,
+                                  snapshots::BackedUpSession source) {
+  const SessionDraft::WriteFiles write_files = [&](const snapshots::Info& info,
+                                                   const topologies::Topology& /*topology*/) {
+    sessions::SessionRecord& record = draft.record();
+    // A token of the web's names its session's time of creation.
+    if (record.name == info.record.name) record.created_at = info.record.created_at;
+    if (std::ranges::count(source.folder.SnapshotNames(), info.record.origin) > 0) {
+      record.origin = info.record.origin;
+    }
+    return snapshots::MoveIntoPlace(source, draft.folder(), call.stop_token());
+  };
+  const snapshots::Snapshot snapshot = source.cut();
+  co_return co_await draft.Fill(snapshot, write_files);
+}
+
+// No session appears until all are written.
+Answering<snapshots::RestoreBackup> RestoreAll(const OperatorCall& call, const Fd& file,
+                                               const SessionDrafts& drafts,
+                                               const std::optional<wire::Bytes>& web_token) {
+  Broker& broker = call.broker;
+  // These two keep artifacts and layers from being collected until the sessions do.
+  snapshots::SnapshotNeeds needs;
+  templates::Cache::Hold layers;
+  if (!drafts.empty()) {
+    imports::ImportJob job = drafts.begin()->second->UnpackingJob();
+    job.max_size = UINT64_MAX / 2;  // Holes count too, and only the disk bounds what was backed up.
+    std::vector<std::string> names;
+    names.reserve(drafts.size());
+    for (const auto& [name, draft] : drafts) names.push_back(name);
+    auto unpack = [&, stores = broker.snapshot_stores()] {
+      return snapshots::UnpackBackup(file, names, stores, job);
+    };
+    BH_CO_ASSIGN(needs, co_await broker.loop().Offload(std::move(unpack)));
+    BH_CO_ASSIGN(layers, broker.templates().Adopt(needs.layers));
+    for (const std::string& name : names) {
+      BH_CO_TRY(co_await FillFromBackup(call, *drafts.at(name),
+                                        snapshots::BackedUpSession::In(job.into, name)));
+    }
+    const auto remove_unpacked = [&] { return RemoveTree(job.into); };
+    BH_CO_TRY(co_await broker.loop().Offload(remove_unpacked));
+  }
+
+  snapshots::RestoreBackup::Answer answer;
+  if (web_token) {
+    const auto restore_token = [&] {
+      return RestoreWebToken(web_token->data, broker.home().web_token());
+    };
+    BH_CO_ASSIGN(const auto warning, co_await broker.loop().Offload(restore_token));
+    if (warning) answer.warnings.push_back(*warning);
+  }
+  for (const auto& [name, draft] : drafts) {
+    BH_CO_ASSIGN(const sessions::Directory::Session session, draft->Open());
+    answer.sessions.push_back(session->name());
+    if (session->secrets().empty() && !topologies::SecretsNeeded(*session->topology()).empty()) {
+      answer.warnings.push_back(Format(
+          "{0} needs its secrets again: bulkhead up --name {0} --secrets FILE", session->name()));
+    }
+  }
+  co_return answer;
+}
+
 }  // namespace
 
-Result<void> ServeRestore(const BackgroundTask::Ref& chore, snapshots::RestoreBackup call) {
-  BH_ASSIGN(const std::filesystem::path path, AbsolutePath(call.file));
-  BH_ASSIGN(Fd file, Open(path, O_RDONLY | O_NONBLOCK));
+Answering<snapshots::RestoreBackup> Handle(OperatorCall& call,
+                                           const snapshots::RestoreBackup& restore) {
+  BH_CO_ASSIGN(const std::filesystem::path path, AbsolutePath(restore.file));
+  const auto refusal = [&](const Error& why) {
+    return Fail(why.code, "cannot restore {}: {}", path.native(), why.message);
+  };
+  BH_CO_ASSIGN(const Fd file, Open(path, O_RDONLY | O_NONBLOCK));
   Result<snapshots::BackupIndex> index = snapshots::ReadBackupIndex(file);
-  if (!index) {
-    return Fail(index.error().code, "cannot restore {}: {}", path.native(), index.error().message);
+  if (!index) co_return refusal(index.error());
+  BH_CO_ASSIGN(const std::set<std::string> names, ChooseSessions(restore, index->sessions));
+  if (!restore.sessions.empty() || restore.name) index->web_token.reset();
+
+  // A resent call is answered with the sessions that it made the first time.
+  Result<snapshots::RestoreBackup::Answer> answer = snapshots::RestoreBackup::Answer();
+  for (const auto& made : SessionsMadeBy(call)) answer->sessions.push_back(made->name());
+  if (names.empty() || answer->sessions.size() != names.size()) {
+    if (!restore.name) BH_CO_TRY(CheckNamesAreFree(call.broker.directory(), names));
+    SessionDrafts drafts;
+    for (const std::string& name : names) {
+      BH_CO_ASSIGN(drafts[name],
+                   co_await SessionDraft::Begin(call, restore.name.value_or(name), name));
+    }
+    answer = co_await RestoreAll(call, file, drafts, index->web_token);
+    if (!answer) co_return refusal(answer.error());
   }
-  BH_ASSIGN(const std::set<std::string> names, ChooseSessions(call, index->sessions));
-  if (AnswerRepeatedRestore(*chore, names.size())) return {};
-  if (!call.name) BH_TRY(CheckNamesAreFree(chore->broker.directory(), names));
-  std::vector<BackupRestorer::Wanted> wanted;
-  for (const std::string& name : names) {
-    BH_ASSIGN(auto founding, SessionFork::Begin(chore, call.name.value_or(name), name));
-    wanted.push_back({name, std::move(founding)});
-  }
-  if (!call.sessions.empty() || call.name) index->web_token.reset();
-  std::make_shared<BackupRestorer>(chore, path, std::move(file), std::move(wanted),
-                                   std::move(index->web_token))
-      ->Unpack();
-  return {};
+  BH_CO_TRY(co_await call.broker.store().Sync());
+  co_return answer;
 }
 
 }  // namespace bulkhead::control

@@ -1,5 +1,7 @@
 #pragma once
 
+// Keeps `up` from showing a sandbox the files that the session's secrets came from.
+
 #include <filesystem>
 #include <vector>
 

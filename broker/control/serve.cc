@@ -53,7 +53,7 @@ Result<int> Run(bool on_demand, rocksdb::Env* env, std::optional<LogFormat> log_
   const Result<void> started = broker.Start();
   if (started) {
     Watch signalled(loop, signals.get());
-    signalled.WhenReadable([&] { broker.Shutdown(/*leave_running=*/true, [] {}); });
+    signalled.WhenReadable([&] { broker.tasks().Spawn(broker.Shutdown(/*leave_running=*/true)); });
     loop.Run();
   }
   broker.Close();

@@ -1,5 +1,7 @@
 #pragma once
 
+// What the broker's `main` does: takes the home's lock, and runs a Broker until it stops.
+
 #include <optional>
 
 #include "broker/home/log_format.h"

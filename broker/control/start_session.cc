@@ -1,12 +1,14 @@
-#include "broker/control/start_session.h"
-
 #include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
 
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/control/file_conflicts.h"
+#include "broker/control/handlers.h"
 #include "broker/control/secret_files.h"
-#include "broker/control/starting_lives.h"
 #include "broker/control/topology_diff.h"
 #include "broker/sessions/volumes.h"
 #include "topologies/checks.h"
@@ -20,6 +22,7 @@ using sessions::Directory;
 using Session = Directory::Session;
 using Topology = std::shared_ptr<const topologies::Topology>;
 
+// Adds the session's state to `answer`, and the warnings that follow from it.
 Up::Answer WithState(Up::Answer answer, sessions::HostedSession& session) {
   answer.session = session.Describe();
   std::vector<std::string> unconfined;
@@ -46,47 +49,79 @@ Up::Answer WithState(Up::Answer answer, sessions::HostedSession& session) {
   return answer;
 }
 
-// Starts the agents, and answers once they have started or failed to. A session that `is_new` has
+// Tells when a session's lives have started or failed to. For one that is being killed, as when the
+// topology has changed, that is when its instance's next life has.
+class StartingLives {
+ public:
+  explicit StartingLives(sessions::HostedSession& session) {
+    for (const core::InstanceRef& place : session.view()->Lives()) {
+      const sessions::RunningLife* running = session.lives().Find(place.life);
+      if (running != nullptr && running->is_killed()) {
+        replaced_[place.instance] = place.life;
+      } else {
+        starting_.push_back(place.life);
+      }
+    }
+  }
+
+  bool HaveStarted(sessions::HostedSession& session) {
+    if (!replaced_.empty()) NoteSuccessors(session.view()->Lives());
+    return replaced_.empty() && std::ranges::all_of(starting_, [&](core::LifeId life) {
+             const sessions::RunningLife* running = session.lives().Find(life);
+             return running == nullptr || running->is_started();
+           });
+  }
+
+ private:
+  void NoteSuccessors(const std::vector<core::InstanceRef>& lives) {
+    const auto replaced = std::exchange(replaced_, {});
+    for (const core::InstanceRef& place : lives) {
+      const auto old = replaced.find(place.instance);
+      if (old == replaced.end()) continue;
+      if (old->second == place.life) {
+        replaced_.insert(*old);
+      } else {
+        starting_.push_back(place.life);
+      }
+    }
+  }
+
+  std::map<std::string, core::LifeId> replaced_;  // By instance.
+  std::vector<core::LifeId> starting_;
+};
+
+// Starts the agents, and returns once they have started or failed to. A session that `is_new` has
 // nothing to lose, and goes if a sandbox cannot be made.
-// There is no `answer` so far for a session that was held, whose `up` has given its warnings.
-void StartAgents(Broker& broker, const Session& session, Directory::SharedClaim claim, bool is_new,
-                 const PendingStart& preparation, std::optional<Up::Answer> answer,
-                 const Responder& respond) {
+Task<Result<void>> StartAgents(Broker& broker, Session session, bool is_new,
+                               PendingStart& pending) {
   // An agent that printed nothing has no log once the broker has restarted, but it has a volume.
   const auto has_lived = [](const AgentInfo& agent) { return agent.lives > 0; };
   const bool never_ran = is_new && session->lives().logs().empty() &&
                          std::ranges::none_of(session->Describe().agents, has_lived);
   session->lives().TakeSandboxFailure();
-  (void)session->Change(core::StartSession{});
-  const auto starting = std::make_shared<StartingLives>(*session);
-  session->Until([=, &broker, claim = std::move(claim), answer = std::move(answer)] {
-    if (session->view() == nullptr) {
-      respond(session->failure());
-      return true;
-    }
-    if (preparation->called_off) {
-      respond(*preparation->called_off);
-      return true;
-    }
-    if (!starting->HaveStarted(*session)) return false;
-    const std::optional<Error> failure = session->lives().TakeSandboxFailure();
-    if (!failure) {
-      Up::Answer full = answer ? WithState(*answer, *session) : Up::Answer{session->Describe()};
-      ReportFileConflicts(broker, *session, [claim, respond, full](const auto& conflicts) mutable {
-        full.warnings.insert(full.warnings.end(), conflicts.begin(), conflicts.end());
-        respond.AfterSync(full);
-      });
-    } else if (never_ran) {
-      broker.directory().Remove(
-          session, [claim, respond, failure](const auto& /*done*/) { respond(*failure); });
-    } else {
-      respond(*failure);
-    }
-    return true;
-  });
+  BH_CO_TRY(session->Change(core::StartSession()));
+  StartingLives starting(*session);
+  while (true) {
+    BH_CO_TRY(session->CheckLoaded());
+    BH_CO_TRY(pending.Check());
+    if (starting.HaveStarted(*session)) break;
+    co_await Unless(pending.cancelled, session->AwaitLivesChange());
+  }
+  const std::optional<Error> failure = session->lives().TakeSandboxFailure();
+  if (!failure) co_return {};
+  if (never_ran) std::ignore = co_await broker.directory().Remove(session);
+  co_return *failure;
 }
 
-// Those whose every kind of sandbox takes a registry's image by its name.
+// The last step of a start that has succeeded.
+Answering<Up> AddConflictsAndSync(Broker& broker, Session session, Up::Answer answer) {
+  const std::vector<std::string> conflicts = co_await FindFileConflicts(broker.loop(), *session);
+  answer.warnings.insert(answer.warnings.end(), conflicts.begin(), conflicts.end());
+  BH_CO_TRY(co_await broker.store().Sync());
+  co_return answer;
+}
+
+// The agents whose every kind of sandbox takes a registry's image by its name.
 std::set<std::string> AgentsThatFetchImages(const topologies::Topology& topology,
                                             const TopologySource& source) {
   const auto takes_images = [&](const topologies::ProviderChoice& choice) {
@@ -103,72 +138,52 @@ std::set<std::string> AgentsThatFetchImages(const topologies::Topology& topology
   return names;
 }
 
-// One `up`, from when it has the session's name until it is answered. Its members are its steps, in
-// order.
-class SessionStart : public std::enable_shared_from_this<SessionStart> {
+// One `up`, which has claimed the session's name.
+class SessionStart {
  public:
-  SessionStart(Broker& broker, Up up, Topology topology, std::string caller, Responder respond,
-               std::shared_ptr<PendingWork> errands, const std::string& name)
-      : broker_(broker),
-        up_(std::move(up)),
+  SessionStart(OperatorCall& call, Up& up, Topology topology, PendingStart& pending)
+      : call_(call),
+        broker_(call.broker),
+        up_(up),
         topology_(std::move(topology)),
-        caller_(std::move(caller)),
-        respond_(std::move(respond)),
-        errands_(std::move(errands)),
-        preparation_(broker.preparations().Begin(name)) {}
+        pending_(pending) {}
 
-  void Begin(const std::string& name, Directory::SharedClaim claim) {
-    claim_ = std::move(claim);
-    if (const Result<void> found = FindSession(name); !found) return respond_(found.error());
-    if (!topology_) return StoreFiles();
-    up_.secret_files ? CheckExposure() : Prepare();
+  Answering<Up> Run(std::string name) {
+    BH_CO_TRY(FindSession(name));
+    templates::Templates::Reservation layers(broker_.templates());
+    if (topology_) {
+      if (up_.secret_files) BH_CO_TRY(co_await CheckSecretsStayHidden());
+      BH_CO_TRY(co_await PrepareTemplates(layers));
+    }
+
+    const auto copy_files = [this] { return CopyFiles(Folder(), broker_.home().root()); };
+    Result<void> ready = co_await broker_.loop().Offload(copy_files);
+    if (ready && session_) co_await session_->AwaitStopFinished();
+    if (ready) ready = CheckBroker();
+    if (!ready) {
+      const auto remove_files = [this] { (void)RemoveTree(Folder().root); };
+      if (!session_) co_await broker_.loop().Offload(remove_files);
+      co_return ready.error();
+    }
+
+    BH_CO_TRY(OpenSession());
+    if (up_.hold.value_or(false)) {
+      call_.connection->held.push_back(session_);
+      answer_ = WithState(answer_, *session_);
+      BH_CO_TRY(co_await broker_.store().Sync());
+      co_return answer_;
+    }
+    BH_CO_TRY(co_await StartAgents(broker_, session_, answer_.created, pending_));
+    co_return co_await AddConflictsAndSync(broker_, session_, WithState(answer_, *session_));
   }
 
  private:
-  void CheckExposure() {
-    std::vector<std::filesystem::path> files;
-    for (const wire::Bytes& file : *up_.secret_files) files.emplace_back(file.data);
-    const auto checked = std::make_shared<Result<void>>();
-    broker_.loop().Offload(
-        [checked, files, topology = topology_, home = broker_.home().root()] {
-          *checked = CheckSecretFiles(*topology, files, home);
-        },
-        [this, checked, self = shared_from_this()] {
-          if (*checked) *checked = CheckBroker();
-          *checked ? Prepare() : respond_(checked->error());
-        });
-  }
-
-  void Prepare() {
-    record_.source = std::move(*up_.topology);
-    const uint64_t errand = errands_->Begin([self = shared_from_this()] { self->work_.reset(); });
-    preparation_->cancel = [weak = weak_from_this(), errand](const Error& why) {
-      const auto self = weak.lock();
-      if (!self) return;
-      self->work_.reset();
-      self->errands_->Finish(errand);
-      self->respond_(why);
-    };
-    work_ = broker_.templates().Prepare({topology_, secrets_, record_.source.surroundings,
-                                         [this](const std::string& line) { errands_->Say(line); },
-                                         AgentsThatFetchImages(*topology_, record_.source)},
-                                        [this, errand](Result<templates::PreparedAgents> prepared) {
-                                          const auto self = shared_from_this();
-                                          errands_->Finish(errand);
-                                          preparation_->cancel = nullptr;
-                                          if (!prepared) return respond_(prepared.error());
-                                          record_.prepared = std::move(*prepared);
-                                          StoreFiles();
-                                        });
-  }
-
   Result<void> CheckBroker() const {
-    if (preparation_->called_off) return *preparation_->called_off;
+    BH_TRY(pending_.Check());
     if (broker_.is_shutting_down()) return Error{Code::kUnavailable, "the broker is shutting down"};
-    if (!respond_.is_wanted()) return Error{Code::kCancelled, "nobody waits for it"};
+    if (call_.connection->closed.is_set()) return NobodyWaits();
     if (const auto& failure = broker_.store().failure()) return *failure;
-    if (session_ && session_->view() == nullptr) return session_->failure();
-    return {};
+    return session_ ? session_->CheckLoaded() : Result<void>();
   }
 
   Result<void> FindSession(const std::string& name) {
@@ -177,7 +192,8 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     if (existing) session_ = *existing;
     BH_TRY(CheckBroker());
     if (!existing && (by_id || !topology_)) return existing.error();
-    answer_.created = !session_ || (!caller_.empty() && session_->record().created_by == caller_);
+    answer_.created =
+        !session_ || (!call_.key.empty() && session_->record().created_by == call_.key);
     if (!answer_.created && up_.only_new.value_or(false)) {
       return Fail(Code::kConflict,
                   "there is a session {0} already; choose another name, resume it with "
@@ -186,7 +202,7 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     }
     record_ = session_ ? session_->record() : broker_.directory().NewRecord(name);
     if (!session_) {
-      record_.created_by = caller_;
+      record_.created_by = call_.key;
       record_.linger_ms = up_.linger_ms;
       record_.owner = up_.owner;
     } else if (up_.linger_ms && up_.linger_ms != record_.linger_ms) {
@@ -202,6 +218,25 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
                   session_ ? session_->secrets() : secrets::Secrets(), up_.secrets,
                   providers::VariablesOf((topology_ ? *up_.topology : record_.source).providers)));
     return {};
+  }
+
+  Task<Result<void>> CheckSecretsStayHidden() {
+    std::vector<std::filesystem::path> files;
+    for (const wire::Bytes& file : *up_.secret_files) files.emplace_back(file.data);
+    const auto check = [&] { return CheckSecretFiles(*topology_, files, broker_.home().root()); };
+    BH_CO_TRY(co_await broker_.loop().Offload(check));
+    co_return CheckBroker();
+  }
+
+  Task<Result<void>> PrepareTemplates(templates::Templates::Reservation& layers) {
+    record_.source = std::move(*up_.topology);
+    templates::PrepareRequest request{
+        topology_, secrets_, record_.source.surroundings,
+        std::bind_front(&ConnectionState::ReportProgress, call_.connection),
+        AgentsThatFetchImages(*topology_, record_.source)};
+    auto preparing = broker_.templates().Prepare(std::move(request), layers);
+    BH_CO_ASSIGN(record_.prepared, co_await call_.WhileWanted(pending_, std::move(preparing)));
+    co_return {};
   }
 
   sessions::SessionFolder Folder() const { return {broker_.home().sessions() / record_.folder}; }
@@ -222,31 +257,6 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
     return secrets::Save(folder.secrets(), secrets_);
   }
 
-  void StoreFiles() {
-    const auto copied = std::make_shared<Result<void>>();
-    broker_.loop().Offload([this, copied, folder = Folder(),
-                            home = broker_.home().root()] { *copied = CopyFiles(folder, home); },
-                           [this, copied, self = shared_from_this()] {
-                             *copied ? AwaitStop() : GiveUp(copied->error());
-                           });
-  }
-
-  void GiveUp(const Error& why) {
-    if (session_) return respond_(why);
-    broker_.loop().Offload([folder = Folder()] { (void)sandbox::RemoveTree(folder.root); },
-                           [self = shared_from_this(), why] { self->respond_(why); });
-  }
-
-  void AwaitStop() {
-    if (!session_) return Apply();
-    session_->Until([this, self = shared_from_this()] {
-      const core::SessionView* core = session_->view();
-      if (core != nullptr && core->state() == SessionState::kStopping) return false;
-      Apply();
-      return true;
-    });
-  }
-
   void TellOfKeptVolumes(const std::set<std::string>& before, const std::set<std::string>& after) {
     std::vector<std::string> kept;
     std::ranges::set_difference(after, before, std::back_inserter(kept));
@@ -255,13 +265,11 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
                                      topologies::ListSome(kept), session_->name()));
   }
 
-  void Apply() {
-    if (const Result<void> usable = CheckBroker(); !usable) return GiveUp(usable.error());
+  // Creates or reconfigures the session, and has it take messages.
+  Result<void> OpenSession() {
     std::optional<std::set<std::string>> unused_before;
     if (!session_) {
-      session_ = broker_.directory().Add(record_);
-      broker_.ties().Adopt(session_);
-      if (session_->view() == nullptr) return respond_(session_->failure());
+      BH_ASSIGN(session_, broker_.AddSession(record_));
     } else if (topology_ || secrets_ != session_->secrets()) {
       if (!topology_) topology_ = session_->topology();
       Difference difference =
@@ -270,45 +278,28 @@ class SessionStart : public std::enable_shared_from_this<SessionStart> {
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
       unused_before = sessions::UnusedVolumes(*session_);
-      (void)session_->ChangeSoon(
-          core::Reconfigure{topology_, difference.restarted, Join(answer_.changes, "; ")});
+      BH_TRY(session_->ChangeSoon(
+          core::Reconfigure{topology_, difference.restarted, Join(answer_.changes, "; ")}));
     }
     session_->Amend(record_, topology_ ? topology_ : session_->topology(), secrets_);
     if (unused_before) TellOfKeptVolumes(*unused_before, sessions::UnusedVolumes(*session_));
     const core::OpenSession open{up_.end_when_idle.value_or(false)};
-    const Result<void> opened =
-        up_.hold.value_or(false) ? session_->Change(open) : session_->ChangeSoon(open);
-    if (!opened) return respond_(opened.error());
+    // Unless the session is held, StartAgents stores all this in one write with the start.
+    BH_TRY(up_.hold.value_or(false) ? session_->Change(open) : session_->ChangeSoon(open));
     for (const core::BudgetInfo& budget : session_->view()->DescribeBudgets()) {
       if (budget.spent) answer_.warnings.push_back(*budget.spent);
     }
-    if (!up_.hold.value_or(false)) {
-      return StartAgents(broker_, session_, claim_, answer_.created, preparation_, answer_,
-                         respond_);
-    }
-
-    errands_->Begin([held = std::weak_ptr(session_)] {
-      const Session session = held.lock();
-      if (session && session->view() != nullptr && session->view()->is_held()) {
-        session->Stop("the command that was starting it ended");
-      }
-    });
-    respond_.AfterSync(WithState(answer_, *session_));
+    return {};
   }
 
+  OperatorCall& call_;
   Broker& broker_;
-  Up up_;
+  Up& up_;
   Topology topology_;  // Null to resume.
-  std::string caller_;
-  Responder respond_;
-  std::shared_ptr<PendingWork> errands_;
-  PendingStart preparation_;
-  Directory::SharedClaim claim_;
-  Session session_;
+  PendingStart& pending_;
+  Session session_;  // Null until a new one is opened.
   sessions::SessionRecord record_;
   secrets::Secrets secrets_;
-  std::unique_ptr<templates::Work>
-      work_;  // Keeps what it made in the cache until the session does.
   Up::Answer answer_;
 };
 
@@ -323,27 +314,12 @@ Result<Topology> ReadNewTopology(const TopologySource& source, Broker& broker) {
   return topology;
 }
 
-}  // namespace
-
-Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder& respond,
-                     std::shared_ptr<PendingWork> errands) {
-  Topology topology;
-  if (up.topology) {
-    BH_ASSIGN(topology, ReadNewTopology(*up.topology, broker));
-  } else if (!up.name) {
-    return Error{Code::kInvalid, "give a topology, or the name of a session to resume"};
-  }
-  if (up.owner && !OpenProcess({up.owner->pid, up.owner->birth})) {
-    return Fail(Code::kInvalid,
-                "the session cannot be tied to process {}, which has ended or is in another PID "
-                "namespace than the broker",
-                up.owner->pid);
-  }
-  Directory& directory = broker.directory();
+Result<std::string> ChooseName(const OperatorCall& call, const Up& up, const Topology& topology) {
+  const Directory& directory = call.broker.directory();
   std::optional<std::string> name;
   if (up.name) name = NameIn(*up.name);
   for (const auto& [other, session] : directory.sessions()) {
-    if (!name && !caller.empty() && session->record().created_by == caller) name = other;
+    if (!name && !call.key.empty() && session->record().created_by == call.key) name = other;
   }
   if (name && !directory.Find(*name) && topology && !topologies::IsName(*name)) {
     return Fail(
@@ -352,25 +328,41 @@ Result<void> BringUp(Broker& broker, Up up, std::string caller, const Responder&
         "_ and -",
         Excerpt(*name));
   }
-  if (!name) name = directory.UnusedName(topology->name);
-  const auto bringing =
-      std::make_shared<SessionStart>(broker, std::move(up), std::move(topology), std::move(caller),
-                                     respond, std::move(errands), *name);
-  directory.WithClaim(*name, [bringing, name = *name](Directory::SharedClaim claim) {
-    bringing->Begin(name, std::move(claim));
-  });
-  return {};
+  return name ? *name : directory.UnusedName(topology->name);
 }
 
-void StartHeld(Broker& broker, const Session& session, const std::optional<std::string>& client,
-               const Responder& respond) {
-  const bool is_new = client && session->record().created_by.starts_with(*client + '/');
-  Directory& directory = broker.directory();
-  const PendingStart preparation = broker.preparations().Begin(session->name());
-  directory.WithClaim(session->name(), [&broker, session, is_new, preparation,
-                                        respond](Directory::SharedClaim claim) {
-    StartAgents(broker, session, std::move(claim), is_new, preparation, std::nullopt, respond);
-  });
+}  // namespace
+
+Answering<Up> Handle(OperatorCall& call, Up& up) {
+  Broker& broker = call.broker;
+  Topology topology;
+  if (up.topology) {
+    BH_CO_ASSIGN(topology, ReadNewTopology(*up.topology, broker));
+  } else if (!up.name) {
+    co_return Error{Code::kInvalid, "give a topology, or the name of a session to resume"};
+  }
+  if (up.owner && !OpenProcess({up.owner->pid, up.owner->birth})) {
+    co_return Fail(Code::kInvalid,
+                   "the session cannot be tied to process {}, which has ended or is in another PID "
+                   "namespace than the broker",
+                   up.owner->pid);
+  }
+  BH_CO_ASSIGN(const std::string name, ChooseName(call, up, topology));
+  const std::shared_ptr<PendingStart> pending = broker.pending_starts().Begin(name);
+  const Directory::Claim claim = co_await broker.directory().ClaimName(name);
+  SessionStart start(call, up, std::move(topology), *pending);
+  co_return co_await start.Run(name);
+}
+
+// Starts a session that `up` has held. That call has given the warnings about its state.
+Answering<Start> Handle(OperatorCall& call, const Start& /*start*/) {
+  const Session& session = call.session;
+  const bool is_new = call.client && session->record().created_by.starts_with(*call.client + '/');
+  const std::shared_ptr<PendingStart> pending = call.broker.pending_starts().Begin(session->name());
+  const Directory::Claim claim = co_await call.broker.directory().ClaimName(session->name());
+  BH_CO_TRY(co_await StartAgents(call.broker, session, is_new, *pending));
+  Up::Answer answer{session->Describe()};
+  co_return co_await AddConflictsAndSync(call.broker, session, std::move(answer));
 }
 
 }  // namespace bulkhead::control

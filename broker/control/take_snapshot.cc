@@ -3,202 +3,241 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "base/format.h"
-#include "base/text.h"
-#include "broker/core/policy.h"
+#include <algorithm>
 
+#include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
+#include "base/text.h"
+#include "broker/control/handlers.h"
+#include "broker/core/policy.h"
 #include "storage/ledger.h"
+#include "topologies/names.h"
 
 namespace bulkhead::control {
 namespace {
 
-// Its members are its steps, in order.
-class SnapshotTaker : public std::enable_shared_from_this<SnapshotTaker> {
- public:
-  SnapshotTaker(BackgroundTask::Ref chore, sessions::Directory::Session session, RemoteFiles boxes,
-                std::function<void(Result<DraftSnapshot>)> done)
-      : chore_(std::move(chore)),
-        loop_(chore_->broker.loop()),
-        session_(std::move(session)),
-        boxes_(boxes),
-        done_(std::move(done)),
-        sources_{.session = session_->folder(),
-                 .layers = chore_->broker.templates().folder(),
-                 .stop = chore_->stop.get_token()} {
-    const auto remove = [&loop = loop_](const snapshots::Snapshot* draft) {
-      const std::unique_ptr<const snapshots::Snapshot> owned(draft);
-      loop.Offload([root = draft->folder.root] { (void)sandbox::RemoveTree(root); }, [] {});
-    };
-    draft_ = DraftSnapshot(
-        new snapshots::Snapshot{{sources_.session.snapshots() / ('.' + RandomHex(8))}}, remove);
+using snapshots::Snapshot;
+
+// Makes the draft's folder, notes which snapshot it can share files with, and gives its empty
+// ledger. This blocks.
+Result<Fd> MakeDraftFolder(snapshots::SnapshotSources& sources, const Snapshot& draft) {
+  const std::filesystem::path all = sources.session.snapshots();
+  for (const std::string& name : NamesIn(all)) {
+    // A crash left this draft, or it is being removed already.
+    if (name.starts_with('.')) (void)RemoveTree(all / name);
   }
-
-  void Prepare() {
-    Aside(
-        loop_, [this] { return MakeRoom(); },
-        [this, self = shared_from_this()](const Result<void>& made) {
-          made ? Freeze() : done_(made.error());
-        });
+  if (const auto earlier = snapshots::ListSnapshots(sources.session); !earlier.empty()) {
+    sources.earlier = earlier.back().first;
   }
+  std::error_code ignored;  // Opening says what is wrong.
+  std::filesystem::create_directories(draft.folder.root, ignored);
+  return Open(draft.ledger(), O_WRONLY | O_CREAT | O_EXCL);
+}
 
- private:
-  Result<void> MakeRoom() {
-    const std::filesystem::path all = sources_.session.snapshots();
-    for (const std::string& name : sessions::ListFolder(all)) {
-      // A crash left it, or it is being removed already.
-      if (name.starts_with('.')) (void)sandbox::RemoveTree(all / name);
-    }
-    if (const auto earlier = snapshots::ListSnapshots(sources_.session); !earlier.empty()) {
-      sources_.earlier = earlier.back().first;
-    }
-    std::error_code ignored;  // Opening says what is wrong.
-    std::filesystem::create_directories(draft_->folder.root, ignored);
-    BH_ASSIGN(ledger_, Open(draft_->ledger(), O_WRONLY | O_CREAT | O_EXCL));
-    return {};
-  }
-
-  Result<void> Check() const {
-    BH_TRY(chore_->Check());
-    if (session_->view() == nullptr) return session_->failure();
-    return {};
-  }
-
-  void Freeze() {
-    session_->lives().BeginFreeze();
-    session_->Until([this, self = shared_from_this()] {
-      Result<void> result = Check();
-      if (result) {
-        const std::optional<Result<void>> still =
-            session_->lives().ReachFreeze(/*refuse_boxes=*/boxes_ == RemoteFiles::kRefuse);
-        if (!still) return false;
-        result = *still;
-      }
-      if (result) result = Mark();
-      if (result) {
-        CopyFiles();
-      } else {
-        session_->lives().EndFreeze();
-        done_(result.error());
-      }
-      return true;
-    });
-  }
-
-  // This turn of the loop is the instant of the cut.
-  Result<void> Mark() {
-    BH_ASSIGN(rows_, session_->FreezeRows());
-    BH_TRY(Check());
-    const core::SessionView& core = *session_->view();
-    info_ = {.record = session_->record(),
-             .epoch = session_->epoch(),
-             .taken_at = Now(),
-             .taken_by = chore_->caller};
-    BH_ASSIGN(info_.artifacts, core.Artifacts());
-    const std::set<std::string> needed = core.Volumes();
-    for (const std::string& volume : sessions::ListFolder(sources_.session.volumes())) {
-      if (volume.find(core::kPassingVolumeMark) == std::string::npos || needed.contains(volume)) {
-        sources_.volumes.insert(volume);
-      }
-    }
-    for (const core::InstanceRef& place : core.Lives()) {
-      if (session_->IsFresh(place.instance)) sources_.volumes.erase(place.volume);
-    }
-    prefix_ = storage::Ledger::PrefixOf(info_.record.number);
-
-    return {};
-  }
-
-  // When a remote box ends, its files take the place of a volume's folders.
-  std::vector<ino_t> IdentifyVolumes() const {
-    std::vector<ino_t> inodes;
-    for (const std::string& name : sources_.volumes) {
-      const sandbox::Volume volume{sources_.session.volumes() / name};
-      for (const std::filesystem::path& part : {volume.workspace(), volume.home(), volume.whole(),
-                                                volume.base().workspace(), volume.base().home()}) {
-        struct stat status {};
-        inodes.push_back(lstat(part.c_str(), &status) == 0 ? status.st_ino : 0);
-      }
-    }
-    return inodes;
-  }
-
-  // No life starts meanwhile, so each box can disturb the copy only once.
-  Result<uint64_t> CopyUntilSteady() const {
-    while (true) {
-      const std::vector<ino_t> before = IdentifyVolumes();
-      Result<uint64_t> copied = snapshots::CopyFiles(sources_, *draft_);
-      if (IdentifyVolumes() == before) return copied;
-      for (const std::string& name : sessions::ListFolder(draft_->folder.root)) {
-        const std::filesystem::path part = draft_->folder.root / name;
-        if (part != draft_->ledger()) BH_TRY(sandbox::RemoveTree(part));
-      }
+// When a remote box ends, its files take the place of a volume's folders.
+std::vector<ino_t> IdentifyVolumes(const snapshots::SnapshotSources& sources) {
+  std::vector<ino_t> inodes;
+  for (const std::string& name : sources.volumes) {
+    const sandbox::Volume volume{sources.session.volumes() / name};
+    for (const std::filesystem::path& part : {volume.workspace(), volume.home(), volume.whole(),
+                                              volume.base().workspace(), volume.base().home()}) {
+      struct stat status {};
+      inodes.push_back(lstat(part.c_str(), &status) == 0 ? status.st_ino : 0);
     }
   }
+  return inodes;
+}
 
-  void CopyFiles() {
-    Aside(
-        loop_, [this] { return CopyUntilSteady(); },
-        [this, self = shared_from_this()](const Result<uint64_t>& copied) {
-          session_->lives().EndFreeze();
-          if (!copied) return done_(copied.error());
-          info_.size = *copied;
-          CopyRows();
-        });
+// No life starts meanwhile, so each box can disturb the copy only once.
+Result<uint64_t> CopyUntilSteady(const snapshots::SnapshotSources& sources, const Snapshot& draft) {
+  while (true) {
+    const std::vector<ino_t> before = IdentifyVolumes(sources);
+    Result<uint64_t> copied = snapshots::CopyFiles(sources, draft);
+    if (IdentifyVolumes(sources) == before) return copied;
+    for (const std::string& name : NamesIn(draft.folder.root)) {
+      const std::filesystem::path part = draft.folder.root / name;
+      if (part != draft.ledger()) BH_TRY(RemoveTree(part));
+    }
   }
+}
 
-  void CopyRows() {
-    std::string rows;
-    const auto take = [&](std::string_view key, std::string_view value) {
-      snapshots::AppendRow(rows, key.substr(prefix_.size()), value);
-      return rows.size() < kMiB;
-    };
-    Result<void> result = Check();
-    if (result) result = rows_(take);
-    if (!result) return done_(result.error());
-    if (rows.empty()) return Finish();
-    info_.size += rows.size();
-    info_.ledger_size += rows.size();
-    Aside(
-        loop_, [this, rows = std::move(rows)] { return WriteAll(ledger_.get(), rows); },
-        [this, self = shared_from_this()](const Result<void>& written) {
-          written ? CopyRows() : done_(written.error());
-        });
+Result<snapshots::SnapshotListing> ListingOf(const Snapshot& snapshot) {
+  BH_ASSIGN(const snapshots::Info info, snapshot.ReadInfo());
+  return snapshots::SnapshotListing{snapshot.name(), info.taken_at, info.size};
+}
+
+Result<snapshots::SnapshotListing> NameDraft(const Snapshot& draft, const Snapshot& named) {
+  if (std::rename(draft.folder.root.c_str(), named.folder.root.c_str()) != 0) {
+    return FailErrno("cannot create {}", named.folder.root.native());
   }
+  BH_TRY(SyncFolder(named.folder.root.parent_path()));
+  return ListingOf(named);
+}
 
-  // The session's own rows must last too, since they are what keeps the artifacts.
-  void Finish() {
-    Aside(
-        loop_,
-        [this]() -> Result<void> {
-          BH_TRY(draft_->WriteInfo(info_));
-          return snapshots::SyncAll(draft_->folder.root);
-        },
-        [this, self = shared_from_this()](const Result<void>& written) {
-          if (!written) return done_(written.error());
-          chore_->broker.store().AfterSync([this, self](const Result<void>& synced) {
-            synced ? done_(draft_) : done_(synced.error());
-          });
-        });
+std::string NextSnapshotName(const std::vector<std::string>& taken) {
+  uint64_t number = 1;
+  for (const std::string& name : taken) {
+    if (name.starts_with('s')) number = std::max(number, strtoul(&name[1], nullptr, 10) + 1);
   }
-
-  BackgroundTask::Ref chore_;
-  Loop& loop_;
-  sessions::Directory::Session session_;
-  RemoteFiles boxes_;
-  std::function<void(Result<DraftSnapshot>)> done_;
-  snapshots::SnapshotSources sources_;
-  DraftSnapshot draft_;
-  snapshots::Info info_;
-  Fd ledger_;
-  std::string prefix_;
-  storage::FrozenRange rows_;
-};
+  return Format("s{}", number);
+}
 
 }  // namespace
 
-void TakeSnapshot(const BackgroundTask::Ref& chore, const sessions::Directory::Session& session,
-                  RemoteFiles boxes, std::function<void(Result<DraftSnapshot>)> done) {
-  std::make_shared<SnapshotTaker>(chore, session, boxes, std::move(done))->Prepare();
+SnapshotDraft::SnapshotDraft(const OperatorCall& call, sessions::HostedSession& session)
+    : call_(call),
+      loop_(call.broker.loop()),
+      session_(session),
+      sources_{.session = session.folder(),
+               .layers = call.broker.templates().folder(),
+               .stop = call.stop_token()},
+      draft_{{session.folder().snapshots() / ('.' + RandomHex(8))}} {}
+
+SnapshotDraft::~SnapshotDraft() {
+  loop_.Offload([root = draft_.folder.root] { (void)RemoveTree(root); });
+}
+
+Task<Result<Snapshot>> SnapshotDraft::Take(RemoteFiles remote_files) {
+  const auto make_folder = [this] { return MakeDraftFolder(sources_, draft_); };
+  BH_CO_ASSIGN(const Fd ledger, co_await loop_.Offload(make_folder));
+
+  session_.lives().BeginFreeze();
+  const Result<void> copied = co_await CopyWhileFrozen(remote_files);
+  session_.lives().EndFreeze();
+  BH_CO_TRY(copied);
+
+  BH_CO_TRY(co_await CopyRows(ledger));
+  const auto finish = [this]() -> Result<void> {
+    BH_TRY(draft_.WriteInfo(info_));
+    return snapshots::SyncAll(draft_.folder.root);
+  };
+  BH_CO_TRY(co_await loop_.Offload(finish));
+  // The session's own rows must last too, since they are what keeps the artifacts.
+  BH_CO_TRY(co_await call_.broker.store().Sync());
+  co_return draft_;
+}
+
+Task<Result<Snapshot>> SnapshotDraft::FindOrTake(std::optional<std::string> name) {
+  if (name) co_return snapshots::FindSnapshot(session_.folder(), *name);
+  co_return co_await Take(RemoteFiles::kRefuse);
+}
+
+Result<void> SnapshotDraft::Check() const {
+  BH_TRY(call_.Check());
+  return session_.CheckLoaded();
+}
+
+Task<Result<void>> SnapshotDraft::CopyWhileFrozen(RemoteFiles remote_files) {
+  BH_CO_TRY(Check());
+  std::optional<Result<void>> frozen;
+  while (!(frozen = session_.lives().ReachFreeze(remote_files == RemoteFiles::kRefuse))) {
+    co_await Unless(call_.connection->closed, session_.AwaitLivesChange());
+    BH_CO_TRY(Check());
+  }
+  BH_CO_TRY(*frozen);
+  BH_CO_TRY(MarkInstant());
+  const auto copy = [this] { return CopyUntilSteady(sources_, draft_); };
+  BH_CO_ASSIGN(info_.size, co_await loop_.Offload(copy));
+  co_return {};
+}
+
+// This turn of the loop is the instant that the snapshot shows.
+Result<void> SnapshotDraft::MarkInstant() {
+  BH_ASSIGN(rows_, session_.FreezeRows());
+  BH_TRY(Check());
+  const core::SessionView& core = *session_.view();
+  info_ = {.record = session_.record(),
+           .epoch = session_.epoch(),
+           .taken_at = Now(),
+           .taken_by = call_.key};
+  BH_ASSIGN(info_.artifacts, core.Artifacts());
+  const std::set<std::string> needed = core.Volumes();
+  for (const std::string& volume : NamesIn(sources_.session.volumes())) {
+    if (volume.find(core::kPassingVolumeMark) == std::string::npos || needed.contains(volume)) {
+      sources_.volumes.insert(volume);
+    }
+  }
+  for (const core::InstanceRef& place : core.Lives()) {
+    if (session_.IsFresh(place.instance)) sources_.volumes.erase(place.volume);
+  }
+  return {};
+}
+
+Task<Result<void>> SnapshotDraft::CopyRows(const Fd& ledger) {
+  const size_t prefix_size = storage::Ledger::PrefixOf(info_.record.number).size();
+  std::string rows;
+  const auto take = [&](std::string_view key, std::string_view value) {
+    snapshots::AppendRow(rows, key.substr(prefix_size), value);
+    return rows.size() < kMiB;
+  };
+  const auto write = [&] { return WriteAll(ledger.get(), rows); };
+  while (true) {
+    BH_CO_TRY(Check());
+    BH_CO_TRY(rows_(take));
+    if (rows.empty()) break;
+    info_.size += rows.size();
+    info_.ledger_size += rows.size();
+    BH_CO_TRY(co_await loop_.Offload(write));
+    rows.clear();
+  }
+  rows_ = nullptr;
+  co_return {};
+}
+
+Answering<snapshots::SnapshotTake> Handle(OperatorCall& call, const snapshots::SnapshotTake& take) {
+  sessions::HostedSession& session = *call.session;
+  BH_CO_ASSIGN(const auto claim, co_await call.ClaimSession());
+  // A resent call is answered with the snapshot that it took the first time.
+  for (const auto& [snapshot, info] : snapshots::ListSnapshots(session.folder())) {
+    if (!call.key.empty() && info.taken_by == call.key) co_return ListingOf(snapshot);
+  }
+  const std::vector<std::string> taken = session.folder().SnapshotNames();
+  const std::string name = take.name.value_or(NextSnapshotName(taken));
+  if (!topologies::IsName(name)) co_return Error{Code::kInvalid, topologies::NotAName(name)};
+  if (std::ranges::count(taken, name) > 0) {
+    co_return Fail(Code::kConflict,
+                   "{0} has a snapshot {1} already; choose another name, or remove it",
+                   session.name(), name);
+  }
+  const Snapshot named{{session.folder().snapshots() / name}};
+  SnapshotDraft draft(call, session);
+  BH_CO_ASSIGN(const Snapshot hidden, co_await draft.Take(SnapshotDraft::RemoteFiles::kRefuse));
+  const auto keep = [&] { return NameDraft(hidden, named); };
+  co_return co_await call.broker.loop().Offload(keep);
+}
+
+Answering<snapshots::SnapshotList> Handle(OperatorCall& call,
+                                          const snapshots::SnapshotList& /*list*/) {
+  auto list = [folder = call.session->folder()] {
+    snapshots::SnapshotList::Answer answer;
+    for (const auto& [snapshot, info] : snapshots::ListSnapshots(folder)) {
+      answer.snapshots.push_back({snapshot.name(), info.taken_at, info.size});
+    }
+    return answer;
+  };
+  co_return co_await call.broker.loop().Offload(std::move(list));
+}
+
+Task<Result<void>> Handle(OperatorCall& call, const snapshots::SnapshotRemove& remove) {
+  const sessions::Directory::Session& session = call.session;
+  BH_CO_ASSIGN(const auto claim, co_await call.ClaimSession());
+  BH_CO_ASSIGN(const Snapshot snapshot, snapshots::FindSnapshot(session->folder(), remove.name));
+  if (remove.name == session->record().origin) {
+    co_return Fail(Code::kConflict,
+                   "{} began as {} and shares its files, so that goes only with it",
+                   session->name(), remove.name);
+  }
+  auto remove_files = [root = snapshot.folder.root]() -> Result<void> {
+    // It is renamed first, so that a crash leaves no part of it under its name.
+    const std::filesystem::path aside = root.parent_path() / ('.' + RandomHex(8));
+    if (std::rename(root.c_str(), aside.c_str()) != 0) return FailErrno("cannot remove it");
+    BH_TRY(SyncFolder(root.parent_path()));
+    return RemoveTree(aside);
+  };
+  const Result<void> removed = co_await call.broker.loop().Offload(std::move(remove_files));
+  call.broker.templates().Trim();
+  co_return removed;
 }
 
 }  // namespace bulkhead::control

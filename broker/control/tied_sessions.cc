@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "broker/control/handlers.h"
+
 namespace bulkhead::control {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr Duration kRetryDelay = std::chrono::seconds(1);
 
 }  // namespace
 
-TiedSessions::Session TiedSessions::Present(const Entry& entry) const {
+TiedSessions::Session TiedSessions::Present(const TiedSession& entry) const {
   Session session = entry.session.lock();
   return session && directory_.Has(session) ? session : nullptr;
 }
@@ -20,14 +22,14 @@ void TiedSessions::Adopt(const Session& session) {
   const sessions::SessionRecord& record = session->record();
   if (!record.linger_ms && !record.owner) return;
   std::erase_if(entries_, [&](const auto& entry) { return !Present(*entry.second); });
-  std::shared_ptr<Entry>& entry = entries_[record.number];
+  std::shared_ptr<TiedSession>& entry = entries_[record.number];
   if (entry) return;
-  entry = std::make_shared<Entry>(loop_, session);
+  entry = std::make_shared<TiedSession>(loop_, session);
   if (record.owner) return WatchOwner(*entry, *record.owner);
   Arm(*entry, std::max(*record.linger_ms, kTimeForFirstHolder));
 }
 
-void TiedSessions::WatchOwner(Entry& entry, const Owner& owner) {
+void TiedSessions::WatchOwner(TiedSession& entry, const Owner& owner) {
   errno = 0;
   entry.owner = OpenProcess({owner.pid, owner.birth});
   if (entry.owner) {
@@ -41,16 +43,25 @@ void TiedSessions::WatchOwner(Entry& entry, const Owner& owner) {
   entry.timer.Set(kRetryDelay, [this, &entry, owner] { WatchOwner(entry, owner); });
 }
 
-std::shared_ptr<void> TiedSessions::Hold(const Session& session) {
+Task<> TiedSessions::Hold(Session session) {
+  // A holder leaves by being cancelled, when its connection closes.
+  struct Holder {
+    ~Holder() {
+      if (entry && --entry->holders == 0) ties.Arm(*entry, linger);
+    }
+
+    TiedSessions& ties;
+    Duration linger;
+    std::shared_ptr<TiedSession> entry;
+  };
+  Holder holder{*this, session->record().linger_ms.value_or(Duration())};
   const auto found = entries_.find(session->record().number);
-  if (found == entries_.end() || session->record().owner) return nullptr;
-  ++found->second->holders;
-  found->second->timer.Cancel();
-  const Duration linger = session->record().linger_ms.value_or(Duration());
-  return {this, [this, linger, weak = std::weak_ptr(found->second)](void* /*ties*/) {
-            const auto entry = weak.lock();
-            if (entry && --entry->holders == 0) Arm(*entry, linger);
-          }};
+  if (found != entries_.end() && !session->record().owner) {
+    holder.entry = found->second;
+    ++holder.entry->holders;
+    holder.entry->timer.Cancel();
+  }
+  co_await session->AwaitRemoval();
 }
 
 bool TiedSessions::any() const {
@@ -58,16 +69,25 @@ bool TiedSessions::any() const {
                      [&](const auto& entry) { return Present(*entry.second) != nullptr; });
 }
 
-void TiedSessions::Arm(Entry& entry, Duration delay) {
+void TiedSessions::Arm(TiedSession& entry, Duration delay) {
   entry.timer.Set(delay, [this, &entry] { Expire(entry); });
 }
 
-void TiedSessions::Expire(Entry& entry) {
+void TiedSessions::Expire(TiedSession& entry) {
   const Session session = Present(entry);
   if (!session) return;
-  // It is tried again, since the session may still be starting, and a removal may fail.
+  // The removal is tried again, since it may fail, or the session may still be starting.
   Arm(entry, kRetryDelay);
   if (!directory_.IsClaimed(session->name()) && !session->awaits_store()) remove_(session);
+}
+
+Task<Result<void>> Handle(OperatorCall& call, const Tie& tie) {
+  if (tie.hold) {
+    co_await call.broker.ties().Hold(call.session);
+  } else {
+    co_await call.session->AwaitRemoval();
+  }
+  co_return {};
 }
 
 }  // namespace bulkhead::control

@@ -1,5 +1,10 @@
 #pragma once
 
+// Removes each session that has a `linger_ms` once nothing has held it for that long, and each that
+// has an owner once that process has ended. This is the broker's job so that the session goes even
+// when whoever started it is killed.
+
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -7,9 +12,6 @@
 
 namespace bulkhead::control {
 
-// Removes each session that has a `linger_ms` once nothing has held it for that long, and each that
-// has an owner once that process has ended. This is the broker's job so that the session goes even
-// when whoever started it is killed.
 class TiedSessions {
  public:
   using Session = sessions::Directory::Session;
@@ -21,15 +23,15 @@ class TiedSessions {
   // For a session that is new, or newly loaded. Its first holder is given extra time to come.
   void Adopt(const Session& session);
 
-  // The session stays until this is dropped. Null if it has no `linger_ms`.
-  std::shared_ptr<void> Hold(const Session& session);
+  // Returns once the session is removed. Its `linger_ms` does not run out while anyone waits here.
+  Task<> Hold(Session session);
 
   // Whether there is a session still to be removed.
   bool any() const;
 
  private:
-  struct Entry {
-    Entry(Loop& loop, const Session& tied) : session(tied), timer(loop) {}
+  struct TiedSession {
+    TiedSession(Loop& loop, const Session& tied) : session(tied), timer(loop) {}
 
     std::weak_ptr<sessions::HostedSession> session;
     Timer timer;
@@ -38,15 +40,15 @@ class TiedSessions {
     std::optional<Watch> owner_watch;
   };
 
-  Session Present(const Entry& entry) const;
-  void WatchOwner(Entry& entry, const Owner& owner);
-  void Arm(Entry& entry, Duration delay);
-  void Expire(Entry& entry);
+  Session Present(const TiedSession& entry) const;
+  void WatchOwner(TiedSession& entry, const Owner& owner);
+  void Arm(TiedSession& entry, Duration delay);
+  void Expire(TiedSession& entry);
 
   Loop& loop_;
   sessions::Directory& directory_;
   std::function<void(const Session&)> remove_;
-  std::map<uint64_t, std::shared_ptr<Entry>> entries_;  // By the session's number.
+  std::map<uint64_t, std::shared_ptr<TiedSession>> entries_;  // By the session's number.
 };
 
 }  // namespace bulkhead::control

@@ -1,5 +1,7 @@
 #pragma once
 
+// What changes when `up` gives a session another topology or other secrets.
+
 #include <map>
 #include <set>
 #include <string>

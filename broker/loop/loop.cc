@@ -232,6 +232,12 @@ Task<> Watch::Readable() {
   co_await readable;
 }
 
+Task<> Watch::Writable() {
+  const Promise<> writable;
+  WhenWritable(writable);
+  co_await writable;
+}
+
 void Watch::Read(std::span<char> space, std::function<void(size_t)> done) {
   auto finished = [state = state_, done = std::move(done)](auto /*error*/, size_t count) {
     if (state->descriptor.is_open()) done(count);

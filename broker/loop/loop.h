@@ -125,6 +125,7 @@ class Watch {
   void WhenReadable(std::function<void()> callback);
   void WhenWritable(std::function<void()> callback);
   Task<> Readable();
+  Task<> Writable();
   // Reads once there is something, which is cheaper than waiting and then reading. `done` is given
   // the count, which is 0 at the end or on an error. `space` must last as long as the watch.
   void Read(std::span<char> space, std::function<void(size_t)> done);

@@ -255,21 +255,24 @@ core::SessionInfo HostedSession::Describe() {
   return info;
 }
 
-void HostedSession::AddUsage(const std::shared_ptr<core::SessionInfo>& info) {
-  VisitRunning(*info, [&](core::AgentInfo& agent, RunningLife& running) {
-    running.Measure([info, &agent](const auto& usage) {
+Task<> HostedSession::AddUsage(core::SessionInfo& info) {
+  if (!core_) co_return;
+  TaskGroup measurements;
+  VisitRunning(info, [&](core::AgentInfo& agent, RunningLife& running) {
+    measurements.Spawn(PassOn(running.Measure(), [&agent](const sandbox::BoxUsage& usage) {
       agent.cpu_seconds = usage.cpu_seconds;
       agent.memory = usage.memory;
       agent.disk = usage.disk;
-    });
+    }));
   });
-  if (!core_) return;
-  for (core::AgentInfo& agent : info->agents) {
+  for (core::AgentInfo& agent : info.agents) {
     const Result<core::InstanceRef> place = view()->PlaceOfInstance(agent.name);
     if (!place || place->living || place->volume.empty()) continue;
-    tasks_.Spawn(PassOn(lives_.services().sandboxes.MeasureDisk(folder().volumes() / place->volume),
-                        [info, &agent](std::optional<uint64_t> disk) { agent.disk = disk; }));
+    measurements.Spawn(
+        PassOn(lives_.services().sandboxes.MeasureDisk(folder().volumes() / place->volume),
+               [&agent](std::optional<uint64_t> disk) { agent.disk = disk; }));
   }
+  co_await measurements.Join();
 }
 
 void HostedSession::VisitRunning(core::SessionInfo& info,

@@ -82,8 +82,8 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   bool is_running() const { return running_; }
   bool IsAtRest() const { return !running_ && lives_.AreAllGone(); }
   core::SessionInfo Describe();
-  // Fills in what has to be measured, and holds `info` until it has.
-  void AddUsage(const std::shared_ptr<core::SessionInfo>& info);
+  // Fills in what has to be measured.
+  Task<> AddUsage(core::SessionInfo& info);
   // The session's rows as they are at this instant, with every change so far.
   Result<storage::FrozenRange> FreezeRows();
 

@@ -385,8 +385,4 @@ void RunningLife::ChargeCpu(std::optional<double> seconds) {
   (void)session_.ChangeSoon(core::ChargeCpu{place_.life, used});
 }
 
-void RunningLife::Measure(std::function<void(sandbox::BoxUsage)> done) {
-  if (life_) session_.lives().tasks().Spawn(PassOn(life_->Measure(), std::move(done)));
-}
-
 }  // namespace bulkhead::sessions

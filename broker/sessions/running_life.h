@@ -90,7 +90,9 @@ class RunningLife {
   void UpdateNetwork();
 
   void Describe(core::AgentInfo& info) const;
-  void Measure(std::function<void(sandbox::BoxUsage)> done);
+  Promise<sandbox::BoxUsage> Measure() {
+    return life_ ? life_->Measure() : Supplied(sandbox::BoxUsage());
+  }
   void NoteUpload(uint64_t bytes) {
     if (life_) life_->NoteUpload(bytes);
   }

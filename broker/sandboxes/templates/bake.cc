@@ -1,9 +1,14 @@
+#include "broker/sandboxes/templates/bake.h"
+
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/egress/gateway.h"
-#include "broker/sandboxes/templates/maker.h"
 
 namespace bulkhead::templates {
 namespace {
@@ -15,7 +20,7 @@ constexpr size_t kMostLinesShown = 20'000;
 constexpr size_t kLinesInError = 20;
 constexpr int32_t kNoSuchProgram = 127;
 
-// As the topology has it.
+// A step as the topology has it.
 std::string Spell(const std::vector<std::string>& argv) {
   const bool is_script = argv.size() == 3 && argv[0].ends_with("sh") && argv[1] == "-c";
   return Excerpt(is_script ? argv[2] : Join(argv, " "), 200);
@@ -39,59 +44,75 @@ sandbox::LifeSpec SpecOf(const BakeOrder& order, const egress::NetworkPlan& plan
 }
 
 // One idle life, in which the steps run as commands.
-class Bake final : public Maker {
+class Bake {
  public:
-  Bake(Loop& loop, sandbox::Backend& sandboxes, const BakeOrder& order,
-       const egress::NetworkPlan& plan, MakerEvents events)
-      : baked_(std::get<Template>(order.recipe.source)),
-        events_(std::move(events)),
+  Bake(Loop& loop, const BakeOrder& order, const egress::NetworkPlan& plan)
+      : order_(order),
+        baked_(std::get<Template>(order.recipe.source)),
+        spec_(SpecOf(order, plan)),
         deadline_(loop),
         gateway_(loop,
                  {.instance = baked_.name,
                   .record = [this](const egress::NetworkEvent& event) { NoteNetwork(event); }},
-                 plan, order.request.secrets) {
-    sandbox::LifeSpec spec = SpecOf(order, plan);
-    root_ = spec.root;
-    // Only a provider can be missing, and a setup runs on this host.
-    life_ = *sandboxes.Create(
-        std::move(spec),
-        {.started = [this] { NextStep(); },
-         .ended = [this](const sandbox::Ending& ending) { Finish(ending); },
-         .connected = [this](uint16_t port,
-                             Fd socket) { gateway_.Accept(port, std::move(socket)); }});
-    deadline_.Set(order.timeout, [this, timeout = order.timeout] {
+                 plan, order.request.secrets) {}
+
+  Task<Result<sandbox::Root>> Run(sandbox::Backend& sandboxes) {
+    const Promise<sandbox::Ending> ended;
+    BH_CO_ASSIGN(box_, sandboxes.Create(spec_, {.started = [this] { steps_.Spawn(RunSteps()); },
+                                                .ended = ended,
+                                                .connected =
+                                                    [this](uint16_t port, Fd socket) {
+                                                      gateway_.Accept(port, std::move(socket));
+                                                    }}));
+    deadline_.Set(order_.timeout, [this] {
       Conclude(Fail(Code::kTimeout,
                     "{} was still running after {} (the config file's bake_timeout)", Doing(),
-                    FormatDuration(timeout)));
+                    FormatDuration(order_.timeout)));
     });
-  }
+    const std::stop_callback cancel(order_.stop, [this] {
+      Conclude(Error{Code::kCancelled, "it was cancelled"});
+    });
+    const sandbox::Ending ending = co_await ended;
 
-  void Cancel() override { Conclude(Error{Code::kCancelled, "it was cancelled"}); }
+    Flush();
+    const Result<void> outcome = outcome_.value_or(Error{Code::kFailed, "it " + ending.Describe()});
+    if (outcome) co_return spec_.root;
+    Error error = outcome.error();
+    if (!last_lines_.empty()) error.message += "; its output ended with:";
+    for (const std::string& line : last_lines_) error.message += "\n  " + line;
+    co_return error;
+  }
 
  private:
-  void NextStep() {
-    if (outcome_ || life_->has_hit_limit()) return;
-    if (step_ == baked_.setup.size()) return Conclude({});
-    const std::vector<std::string>& argv = baked_.setup[step_++];
-    events_.progress(
-        Format("{}: step {} of {}: {}", baked_.name, step_, baked_.setup.size(), Spell(argv)));
-    exec_ = life_->Run(argv);
-    exec_->Write("", true, [] {});
-    Read();
+  Task<> RunSteps() {
+    for (const std::vector<std::string>& argv : baked_.setup) {
+      if (outcome_ || box_->has_hit_limit()) co_return;
+      order_.progress(
+          Format("{}: step {} of {}: {}", baked_.name, ++step_, baked_.setup.size(), Spell(argv)));
+      const int32_t exit_code = co_await RunCommand(argv);
+      if (box_->has_hit_limit()) co_return;  // The life's ending says why.
+      if (exit_code == 0) continue;
+      const bool lacks_program = exit_code == kNoSuchProgram && !spec_.root.is_image;
+      Conclude(Fail(Code::kFailed, "{} exited with code {}{}", Doing(), exit_code,
+                    lacks_program ? " (of the host's programs, a setup has those in /usr)" : ""));
+    }
+    if (!box_->has_hit_limit()) Conclude({});
   }
 
-  void Read() {
-    exec_->Read([this](const sandbox::ExecOutput& output) {
+  // Shows the command's output, and gives its exit code.
+  Task<int32_t> RunCommand(const std::vector<std::string>& argv) {
+    const auto command = box_->Run(argv);
+    command->Write("", true, [] {});
+    while (true) {
+      const Promise<sandbox::ExecOutput> read;
+      command->Read(read);
+      const sandbox::ExecOutput output = co_await read;
       Split(out_, output.out);
       Split(err_, output.err);
-      if (!output.exit_code) return Read();
+      if (!output.exit_code) continue;
       Flush();
-      if (life_->has_hit_limit()) return;  // The life's ending says why.
-      if (*output.exit_code == 0) return NextStep();
-      const bool lacks_program = *output.exit_code == kNoSuchProgram && !root_.is_image;
-      Conclude(Fail(Code::kFailed, "{} exited with code {}{}", Doing(), *output.exit_code,
-                    lacks_program ? " (of the host's programs, a setup has those in /usr)" : ""));
-    });
+      co_return *output.exit_code;
+    }
   }
 
   std::string Doing() const {
@@ -115,8 +136,8 @@ class Bake final : public Maker {
   void Show(const std::string& line) {
     if (last_lines_.size() == kLinesInError) last_lines_.pop_front();
     last_lines_.push_back(Format("{} | {}", baked_.name, Printable(line)));
-    if (++lines_ <= kMostLinesShown) events_.progress(last_lines_.back());
-    if (lines_ == kMostLinesShown) events_.progress(baked_.name + ": no more output is shown");
+    if (++lines_ <= kMostLinesShown) order_.progress(last_lines_.back());
+    if (lines_ == kMostLinesShown) order_.progress(baked_.name + ": no more output is shown");
   }
 
   void NoteNetwork(const egress::NetworkEvent& event) {
@@ -125,31 +146,20 @@ class Bake final : public Maker {
     if (ended != nullptr && ended->error) Show(Format("{}: {}", ended->endpoint, *ended->error));
   }
 
+  // The first outcome counts.
   void Conclude(Result<void> outcome) {
     if (outcome_) return;
     outcome_ = std::move(outcome);
     deadline_.Cancel();
-    life_->Kill();
+    box_->Kill();
   }
 
-  void Finish(const sandbox::Ending& ending) {
-    Flush();
-    const Result<void> outcome = outcome_.value_or(Error{Code::kFailed, "it " + ending.Describe()});
-    const auto done = std::move(events_.done);
-    if (outcome) return done(root_);
-    Error error = outcome.error();
-    if (!last_lines_.empty()) error.message += "; its output ended with:";
-    for (const std::string& line : last_lines_) error.message += "\n  " + line;
-    done(error);
-  }
-
-  Template baked_;
-  MakerEvents events_;
+  const BakeOrder& order_;
+  const Template& baked_;
+  sandbox::LifeSpec spec_;
   Timer deadline_;
   egress::Gateway gateway_;
-  sandbox::Root root_;
-  std::unique_ptr<sandbox::Box> life_;
-  std::unique_ptr<sandbox::SandboxCommand> exec_;
+  std::unique_ptr<sandbox::Box> box_;
   size_t step_ = 0;  // How many have begun.
   std::optional<Result<void>> outcome_;
 
@@ -157,15 +167,17 @@ class Bake final : public Maker {
   std::string err_;
   size_t lines_ = 0;
   std::deque<std::string> last_lines_;
+  TaskGroup steps_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Maker>> StartBake(Loop& loop, sandbox::Backend& sandboxes,
-                                         const BakeOrder& order, MakerEvents events) {
-  BH_ASSIGN(const egress::NetworkPlan plan,
-            egress::PlanFor(*order.request.topology, std::get<Template>(order.recipe.source)));
-  return std::make_unique<Bake>(loop, sandboxes, order, plan, std::move(events));
+Task<Result<sandbox::Root>> BakeTemplate(Loop& loop, sandbox::Backend& sandboxes,
+                                         const BakeOrder& order) {
+  BH_CO_ASSIGN(const egress::NetworkPlan plan,
+               egress::PlanFor(*order.request.topology, std::get<Template>(order.recipe.source)));
+  Bake bake(loop, order, plan);
+  co_return co_await bake.Run(sandboxes);
 }
 
 }  // namespace bulkhead::templates

@@ -1,5 +1,7 @@
 #pragma once
 
+// The layers on disk: what is known of each, and which to remove when the cache is over its limit.
+
 #include <filesystem>
 #include <map>
 #include <memory>

@@ -1,8 +1,8 @@
 #pragma once
 
+// Scratch folders in the template cache, for layers that are not yet in it or no longer are.
+
 #include <filesystem>
-#include <functional>
-#include <memory>
 
 #include "base/result.h"
 #include "broker/loop/loop.h"
@@ -11,7 +11,7 @@
 
 namespace bulkhead::templates {
 
-// A folder for what is not, or no longer, in the cache. Whoever first needs it creates it.
+// Whoever first needs the folder creates it.
 struct LayerDraft {
   sandbox::Layer layer() const { return {folder / "layer"}; }
   std::filesystem::path life() const { return folder / "life"; }
@@ -24,25 +24,38 @@ class Drafts {
  public:
   // Clears away those that an earlier broker left.
   Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder);
-  ~Drafts();
 
-  LayerDraft Name() const;
-  // It is cleared away when its last owner lets go of it, which must be on the loop.
-  std::shared_ptr<const LayerDraft> Lend();
-  // Kills what runs in it, and removes it. What cannot be removed is left to the next broker.
-  void Clear(const LayerDraft& draft, std::function<void(Result<void>)> done = nullptr);
+  LayerDraft New() const;
+  // Kills what runs in it, and removes it, whether or not anyone waits. What cannot be removed is
+  // left to the next broker.
+  Promise<Result<void>> Clear(LayerDraft draft) {
+    return clearing_.Start(Remove(std::move(draft)));
+  }
 
-  bool busy() const { return clearing_ > 0; }
+  bool busy() const { return !clearing_.empty(); }
 
  private:
-  Task<> Remove(LayerDraft draft, std::function<void(Result<void>)> done);
+  Task<Result<void>> Remove(LayerDraft draft);
 
   Loop& loop_;
   sandbox::Backend& sandboxes_;
   std::filesystem::path folder_;
-  size_t clearing_ = 0;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  TaskGroup tasks_;
+  TaskGroup clearing_;
+};
+
+// A draft that is cleared away when this is destroyed, which must be on the loop.
+class TemporaryDraft {
+ public:
+  explicit TemporaryDraft(Drafts& drafts) : drafts_(drafts), draft_(drafts.New()) {}
+  TemporaryDraft(const TemporaryDraft&) = delete;
+  TemporaryDraft& operator=(const TemporaryDraft&) = delete;
+  ~TemporaryDraft();
+
+  const std::filesystem::path& folder() const { return draft_.folder; }
+
+ private:
+  Drafts& drafts_;
+  LayerDraft draft_;
 };
 
 }  // namespace bulkhead::templates

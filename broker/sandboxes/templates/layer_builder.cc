@@ -3,11 +3,17 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
+#include <array>
+#include <optional>
+#include <stop_token>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/backend/layering.h"
+#include "broker/sandboxes/imports/root.h"
+#include "broker/sandboxes/imports/workspace.h"
+#include "broker/sandboxes/templates/bake.h"
 
 namespace bulkhead::templates {
 namespace {
@@ -15,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Only a root broker's sandboxes run as another user.
-Options WithOwner(Options options) {
+CacheOptions WithOwner(CacheOptions options) {
   if (geteuid() != 0) {
     options.uid = geteuid();
     options.gid = getegid();
@@ -25,15 +31,15 @@ Options WithOwner(Options options) {
   return options;
 }
 
-// What is done with each Kind.
-struct Verb {
+// How messages speak of building each kind of layer.
+struct BuildVerb {
   const char* doing;
   const char* done;
 };
 
-Verb VerbOf(const Recipe& recipe) {
-  constexpr auto kVerbs =
-      std::to_array<Verb>({{"baking", "baked"}, {"importing", "imported"}, {"copying", "copied"}});
+BuildVerb VerbOf(const Recipe& recipe) {
+  constexpr auto kVerbs = std::to_array<BuildVerb>(
+      {{"baking", "baked"}, {"importing", "imported"}, {"copying", "copied"}});
   return kVerbs.at(static_cast<size_t>(recipe.kind()));
 }
 
@@ -46,14 +52,8 @@ std::string FromOf(const Recipe& recipe) {
   return baked != nullptr ? baked->from.written : "";
 }
 
-Result<void> CreateFolder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return SystemError(error.value(), "cannot create " + folder.native());
-  return {};
-}
-
-// Of the same folder. If it is removed meanwhile, its files are copied instead of shared.
+// The newest copy of the same workspace, with which the next shares unchanged files. If it is
+// removed meanwhile, those files are copied instead.
 std::optional<sandbox::Layer> LatestCopy(const Cache& cache, const Recipe& recipe) {
   for (const std::string& key : cache.KeysByUse()) {
     const CacheEntry& entry = *cache.Find(key);
@@ -64,112 +64,151 @@ std::optional<sandbox::Layer> LatestCopy(const Cache& cache, const Recipe& recip
   return std::nullopt;
 }
 
+// Fills the layer of an image or a workspace. It blocks.
+Result<sandbox::Root> FillImportedLayer(const Recipe& recipe, const sandbox::Layer& layer,
+                                        const std::optional<sandbox::Layer>& earlier,
+                                        imports::ImportJob job) {
+  if (const auto* workspace = std::get_if<topologies::Workspace>(&recipe.source)) {
+    job.into = layer.workspace();
+    BH_TRY(imports::SnapshotWorkspace(*workspace, job, earlier ? earlier->workspace() : ""));
+    return sandbox::Root();
+  }
+  job.into = layer.root();
+  BH_ASSIGN(imports::ImageConfig config,
+            imports::ImportRoot(std::get<topologies::Base>(recipe.source), job));
+  return sandbox::Root{
+      .is_image = true, .env = std::move(config.env), .workdir = std::move(config.workdir)};
+}
+
 }  // namespace
 
-LayerBuilder::LayerBuilder(Loop& loop, sandbox::Backend& sandboxes, Options options)
+struct LayerBuilder::LayerBuild {
+  void Tell(const std::string& line) const {
+    for (const std::weak_ptr<const ProgressSink>& waiter : waiters) {
+      if (const auto progress = waiter.lock()) (*progress)(line);
+    }
+  }
+
+  Recipe recipe;
+  PrepareRequest request;  // Of the first call that wanted the layer.
+  LayerDraft draft;
+  std::shared_ptr<const TemporaryDraft> seeds;
+  std::vector<std::weak_ptr<const ProgressSink>> waiters;
+  std::stop_source stop;  // Once it is requested, whoever wants the layer starts another build.
+  Result<void> outcome;
+  AsyncEvent finished;
+};
+
+LayerBuilder::LayerBuilder(Loop& loop, sandbox::Backend& sandboxes, CacheOptions options)
     : loop_(loop),
       sandboxes_(sandboxes),
       options_(WithOwner(std::move(options))),
       cache_(options_.home / "templates"),
       drafts_(loop, sandboxes, cache_.folder() / "drafts") {}
 
-void LayerBuilder::Make(const Recipe& recipe, const PrepareRequest& request,
-                        std::shared_ptr<const LayerDraft> seeds,
-                        const std::shared_ptr<Waiter>& waiter) {
-  for (Making& making : makings_) {
-    if (making.recipe.key != recipe.key || making.cancelled) continue;
-    making.waiters.push_back(waiter);
-    return waiter->progress(
+Task<Result<void>> LayerBuilder::Build(const Recipe& recipe, const PrepareRequest& request,
+                                       std::shared_ptr<const TemporaryDraft> seeds) {
+  const auto waiter = std::make_shared<const ProgressSink>(request.progress);
+  const auto found = std::ranges::find_if(builds_, [&](const auto& other) {
+    return other->recipe.key == recipe.key && !other->stop.stop_requested();
+  });
+  std::shared_ptr<LayerBuild> build;
+  if (found != builds_.end()) {
+    build = *found;
+    build->waiters.push_back(waiter);
+    request.progress(
         Format("waiting for {}, which is being {}", Subject(recipe), VerbOf(recipe).done));
+  } else {
+    build = std::make_shared<LayerBuild>(
+        LayerBuild{recipe, request, drafts_.New(), std::move(seeds), {waiter}});
+    builds_.push_back(build);
+    tasks_.Spawn(Run(build));
   }
-  Making& making =
-      makings_.emplace_back(Making{recipe, drafts_.Name(), std::move(seeds), {}, {waiter}});
-  Tell(making, Format("{} {}", VerbOf(recipe).doing, Subject(recipe)));
-  if (const Result<void> begun = Begin(making, request); !begun) Conclude(making, begun);
+  co_await build->finished.Wait();
+  co_return build->outcome;
 }
 
-Result<void> LayerBuilder::Begin(Making& making, const PrepareRequest& request) {
-  const Recipe& recipe = making.recipe;
-  BH_TRY(CreateFolder(making.draft.layer().folder));
-  MakerEvents events{[&making](const std::string& line) { Tell(making, line); },
-                     [this, &making](Result<sandbox::Root> root) {
-                       root ? Store(making, std::move(*root)) : Conclude(making, root.error());
-                     }};
-  if (recipe.kind() != Kind::kTemplate) {
-    making.maker = StartImport(loop_, options_, recipe, making.draft, LatestCopy(cache_, recipe),
-                               std::move(events));
-    return {};
-  }
-  const sandbox::Root base = recipe.base ? cache_.Find(*recipe.base)->root : sandbox::Root();
-  making.hold = cache_.Keep(base.layers);
-  const BakeOrder order{recipe,          request, making.draft,
-                        cache_.folder(), base,    options_.bake_timeout};
-  BH_ASSIGN(making.maker, StartBake(loop_, sandboxes_, order, std::move(events)));
-  return {};
-}
-
-void LayerBuilder::Store(Making& making, sandbox::Root root) {
-  const Recipe& recipe = making.recipe;
-  root.layers.insert(root.layers.begin(), recipe.key);
-  const auto entry = std::make_shared<Result<CacheEntry>>(CacheEntry{.kind = recipe.kind(),
-                                                                     .names = {recipe.name},
-                                                                     .from = FromOf(recipe),
-                                                                     .root = std::move(root)});
-  loop_.Offload([entry, layer = making.draft.layer()] { *entry = Seal(layer, **entry); },
-                [this, &making, entry] {
-                  Conclude(making,
-                           *entry ? cache_.Add(making.draft.layer(), **entry) : entry->error());
-                });
-}
-
-// Its waiters hear once the draft has gone, so that a failure leaves nothing behind.
-void LayerBuilder::Conclude(Making& making, const Result<void>& result) {
-  const Recipe& recipe = making.recipe;
-  Result<void> outcome;
-  if (result) {
+Task<> LayerBuilder::Run(std::shared_ptr<LayerBuild> build) {
+  const Recipe& recipe = build->recipe;
+  const Instant began = Now();
+  build->Tell(Format("{} {}", VerbOf(recipe).doing, Subject(recipe)));
+  const Result<void> stored = co_await FillAndStore(build);
+  if (stored) {
     const uint64_t size = cache_.Find(recipe.key)->size;
-    Tell(making, Format("{} {} in {} ({})", VerbOf(recipe).done, Subject(recipe),
-                        FormatDuration(Now() - making.began), FormatSize(size)));
+    build->Tell(Format("{} {} in {} ({})", VerbOf(recipe).done, Subject(recipe),
+                       FormatDuration(Now() - began), FormatSize(size)));
     if (size > options_.size_limit) {
-      Tell(making, Format("that is over the config file's template_cache ({}), so it stays only "
-                          "while a session uses it",
-                          FormatSize(options_.size_limit)));
+      build->Tell(
+          Format("that is over the config file's template_cache ({}), so it stays only "
+                 "while a session uses it",
+                 FormatSize(options_.size_limit)));
     }
   } else {
-    making.cancelled = true;  // Whoever asks from now on tries again.
-    outcome = Fail(result.error().code, "{} could not be {}: {}", Subject(recipe),
-                   VerbOf(recipe).done, result.error().message);
+    build->stop.request_stop();
+    build->outcome = Fail(stored.error().code, "{} could not be {}: {}", Subject(recipe),
+                          VerbOf(recipe).done, stored.error().message);
   }
-  drafts_.Clear(making.draft, [this, &making, outcome](const Result<void>&) {
-    const std::vector<std::weak_ptr<Waiter>> waiters = std::move(making.waiters);
-    makings_.remove_if([&](const Making& other) { return &other == &making; });
-    Tidy();
-    for (const std::weak_ptr<Waiter>& weak : waiters) {
-      if (const auto waiter = weak.lock()) waiter->done(outcome);
-    }
-  });
+  // The waiters hear once the draft has gone, so that a failure leaves nothing behind.
+  std::ignore = co_await drafts_.Clear(build->draft);
+  builds_.remove(build);
+  Trim();
+  build->finished.Set();
 }
 
-void LayerBuilder::Tell(const Making& making, const std::string& line) {
-  for (const std::weak_ptr<Waiter>& weak : making.waiters) {
-    if (const auto waiter = weak.lock()) waiter->progress(line);
+Task<Result<void>> LayerBuilder::FillAndStore(std::shared_ptr<LayerBuild> build) {
+  const Recipe& recipe = build->recipe;
+  const sandbox::Layer layer = build->draft.layer();
+  BH_CO_TRY(MakeFolders(layer.folder));
+  const sandbox::Root base = recipe.base ? cache_.Find(*recipe.base)->root : sandbox::Root();
+  const Cache::Hold base_stays = cache_.Keep(base.layers);
+  CacheEntry entry{.kind = recipe.kind(), .names = {recipe.name}, .from = FromOf(recipe)};
+  if (recipe.kind() == Kind::kTemplate) {
+    const BakeOrder order{recipe,
+                          build->request,
+                          build->draft,
+                          cache_.folder(),
+                          base,
+                          options_.bake_timeout,
+                          [&build](const std::string& line) { build->Tell(line); },
+                          build->stop.get_token()};
+    BH_CO_ASSIGN(entry.root, co_await BakeTemplate(loop_, sandboxes_, order));
+  } else {
+    BH_CO_ASSIGN(entry.root, co_await Import(build));
   }
+  entry.root.layers.insert(entry.root.layers.begin(), recipe.key);
+  auto seal = [layer, entry] { return Seal(layer, entry); };
+  BH_CO_ASSIGN(entry, co_await loop_.Offload(std::move(seal)));
+  co_return cache_.Add(layer, std::move(entry));
 }
 
-void LayerBuilder::Tidy() {
-  tidying_.Set({}, [this] {
-    for (Making& making : makings_) {
-      std::erase_if(making.waiters, [](const auto& waiter) { return waiter.expired(); });
-      if (making.waiters.empty() && !std::exchange(making.cancelled, true)) making.maker->Cancel();
+Task<Result<sandbox::Root>> LayerBuilder::Import(std::shared_ptr<LayerBuild> build) {
+  imports::ImportJob job{.uid = options_.uid, .gid = options_.gid, .home = options_.home};
+  job.stop = build->stop.get_token();
+  job.progress = [&loop = loop_, build](const std::string& line) {
+    loop.Post([build, line] { build->Tell(line); });
+  };
+  auto fill = [job, recipe = build->recipe, layer = build->draft.layer(),
+               earlier = LatestCopy(cache_, build->recipe)] {
+    return FillImportedLayer(recipe, layer, earlier, job);
+  };
+  // It may take minutes, and sandboxes need the shared threads to start.
+  co_return co_await loop_.OffloadLong(std::move(fill));
+}
+
+void LayerBuilder::Trim() {
+  trim_timer_.Set({}, [this] {
+    for (const std::shared_ptr<LayerBuild>& build : builds_) {
+      std::erase_if(build->waiters, [](const auto& waiter) { return waiter.expired(); });
+      if (build->waiters.empty()) build->stop.request_stop();
     }
     if (cache_.size() <= options_.size_limit) return;
     const std::vector<std::string> oldest =
         cache_.ChooseOldest(options_.size_limit, UsersOfLayers());
-    if (!oldest.empty()) Remove(oldest, [](const Result<void>&) {});  // The next trim tries again.
+    if (!oldest.empty()) tasks_.Start(Remove(oldest));  // If it fails, the next trim tries again.
   });
 }
 
-std::set<std::string> LayersOf(const Use& use) {
+std::set<std::string> LayersOf(const CacheUse& use) {
   std::set<std::string> keys;
   for (const auto& [agent, prepared] : use.agents) {
     for (const sandbox::Root& root : prepared.roots) {
@@ -177,17 +216,16 @@ std::set<std::string> LayersOf(const Use& use) {
     }
     if (prepared.snapshot) keys.insert(*prepared.snapshot);
   }
-  std::error_code error;
-  for (fs::directory_iterator volume(use.volumes, error), end; volume != end;
-       volume.increment(error)) {
-    for (std::string& key : sandbox::LayersUnder({volume->path()})) keys.insert(std::move(key));
+  for (const std::string& volume : NamesIn(use.volumes)) {
+    for (std::string& key : sandbox::LayersUnder({use.volumes / volume}))
+      keys.insert(std::move(key));
   }
   return keys;
 }
 
 Users LayerBuilder::UsersOfLayers() const {
   Users users;
-  for (const Use& use : options_.uses()) {
+  for (const CacheUse& use : options_.uses()) {
     for (const std::string& key : LayersOf(use)) {
       if (std::ranges::count(users[key], use.session) == 0) users[key].push_back(use.session);
     }
@@ -195,18 +233,16 @@ Users LayerBuilder::UsersOfLayers() const {
   return users;
 }
 
-void LayerBuilder::Remove(const std::vector<std::string>& keys,
-                          std::function<void(Result<void>)> done) {
-  const LayerDraft draft = drafts_.Name();
-  Result<void> moved = CreateFolder(draft.folder);
+Task<Result<void>> LayerBuilder::Remove(std::vector<std::string> keys) {
+  const LayerDraft draft = drafts_.New();
+  Result<void> moved = MakeFolders(draft.folder);
   for (const std::string& key : keys) {
     if (moved) moved = cache_.MoveOut(key, draft.folder / key);
   }
-  // Or a crash could bring back a layer with part of its files.
+  // Without this sync, a crash could bring back a layer with part of its files.
   if (moved) moved = SyncFolder(cache_.folder());
-  drafts_.Clear(draft, [moved, done = std::move(done)](const Result<void>& cleared) {
-    done(moved ? cleared : moved);
-  });
+  const Result<void> cleared = co_await drafts_.Clear(draft);
+  co_return moved ? cleared : moved;
 }
 
 }  // namespace bulkhead::templates

@@ -1,5 +1,8 @@
 #pragma once
 
+// What an agent's `template`, `workspace` and `tools` came to. A session stores it, so that all the
+// agent's lives start from the same. The default is right for an agent that has none of those.
+
 #include <map>
 #include <optional>
 #include <string>
@@ -11,8 +14,6 @@
 
 namespace bulkhead::templates {
 
-// What an agent's `template`, `workspace` and `tools` came to. A session stores it, so that all the
-// agent's lives start from the same. The default is right for an agent that has none of those.
 struct Prepared {
   std::vector<sandbox::Root> roots;  // One for each of its `bases`.
   std::optional<std::string> snapshot;

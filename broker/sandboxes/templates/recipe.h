@@ -1,5 +1,7 @@
 #pragma once
 
+// Works out which layers a topology needs, and the key under which each is cached.
+
 #include <sys/types.h>
 
 #include <filesystem>

@@ -1,12 +1,11 @@
 #include "broker/sandboxes/templates/templates.h"
 
 #include <algorithm>
+#include <map>
 #include <stop_token>
 
 #include "base/format.h"
 #include "broker/sandboxes/imports/editable.h"
-#include "broker/sandboxes/imports/tools.h"
-#include "broker/sandboxes/templates/layer_builder.h"
 
 namespace bulkhead::templates {
 namespace {
@@ -14,82 +13,16 @@ namespace {
 using topologies::Base;
 using Key = std::optional<std::string>;  // The host has none.
 
-// Surveys off the loop, and then has what is missing made, one layer after another.
-class Preparation final : public Work {
- public:
-  // `ask` runs on another thread, and may outlast this.
-  Preparation(LayerBuilder& bakery, PrepareRequest request,
-              std::function<Result<void>(RecipePlanner&)> ask,
-              std::function<void(Result<void>)> done)
-      : bakery_(bakery), request_(std::move(request)), done_(std::move(done)) {
-    const RecipePlanner::Options options{bakery.options().home, seeds_->folder,
-                                         bakery.options().uid, stop_.get_token()};
-    const auto recipes = std::make_shared<Result<std::vector<Recipe>>>(std::vector<Recipe>());
-    bakery.loop().Offload(
-        [recipes, options, ask = std::move(ask), topology = request_.topology, seeds = seeds_] {
-          RecipePlanner survey(*topology, options);
-          const Result<void> asked = ask(survey);
-          *recipes = asked ? Result<std::vector<Recipe>>(survey.TakeRecipes()) : asked.error();
-        },
-        [this, recipes, stop = stop_.get_token()] {
-          if (stop.stop_requested()) return;
-          *recipes ? Begin(std::move(**recipes)) : Finish(recipes->error());
-        });
-  }
-
-  ~Preparation() override {
-    stop_.request_stop();
-    bakery_.Tidy();
-  }
-
- private:
-  void Begin(std::vector<Recipe> recipes) {
-    recipes_ = std::move(recipes);
-    std::vector<std::string> keys;
-    keys.reserve(recipes_.size());
-    for (const Recipe& recipe : recipes_) keys.push_back(recipe.key);
-    hold_ = bakery_.cache().Keep(std::move(keys));
-    waiter_ = std::make_shared<LayerBuilder::Waiter>(LayerBuilder::Waiter{
-        request_.progress, [this](const Result<void>& made) { made ? Next() : Finish(made); }});
-    Next();
-  }
-
-  void Next() {
-    for (; next_ < recipes_.size(); ++next_) {
-      const Recipe& recipe = recipes_[next_];
-      if (bakery_.cache().Find(recipe.key) == nullptr) {
-        return bakery_.Make(recipe, request_, seeds_, waiter_);
-      }
-      bakery_.cache().NoteUse(recipe.key, recipe.name);
-    }
-    Finish({});
-  }
-
-  void Finish(const Result<void>& result) {
-    seeds_.reset();
-    std::exchange(done_, nullptr)(result);
-  }
-
-  LayerBuilder& bakery_;
-  PrepareRequest request_;
-  std::function<void(Result<void>)> done_;
-  std::stop_source stop_;
-  std::shared_ptr<const LayerDraft> seeds_ = bakery_.drafts().Lend();
-  std::vector<Recipe> recipes_;
-  size_t next_ = 0;
-  Cache::Hold hold_;
-  std::shared_ptr<LayerBuilder::Waiter> waiter_;
-};
-
-// An agent's needs, before its roots are known.
-struct Needs {
+// What an agent needs, before its roots are known.
+struct AgentLayers {
   std::vector<Key> bases;
   Prepared prepared;
 };
 
-Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroundings& surroundings,
-                          bool fetches, RecipePlanner& survey) {
-  Needs needs;
+Result<AgentLayers> PlanAgent(const topologies::Agent& agent,
+                              const imports::Surroundings& surroundings, bool fetches,
+                              RecipePlanner& planner) {
+  AgentLayers needs;
   if (!agent.tools.empty()) {
     BH_ASSIGN(needs.prepared.tools, imports::FindTools(agent.tools, surroundings));
     if (agent.workspace) imports::PointEditablesAtCopy(agent.workspace->from, needs.prepared.tools);
@@ -99,10 +32,10 @@ Result<Needs> SurveyAgent(const topologies::Agent& agent, const imports::Surroun
   }
   for (const Base& base : agent.bases) {
     const bool is_fetched = fetches && base.kind == Base::Kind::kRegistry;
-    BH_ASSIGN(needs.bases.emplace_back(), is_fetched ? Key() : survey.Add(base));
+    BH_ASSIGN(needs.bases.emplace_back(), is_fetched ? Key() : planner.Add(base));
   }
   if (agent.workspace) {
-    BH_ASSIGN(needs.prepared.snapshot, survey.Add(*agent.workspace));
+    BH_ASSIGN(needs.prepared.snapshot, planner.Add(*agent.workspace));
   }
   return needs;
 }
@@ -121,92 +54,103 @@ std::vector<Base> BasesToBuild(const topologies::Topology& topology,
   return bases;
 }
 
-std::vector<TemplateListing> Describe(LayerBuilder& bakery, const std::vector<std::string>& keys) {
-  const Users users = bakery.UsersOfLayers();
-  std::vector<TemplateListing> listings;
-  listings.reserve(keys.size());
-  for (const std::string& key : keys) listings.push_back(bakery.cache().Describe(key, users));
-  return listings;
-}
-
 }  // namespace
 
-Templates::Templates(Loop& loop, sandbox::Backend& sandboxes, Options options)
-    : bakery_(std::make_unique<LayerBuilder>(loop, sandboxes, std::move(options))) {}
+template <class Plan>
+Task<std::invoke_result_t<Plan, RecipePlanner&>> Templates::PlanAndBuild(
+    const PrepareRequest& request, Plan plan, Reservation& reservation) {
+  const auto seeds = std::make_shared<const TemporaryDraft>(builder_.drafts());
+  auto make_plan = [plan = std::move(plan), topology = request.topology, seeds,
+                    home = builder_.options().home,
+                    uid = builder_.options().uid](std::stop_token stop) {
+    RecipePlanner planner(*topology, {home, seeds->folder(), uid, std::move(stop)});
+    auto wanted = plan(planner);
+    return std::pair(std::move(wanted), planner.TakeRecipes());
+  };
+  auto planned = co_await loop_.Offload(std::move(make_plan));
+  if (!planned.first) co_return planned.first.error();
 
-Templates::~Templates() = default;
+  Cache& cache = builder_.cache();
+  std::vector<std::string> keys;
+  keys.reserve(planned.second.size());
+  for (const Recipe& recipe : planned.second) keys.push_back(recipe.key);
+  reservation.hold_ = cache.Keep(std::move(keys));
+  for (const Recipe& recipe : planned.second) {
+    if (cache.Find(recipe.key) != nullptr) {
+      cache.NoteUse(recipe.key, recipe.name);
+    } else {
+      BH_CO_TRY(co_await builder_.Build(recipe, request, seeds));
+    }
+  }
+  co_return std::move(planned.first);
+}
 
-std::unique_ptr<Work> Templates::Prepare(PrepareRequest request,
-                                         std::function<void(Result<PreparedAgents>)> done) {
-  const auto all = std::make_shared<std::map<std::string, Needs>>();
-  auto ask = [all, topology = request.topology, fetching = request.fetching,
-              surroundings = request.surroundings](RecipePlanner& survey) -> Result<void> {
+Task<Result<PreparedAgents>> Templates::Prepare(PrepareRequest request, Reservation& reservation) {
+  using LayersByAgent = std::map<std::string, AgentLayers>;
+  auto plan = [topology = request.topology, fetching = request.fetching,
+               surroundings =
+                   request.surroundings](RecipePlanner& planner) -> Result<LayersByAgent> {
+    LayersByAgent all;
     for (const topologies::Agent& agent : topology->agents) {
-      Result<Needs> needs = SurveyAgent(agent, surroundings, fetching.contains(agent.name), survey);
+      Result<AgentLayers> needs =
+          PlanAgent(agent, surroundings, fetching.contains(agent.name), planner);
       if (!needs) return Fail(needs.error().code, "{}: {}", agent.name, needs.error().message);
-      (*all)[agent.name] = std::move(*needs);
+      all[agent.name] = std::move(*needs);
     }
-    return {};
+    return all;
   };
-  auto answer = [this, all, done = std::move(done)](const Result<void>& made) {
-    if (!made) return done(made.error());
-    PreparedAgents agents;
-    for (auto& [name, needs] : *all) {
-      for (const Key& key : needs.bases) {
-        needs.prepared.roots.push_back(key ? bakery_->cache().Find(*key)->root : sandbox::Root());
-      }
-      agents[name] = std::move(needs.prepared);
+  BH_CO_ASSIGN(LayersByAgent all, co_await PlanAndBuild(request, std::move(plan), reservation));
+  PreparedAgents agents;
+  for (auto& [name, needs] : all) {
+    for (const Key& key : needs.bases) {
+      needs.prepared.roots.push_back(key ? builder_.cache().Find(*key)->root : sandbox::Root());
     }
-    done(std::move(agents));
-  };
-  return std::make_unique<Preparation>(*bakery_, std::move(request), std::move(ask),
-                                       std::move(answer));
+    agents[name] = std::move(needs.prepared);
+  }
+  co_return agents;
 }
 
 void Templates::Apply(const Prepared& prepared, size_t base, sandbox::LifeSpec& spec) const {
-  spec.layers = bakery_->cache().folder();
+  spec.layers = folder();
   if (base < prepared.roots.size()) spec.root = prepared.roots[base];
   spec.snapshot = prepared.snapshot;
   spec.tools = prepared.tools;
   spec.search_path = prepared.search_path;
 }
 
-std::unique_ptr<Work> Templates::Build(
-    PrepareRequest request, const std::optional<std::string>& name,
-    std::function<void(Result<std::vector<TemplateListing>>)> done) {
-  const auto keys = std::make_shared<std::vector<std::string>>();
-  auto ask =
-      [keys, bases = BasesToBuild(*request.topology, name)](RecipePlanner& survey) -> Result<void> {
+Task<Result<std::vector<TemplateListing>>> Templates::Build(PrepareRequest request,
+                                                            std::optional<std::string> name) {
+  using Keys = std::vector<std::string>;
+  auto plan = [bases =
+                   BasesToBuild(*request.topology, name)](RecipePlanner& planner) -> Result<Keys> {
+    Keys keys;
     for (const Base& base : bases) {
-      BH_ASSIGN(const Key key, survey.Add(base));
-      if (key && std::ranges::count(*keys, *key) == 0) keys->push_back(*key);
+      BH_ASSIGN(const Key key, planner.Add(base));
+      if (key && std::ranges::count(keys, *key) == 0) keys.push_back(*key);
     }
-    return {};
+    return keys;
   };
-  auto answer = [this, keys, done = std::move(done)](const Result<void>& made) {
-    made ? done(Describe(*bakery_, *keys)) : done(made.error());
-  };
-  return std::make_unique<Preparation>(*bakery_, std::move(request), std::move(ask),
-                                       std::move(answer));
+  Reservation reservation(*this);
+  BH_CO_ASSIGN(const Keys keys, co_await PlanAndBuild(request, std::move(plan), reservation));
+  co_return Describe(keys);
 }
 
-std::vector<TemplateListing> Templates::List() const {
-  return Describe(*bakery_, bakery_->cache().KeysByUse());
+Task<Result<std::vector<TemplateListing>>> Templates::Remove(std::vector<std::string> names,
+                                                             bool unused) {
+  BH_CO_ASSIGN(const std::vector<std::string> keys,
+               builder_.cache().ChooseNamed(names, unused, builder_.UsersOfLayers()));
+  std::vector<TemplateListing> removed = Describe(keys);
+  BH_CO_TRY(co_await builder_.Remove(keys));
+  co_return removed;
 }
 
-void Templates::Remove(const std::vector<std::string>& names, bool unused,
-                       std::function<void(Result<std::vector<TemplateListing>>)> done) {
-  const Result<std::vector<std::string>> keys =
-      bakery_->cache().ChooseNamed(names, unused, bakery_->UsersOfLayers());
-  if (!keys) {
-    return bakery_->loop().Post([done = std::move(done), error = keys.error()] { done(error); });
-  }
-  bakery_->Remove(
-      *keys, [done = std::move(done), removed = Describe(*bakery_, *keys)](
-                 const Result<void>& result) { result ? done(removed) : done(result.error()); });
+std::vector<TemplateListing> Templates::Describe(const std::vector<std::string>& keys) const {
+  const Users users = builder_.UsersOfLayers();
+  std::vector<TemplateListing> listings;
+  listings.reserve(keys.size());
+  for (const std::string& key : keys) listings.push_back(builder_.cache().Describe(key, users));
+  return listings;
 }
-
-const std::filesystem::path& Templates::folder() const { return bakery_->cache().folder(); }
 
 Result<Cache::Hold> Templates::Adopt(
     const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers) {
@@ -214,14 +158,10 @@ Result<Cache::Hold> Templates::Adopt(
   std::error_code ignored;  // Add says what is wrong.
   if (!layers.empty()) std::filesystem::create_directories(folder(), ignored);
   for (const auto& [layer, entry] : layers) {
-    BH_TRY(bakery_->cache().Add(layer, entry));
+    BH_TRY(builder_.cache().Add(layer, entry));
     keys.push_back(entry.root.layers.front());
   }
-  return bakery_->cache().Keep(std::move(keys));
+  return builder_.cache().Keep(std::move(keys));
 }
-
-void Templates::Trim() { bakery_->Tidy(); }
-
-bool Templates::busy() const { return bakery_->busy(); }
 
 }  // namespace bulkhead::templates

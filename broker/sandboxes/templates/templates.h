@@ -1,96 +1,76 @@
 #pragma once
 
-#include <sys/types.h>
+// The template cache as the rest of the broker uses it: templates, images and copies of workspaces,
+// each made once and shared.
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "base/result.h"
-#include "base/time.h"
-#include "base/units.h"
-#include "broker/loop/loop.h"
-#include "broker/sandboxes/backend/backend.h"
-#include "broker/sandboxes/templates/cache.h"
-#include "broker/sandboxes/templates/prepared.h"
-#include "topologies/model.h"
+#include "broker/sandboxes/templates/layer_builder.h"
 
 namespace bulkhead::templates {
 
-// What one session, running or stopped, needs of the cache.
-struct Use {
-  std::string session;
-  PreparedAgents agents;
-  std::filesystem::path volumes;  // The folder of its volumes, which may stand on older layers.
-};
-
-std::set<std::string> LayersOf(const Use& use);
-
-struct Options {
-  std::filesystem::path home;  // $BULKHEAD_HOME. The cache is its folder `templates`.
-  uid_t uid = 65533;           // As in sandbox::BackendOptions.
-  gid_t gid = 65533;
-  uint64_t size_limit = 20 * kGiB;
-  Duration bake_timeout = std::chrono::hours(1);
-  std::function<std::vector<Use>()> uses;  // Called on the loop, before anything is removed.
-};
-
-struct PrepareRequest {
-  std::shared_ptr<const topologies::Topology> topology;
-  std::map<std::string, std::string> secrets;  // For the services of the templates' setup.
-  imports::Surroundings surroundings;
-  std::function<void(const std::string& line)>
-      progress;                    // Printable. It must not destroy the Work.
-  std::set<std::string> fetching;  // Agents whose providers fetch a registry's image themselves.
-};
-
-// Destroying it cancels whatever nobody else waits for, and no callback runs afterwards. While it
-// lives, what it prepared stays in the cache: keep it until Options::uses has that.
-class Work {
- public:
-  virtual ~Work() = default;
-};
-
-class LayerBuilder;
-
-// Templates, images and workspace snapshots, each made once and shared. It lives on the loop, and
-// outlives its Work and the loop's Run. Callbacks run on the loop and never inside a call; `done`
-// may destroy its Work.
+// It lives on the loop, and is not destroyed before the loop. Cancelling a coroutine of its own
+// stops the work that nobody else waits for.
 class Templates {
  public:
+  // Keeps the layers of one Prepare in the cache. Destroying it trims the cache, so keep it until
+  // CacheOptions::uses has those that are to stay.
+  class Reservation {
+   public:
+    explicit Reservation(Templates& templates) : templates_(templates) {}
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation() {
+      if (hold_) templates_.Trim();
+    }
+
+   private:
+    friend class Templates;
+
+    Templates& templates_;
+    Cache::Hold hold_;
+  };
+
   // Clears away the drafts that an earlier broker left.
-  Templates(Loop& loop, sandbox::Backend& sandboxes, Options options);
-  ~Templates();
+  Templates(Loop& loop, sandbox::Backend& sandboxes, CacheOptions options)
+      : loop_(loop), builder_(loop, sandboxes, std::move(options)) {}
 
   // Gets ready all that the topology's agents need. There is a result for every agent.
-  std::unique_ptr<Work> Prepare(PrepareRequest request,
-                                std::function<void(Result<PreparedAgents>)> done);
+  Task<Result<PreparedAgents>> Prepare(PrepareRequest request, Reservation& reservation);
   // Sets the fields of `spec` that come from `prepared`. `base` is an index in the agent's `bases`.
   void Apply(const Prepared& prepared, size_t base, sandbox::LifeSpec& spec) const;
 
-  // These three do as calls.h says.
-  std::unique_ptr<Work> Build(PrepareRequest request, const std::optional<std::string>& name,
-                              std::function<void(Result<std::vector<TemplateListing>>)> done);
-  std::vector<TemplateListing> List() const;
-  void Remove(const std::vector<std::string>& names, bool unused,
-              std::function<void(Result<std::vector<TemplateListing>>)> done);
+  // These three do as protocol/control/template_calls.h says.
+  Task<Result<std::vector<TemplateListing>>> Build(PrepareRequest request,
+                                                   std::optional<std::string> name);
+  std::vector<TemplateListing> List() const { return Describe(builder_.cache().KeysByUse()); }
+  Task<Result<std::vector<TemplateListing>>> Remove(std::vector<std::string> names, bool unused);
 
-  const std::filesystem::path& folder() const;
+  const std::filesystem::path& folder() const { return builder_.cache().folder(); }
   // Moves sealed layers in. They stay for as long as the result lives.
   Result<Cache::Hold> Adopt(const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers);
 
-  // Brings the cache within its limit. For when a session has been removed.
-  void Trim();
+  // Soon brings the cache within its limit. For when a session has been removed.
+  void Trim() { builder_.Trim(); }
   // Whether anything is being made or cleared away, which the broker should let finish.
-  bool busy() const;
+  bool busy() const { return builder_.busy(); }
 
  private:
-  std::unique_ptr<LayerBuilder> bakery_;
+  // `plan` says, off the loop, which layers are wanted. Those that the cache lacks are then built.
+  template <class Plan>
+  Task<std::invoke_result_t<Plan, RecipePlanner&>> PlanAndBuild(const PrepareRequest& request,
+                                                                Plan plan,
+                                                                Reservation& reservation);
+  std::vector<TemplateListing> Describe(const std::vector<std::string>& keys) const;
+
+  Loop& loop_;
+  LayerBuilder builder_;
 };
 
 }  // namespace bulkhead::templates

@@ -72,8 +72,9 @@ class Shell : public testing::Test {
   CallServices call_services_{loop_, store_, outage_, connections_, *artifacts_, settings_.limits};
 
   sandbox::Sandboxes sandboxes_{loop_, {.home = home_}, [](const std::string& /*error*/) {}};
-  templates::Templates templates_{
-      loop_, sandboxes_, {.home = home_, .uses = [] { return std::vector<templates::Use>(); }}};
+  templates::Templates templates_{loop_, sandboxes_, {.home = home_, .uses = [] {
+                                                        return std::vector<templates::CacheUse>();
+                                                      }}};
   Shortages shortages_{home_, sandboxes_};
   LifeServices life_services_{loop_, settings_.limits, store_, sandboxes_, templates_, shortages_};
 
