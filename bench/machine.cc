@@ -11,6 +11,7 @@
 #include <fstream>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/version.h"
 
 namespace bulkhead::bench {
@@ -66,11 +67,7 @@ uint64_t DiskUse(const std::filesystem::path& folder) {
   if (lstat(folder.c_str(), &status) != 0) return 0;
   uint64_t total = status.st_blocks * S_BLKSIZE;
   if (!S_ISDIR(status.st_mode)) return total / status.st_nlink;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
-    total += DiskUse(entry->path());
-  }
+  for (const std::string& name : NamesIn(folder)) total += DiskUse(folder / name);
   return total;
 }
 

@@ -10,6 +10,7 @@
 #include "agentlink/cli/message_output.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "bench/machine.h"
@@ -63,8 +64,7 @@ TestBroker::~TestBroker() {
       return;
     }
   }
-  std::error_code error;
-  std::filesystem::remove_all(scratch_, error);
+  (void)RemoveTree(scratch_);
   if (error) cli::Note(Format("cannot remove {}: {}", scratch_.native(), error.message()));
 }
 

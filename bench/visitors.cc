@@ -41,13 +41,13 @@ class WebServer {
 
   Result<void> Start(const client::Launcher& launcher, const std::string& topology,
                      uint64_t visitors) {
-    BH_ASSIGN(client::Pipe out, client::Pipe::Open());
+    BH_ASSIGN(Pipe out, MakePipe());
     BH_ASSIGN(pid_, client::SpawnApart(launcher.home(),
                                        launcher.broker_program().replace_filename("bulkhead"),
                                        {"bulkhead", "web", "--listen", "127.0.0.1:0", "--topology",
                                         topology, "--max-sessions", std::to_string(visitors),
                                         "--max-connections", std::to_string(4 * visitors)},
-                                       {client::kNoStream, out.write.get(), client::kNoStream}));
+                                       {kDevNull, out.write.get(), kDevNull}));
     out.write.Reset();
     std::string link;
     for (char letter = 0; read(out.read.get(), &letter, 1) == 1 && letter != '\n';) link += letter;

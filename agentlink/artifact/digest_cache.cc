@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/process.h"
 #include "base/units.h"
 
 namespace bulkhead::artifact {
@@ -104,11 +105,8 @@ void DigestCache::Begin() {
 
 // Only the first write to a mapped page moves the file's times.
 void DigestCache::ListSharedMappings() {
-  std::error_code error;
-  for (fs::directory_iterator process("/proc", error), end; process != end;
-       process.increment(error)) {
-    if (std::strtol(process->path().filename().c_str(), nullptr, 10) <= 0) continue;
-    const Result<std::string> maps = ReadFile(process->path() / "maps", 64 * kMiB);
+  for (const pid_t pid : ListProcesses()) {
+    const Result<std::string> maps = ReadFile(Format("/proc/{}/maps", pid), 64 * kMiB);
     std::istringstream lines(maps ? *maps : "");
     for (std::string line; std::getline(lines, line);) {
       // "7f00-7f10 rw-s 00000000 fe:00 1234 /workspace/data"

@@ -1,5 +1,8 @@
 #pragma once
 
+// Remembers the digests of a folder's files from the last time that it was stored, so that a file
+// is read again only if the kernel says that it has changed.
+
 #include <sys/stat.h>
 
 #include <cstdint>
@@ -14,12 +17,12 @@
 
 namespace bulkhead::artifact {
 
-// The digests of one folder's files from the last time that it was stored, so that a file is read
-// again only if the kernel says that it has changed. It leaves out every file whose next change
-// might not show in its `ctime`. It never fails: what it cannot read or write, it does not know.
+// It leaves out every file whose next change might not show in its `ctime`. It never fails: a cache
+// that cannot be read or written only knows nothing.
 class DigestCache {
  public:
-  // In an agent's $HOME. Nothing on the host, or for a folder that holds that place.
+  // The cache is kept in an agent's $HOME. There is none on the host, or for a folder that holds
+  // it.
   static std::optional<DigestCache> For(const std::filesystem::path& folder);
   // Whether each write to a file in this folder, even through a new mapping, moves its `ctime`.
   static bool CanTrust(int folder);
@@ -30,7 +33,7 @@ class DigestCache {
   std::optional<Digest> Find(const struct stat& status);
   void Note(const struct stat& status, std::string_view name, const Digest& digest);
 
-  // Replaces the last time's with what has been noted.
+  // Replaces the stored digests with those that have been noted.
   void Save();
 
  private:
@@ -49,7 +52,8 @@ class DigestCache {
   std::optional<uint64_t> begun_;  // When that became enough, in nanoseconds.
   std::vector<Known> old_;         // By stamp.
   std::vector<Known> noted_;
-  // Both, since some kernels show an overlay's mapped file with another inode than `stat` does.
+  // The files that some process has mapped. They go by name too, since some kernels show an
+  // overlay's mapped file with another inode than `stat` does.
   std::set<uint64_t> mapped_inodes_;
   std::set<std::string, std::less<>> mapped_names_;
 };

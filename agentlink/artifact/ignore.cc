@@ -4,21 +4,12 @@
 
 #include <algorithm>
 #include <span>
+#include "base/text.h"
 
 namespace bulkhead::artifact {
 namespace {
 
 constexpr std::string_view kAnyFolders = "**";
-
-std::vector<std::string> Split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find(separator, begin), text.size());
-    parts.emplace_back(text.substr(begin, end - begin));
-    begin = end + 1;
-  }
-  return parts;
-}
 
 std::string_view WithoutTrailingSpaces(std::string_view line) {
   size_t kept = 0;
@@ -125,6 +116,20 @@ std::optional<bool> IgnoreList::Ignores(std::string_view path, bool is_folder) c
   });
   if (last == patterns_.rend()) return std::nullopt;
   return !last->negated;
+}
+
+void IgnoreStack::Push(std::string_view patterns, std::string_view folder) {
+  if (patterns.empty()) return;
+  innermost_ =
+      std::make_shared<Level>(Level{IgnoreList::Parse(patterns), folder.size(), innermost_});
+}
+
+bool IgnoreStack::Ignores(std::string_view path, bool is_folder) const {
+  for (const Level* level = innermost_.get(); level != nullptr; level = level->outer.get()) {
+    const auto verdict = level->list.Ignores(path.substr(level->prefix), is_folder);
+    if (verdict) return *verdict;
+  }
+  return false;
 }
 
 }  // namespace bulkhead::artifact

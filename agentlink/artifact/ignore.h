@@ -1,5 +1,8 @@
 #pragma once
 
+// Matches paths against .gitignore files.
+
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,6 +30,26 @@ class IgnoreList {
   };
 
   std::vector<Pattern> patterns_;
+};
+
+// The ignore files that bear on one folder. A copy is cheap, and shares the lists.
+class IgnoreStack {
+ public:
+  // Adds the patterns of a file that overrides the earlier ones. `folder` is absolute, and ends
+  // with a slash.
+  void Push(std::string_view patterns, std::string_view folder);
+
+  // `path` is absolute, and lies in each folder that was pushed.
+  bool Ignores(std::string_view path, bool is_folder) const;
+
+ private:
+  struct Level {
+    IgnoreList list;
+    size_t prefix = 0;  // The length of its folder's path.
+    std::shared_ptr<const Level> outer;
+  };
+
+  std::shared_ptr<const Level> innermost_;
 };
 
 }  // namespace bulkhead::artifact

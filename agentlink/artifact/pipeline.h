@@ -1,12 +1,14 @@
 #pragma once
 
+// Keeps several calls of one operation in flight, so that both ends have work.
+
 #include <deque>
 
 #include "agentlink/channel/channel.h"
 
 namespace bulkhead::artifact {
 
-// Calls of one operation in flight, enough to keep both ends working. Destruction abandons them.
+// Destruction abandons the calls.
 template <class Op>
 class Pipeline {
  public:
@@ -25,7 +27,7 @@ class Pipeline {
     return channel_.Flush();
   }
 
-  // The answer to the oldest.
+  // Waits for the answer to the oldest call.
   Result<typename Op::Answer> Finish() {
     BH_ASSIGN(const agentlink::Answered answered, channel_.Finish(calls_.front()));
     calls_.pop_front();

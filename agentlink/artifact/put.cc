@@ -1,10 +1,11 @@
 #include <fcntl.h>
 
-#include "agentlink/artifact/files.h"
 #include "agentlink/artifact/pipeline.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/walk.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "protocol/artifacts/calls.h"
@@ -31,7 +32,7 @@ class Sender {
   bool refused() const { return refused_; }
   bool begun() const { return begun_; }  // It accepted the first piece.
 
-  Sink sink() {
+  ByteSink sink() {
     return [this](std::string_view bytes) { return Write(bytes); };
   }
 
@@ -119,7 +120,7 @@ std::optional<wire::Attachment> Granted(Channel& channel, const Digest& digest) 
 // Hashing first would read every file twice, so that is left for when the session has no room
 // for another copy.
 Result<wire::Attachment> PutContent(Channel& channel, uint64_t size,
-                                    const std::function<Result<void>(const Sink&)>& read) {
+                                    const std::function<Result<void>(const ByteSink&)>& read) {
   Result<wire::Attachment> stored = Upload(channel, ArtifactKind::kFile, size,
                                            [&](Sender& sender) { return read(sender.sink()); });
   if (stored || stored.error().code != Code::kTooLarge) return stored;
@@ -139,7 +140,7 @@ Error Changed(std::string_view shown) {
 // Sends the files of a manifest, but for those in `have`.
 Result<void> SendFiles(Sender& sender, int folder, const std::string& prefix,
                        std::string_view manifest, std::span<const wire::StreamRange> have) {
-  const Sink sink = sender.sink();
+  const ByteSink sink = sender.sink();
   for (ManifestReader reader; !reader.ended();) {
     BH_ASSIGN(const std::optional<ManifestEntry> entry, reader.Next(manifest));
     if (!entry || entry->size == 0) continue;
@@ -232,8 +233,8 @@ Result<wire::Attachment> Put(Channel& channel, const fs::path& path, const PutOp
 
 Result<wire::Attachment> PutBytes(Channel& channel, std::string name, std::string_view bytes) {
   BH_TRY(CheckName(name));
-  return Named(std::move(name),
-               PutContent(channel, bytes.size(), [&](const Sink& sink) { return sink(bytes); }));
+  return Named(std::move(name), PutContent(channel, bytes.size(),
+                                           [&](const ByteSink& sink) { return sink(bytes); }));
 }
 
 Result<wire::Attachment> PutFile(Channel& channel, std::string name, int fd) {
@@ -241,7 +242,7 @@ Result<wire::Attachment> PutFile(Channel& channel, std::string name, int fd) {
   struct stat status {};
   if (fstat(fd, &status) != 0) return Cannot("read", name);
   if (!S_ISREG(status.st_mode)) return NotStorable(name, status.st_mode);
-  const auto read = [&](const Sink& sink) -> Result<void> {
+  const auto read = [&](const ByteSink& sink) -> Result<void> {
     BH_TRY(ReadInto(sink, fd, name));
     return {};
   };

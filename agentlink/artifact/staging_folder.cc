@@ -5,8 +5,9 @@
 
 #include <cstdio>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 
 namespace bulkhead::artifact {
@@ -16,11 +17,7 @@ namespace fs = std::filesystem;
 
 // A name in an open folder.
 struct NameInFolder {
-  // 0 when there is nothing.
-  mode_t mode() const {
-    struct stat status {};
-    return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 ? status.st_mode : 0;
-  }
+  mode_t mode() const { return ModeAt(folder, name); }
 
   int folder;
   const char* name;
@@ -59,31 +56,13 @@ Result<void> Merge(Pass pass, NameInFolder from, NameInFolder to, const std::str
   return {};
 }
 
-// As far as it can.
-void Remove(NameInFolder place) {
-  if (unlinkat(place.folder, place.name, 0) == 0) return;
-  if (const Result<Fd> folder = OpenFolderAt(place.folder, place.name, place.name)) {
-    if (const auto names = ListFolder(folder->get(), place.name)) {
-      for (const std::string& name : *names) Remove({folder->get(), name.c_str()});
-    }
-  }
-  unlinkat(place.folder, place.name, AT_REMOVEDIR);
-}
-
-Result<Fd> MakeFolders(const fs::path& path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error) return SystemError(error.value(), "cannot make " + Printable(path.native()));
-  return Open(path, O_PATH | O_DIRECTORY);
-}
-
 }  // namespace
 
 Result<std::unique_ptr<StagingFolder>> StagingFolder::For(const fs::path& dest,
                                                           wire::ArtifactKind kind,
                                                           OnSymlink on_symlink) {
   if (dest.empty()) return Fail(Code::kInvalid, "the destination is empty; name a path");
-  const mode_t old = NameInFolder{AT_FDCWD, dest.c_str()}.mode();
+  const mode_t old = ModeAt(AT_FDCWD, dest.c_str());
   const bool is_tree = kind == wire::ArtifactKind::kTree;
   if (!is_tree && (S_ISDIR(old) || !dest.has_filename())) {
     return Fail(Code::kInvalid, "the artifact is a file, and {} names a folder; name a file in it",
@@ -101,28 +80,28 @@ Result<std::unique_ptr<StagingFolder>> StagingFolder::For(const fs::path& dest,
   const fs::path target = S_ISDIR(old)          ? dest / "."
                           : dest.has_filename() ? dest
                                                 : dest.parent_path();
-  BH_ASSIGN(stage->parent_, MakeFolders(target.has_parent_path() ? target.parent_path() : "."));
+  const fs::path parent = target.has_parent_path() ? target.parent_path() : ".";
+  BH_TRY(Reworded(MakeFolders(parent), "cannot make " + Printable(parent.native())));
+  BH_ASSIGN(Fd opened, Open(parent, O_PATH | O_DIRECTORY));
+  stage->parent_ = FolderSink(std::move(opened));
   stage->name_ = target.filename();
-  const std::string own_name = ".bulkhead-partial-" + RandomHex(8);
-  if (mkdirat(stage->parent_.get(), own_name.c_str(), 0700) != 0) {
-    return Cannot("write", stage->dest_);
-  }
-  stage->own_name_ = own_name;
-  BH_ASSIGN(stage->folder_, OpenFolderAt(stage->parent_.get(), own_name.c_str(), stage->dest_));
+  stage->own_name_ = ".bulkhead-partial-" + RandomHex(8);
+  BH_ASSIGN(stage->folder_, Reworded(stage->parent_.AddFolder(stage->own_name_, S_IRWXU),
+                                     "cannot write " + Printable(stage->dest_)));
   return stage;
 }
 
 StagingFolder::~StagingFolder() {
-  if (!own_name_.empty()) Remove({parent_.get(), own_name_.c_str()});
+  if (!own_name_.empty()) (void)RemoveTree(own_name_, parent_.fd());
 }
 
 Fd StagingFolder::OpenExisting() const {
-  return Fd(openat(parent_.get(), name_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return Fd(openat(parent_.fd(), name_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
 Result<void> StagingFolder::Install() {
-  const NameInFolder from{folder_.get(), kItem};
-  const NameInFolder to{parent_.get(), name_.c_str()};
+  const NameInFolder from{folder_.fd(), kItem};
+  const NameInFolder to{parent_.fd(), name_.c_str()};
   BH_TRY(KeepPermissions());
   BH_TRY(Merge(Pass::kCheck, from, to, dest_));
   return Merge(Pass::kMove, from, to, dest_);
@@ -130,12 +109,12 @@ Result<void> StagingFolder::Install() {
 
 // As with cp, a private file stays private when another is copied over it.
 Result<void> StagingFolder::KeepPermissions() const {
-  const mode_t old = NameInFolder{parent_.get(), name_.c_str()}.mode();
-  const mode_t made = NameInFolder{folder_.get(), kItem}.mode();
+  const mode_t old = ModeAt(parent_.fd(), name_.c_str());
+  const mode_t made = ModeAt(folder_.fd(), kItem);
   if (!S_ISREG(old) || !S_ISREG(made)) return {};
   const mode_t readers_execute = (old & 0444) >> 2;
   const mode_t mode = (old & 0777) | (made & readers_execute);
-  return fchmodat(folder_.get(), kItem, mode, 0) == 0 ? Result<void>() : Cannot("write", dest_);
+  return fchmodat(folder_.fd(), kItem, mode, 0) == 0 ? Result<void>() : Cannot("write", dest_);
 }
 
 }  // namespace bulkhead::artifact

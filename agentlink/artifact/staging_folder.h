@@ -1,17 +1,20 @@
 #pragma once
 
+// A hidden folder in which an artifact is put together, so that it reaches its destination only
+// once it is whole.
+
 #include <filesystem>
 #include <memory>
 #include <string>
 
 #include "base/fd.h"
+#include "base/fs/folder_sink.h"
 #include "base/result.h"
 #include "protocol/wire/messages.h"
 
 namespace bulkhead::artifact {
 
-// A hidden folder in which an artifact is put together, so that it reaches its destination only
-// once it is whole. Destruction removes the folder.
+// Destruction removes the folder.
 class StagingFolder {
  public:
   static constexpr const char* kItem = "item";  // What to make in folder().
@@ -27,7 +30,7 @@ class StagingFolder {
   StagingFolder& operator=(const StagingFolder&) = delete;
   ~StagingFolder();
 
-  int folder() const { return folder_.get(); }
+  const FolderSink& folder() const { return folder_; }
   const std::string& dest() const { return dest_; }
   // The folder that a tree would be merged into. It is not open if there is none.
   Fd OpenExisting() const;
@@ -40,10 +43,10 @@ class StagingFolder {
   Result<void> KeepPermissions() const;
 
   std::string dest_;
-  Fd parent_;  // The folder that the destination is in, or the destination when it is a folder.
-  std::string name_;  // The destination's in `parent_`.
-  std::string own_name_;
-  Fd folder_;
+  FolderSink parent_;     // The folder that holds the destination, or the destination if it is one.
+  std::string name_;      // The destination's name in `parent_`.
+  std::string own_name_;  // The hidden folder's name in `parent_`.
+  FolderSink folder_;
 };
 
 }  // namespace bulkhead::artifact

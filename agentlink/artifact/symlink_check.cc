@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <vector>
+#include "base/fs/files.h"
 
 namespace bulkhead::artifact {
 namespace {
@@ -81,11 +81,8 @@ SymlinkCheck::Node SymlinkCheck::FindExisting(const std::string& path) const {
   }
   if (S_ISDIR(status.st_mode)) return {.kind = Node::Kind::kFolder, .is_existing_folder = true};
   if (!S_ISLNK(status.st_mode)) return {};
-  std::string target(kMaxPath, '\0');
-  const ssize_t size = readlinkat(existing_.get(), path.c_str(), target.data(), target.size());
-  if (size < 0) return {Node::Kind::kUnreadable};
-  target.resize(size);
-  return {Node::Kind::kSymlink, std::move(target)};
+  Result<std::string> target = ReadLinkAt(existing_.get(), path.c_str(), path);
+  return target ? Node{Node::Kind::kSymlink, std::move(*target)} : Node{Node::Kind::kUnreadable};
 }
 
 }  // namespace bulkhead::artifact

@@ -1,5 +1,7 @@
 #pragma once
 
+// Tells which of a tree's symlinks would lead outside the folder that the tree is unpacked into.
+
 #include <map>
 #include <optional>
 #include <string>
@@ -10,8 +12,6 @@
 
 namespace bulkhead::artifact {
 
-// Tells which of a tree's symlinks would lead outside the folder that the tree is unpacked into.
-//
 // A target is followed through the tree's other symlinks and those already in the folder. `..` may
 // come only after real folders. After a symlink or a missing name it could lead anywhere, because a
 // later fetch can put another symlink there, whereas no fetch replaces a folder.

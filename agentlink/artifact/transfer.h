@@ -40,14 +40,15 @@ struct LeftOutSymlink {
   std::string target;
 };
 
-// Outside a sandbox such symlinks are left out, since they could lead to the host's own files.
+// Outside a sandbox, symlinks that leave the tree are left out: they could lead to the host's
+// files.
 struct GetOptions {
   bool unsafe_symlinks = false;  // Makes them all the same.
   // Told of each, once the rest is in place. Without it, each is named in a line on stderr.
   std::function<void(const LeftOutSymlink&)> on_left_out;
 };
 
-// That line, for a tree that was saved as `dest`.
+// The warning about a symlink that was left out of a tree that was saved as `dest`.
 std::string DescribeLeftOut(const LeftOutSymlink& symlink, const std::filesystem::path& dest);
 
 // Makes the file or folder `dest`, and the folders above it. A file replaces a file, and a tree is
@@ -58,7 +59,7 @@ Result<void> Get(agentlink::Channel& channel, const wire::Attachment& attachment
 Result<void> Get(agentlink::Channel& channel, std::string_view ref,
                  const std::filesystem::path& dest, const GetOptions& options = {});
 
-// The same for `folder`/name, where the name is checked and a symlink of that name is replaced.
+// Get into `folder`/name, where the name is checked and a symlink of that name is replaced.
 Result<void> GetInto(agentlink::Channel& channel, const wire::Attachment& attachment,
                      const std::filesystem::path& folder, const GetOptions& options = {});
 

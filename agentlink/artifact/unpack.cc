@@ -1,12 +1,11 @@
 #include "agentlink/artifact/unpack.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdio>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/parallel.h"
 #include "base/text.h"
 
@@ -90,28 +89,29 @@ Result<void> ArtifactUnpacker::Advance() {
     if (!next) break;
     entry_ = std::move(*next);
     folders_.resize(entry_.depth() + 1);
-    BH_TRY(Make(folders_.back().get(), entry_.name()));
+    BH_TRY(Make(folders_.back(), entry_.name()));
   }
   return {};
 }
 
-Result<void> ArtifactUnpacker::Make(int folder, const char* name) {
+Result<void> ArtifactUnpacker::Make(const FolderSink& folder, const char* name) {
   if (entry_.is_file()) {
     const mode_t mode = entry_.type == ManifestEntry::Type::kExecutable ? 0777 : 0666;
-    file_.Reset(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-    if (!file_) return Cannot("write", Shown());
+    Result<Fd> file = folder.AddFile(name, mode);
+    if (!file) return Unwritable("write", file.error());
+    file_ = std::move(*file);
     lacking_ = entry_.size;
   } else if (entry_.type == ManifestEntry::Type::kSymlink) {
     return MakeSymlink(folder, name);
   } else {
-    if (mkdirat(folder, name, 0777) != 0) return Cannot("make", Shown());
-    BH_ASSIGN(Fd made, OpenFolderAt(folder, name, Shown()));
-    folders_.push_back(std::move(made));
+    Result<FolderSink> made = folder.AddFolder(name, 0777);
+    if (!made) return Unwritable("make", made.error());
+    folders_.push_back(std::move(*made));
   }
   return {};
 }
 
-Result<void> ArtifactUnpacker::MakeSymlink(int folder, const char* name) {
+Result<void> ArtifactUnpacker::MakeSymlink(const FolderSink& folder, const char* name) {
   if (!options_.unsafe_symlinks) {
     if (!symlink_check_) symlink_check_.emplace(manifest_, stage_.OpenExisting());
     if (symlink_check_->LeadsOutside(entry_)) {
@@ -119,8 +119,12 @@ Result<void> ArtifactUnpacker::MakeSymlink(int folder, const char* name) {
       return {};
     }
   }
-  if (symlinkat(entry_.target.c_str(), folder, name) != 0) return Cannot("make", Shown());
-  return {};
+  const Result<void> made = folder.AddSymlink(name, entry_.target);
+  return made ? made : Unwritable("make", made.error());
+}
+
+Error ArtifactUnpacker::Unwritable(std::string_view verb, const Error& error) const {
+  return Reworded(error, Format("cannot {} {}", verb, Printable(Shown())));
 }
 
 Error ArtifactUnpacker::Mismatch() const {

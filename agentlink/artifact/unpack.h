@@ -1,5 +1,7 @@
 #pragma once
 
+// Turns an artifact's stream into a staging folder's item. It trusts nothing but the digest.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,16 +10,15 @@
 #include "agentlink/artifact/staging_folder.h"
 #include "agentlink/artifact/symlink_check.h"
 #include "agentlink/artifact/transfer.h"
+#include "base/fs/folder_sink.h"
 #include "protocol/artifacts/manifest.h"
 #include "protocol/wire/messages.h"
 
 namespace bulkhead::artifact {
 
-// Turns an artifact's stream into a stage's item. It trusts nothing but the digest, and makes each
-// entry by its base name in a folder that it has itself just made.
 class ArtifactUnpacker {
  public:
-  // `executable` is for a file.
+  // `executable` counts only if the artifact is a single file.
   ArtifactUnpacker(StagingFolder& stage, const Digest& digest, wire::ArtifactKind kind,
                    uint64_t stream_length, bool executable, GetOptions options = {});
 
@@ -28,9 +29,10 @@ class ArtifactUnpacker {
  private:
   Result<void> ReadManifest(std::string_view& bytes);
   Result<void> Advance();
-  Result<void> Make(int folder, const char* name);
-  Result<void> MakeSymlink(int folder, const char* name);
+  Result<void> Make(const FolderSink& folder, const char* name);
+  Result<void> MakeSymlink(const FolderSink& folder, const char* name);
   Error Mismatch() const;
+  Error Unwritable(std::string_view verb, const Error& error) const;
   std::string Shown() const;
 
   StagingFolder& stage_;
@@ -40,8 +42,8 @@ class ArtifactUnpacker {
   ManifestReader checker_;
   std::string manifest_;
   ManifestReader reader_;
-  std::string_view unread_;  // Of the manifest.
-  std::vector<Fd> folders_;  // From the top of the tree down to the entry's.
+  std::string_view unread_;          // The rest of the manifest.
+  std::vector<FolderSink> folders_;  // From the top of the tree down to the entry's.
   ManifestEntry entry_;
   Fd file_;  // The entry, while it lacks content.
   uint64_t lacking_ = 0;

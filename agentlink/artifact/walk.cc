@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <memory>
 #include <utility>
 
-#include "agentlink/artifact/files.h"
+#include <optional>
 #include "agentlink/artifact/ignore.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "protocol/artifacts/manifest.h"
@@ -20,157 +22,124 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxIgnoreFile = 16 * kMiB;
 
-// The ignore files that bear on a folder, innermost first. They stop at the top of a repository.
-struct IgnoreFiles {
-  static bool Ignores(const IgnoreFiles* rules, std::string_view absolute_path, bool is_folder) {
-    for (; rules != nullptr; rules = rules->outer.get()) {
-      const auto verdict = rules->list.Ignores(absolute_path.substr(rules->prefix), is_folder);
-      if (verdict) return *verdict;
-    }
-    return false;
-  }
-
-  IgnoreList list;
-  size_t prefix = 0;  // The length of its folder's absolute path, with the slash.
-  std::shared_ptr<const IgnoreFiles> outer;
-};
-using Rules = std::shared_ptr<const IgnoreFiles>;
-
 bool HasGit(int folder) { return faccessat(folder, ".git", F_OK, 0) == 0; }
 
-Result<IgnoreList> ReadIgnoreFile(int folder, const char* name, const std::string& folder_path) {
-  struct stat status {};
-  if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode)) {
-    return IgnoreList();
-  }
-  const std::string shown = folder_path + name;
+// `path` is the folder's absolute path, with a slash.
+Result<void> PushIgnoreFile(int folder, const std::string& path, const char* name,
+                            IgnoreStack& rules) {
+  if (!S_ISREG(ModeAt(folder, name))) return {};
+  const std::string shown = path + name;
   BH_ASSIGN(const Fd file, OpenFileAt(folder, name, shown));
   const Result<std::string> text = ReadAll(file.get(), kMaxIgnoreFile);
   if (!text) return Fail(text.error().code, "{}: {}", Printable(shown), text.error().message);
-  return IgnoreList::Parse(*text);
+  rules.Push(*text, path);
+  return {};
 }
 
-// The rules inside a folder, given those around it. `path` is absolute and ends with a slash.
-Result<Rules> RulesIn(int folder, const std::string& path, Rules rules) {
+// Turns the rules around a folder into those inside it. Outer rules end where a repository begins.
+Result<void> EnterRules(int folder, const std::string& path, IgnoreStack& rules) {
   if (HasGit(folder)) {
-    BH_ASSIGN(IgnoreList local, ReadIgnoreFile(folder, ".git/info/exclude", path));
-    rules = std::make_shared<IgnoreFiles>(IgnoreFiles{std::move(local), path.size()});
+    rules = {};
+    BH_TRY(PushIgnoreFile(folder, path, ".git/info/exclude", rules));
   }
-  BH_ASSIGN(IgnoreList list, ReadIgnoreFile(folder, ".gitignore", path));
-  return std::make_shared<IgnoreFiles>(IgnoreFiles{std::move(list), path.size(), std::move(rules)});
+  return PushIgnoreFile(folder, path, ".gitignore", rules);
 }
 
 // The rules that a folder inherits from the repository that it is part of, if any.
-Result<Rules> RulesAround(const fs::path& real) {
-  Rules rules;
+Result<IgnoreStack> RulesAround(const fs::path& real) {
+  IgnoreStack rules;
+  bool is_in_repository = false;
   fs::path above;
   for (const fs::path& component : real) {
     if (!above.empty()) {
       BH_ASSIGN(const Fd folder, Open(above, O_PATH | O_DIRECTORY));
-      if (rules || HasGit(folder.get())) {
-        BH_ASSIGN(rules, RulesIn(folder.get(), above / "", rules));
-      }
+      is_in_repository = is_in_repository || HasGit(folder.get());
+      if (is_in_repository) BH_TRY(EnterRules(folder.get(), above / "", rules));
     }
     above /= component;
   }
   return rules;
 }
 
-class Walker {
+class ManifestBuilder {
  public:
-  Walker(std::string shown, std::string real, const std::vector<std::string>& exclude,
-         DigestCache* cache)
+  ManifestBuilder(std::string shown, std::string real, const std::vector<std::string>& exclude,
+                  DigestCache* cache)
       : shown_(std::move(shown)), real_(std::move(real)), cache_(cache) {
     for (const std::string_view glob : exclude) {
       exclude_.Add(glob.starts_with("./") ? glob.substr(1) : glob);
     }
   }
 
-  // `prefix` is the folder's path in the tree, with a slash unless it is empty.
-  Result<void> AddContents(int folder, const std::string& prefix, bool gitignore, Rules rules) {
-    if (gitignore) {
-      BH_ASSIGN(rules, RulesIn(folder, real_ + prefix, rules));
-    }
-    BH_ASSIGN(const std::vector<std::string> names, ListFolder(folder, shown_ + prefix));
+  // There are no `rules` where git has no say.
+  Result<void> AddContents(const LayeredFolder& folder, std::optional<IgnoreStack> rules) {
+    if (rules) BH_TRY(EnterRules(folder.fd(), real_ + folder.path(), *rules));
     DigestCache* const cache =
-        cache_ != nullptr && DigestCache::CanTrust(folder) ? cache_ : nullptr;
-    for (const std::string& name : names) {
-      const bool ignorable = gitignore && name != ".git";
-      BH_TRY(Add(folder, {.path = prefix + name}, ignorable ? rules : nullptr, cache));
-    }
-    return {};
+        cache_ != nullptr && DigestCache::CanTrust(folder.fd()) ? cache_ : nullptr;
+    return folder.ForEach([&](const LayeredFolder::Entry& found) {
+      return Add(folder, found, found.name == ".git" ? std::nullopt : rules, cache);
+    });
   }
 
   std::string Finish() && { return std::move(manifest_).Finish(); }
 
  private:
-  // `rules` is null where git has no say, and `cache` where it cannot be used.
-  Result<void> Add(int folder, ManifestEntry entry, const Rules& rules, DigestCache* cache) {
+  // `cache` is null where it cannot be used.
+  Result<void> Add(const LayeredFolder& folder, const LayeredFolder::Entry& found,
+                   const std::optional<IgnoreStack>& rules, DigestCache* cache) {
+    ManifestEntry entry{.path = folder.path() + found.name};
     const std::string shown = shown_ + entry.path;
-    struct stat status {};
-    if (fstatat(folder, entry.name(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      return errno == ENOENT ? Result<void>() : Cannot("read", shown);  // Deleted since listed.
-    }
-    const bool is_folder = S_ISDIR(status.st_mode);
-    if (exclude_.Ignores(entry.path, is_folder).value_or(false)) return {};
-    if (rules && IgnoreFiles::Ignores(rules.get(), real_ + entry.path, is_folder)) return {};
-    if (entry.path.size() > kMaxPath || entry.depth() >= kMaxDepth) {
+    if (exclude_.Ignores(entry.path, found.is_folder()).value_or(false)) return {};
+    if (rules && rules->Ignores(real_ + entry.path, found.is_folder())) return {};
+    if (entry.path.size() > kMaxPath || folder.depth() >= kMaxDepth) {
       return Fail(Code::kTooLarge, "{} is more than {} bytes or {} levels deep; exclude it",
                   Excerpt(shown, 200), kMaxPath, kMaxDepth);
     }
-    if (is_folder) {
+    if (found.is_folder()) {
       manifest_.Add(entry);
-      BH_ASSIGN(const Fd inner, OpenFolderAt(folder, entry.name(), shown));
-      return AddContents(inner.get(), entry.path + '/', rules != nullptr, rules);
+      BH_ASSIGN(const LayeredFolder inner, folder.Enter(found.name));
+      if (!inner.exists()) return SystemError(ENOENT, "cannot open " + Printable(shown));
+      return AddContents(inner, rules);
     }
-    if (S_ISREG(status.st_mode)) {
-      entry.type = (status.st_mode & S_IXUSR) != 0 ? ManifestEntry::Type::kExecutable
-                                                   : ManifestEntry::Type::kFile;
-      return AddFile(folder, entry, status, shown, cache);
+    if (found.is_file()) {
+      BH_TRY(DescribeFile(found, shown, cache, entry));
+    } else if (found.is_symlink()) {
+      entry.type = ManifestEntry::Type::kSymlink;
+      BH_ASSIGN(entry.target, ReadLinkAt(found.folder, entry.name(), shown));
+    } else {
+      return Fail(Code::kInvalid,
+                  "{} is {}, and an artifact holds only files, folders and symlinks; exclude it",
+                  Printable(shown), DescribeType(found.status.st_mode));
     }
-    if (S_ISLNK(status.st_mode)) return AddSymlink(folder, entry, shown);
-    return Fail(Code::kInvalid,
-                "{} is {}, and an artifact holds only files, folders and symlinks; exclude it",
-                Printable(shown), DescribeType(status.st_mode));
+    manifest_.Add(entry);
+    return {};
   }
 
-  Result<void> AddFile(int folder, ManifestEntry& entry, const struct stat& status,
-                       const std::string& shown, DigestCache* cache) {
+  Result<void> DescribeFile(const LayeredFolder::Entry& found, const std::string& shown,
+                            DigestCache* cache, ManifestEntry& entry) {
+    const struct stat& status = found.status;
+    entry.type = (status.st_mode & S_IXUSR) != 0 ? ManifestEntry::Type::kExecutable
+                                                 : ManifestEntry::Type::kFile;
     entry.size = status.st_size;
     if (const std::optional<Digest> known = cache != nullptr ? cache->Find(status) : std::nullopt) {
       entry.digest = *known;
     } else {
-      BH_TRY(HashFile(folder, entry, shown));
+      BH_ASSIGN(const Fd file, OpenFileAt(found.folder, entry.name(), shown));
+      const ByteSink hash = [this](std::string_view bytes) {
+        hash_.Add(bytes);
+        return Result<void>();
+      };
+      BH_ASSIGN(entry.size, ReadInto(hash, file.get(), shown, UINT64_MAX, entry.size));
+      entry.digest = hash_.Finish();
     }
-    if (cache != nullptr && std::cmp_equal(entry.size, status.st_size))
-      cache->Note(status, entry.name(), entry.digest);
-    manifest_.Add(entry);
-    return {};
-  }
-
-  Result<void> HashFile(int folder, ManifestEntry& entry, const std::string& shown) {
-    BH_ASSIGN(const Fd file, OpenFileAt(folder, entry.name(), shown));
-    const Sink hash = [this](std::string_view bytes) {
-      hash_.Add(bytes);
-      return Result<void>();
-    };
-    BH_ASSIGN(entry.size, ReadToEnd(hash, file.get(), shown, entry.size));
-    entry.digest = hash_.Finish();
-    return {};
-  }
-
-  Result<void> AddSymlink(int folder, ManifestEntry& entry, const std::string& shown) {
-    entry.type = ManifestEntry::Type::kSymlink;
-    entry.target.resize(kMaxPath);
-    const ssize_t length = readlinkat(folder, entry.name(), entry.target.data(), kMaxPath);
-    if (length < 0) return Cannot("read", shown);
-    entry.target.resize(length);
-    manifest_.Add(entry);
+    if (cache != nullptr && std::cmp_equal(entry.size, status.st_size)) {
+      cache->Note(status, found.name, entry.digest);
+    }
     return {};
   }
 
   std::string shown_;  // The tree's folder as the user named it, with a slash.
-  std::string real_;   // And its absolute path.
+  std::string real_;   // Its absolute path, with a slash.
   DigestCache* cache_;
   IgnoreList exclude_;
   ManifestWriter manifest_;
@@ -182,16 +151,20 @@ class Walker {
 Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& options,
                          DigestCache* cache) {
   fs::path real;
-  Rules rules;
+  std::optional<IgnoreStack> rules;
   if (options.gitignore) {
     std::error_code error;
     real = fs::canonical(path, error);
     if (error) return SystemError(error.value(), "cannot find " + Printable(path.native()));
     BH_ASSIGN(rules, RulesAround(real));
   }
-  Walker walker(path / "", real / "", options.exclude, cache);
-  BH_TRY(walker.AddContents(folder, "", options.gitignore, rules));
-  return std::move(walker).Finish();
+  const std::string shown = path / "";
+  BH_ASSIGN(const LayeredFolder top,
+            LayeredFolder::Open({"."}, {.opens_closed = false, .shown = shown}, folder));
+  if (!top.exists()) return SystemError(ENOENT, "cannot open " + Printable(shown));
+  ManifestBuilder builder(shown, real / "", options.exclude, cache);
+  BH_TRY(builder.AddContents(top, std::move(rules)));
+  return std::move(builder).Finish();
 }
 
 }  // namespace bulkhead::artifact

@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes a folder as a manifest, less what the user or git leaves out.
+
 #include <filesystem>
 #include <string>
 

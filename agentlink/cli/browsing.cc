@@ -6,9 +6,11 @@
 #include <filesystem>
 #include <set>
 
-#include "agentlink/artifact/files.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "base/text.h"
 #include "protocol/wire/codec.h"
 
@@ -24,15 +26,17 @@ FolderListing::Kind ListedKind(mode_t mode) {
 Result<void> PrintListing(const std::filesystem::path& folder) {
   FolderListing listing;
   std::set<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end;
-       it.increment(error)) {
-    names.insert(it->path().filename());
-    if (names.size() <= FolderListing::kMostEntries) continue;
-    names.erase(std::prev(names.end()));
-    listing.more = true;
-  }
-  if (error) return SystemError(error.value(), "cannot list " + Excerpt(folder.native()));
+  const auto note = [&](const char* name, unsigned char /*type*/) {
+    names.insert(name);
+    if (names.size() > FolderListing::kMostEntries) {
+      names.erase(std::prev(names.end()));
+      listing.more = true;
+    }
+    return Result<void>();
+  };
+  const Result<Fd> opened = Open(folder, O_PATH | O_DIRECTORY);
+  BH_TRY(Reworded(opened ? ForEachName(opened->get(), "", note) : opened.error(),
+                  "cannot list " + Excerpt(folder.native())));
   for (const std::string& name : names) {
     struct stat status {};
     if (lstat((folder / name).c_str(), &status) != 0) continue;
@@ -50,8 +54,22 @@ Result<void> PrintRegularFile(const std::string& path) {
   if (!S_ISREG(status.st_mode)) {
     return Fail(Code::kInvalid, "{} is not a regular file", Excerpt(path));
   }
-  BH_TRY(artifact::ReadInto(Print, file.get(), path, status.st_size));
+  BH_TRY(ReadInto(Print, file.get(), path, status.st_size));
   return {};
+}
+
+// For providers: all that an overlay of `layers` would show, each folder before its contents. An
+// entry is the index of the layer that has it, a space, its path from the top, and a NUL.
+Result<void> PrintOverlay(const std::vector<std::filesystem::path>& layers) {
+  BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open(layers, {.opens_closed = false}));
+  std::string entries;
+  BH_TRY(top.Walk([&](const LayeredFolder& folder, const LayeredFolder::Entry& entry) {
+    if (!entry.is_whiteout()) {
+      entries += Format("{} {}{}{}", entry.layer, folder.path(), entry.name, '\0');
+    }
+    return Result<bool>(true);
+  }));
+  return Print(entries);
 }
 
 }  // namespace
@@ -68,6 +86,8 @@ int BrowseMain(const std::vector<std::string>& words) {
   Result<void> done = Error{Code::kInvalid, "only `bulkhead web` runs `agentlink browse`"};
   if (words.size() == 2 && words[0] == "list") done = PrintListing(words[1]);
   if (words.size() == 2 && words[0] == "print") done = PrintRegularFile(words[1]);
+  if (!words.empty() && words[0] == "overlay")
+    done = PrintOverlay({words.begin() + 1, words.end()});
   if (done) return 0;
   Note(done.error().message);
   return ExitCodeFor(done.error().code);

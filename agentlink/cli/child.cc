@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +12,7 @@
 
 #include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -24,11 +23,6 @@ namespace fs = std::filesystem;
 
 constexpr int kGraceMs = 1000;  // Between SIGTERM and SIGKILL.
 constexpr int kCannotRun = 127;
-
-bool IsProgram(const fs::path& path) {
-  std::error_code error;
-  return fs::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0;
-}
 
 Result<fs::path> Absolute(const fs::path& path) {
   std::error_code error;
@@ -74,12 +68,9 @@ Error ExplainExec(const Launch& launch, int number) {
 
 std::multimap<pid_t, pid_t> ProcessesByParent() {
   std::multimap<pid_t, pid_t> processes;
-  std::error_code error;
-  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
-    if (pid <= 0) continue;
+  for (const pid_t pid : ListProcesses()) {
     // "PID (NAME) STATE PARENT ...", where NAME may hold anything.
-    const Result<std::string> stat = ReadFile(entry->path() / "stat", 4 * kKiB);
+    const Result<std::string> stat = ReadFile(Format("/proc/{}/stat", pid), 4 * kKiB);
     const size_t name_end = stat ? stat->rfind(')') : std::string::npos;
     if (name_end == std::string::npos || name_end + 4 > stat->size()) continue;
     processes.emplace(std::strtol(stat->c_str() + name_end + 4, nullptr, 10), pid);
@@ -112,25 +103,13 @@ Result<fs::path> FindProgram(const std::string& name) {
     return Fail(Code::kInvalid, "{}: {}", Excerpt(name, 200),
                 exists ? "not executable; chmod +x it, or name its interpreter" : "no such file");
   }
-  const char* const variable = std::getenv("PATH");
-  const std::string_view path = variable != nullptr ? variable : "/usr/bin:/bin";
-  for (size_t at = 0; at <= path.size();) {
-    const size_t end = std::min(path.find(':', at), path.size());
-    const fs::path candidate = fs::path(path.substr(at, end - at)) / name;
-    if (IsProgram(candidate)) return Absolute(candidate);
-    at = end + 1;
-  }
+  const fs::path found = FindOnPath(name, SearchPath("/usr/bin:/bin"), RelativeFolders::kSearch);
+  if (!found.empty()) return Absolute(found);
   std::string hint;
   if (std::getenv("AGENTLINK_NAME") != nullptr) hint = "; " + supervisor::AdviceForMissing(name);
   if (name.find(' ') != std::string::npos) hint = "; for a shell command, use sh -c";
   if (exists) hint = "; write ./" + name;
   return Fail(Code::kInvalid, "{}: no such program on PATH{}", Excerpt(name, 200), hint);
-}
-
-Result<Fd> WatchProcess(pid_t pid) {
-  Fd fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
-  if (!fd) return FailErrno("cannot watch process {}", pid);
-  return fd;
 }
 
 Result<pid_t> ForkBound() {
@@ -142,31 +121,22 @@ Result<pid_t> ForkBound() {
   return pid;
 }
 
-int Reap(pid_t pid) {
-  int status = 0;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
-  return status;
-}
-
 Result<ChildCommand> ChildCommand::Start(const Launch& launch) {
   const std::vector<std::string> entries = Environment(launch.env);
-  std::vector<char*> argv = supervisor::NullTerminated(launch.argv);
-  std::vector<char*> env = supervisor::NullTerminated(entries);
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  const Fd report(ends[0]);
-  Fd reporter(ends[1]);
+  std::vector<char*> argv = NullTerminated(launch.argv);
+  std::vector<char*> env = NullTerminated(entries);
+  BH_ASSIGN(Pipe report, MakePipe());
 
   BH_ASSIGN(const pid_t pid, ForkBound());
-  if (pid == 0) Exec(launch, argv.data(), env.data(), reporter.get());
-  reporter.Reset();
+  if (pid == 0) Exec(launch, argv.data(), env.data(), report.write.get());
+  report.write.Reset();
   int number = 0;
-  Result<Fd> ended = read(report.get(), &number, sizeof number) > 0
+  Result<Fd> ended = read(report.read.get(), &number, sizeof number) > 0
                          ? Result<Fd>(ExplainExec(launch, number))
                          : WatchProcess(pid);
   if (ended) return ChildCommand(pid, std::move(*ended));
   kill(pid, SIGKILL);
-  Reap(pid);
+  WaitForChild(pid);
   return ended.error();
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/process.h"
 #include "base/result.h"
 
 namespace bulkhead::cli {
@@ -18,14 +19,8 @@ namespace bulkhead::cli {
 // The absolute path of a program, from PATH unless its name has a slash. The error says what to do.
 Result<std::filesystem::path> FindProgram(const std::string& name);
 
-// Readable once the process has ended.
-Result<Fd> WatchProcess(pid_t pid);
-
 // Like fork(2), but the child is killed when this thread ends.
 Result<pid_t> ForkBound();
-
-// Waits for a child, and gives its wait status.
-int Reap(pid_t pid);
 
 struct Launch {
   std::filesystem::path program;
@@ -42,9 +37,10 @@ class ChildCommand {
   // Returns once the program has been loaded.
   static Result<ChildCommand> Start(const Launch& launch);
 
+  pid_t pid() const { return pid_; }
   int ended_fd() const { return ended_.get(); }
   bool HasEnded() const;
-  int Wait() const { return Reap(pid_); }
+  int Wait() const { return WaitForChild(pid_); }
 
   // For one in its own session: ends it and all that it started, with SIGTERM and a moment later
   // SIGKILL. Wait must follow.

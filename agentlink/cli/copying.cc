@@ -10,6 +10,7 @@
 #include "agentlink/artifact/walk.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -20,7 +21,6 @@ namespace fs = std::filesystem;
 using artifact::Digest;
 using artifact::ManifestEntry;
 using artifact::Sha256;
-using artifact::Sink;
 
 constexpr size_t kLongestHeader = 128;
 // The list of a folder's entries is all that a copy holds in memory.
@@ -37,37 +37,37 @@ Error Garbled() { return {Code::kFailed, "what the sandbox sent is not a copy"};
 // A file that has grown since it was hashed is sent as it was. The last piece of one that has
 // changed is held back, so that the error is this one, and not the receiver's.
 Result<void> SendContent(int file, const ManifestEntry& entry, const std::string& shown,
-                         const Sink& sink) {
+                         const ByteSink& sink) {
   Sha256 hash;
   uint64_t lacking = entry.size;
   const Error changed =
       Fail(Code::kFailed, "{} changed while it was being copied; try again", Printable(shown));
-  const Sink checked = [&](std::string_view bytes) -> Result<void> {
+  const ByteSink checked = [&](std::string_view bytes) -> Result<void> {
     hash.Add(bytes);
     lacking -= bytes.size();
     if (lacking == 0 && hash.Finish() != entry.digest) return changed;
     return sink(bytes);
   };
-  BH_TRY(artifact::ReadInto(checked, file, shown, entry.size));
+  BH_TRY(ReadInto(checked, file, shown, entry.size));
   return lacking == 0 ? Result<void>() : changed;
 }
 
 Result<void> SendFile(int file, ManifestEntry::Type type, const std::string& shown,
-                      const Sink& sink) {
+                      const ByteSink& sink) {
   ManifestEntry entry;
   Sha256 hash;
-  const Sink add = [&](std::string_view bytes) {
+  const ByteSink add = [&](std::string_view bytes) {
     hash.Add(bytes);
     return Result<void>();
   };
-  BH_ASSIGN(entry.size, artifact::ReadInto(add, file, shown));
+  BH_ASSIGN(entry.size, ReadInto(add, file, shown));
   entry.digest = hash.Finish();
   BH_TRY(sink(Header(type, entry.digest, entry.size)));
   return SendContent(file, entry, shown, sink);
 }
 
 Result<void> SendFolder(int folder, const fs::path& path, const artifact::PutOptions& options,
-                        const Sink& sink) {
+                        const ByteSink& sink) {
   BH_ASSIGN(const std::string manifest, artifact::Walk(folder, path, options));
   artifact::ManifestReader measure;
   for (std::string_view rest = manifest; !measure.ended();) BH_TRY(measure.Next(rest));
@@ -79,7 +79,7 @@ Result<void> SendFolder(int folder, const fs::path& path, const artifact::PutOpt
     BH_ASSIGN(const std::optional<ManifestEntry> entry, reader.Next(rest));
     if (!entry || entry->size == 0) continue;
     const std::string shown = path / entry->path;
-    BH_ASSIGN(const Fd file, artifact::OpenFileAt(folder, entry->path.c_str(), shown));
+    BH_ASSIGN(const Fd file, OpenFileAt(folder, entry->path.c_str(), shown));
     BH_TRY(SendContent(file.get(), *entry, shown, sink));
   }
   return {};
@@ -116,10 +116,10 @@ Result<void> RunHalf(const std::vector<std::string>& words) {
 }  // namespace
 
 Result<void> SendCopy(const fs::path& source, const artifact::PutOptions& options,
-                      const Sink& sink) {
+                      const ByteSink& sink) {
   struct stat status {};
   if (stat(source.c_str(), &status) != 0) {
-    std::string why = artifact::Cannot("read", source.native()).message;
+    std::string why = Cannot("read", source.native()).message;
     std::error_code no_symlink;
     const fs::path target = fs::read_symlink(source, no_symlink);
     if (!no_symlink) {
@@ -130,10 +130,10 @@ Result<void> SendCopy(const fs::path& source, const artifact::PutOptions& option
   }
   if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
     return Fail(Code::kInvalid, "{} is {}, and only files and folders can be copied",
-                Printable(source.native()), artifact::DescribeType(status.st_mode));
+                Printable(source.native()), DescribeType(status.st_mode));
   }
   const Fd opened(open(source.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (!opened) return artifact::Cannot("open", source.native());
+  if (!opened) return Cannot("open", source.native());
   if (S_ISDIR(status.st_mode)) return SendFolder(opened.get(), source, options, sink);
   const bool executable = (status.st_mode & S_IXUSR) != 0;
   return SendFile(opened.get(),

@@ -10,15 +10,15 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/artifact/files.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/unpack.h"
+#include "base/fs/content.h"
 
 namespace bulkhead::cli {
 
 // `source` may be a symlink; those inside a folder are copied as symlinks.
 Result<void> SendCopy(const std::filesystem::path& source, const artifact::PutOptions& options,
-                      const artifact::Sink& sink);
+                      const ByteSink& sink);
 
 // Trusts nothing in the stream, which has no say in where the item goes. Nothing appears until all
 // of it has come.

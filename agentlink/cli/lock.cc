@@ -11,6 +11,7 @@
 #include "agentlink/cli/shared.h"
 #include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "base/process.h"
 #include "protocol/wire/calls.h"
 
 namespace bulkhead::cli {
@@ -57,7 +58,7 @@ Result<int> Lock(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(launch.program, FindProgram(launch.argv.front()));
   BH_ASSIGN(const pid_t holder, ForkBound());
   if (holder == 0) return HoldAndRun(caller, arguments, lock, launch);
-  return supervisor::ExitCodeOf(Reap(holder));
+  return supervisor::ExitCodeOf(WaitForChild(holder));
 }
 
 }  // namespace

@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
-#include "agentlink/artifact/files.h"
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/cli/message_output.h"
 #include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "protocol/wire/json.h"
 
@@ -114,7 +114,7 @@ Result<std::string> ReadPart(const fs::path& path, uint64_t offset, uint64_t& si
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   struct stat status {};
   if (fstat(file.get(), &status) == 0 && S_ISDIR(status.st_mode)) {
-    BH_ASSIGN(std::vector<std::string> names, artifact::ListFolder(file.get(), path.native()));
+    BH_ASSIGN(std::vector<std::string> names, ListFolder(file.get(), path.native()));
     std::ranges::sort(names);
     const std::string listing = Join(names, "\n");
     size = listing.size();

@@ -18,7 +18,7 @@ constexpr Duration kLongestTimeout = std::chrono::years(100);  // The clock cann
 
 Result<ChildProcess> SpawnShell(const SpawnOptions& options) {
   for (const char* shell : {"bash", "/bin/bash", "sh", "/bin/sh"}) {
-    Result<ChildProcess> child = Spawn({shell}, options);
+    Result<ChildProcess> child = StartChild({shell}, options);
     if (child || child.error().code != Code::kNotFound) return child;
   }
   return Fail(Code::kNotFound,
@@ -33,7 +33,7 @@ constexpr size_t kTerminalBuffer = 128 * kKiB;
 Result<CommandProcesses> CommandProcesses::Start(const OpenExec& open) {
   const SpawnOptions options{.terminal = open.terminal, .minded = true};
   BH_ASSIGN(ChildProcess child,
-            open.argv.empty() ? SpawnShell(options) : Spawn(AsStrings(open.argv), options));
+            open.argv.empty() ? SpawnShell(options) : StartChild(AsStrings(open.argv), options));
   if (!open.timeout_ms) return CommandProcesses(std::move(child), std::nullopt);
   return CommandProcesses(std::move(child),
                           Clock::now() + std::min(*open.timeout_ms, kLongestTimeout));

@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -19,8 +20,6 @@ namespace bulkhead::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string PathOf(const Fd& file) { return Format("/proc/self/fd/{}", file.get()); }
 
 Result<void> WriteSetting(const char* path, const std::string& value) {
   const Fd file(open(path, O_WRONLY | O_CLOEXEC));
@@ -86,7 +85,7 @@ class MountPointMaker {
   }
 
   Result<void> MakeEntry(const Fd& folder, const MountPoint& entry) const {
-    const fs::path path = fs::path(PathOf(folder)) / entry.path;
+    const fs::path path = fs::path(ProcPathOf(folder)) / entry.path;
     struct stat status {};
     if (lstat(path.c_str(), &status) != 0) return Create(path, entry);
     if (HasShape(status, entry.shape)) {
@@ -99,9 +98,7 @@ class MountPointMaker {
                   Excerpt(entry.path),
                   S_ISLNK(status.st_mode) ? "a symlink" : Format("not a {}", NameOf(entry.shape)));
     }
-    std::error_code error;
-    fs::remove_all(path, error);
-    if (error) return SystemError(error.value(), "cannot remove " + Excerpt(entry.path));
+    BH_TRY(Reworded(RemoveTree(path), "cannot remove " + Excerpt(entry.path)));
     return Create(path, entry);
   }
 
@@ -147,7 +144,7 @@ Result<void> Bind(const Fd& source, const Staged& staged) {
   const char* at = staged.at.c_str();
   if (fstat(source.get(), &status) != 0 ||
       (S_ISDIR(status.st_mode) ? mkdir(at, 0755) : mknod(at, S_IFREG | 0644, 0)) != 0 ||
-      mount(PathOf(source).c_str(), at, nullptr, MS_BIND | MS_REC, nullptr) != 0) {
+      mount(ProcPathOf(source).c_str(), at, nullptr, MS_BIND | MS_REC, nullptr) != 0) {
     return FailErrno("cannot mount {}", staged.from.value_or(""));
   }
   return {};
@@ -159,19 +156,19 @@ Result<void> MountOverlay(const Overlay& overlay, const Fd& upper, const std::st
                           const MountSources& sources, const MountPointMaker& maker) {
   std::vector<std::string> lower;
   lower.reserve(overlay.layers.size() + 2);
-  for (const std::string& layer : overlay.layers) lower.push_back(PathOf(sources.at(layer)));
+  for (const std::string& layer : overlay.layers) lower.push_back(ProcPathOf(sources.at(layer)));
   if (!overlay.scaffold.empty()) {
     mkdir(lower.emplace_back(at + "-scaffold").c_str(), 0755);
     BH_TRY(maker.Make(lower.back(), overlay.scaffold));
   }
-  if (overlay.base) lower.push_back(PathOf(sources.at(*overlay.base)));
+  if (overlay.base) lower.push_back(ProcPathOf(sources.at(*overlay.base)));
 
-  const std::string work = PathOf(sources.at(overlay.work));
-  std::error_code ignored;  // The kernel refuses to mount while a passing overlay's mark is there.
-  fs::remove_all(fs::path(work) / "work" / "incompat", ignored);
+  const std::string work = ProcPathOf(sources.at(overlay.work));
+  // The kernel refuses to mount while a passing overlay's mark is there.
+  (void)RemoveTree(fs::path(work) / "work" / "incompat");
   const std::string options =
       Format("userxattr,index=off,{}lowerdir={},upperdir={},workdir={}",
-             overlay.passing ? "volatile," : "", Join(lower, ":"), PathOf(upper), work);
+             overlay.passing ? "volatile," : "", Join(lower, ":"), ProcPathOf(upper), work);
   mkdir(at.c_str(), 0755);
   if (mount("overlay", at.c_str(), "overlay", MS_NOSUID | MS_NODEV, options.c_str()) == 0)
     return {};

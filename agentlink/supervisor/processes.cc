@@ -12,28 +12,19 @@
 #include <filesystem>
 
 #include "base/format.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::supervisor {
 namespace {
 
-struct PipeEnds {
-  Fd read;
-  Fd write;
-};
-
-Result<PipeEnds> MakePipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  return PipeEnds{Fd(ends[0]), Fd(ends[1])};
-}
-
 // These two fill in our ends, and return the child's.
 Result<std::array<Fd, 3>> MakePipes(ChildProcess& child) {
   std::array<Fd, 3> theirs;
   for (int fd = 0; fd < 3; ++fd) {
-    BH_ASSIGN(PipeEnds pipe, MakePipe());
+    BH_ASSIGN(Pipe pipe, MakePipe());
     if (fd == STDIN_FILENO) std::swap(pipe.read, pipe.write);
     child.pipes[fd] = std::move(pipe.read);
     theirs[fd] = std::move(pipe.write);
@@ -145,12 +136,9 @@ Error ExplainExec(const std::string& program, int number) {
 // For kernels that do not list a process's children.
 std::vector<pid_t> SearchForChildren() {
   std::vector<pid_t> children;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end;
-       entry.increment(error)) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+  for (const pid_t pid : ListProcesses()) {
     siginfo_t info{};
-    if (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
+    if (waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
       children.push_back(pid);
     }
   }
@@ -170,12 +158,12 @@ std::vector<pid_t> Children() {
 
 }  // namespace
 
-Result<ChildProcess> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options) {
+Result<ChildProcess> StartChild(const std::vector<std::string>& argv, const SpawnOptions& options) {
   if (argv.empty()) return Fail(Code::kInvalid, "no command was given");
   ChildProcess child;
   BH_ASSIGN(const auto theirs,
             options.terminal ? MakeTerminal(child, options.terminal->size) : MakePipes(child));
-  BH_ASSIGN(PipeEnds report, MakePipe());
+  BH_ASSIGN(Pipe report, MakePipe());
   std::vector<char*> pointers = NullTerminated(argv);
   child.pid = fork();
   if (child.pid < 0) return FailErrno("cannot start {}", Excerpt(argv[0]));
@@ -230,14 +218,6 @@ void KillDescendants() {
     }
     for (const pid_t child : children) waitpid(child, nullptr, __WALL);
   }
-}
-
-std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 }  // namespace bulkhead::supervisor

@@ -30,7 +30,8 @@ struct SpawnOptions {
 
 // Starts a program from PATH as the leader of a new session, and returns once it has been exec'd.
 // A missing program is kNotFound.
-Result<ChildProcess> Spawn(const std::vector<std::string>& argv, const SpawnOptions& options = {});
+Result<ChildProcess> StartChild(const std::vector<std::string>& argv,
+                                const SpawnOptions& options = {});
 
 // What to do about a program that is not on a sandbox's PATH.
 std::string AdviceForMissing(const std::string& program);
@@ -45,8 +46,5 @@ int ExitCodeOf(int status);
 
 // Kills and reaps every process below this one, which is a subreaper or a namespace's first.
 void KillDescendants();
-
-// For exec. The pointers are into `strings`.
-std::vector<char*> NullTerminated(const std::vector<std::string>& strings);
 
 }  // namespace bulkhead::supervisor

@@ -255,7 +255,7 @@ class Supervisor {
     }
     listeners_.own_user_only = start.shared_loopback.value_or(false);
     if (start.argv.empty()) return {};
-    BH_ASSIGN(agent_, Spawn(AsStrings(start.argv)));
+    BH_ASSIGN(agent_, StartChild(AsStrings(start.argv)));
     agent_.pipes[STDIN_FILENO].Reset();
     return {};
   }

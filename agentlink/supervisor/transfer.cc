@@ -1,6 +1,5 @@
 #include "agentlink/supervisor/transfer.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -61,17 +60,12 @@ void SendFilesBack(const Transfer& transfer, const RunFolder& run) {
 }  // namespace
 
 Result<Fd> StartTransfer(const Transfer& transfer, const RunFolder& run) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return FailErrno("cannot make a socket");
-  }
-  Fd ours(ends[0]);
-  const Fd theirs(ends[1]);
+  BH_ASSIGN(SocketPair sockets, MakeSocketPair());
   const pid_t child = fork();
   if (child < 0) return FailErrno("cannot start a process");
-  if (child > 0) return ours;
+  if (child > 0) return std::move(sockets.ours);
 
-  dup2(theirs.get(), kTransferFd);
+  dup2(sockets.theirs.get(), kTransferFd);
   closefrom(kTransferFd + 1);
   if (transfer.back) {
     SendFilesBack(transfer, run);

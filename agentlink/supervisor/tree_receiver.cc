@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <climits>
 
 #include "agentlink/supervisor/numbers.h"
@@ -16,17 +15,12 @@ using RecordKind = TreeRecord::Kind;
 
 Error NotATree() { return {Code::kInvalid, "what came is not a tree of files"}; }
 
-Error CannotCreate(const TreeRecord& record) {
-  return FailErrno("cannot create {}", Excerpt(record.name));
-}
-
-// `always` keeps it within its owner's reach.
-void SetModeAndTime(const Fd& entry, const TreeRecord& record, mode_t always) {
+// `always` keeps the entry within its owner's reach. A folder that was there may be another user's.
+void SetModeAndTime(int entry, const TreeRecord& record, mode_t always) {
   constexpr int64_t kSecond = 1'000'000'000;
   const timespec time{record.modified_ns / kSecond, record.modified_ns % kSecond};
-  const std::array<timespec, 2> times = {time, time};
-  fchmod(entry.get(), (record.mode & 0777) | always);
-  futimens(entry.get(), times.data());
+  (void)SetAttributes(entry,
+                      {.mode = (record.mode & 0777) | always, .accessed = time, .modified = time});
 }
 
 }  // namespace
@@ -68,11 +62,7 @@ Result<TreeRecord> TreeReceiver::ReadRecord() {
 }
 
 Result<void> TreeReceiver::Admit(const TreeRecord& record) {
-  const std::string& name = record.name;
-  if (name.empty() || name == "." || name == ".." ||
-      name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-    return NotATree();
-  }
+  if (!FolderSink::IsBaseName(record.name)) return NotATree();
   if (++entries_ > options_.most_entries) {
     return Fail(Code::kTooLarge, "there are more than {} of them", options_.most_entries);
   }
@@ -91,25 +81,20 @@ Result<bool> TreeReceiver::Receive(const std::filesystem::path& folder) {
     BH_TRY(ReadRecord());
     return false;
   }
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return SystemError(error.value(), "cannot create " + folder.native());
-  BH_ASSIGN(const Fd top, Open(folder, O_RDONLY | O_DIRECTORY));
+  using enum FolderSink::IfTaken;
+  BH_ASSIGN(const FolderSink top, FolderSink::Create(folder, options_.replaces ? kReplace : kFail));
   BH_TRY(Fill(top, 0));
   return true;
 }
 
-Result<void> TreeReceiver::Fill(const Fd& folder, size_t depth) {
-  if (depth > TreeRecord::kMostDepth) {
-    return Fail(Code::kTooLarge, "folders are nested more than {} deep", TreeRecord::kMostDepth);
-  }
-  const Fd nowhere;
+Result<void> TreeReceiver::Fill(const FolderSink& folder, size_t depth) {
+  if (depth > kDeepestFolder) return TreeRecord::TooDeep();
+  const FolderSink nowhere;
   while (true) {
     BH_ASSIGN(const TreeRecord record, ReadRecord());
     if (record.kind == RecordKind::kEnd) return {};
     BH_TRY(Admit(record));
-    BH_ASSIGN(const bool has_room, MakeRoom(folder, record));
-    const Fd& place = has_room ? folder : nowhere;
+    const FolderSink& place = IsExcluded(folder, record) ? nowhere : folder;
     BH_TRY(record.kind == RecordKind::kFolder    ? MakeFolder(place, record, depth)
            : record.kind == RecordKind::kFile    ? MakeFile(place, record)
            : record.kind == RecordKind::kSymlink ? MakeSymlink(place, record)
@@ -117,41 +102,26 @@ Result<void> TreeReceiver::Fill(const Fd& folder, size_t depth) {
   }
 }
 
-// Folders are merged, and anything else is replaced, never written through.
-Result<bool> TreeReceiver::MakeRoom(const Fd& folder, const TreeRecord& record) const {
-  if (!folder) return false;
+bool TreeReceiver::IsExcluded(const FolderSink& folder, const TreeRecord& record) const {
   struct stat status {};
-  if (!options_.replaces ||
-      fstatat(folder.get(), record.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-    return true;
-  }
-  if (options_.exclusions.Has(status)) return false;
-  if (S_ISDIR(status.st_mode) && record.kind == RecordKind::kFolder) return true;
-  std::error_code error;
-  std::filesystem::remove_all(Format("/proc/self/fd/{}/{}", folder.get(), record.name), error);
-  if (error) return SystemError(error.value(), "cannot replace " + Excerpt(record.name));
-  return true;
+  return folder && options_.replaces &&
+         fstatat(folder.fd(), record.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+         options_.exclusions.Has(status);
 }
 
-Result<void> TreeReceiver::MakeFolder(const Fd& folder, const TreeRecord& record, size_t depth) {
+Result<void> TreeReceiver::MakeFolder(const FolderSink& folder, const TreeRecord& record,
+                                      size_t depth) {
   if (!folder) return Fill(folder, depth + 1);
-  const char* name = record.name.c_str();
-  if (mkdirat(folder.get(), name, 0700) != 0 && (errno != EEXIST || !options_.replaces)) {
-    return CannotCreate(record);
-  }
-  const Fd made(openat(folder.get(), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  if (!made) return CannotCreate(record);
+  BH_ASSIGN(const FolderSink made, folder.AddFolder(record.name, S_IRWXU));
   BH_TRY(Fill(made, depth + 1));
-  SetModeAndTime(made, record, S_IRWXU);
+  SetModeAndTime(made.fd(), record, S_IRWXU);
   return {};
 }
 
-Result<void> TreeReceiver::MakeFile(const Fd& folder, const TreeRecord& record) {
+Result<void> TreeReceiver::MakeFile(const FolderSink& folder, const TreeRecord& record) {
   Fd file;
   if (folder) {
-    file.Reset(
-        openat(folder.get(), record.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (!file) return CannotCreate(record);
+    BH_ASSIGN(file, folder.AddFile(record.name, S_IRUSR | S_IWUSR));
   }
   for (uint64_t lacking = record.size; lacking > 0;) {
     BH_ASSIGN(const std::string_view part, Read(lacking));
@@ -160,17 +130,14 @@ Result<void> TreeReceiver::MakeFile(const Fd& folder, const TreeRecord& record) 
       return Fail(written.error().code, "{}: {}", Excerpt(record.name), written.error().message);
     }
   }
-  if (file) SetModeAndTime(file, record, S_IRUSR);
+  if (file) SetModeAndTime(file.get(), record, S_IRUSR);
   return {};
 }
 
-Result<void> TreeReceiver::MakeSymlink(const Fd& folder, const TreeRecord& record) {
+Result<void> TreeReceiver::MakeSymlink(const FolderSink& folder, const TreeRecord& record) {
   if (record.size >= PATH_MAX) return NotATree();
   BH_ASSIGN(const std::string target, ReadExactly(record.size));
-  if (folder && symlinkat(target.c_str(), folder.get(), record.name.c_str()) != 0) {
-    return CannotCreate(record);
-  }
-  return {};
+  return folder ? folder.AddSymlink(record.name, target) : Result<void>();
 }
 
 }  // namespace bulkhead::supervisor

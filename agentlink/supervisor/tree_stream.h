@@ -13,12 +13,13 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/fs/folder_sink.h"
+#include "base/fs/layered_folder.h"
 #include "base/result.h"
 #include "base/units.h"
 
@@ -34,9 +35,10 @@ struct TreeRecord {
     kFailure = '!',    // Its name is why nothing follows.
   };
   static constexpr size_t kHeaderSize = 1 + 2 + 8 + 2 + 8;
-  static constexpr size_t kMostDepth = 256;    // Each level holds a descriptor.
+
   static constexpr uint64_t kCost = 4 * kKiB;  // What it counts as on disk, beside its content.
 
+  static Error TooDeep();  // For folders below kDeepestFolder.
   std::string Encode() const;
 
   Kind kind = Kind::kEnd;
@@ -63,7 +65,8 @@ class Exclusions {
 // Folders that are read as overlayfs would show them, the uppermost first. Any may be missing.
 using TreeLayers = std::vector<std::filesystem::path>;
 
-// Each follows no symlink below a layer, and needs that nothing else writes there meanwhile.
+// SendTree and SummarizeTree follow no symlink below a layer. Nothing else may write there
+// meanwhile.
 Result<void> SendTree(int socket, const TreeLayers& layers, const Exclusions& exclusions = {});
 void SendInPlaceOfTree(int socket, TreeRecord::Kind kind, std::string_view why = {});
 
@@ -73,15 +76,14 @@ struct TreeSummary {
 };
 Result<TreeSummary> SummarizeTree(const TreeLayers& layers, const Exclusions& exclusions = {});
 
-// Unpacks the trees on a socket, whoever wrote them. It makes each entry by its base name in a
-// folder that it holds open, follows no symlink, and sets no mode beyond 0777.
+// Unpacks the trees on a socket, whoever wrote them. It sets no mode beyond 0777.
 class TreeReceiver {
  public:
   struct Options {
     uint64_t most_cost = UINT64_MAX;  // These two are for all trees together.
     uint64_t most_entries = UINT64_MAX;
-    bool replaces = false;  // Otherwise a name that is taken is an error.
-    Exclusions exclusions;  // Of what is there. What would go in their place is dropped.
+    bool replaces = false;                      // Otherwise a name that is taken is an error.
+    Exclusions exclusions;                      // What would replace one of these is dropped.
     std::atomic<uint64_t>* progress = nullptr;  // Counts the bytes read.
   };
 
@@ -96,11 +98,11 @@ class TreeReceiver {
   Result<TreeRecord> ReadRecord();
   Result<void> Admit(const TreeRecord& record);
   // With no `folder`, these drop what they read.
-  Result<void> Fill(const Fd& folder, size_t depth);
-  Result<bool> MakeRoom(const Fd& folder, const TreeRecord& record) const;
-  Result<void> MakeFolder(const Fd& folder, const TreeRecord& record, size_t depth);
-  Result<void> MakeFile(const Fd& folder, const TreeRecord& record);
-  Result<void> MakeSymlink(const Fd& folder, const TreeRecord& record);
+  Result<void> Fill(const FolderSink& folder, size_t depth);
+  bool IsExcluded(const FolderSink& folder, const TreeRecord& record) const;
+  Result<void> MakeFolder(const FolderSink& folder, const TreeRecord& record, size_t depth);
+  Result<void> MakeFile(const FolderSink& folder, const TreeRecord& record);
+  Result<void> MakeSymlink(const FolderSink& folder, const TreeRecord& record);
 
   int socket_;
   Options options_;

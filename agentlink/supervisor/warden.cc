@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <grp.h>
-#include <spawn.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -18,6 +17,7 @@
 #include "agentlink/supervisor/processes.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/spawn.h"
 #include "base/units.h"
 #include "protocol/wire/codec.h"
 
@@ -68,19 +68,7 @@ Result<std::vector<Fd>> OpenInputs(const std::vector<std::string>& contents) {
 
 Result<pid_t> StartCommand(const WardenPlan& plan) {
   BH_ASSIGN(const std::vector<Fd> inputs, OpenInputs(plan.inputs));
-  posix_spawnattr_t attributes;
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
-  pid_t pid = 0;
-  const std::vector<char*> argv = NullTerminated(plan.argv);
-  const std::array<char*, 1> env{};
-  const int number = posix_spawn(&pid, argv[0], nullptr, &attributes, argv.data(), env.data());
-  posix_spawnattr_destroy(&attributes);
-  if (number != 0) return SystemError(number, "cannot run " + plan.argv[0]);
-  return pid;
+  return Spawn({.argv = plan.argv});
 }
 
 // The steps of a start, in the order that they need.

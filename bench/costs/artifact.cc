@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "agentlink/artifact/files.h"
 #include "agentlink/cli/message_output.h"
 #include "base/format.h"
+#include "base/fs/content.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/costs/baseline.h"
@@ -55,8 +55,7 @@ Result<Clock::time_point> SettleAndStartClock(const TransferOrder& transfer) {
     const uint64_t bytes = (transfer.size + transfer.files * 8 * kKiB) * (transfer.readers + 1);
     if (ftruncate(hole.get(), static_cast<off_t>(bytes)) != 0)
       return FailErrno("cannot make a hole");
-    BH_TRY(
-        artifact::ReadInto([](std::string_view) { return Result<void>(); }, hole.get(), "a hole"));
+    BH_TRY(ReadInto([](std::string_view) { return Result<void>(); }, hole.get(), "a hole"));
   }
   return Clock::now();
 }

@@ -6,8 +6,8 @@
 
 #include <cmath>
 
-#include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "base/spawn.h"
 #include "bench/options.h"
 
 namespace bulkhead::bench {
@@ -25,7 +25,7 @@ Result<std::vector<Latencies>> Alternate(uint64_t count, const std::vector<Trial
 }
 
 Result<Clock::duration> TimeProgram(const std::vector<std::string>& argv) {
-  const std::vector<char*> words = supervisor::NullTerminated(argv);
+  const std::vector<char*> words = NullTerminated(argv);
   const Clock::time_point start = Clock::now();
   pid_t pid = 0;
   const int number = posix_spawnp(&pid, words[0], nullptr, nullptr, words.data(), environ);

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/result.h"
 #include "base/units.h"
 
@@ -22,16 +23,6 @@ uint64_t StatusNumber(const std::filesystem::path& task, std::string_view name) 
   return std::strtoull(status->c_str() + line + name.size() + 2, nullptr, 10);
 }
 
-std::vector<std::filesystem::path> EntriesOf(const std::filesystem::path& folder) {
-  std::vector<std::filesystem::path> entries;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  return entries;
-}
-
 }  // namespace
 
 Result<ProcessFootprint> ProcessFootprint::Of(pid_t pid) {
@@ -43,10 +34,10 @@ Result<ProcessFootprint> ProcessFootprint::Of(pid_t pid) {
   const std::filesystem::path process = Format("/proc/{}", pid);
   ProcessFootprint footprint{
       .resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
-      .descriptors = EntriesOf(process / "fd").size(),
+      .descriptors = NamesIn(process / "fd").size(),
       .cpu_ns = static_cast<uint64_t>(used.tv_sec * 1'000'000'000 + used.tv_nsec)};
-  for (const std::filesystem::path& task : EntriesOf(process / "task")) {
-    footprint.wake_ups += StatusNumber(task, "voluntary_ctxt_switches");
+  for (const std::string& task : NamesIn(process / "task")) {
+    footprint.wake_ups += StatusNumber(process / "task" / task, "voluntary_ctxt_switches");
   }
   return footprint;
 }

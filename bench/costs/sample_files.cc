@@ -6,8 +6,9 @@
 
 #include <cmath>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
 #include "base/units.h"
 #include "protocol/artifacts/ref.h"
 
@@ -35,17 +36,17 @@ class SampleCopier {
   explicit SampleCopier(bool copies) : copies_(copies) {}
 
   Result<void> Take(int from, const std::string& name, int to, const std::string& copy_name) {
-    BH_ASSIGN(const Fd source, artifact::OpenFileAt(from, name.c_str(), name));
+    BH_ASSIGN(const Fd source, OpenFileAt(from, name.c_str(), name));
     struct stat status {};
-    if (fstat(source.get(), &status) != 0) return artifact::Cannot("read", name);
+    if (fstat(source.get(), &status) != 0) return Cannot("read", name);
     if (S_ISDIR(status.st_mode)) return TakeFolder(source.get(), to, copy_name);
     const Fd copy(copies_ ? openat(to, copy_name.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0644) : -1);
-    if (copies_ && !copy) return artifact::Cannot("write", copy_name);
-    const artifact::Sink sink = [&](std::string_view bytes) {
+    if (copies_ && !copy) return Cannot("write", copy_name);
+    const ByteSink sink = [&](std::string_view bytes) {
       file_.Add(bytes);
       return copies_ ? WriteAll(copy.get(), bytes) : Result<void>();
     };
-    BH_TRY(artifact::ReadInto(sink, source.get(), name, status.st_size));
+    BH_TRY(ReadInto(sink, source.get(), name, status.st_size));
     all_.Add(file_.Finish().view());
     return {};
   }
@@ -57,9 +58,9 @@ class SampleCopier {
     Fd copy;
     if (copies_) {
       mkdirat(to, copy_name.c_str(), 0755);
-      BH_ASSIGN(copy, artifact::OpenFolderAt(to, copy_name.c_str(), copy_name));
+      BH_ASSIGN(copy, OpenFolderAt(to, copy_name.c_str(), copy_name));
     }
-    BH_ASSIGN(const std::vector<std::string> names, artifact::ListFolder(source, copy_name));
+    BH_ASSIGN(const std::vector<std::string> names, ListFolder(source, copy_name));
     for (const std::string& name : names) {
       all_.Add(name);
       BH_TRY(Take(source, name, copy.get(), name));

@@ -2,9 +2,6 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -19,36 +16,23 @@ Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& test_broker,
                                                         std::vector<std::string> words) {
   std::unique_ptr<PeerProcess> child(
       new PeerProcess(test_broker, std::filesystem::path(words.front()).filename()));
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return FailErrno("cannot make a socket pair");
-  }
-  child->socket_.Reset(ends[0]);
-  const Fd theirs(ends[1]);
+  BH_ASSIGN(SocketPair sockets, MakeSocketPair());
+  child->socket_ = std::move(sockets.ours);
   child->errors_.Reset(memfd_create("stderr", MFD_CLOEXEC));
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-
-  child->pid_ = fork();
-  if (child->pid_ < 0) return FailErrno("cannot fork");
-  if (child->pid_ > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  setsid();  // Ctrl-C is for the harness, which ends it.
-  dup2(theirs.get(), STDIN_FILENO);
-  dup2(theirs.get(), STDOUT_FILENO);
-  dup2(child->errors_.get(), STDERR_FILENO);
-  // So that a Unix socket can have a short name, however long $TMPDIR is.
-  if (chdir(test_broker.scratch().c_str()) == 0) execv(argv.front(), argv.data());
-  perror(argv.front());
-  _exit(127);
+  const cli::Launch launch{
+      .program = words.front(),
+      .argv = words,
+      .folder = rig.scratch(),  // A Unix socket there has a short name, however long $TMPDIR is.
+      .standard = {sockets.theirs.get(), sockets.theirs.get(), child->errors_.get()},
+      .own_session = true};  // Ctrl-C is for the harness, which ends the peer.
+  BH_ASSIGN(child->process_, cli::ChildCommand::Start(launch));
+  return child;
 }
 
 PeerProcess::~PeerProcess() {
-  if (pid_ <= 0) return;
-  kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
+  if (!process_) return;
+  kill(pid(), SIGKILL);
+  process_->Wait();
 }
 
 Result<void> PeerProcess::WriteLine(const std::string& line) {

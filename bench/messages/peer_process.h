@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <optional>
+#include "agentlink/cli/child.h"
 #include "base/fd.h"
 #include "bench/test_broker.h"
 
@@ -22,7 +24,7 @@ class PeerProcess {
                                                     std::vector<std::string> words);
   ~PeerProcess();
 
-  pid_t pid() const { return pid_; }
+  pid_t pid() const { return process_->pid(); }
 
   Result<void> WriteLine(const std::string& line);
   // If it ends first, the error has what it printed on stderr.
@@ -38,7 +40,7 @@ class PeerProcess {
 
   TestBroker& test_broker_;
   const std::string name_;
-  pid_t pid_ = -1;
+  std::optional<cli::ChildCommand> process_;
   Fd socket_;  // Its stdin and stdout.
   Fd errors_;
   std::string unread_;

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <sstream>
 
 #include "base/format.h"
+#include "base/spawn.h"
 #include "base/units.h"
 #include "bench/machine.h"
 #include "bench/messages/start_contenders.h"
@@ -17,13 +17,9 @@ namespace fs = std::filesystem;
 
 // scripts/peers fills the folder beside this program.
 Result<std::string> FindPeerProgram(std::string_view name, std::string_view fix) {
-  const char* path = std::getenv("PATH");
-  std::istringstream folders(
-      Format("{}:{}/peers:/usr/sbin", path != nullptr ? path : "", ProgramFolder().native()));
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const fs::path program = fs::path(folder) / name;
-    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program.native();
-  }
+  const fs::path program =
+      FindOnPath(name, Format("{}:{}/peers:/usr/sbin", SearchPath(""), ProgramFolder().native()));
+  if (!program.empty()) return program.native();
   return Fail(Code::kNotFound, "{} is not on PATH; {}", name, fix);
 }
 

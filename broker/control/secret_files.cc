@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
-#include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/workspace.h"
 
 namespace bulkhead::control {
@@ -13,7 +13,7 @@ namespace {
 bool LeadsTo(const std::filesystem::path& from, const std::filesystem::path& file) {
   std::error_code error;
   const std::filesystem::path real = std::filesystem::canonical(from, error);
-  return !error && imports::IsWithin(file, real);
+  return !error && IsWithin(file, real);
 }
 
 Result<void> CheckSecretFile(const topologies::Topology& topology,

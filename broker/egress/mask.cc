@@ -4,6 +4,7 @@
 #include <cctype>
 #include <functional>
 
+#include "base/encodings.h"
 #include "base/format.h"
 
 namespace bulkhead::egress {
@@ -29,15 +30,6 @@ std::string UnicodeEscaped(const std::string& text, std::string_view letters, bo
     escaped += letters.find(letter) == letters.npos ? std::string(1, letter) : code;
   }
   return escaped;
-}
-
-std::string PercentEncoded(const std::string& text, std::string_view kept) {
-  std::string encoded;
-  for (const unsigned char letter : text) {
-    const bool is_kept = std::isalnum(letter) != 0 || kept.find(letter) != kept.npos;
-    encoded += is_kept ? std::string(1, letter) : Format("%{:02X}", letter);
-  }
-  return encoded;
 }
 
 }  // namespace
@@ -73,8 +65,8 @@ std::vector<std::string> WithEscapedForms(std::vector<std::string> secrets) {
     for (const std::string& form :
          {Backslashed(secret, R"("\)"), Backslashed(secret, R"("\/)"),
           UnicodeEscaped(secret, "&<>", false), UnicodeEscaped(secret, "&<>='", false),
-          UnicodeEscaped(secret, "&<>+'`", true), PercentEncoded(secret, "-._~"),
-          PercentEncoded(secret, "-._~/")}) {
+          UnicodeEscaped(secret, "&<>+'`", true), PercentEncode(secret, "-._~"),
+          PercentEncode(secret, "-._~/")}) {
       if (std::ranges::find(secrets, form) == secrets.end()) secrets.push_back(form);
     }
   }

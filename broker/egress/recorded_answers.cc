@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -50,13 +52,13 @@ void RecordedAnswers::Recording::Add(std::string_view bytes, bool is_last) {
 }
 
 bool RecordedAnswers::Spend(uint64_t bytes) {
-  std::error_code error;
   if (!used_) {
     used_ = 0;
-    for (std::filesystem::recursive_directory_iterator next(folder_, error), end;
-         !error && next != end; next.increment(error)) {
-      if (next->is_regular_file(error)) *used_ += kCostOfFile + next->file_size(error);
-    }
+    const auto add = [&](const LayeredFolder& /*folder*/, const LayeredFolder::Entry& entry) {
+      if (entry.is_file()) *used_ += kCostOfFile + entry.status.st_size;
+      return Result<bool>(true);
+    };
+    if (const Result<LayeredFolder> top = LayeredFolder::Open({folder_})) (void)top->Walk(add);
   }
   const bool was_full = *used_ > limit_;
   if ((*used_ += bytes) <= limit_) return true;
@@ -66,12 +68,11 @@ bool RecordedAnswers::Spend(uint64_t bytes) {
 
 std::deque<RecordedAnswers::AnswerFile> RecordedAnswers::List(const std::string& track) const {
   std::deque<AnswerFile> files;
-  std::error_code error;
-  for (std::filesystem::directory_iterator next(folder_ / track, error), end; !error && next != end;
-       next.increment(error)) {
-    const std::string name = next->path().stem();
+  for (const std::string& file : NamesIn(folder_ / track)) {
+    const std::string name = std::filesystem::path(file).stem();
     if (name.starts_with('.')) continue;
-    files.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1), *next});
+    files.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1),
+                     folder_ / track / file});
   }
   std::ranges::sort(files, {}, &AnswerFile::number);
   return files;

@@ -104,10 +104,10 @@ class Keeper {
 
   // The broker's stderr is a pipe, so that its errors reach the user even when the disk is full.
   Result<BrokerExit> RunBroker() {
-    BH_ASSIGN(Pipe output, Pipe::Open());
+    BH_ASSIGN(Pipe output, MakePipe());
     const std::filesystem::path program = launcher_.broker_program();
     BH_ASSIGN(const pid_t pid, SpawnApart(launcher_.home(), program, {program, "--on-demand"},
-                                          {kNoStream, kNoStream, output.write.get()}));
+                                          {kDevNull, kDevNull, output.write.get()}));
     fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
     BrokerExit ending;
     while (waitpid(pid, &ending.status, WNOHANG) == 0) {

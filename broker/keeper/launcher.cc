@@ -3,17 +3,15 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <thread>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "base/units.h"
 #include "broker/keeper/keeper.h"
 #include "broker/keeper/spawn.h"
-#include "broker/sandboxes/imports/paths.h"
 
 namespace bulkhead::client {
 namespace {
@@ -34,12 +32,11 @@ Result<Fd> TryKeeperLock(const Home& home) {
 Result<Fd> StartKeeper(const Home& home, const std::filesystem::path& program) {
   BH_ASSIGN(const Fd lock, TryKeeperLock(home));
   if (!lock) return Fd();
-  BH_ASSIGN(Pipe report, Pipe::Open());
+  BH_ASSIGN(Pipe report, MakePipe());
   BH_ASSIGN(const pid_t pid, SpawnApart(home, program, {std::string(kKeeperName)},
-                                        {lock.get(), report.write.get(), kNoStream}));
+                                        {lock.get(), report.write.get(), kDevNull}));
   // The child forks and exits at once, so that the keeper is not this process's child.
-  while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
-  }
+  WaitForChild(pid);
   return std::move(report.read);
 }
 
@@ -56,13 +53,11 @@ Result<Launcher> Launcher::Find() {
 Result<Launcher> Launcher::FindBeside(std::filesystem::path program) {
   BH_ASSIGN(Home home, Home::Open());
   if (program.empty()) {
-    const char* path = std::getenv("PATH");
-    const auto found = imports::ProgramsOnPath("bulkhead", path != nullptr ? path : "");
-    if (found.empty()) {
+    program = FindOnPath("bulkhead", SearchPath(""));
+    if (program.empty()) {
       return Error{Code::kUnavailable,
                    "`bulkhead` is not on PATH; add its folder, or give its path as `program`"};
     }
-    program = found.front();
   }
   std::error_code error;
   const std::filesystem::path real = std::filesystem::canonical(program, error);

@@ -7,23 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
+#include "base/spawn.h"
 #include "broker/home/home.h"
 
 namespace bulkhead::client {
 
-struct Pipe {
-  static Result<Pipe> Open();
-
-  Fd read;
-  Fd write;
-};
-
-inline constexpr int kNoStream = -1;
-
 // Starts a program in a session of its own, with nothing of this process but a few well-known
 // variables: no working folder, signal state or descriptor. Its standard `streams` are those given,
-// and /dev/null for kNoStream. Safe in a process with threads.
+// and /dev/null for kDevNull. Safe in a process with threads.
 Result<pid_t> SpawnApart(const Home& home, const std::filesystem::path& program,
                          std::vector<std::string> argv, const std::array<int, 3>& streams);
 

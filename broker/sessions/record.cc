@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "protocol/wire/codec.h"
 #include "storage/keys.h"
 #include "storage/ledger.h"
@@ -74,18 +75,8 @@ size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::stri
   return found == agent.bases.end() ? 0 : found - agent.bases.begin();
 }
 
-std::vector<std::string> ListFolder(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator next(folder, error), end; !error && next != end;
-       next.increment(error)) {
-    names.push_back(next->path().filename());
-  }
-  return names;
-}
-
 std::vector<std::string> SessionFolder::SnapshotNames() const {
-  std::vector<std::string> names = ListFolder(snapshots());
+  std::vector<std::string> names = NamesIn(snapshots());
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   return names;
 }

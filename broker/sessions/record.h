@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/fs/files.h"
 #include "base/limits.h"
 #include "broker/sandboxes/templates/prepared.h"
 #include "protocol/control/calls.h"
@@ -92,7 +93,6 @@ struct SessionFolder {
   std::filesystem::path root;
 };
 
-// The names in a folder; none if it does not exist.
-std::vector<std::string> ListFolder(const std::filesystem::path& folder);
+inline auto ListFolder(const std::filesystem::path& folder) { return NamesIn(folder); }
 
 }  // namespace bulkhead::sessions

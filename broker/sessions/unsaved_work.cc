@@ -5,15 +5,14 @@
 #include <sstream>
 
 #include "base/format.h"
+#include "base/fs/compare.h"
 #include "base/units.h"
-#include "broker/sandboxes/volumes/layered_folder.h"
 
 namespace bulkhead::sessions {
 namespace {
 
 namespace fs = std::filesystem;
 using imports::GitRules;
-using sandbox::LayeredFolder;
 using MaybeEntry = std::optional<LayeredFolder::Entry>;
 
 // Of all the .gitignore files from the top down to one folder, since those are in memory together.
@@ -23,7 +22,7 @@ constexpr size_t kMostRefs = 1'000'000;
 
 Result<std::string> ContentOf(const MaybeEntry& entry, uint64_t limit) {
   if (!entry || !entry->is_file()) return std::string();
-  BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(*entry));
+  BH_ASSIGN(const Fd file, entry->OpenFile());
   return ReadAll(file.get(), limit);
 }
 
@@ -33,7 +32,6 @@ class WorkFinder {
 
   const WorkFound& found() const { return found_; }
 
-  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
                        const fs::path& folder, GitRules rules, uint64_t room, bool is_ignored) {
     if (before.HasSameLayersAs(after)) return {};
@@ -49,10 +47,7 @@ class WorkFinder {
     rules.Push(*patterns, folder);
     room -= patterns->size();
 
-    BH_ASSIGN(const std::vector<std::string> old_names, before.Names());
-    BH_ASSIGN(const std::vector<std::string> new_names, after.Names());
-    std::vector<std::string> names;
-    std::ranges::set_union(old_names, new_names, std::back_inserter(names));
+    BH_ASSIGN(const std::vector<std::string> names, NamesInEither(before, after));
     for (const std::string& name : names) {
       if (found_.files >= kMostFilesCounted) break;
       if (name == ".git") continue;
@@ -61,8 +56,7 @@ class WorkFinder {
       const MaybeEntry was = before.Find(name);
       const MaybeEntry is = after.Find(name);
       const bool was_given = was && was->layer < search_.given_layers;
-      BH_ASSIGN(const bool is_same,
-                sandbox::AreSame(sandbox::IfContent(was), sandbox::IfContent(is)));
+      BH_ASSIGN(const bool is_same, AreSame(IfContent(was), IfContent(is)));
       if (!is_same && (was_given || !(is_ignored || rules.Ignores(path.native(), false)))) {
         ++found_.files;
       }
@@ -114,7 +108,6 @@ class WorkFinder {
 
   // Adds the objects that refs name, in a .git folder and in those of its submodules and worktrees.
   // A reftable is not read: it stands for itself, by a name that changes with each write.
-  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> CollectTips(const LayeredFolder& folder, const std::string& path, bool with_remotes,
                            std::set<std::string>& tips) const {
     const bool has_refs = path.find("/refs/") != std::string::npos;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/core/policy.h"
 #include "broker/sandboxes/backend/layering.h"
@@ -82,7 +83,7 @@ std::optional<std::string> PresentRoot(HostedSession& session, const core::Insta
 }  // namespace
 
 std::vector<ListedVolume> ListVolumes(HostedSession& session) {
-  std::vector<std::string> folders = ListFolder(session.folder().volumes());
+  std::vector<std::string> folders = NamesIn(session.folder().volumes());
   std::ranges::sort(folders);
   std::vector<ListedVolume> volumes;
   for (const std::string& folder : folders) {

@@ -40,7 +40,7 @@ class SandboxSideOfCopy {
  public:
   // `output` takes what it prints.
   SandboxSideOfCopy(Channel& channel, std::string exec, std::string shown,
-                    const Interruption& interruption, artifact::Sink output)
+                    const Interruption& interruption, ByteSink output)
       : channel_(channel),
         exec_(std::move(exec)),
         shown_(std::move(shown)),
@@ -112,7 +112,7 @@ class SandboxSideOfCopy {
   std::string shown_;
   int interrupted_;
   agentlink::Deadline timeout_;
-  artifact::Sink output_;
+  ByteSink output_;
   std::optional<CallId> reading_;
   std::optional<CallId> writing_;
   std::string piece_;

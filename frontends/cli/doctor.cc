@@ -10,7 +10,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/home/config.h"
-#include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/providers/catalog.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/console.h"
@@ -103,7 +102,7 @@ Result<CheckResult> Examine(const DoctorCheck& check, ScratchBroker& broker, boo
   } else {
     if (result.error().code == Code::kCancelled) return result.error();
     outcome.status = CheckStatus::kFailed;
-    outcome.detail = Printable(Join(imports::Split(result.error().message, '\n'), " "));
+    outcome.detail = Printable(Join(SplitSkippingEmpty(result.error().message, '\n'), " "));
   }
   return outcome;
 }

@@ -8,6 +8,7 @@
 
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/units.h"
 #include "frontends/library/control.h"
 #include "protocol/wire/json.h"
@@ -20,15 +21,6 @@ namespace fs = std::filesystem;
 constexpr Duration kWaitLimit = std::chrono::seconds(30);
 
 Error Interrupted() { return {Code::kCancelled, "interrupted"}; }
-
-// overlayfs leaves folders that shut their owner out.
-void OpenUp(const fs::path& folder) {
-  chmod(folder.c_str(), S_IRWXU);
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    if (fs::is_directory(entry->symlink_status(error))) OpenUp(entry->path());
-  }
-}
 
 }  // namespace
 
@@ -54,9 +46,9 @@ ScratchBroker::~ScratchBroker() {
 Result<void> ScratchBroker::Close() {
   channel_.reset();
   if (launcher_) BH_TRY(client::ShutDown(*launcher_, /*leave_running=*/false));
-  OpenUp(scratch_);
+
+  (void)RemoveTree(scratch_);
   std::error_code error;
-  fs::remove_all(scratch_, error);
   return error ? SystemError(error.value(), "cannot remove it") : Result<void>();
 }
 

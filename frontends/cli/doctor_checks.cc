@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "protocol/wire/json.h"
@@ -86,7 +87,7 @@ Result<void> Capabilities(ScratchBroker& broker) {
 Result<void> Seccomp(ScratchBroker& broker) {
   // A container has a filter of its own, which the sandbox's must be added to.
   std::string ours = "none";
-  for (const std::string& line : imports::Split(imports::TextOf("/proc/self/status"), '\n')) {
+  for (const std::string& line : SplitSkippingEmpty(imports::TextOf("/proc/self/status"), '\n')) {
     if (line.starts_with("Seccomp_filters:")) ours = line;
   }
   return Passes(broker,
@@ -185,8 +186,7 @@ Result<void> Local(ScratchBroker& broker) {
 }
 
 Result<void> IsInstalled(std::string_view program) {
-  const char* path = std::getenv("PATH");
-  if (path != nullptr && !imports::ProgramsOnPath(program, path).empty()) return {};
+  if (!FindOnPath(program, SearchPath("")).empty()) return {};
   return Fail(Code::kNotFound, "it is not on PATH; run `apt install {0}` or `dnf install {0}`",
               program);
 }

@@ -6,6 +6,7 @@
 #include "agentlink/cli/child.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/sandboxes/external/curve.h"
@@ -94,7 +95,7 @@ Result<int> JoinSession(const Arguments& arguments) {
       listener
           ? external::CarryToRelay(invitation, *listener, timeout.value_or(kJoinTimeout), begin)
           : listener.error();
-  std::filesystem::remove_all(folder, error);
+  (void)RemoveTree(folder);
   BH_TRY(carried);
   const int status = child->Wait();
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);

@@ -12,6 +12,7 @@
 #include "agentlink/cli/message_output.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/session_calls.h"
@@ -63,8 +64,7 @@ Result<fs::path> SaveWithoutReplacing(agentlink::Channel& channel,
   const Result<void> fetched = artifact::GetInto(channel, attachment, staging, options);
   Result<fs::path> saved =
       fetched ? MoveToFreeName(fs::path(staging) / attachment.name, folder) : fetched.error();
-  std::error_code ignored;
-  fs::remove_all(staging, ignored);
+  (void)RemoveTree(staging);
   return saved;
 }
 

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 
-#include "agentlink/artifact/files.h"
 #include "agentlink/artifact/transfer.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/units.h"
 #include "protocol/wire/calls.h"
 
@@ -40,11 +40,10 @@ constexpr Duration kPace{5};
 }  // namespace
 
 Result<Fd> OutputPipe::Open() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  pipe_.Reset(ends[0]);
-  fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return Fd(ends[1]);
+  BH_ASSIGN(Pipe made, MakePipe());
+  pipe_ = std::move(made.read);
+  fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
+  return std::move(made.write);
 }
 
 size_t OutputPipe::Read() {
@@ -83,7 +82,7 @@ Result<JobOutput> Capture::Collect(agentlink::Channel& channel) const {
   std::vector<std::string> names;
   // A command that removed the folder has made no files.
   if (const Fd folder(open(out.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)); folder) {
-    BH_ASSIGN(names, artifact::ListFolder(folder.get(), "$AGENTLINK_OUT"));
+    BH_ASSIGN(names, ListFolder(folder.get(), "$AGENTLINK_OUT"));
   } else if (errno != ENOENT) {
     return FailErrno("cannot open $AGENTLINK_OUT");
   }

@@ -7,6 +7,7 @@
 #include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/units.h"
 
 namespace bulkhead::cli {
@@ -37,11 +38,9 @@ std::optional<wire::MessageId> Deferrals::WaitingFor(const wire::Message& reply)
     if (deferral.awaited.contains(*reply.reply_to)) return id;
   }
   // The reply has overtaken the message's return, which must then not wait for it.
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end;
-       entry.increment(error)) {
-    const Result<Awaited> awaited = ReadAwaited(entry->path());
-    if (awaited && awaited->contains(*reply.reply_to)) unlink(entry->path().c_str());
+  for (const std::string& name : NamesIn(folder_)) {
+    const Result<Awaited> awaited = ReadAwaited(folder_ / name);
+    if (awaited && awaited->contains(*reply.reply_to)) unlink((folder_ / name).c_str());
   }
   return std::nullopt;
 }

@@ -9,32 +9,11 @@
 
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 
 namespace bulkhead::cli {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Tools such as Go's leave folders that not even their owner may write.
-void MakeWritable(const fs::path& folder) {
-  std::error_code error;
-  chmod(folder.c_str(), S_IRWXU);
-  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
-    if (fs::is_directory(entry->symlink_status(error))) chmod(entry->path().c_str(), S_IRWXU);
-  }
-}
-
-std::error_code RemoveContent(const fs::path& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    fs::remove_all(entry->path(), error);
-    if (error) break;
-  }
-  return error;
-}
-
-}  // namespace
 
 Result<Scratch> Scratch::Claim() {
   if (const char* const home = std::getenv("HOME"); home != nullptr && *home == '/') {
@@ -80,12 +59,9 @@ Result<fs::path> Scratch::MakeFolder(const wire::Message& message) const {
 }
 
 void Scratch::Clear() const {
-  if (!RemoveContent(root_)) return;
-  MakeWritable(root_);
-  const std::error_code error = RemoveContent(root_);
-  if (error && error != std::errc::no_such_file_or_directory) {
-    Note(Format("serve: cannot empty {}: {}", root_.native(), error.message()));
-  }
+  const Result<void> emptied =
+      Reworded(EmptyFolder(root_), "serve: cannot empty " + root_.native());
+  if (!emptied) Note(emptied.error().message);
 }
 
 }  // namespace bulkhead::cli

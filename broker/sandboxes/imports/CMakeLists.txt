@@ -3,5 +3,5 @@ bulkhead_library(sandboxes_tools
   SOURCES editable.cc exposure.cc paths.cc shims.cc tools.cc
   LINKS protocol_wire)
 bulkhead_library(sandboxes_imports
-  LINKS agentlink_artifact sandboxes_tools sandboxes_volumes
+  LINKS agentlink_artifact sandboxes_tools bulkhead_topologies
   PRIVATE_LINKS LibArchive::LibArchive)

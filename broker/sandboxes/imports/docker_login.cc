@@ -1,11 +1,10 @@
 #include "broker/sandboxes/imports/docker_login.h"
 
-#include <openssl/evp.h>
-
 #include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/encodings.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
@@ -31,19 +30,12 @@ nlohmann::json ReadDockerConfig() {
   return text ? nlohmann::json::parse(*text, nullptr, false) : nlohmann::json();
 }
 
-std::string InBase64(const std::string& bytes) {
-  std::string text(4 * (bytes.size() / 3 + 1) + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()),
-                              reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()));
-  return text;
-}
-
 // An entry of `auths`, from what a credential helper answered.
 nlohmann::json AuthEntry(const nlohmann::json& login) {
   const std::string user = TextAt(login, "Username");
   const std::string secret = TextAt(login, "Secret");
-  if (user == "<token>") return {{"auth", InBase64(user + ':')}, {"identitytoken", secret}};
-  return {{"auth", InBase64(user + ':' + secret)}};
+  if (user == "<token>") return {{"auth", ToBase64(user + ':')}, {"identitytoken", secret}};
+  return {{"auth", ToBase64(user + ':' + secret)}};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
 
@@ -16,11 +17,11 @@ std::vector<fs::path> ImportRootsIn(const fs::path& file) {
   const bool is_finder = name.starts_with("__editable__") && name.ends_with("_finder.py");
   std::vector<fs::path> roots;
   if (!is_finder && !name.ends_with(".pth")) return roots;
-  for (const std::string& line : Split(TextOf(file), '\n')) {
+  for (const std::string& line : SplitSkippingEmpty(TextOf(file), '\n')) {
     if (!is_finder && line.starts_with('/')) roots.emplace_back(Trimmed(line));
     if (!is_finder || !line.starts_with("MAPPING")) continue;
     // From setuptools: MAPPING = {'package': '/project/package'}
-    for (const std::string& quoted : Split(line, '\'')) {
+    for (const std::string& quoted : SplitSkippingEmpty(line, '\'')) {
       if (quoted.starts_with('/')) roots.push_back(fs::path(quoted).parent_path());
     }
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
 
@@ -53,7 +54,7 @@ Result<fs::path> ExposedPaths::Follow(const fs::path& path) {
 
 Result<fs::path> ExposedPaths::Follow(const fs::path& path, int& symlinks) {
   fs::path real = "/";
-  for (const std::string& part : Split(path.native(), '/')) {
+  for (const std::string& part : SplitSkippingEmpty(path.native(), '/')) {
     if (part == ".") continue;
     real = part == ".." ? real.parent_path() : real / part;
     std::error_code error;

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/format.h"
-#include "broker/sandboxes/imports/paths.h"
+#include "base/text.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -70,7 +70,7 @@ std::string Quoted(std::string_view text) {
 std::string ConfigForCopy(std::string_view listed) {
   std::string config;
   std::string last_heading;
-  for (const std::string& setting : Split(listed, '\0')) {
+  for (const std::string& setting : SplitSkippingEmpty(listed, '\0')) {
     const size_t newline = setting.find('\n');
     const std::string key = setting.substr(0, newline);
     const auto matches = [&](const char* glob) { return fnmatch(glob, key.c_str(), 0) == 0; };

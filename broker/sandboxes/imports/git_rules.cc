@@ -36,17 +36,7 @@ Result<GitRules> GitRules::Around(const fs::path& top, const std::stop_token& st
 void GitRules::Enter(const fs::path& folder) { Push(TextOf(folder / ".gitignore"), folder); }
 
 void GitRules::Push(std::string_view patterns, const fs::path& folder) {
-  if (patterns.empty()) return;
-  innermost_ = std::make_shared<Level>(
-      Level{artifact::IgnoreList::Parse(patterns), (folder / "").native().size(), innermost_});
-}
-
-bool GitRules::Ignores(std::string_view path, bool is_folder) const {
-  for (const Level* level = innermost_.get(); level != nullptr; level = level->outer.get()) {
-    const auto verdict = level->list.Ignores(path.substr(level->prefix), is_folder);
-    if (verdict) return *verdict;
-  }
-  return false;
+  ignored_.Push(patterns, (folder / "").native());
 }
 
 bool GitRules::Tracks(const std::string& path) const {

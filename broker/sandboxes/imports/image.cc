@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/content.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/tar.h"
 #include "broker/sandboxes/imports/tree.h"
@@ -262,11 +262,11 @@ Result<Image> ReadSaved(const fs::path& folder, const std::string& tag) {
 
 Result<Digest> DigestOf(int file, const std::string& name, ImportMeter& meter) {
   artifact::Sha256 hash;
-  const artifact::Sink add = [&](std::string_view bytes) {
+  const ByteSink add = [&](std::string_view bytes) {
     hash.Add(bytes);
     return meter.Advance(bytes.size());
   };
-  BH_TRY(artifact::ReadInto(add, file, name));
+  BH_TRY(ReadInto(add, file, name));
   return hash.Finish();
 }
 

@@ -2,17 +2,17 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/sendfile.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <map>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "base/text.h"
-#include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/tree.h"
 #include "protocol/artifacts/ref.h"
 
@@ -20,10 +20,8 @@ namespace bulkhead::imports {
 namespace {
 
 namespace fs = std::filesystem;
-using artifact::Cannot;
-using Entry = FolderContents::Entry;
 
-constexpr size_t kCopyStep = 32 * kMiB;
+using Entry = FolderContents::Entry;
 
 std::pair<dev_t, ino_t> Identity(const struct stat& status) {
   return {status.st_dev, status.st_ino};
@@ -37,20 +35,12 @@ bool IsTheKernels(int folder) {
          (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC);
 }
 
-// copy_file_range shares the blocks where the file system can, but works only within one.
 Result<void> CopyContent(int from, int to, const Entry& entry, ImportMeter& meter) {
-  bool within = true;
-  while (true) {
-    const ssize_t count = within ? copy_file_range(from, nullptr, to, nullptr, kCopyStep, 0)
-                                 : sendfile(to, from, nullptr, kCopyStep);
-    if (count == 0) return {};
-    if (count > 0) {
-      BH_TRY(meter.Charge(0, count));
-      BH_TRY(meter.Advance(count));
-    } else if (errno != EINTR && !std::exchange(within, false)) {
-      return Cannot("copy", entry.source);
-    }
-  }
+  BH_TRY(CopyBytes(from, to, entry.source, UINT64_MAX, [&](uint64_t bytes) -> Result<void> {
+    BH_TRY(meter.Charge(0, bytes));
+    return meter.Advance(bytes);
+  }));
+  return {};
 }
 
 // False if it has been deleted.
@@ -85,24 +75,22 @@ Result<FolderContents> FolderContents::Of(const fs::path& folder, const ImportJo
 Result<std::vector<Entry>> FolderContents::Read(const Entry& folder) {
   BH_TRY(meter_.Advance());
   std::vector<Entry> entries;
-  const Fd opened(open(folder.source.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  if (!opened && errno != ENOENT) return Cannot("read", folder.source);
-  if (!opened || IsTheKernels(opened.get())) return entries;
-  BH_ASSIGN(const std::vector<std::string> names,
-            artifact::ListFolder(opened.get(), folder.source));
-  for (const std::string& name : names) {
-    Entry entry{.name = folder.name.empty() ? name : folder.name + '/' + name,
-                .source = folder.source + '/' + name};
-    if (fstatat(opened.get(), name.c_str(), &entry.status, AT_SYMLINK_NOFOLLOW) != 0) {
-      if (errno == ENOENT) continue;
-      return Cannot("read", entry.source);
-    }
-    const mode_t mode = entry.status.st_mode;
-    if (!IsCopied(mode) || Identity(entry.status) == Identity(home_status_)) continue;
-    std::error_code error;
-    if (S_ISLNK(mode)) entry.text = fs::read_symlink(entry.source, error);
-    if (!error) entries.push_back(std::move(entry));
+  const TreeAccess access{.opens_closed = false, .shown = folder.source + '/'};
+  BH_ASSIGN(const LayeredFolder opened, Reworded(LayeredFolder::Open({folder.source}, access),
+                                                 "cannot read " + Printable(folder.source)));
+  if (!opened.exists() && ModeAt(AT_FDCWD, folder.source.c_str()) != 0) {
+    return SystemError(ENOTDIR, "cannot read " + Printable(folder.source));
   }
+  if (!opened.exists() || IsTheKernels(opened.fd())) return entries;
+  BH_TRY(opened.ForEach([&](const LayeredFolder::Entry& found) -> Result<void> {
+    if (!IsCopied(found.status.st_mode) || Identity(found.status) == Identity(home_status_))
+      return {};
+    const Result<std::string> target = found.is_symlink() ? found.ReadLink() : std::string();
+    if (!target) return {};
+    entries.push_back({folder.name.empty() ? found.name : folder.name + '/' + found.name,
+                       access.shown + found.name, found.status, *target});
+    return {};
+  }));
   return entries;
 }
 

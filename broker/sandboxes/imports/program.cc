@@ -1,21 +1,17 @@
 #include "broker/sandboxes/imports/program.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
-#include "agentlink/supervisor/processes.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/sandboxes/imports/paths.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -24,16 +20,9 @@ constexpr int kPatienceMs = 200;
 constexpr size_t kMaxOutput = 1 * kGiB;
 constexpr size_t kShownErrors = 1000;
 
-// A pipe, so that a program which outlives the broker ends when it next prints.
-struct ProgramPipe {
-  Result<void> Open() {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-    ours.Reset(ends[0]);
-    theirs.Reset(ends[1]);
-    return {};
-  }
-
+// What a program has printed on one stream. That is a pipe, so that a program which outlives the
+// broker ends when it next prints.
+struct ProgramOutput {
   void Read() {
     std::array<char, 64 * kKiB> buffer;
     const ssize_t count = read(ours.get(), buffer.data(), buffer.size());
@@ -42,47 +31,31 @@ struct ProgramPipe {
   }
 
   Fd ours;
-  Fd theirs;
   std::string text;
 };
 
-Result<pid_t> Spawn(const HostProgram& program, int out, int errors) {
+Result<pid_t> StartProgram(const HostProgram& program, ProgramOutput& out, ProgramOutput& errors) {
   const std::string& name = program.argv[0];
-  const char* path = std::getenv("PATH");
-  const auto found = ProgramsOnPath(name, path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
+  const std::filesystem::path found = FindOnPath(name);
   if (found.empty()) {
     return Fail(Code::kNotFound,
                 "that needs {0}, which is not on the broker's PATH; install it (apt install {0}, "
                 "or dnf install {0})",
                 name);
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  posix_spawn_file_actions_addchdir_np(&actions, program.folder.c_str());
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-  pid_t pid = 0;
-  const int number = posix_spawn(&pid, found[0].c_str(), &actions, &attributes,
-                                 supervisor::NullTerminated(program.argv).data(),
-                                 supervisor::NullTerminated(program.env).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (number != 0) return SystemError(number, "cannot run " + name);
-  return pid;
+  BH_ASSIGN(Pipe out_pipe, MakePipe());
+  BH_ASSIGN(Pipe error_pipe, MakePipe());
+  out.ours = std::move(out_pipe.read);
+  errors.ours = std::move(error_pipe.read);
+  return Reworded(Spawn({.program = found,
+                         .argv = program.argv,
+                         .env = program.env,
+                         .fds = {kDevNull, out_pipe.write.get(), error_pipe.write.get()},
+                         .folder = program.folder}),
+                  "cannot run " + name);
 }
 
-Result<void> Drain(ProgramPipe& out, ProgramPipe& errors,
+Result<void> Drain(ProgramOutput& out, ProgramOutput& errors,
                    const std::function<Result<void>()>& meanwhile) {
   while (out.ours || errors.ours) {
     std::array<pollfd, 2> ready = {{{out.ours.get(), POLLIN, 0}, {errors.ours.get(), POLLIN, 0}}};
@@ -101,21 +74,16 @@ Result<void> Drain(ProgramPipe& out, ProgramPipe& errors,
 
 Result<std::string> Run(const HostProgram& program,
                         const std::function<Result<void>()>& meanwhile) {
-  ProgramPipe out;
-  ProgramPipe errors;
-  BH_TRY(out.Open());
-  BH_TRY(errors.Open());
-  BH_ASSIGN(const pid_t pid, Spawn(program, out.theirs.get(), errors.theirs.get()));
-  out.theirs.Reset();
-  errors.theirs.Reset();
+  ProgramOutput out;
+  ProgramOutput errors;
+  BH_ASSIGN(const pid_t pid, StartProgram(program, out, errors));
   const Result<void> drained = Drain(out, errors, meanwhile);
   if (!drained) kill(-pid, SIGKILL);
-  int status = -1;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
+  const int status = WaitForChild(pid);
   BH_TRY(drained);
   if (status == 0) return std::move(out.text);
   return Fail(Code::kFailed, "{} failed: {}", program.argv[0],
-              Printable(Join(Split(errors.text, '\n'), " ")));
+              Printable(Join(SplitSkippingEmpty(errors.text, '\n'), " ")));
 }
 
 }  // namespace bulkhead::imports

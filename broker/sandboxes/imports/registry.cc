@@ -5,9 +5,9 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "broker/sandboxes/imports/docker_login.h"
 #include "broker/sandboxes/imports/meter.h"
-#include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/program.h"
 
 namespace bulkhead::imports {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/git_config.h"
 #include "broker/sandboxes/imports/paths.h"
@@ -56,7 +57,7 @@ Result<void> AddPart(FolderContents& listing, const fs::path& source, std::strin
 // With those that it borrows, as after `git clone --shared`.
 Result<void> AddObjects(FolderContents& listing, const fs::path& objects, const std::string& name,
                         int depth = 0) {
-  for (const std::string& line : Split(TextOf(objects / "info/alternates"), '\n')) {
+  for (const std::string& line : SplitSkippingEmpty(TextOf(objects / "info/alternates"), '\n')) {
     if (line.starts_with('#') || depth == kMaxAlternates) continue;
     BH_TRY(AddObjects(listing, objects / line, name, depth + 1));
   }
@@ -107,7 +108,7 @@ Result<std::string> Repository::Excludes() const {
 Result<std::vector<std::string>> Repository::Tracked() const {
   BH_ASSIGN(const std::string listed,
             Git({"--git-dir", own_, "--work-tree", folder_, "ls-files", "-z", "--full-name"}));
-  std::vector<std::string> paths = Split(listed, '\0');
+  std::vector<std::string> paths = SplitSkippingEmpty(listed, '\0');
   const std::string prefix = folder_ / "";
   for (std::string& path : paths) path.insert(0, prefix);
   std::ranges::sort(paths);

@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "agentlink/artifact/files.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/image.h"
 #include "broker/sandboxes/imports/listing.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/registry.h"
 #include "broker/sandboxes/imports/tar.h"
-#include "broker/sandboxes/volumes/volume.h"
 #include "protocol/artifacts/ref.h"
 
 namespace bulkhead::imports {
@@ -67,7 +67,7 @@ Result<ImageConfig> ImportArchive(const topologies::Base& base, const fs::path& 
   if (!IsImage(job.into)) return base.tag.empty() ? Result<ImageConfig>(ImageConfig()) : NoImage();
   for (const std::string& name : NamesIn(job.into)) {
     if (rename((job.into / name).c_str(), (scratch / name).c_str()) != 0) {
-      return artifact::Cannot("move", name);
+      return Cannot("move", name);
     }
   }
   return FlattenImage(scratch, base.tag, job);
@@ -99,7 +99,7 @@ Result<ImageConfig> ImportRoot(const topologies::Base& base, const ImportJob& jo
   BH_CHECK(base.kind == Kind::kPath || base.kind == Kind::kRegistry);
   const fs::path scratch = job.into.parent_path() / ("scratch-" + RandomHex(8));
   Result<ImageConfig> config = Import(base, scratch, job);
-  const Result<void> removed = sandbox::RemoveTree(scratch);
+  const Result<void> removed = RemoveTree(scratch);
   if (!config) return About(base, config.error());
   BH_TRY(removed);
   return config;

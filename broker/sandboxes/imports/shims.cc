@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
 
@@ -29,7 +31,8 @@ std::vector<fs::path> FoldersAround(const Surroundings& surroundings) {
 }
 
 std::vector<std::string> PyenvVersions(const fs::path& root, const Surroundings& surroundings) {
-  std::vector<std::string> versions = Split(Variable(surroundings, "PYENV_VERSION"), ':');
+  std::vector<std::string> versions =
+      SplitSkippingEmpty(Variable(surroundings, "PYENV_VERSION"), ':');
   if (!versions.empty()) return versions;
   fs::path file = root / "version";
   for (const fs::path& folder : FoldersAround(surroundings)) {
@@ -37,7 +40,7 @@ std::vector<std::string> PyenvVersions(const fs::path& root, const Surroundings&
     file = folder / ".python-version";
     break;
   }
-  for (const std::string& line : Split(TextOf(file), '\n')) {
+  for (const std::string& line : SplitSkippingEmpty(TextOf(file), '\n')) {
     const std::string version = Trimmed(line.substr(0, line.find('#')));
     if (!version.empty()) versions.push_back(version);
   }
@@ -131,7 +134,9 @@ Result<ShimTarget> Behind(const fs::path& program, const Surroundings& surroundi
 Result<fs::path> FindProgram(const std::string& tool, const Surroundings& surroundings) {
   std::vector<fs::path> programs;
   if (!tool.starts_with('/')) {
-    programs = ProgramsOnPath(tool, Variable(surroundings, "PATH"));
+    for (const std::string& folder : Split(Variable(surroundings, "PATH"), ':')) {
+      if (fs::path found = FindOnPath(tool, folder); !found.empty()) programs.push_back(found);
+    }
   } else if (IsProgram(tool)) {
     programs = {tool};
   } else {
@@ -154,7 +159,7 @@ std::string Variable(const Surroundings& surroundings, const char* name) {
 }
 
 std::string Setting(const std::string& text, const std::string& key) {
-  for (const std::string& line : Split(text, '\n')) {
+  for (const std::string& line : SplitSkippingEmpty(text, '\n')) {
     const size_t equals = line.find('=');
     if (equals != std::string::npos && Unquoted(line.substr(0, equals)) == key) {
       return Unquoted(line.substr(equals + 1));

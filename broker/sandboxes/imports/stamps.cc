@@ -4,8 +4,8 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "base/units.h"
-#include "broker/sandboxes/imports/paths.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -29,7 +29,7 @@ Stamps Stamps::Of(const std::filesystem::path& copy, uid_t owner) {
   const Result<std::string> text = ReadFile(StampsFile(copy), kGiB);
   if (!text) return stamps;
   stamps.copy_ = copy;
-  std::vector<std::string> fields = Split(*text, '\0');
+  std::vector<std::string> fields = SplitSkippingEmpty(*text, '\0');
   for (size_t i = 0; i + 1 < fields.size(); i += 2) {
     stamps.by_name_[std::move(fields[i])] = std::move(fields[i + 1]);
   }

@@ -11,6 +11,8 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/exposure.h"
 #include "broker/sandboxes/imports/paths.h"
@@ -64,7 +66,7 @@ std::vector<std::string> InterpreterOf(const fs::path& program) {
   if (!file || read(file->get(), start.data(), start.size() - 1) < 0) return {};
   const std::string_view text = start.data();
   if (!text.starts_with("#!")) return {};
-  return Split(Trimmed(text.substr(2, text.find('\n') - 2)), ' ');
+  return SplitSkippingEmpty(Trimmed(text.substr(2, text.find('\n') - 2)), ' ');
 }
 
 // Works out what one entry of `tools` needs.
@@ -129,7 +131,7 @@ class Finder {
       return !word.starts_with('-') && word.find('=') == std::string::npos;
     });
     // One that an earlier tool provides will do, and one that the host lacks may be a template's.
-    if (name == words.end() || !ProgramsOnPath(*name, Join(tools_.path, ":")).empty() ||
+    if (name == words.end() || !FindOnPath(*name, Join(tools_.path, ":")).empty() ||
         !FindProgram(*name, surroundings_)) {
       return {};
     }

@@ -4,15 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <vector>
 
-#include "agentlink/artifact/files.h"
+#include <array>
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
-#include "broker/sandboxes/volumes/volume.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -22,24 +22,31 @@ namespace fs = std::filesystem;
 constexpr const char* kRoot = ".";
 constexpr mode_t kFolderBits = S_ISVTX | ACCESSPERMS;
 
-using TreeSlot = std::optional<std::string>;
+using MaybePlace = std::optional<std::string>;
 using MakeMissing = std::function<Result<void>(const std::string& place)>;
+
+std::string CannotText(std::string_view verb, std::string_view name) {
+  return Format("cannot {} {}", verb, Excerpt(name, 200));
+}
 
 Error CannotChange(std::string_view verb, std::string_view name) {
   const int number = errno;
-  return SystemError(number, Format("cannot {} {}", verb, Excerpt(name, 200)));
+  return SystemError(number, CannotText(verb, name));
 }
+
+template <class T>
+Result<T> Created(Result<T> result, std::string_view name) {
+  return result ? std::move(result) : Reworded(std::move(result), CannotText("create", name));
+}
+
+std::string LastPartOf(const std::string& place) { return place.substr(place.rfind('/') + 1); }
 
 // The kind of what is at a place, or 0.
-mode_t KindAt(int root, const std::string& place) {
-  struct stat status {};
-  if (fstatat(root, place.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return 0;
-  return status.st_mode & S_IFMT;
-}
+mode_t KindAt(int root, const std::string& place) { return ModeAt(root, place.c_str()) & S_IFMT; }
 
 // Walks `path` as the kernel would under chroot. What is missing is made, or ends the walk.
-Result<TreeSlot> Resolve(int root, std::string_view path, const MakeMissing& make = nullptr) {
-  std::vector<std::string> ahead = Split(path, '/');
+Result<MaybePlace> Resolve(int root, std::string_view path, const MakeMissing& make = nullptr) {
+  std::vector<std::string> ahead = SplitSkippingEmpty(path, '/');
   std::ranges::reverse(ahead);
   std::string here = kRoot;
   for (int symlinks = 0; !ahead.empty();) {
@@ -50,31 +57,30 @@ Result<TreeSlot> Resolve(int root, std::string_view path, const MakeMissing& mak
     const std::string next = here + '/' + part;
     const mode_t kind = KindAt(root, next);
     if (kind != S_IFLNK) {
-      if (kind == 0 && !make) return TreeSlot();
+      if (kind == 0 && !make) return MaybePlace();
       if (kind == 0) BH_TRY(make(next));
       here = next;
       continue;
     }
     if (++symlinks > kMaxSymlinks) return SystemError(ELOOP, Excerpt(path, 200));
-    std::array<char, PATH_MAX> buffer;
-    const ssize_t length = readlinkat(root, next.c_str(), buffer.data(), buffer.size());
-    if (length <= 0) return CannotChange("read", path);
-    if (buffer[0] == '/') here = kRoot;
-    const std::vector<std::string> target = Split(std::string_view(buffer.data(), length), '/');
+    BH_ASSIGN(const std::string text,
+              Reworded(ReadLinkAt(root, next.c_str(), path), CannotText("read", path)));
+    if (text.starts_with('/')) here = kRoot;
+    const std::vector<std::string> target = SplitSkippingEmpty(text, '/');
     ahead.insert(ahead.end(), target.rbegin(), target.rend());
   }
-  return TreeSlot(std::move(here));
+  return MaybePlace(std::move(here));
 }
 
-struct Name {
+struct EntryName {
   std::string folder;
   std::string last;  // Empty for the root.
 };
 
-Result<Name> ParseName(std::string_view text) {
+Result<EntryName> ParseName(std::string_view text) {
   if (text.size() >= PATH_MAX) return SystemError(ENAMETOOLONG, Excerpt(text));
-  Name name;
-  for (std::string& part : Split(text, '/')) {
+  EntryName name;
+  for (std::string& part : SplitSkippingEmpty(text, '/')) {
     if (part == "..") {
       return Fail(Code::kInvalid, "the name {} has \"..\", which could lead out of the root",
                   Excerpt(text, 200));
@@ -90,23 +96,19 @@ std::string PlaceIn(const std::string& folder, const std::string& last) {
   return last.empty() ? folder : folder + '/' + last;
 }
 
-std::array<timespec, 2> Times(timespec modified) { return {{{0, UTIME_OMIT}, modified}}; }
-
 }  // namespace
 
 Result<Fd> OpenInside(const fs::path& root, std::string_view name) {
   BH_ASSIGN(const Fd folder, Open(root, O_PATH | O_DIRECTORY));
-  BH_ASSIGN(const TreeSlot place, Resolve(folder.get(), name));
+  BH_ASSIGN(const MaybePlace place, Resolve(folder.get(), name));
   if (!place || KindAt(folder.get(), *place) != S_IFREG) {
     return Fail(Code::kNotFound, "it has no file {}", Excerpt(name, 200));
   }
-  return artifact::OpenFileAt(folder.get(), place->c_str(), name);
+  return OpenFileAt(folder.get(), place->c_str(), name);
 }
 
 Result<Tree> Tree::Create(const fs::path& folder, ImportMeter& meter) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return SystemError(error.value(), "cannot create " + folder.native());
+  BH_TRY(MakeFolders(folder));
   BH_ASSIGN(Fd root, Open(folder, O_RDONLY | O_DIRECTORY));
   Tree tree(folder, std::move(root), meter);
   BH_TRY(tree.Own(kRoot));
@@ -119,7 +121,7 @@ Result<void> Tree::AddFolder(std::string_view name, mode_t mode) {
   mode = (mode & kFolderBits) | S_IRWXU;
   if (KindAt(root_.get(), place) != S_IFDIR) {
     BH_TRY(Clear(place));
-    return MakeFolder(place, mode);
+    return MakeFolder(parent_, place, mode);
   }
   if (fchmodat(root_.get(), place.c_str(), mode, 0) != 0) return CannotChange("create", name);
   return meter_->Charge(place == kRoot ? 0 : 1, 0);
@@ -128,86 +130,88 @@ Result<void> Tree::AddFolder(std::string_view name, mode_t mode) {
 Result<void> Tree::AddFile(std::string_view name, mode_t mode, timespec modified,
                            const Fill& fill) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
-  const Fd file(openat(root_.get(), place.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file) return CannotChange("create", name);
+  BH_ASSIGN(const Fd file, Created(parent_.AddFile(LastPartOf(place), S_IRUSR | S_IWUSR), name));
   BH_TRY(fill(file.get()));
-  if (fchmod(file.get(), (mode & ACCESSPERMS) | S_IRUSR) != 0 ||
-      futimens(file.get(), Times(modified).data()) != 0) {
-    return CannotChange("create", name);
-  }
+  const FileAttributes attributes{.mode = (mode & ACCESSPERMS) | S_IRUSR, .modified = modified};
+  BH_TRY(Created(SetAttributes(file.get(), attributes), name));
   return Own(place);
 }
 
 Result<void> Tree::AddSymlink(std::string_view name, const std::string& target, timespec modified) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
-  if (symlinkat(target.c_str(), root_.get(), place.c_str()) != 0 ||
-      utimensat(root_.get(), place.c_str(), Times(modified).data(), AT_SYMLINK_NOFOLLOW) != 0) {
-    return CannotChange("create", name);
-  }
+  BH_TRY(Created(parent_.AddSymlink(LastPartOf(place), target), name));
+  BH_TRY(Created(parent_.SetAttributesOf(LastPartOf(place), {.modified = modified}), name));
   return Own(place);
 }
 
 Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing) {
   BH_ASSIGN(const std::string place, MakeWayTo(name));
   BH_TRY(meter_->Charge(1, 0));
-  BH_ASSIGN(const TreeSlot before, Find(existing, false));
+  BH_ASSIGN(const MaybePlace before, Find(existing, false));
   if (before == place) return {};
   BH_TRY(Clear(place));
-  BH_ASSIGN(const TreeSlot source, Find(existing, false));
+  BH_ASSIGN(const MaybePlace source, Find(existing, false));
   if (!source || KindAt(root_.get(), *source) == 0) {
     return Fail(Code::kInvalid, "{} is a hard link to {}, which is not in the root",
                 Excerpt(name, 200), Excerpt(existing, 200));
   }
-  if (linkat(root_.get(), source->c_str(), root_.get(), place.c_str(), 0) == 0) return {};
-  return CannotChange("create the hard link", name);
+  return Reworded(parent_.AddHardLink(LastPartOf(place), root_.get(), source->c_str()),
+                  CannotText("create the hard link", name));
 }
 
 Result<bool> Tree::Share(std::string_view name, const std::filesystem::path& file) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
-  return linkat(AT_FDCWD, file.c_str(), root_.get(), place.c_str(), 0) == 0;
+  return parent_.AddHardLink(LastPartOf(place), AT_FDCWD, file.c_str()).ok();
 }
 
 Result<void> Tree::SetModified(std::string_view name, timespec modified) {
-  BH_ASSIGN(const TreeSlot place, Find(name, false));
-  if (place &&
-      utimensat(root_.get(), place->c_str(), Times(modified).data(), AT_SYMLINK_NOFOLLOW) != 0) {
+  BH_ASSIGN(const MaybePlace place, Find(name, false));
+  const std::array times = {timespec{0, UTIME_OMIT}, modified};
+  if (place && utimensat(root_.get(), place->c_str(), times.data(), AT_SYMLINK_NOFOLLOW) != 0) {
     return CannotChange("set the time of", name);
   }
   return {};
 }
 
 Result<void> Tree::Remove(std::string_view name) {
-  BH_ASSIGN(const TreeSlot place, Find(name, false));
+  BH_ASSIGN(const MaybePlace place, Find(name, false));
   return place ? Clear(*place) : Result<void>();
 }
 
 void Tree::BeginLayer() { new_.clear(); }
 
 Result<void> Tree::WhiteOut(std::string_view name) {
-  BH_ASSIGN(const TreeSlot place, Find(name, false));
+  BH_ASSIGN(const MaybePlace place, Find(name, false));
   return place ? ClearOlder(*place) : Result<void>();
 }
 
 Result<void> Tree::WhiteOutContents(std::string_view folder) {
-  BH_ASSIGN(const TreeSlot place, Find(folder, true));
+  BH_ASSIGN(const MaybePlace place, Find(folder, true));
   return place ? ClearOlderIn(*place) : Result<void>();
 }
 
-Result<TreeSlot> Tree::Find(std::string_view name, bool follow) const {
-  BH_ASSIGN(const Name parsed, ParseName(name));
+Result<MaybePlace> Tree::Find(std::string_view name, bool follow) const {
+  BH_ASSIGN(const EntryName parsed, ParseName(name));
   if (follow) return Resolve(root_.get(), name);
-  BH_ASSIGN(const TreeSlot folder, Resolve(root_.get(), parsed.folder));
-  return folder ? TreeSlot(PlaceIn(*folder, parsed.last)) : TreeSlot();
+  BH_ASSIGN(const MaybePlace folder, Resolve(root_.get(), parsed.folder));
+  return folder ? MaybePlace(PlaceIn(*folder, parsed.last)) : MaybePlace();
 }
 
 Result<std::string> Tree::MakeWayTo(std::string_view name) {
-  BH_ASSIGN(Name parsed, ParseName(name));
+  BH_ASSIGN(EntryName parsed, ParseName(name));
   if (!recent_ || recent_->first != parsed.folder) {
-    const auto make = [this](const std::string& place) { return MakeFolder(place, 0755); };
-    BH_ASSIGN(TreeSlot folder, Resolve(root_.get(), parsed.folder, make));
+    const auto make = [this](const std::string& place) -> Result<void> {
+      BH_ASSIGN(const FolderSink parent,
+                Created(OpenFolder(place.substr(0, place.rfind('/'))), place));
+      return MakeFolder(parent, place, 0755);
+    };
+    BH_ASSIGN(MaybePlace folder, Resolve(root_.get(), parsed.folder, make));
+    BH_ASSIGN(parent_, Created(OpenFolder(*folder), name));
     recent_.emplace(std::move(parsed.folder), std::move(*folder));
   }
   std::string place = PlaceIn(recent_->second, parsed.last);
+  // Symlinks can make a place longer than its name, and an entry there could not be found again.
+  if (place.size() >= PATH_MAX) return SystemError(ENAMETOOLONG, CannotText("create", name));
   MarkAsNew(place);
   return place;
 }
@@ -219,12 +223,15 @@ Result<std::string> Tree::MakeRoomFor(std::string_view name) {
   return place;
 }
 
-Result<void> Tree::MakeFolder(const std::string& place, mode_t mode) {
+Result<FolderSink> Tree::OpenFolder(const std::string& place) const {
+  BH_ASSIGN(Fd folder, OpenFolderAt(root_.get(), place.c_str(), place));
+  return FolderSink(std::move(folder));
+}
+
+Result<void> Tree::MakeFolder(const FolderSink& parent, const std::string& place, mode_t mode) {
   BH_TRY(meter_->Charge(1, 0));
-  if (mkdirat(root_.get(), place.c_str(), 0700) != 0 ||
-      fchmodat(root_.get(), place.c_str(), mode, 0) != 0) {
-    return CannotChange("create", place);
-  }
+  BH_ASSIGN(const FolderSink made, Created(parent.AddFolder(LastPartOf(place), S_IRWXU), place));
+  BH_TRY(Created(SetAttributes(made.fd(), {.mode = mode}), place));
   return Own(place);
 }
 
@@ -239,7 +246,7 @@ Result<void> Tree::Clear(const std::string& place) {
   const mode_t kind = KindAt(root_.get(), place);
   if (kind == 0) return {};
   recent_.reset();
-  if (kind == S_IFDIR) return sandbox::RemoveTree(folder_ / place);
+  if (kind == S_IFDIR) return RemoveTree(folder_ / place);
   return unlinkat(root_.get(), place.c_str(), 0) == 0 ? Result<void>()
                                                       : CannotChange("replace", place);
 }
@@ -251,8 +258,8 @@ Result<void> Tree::ClearOlder(const std::string& place) {
 
 Result<void> Tree::ClearOlderIn(const std::string& place) {
   if (KindAt(root_.get(), place) != S_IFDIR) return {};
-  BH_ASSIGN(Fd folder, artifact::OpenFolderAt(root_.get(), place.c_str(), place));
-  BH_ASSIGN(const std::vector<std::string> names, artifact::ListFolder(folder.get(), place));
+  BH_ASSIGN(Fd folder, OpenFolderAt(root_.get(), place.c_str(), place));
+  BH_ASSIGN(const std::vector<std::string> names, ListFolder(folder.get(), place));
   folder.Reset();  // Or a deep tree would use up the descriptors.
   for (const std::string& name : names) BH_TRY(ClearOlder(PlaceIn(place, name)));
   return {};

@@ -1,5 +1,7 @@
 #pragma once
 
+// Fills a root file system from an image or archive that is not trusted.
+
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -10,6 +12,7 @@
 #include <unordered_set>
 
 #include "base/fd.h"
+#include "base/fs/folder_sink.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/meter.h"
 
@@ -18,9 +21,9 @@ namespace bulkhead::imports {
 // Opens a regular file as if `root` were the root of the file system.
 Result<Fd> OpenInside(const std::filesystem::path& root, std::string_view name);
 
-// A folder that is being filled by someone who is not trusted. Every name is resolved as if the
-// folder were the root of the file system, and one with ".." is refused. An entry replaces what
-// has its name, but a folder leaves a folder's contents. Missing folders on its way are made.
+// Every name is resolved as if the folder were the root of the file system, and one with ".." is
+// refused. An entry replaces what has its name, but two folders are merged. Missing folders on the
+// way to an entry are made.
 class Tree {
  public:
   // Writes a file's content to a descriptor.
@@ -38,7 +41,7 @@ class Tree {
   Result<void> SetModified(std::string_view name, timespec modified);
   Result<void> Remove(std::string_view name);
 
-  // What is added from now on belongs to a new layer, and the two below spare it.
+  // What is added from now on belongs to a new layer, which whiteouts spare.
   void BeginLayer();
   Result<void> WhiteOut(std::string_view name);
   Result<void> WhiteOutContents(std::string_view folder);
@@ -49,9 +52,11 @@ class Tree {
 
   // A place is a path from the root with no symlink before its last part; the root's is ".".
   Result<std::optional<std::string>> Find(std::string_view name, bool follow) const;
+  // These two leave `parent_` open on the folder that holds the place.
   Result<std::string> MakeWayTo(std::string_view name);
   Result<std::string> MakeRoomFor(std::string_view name);
-  Result<void> MakeFolder(const std::string& place, mode_t mode);
+  Result<FolderSink> OpenFolder(const std::string& place) const;
+  Result<void> MakeFolder(const FolderSink& parent, const std::string& place, mode_t mode);
   Result<void> Own(const std::string& place);
   Result<void> Clear(const std::string& place);
   Result<void> ClearOlder(const std::string& place);
@@ -61,7 +66,8 @@ class Tree {
   std::filesystem::path folder_;
   Fd root_;
   ImportMeter* meter_;
-  // The last folder that was written to, by name and by place.
+  // The last folder that was written to: open, and by name and place while those still lead to it.
+  FolderSink parent_;
   std::optional<std::pair<std::string, std::string>> recent_;
   // The places that this layer has written. As hashes, since an image chooses their length.
   std::unordered_set<size_t> new_;

@@ -42,7 +42,7 @@ class Selection {
 
   void Include(std::string_view pattern) {
     include_.Add(pattern);
-    std::vector<std::string> parts = Split(pattern, '/');
+    std::vector<std::string> parts = SplitSkippingEmpty(pattern, '/');
     if (!parts.empty() && parts.back() != "**") parts.pop_back();
     std::string way;
     for (const std::string& part : parts) ways_in_.Add(way += '/' + part);

@@ -9,9 +9,10 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/sandboxes/volumes/tree_walk.h"
 #include "broker/sandboxes/volumes/volume.h"
 #include "protocol/wire/codec.h"
 
@@ -37,7 +38,7 @@ void AddNew(Keys& keys, const Keys& more) {
 Result<uint64_t> Measure(const fs::path& folder) {
   uint64_t size = 0;
   std::set<ino_t> linked;
-  BH_TRY(sandbox::WalkTree(folder, [&](int parent, const char* name, bool is_folder) {
+  BH_TRY(WalkBottomUp(folder, [&](int parent, const char* name, bool is_folder) {
     struct stat status {};
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
         (is_folder || status.st_nlink == 1 || linked.insert(status.st_ino).second)) {
@@ -65,7 +66,7 @@ Result<void> SplitImage(const sandbox::Layer& layer) {
 Result<CacheEntry> Seal(const sandbox::Layer& layer, CacheEntry entry) {
   const sandbox::Volume volume{layer.folder};
   for (const fs::path& path : {volume.work(), volume.pins(), volume.lock(), volume.stamp()}) {
-    BH_TRY(sandbox::RemoveTree(path));
+    BH_TRY(RemoveTree(path));
   }
   BH_ASSIGN(entry.size, Measure(layer.folder));
   if (entry.kind == Kind::kImage) BH_TRY(SplitImage(layer));
@@ -89,11 +90,9 @@ Result<CacheEntry> ReadEntry(const sandbox::Layer& layer) {
 }
 
 Cache::Cache(fs::path folder) : folder_(std::move(folder)) {
-  std::error_code error;
-  for (fs::directory_iterator layer(folder_, error), end; layer != end; layer.increment(error)) {
-    const fs::path file = layer->path() / kEntryFile;
-    Result<CacheEntry> entry = ReadEntry({layer->path()});
-    const std::string key = layer->path().filename();
+  for (const std::string& key : NamesIn(folder_)) {
+    const fs::path file = folder_ / key / kEntryFile;
+    Result<CacheEntry> entry = ReadEntry({folder_ / key});
     if (!entry) continue;
     std::error_code ignored;
     layers_[key] = {std::move(*entry), fs::last_write_time(file, ignored)};

@@ -1,19 +1,17 @@
 #include "broker/sandboxes/volumes/disk_usage.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <memory>
 #include <set>
-#include <string_view>
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "broker/sandboxes/volumes/volume.h"
 
 namespace bulkhead::cgroups {
@@ -22,74 +20,44 @@ namespace {
 // The unit of st_blocks, and the least that a file counts for: an empty one still takes an inode.
 constexpr uint64_t kBlock = 512;
 
-struct CloseListing {
-  void operator()(DIR* listing) const { closedir(listing); }
-};
-using OpenListing = std::unique_ptr<DIR, CloseListing>;
-
-const char* NextName(const OpenListing& listing) {
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") return entry->d_name;
-  }
-  return nullptr;
-}
-
 class DiskTally {
  public:
-  DiskTally(ClosedFolders closed, std::optional<Instant> since)
-      : opens_folders_(closed == ClosedFolders::kOpenBriefly && geteuid() != 0), since_(since) {}
+  explicit DiskTally(std::optional<Instant> since) : since_(since) {}
 
   const VolumeSize& size() const { return size_; }
 
-  Result<void> AddFolder(int parent, const char* name, int depth) {  // NOLINT(misc-no-recursion)
-    if (depth > kDeepestFolder) {
-      return Fail(Code::kTooLarge, "its folders are nested over {} deep, which cannot be measured",
-                  kDeepestFolder);
-    }
-    // By descriptor from here on, since the name may become a symlink.
-    const Fd folder(openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    struct stat status {};
-    if (!folder || fstat(folder.get(), &status) != 0 || !Add(status, folder.get(), "")) return {};
-    constexpr mode_t kReadable = S_IRUSR | S_IXUSR;
-    const bool opens = opens_folders_ && (status.st_mode & kReadable) != kReadable;
-    const std::string path = Format("/proc/self/fd/{}", folder.get());
-    if (opens) chmod(path.c_str(), status.st_mode | kReadable);
-    Result<void> result = AddEntries(OpenListing(opendir(path.c_str())), depth);
-    if (opens) chmod(path.c_str(), status.st_mode);
-    return result;
+  Result<void> AddVolume(const LayeredFolder& top) {
+    Add(top.status(), top.fd(), "");
+    return top.Walk(
+        [&](const LayeredFolder& folder, const LayeredFolder::Entry& entry) -> Result<bool> {
+          // The kernel's scratch space for overlays, which no agent reaches and nobody may change.
+          if (folder.depth() == 0 && entry.name == sandbox::Volume{}.work()) return false;
+          // What a fork began with is not of its writing.
+          if (folder.depth() == 0 && entry.name == sandbox::Volume{}.base().folder) return false;
+          if (entry.is_folder() && folder.depth() >= kDeepestFolder) {
+            return Fail(Code::kTooLarge,
+                        "its folders are nested over {} deep, which cannot be measured",
+                        kDeepestFolder);
+          }
+          return Add(entry.status, entry.folder, entry.name.c_str());
+        });
   }
 
   void AddDeletedFiles(pid_t pid, dev_t device) {
-    const std::string descriptors = Format("/proc/{}/fd", pid);
-    const OpenListing listing(opendir(descriptors.c_str()));
-    while (const char* name = NextName(listing)) {
+    const std::string path = Format("/proc/{}/fd/", pid);
+    const Result<Fd> descriptors = Open(path, O_PATH | O_DIRECTORY);
+    if (!descriptors) return;
+    (void)ForEachName(descriptors->get(), path, [&](const char* name, unsigned char /*type*/) {
       struct stat status {};
-      if (fstatat(dirfd(listing.get()), name, &status, 0) != 0) continue;
-      if (!S_ISREG(status.st_mode) || status.st_nlink > 0) continue;
-      if (status.st_dev == device || IsOnOverlay(descriptors + '/' + name))
-        Add(status, dirfd(listing.get()), name);
-    }
+      if (fstatat(descriptors->get(), name, &status, 0) == 0 && S_ISREG(status.st_mode) &&
+          status.st_nlink == 0 && (status.st_dev == device || IsOnOverlay(path + name))) {
+        Add(status, descriptors->get(), name);
+      }
+      return Result<void>();
+    });
   }
 
  private:
-  Result<void> AddEntries(const OpenListing& listing, int depth) {  // NOLINT(misc-no-recursion)
-    while (const char* name = NextName(listing)) {
-      struct stat status {};
-      if (fstatat(dirfd(listing.get()), name, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-      // The kernel's scratch space for overlays, which no agent reaches and nobody may change.
-      if (depth == 0 && name == sandbox::Volume{}.work()) continue;
-      // What a fork began with is not of its writing.
-      if (depth == 0 && name == sandbox::Volume{}.base().folder) continue;
-      if (S_ISDIR(status.st_mode)) {
-        BH_TRY(AddFolder(dirfd(listing.get()), name, depth + 1));
-      } else {
-        Add(status, dirfd(listing.get()), name);
-      }
-    }
-    return {};
-  }
-
   // An overlay has device numbers of its own, and what is written to it is in the volume.
   static bool IsOnOverlay(const std::string& file) {
     struct statfs system {};
@@ -121,7 +89,6 @@ class DiskTally {
 
   static constexpr uint64_t kLarge = 128 * kBlock;
 
-  bool opens_folders_;
   std::optional<Instant> since_;
   VolumeSize size_;
   std::set<std::pair<dev_t, ino_t>> seen_;
@@ -138,11 +105,14 @@ Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
 Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
                                  const std::vector<pid_t>& processes, ClosedFolders closed,
                                  std::optional<Instant> since) {
-  struct stat status {};
-  if (stat(volume.c_str(), &status) != 0) return VolumeSize{};
-  DiskTally tally(closed, since);
-  BH_TRY(tally.AddFolder(AT_FDCWD, volume.c_str(), 0));
-  for (const pid_t pid : processes) tally.AddDeletedFiles(pid, status.st_dev);
+  const TreeAccess access{.opens_closed = closed == ClosedFolders::kOpenBriefly,
+                          .skips = TreeAccess::Skips::kUnreadable,
+                          .is_sorted = false};
+  BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open({volume}, access));
+  if (!top.exists()) return VolumeSize{};
+  DiskTally tally(since);
+  BH_TRY(tally.AddVolume(top));
+  for (const pid_t pid : processes) tally.AddDeletedFiles(pid, top.status().st_dev);
   return tally.size();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything here blocks, and may run on any thread.
+// Measures the space that a volume takes. It blocks, and may run on any thread.
 
 #include <sys/types.h>
 
@@ -13,9 +13,6 @@
 #include "base/time.h"
 
 namespace bulkhead::cgroups {
-
-// Folders in folders. Each takes two descriptors while it is measured.
-inline constexpr int kDeepestFolder = 256;
 
 // What to do with a folder whose mode shuts out its owner. Root reads it either way.
 enum class ClosedFolders { kSkip, kOpenBriefly };

@@ -2,12 +2,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
+#include "base/fs/folder_sink.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "broker/sandboxes/volumes/volume.h"
 #include "protocol/artifacts/ref.h"
 
@@ -27,87 +28,82 @@ class SeedCopier {
     const fs::path from = fs::canonical(file.from, error);
     if (error) return SystemError(error.value(), "cannot read " + file.from.native());
     fs::path to;
-    BH_TRY(AddFolder(to));
-    for (const fs::path& part : file.to.parent_path()) BH_TRY(AddFolder(to /= part));
-    return AddEntry(from, file.to);
+    BH_ASSIGN(FolderSink folder, FolderSink::Create(folder_, FolderSink::IfTaken::kReplace));
+    BH_ASSIGN(folder, AddFolder(folder, to));
+    for (const fs::path& part : file.to.parent_path()) {
+      BH_ASSIGN(folder, AddFolder(folder, to /= part));
+    }
+    return AddEntry(from, folder, file.to);
   }
 
   std::string Stamp() { return digest_.Finish().hex(); }
 
  private:
-  // Digests an entry's kind and name, and clears its place of what an earlier entry put there.
-  Result<fs::path> Begin(std::string_view kind, const fs::path& to) {
+  void DigestName(std::string_view kind, const fs::path& to) {
     digest_.Add(Format("{} {} {}", kind, to.native().size(), to.native()));
-    fs::path path = (folder_ / to).lexically_normal();
-    std::error_code error;
-    if (kind != "folder" || !fs::is_directory(fs::symlink_status(path, error))) {
-      BH_TRY(RemoveTree(path));
-    }
-    return path;
   }
 
-  Result<void> AddEntry(const fs::path& from, const fs::path& to) {
-    struct stat status {};
-    if (lstat(from.c_str(), &status) != 0) return FailErrno("cannot read {}", from.native());
-    if (S_ISREG(status.st_mode)) return AddFile(from, to, (status.st_mode & S_IXUSR) != 0);
-    if (S_ISLNK(status.st_mode)) return AddSymlink(from, to);
-    if (S_ISDIR(status.st_mode)) return from == home_ ? Result<void>() : AddTree(from, to);
+  // `to` is the entry's path in the seed, and `parent` holds it.
+  Result<void> AddEntry(const fs::path& from, const FolderSink& parent, const fs::path& to) {
+    const mode_t mode = ModeAt(AT_FDCWD, from.c_str());
+    if (mode == 0) return FailErrno("cannot read {}", from.native());
+    if (S_ISREG(mode)) return AddFile(from, parent, to, (mode & S_IXUSR) != 0);
+    if (S_ISLNK(mode)) return AddSymlink(from, parent, to);
+    if (S_ISDIR(mode)) return from == home_ ? Result<void>() : AddTree(from, parent, to);
     return Fail(Code::kInvalid, "{} is not a file, a folder or a symlink; leave it out of `files`",
                 from.native());
   }
 
-  Result<void> AddFolder(const fs::path& to) {
-    BH_ASSIGN(const fs::path path, Begin("folder", to));
-    if ((mkdir(path.c_str(), 0755) != 0 && errno != EEXIST) || chmod(path.c_str(), 0755) != 0) {
-      return FailErrno("cannot create {}", path.native());
-    }
+  Result<FolderSink> AddFolder(const FolderSink& parent, const fs::path& to) {
+    DigestName("folder", to);
+    const fs::path path = (folder_ / to).lexically_normal();
+    // A target such as "." names the folder that is open already.
+    Result<FolderSink> folder = FolderSink::IsBaseName(to.filename().native())
+                                    ? parent.AddFolder(to.filename(), 0755)
+                                    : FolderSink::Create(path, FolderSink::IfTaken::kReplace);
+    if (folder) BH_TRY(SetAttributes(folder->fd(), {.mode = 0755}));
+    return Reworded(std::move(folder), "cannot create " + path.native());
+  }
+
+  Result<void> AddTree(const fs::path& from, const FolderSink& parent, const fs::path& to) {
+    BH_ASSIGN(const FolderSink folder, AddFolder(parent, to));
+    const Result<Fd> source = OpenFolderAt(AT_FDCWD, from.c_str(), from.native());
+    BH_ASSIGN(const std::vector<std::string> names,
+              Reworded(source ? ListFolder(source->get(), from.native()) : source.error(),
+                       "cannot read " + from.native()));
+    for (const std::string& name : names) BH_TRY(AddEntry(from / name, folder, to / name));
     return {};
   }
 
-  Result<void> AddTree(const fs::path& from, const fs::path& to) {
-    BH_TRY(AddFolder(to));
-    std::vector<fs::path> entries;
-    std::error_code error;
-    for (fs::directory_iterator entry(from, error), end; entry != end; entry.increment(error)) {
-      entries.push_back(entry->path());
-    }
-    if (error) return SystemError(error.value(), "cannot read " + from.native());
-    std::ranges::sort(entries);
-    for (const fs::path& entry : entries) BH_TRY(AddEntry(entry, to / entry.filename()));
+  Result<void> AddSymlink(const fs::path& from, const FolderSink& parent, const fs::path& to) {
+    DigestName("symlink", to);
+    const Result<std::string> target = ReadLinkAt(AT_FDCWD, from.c_str(), from.native());
+    BH_TRY(Reworded(target ? parent.AddSymlink(to.filename(), *target) : target.error(),
+                    "cannot copy " + from.native()));
+    digest_.Add(Format("{} {}", target->size(), *target));
     return {};
   }
 
-  Result<void> AddSymlink(const fs::path& from, const fs::path& to) {
-    BH_ASSIGN(const fs::path path, Begin("symlink", to));
-    std::error_code error;
-    const fs::path target = fs::read_symlink(from, error);
-    if (!error) fs::create_symlink(target, path, error);
-    if (error) return SystemError(error.value(), "cannot copy " + from.native());
-    digest_.Add(Format("{} {}", target.native().size(), target.native()));
-    return {};
-  }
-
-  Result<void> AddFile(const fs::path& from, const fs::path& to, bool executable) {
-    BH_ASSIGN(const fs::path path, Begin(executable ? "program" : "file", to));
-    BH_ASSIGN(const Fd source, Open(from, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
-    BH_ASSIGN(const Fd copy, Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  Result<void> AddFile(const fs::path& from, const FolderSink& parent, const fs::path& to,
+                       bool executable) {
+    DigestName(executable ? "program" : "file", to);
+    BH_ASSIGN(const Fd source, OpenFileAt(AT_FDCWD, from.c_str(), from.native()));
+    BH_ASSIGN(const Fd copy, parent.AddFile(to.filename(), S_IRUSR | S_IWUSR));
     fchmod(copy.get(), executable ? 0755 : 0644);
-    while (const ssize_t count = read(source.get(), buffer_.data(), buffer_.size())) {
-      if (count < 0) return FailErrno("cannot read {}", from.native());
-      const std::string_view piece(buffer_.data(), count);
+    const ByteSink write = [&](std::string_view piece) -> Result<void> {
       digest_.Add(piece);
-      if (const Result<void> written = WriteAll(copy.get(), piece); !written) {
-        return Fail(written.error().code, "cannot copy {}: {}", from.native(),
-                    written.error().message);
-      }
-    }
-    digest_.Add(Format(" {}\n", lseek(copy.get(), 0, SEEK_CUR)));
+      const Result<void> written = WriteAll(copy.get(), piece);
+      if (written) return {};
+      return Fail(written.error().code, "cannot copy {}: {}", from.native(),
+                  written.error().message);
+    };
+    BH_ASSIGN(const uint64_t size, ReadInto(write, source.get(), from.native()));
+    digest_.Add(Format(" {}\n", size));
     return {};
   }
 
   fs::path folder_;
   fs::path home_;
-  std::string buffer_ = std::string(128 * kKiB, '\0');
   artifact::Sha256 digest_;
 };
 
@@ -115,8 +111,7 @@ Result<Seed> Take(const std::vector<topologies::File>& files, const fs::path& dr
                   const fs::path& home) {
   std::error_code error;
   SeedCopier snapshot(draft, fs::weakly_canonical(home, error));
-  fs::create_directories(draft, error);
-  if (error) return SystemError(error.value(), "cannot create " + draft.native());
+  BH_TRY(MakeFolders(draft));
   chmod(draft.c_str(), 0755);
   for (const topologies::File& file : files) BH_TRY(snapshot.Add(file));
   Seed seed{.stamp = snapshot.Stamp()};

@@ -5,24 +5,24 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/fs/compare.h"
 #include "base/text.h"
-#include "broker/sandboxes/volumes/layered_folder.h"
 
 namespace bulkhead::sandbox {
 namespace {
 
 namespace fs = std::filesystem;
-using TreeEntry = std::optional<LayeredFolder::Entry>;
+using MaybeEntry = LayeredFolder::MaybeEntry;
 
-TreeEntry FindVisible(const LayeredFolder& folder, const std::string& name) {
-  TreeEntry found = folder.Find(name);
+MaybeEntry FindVisible(const LayeredFolder& folder, const std::string& name) {
+  MaybeEntry found = folder.Find(name);
   return found && found->is_whiteout() ? std::nullopt : found;
 }
 
-bool IsAFolder(const TreeEntry& found) { return found && found->is_folder(); }
+bool IsAFolder(const MaybeEntry& found) { return found && found->is_folder(); }
 
 // Of two folders, it does not compare what they hold.
-Result<bool> AreSameEntry(const TreeEntry& one, const TreeEntry& other) {
+Result<bool> AreSameEntry(const MaybeEntry& one, const MaybeEntry& other) {
   if (IsAFolder(one) || IsAFolder(other)) return IsAFolder(one) && IsAFolder(other);
   if ((one && !IfContent(one)) || (other && !IfContent(other))) return false;  // As for a FIFO.
   return AreSame(one, other);
@@ -44,7 +44,7 @@ struct MergedFolders {
   }
 
   // How many of the old trees have `entry` under that name.
-  Result<size_t> CountInOlds(const std::string& name, const TreeEntry& entry) const {
+  Result<size_t> CountInOlds(const std::string& name, const MaybeEntry& entry) const {
     size_t count = 0;
     for (const LayeredFolder& old : olds) {
       BH_ASSIGN(const bool is_same, AreSameEntry(FindVisible(old, name), entry));
@@ -60,7 +60,6 @@ struct MergedFolders {
   LayeredFolder agent;
 };
 
-// NOLINTBEGIN(misc-no-recursion): LayeredFolder bounds the depth.
 class MergePlanner {
  public:
   explicit MergePlanner(std::vector<fs::path> host_layers) : host_layers_(std::move(host_layers)) {}
@@ -86,8 +85,8 @@ class MergePlanner {
  private:
   Result<void> MergeEntry(const MergedFolders& folders, const std::string& name) {
     const fs::path path = folders.path / name;
-    const TreeEntry hosts = FindVisible(folders.host, name);
-    const TreeEntry agents = FindVisible(folders.agent, name);
+    const MaybeEntry hosts = FindVisible(folders.host, name);
+    const MaybeEntry agents = FindVisible(folders.agent, name);
     BH_ASSIGN(const size_t unchanged, folders.CountInOlds(name, hosts));
     const bool is_changed = unchanged < folders.olds.size();
     if (IsAFolder(hosts)) {
@@ -117,7 +116,7 @@ class MergePlanner {
   // name if its own `is_needed` for the host's.
   Result<void> MakeWay(const MergedFolders& folders, const std::string& name, bool is_needed) {
     const fs::path path = folders.path / name;
-    const TreeEntry agents = FindVisible(folders.agent, name);
+    const MaybeEntry agents = FindVisible(folders.agent, name);
     const size_t removals = plan.steps.removals.size();
     const size_t conflicts = plan.conflicts.size();
     BH_ASSIGN(const size_t given, folders.CountInOlds(name, agents));
@@ -168,7 +167,6 @@ class MergePlanner {
   std::vector<fs::path> host_layers_;
   std::set<fs::path> chosen_;  // Two long names may be cut to the same one.
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
-#include "broker/sandboxes/volumes/tree_walk.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -15,7 +16,7 @@ namespace fs = std::filesystem;
 
 // For a volume that was last used by another kind of sandbox, or under another sandbox_uid.
 Result<void> HandOver(const fs::path& root, uid_t uid, gid_t gid) {
-  BH_TRY(WalkTree(root, [&](int folder, const char* name, bool is_folder) -> Result<void> {
+  BH_TRY(WalkBottomUp(root, [&](int folder, const char* name, bool is_folder) -> Result<void> {
     struct stat status {};
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
     // An agent that ran as root, without a sandbox, may have linked to a file of the host's.
@@ -27,11 +28,6 @@ Result<void> HandOver(const fs::path& root, uid_t uid, gid_t gid) {
   return FailErrno("cannot give a volume to user {} (the config file's sandbox_uid)", uid);
 }
 
-Result<void> RemoveEntry(int folder, const char* name, bool is_folder) {
-  if (unlinkat(folder, name, is_folder ? AT_REMOVEDIR : 0) == 0 || errno == ENOENT) return {};
-  return FailErrno("{}", Excerpt(name));
-}
-
 }  // namespace
 
 Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid) {
@@ -40,9 +36,7 @@ Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid) {
 }
 
 Result<void> PrepareFolder(const fs::path& part, uid_t uid, gid_t gid) {
-  std::error_code error;
-  fs::create_directories(part, error);
-  if (error) return SystemError(error.value(), "cannot create " + part.native());
+  BH_TRY(MakeFolders(part));
   struct stat status {};
   if (lstat(part.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
     return Fail(Code::kFailed, "{} is not a folder; remove it", part.native());
@@ -50,16 +44,6 @@ Result<void> PrepareFolder(const fs::path& part, uid_t uid, gid_t gid) {
   if (status.st_uid != uid) BH_TRY(HandOver(part, uid, gid));
   if ((status.st_mode & S_IRWXU) != S_IRWXU) chmod(part.c_str(), status.st_mode | S_IRWXU);
   return {};
-}
-
-Result<void> RemoveTree(const fs::path& folder) {
-  struct stat status {};
-  if (lstat(folder.c_str(), &status) != 0 && errno == ENOENT) return {};
-  const bool is_folder = S_ISDIR(status.st_mode);
-  Result<void> result = is_folder ? WalkTree(folder, RemoveEntry) : Result<void>();
-  if (result) result = RemoveEntry(AT_FDCWD, folder.c_str(), is_folder);
-  if (result) return {};
-  return Fail(result.error().code, "cannot remove {}: {}", folder.native(), result.error().message);
 }
 
 }  // namespace bulkhead::sandbox

@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything here blocks, and may run on any thread.
+// A volume's folder on disk, and the copy of an agent's `files` that it starts from. Everything
+// here blocks, and may run on any thread.
 
 #include <sys/types.h>
 
@@ -8,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fs/remove.h"
 #include "base/result.h"
 #include "topologies/model.h"
 
@@ -17,11 +19,11 @@ namespace bulkhead::sandbox {
 struct Volume {
   std::filesystem::path workspace() const { return folder / "workspace"; }
   std::filesystem::path home() const { return folder / "home"; }
-  // What it has written elsewhere, on the root whose uppermost layer has that name.
+  // What the agent has written elsewhere, on the root whose uppermost layer has that name.
   std::filesystem::path root(const std::string& layer) const { return roots() / layer; }
   std::filesystem::path roots() const { return folder / "roots"; }
-  // In a fork, a layer beneath each of those three: what the volume had at the cut. It never
-  // changes, and shares its files with a snapshot.
+  // In a fork, what the volume had in the snapshot: a layer beneath the workspace, the home and
+  // each root. It never changes, and shares its files with the snapshot.
   Volume base() const { return {folder / "base"}; }
   std::filesystem::path work() const { return folder / "work"; }  // The kernel's, for overlays.
   std::filesystem::path pins() const { return folder / "pins"; }  // The layers that it needs.
@@ -39,12 +41,10 @@ struct Volume {
 // Creates what is missing of a volume, and makes it usable by that user.
 Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid);
 
-// The same for one of its folders.
+// Creates one folder of a volume if it is missing, and makes it usable by that user.
 Result<void> PrepareFolder(const std::filesystem::path& part, uid_t uid, gid_t gid);
 
-// Removes a volume, or a folder with volumes in it, whatever an agent left there. It follows no
-// symlink. A folder that does not exist is not an error.
-Result<void> RemoveTree(const std::filesystem::path& folder);
+using bulkhead::RemoveTree;
 
 // An agent's `files`, as they were at one moment.
 struct Seed {

@@ -6,7 +6,8 @@
 #include <cstdio>
 
 #include "base/format.h"
-#include "broker/sessions/snapshots/tree_copy.h"
+#include "base/fs/copy.h"
+#include "base/fs/files.h"
 #include "protocol/wire/codec.h"
 #include "topologies/names.h"
 
@@ -33,7 +34,7 @@ Result<std::set<std::string>> LayersThatKeepNames(const std::filesystem::path& u
                                                   const std::filesystem::path& cache) {
   std::set<std::string> alike;
   std::map<std::string, templates::CacheEntry> entries;
-  for (const std::string& key : sessions::ListFolder(unpacked)) {
+  for (const std::string& key : NamesIn(unpacked)) {
     BH_ASSIGN(entries[key], templates::ReadEntry({unpacked / key}));
     const Result<templates::CacheEntry> here = templates::ReadEntry({cache / key});
     if (!here || here->kind != templates::Kind::kTemplate ||
@@ -63,7 +64,7 @@ Result<void> PackSession(Packer& packer, const std::string& name,
     BH_TRY(packer.AddNeeds(snapshot, stores));
   }
   packer.ForgetHardLinks();
-  for (const std::string& agent : sessions::ListFolder(folder.keys())) {
+  for (const std::string& agent : NamesIn(folder.keys())) {
     BH_TRY(PackFileIfAny(packer, folder.keys() / agent, packed.folder.keys() / agent));
   }
   if (with_secrets) BH_TRY(PackFileIfAny(packer, folder.secrets(), packed.folder.secrets()));
@@ -110,7 +111,7 @@ Result<void> MoveIntoPlace(const BackedUpSession& session, const sessions::Sessi
     BH_TRY(MoveIfAny((session.folder.*part)(), (to.*part)()));
   }
   // Volumes and logs are copied, since they will change, and share files with the snapshots.
-  const std::vector<std::string> volumes = sessions::ListFolder(cut.volumes());
+  const std::vector<std::string> volumes = NamesIn(cut.volumes());
   return RestoreContent(session.cut(), {volumes.begin(), volumes.end()}, to, stop);
 }
 

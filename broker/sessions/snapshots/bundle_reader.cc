@@ -1,15 +1,16 @@
 #include <fcntl.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/folder_sink.h"
+#include "base/fs/layered_folder.h"
 #include "base/text.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "broker/sandboxes/imports/tar.h"
-#include "broker/sandboxes/volumes/layered_folder.h"
 #include "broker/sessions/snapshots/bundle.h"
 #include "protocol/wire/codec.h"
 #include "storage/blobs/upload.h"
@@ -38,42 +39,37 @@ bool HoldsContent(const std::filesystem::path& folder) {
 
 // The broker opens all the rest by its path.
 Result<void> RefuseStraySymlinks(const std::filesystem::path& root) {
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator next(root, error), end; !error && next != end;
-       next.increment(error)) {
-    const std::filesystem::path path = next->path().lexically_relative(root);
-    if (next->is_symlink(error)) return Malformed(Excerpt(path.native()) + " is a symlink");
-    if (HoldsContent(path)) next.disable_recursion_pending();
-  }
-  if (error) return SystemError(error.value(), "cannot read what was unpacked");
-  return {};
+  BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open({root}));
+  return top.Walk(
+      [](const LayeredFolder& folder, const LayeredFolder::Entry& entry) -> Result<bool> {
+        const std::string path = folder.path() + entry.name;
+        if (entry.is_symlink()) return Malformed(Excerpt(path) + " is a symlink");
+        return !HoldsContent(path);
+      });
 }
 
-Result<Fd> OpenBelow(const std::filesystem::path& root, const std::filesystem::path& path) {
+Result<FolderSink> OpenBelow(const std::filesystem::path& root, const std::filesystem::path& path) {
   BH_ASSIGN(Fd folder, Open(root, O_RDONLY | O_DIRECTORY));
   for (const std::filesystem::path& part : path) {
     if (!artifact::CheckName(part.native())) return Malformed("a mark leads outside");
     folder.Reset(openat(folder.get(), part.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     if (!folder) return Malformed("it marks what it lacks");
   }
-  return folder;
+  return FolderSink(std::move(folder));
 }
 
 Result<void> ApplyMarks(const std::filesystem::path& root) {
   BH_ASSIGN(const std::string packed, ReadFile(root / "marks", kGiB));
   BH_ASSIGN(const Marks marks, wire::Decode<Marks>(packed));
   for (const wire::Bytes& opaque : marks.opaque) {
-    BH_ASSIGN(const Fd folder, OpenBelow(root, opaque.data));
-    if (fsetxattr(folder.get(), sandbox::kOpaqueAttribute, "y", 1, 0) != 0) {
-      return FailErrno("cannot mark {}", Excerpt(opaque.data));
-    }
+    BH_ASSIGN(const FolderSink folder, OpenBelow(root, opaque.data));
+    BH_TRY(Reworded(folder.MarkOpaque(), "cannot mark " + Excerpt(opaque.data)));
   }
   for (const wire::Bytes& whiteout : marks.whiteouts) {
     const std::filesystem::path path = whiteout.data;
-    BH_ASSIGN(const Fd folder, OpenBelow(root, path.parent_path()));
-    if (mknodat(folder.get(), path.filename().c_str(), S_IFCHR, 0) != 0) {
-      return FailErrno("cannot mark {}", Excerpt(whiteout.data));
-    }
+    BH_ASSIGN(const FolderSink folder, OpenBelow(root, path.parent_path()));
+    BH_TRY(Reworded(folder.AddNode(path.filename(), S_IFCHR),
+                    "cannot mark " + Excerpt(whiteout.data)));
   }
   return {};
 }
@@ -100,7 +96,7 @@ Result<void> RenameLayersOf(const Snapshot& snapshot, Info info,
     if (prepared.snapshot) rename(*prepared.snapshot);
   }
   const std::filesystem::path volumes = snapshot.folder.volumes();
-  for (const std::string& volume : sessions::ListFolder(volumes)) {
+  for (const std::string& volume : NamesIn(volumes)) {
     BH_TRY(sandbox::RenameLayers({volumes / volume}, rename));
   }
   return snapshot.WriteInfo(info);
@@ -178,7 +174,7 @@ Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>
     BH_TRY(StoreArtifact(path, name, stored.kind, stores, job));
     unlink(path.c_str());  // So that no more than one is on the disk twice.
   }
-  for (const std::string& key : sessions::ListFolder(job.into / "layers")) {
+  for (const std::string& key : NamesIn(job.into / "layers")) {
     const sandbox::Layer layer{job.into / "layers" / key};
     BH_ASSIGN(templates::CacheEntry entry, templates::ReadEntry(layer));
     const auto is_kept = [&](const std::string& each) { return kept.contains(each); };

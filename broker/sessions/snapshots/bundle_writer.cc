@@ -1,4 +1,6 @@
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/egress/mask.h"
 #include "broker/sandboxes/backend/output_log.h"
@@ -44,7 +46,7 @@ Result<void> AddMaskedSnapshot(Packer& packer, const Snapshot& snapshot,
                  "the value of one of the session's secrets is also in its topology or params, "
                  "which cannot be overwritten; keep it out of those, or change it"};
   }
-  for (const std::string& instance : sessions::ListFolder(snapshot.folder.logs())) {
+  for (const std::string& instance : NamesIn(snapshot.folder.logs())) {
     MaskLog(snapshot.folder.logs() / instance, scratch / instance, secrets);
   }
   BH_TRY(packer.AddTree(snapshot.folder.root, "snapshot", /*passed_over=*/"snapshot/logs"));
@@ -67,7 +69,7 @@ Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores
   BH_ASSIGN(const auto packer, Packer::Create(file, Packer::Tar::kGnu, values, stop));
   const std::filesystem::path scratch = snapshot.folder.root.parent_path() / ('.' + RandomHex(8));
   const Result<void> added = AddMaskedSnapshot(*packer, snapshot, values, scratch);
-  (void)sandbox::RemoveTree(scratch);
+  (void)RemoveTree(scratch);
   BH_TRY(added);
   BH_TRY(packer->AddNeeds(snapshot, stores));
   BH_ASSIGN(const uint64_t size, packer->Finish({.name = info.record.name}));

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "base/fs/compare.h"
 #include "base/units.h"
-#include "broker/sandboxes/volumes/layered_folder.h"
 
 namespace bulkhead::snapshots {
 namespace {
 
-using sandbox::LayeredFolder;
 constexpr uint64_t kLargestContent = kMiB;
 constexpr uint64_t kPageBytes = kMiB;
 
@@ -27,14 +26,10 @@ class TreeComparison {
 
   std::vector<FileChange> TakeChanges() { return std::move(changes_); }
 
-  // NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
   Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
                        const std::filesystem::path& folder) {
     if (before.HasSameLayersAs(after)) return {};
-    BH_ASSIGN(const std::vector<std::string> old_names, before.Names());
-    BH_ASSIGN(const std::vector<std::string> new_names, after.Names());
-    std::vector<std::string> names;
-    std::ranges::set_union(old_names, new_names, std::back_inserter(names));
+    BH_ASSIGN(const std::vector<std::string> names, NamesInEither(before, after));
     for (const std::string& name : names) {
       if (bytes_ >= kPageBytes) break;
       if (name == ".git" && !diff_.all.value_or(false)) continue;
@@ -57,9 +52,9 @@ class TreeComparison {
 
  private:
   Result<void> Note(const std::filesystem::path& path, Found before, Found after) {
-    before = sandbox::IfContent(std::move(before));
-    after = sandbox::IfContent(std::move(after));
-    BH_ASSIGN(const bool is_same, sandbox::AreSame(before, after));
+    before = IfContent(std::move(before));
+    after = IfContent(std::move(after));
+    BH_ASSIGN(const bool is_same, AreSame(before, after));
     if (is_same) return {};
     FileChange change{{path}};
     BH_ASSIGN(change.before, Describe(before));
@@ -75,9 +70,9 @@ class TreeComparison {
     if (!diff_.content.value_or(false) || version.size > kLargestContent) return version;
     Result<std::string> content = std::string();
     if (entry->is_symlink()) {
-      content = LayeredFolder::ReadLink(*entry);
+      content = entry->ReadLink();
     } else {
-      BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(*entry));
+      BH_ASSIGN(const Fd file, entry->OpenFile());
       content = ReadAll(file.get(), kLargestContent);
     }
     if (!content && content.error().code == Code::kTooLarge) return version;

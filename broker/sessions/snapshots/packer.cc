@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "base/format.h"
+#include "base/fs/content.h"
 #include "base/text.h"
 #include "broker/egress/mask.h"
 #include "broker/sandboxes/templates/templates.h"
@@ -17,30 +18,10 @@
 namespace bulkhead::snapshots {
 namespace {
 
-using sandbox::LayeredFolder;
-
 constexpr size_t kPieceSize = kMiB;
 constexpr size_t kMostNamed = 20;
 // What unpacks the file goes by path, and puts a few bytes before it.
 constexpr size_t kLongestPackedPath = PATH_MAX - 8;
-
-struct FileExtent {
-  off_t start = 0;
-  off_t end = 0;
-};
-
-// All of the file but its holes. The last is empty, and at its end.
-std::vector<FileExtent> ExtentsOf(const Fd& file, off_t size) {
-  std::vector<FileExtent> extents;
-  for (off_t at = 0; at < size; at = extents.back().end) {
-    const off_t start = lseek(file.get(), at, SEEK_DATA);
-    if (start < 0 && errno == ENXIO) break;
-    const off_t end = start < 0 ? start : lseek(file.get(), start, SEEK_HOLE);
-    extents.push_back(end < 0 ? FileExtent{at, size} : FileExtent{start, std::min(end, size)});
-  }
-  extents.push_back({size, size});
-  return extents;
-}
 
 std::string Word(size_t number) {
   const uint32_t little = htole32(number);
@@ -146,8 +127,7 @@ Result<uint64_t> Packer::Finish(Label label, std::string_view index) {
 }
 
 Result<void> Packer::Publish() {
-  const std::string from =
-      draft_.empty() ? Format("/proc/self/fd/{}", file_.get()) : draft_.native();
+  const std::string from = draft_.empty() ? ProcPathOf(file_) : draft_.native();
   // A file system such as FAT has no links.
   if (linkat(AT_FDCWD, from.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW) != 0 &&
       (draft_.empty() ||
@@ -181,12 +161,11 @@ Result<void> Packer::AddArtifact(const storage::BlobStore& blobs,
   return {};
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): LayeredFolder bounds the depth.
 Result<void> Packer::AddFolder(const LayeredFolder& folder, const std::string& path,
                                const std::string& passed_over) {
   NewHeader(path, folder.status());
   BH_TRY(WriteHeader());
-  if (folder.is_opaque()) marks_.opaque.push_back({path});
+  if (folder.IsOpaque()) marks_.opaque.push_back({path});
   BH_ASSIGN(const std::vector<std::string> names, folder.Names());
   for (const std::string& name : names) {
     const std::optional<Entry> entry = folder.Find(name);
@@ -202,7 +181,7 @@ Result<void> Packer::AddFolder(const LayeredFolder& folder, const std::string& p
     } else if (entry->is_file()) {
       BH_TRY(AddFile(*entry, inner));
     } else if (entry->is_symlink()) {
-      BH_ASSIGN(const std::string target, LayeredFolder::ReadLink(*entry));
+      BH_ASSIGN(const std::string target, entry->ReadLink());
       archive_entry_copy_symlink(NewHeader(inner, entry->status), Masked(target).c_str());
       BH_TRY(WriteHeader());
     } else if (entry->is_whiteout()) {
@@ -223,8 +202,8 @@ Result<void> Packer::AddFile(const Entry& entry, const std::string& path) {
       return WriteHeader();
     }
   }
-  BH_ASSIGN(const Fd file, LayeredFolder::OpenFile(entry));
-  const std::vector<FileExtent> extents = ExtentsOf(file, entry.status.st_size);
+  BH_ASSIGN(const Fd file, entry.OpenFile());
+  const std::vector<FileExtent> extents = ExtentsOf(file.get(), entry.status.st_size);
   const bool has_holes = extents.front().end - extents.front().start < entry.status.st_size;
   if (has_holes && tar_ == Tar::kPax) {
     for (const auto& [start, end] : extents) {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <set>
 
-#include "broker/sandboxes/volumes/layered_folder.h"
+#include "base/fs/layered_folder.h"
 #include "broker/sessions/snapshots/bundle.h"
 
 struct archive;
@@ -47,12 +47,12 @@ class Packer {
   const std::vector<std::string>& masked_files() const { return masked_files_; }
 
  private:
-  using Entry = sandbox::LayeredFolder::Entry;
+  using Entry = LayeredFolder::Entry;
 
   Result<void> Open();
   Result<void> Publish();
   Result<void> AddArtifact(const storage::BlobStore& blobs, const storage::StoredArtifact& stored);
-  Result<void> AddFolder(const sandbox::LayeredFolder& folder, const std::string& path,
+  Result<void> AddFolder(const LayeredFolder& folder, const std::string& path,
                          const std::string& passed_over);
   Result<void> AddFile(const Entry& entry, const std::string& path);
   archive_entry* NewHeader(const std::string& path, const struct stat& status);

@@ -6,9 +6,10 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/copy.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/backend/layering.h"
-#include "broker/sessions/snapshots/tree_copy.h"
 #include "protocol/wire/codec.h"
 #include "storage/keys.h"
 
@@ -45,7 +46,7 @@ Result<uint64_t> CopyVolume(const SnapshotSources& sources, const std::string& n
   std::map<fs::path, std::vector<fs::path>> parts = {{Volume{}.workspace(), footing.workspace},
                                                      {Volume{}.home(), footing.home}};
   for (const Volume& layer : {from, from.base()}) {
-    for (const std::string& root : sessions::ListFolder(layer.roots())) {
+    for (const std::string& root : NamesIn(layer.roots())) {
       std::vector<fs::path>& beneath = parts[Volume{}.root(root)] = footing.root;
       beneath.insert(beneath.begin(), sandbox::Layer{sources.layers / root}.root());
     }
@@ -73,7 +74,7 @@ Result<void> RestoreVolume(const Volume& from, const Volume& to, bool is_plain,
   BH_TRY(CopyMarks(from, to));
   if (!is_plain) return Link(from.base().folder, to.base().folder, stop);
   std::vector<fs::path> parts = {Volume{}.workspace(), Volume{}.home()};
-  for (const std::string& root : sessions::ListFolder(from.base().roots())) {
+  for (const std::string& root : NamesIn(from.base().roots())) {
     parts.push_back(Volume{}.root(root));
   }
   for (const fs::path& part : parts) {
@@ -158,7 +159,7 @@ Result<void> RestoreContent(const Snapshot& snapshot, const std::set<std::string
   const sessions::SessionFolder& from = snapshot.folder;
   BH_TRY(ShareInputs(from, to, stop));
   BH_TRY(CopyTree({.layers = {from.logs()}, .changing = 1, .stop = stop}, to.logs()));
-  for (const std::string& volume : sessions::ListFolder(from.volumes())) {
+  for (const std::string& volume : NamesIn(from.volumes())) {
     BH_TRY(RestoreVolume({from.volumes() / volume}, {to.volumes() / volume}, plain.contains(volume),
                          stop));
   }

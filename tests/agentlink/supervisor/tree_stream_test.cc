@@ -112,7 +112,7 @@ TEST_F(TreeStreamTest, KeepsToItsBounds) {
   EXPECT_THAT(Receive(TreeRecord{Kind::kFile, 0, 0, "a", UINT64_MAX}.Encode(), {.most_cost = kMiB}),
               HasSubstr("limits.disk"));
   std::string deep;
-  for (size_t level = 0; level <= TreeRecord::kMostDepth; ++level) {
+  for (size_t level = 0; level <= kDeepestFolder; ++level) {
     deep += Record(Kind::kFolder, "d");
   }
   EXPECT_THAT(Receive(deep), HasSubstr("nested"));

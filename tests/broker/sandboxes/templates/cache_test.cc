@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "base/fd.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/sandboxes/volumes/volume.h"
 #include "protocol/wire/codec.h"
@@ -18,7 +19,7 @@ using testing::IsEmpty;
 
 class Caching : public testing::Test {
  protected:
-  ~Caching() override { EXPECT_TRUE(sandbox::RemoveTree(folder_)); }
+  ~Caching() override { EXPECT_TRUE(RemoveTree(folder_)); }
 
   // Of size 10, with the key `layers[0]`.
   void Add(const std::string& name, const std::vector<std::string>& layers) {
