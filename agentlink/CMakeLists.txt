@@ -18,6 +18,3 @@ add_executable(agentlink main.cc commands.cc)
 target_link_libraries(agentlink
   PRIVATE agentlink_serve agentlink_guest agentlink_mcp agentlink_supervisor)
 target_link_options(agentlink PRIVATE -static)
-foreach(symbol _ZNSt8ios_base4InitC1Ev _ZNSt8ios_base4InitD1Ev)  # See main.cc.
-  target_link_options(agentlink PRIVATE LINKER:--wrap=${symbol})
-endforeach()

@@ -7,14 +7,6 @@
 #include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/supervisor.h"
 
-// The linker puts these in place of setting up and flushing std::cin, std::cout and std::cerr,
-// which a header of CLI11's asks for. That is a tenth of an `agentlink send`, and nothing here uses
-// them.
-void SkipStreamSetUp() asm("__wrap__ZNSt8ios_base4InitC1Ev");
-void SkipStreamFlush() asm("__wrap__ZNSt8ios_base4InitD1Ev");
-void SkipStreamSetUp() {}
-void SkipStreamFlush() {}
-
 int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "supervise") {
     return bulkhead::supervisor::Main(argc, argv);

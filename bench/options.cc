@@ -36,7 +36,7 @@ Result<control::Up> ReadForSetup(std::string_view topology, const SandboxSetup& 
                                  const Config& config) {
   providers::Catalog catalog(config);
   const std::string text = Format("defaults: {{files: [bulkhead-bench], template: {}}}\n{}",
-                                  providers::JsonText(setup.base.value_or("host")), topology);
+                                  QuoteJson(setup.base.value_or("host")), topology);
   BH_ASSIGN(topologies::Source source,
             topologies::SourceAt(catalog.programs() / "bench.yaml", text));
   BH_ASSIGN(source.sandbox, client::SandboxOption(setup.sandbox));

@@ -36,7 +36,7 @@ bulkhead_export(agentlink OUTPUT bulkhead-agentlink
   LINKS Bulkhead::system_zmq Bulkhead::system_crypto Threads::Threads)
 bulkhead_export(client OUTPUT bulkhead-client
   OBJECTS frontends_team frontends_control broker_keeper sandboxes_catalog broker_home broker_secrets
-    sandboxes_tools bulkhead_topologies
+    sandboxes_tools bulkhead_topologies protocol_json
   LINKS Bulkhead::agentlink Bulkhead::system_yaml)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Bulkhead)

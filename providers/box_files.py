@@ -3,7 +3,6 @@
 import re
 import stat
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from .messages import BoxSpec, Layout
 from .trees import AGENT_ID, Tree, file, folder, merge, put, symlink
@@ -96,8 +95,8 @@ def add_account_and_mount_points(tree: Tree, home: str) -> Tree:
     return tree
 
 
-def template_root(layers: Sequence[Path]) -> Tree:
-    return add_account_and_mount_points(merge(layers), TEMPLATE_HOME)
+def template_root(spec: BoxSpec) -> Tree:
+    return add_account_and_mount_points(merge(spec.agentlink, spec.layers), TEMPLATE_HOME)
 
 
 def bare_root() -> Tree:

@@ -210,7 +210,7 @@ class Engine(Provider):
             return self.full_name(spec.image)
         if spec.layers:
             key, source = trees.key_of(spec.layers), spec.layers[-1]
-            return self._import(key, source, lambda: box_files.template_root(spec.layers))
+            return self._import(key, source, lambda: box_files.template_root(spec))
         tree = box_files.bare_root()
         for link in filter(os.path.islink, box_files.SYSTEM_FOLDERS):
             tree[link[1:]] = trees.symlink(os.readlink(link))

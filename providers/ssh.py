@@ -65,8 +65,7 @@ class Ssh(Provider):
         if program not in cached:
             send(program, {"agentlink": trees.file(spec.agentlink, 0o755)})
         if root not in cached:
-            layers = spec.layers
-            send(root, box_files.template_root(layers) if layers else box_files.bare_root())
+            send(root, box_files.template_root(spec) if spec.layers else box_files.bare_root())
         layout = box_files.layout_of(spec)
         files = {
             "hosts": trees.file(box_files.hosts_of(spec).encode()),

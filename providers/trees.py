@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from .programs import run
+
 AGENT_ID = 1000
 
 
@@ -43,44 +45,23 @@ def symlink(target: str) -> Node:
     return Node(stat.S_IFLNK | 0o777, os.fsencode(target))
 
 
-def merge(layers: Sequence[Path]) -> Tree:
+def merge(agentlink: Path, layers: Sequence[Path]) -> Tree:
     """What overlayfs would show of the layers, which come lowest first."""
+    folders = [f"{layer}/" for layer in reversed(layers)]
+    shown = run([str(agentlink), "browse", "overlay", *folders]).check("read the template's files")
     tree: Tree = {}
-    pending = [("", list(reversed(layers)))]
-    while pending:
-        prefix, folders = pending.pop()
-        for name, stack in _entries(folders).items():
-            status = stack[0].lstat()
-            mode, mtime = status.st_mode & ~0o6000, int(status.st_mtime)
-            if stat.S_ISDIR(mode):
-                tree[prefix + name] = Node(mode | 0o700, mtime=mtime)
-                pending.append((f"{prefix}{name}/", _unhidden(stack)))
-            elif stat.S_ISLNK(mode):
-                tree[prefix + name] = symlink(os.readlink(stack[0]))
-            elif stat.S_ISREG(mode):  # What remains is a whiteout, a device or a socket.
-                tree[prefix + name] = Node(mode, stack[0], mtime=mtime)
+    for entry in shown.stdout.split(b"\0")[:-1]:
+        layer, _, name = os.fsdecode(entry).partition(" ")
+        source = Path(folders[int(layer)], name)
+        status = source.lstat()
+        mode, mtime = status.st_mode & ~0o6000, int(status.st_mtime)
+        if stat.S_ISDIR(mode):
+            tree[name] = Node(mode | 0o700, mtime=mtime)
+        elif stat.S_ISLNK(mode):
+            tree[name] = symlink(os.readlink(source))
+        elif stat.S_ISREG(mode):  # What remains is a FIFO, a device or a socket.
+            tree[name] = Node(mode, source, mtime=mtime)
     return tree
-
-
-def _entries(folders: list[Path]) -> dict[str, list[Path]]:
-    entries: dict[str, list[Path]] = {}
-    for each in folders:
-        for name in os.listdir(each):
-            entries.setdefault(name, []).append(each / name)
-    return entries
-
-
-def _unhidden(stack: list[Path]) -> list[Path]:
-    """The folders of one name that nothing above them hides."""
-    showing = []
-    for path in stack:
-        if not stat.S_ISDIR(path.lstat().st_mode):
-            break
-        showing.append(path)
-        with contextlib.suppress(OSError):
-            if os.getxattr(path, "user.overlay.opaque") == b"y":
-                break
-    return showing
 
 
 def put(tree: Tree, path: str, node: Node) -> None:

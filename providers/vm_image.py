@@ -32,7 +32,7 @@ class GuestImage:
 
     def root(self) -> Path:
         def make(output: IO[bytes]) -> None:
-            tree = box_files.template_root(self._spec.layers)
+            tree = box_files.template_root(self._spec)
             squash = programs.find("mksquashfs", "squashfs-tools")
             programs.run(
                 [
@@ -91,7 +91,7 @@ class GuestImage:
 
     def _tree(self) -> trees.Tree:
         if self._merged is None:
-            self._merged = trees.merge(self._spec.layers)
+            self._merged = trees.merge(self._spec.agentlink, self._spec.layers)
         return self._merged
 
     def _kernel_name(self) -> str:
@@ -114,7 +114,7 @@ class GuestImage:
 
     def _module_files(self) -> trees.Tree:
         if self._kernel or self._modules:
-            return trees.merge([self._modules]) if self._modules else {}
+            return trees.merge(self._spec.agentlink, [self._modules]) if self._modules else {}
         version = self._kernel_name().partition("-")[2]
         versions = {path.split("/")[-1] for path in self._tree() if _holds_modules(path)}
         if version not in versions and len(versions) == 1:  # Alpine's kernel is vmlinuz-virt.

@@ -5,7 +5,7 @@ SANDBOX_PACKAGES=(bubblewrap util-linux)
 BUILD_PACKAGES=(
   "${SANDBOX_PACKAGES[@]}" g++ libc6-dev cmake ninja-build pkg-config python3
   cppzmq-dev libzmq3-dev libmsgpack-cxx-dev librocksdb-dev libspdlog-dev libboost-dev
-  libarchive-dev libcli11-dev libmimalloc-dev libseccomp-dev libssl-dev libxxhash-dev libyaml-dev
+  libarchive-dev libmimalloc-dev libseccomp-dev libssl-dev libxxhash-dev libyaml-dev
   nlohmann-json3-dev libhiredis-dev libnats-dev zlib1g-dev
 )
 # What the agents of the examples run.

@@ -1,7 +1,7 @@
 #include "topologies/setting.h"
 
 #include "base/format.h"
-#include "topologies/syntax.h"
+#include "base/text.h"
 
 namespace bulkhead {
 
@@ -63,7 +63,7 @@ void Setting::Write(std::string& json, std::vector<CodeLine>& lines) const {
   if (!lines.empty()) json += '\n';
   lines.push_back(at_);
   if (kind_ == Kind::kNull || kind_ == Kind::kText) {
-    json += kind_ == Kind::kNull ? "null" : topologies::QuoteJson(text_);
+    json += kind_ == Kind::kNull ? "null" : QuoteJson(text_, StrayBytes::kKeep);
     return;
   }
   const bool is_map = kind_ == Kind::kMap;

@@ -2,7 +2,6 @@
 
 // The YAML and JSON parsers behind ParseDocument, over libyaml and nlohmann::json.
 
-#include <string>
 #include <string_view>
 
 #include "topologies/document.h"
@@ -13,8 +12,5 @@ namespace bulkhead::topologies {
 // Each parser feeds decoded text to `tree`. If it stops early, it reports why and returns false.
 bool ParseYaml(std::string_view text, TreeBuilder& tree, Problems& problems);
 bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems);
-
-// Quotes `text` as a JSON string. Bytes that are not UTF-8 are kept, for the reader to report.
-std::string QuoteJson(std::string_view text);
 
 }  // namespace bulkhead::topologies

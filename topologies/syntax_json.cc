@@ -99,14 +99,4 @@ bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems) {
   return nlohmann::json::sax_parse(text, &events);
 }
 
-std::string QuoteJson(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char byte : text) {
-    if (byte == '"' || byte == '\\') quoted += '\\';
-    const auto code = static_cast<uint8_t>(byte);
-    quoted += code < ' ' ? Format("\\u{:04x}", code) : std::string(1, byte);
-  }
-  return quoted + '"';
-}
-
 }  // namespace bulkhead::topologies

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "protocol/wire/json.h"
 
 namespace bulkhead::mcp {
 namespace {
@@ -51,7 +50,7 @@ bool BoundedList::Add(ToolResult item) {
 }
 
 std::string JsonString(std::string_view text) {
-  return cli::ValueToJson(IsUtf8(text) ? wire::Body::Of(text) : wire::Body::Of(Printable(text)));
+  return IsUtf8(text) ? QuoteJson(text) : QuoteJson(Printable(text));
 }
 
 std::string_view CutToFit(std::string_view text, size_t room) {

@@ -1,1 +1,1 @@
-bulkhead_library(base_cli LINKS bulkhead_base PRIVATE_LINKS CLI11::CLI11)
+bulkhead_library(base_cli LINKS bulkhead_base)

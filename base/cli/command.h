@@ -1,7 +1,7 @@
 #pragma once
 
-// The command line of both programs. A command is plain data, so listing one costs nothing, and a
-// parser is built for the chosen one only.
+// Describes a program as a table of commands, from which its parsing, help, man page and completion
+// all come. A command is plain data, so listing one costs nothing.
 
 #include <functional>
 #include <map>
@@ -15,7 +15,7 @@
 
 namespace bulkhead::cli {
 
-// Its texts are literals.
+// One option or positional of a command. Its texts must be literals.
 struct Parameter {
   enum class Kind { kFlag, kOption, kPositional, kTrailing };
 

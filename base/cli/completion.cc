@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "base/cli/parser.h"
 #include "base/format.h"
 
 namespace bulkhead::cli {
@@ -29,14 +30,6 @@ bool NamesAPath(std::string_view placeholder) {
 // Empty for a positional.
 std::string_view LongSpelling(const Parameter& parameter) {
   return parameter.name.substr(std::min(parameter.name.find("--"), parameter.name.size()));
-}
-
-const Parameter* FindOption(const Command& command, std::string_view word) {
-  const auto found = std::ranges::find_if(command.parameters, [&](const Parameter& parameter) {
-    return parameter.name.starts_with('-') &&
-           (word == LongSpelling(parameter) || parameter.name.starts_with(Format("{},", word)));
-  });
-  return found == command.parameters.end() ? nullptr : &*found;
 }
 
 std::string CompleteArgument(const Program& program, const Command& command,

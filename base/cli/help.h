@@ -1,5 +1,7 @@
 #pragma once
 
+// The text of --help, and the pieces that it shares with the man page.
+
 #include <string>
 #include <string_view>
 

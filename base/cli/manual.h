@@ -1,5 +1,7 @@
 #pragma once
 
+// Writes a program's man page from its table of commands.
+
 #include <string>
 
 #include "base/cli/command.h"

@@ -1,8 +1,5 @@
 #include "base/cli/parser.h"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <cctype>
 
@@ -23,19 +20,14 @@ std::string_view LongName(const Parameter& option) {
   return option.name.substr(option.name.find("--"));
 }
 
-int ValueCount(const Parameter& option) {
-  return 1 + static_cast<int>(std::ranges::count(option.value, ' '));
-}
+size_t ValueCount(const Parameter& option) { return 1 + std::ranges::count(option.value, ' '); }
 
-// "-", "-5" and "- a list item" do not.
+// "-", "-5" and "- a list item" are texts, and not misspelt options.
 bool LooksLikeOption(std::string_view word) {
   const size_t dashes = word.find_first_not_of('-');
   return (dashes == 1 || dashes == 2) &&
          std::isalpha(static_cast<unsigned char>(word[dashes])) != 0;
 }
-
-// One to which CLI11 gives no meaning.
-bool IsPlain(std::string_view word) { return !word.starts_with('-') && word != "++"; }
 
 Error UnknownOption(const Command& command, std::string_view word) {
   Words known = {"--help"};
@@ -48,79 +40,73 @@ Error UnknownOption(const Command& command, std::string_view word) {
               hint.empty() ? "; put -- before an argument that starts with a dash" : hint);
 }
 
-// CLI11's complaints about a value start with the option's name.
-Error Reword(const Command& command, const std::string& complaint) {
-  for (const Parameter& option : command.parameters) {
-    if (!IsOption(option)) continue;
-    const std::string_view name = LongName(option);
-    if (option.kind == Kind::kOption && complaint.starts_with(Format("{}:", name))) {
-      return Fail(Code::kInvalid, "{} must be followed by {}", name, option.value);
-    }
-    if (option.kind == Kind::kFlag && complaint.starts_with(Format("{} ", name.substr(2)))) {
+// Takes the option that `word` starts with, and the values that it needs from `rest`. Gives what is
+// left of the word: all of it if it is no option, or "-x" of the two flags "-fx".
+Result<std::optional<std::string>> TakeOption(const Command& command, const std::string& word,
+                                              std::span<const std::string>& rest,
+                                              Arguments& arguments) {
+  const bool is_long = word.starts_with("--");
+  const size_t name_size = std::min(is_long ? word.find('=') : 2, word.size());
+  const std::string_view spelt = std::string_view(word).substr(0, name_size);
+  static const Parameter kHelp = Parameter::Flag("--help", "");
+  const Parameter* option =
+      spelt == "-h" || spelt == "--help" ? &kHelp : FindOption(command, spelt);
+  if (option == nullptr) return word;
+  const std::string_view name = LongName(*option);
+  const bool has_more = name_size < word.size();
+  const std::string more = has_more ? word.substr(name_size + (is_long ? 1 : 0)) : "";
+  if (option->kind == Kind::kFlag) {
+    if (is_long && !more.empty() && more != "true" && name != "--help") {
       return Fail(Code::kInvalid, "{} takes no value", name);
     }
+    arguments.Add(name, "true");
+    return has_more && !is_long ? std::optional('-' + more) : std::nullopt;
   }
-  return {Code::kInvalid, complaint};
-}
-
-void Declare(CLI::App& app, const Parameter& option) {
-  const std::string name(option.name);
-  if (option.kind == Kind::kFlag) {
-    app.add_flag(name)->disable_flag_override();
-  } else {
-    app.add_option(name)->type_size(ValueCount(option))->allow_extra_args(false)->take_all();
+  // `--key=$EMPTY` must not take the next word for its value.
+  const size_t lacking = ValueCount(*option) - (has_more ? 1 : 0);
+  if (rest.size() < lacking || (has_more && more.empty())) {
+    return Fail(Code::kInvalid, "{} must be followed by {}", name, option->value);
   }
+  if (has_more) arguments.Add(name, more);
+  for (const std::string& value : rest.first(lacking)) arguments.Add(name, value);
+  rest = rest.subspan(lacking);
+  return std::nullopt;
 }
 
-// Newer versions of CLI11 read a value such as "[1,2]" or "[[11]]" as a list or an escape. A NUL,
-// which no argument can hold, hides the bracket at its end.
-std::string HideBracket(const std::string& word) {
-  return word.ends_with(']') ? word + '\0' : word;
-}
-
-std::string ShowBracket(const std::string& word) {
-  return word.substr(0, word.size() - (word.ends_with('\0') ? 1 : 0));
-}
-
-// CLI11 reads the options only, and the other words are returned: as positionals, it would take
-// some bodies, such as "[1,2]", apart.
+// Adds the options to `arguments`, and gives the other words.
 Result<Words> ReadOptions(const Command& command, std::span<const std::string> words,
                           Arguments& arguments) {
-  // Setting CLI11 up is a twentieth of a whole `agentlink send`.
-  if (std::ranges::all_of(words, IsPlain)) return Words(words.begin(), words.end());
-  CLI::App app;
-  app.allow_extras();
-  try {
-    for (const Parameter& parameter : command.parameters) {
-      if (IsOption(parameter)) Declare(app, parameter);
+  Words others;
+  while (!words.empty()) {
+    std::optional<std::string> word = words.front();
+    words = words.subspan(1);
+    for (std::string before; word && word->starts_with('-') && *word != before;) {
+      before = *word;
+      BH_ASSIGN(word, TakeOption(command, before, words, arguments));
     }
-    Words reversed(words.size());
-    std::ranges::transform(words, reversed.rbegin(), HideBracket);
-    app.parse(std::move(reversed));
-    for (const Parameter& parameter : command.parameters) {
-      if (!IsOption(parameter)) continue;
-      const std::string name(LongName(parameter));
-      const Words& values = app.get_option(name)->results();
-      if (parameter.kind == Kind::kOption && !parameter.repeated &&
-          std::ssize(values) > ValueCount(parameter)) {
-        return Fail(Code::kInvalid, "{} is given more than once", name);
-      }
-      for (const std::string& value : values) arguments.Add(name, ShowBracket(value));
-    }
-  } catch (const CLI::CallForHelp&) {
-    arguments.Add("--help", "");
-    return Words();
-  } catch (const CLI::Error& error) {
-    return Reword(command, error.what());
+    if (word) others.push_back(std::move(*word));
   }
-  Words rest = app.remaining();
-  std::ranges::transform(rest, rest.begin(), ShowBracket);
-  const auto unknown = std::ranges::find_if(rest, LooksLikeOption);
-  if (unknown != rest.end()) return UnknownOption(command, *unknown);
-  return rest;
+  if (arguments.Has("--help")) return Words();
+  for (const Parameter& option : command.parameters) {
+    if (option.kind == Kind::kOption && !option.repeated &&
+        arguments.List(LongName(option)).size() > ValueCount(option)) {
+      return Fail(Code::kInvalid, "{} is given more than once", LongName(option));
+    }
+  }
+  const auto unknown = std::ranges::find_if(others, LooksLikeOption);
+  if (unknown != others.end()) return UnknownOption(command, *unknown);
+  return others;
 }
 
 }  // namespace
+
+const Parameter* FindOption(const Command& command, std::string_view name) {
+  const auto found = std::ranges::find_if(command.parameters, [&](const Parameter& option) {
+    return IsOption(option) &&
+           (LongName(option) == name || option.name.substr(0, option.name.find(',')) == name);
+  });
+  return found != command.parameters.end() ? &*found : nullptr;
+}
 
 Result<Arguments> Parse(const Command& command, std::span<const std::string> words) {
   Arguments arguments;

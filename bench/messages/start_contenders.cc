@@ -19,9 +19,7 @@ std::string AboutPair(std::string_view client) {
   return Format("Bulkhead, C++, {} transport", client == "zmq" ? "cppzmq" : "direct");
 }
 
-std::string InYaml(const std::filesystem::path& path) {
-  return cli::ValueToJson(wire::Body::Of(path.native()));
-}
+std::string InYaml(const std::filesystem::path& path) { return QuoteJson(path.native()); }
 
 // The agent's keys in the topology.
 std::string KeysOf(std::string_view client, std::string_view role, const Conditions& conditions,

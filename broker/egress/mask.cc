@@ -65,7 +65,7 @@ std::vector<std::string> WithEscapedForms(std::vector<std::string> secrets) {
     for (const std::string& form :
          {Backslashed(secret, R"("\)"), Backslashed(secret, R"("\/)"),
           UnicodeEscaped(secret, "&<>", false), UnicodeEscaped(secret, "&<>='", false),
-          UnicodeEscaped(secret, "&<>+'`", true), PercentEncode(secret, "-._~"),
+          UnicodeEscaped(secret, "&<>+'`", true), PercentEncode(secret),
           PercentEncode(secret, "-._~/")}) {
       if (std::ranges::find(secrets, form) == secrets.end()) secrets.push_back(form);
     }

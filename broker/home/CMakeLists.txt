@@ -1,1 +1,1 @@
-bulkhead_library(broker_home LINKS bulkhead_base PRIVATE_LINKS bulkhead_topologies)
+bulkhead_library(broker_home LINKS bulkhead_base PRIVATE_LINKS protocol_json bulkhead_topologies)

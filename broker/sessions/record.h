@@ -93,6 +93,6 @@ struct SessionFolder {
   std::filesystem::path root;
 };
 
-inline auto ListFolder(const std::filesystem::path& folder) { return NamesIn(folder); }
+inline auto NamesIn(const std::filesystem::path& folder) { return NamesIn(folder); }
 
 }  // namespace bulkhead::sessions

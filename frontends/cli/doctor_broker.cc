@@ -9,6 +9,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "frontends/library/control.h"
 #include "protocol/wire/json.h"
@@ -46,10 +47,7 @@ ScratchBroker::~ScratchBroker() {
 Result<void> ScratchBroker::Close() {
   channel_.reset();
   if (launcher_) BH_TRY(client::ShutDown(*launcher_, /*leave_running=*/false));
-
-  (void)RemoveTree(scratch_);
-  std::error_code error;
-  return error ? SystemError(error.value(), "cannot remove it") : Result<void>();
+  return Reworded(RemoveTree(scratch_), "cannot remove it");
 }
 
 Result<void> ScratchBroker::Start(const Trial& trial) {
@@ -57,7 +55,7 @@ Result<void> ScratchBroker::Start(const Trial& trial) {
   channel_->SetSession(std::nullopt);
   const control::TopologySource source{
       .text = {Format("durability: process\nagents:\n  probe: {{run: [sh, -ec, {}], {}}}\n{}\n",
-                      ValueToJson(wire::Body::Of(trial.script)), trial.keys, trial.top)},
+                      QuoteJson(trial.script), trial.keys, trial.top)},
       .path = {folder() / "doctor.yaml"},
       .home = {folder()}};
   BH_ASSIGN(const control::Up::Answer started, Call(control::Up{.topology = source}));

@@ -64,7 +64,7 @@ Result<void> Namespaces(ScratchBroker& broker) {
 }
 
 Result<void> Files(ScratchBroker& broker) {
-  const std::string folder = ValueToJson(wire::Body::Of(broker.folder().native()));
+  const std::string folder = QuoteJson(broker.folder().native());
   return Passes(broker,
                 {R"(
     [ ! -e "$FOLDER" ] || fail it sees files of the host

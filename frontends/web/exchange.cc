@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/encodings.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -15,32 +16,9 @@ namespace {
 // Short, since a client that has shown no token yet takes up a connection too.
 constexpr Duration kTimeForHead = std::chrono::seconds(15);
 
-std::vector<std::string_view> SplitAt(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(separator, start), text.size());
-    parts.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
-}
-
-Result<std::string> PercentDecode(std::string_view text, char plus) {
-  std::string bytes;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '%') {
-      bytes += text[i] == '+' ? plus : text[i];
-      continue;
-    }
-    const std::string_view digits = text.substr(i + 1, 2);
-    uint8_t byte = 0;
-    if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2) {
-      return Error{Code::kInvalid, "a % in the address is not followed by two hex digits"};
-    }
-    bytes += static_cast<char>(byte);
-    i += 2;
-  }
-  return bytes;
+Result<std::string> Decoded(std::string_view text, char plus) {
+  if (std::optional<std::string> bytes = PercentDecode(text, plus)) return std::move(*bytes);
+  return Error{Code::kInvalid, "a % in the address is not followed by two hex digits"};
 }
 
 }  // namespace
@@ -49,29 +27,19 @@ Result<Target> Target::Parse(std::string_view text) {
   if (!text.starts_with('/')) return Error{Code::kInvalid, "the request's path must start with /"};
   const size_t mark = std::min(text.find('?'), text.size());
   Target target;
-  for (const std::string_view part : SplitAt(text.substr(1, mark - 1), '/')) {
-    BH_ASSIGN(target.path.emplace_back(), PercentDecode(part, '+'));
+  for (const std::string_view part : Split(text.substr(1, mark - 1), '/')) {
+    BH_ASSIGN(target.path.emplace_back(), Decoded(part, '+'));
   }
-  for (const std::string_view pair : SplitAt(text.substr(std::min(mark + 1, text.size())), '&')) {
+  for (const std::string_view pair : Split(text.substr(std::min(mark + 1, text.size())), '&')) {
     if (pair.empty()) continue;
     const size_t equals = std::min(pair.find('='), pair.size());
-    BH_ASSIGN(const std::string key, PercentDecode(pair.substr(0, equals), ' '));
+    BH_ASSIGN(const std::string key, Decoded(pair.substr(0, equals), ' '));
     if (target.query.contains(key)) {
       return Fail(Code::kInvalid, "the query has \"{}\" twice", Excerpt(key));
     }
-    BH_ASSIGN(target.query[key],
-              PercentDecode(pair.substr(std::min(equals + 1, pair.size())), ' '));
+    BH_ASSIGN(target.query[key], Decoded(pair.substr(std::min(equals + 1, pair.size())), ' '));
   }
   return target;
-}
-
-std::string PercentEncode(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes) {
-    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~").find(byte) < 4;
-    text += plain ? std::string(1, static_cast<char>(byte)) : Format("%{:02X}", byte);
-  }
-  return text;
 }
 
 int StatusOf(Code code) {
@@ -121,7 +89,7 @@ std::vector<std::string> HttpExchange::Cookies(std::string_view name) const {
   const std::string all = Header("cookie").value_or("");
   const std::string prefix = Format("{}=", name);
   std::vector<std::string> values;
-  for (std::string_view cookie : SplitAt(all, ';')) {
+  for (std::string_view cookie : Split(all, ';')) {
     if (cookie.starts_with(' ')) cookie.remove_prefix(1);
     if (cookie.starts_with(prefix)) values.emplace_back(cookie.substr(prefix.size()));
   }

@@ -17,9 +17,6 @@ struct Target {
   std::map<std::string, std::string> query;
 };
 
-// Leaves only letters, digits and -._~ as they are.
-std::string PercentEncode(std::string_view bytes);
-
 int StatusOf(Code code);
 
 class HttpExchange {

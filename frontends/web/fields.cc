@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/encodings.h"
 #include "base/format.h"
 #include "protocol/wire/json.h"
 
@@ -74,7 +75,7 @@ Result<std::string> TextOrBase64(std::string_view key, const std::optional<std::
                                  const std::optional<std::string>& base64) {
   if (!base64) return text.value_or("");
   if (text) return Fail(Code::kInvalid, "give `{0}` or `{0}_base64`, and not both", key);
-  if (std::optional<std::string> bytes = cli::FromBase64(*base64)) return std::move(*bytes);
+  if (std::optional<std::string> bytes = FromBase64(*base64)) return std::move(*bytes);
   return Fail(Code::kInvalid, "`{}_base64` is not a base64 string", key);
 }
 

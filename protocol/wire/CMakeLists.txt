@@ -1,4 +1,4 @@
-# Apart, since the installed libraries write no JSON.
+# Apart, since an agent's installed library writes no JSON.
 bulkhead_library(protocol_json
   SOURCES json.cc
   LINKS protocol_wire

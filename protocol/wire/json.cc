@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/encodings.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -11,22 +12,8 @@ namespace {
 using nlohmann::json;
 using Type = wire::Token::Type;
 
-constexpr std::string_view kAlphabet =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 constexpr std::string_view kBase64Suffix = "_base64";
 constexpr int kDeepestInput = 512;  // Packing recurses.
-
-std::string ToBase64(std::string_view bytes) {
-  std::string text;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char byte : bytes) {
-    bits = bits << 8 | static_cast<uint8_t>(byte);
-    for (count += 8; count >= 6; count -= 6) text += kAlphabet[bits >> (count - 6) & 63];
-  }
-  if (count > 0) text += kAlphabet[bits << (6 - count) & 63];
-  return text.append(-text.size() % 4, '=');
-}
 
 // Found beforehand, since the parser takes quadratic time once it is given a callback.
 bool NestsTooDeep(std::string_view text) {
@@ -45,16 +32,6 @@ bool NestsTooDeep(std::string_view text) {
   return depth > kDeepestInput;
 }
 
-// Non-ASCII text stays readable, unless some of it could drive a terminal.
-std::string Quote(std::string_view text) {
-  const json value = text;
-  const auto dump = [&](bool ascii) {
-    return value.dump(-1, ' ', ascii, json::error_handler_t::replace);
-  };
-  const std::string quoted = dump(false);
-  return Printable(quoted) == quoted ? quoted : dump(true);
-}
-
 // Straight from the tokens: a tree that keeps the order of its keys takes quadratic time to build.
 void AppendValue(wire::Reader& reader, bool is_content, std::string& out);
 
@@ -65,7 +42,7 @@ void AppendObject(wire::Reader& reader, size_t count, bool is_content, std::stri
     const bool holds_content = is_content || IsContentKey(key);
     const Type next = wire::Reader(reader).Next().value_or(wire::Token()).type;
     if (next == Type::kBin && !is_content) key += kBase64Suffix;
-    out.append(i > 0 ? "," : "").append(Quote(key)) += ':';
+    out.append(i > 0 ? "," : "").append(QuoteJson(key)) += ':';
     AppendValue(reader, holds_content, out);
   }
   out += '}';
@@ -91,7 +68,7 @@ void AppendValue(wire::Reader& reader, bool is_content, std::string& out) {
       out += json(token.real).dump();
       break;
     case Type::kStr:
-      out += Quote(token.bytes);
+      out += QuoteJson(token.bytes);
       break;
     case Type::kBin:
       out += '"' + ToBase64(token.bytes) + '"';
@@ -147,37 +124,14 @@ Result<void> Pack(const json& value, std::string& out) {
   return {};
 }
 
-}  // namespace
-
-std::optional<std::string> FromBase64(std::string_view text) {
-  std::string bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of("=\n") + 1)) {
-    if (digit == '\n') continue;  // base64(1) breaks its lines.
-    const size_t value = kAlphabet.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    bits = bits << 6 | value;
-    count += 6;
-    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
-  if (count == 6) return std::nullopt;
-  return bytes;
-}
-
-std::string PackedToJson(std::string_view packed) { return Convert(packed, /*is_content=*/false); }
-
-std::string ValueToJson(const wire::Body& body) {
-  return Convert(body.packed(), /*is_content=*/true);
-}
-
-Result<std::string> JsonToPacked(std::string_view text) {
+Result<std::string> ParseAndPack(std::string_view text, bool is_content) {
   if (NestsTooDeep(text))
     return Fail(Code::kTooLarge, "the JSON nests over {} deep", kDeepestInput);
   try {
     const json value = json::parse(text);
     std::string packed;
-    BH_TRY(Pack(value, packed));
+    if (is_content) json::to_msgpack(value, packed);
+    if (!is_content) BH_TRY(Pack(value, packed));
     return packed;
   } catch (const json::exception& error) {
     const std::string_view reason = error.what();  // It starts with "[json.exception.KIND] ".
@@ -188,6 +142,23 @@ Result<std::string> JsonToPacked(std::string_view text) {
     }
     return Fail(Code::kInvalid, "bad JSON: {}", Excerpt(reason.substr(reason.find(' ') + 1), 200));
   }
+}
+
+}  // namespace
+
+std::string PackedToJson(std::string_view packed) { return Convert(packed, /*is_content=*/false); }
+
+std::string ValueToJson(const wire::Body& body) {
+  return Convert(body.packed(), /*is_content=*/true);
+}
+
+Result<std::string> JsonToPacked(std::string_view text) {
+  return ParseAndPack(text, /*is_content=*/false);
+}
+
+Result<wire::Body> JsonToValue(std::string_view text) {
+  BH_ASSIGN(std::string packed, ParseAndPack(text, /*is_content=*/true));
+  return wire::Body::Packed(std::move(packed));
 }
 
 }  // namespace bulkhead::cli

@@ -2,7 +2,6 @@
 
 // JSON, as the commands and the web API read and write it: a translation of MessagePack.
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,10 +35,11 @@ std::string ToJson(const std::vector<T>& items) {
   return PackedToJson(packed);
 }
 
-std::optional<std::string> FromBase64(std::string_view text);
-
 // The reverse of PackedToJson, for input: `body_base64` and `value_base64` become a binary `body`
 // and `value`.
 Result<std::string> JsonToPacked(std::string_view text);
+
+// The reverse of ValueToJson: no key has a meaning.
+Result<wire::Body> JsonToValue(std::string_view text);
 
 }  // namespace bulkhead::cli

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/spawn.h"
 #include "base/text.h"
-#include "broker/sandboxes/backend/probe.h"
 
 namespace bulkhead::sandbox {
 namespace {

@@ -7,6 +7,8 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/layered_folder.h"
 #include "base/units.h"
 #include "protocol/wire/codec.h"
 
@@ -86,8 +88,7 @@ Result<std::optional<supervisor::Overlay>> OverlayOf(VolumeFolder part, const fs
   }
   if (overlay.layers.empty() && part != &Layer::root) return std::nullopt;
   std::error_code error;
-  fs::create_directories(overlay.work, error);
-  if (error) return SystemError(error.value(), "cannot create " + overlay.work);
+  BH_TRY(MakeFolders(overlay.work));
   return overlay;
 }
 
@@ -95,16 +96,15 @@ Result<std::optional<supervisor::Overlay>> OverlayOf(VolumeFolder part, const fs
 // quickly counts as having more.
 bool HasContent(const fs::path& top) {
   constexpr int kMostEntries = 256;
-  std::error_code error;
+  const Result<LayeredFolder> folder =
+      LayeredFolder::Open({top}, {.opens_closed = false, .is_sorted = false});
   int entries = 0;
-  for (fs::recursive_directory_iterator next(top, error), end; !error && next != end;
-       next.increment(error)) {
-    const fs::file_type type = next->symlink_status(error).type();
-    const bool is_empty = type == fs::file_type::directory ||
-                          (type == fs::file_type::regular && next->file_size(error) == 0);
-    if (!is_empty || ++entries > kMostEntries) return true;
-  }
-  return static_cast<bool>(error);
+  const auto stop_at_content = [&](const LayeredFolder& /*folder*/,
+                                   const LayeredFolder::Entry& entry) -> Result<bool> {
+    const bool is_empty = entry.is_folder() || (entry.is_file() && entry.status.st_size == 0);
+    return is_empty && ++entries <= kMostEntries ? Result<bool>(true) : Error();
+  };
+  return !folder || !folder->Walk(stop_at_content);
 }
 
 }  // namespace
@@ -161,9 +161,8 @@ Names LayersUnder(const Volume& volume) {
 Names RootsWithInstalls(const Volume& volume) {
   std::set<std::string> names;
   for (const Volume& layer : {volume, volume.base()}) {
-    std::error_code error;
-    for (fs::directory_iterator top(layer.roots(), error), end; top != end; top.increment(error)) {
-      if (HasContent(top->path())) names.insert(top->path().filename());
+    for (const std::string& name : NamesIn(layer.roots())) {
+      if (HasContent(layer.root(name))) names.insert(name);
     }
   }
   return {names.begin(), names.end()};
@@ -185,9 +184,8 @@ VolumeLayers VolumeLayersOf(const Volume& volume, const fs::path& layers) {
 Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename) {
   Pins pins = ReadPins(volume);
   std::error_code error;
-  const std::vector<fs::path> tops(fs::directory_iterator(volume.base().roots(), error), {});
-  for (const fs::path& top : tops) {
-    std::string name = top.filename();
+  for (std::string name : NamesIn(volume.base().roots())) {
+    const fs::path top = volume.base().root(name);
     rename(name);
     fs::rename(top, volume.base().root(name), error);
     if (error) return SystemError(error.value(), "cannot rename " + top.native());

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/units.h"
 #include "protocol/wire/codec.h"
 
@@ -25,8 +26,7 @@ void LifeFolder::Tidy() const {
   for (const std::string& name : NamesIn(path)) {
     const fs::path entry = path / name;
     // A fetched volume may be too large to remove on the loop.
-    if (entry != ending() && entry != limits() && entry != fetched())
-      fs::remove_all(entry, ignored);
+    if (entry != ending() && entry != limits() && entry != fetched()) (void)RemoveTree(entry);
   }
   fs::remove(path, ignored);  // If nothing is left in it.
 }

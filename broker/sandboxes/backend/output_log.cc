@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/units.h"
 
 namespace bulkhead::sandbox {
@@ -70,13 +71,10 @@ std::string OutputLog::ReadSegment(uint64_t start, uint64_t from, size_t bytes) 
 
 void OutputLog::Load() {
   if (std::exchange(loaded_, true)) return;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : NamesIn(folder_)) {
     uint64_t start = 0;
     std::from_chars(name.data(), name.data() + name.size(), start, 16);
-    if (entry->path() == SegmentPath(start)) segments_.push_back(start);
+    if (folder_ / name == SegmentPath(start)) segments_.push_back(start);
   }
   std::ranges::sort(segments_);
   // The log ends with its last whole record.
@@ -93,7 +91,8 @@ void OutputLog::Load() {
       last_at_ = Instant(Duration(header->at));
     }
     if (end_ > start) {
-      if (!rest.empty()) std::filesystem::resize_file(SegmentPath(start), end_ - start, error);
+      std::error_code ignored;
+      if (!rest.empty()) std::filesystem::resize_file(SegmentPath(start), end_ - start, ignored);
       return;
     }
     unlink(SegmentPath(start).c_str());

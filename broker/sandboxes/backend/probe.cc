@@ -1,10 +1,7 @@
 #include "broker/sandboxes/backend/probe.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,9 +13,10 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "broker/sandboxes/backend/spawn.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -29,22 +27,16 @@ constexpr int kHelpTimeoutMs = 10'000;
 constexpr const char* kInstall =
     "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
 
-fs::path FindBwrap() {
-  const char* path = std::getenv("PATH");
-  return FindOnPath("bwrap", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin");
-}
-
 Result<std::string> AskForHelp(const fs::path& program) {
-  BH_ASSIGN(const Fd null, Open("/dev/null", O_RDONLY));
   const Fd help(memfd_create("help", MFD_CLOEXEC));
   if (!help) return FailErrno("cannot make a file in memory");
   BH_ASSIGN(const pid_t pid,
-            SpawnDetached({program, "--help"}, {null.get(), help.get(), help.get()}));
-  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
-  pollfd ended{process.get(), POLLIN, 0};
+            Spawn({.argv = {program, "--help"}, .fds = {kDevNull, help.get(), help.get()}}));
+  const Result<Fd> process = WatchProcess(pid);
+  pollfd ended{process ? process->get() : -1, POLLIN, 0};
   while (poll(&ended, 1, kHelpTimeoutMs) < 0 && errno == EINTR) continue;
   kill(-pid, SIGKILL);
-  waitpid(pid, nullptr, 0);
+  WaitForChild(pid);
   lseek(help.get(), 0, SEEK_SET);
   return ReadAll(help.get(), kMiB);
 }
@@ -103,18 +95,9 @@ std::string FixFor(const Restrictions& restrictions) {
 
 }  // namespace
 
-fs::path FindOnPath(const std::string& name, const std::string& search_path) {
-  std::istringstream folders(search_path);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    fs::path program = fs::path(folder) / name;
-    if (program.is_absolute() && access(program.c_str(), X_OK) == 0) return program;
-  }
-  return {};
-}
-
 Result<Bwrap> ProbeBwrap(const fs::path& program) {
   std::error_code error;
-  Bwrap bwrap{fs::canonical(program.empty() ? FindBwrap() : program, error)};
+  Bwrap bwrap{fs::canonical(program.empty() ? FindOnPath("bwrap") : program, error)};
   if (error) {
     return Fail(Code::kNotFound, "bwrap is not on the broker's PATH, so nothing was run; {}",
                 kInstall);

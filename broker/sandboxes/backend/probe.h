@@ -11,9 +11,6 @@
 
 namespace bulkhead::sandbox {
 
-// Empty if no folder of `search_path` has the program.
-std::filesystem::path FindOnPath(const std::string& name, const std::string& search_path);
-
 // Distributions backport options, so the program is asked for them and not for its version.
 struct Bwrap {
   std::filesystem::path program;

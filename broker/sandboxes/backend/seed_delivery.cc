@@ -5,9 +5,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <sstream>
 
+#include <fcntl.h>
 #include "base/format.h"
+#include "base/fs/content.h"
+#include "base/fs/files.h"
+#include "base/fs/folder_sink.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/sandboxes/backend/layering.h"
@@ -27,10 +31,7 @@ constexpr size_t kMostUnconfirmedSeeds = 8;
 // None if the file is missing.
 std::vector<std::string> ReadLines(const fs::path& file) {
   const Result<std::string> text = ReadFile(file, 64 * kMiB);
-  std::istringstream stream(text ? *text : "");
-  std::vector<std::string> lines;
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
+  return SplitSkippingEmpty(text ? *text : "", '\n');
 }
 
 // An imported volume's files may hold anything, and a stamp becomes part of a path.
@@ -68,35 +69,40 @@ MergeInputs InputsFor(const Volume& volume, const Seed& seed, const fs::path& ca
   return inputs;
 }
 
-// The sandbox's user may not be the broker's, so all may read it.
-Result<void> WriteUpdate(const MergePlan& plan, const fs::path& update) {
-  const fs::path files = update / kChangedFiles;
-  const fs::path steps = supervisor::SeedSteps::FileOf(files);
-  constexpr auto kReadable = fs::perms::owner_read | fs::perms::group_read | fs::perms::others_read;
-  const auto make_folder = [](const fs::path& folder) {
-    fs::create_directories(folder);
-    fs::permissions(folder, static_cast<fs::perms>(0755));
-  };
-  try {
-    make_folder(update);
-    make_folder(files);
-    for (const MergePlan::Copy& copy : plan.copies) {
-      const fs::path to = files / copy.to;
-      if (!copy.from) {
-        make_folder(to);
-      } else if (fs::is_symlink(*copy.from)) {
-        fs::copy_symlink(*copy.from, to);
-      } else {
-        fs::copy_file(*copy.from, to);
-        fs::permissions(to, kReadable, fs::perm_options::add);
-      }
-    }
-    BH_TRY(ReplaceFile(steps, wire::Encode(plan.steps), false));
-    fs::permissions(steps, kReadable, fs::perm_options::add);
-  } catch (const fs::filesystem_error& error) {
-    return SystemError(error.code().value(), "cannot write " + update.native());
+// The sandbox's user may not be the broker's, so all may read what these two write.
+Result<FolderSink> Readable(Result<FolderSink> folder) {
+  if (folder) BH_TRY(SetAttributes(folder->fd(), {.mode = 0755}));
+  return folder;
+}
+
+Result<void> CopyReadable(const fs::path& from, const FolderSink& folder, const std::string& name) {
+  const mode_t mode = ModeAt(AT_FDCWD, from.c_str());
+  if (S_ISLNK(mode)) {
+    BH_ASSIGN(const std::string target, ReadLinkAt(AT_FDCWD, from.c_str(), name));
+    return folder.AddSymlink(name, target);
   }
-  return {};
+  BH_ASSIGN(const Fd source, OpenFileAt(AT_FDCWD, from.c_str(), name));
+  BH_ASSIGN(const Fd copy, folder.AddFile(name, S_IRUSR | S_IWUSR));
+  BH_TRY(CopyBytes(source.get(), copy.get(), name));
+  return SetAttributes(copy.get(), {.mode = (mode & ALLPERMS) | 0444});
+}
+
+Result<void> WriteUpdate(const MergePlan& plan, const fs::path& update) {
+  BH_ASSIGN(const FolderSink top, Readable(FolderSink::Create(update)));
+  std::vector<FolderSink> folders(1);  // From the top of the files down to the current one's.
+  BH_ASSIGN(folders[0], Readable(top.AddFolder(kChangedFiles, S_IRWXU)));
+  for (const MergePlan::Copy& copy : plan.copies) {
+    folders.resize(std::distance(copy.to.begin(), copy.to.end()));
+    if (copy.from) {
+      BH_TRY(CopyReadable(*copy.from, folders.back(), copy.to.filename()));
+    } else {
+      BH_ASSIGN(FolderSink made, Readable(folders.back().AddFolder(copy.to.filename(), S_IRWXU)));
+      folders.push_back(std::move(made));
+    }
+  }
+  BH_ASSIGN(const Fd steps, top.AddFile(supervisor::SeedSteps::FileOf(kChangedFiles), S_IRUSR));
+  BH_TRY(WriteAll(steps.get(), wire::Encode(plan.steps)));
+  return SetAttributes(steps.get(), {.mode = 0644});
 }
 
 Result<SeedDelivery> PrepareUpdate(const LifeSpec& spec) {
@@ -107,7 +113,7 @@ Result<SeedDelivery> PrepareUpdate(const LifeSpec& spec) {
   const Seed update{LifeFolder{spec.folder}.kit() / kSeedUpdate, spec.seed->stamp,
                     /*is_update=*/true};
   BH_TRY(RemoveTree(update.folder));  // A life that falls back to another kind starts twice.
-  BH_TRY(WriteUpdate(plan, update.folder));
+  BH_TRY(Reworded(WriteUpdate(plan, update.folder), "cannot write " + update.folder.native()));
   if (!plan.conflicts.empty()) {
     std::vector<std::string> untold = ReadLines(volume.conflicts());
     std::erase_if(untold, [&](const std::string& line) {
@@ -126,8 +132,7 @@ Result<void> NoteUnconfirmed(const Volume& volume, const std::string& stamp) {
   std::erase(stamps, stamp);
   stamps.insert(stamps.begin(), stamp);
   stamps.resize(std::min(stamps.size(), kMostUnconfirmedSeeds));
-  std::error_code ignored;  // The next step says what is wrong.
-  fs::create_directories(volume.folder, ignored);
+  BH_TRY(MakeFolders(volume.folder));
   return ReplaceFile(volume.unconfirmed(), Join(stamps, "\n"), false);
 }
 

@@ -24,16 +24,9 @@ constexpr Duration kRemovalPatience = std::chrono::seconds(5);
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> Split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(std::move(part));
-  return parts;
-}
-
 std::vector<std::string> LinesOf(const fs::path& file) {
   const Result<std::string> text = ReadFile(file, 64 * kMiB);
-  return Split(text ? *text : "", '\n');
+  return SplitSkippingEmpty(text ? *text : "", '\n');
 }
 
 // mountinfo writes a space as \040.

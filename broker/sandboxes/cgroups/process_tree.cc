@@ -14,6 +14,7 @@
 #include <string>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "base/units.h"
 #include "broker/sandboxes/cgroups/cgroup.h"
 
@@ -24,17 +25,7 @@ pid_t ToPid(const std::string& word) {
   return static_cast<pid_t>(strtol(word.c_str(), nullptr, 10));
 }
 
-std::vector<pid_t> NumbersIn(const std::string& folder) {
-  std::vector<pid_t> numbers;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
-    if (const pid_t number = ToPid(entry->path().filename()); number > 0) numbers.push_back(number);
-  }
-  return numbers;
-}
-
-std::vector<pid_t> ThreadsOf(pid_t pid) { return NumbersIn(Format("/proc/{}/task", pid)); }
+std::vector<pid_t> ThreadsOf(pid_t pid) { return ListProcesses(Format("/proc/{}/task", pid)); }
 
 std::optional<ProcessStatus> ReadStatus(const std::string& file) {
   const Result<std::string> line = ReadFile(file, 4 * kKiB);
@@ -70,7 +61,7 @@ class ProcessFamily {
  public:
   ProcessFamily() : is_listed_(access("/proc/thread-self/children", R_OK) == 0) {
     if (is_listed_) return;
-    for (const pid_t pid : NumbersIn("/proc")) {
+    for (const pid_t pid : ListProcesses()) {
       if (const auto status = StatusOf(pid)) children_[status->parent].push_back(pid);
     }
   }
@@ -138,7 +129,7 @@ bool SandboxUserHasMoreThan(uint64_t count) {
   if (!load || strtoull(load->c_str() + load->find('/') + 1, nullptr, 10) <= count) return false;
   const uid_t own = geteuid();
   uint64_t threads = 0;
-  for (const pid_t pid : NumbersIn("/proc")) {
+  for (const pid_t pid : ListProcesses()) {
     struct stat tasks {};
     if (stat(Format("/proc/{}/task", pid).c_str(), &tasks) != 0) continue;
     // The folder has a link for each thread, and two more.

@@ -15,10 +15,10 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "broker/home/home.h"
-#include "broker/sandboxes/backend/spawn.h"
 #include "broker/sandboxes/cgroups/cgroup.h"
 
 namespace bulkhead::cgroups {
@@ -166,11 +166,10 @@ Result<std::string> Systemd::Run(const std::string& verb, const std::vector<std:
   std::vector<std::string> argv{busctl_, "--address=unix:path=" + bus_.native(), "--", verb,
                                 "org.freedesktop.systemd1"};
   argv.insert(argv.end(), words.begin(), words.end());
-  BH_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
+
   const Fd output(memfd_create("busctl", MFD_CLOEXEC));
   if (!output) return FailErrno("cannot make a file in memory");
-  BH_ASSIGN(const pid_t pid,
-            sandbox::SpawnDetached(argv, {null.get(), output.get(), output.get()}));
+  BH_ASSIGN(const pid_t pid, Spawn({.argv = argv, .fds = {kDevNull, output.get(), output.get()}}));
 
   int status = 0;
   if (!Await(kCallPatience, [&] { return waitpid(pid, &status, WNOHANG) != 0; })) {

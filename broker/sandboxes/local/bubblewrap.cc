@@ -8,6 +8,7 @@
 #include "agentlink/python/archive.h"
 #include "agentlink/supervisor/low_ports.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "broker/sandboxes/backend/etc.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "broker/sandboxes/backend/life_folder.h"
@@ -135,10 +136,10 @@ void ShareKeptPacks(PlanBuilder& plan, const fs::path& snapshot) {
   if (!HasFolder(snapshot, packs)) return;
   size_t shared = 0;
   std::error_code error;
-  for (fs::directory_iterator entry(snapshot / packs, error), end;
-       entry != end && shared < kMostPacks; entry.increment(error)) {
-    const fs::path pack = fs::path(entry->path()).replace_extension(".pack");
-    if (entry->path().extension() != ".keep" || !is_regular_file(symlink_status(pack, error)))
+  for (const std::string& name : NamesIn(snapshot / packs)) {
+    if (shared == kMostPacks) break;
+    const fs::path pack = (snapshot / packs / name).replace_extension(".pack");
+    if (fs::path(name).extension() != ".keep" || !is_regular_file(symlink_status(pack, error)))
       continue;
     plan.Show(pack, kWorkspace / packs / pack.filename(), Chosen::kByUser);
     ++shared;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 
 namespace bulkhead::sandbox {
 namespace {
@@ -23,11 +24,6 @@ bool IsFolder(const fs::path& path) {
 }
 
 }  // namespace
-
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  const fs::path way = path.lexically_normal().lexically_relative(folder.lexically_normal());
-  return !way.empty() && *way.begin() != "..";
-}
 
 void PlanBuilder::Add(std::initializer_list<std::string_view> words) {
   for (const std::string_view word : words) words_.emplace_back(word);

@@ -11,9 +11,6 @@
 
 namespace bulkhead::sandbox {
 
-// Whether `path` is `folder` or lies in it.
-bool IsWithin(const std::filesystem::path& path, const std::filesystem::path& folder);
-
 // Collects bubblewrap's options, and what the warden must get ready for them. Mounts are added from
 // the outside in. Whatever bubblewrap would have to create in a tree that lasts, and so may hold
 // any symlink, is made by the warden first.

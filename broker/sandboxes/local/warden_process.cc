@@ -39,7 +39,8 @@ void AskToStop(const Fd& warden) {
 Result<Fd> ConnectToSupervisor(const LifeFolder& folder) {
   BH_ASSIGN(const Fd parent, Open(folder.path, O_PATH | O_DIRECTORY));
   sockaddr_un address{.sun_family = AF_UNIX};
-  Format("/proc/self/fd/{}/{}", parent.get(), folder.link_socket().filename().native())
+  (ProcPathOf(parent) / folder.link_socket().filename())
+      .native()
       .copy(address.sun_path, sizeof address.sun_path - 1);
   Fd link(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int on = 1;

@@ -29,14 +29,17 @@ bool IsBoxName(const std::string& name, const std::string& prefix) {
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
 }
 
+struct ListAnswer {
+  std::optional<std::vector<std::string>> boxes;
+
+  BH_FIELDS(boxes)
+};
+
 Result<std::vector<std::string>> ReadListed(const Result<std::string>& printed) {
   if (!printed) return printed.error();
-  std::vector<std::string> names;
-  BH_TRY(ReadAnswer("list", *printed, [&](const topologies::Value& answer) {
-    if (!answer.Has("boxes")) answer.Report("\"boxes\" is missing");
-    names = ReadTexts(answer.Find("boxes"));
-  }));
-  return names;
+  BH_ASSIGN(const ListAnswer answer, ReadAnswer<ListAnswer>("list", *printed));
+  if (!answer.boxes) return WrongAnswer("list", "\"boxes\" is missing");
+  return *answer.boxes;
 }
 
 }  // namespace
@@ -54,7 +57,7 @@ std::function<Result<void>()> Account::Use() {
   };
 }
 
-Task<ProviderOutcome> Account::Run(std::string verb, JsonFields fields,
+Task<ProviderOutcome> Account::Run(std::string verb, VerbFields fields,
                                    ProviderCallOptions options) {
   Semaphore& turns = options.on_stream   ? streams_
                      : verb == "create"  ? creates_
@@ -113,7 +116,7 @@ Task<> Account::SweepWhileAsked() {
 }
 
 Task<Result<void>> Account::DestroyAbandoned() {
-  const JsonFields no_fields;
+  const VerbFields no_fields;
   const ProviderCallOptions options;
   const ProviderOutcome listing = co_await Run("list", no_fields, options);
   const Result<std::vector<std::string>> listed = ReadListed(listing.printed);

@@ -61,7 +61,7 @@ class Account : public std::enable_shared_from_this<Account> {
   std::function<Result<void>()> Use();
 
   // Runs a verb in its turn. A call that has no timeout, and does not stream, gets a default one.
-  Task<ProviderOutcome> Run(std::string verb, JsonFields fields, ProviderCallOptions options);
+  Task<ProviderOutcome> Run(std::string verb, VerbFields fields, ProviderCallOptions options);
 
   // A create ended without saying whether it took effect, so its box may yet appear.
   void NoteDoubt();

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::providers {
 namespace {
@@ -13,7 +14,7 @@ using topologies::Value;
 // Reads one map of options over those that are there. Returns whether all of its values are sound.
 bool ReadOptions(const Value& map, std::vector<std::string_view> keys,
                  const Description& description, const topologies::Source& file, Provider& provider,
-                 std::map<std::string, std::string>& options) {
+                 std::map<std::string, wire::Body>& options) {
   keys.insert(keys.end(), {"lifetime", "grace", "start_timeout"});
   for (const auto& [name, option] : description.options) keys.emplace_back(name);
   const topologies::Fields fields = map.Map(keys);
@@ -24,9 +25,9 @@ bool ReadOptions(const Value& map, std::vector<std::string_view> keys,
   bool is_sound = true;
   for (const auto& [name, option] : description.options) {
     if (!fields[name]) continue;
-    const std::optional<std::string> json = option.Read(fields[name], file);
+    const std::optional<wire::Body> json = option.Read(fields[name], file);
     is_sound &= json.has_value();
-    options[name] = json.value_or("");
+    options[name] = json.value_or(wire::Body());
   }
   return is_sound;
 }
@@ -76,7 +77,7 @@ std::optional<topologies::Abilities> Catalog::Resolve(const topologies::Provider
                          Excerpt(name), option.help,
                          choice.plugin.empty() ? ", or under `sandboxes` in the config file" : ""));
   }
-  provider.options = JsonObject({options.begin(), options.end()});
+  provider.options = cli::ValueToJson(AsValue(options));
 
   // What it can do may depend on its options.
   const Result<Description>& described = DescriptionOf(provider);
@@ -89,7 +90,7 @@ std::optional<topologies::Abilities> Catalog::Resolve(const topologies::Provider
 }
 
 const Result<Description>& Catalog::DescriptionOf(const Provider& provider) {
-  const std::string key = JsonList({provider.kind, JsonText(provider.plugin), provider.options});
+  const std::string key = Join({provider.kind, QuoteJson(provider.plugin), provider.options});
   if (!descriptions_.contains(key)) descriptions_.emplace(key, Describe(provider, programs_));
   return descriptions_.at(key);
 }

@@ -26,7 +26,7 @@ class Catalog final : public topologies::AbilitySource {
   const std::filesystem::path& programs() const { return programs_; }
 
  private:
-  using Options = std::map<std::string, std::string>;  // In JSON.
+  using Options = std::map<std::string, wire::Body>;  // In JSON.
 
   std::optional<topologies::Abilities> Resolve(const topologies::ProviderChoice& choice,
                                                const topologies::Value& written,

@@ -24,7 +24,7 @@ struct BoxPaths {
 
 // The fields of `create` that describe the life. An `image` stands in for the spec's root. It
 // blocks.
-Result<JsonFields> OrderFor(const sandbox::LifeSpec& spec, const std::string& image,
+Result<VerbFields> OrderFor(const sandbox::LifeSpec& spec, const std::string& image,
                             const std::filesystem::path& agentlink);
 
 // No answer at all is kDead, as when the provider died before it could give one.

@@ -1,10 +1,10 @@
 #include "broker/sandboxes/providers/description.h"
 
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
 
+#include <algorithm>
 #include "base/format.h"
 #include "base/text.h"
 #include "topologies/draft.h"
@@ -16,91 +16,106 @@ namespace {
 using topologies::Value;
 
 constexpr Duration kDescribeTimeout = std::chrono::seconds(30);
-constexpr std::array<std::string_view, 6> kTypeNames = {"string", "number",   "boolean",
-                                                        "list",   "duration", "path"};
 
-std::optional<std::string> ReadNumber(const Value& value) {
+struct DescribeAnswer {
+  struct Can {
+    bool pause = false;
+    bool mounts = false;
+    std::vector<std::string> limits;
+    bool images = false;
+    bool layers = false;
+    bool host = false;
+    bool root = false;
+    bool whole_cpus = false;
+    double least_memory = 0;  // Some programs spell a whole number as 3.0.
+    double least_disk = 0;
+
+    BH_FIELDS(pause, mounts, limits, images, layers, host, root, whole_cpus, least_memory,
+              least_disk)
+  };
+
+  wire::Body version;
+  std::map<std::string, Option> options;
+  std::vector<std::string> env;
+  Can can;
+
+  BH_FIELDS(version, options, env, can)
+};
+
+std::optional<wire::Body> ReadNumber(const Value& value) {
   const std::optional<std::string> text = value.Text("a number");
   if (!text) return std::nullopt;
   double number = 0;
   const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
   if (error == std::errc() && end == text->data() + text->size() && std::isfinite(number)) {
-    return Format("{}", number);
+    return AsNumber(number);
   }
   value.Expected("a number");
   return std::nullopt;
 }
 
-std::optional<std::string> ReadWord(const Value& value, const std::vector<std::string>& choices) {
+std::optional<wire::Body> ReadWord(const Value& value, const std::vector<wire::Body>& choices) {
   const std::optional<std::string> text = value.Text();
-  const std::vector<std::string_view> names(choices.begin(), choices.end());
   if (!text) return std::nullopt;
-  if (names.empty()) return JsonText(*text);
+  if (choices.empty()) return AsValue(*text);
+  std::vector<std::string> words(choices.size());
+  std::ranges::transform(choices, words.begin(), TextOf);
+  const std::vector<std::string_view> names(words.begin(), words.end());
   const std::optional<size_t> index = value.Take(topologies::ParseChoice(*text, names));
-  return index ? std::optional(JsonText(choices[*index])) : std::nullopt;
+  return index ? std::optional(AsValue(words[*index])) : std::nullopt;
 }
 
-std::optional<std::string> ReadWords(const Value& list, const std::vector<std::string>& choices) {
-  std::vector<std::string> words;
+std::optional<wire::Body> ReadWords(const Value& list, const std::vector<wire::Body>& choices) {
+  std::vector<wire::Body> words;
   for (const Value& item : list.OneOrMore()) {
-    std::optional<std::string> word = ReadWord(item, choices);
+    std::optional<wire::Body> word = ReadWord(item, choices);
     if (!word) return std::nullopt;
     words.push_back(std::move(*word));
   }
-  return JsonList(words);
+  return AsValue(words);
 }
 
-void ReadDescription(const Value& answer, Description& description) {
-  if (answer.Find("version").Text() != std::to_string(kProtocolVersion)) {
-    return answer.Report(Format("\"version\" must be {}", kProtocolVersion));
+Result<Description> ReadDescription(const std::string& printed) {
+  BH_ASSIGN(DescribeAnswer answer, ReadAnswer<DescribeAnswer>("describe", printed));
+  if (TextOf(answer.version) != std::to_string(kProtocolVersion)) {
+    return WrongAnswer("describe", Format("\"version\" must be {}", kProtocolVersion));
   }
-  for (const auto& [name, value] : answer.Find("options").Entries("an object")) {
-    description.options[name.node()->text] = {
-        value.Find("type").Choice<Option::Type>(kTypeNames).value_or(Option::Type::kString),
-        Excerpt(value.Find("help").Text().value_or(""), 200), ReadTexts(value.Find("choices")),
-        value.Find("required").Flag().value_or(false)};
+  if (!std::ranges::all_of(answer.env, topologies::IsVariableName)) {
+    return WrongAnswer("describe", "env: expected names of variables");
   }
-  description.env = ReadTexts(answer.Find("env"));
-  for (const std::string& name : description.env) {
-    if (!topologies::IsVariableName(name)) answer.Find("env").Expected("names of variables");
-  }
-  const Value can = answer.Find("can");
-  const auto flag = [&](std::string_view key) { return can.Find(key).Flag().value_or(false); };
-  const auto bytes = [&](std::string_view key) {
-    return can.Find(key).Count(0, INT64_MAX).value_or(0);
+  for (auto& [name, option] : answer.options) option.help = Excerpt(option.help, 200);
+  const DescribeAnswer::Can& can = answer.can;
+  const auto bytes = [](double size) {
+    return static_cast<uint64_t>(std::clamp(size, 0.0, 0x1p63));
   };
-  description.can = {.pause = flag("pause"),
-                     .mounts = flag("mounts"),
-                     .limits = ReadTexts(can.Find("limits")),
-                     .images = flag("images"),
-                     .layers = flag("layers"),
-                     .host = flag("host"),
-                     .root = flag("root"),
-                     .whole_cpus = flag("whole_cpus"),
-                     .least_memory = bytes("least_memory"),
-                     .least_disk = bytes("least_disk")};
+  return Description{std::move(answer.options),
+                     std::move(answer.env),
+                     {can.pause, can.mounts, can.limits, can.images, can.layers, can.host, can.root,
+                      can.whole_cpus, bytes(can.least_memory), bytes(can.least_disk)}};
 }
 
 }  // namespace
 
-std::optional<std::string> Option::Read(const Value& value, const topologies::Source& file) const {
+std::optional<wire::Body> Option::Read(const Value& value, const topologies::Source& file) const {
   switch (type) {
-    case Type::kString:
+    case OptionType::kString:
       return ReadWord(value, choices);
-    case Type::kNumber:
+    case OptionType::kNumber:
       return ReadNumber(value);
-    case Type::kList:
+    case OptionType::kList:
       return ReadWords(value, choices);
-    case Type::kBoolean:
-      if (const std::optional<bool> flag = value.Flag()) return *flag ? "true" : "false";
+    case OptionType::kBoolean:
+      if (const std::optional<bool> flag = value.Flag()) return AsValue(*flag);
       break;
-    case Type::kDuration:
-      if (const std::optional<Duration> time = value.Time(Duration(0))) return JsonSeconds(*time);
+    case OptionType::kDuration:
+      if (const std::optional<Duration> time = value.Time(Duration(0))) {
+        return AsNumber(std::chrono::duration<double>(*time).count());
+      }
       break;
-    case Type::kPath:
+    case OptionType::kPath:
       if (const std::optional<std::string> text = value.Text("a path")) {
         if (const auto path = value.Take(ResolveHostPath(*text, file)))
-          return JsonText(path->native());
+          return AsValue(path->native());
       }
       break;
   }
@@ -112,10 +127,7 @@ Result<Description> Describe(const Provider& provider, const std::filesystem::pa
             ProviderProgram::Start(
                 ProviderInvocation::Of(provider, programs, OwnVariables(), kNoOwner, "describe")));
   BH_ASSIGN(const std::string printed, program.Await(kDescribeTimeout));
-  Description description;
-  BH_TRY(ReadAnswer("describe", printed,
-                    [&](const Value& answer) { ReadDescription(answer, description); }));
-  return description;
+  return ReadDescription(printed);
 }
 
 Variables OwnVariables(std::vector<std::string> names) {

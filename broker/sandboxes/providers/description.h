@@ -12,17 +12,21 @@
 
 namespace bulkhead::providers {
 
+enum class OptionType { kString, kNumber, kBoolean, kList, kDuration, kPath };
+BH_ENUM_NAMES(OptionType, "string", "number", "boolean", "list", "duration", "path")
+
 struct Option {
-  enum class Type { kString, kNumber, kBoolean, kList, kDuration, kPath };
+  // The value as the provider is sent it, or nothing once a mistake has been reported. A path is
+  // relative to `file`.
+  std::optional<wire::Body> Read(const topologies::Value& value,
+                                 const topologies::Source& file) const;
 
-  // As JSON. Nothing, once it has reported what is wrong. A path is relative to `file`.
-  std::optional<std::string> Read(const topologies::Value& value,
-                                  const topologies::Source& file) const;
-
-  Type type = Type::kString;
+  OptionType type = OptionType::kString;
   std::string help;
-  std::vector<std::string> choices;
+  std::vector<wire::Body> choices;
   bool required = false;
+
+  BH_FIELDS(type, help, choices, required)
 };
 
 struct Description {

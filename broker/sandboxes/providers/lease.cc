@@ -26,9 +26,8 @@ fs::path RecordIn(const fs::path& folder) { return folder / "record"; }
 fs::path StateIn(const fs::path& folder) { return folder / "state"; }  // The provider's own.
 fs::path CreatorIn(const fs::path& folder) { return folder / "creator"; }
 
-std::pair<std::string, std::string> LifetimeOf(const Provider& provider) {
-  const auto lifetime = std::chrono::ceil<std::chrono::seconds>(provider.lifetime);
-  return {"lifetime_s", JsonSeconds(lifetime)};
+int64_t LifetimeOf(const Provider& provider) {
+  return std::chrono::ceil<std::chrono::seconds>(provider.lifetime).count();
 }
 
 }  // namespace
@@ -81,7 +80,7 @@ Task<Result<void>> Lease::Write(sandbox::LifeSpec spec, std::string image) {
   const Semaphore::Permit turn = co_await changing_.Acquire();
   const auto write = [spec, image, name = name_, folder = folder(), record = record_,
                       store_account = account_->Use(),
-                      agentlink = rentals_.programs / "agentlink"]() -> Result<JsonFields> {
+                      agentlink = rentals_.programs / "agentlink"]() -> Result<VerbFields> {
     BH_TRY(MakeFolders(StateIn(folder)));
     BH_TRY(store_account());
     // The account is synced, and finds the box by `list` should a power cut take these.
@@ -106,12 +105,12 @@ void Lease::Adopt() {
   if (!std::exchange(is_claimed_, true) && record_.inside) rentals_.tasks.Spawn(KeepRenewing({}));
 }
 
-Task<ProviderOutcome> Lease::Run(std::string verb, JsonFields fields, ProviderCallOptions options) {
-  fields.emplace_back("box", JsonText(name_));
-  fields.emplace_back("state", JsonText(StateIn(folder()).native()));
+Task<ProviderOutcome> Lease::Run(std::string verb, VerbFields fields, ProviderCallOptions options) {
+  fields.box = name_;
+  fields.state = StateIn(folder()).native();
   if (record_.inside) {
-    fields.emplace_back("run", JsonText(record_.inside->run));
-    fields.emplace_back("programs", JsonText(record_.inside->programs));
+    fields.run = record_.inside->run;
+    fields.programs = record_.inside->programs;
   }
   return account_->Run(std::move(verb), std::move(fields), std::move(options));
 }
@@ -141,7 +140,7 @@ Task<> Lease::Attach(Promise<Result<Fd>> stream) {
   if (is_over()) {
     co_return stream.Set(Error{Code::kGone, failure_ ? failure_->message : "its box is gone"});
   }
-  const JsonFields no_fields;
+  const VerbFields no_fields;
   const ProviderCallOptions options{.cancel = &detach_, .on_stream = stream};
   const ProviderOutcome outcome = co_await Run("attach", no_fields, options);
   if (!outcome.printed) NoteFailure(outcome.printed.error());
@@ -149,8 +148,8 @@ Task<> Lease::Attach(Promise<Result<Fd>> stream) {
 }
 
 Task<> Lease::Create() {
-  JsonFields fields = order_;
-  fields.push_back(LifetimeOf(account_->provider()));
+  VerbFields fields = order_;
+  fields.lifetime_s = LifetimeOf(account_->provider());
   ProviderCallOptions options{.timeout = account_->provider().start_timeout, .cancel = &doomed_};
   options.spawned = [file = CreatorIn(folder())](pid_t pid) {
     if (const auto id = IdentifyProcess(pid)) static_cast<void>(sandbox::WriteProcessId(file, *id));
@@ -164,7 +163,7 @@ Task<> Lease::Create() {
     if (inside) {
       record_.inside = std::move(*inside);
       record_.made_at = Now();
-      order_.clear();
+      order_ = {};
       Save();
       // The lifetime has run since some moment of the create, which may have been long.
       const auto spent = std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - began);
@@ -193,7 +192,7 @@ Task<Result<void>> Lease::ChangeState(bool paused) {
     Save();
   }
   const std::string verb = paused ? "pause" : "resume";
-  const JsonFields no_fields;
+  const VerbFields no_fields;
   const ProviderCallOptions options{.cancel = &doomed_};
   const ProviderOutcome outcome = co_await Run(verb, no_fields, options);
   if (!outcome.printed) NoteFailure(outcome.printed.error());
@@ -213,7 +212,7 @@ Duration Lease::RenewalInterval() const {
 
 Task<> Lease::KeepRenewing(Duration delay) {
   const std::shared_ptr<Lease> self = shared_from_this();
-  const JsonFields fields = {LifetimeOf(account_->provider())};
+  const VerbFields fields{.lifetime_s = LifetimeOf(account_->provider())};
   const ProviderCallOptions options{.cancel = &doomed_};
   while (true) {
     co_await Unless(doomed_, rentals_.loop.Sleep(delay));
@@ -252,7 +251,7 @@ Task<> Lease::Remove() {
   const Semaphore::Permit turn = co_await changing_.Acquire();
   Result<void> result;
   if (may_exist_) {
-    const JsonFields no_fields;
+    const VerbFields no_fields;
     const ProviderCallOptions options;
     const ProviderOutcome outcome = co_await Run("destroy", no_fields, options);
     if (!outcome.printed && outcome.printed.error().code != Code::kGone) {

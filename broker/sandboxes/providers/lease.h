@@ -73,7 +73,7 @@ class Lease : public std::enable_shared_from_this<Lease> {
 
   std::filesystem::path folder() const { return rentals_.leases_folder() / name_; }
   bool is_over() const { return is_gone_ || doomed_.is_set(); }
-  Task<ProviderOutcome> Run(std::string verb, JsonFields fields, ProviderCallOptions options);
+  Task<ProviderOutcome> Run(std::string verb, VerbFields fields, ProviderCallOptions options);
   Task<Result<void>> Write(sandbox::LifeSpec spec, std::string image);
   Task<> Attach(Promise<Result<Fd>> stream);
   Task<> Create();
@@ -88,7 +88,7 @@ class Lease : public std::enable_shared_from_this<Lease> {
   const std::shared_ptr<Account> account_;
   const std::string name_;
   LeaseRecord record_;
-  JsonFields order_;  // Until the box is made, and only for the broker that stored the lease.
+  VerbFields order_;  // Until the box is made, and only for the broker that stored the lease.
 
   bool is_claimed_ = false;
   bool may_exist_ = true;

@@ -2,9 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,8 +9,11 @@
 #include <csignal>
 
 #include "base/format.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "protocol/wire/json.h"
 
 namespace bulkhead::providers {
 namespace {
@@ -24,6 +24,16 @@ constexpr size_t kLongestAnswer = 4 * kMiB;
 constexpr size_t kLongestComplaint = 1000;
 constexpr size_t kPipeSize = 64 * kKiB;
 
+// The fields that every request has.
+struct CommonFields {
+  int version = kProtocolVersion;
+  std::string_view kind;
+  wire::Body options;
+  std::string_view owner;
+
+  BH_FIELDS(version, kind, options, owner)
+};
+
 struct Ends {
   Fd ours;  // Never blocks.
   Fd theirs;
@@ -32,55 +42,34 @@ struct Ends {
 enum class Way { kToProgram, kFromProgram, kBoth };
 
 Result<Ends> OpenEnds(Way way) {
-  std::array<int, 2> ends{};
-  const int failed = way == Way::kBoth
-                         ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data())
-                         : pipe2(ends.data(), O_CLOEXEC);
-  if (failed != 0) return FailErrno("cannot make a pipe");
-  if (way == Way::kToProgram) std::swap(ends[0], ends[1]);
-  fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  return Ends{Fd(ends[0]), Fd(ends[1])};
-}
-
-std::vector<char*> PointersTo(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-  return pointers;
+  Ends ends;
+  if (way == Way::kBoth) {
+    BH_ASSIGN(SocketPair sockets, MakeSocketPair());
+    ends = {std::move(sockets.ours), std::move(sockets.theirs)};
+  } else {
+    BH_ASSIGN(Pipe pipe, MakePipe());
+    ends = {std::move(pipe.read), std::move(pipe.write)};
+  }
+  if (way == Way::kToProgram) std::swap(ends.ours, ends.theirs);
+  fcntl(ends.ours.get(), F_SETFL, O_NONBLOCK);
+  return ends;
 }
 
 Result<pid_t> SpawnProvider(const ProviderInvocation& invocation,
                             const std::array<int, 3>& streams) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int fd = 0; fd < 3; ++fd) posix_spawn_file_actions_adddup2(&actions, streams.at(fd), fd);
-  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
-  posix_spawn_file_actions_addchdir_np(&actions, "/");
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-
-  std::vector<std::string> argv = {invocation.program, invocation.verb};
-  std::vector<std::string> env;
-  env.reserve(invocation.env.size());
-  for (const auto& [name, value] : invocation.env) env.push_back(Format("{}={}", name, value));
-  pid_t pid = 0;
-  const int number = posix_spawn(&pid, argv[0].c_str(), &actions, &attributes,
-                                 PointersTo(argv).data(), PointersTo(env).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (number == 0) return pid;
+  SpawnOptions options{.argv = {invocation.program, invocation.verb},
+                       .fds = {streams.begin(), streams.end()},
+                       .folder = "/"};
+  for (const auto& [name, value] : invocation.env)
+    options.env.push_back(Format("{}={}", name, value));
+  Result<pid_t> pid = Spawn(options);
+  if (pid) return pid;
+  const int number = pid.error().number;
   const char* fix = number == ENOENT    ? "; it, or the interpreter on its first line, is missing"
                     : number == EACCES  ? "; make it executable, with chmod +x"
                     : number == ENOEXEC ? "; a script needs a #! line"
                                         : "";
-  return Error{Code::kUnavailable,
-               SystemError(number, "cannot run " + Printable(argv[0])).message + fix};
+  return Error{Code::kUnavailable, pid.error().message + fix};
 }
 
 // Its stderr may come from a sandbox.
@@ -95,17 +84,17 @@ std::string OnOneLine(std::string text) {
 ProviderInvocation ProviderInvocation::Of(const Provider& provider,
                                           const std::filesystem::path& programs, Variables env,
                                           std::string_view owner, std::string verb,
-                                          const JsonFields& more) {
-  JsonFields fields = {{"version", std::to_string(kProtocolVersion)},
-                       {"kind", JsonText(provider.kind)},
-                       {"options", provider.options},
-                       {"owner", JsonText(owner)}};
-  fields.insert(fields.end(), more.begin(), more.end());
+                                          const VerbFields& more) {
+  // Options that do not parse, as from a damaged record, go as text for the program to refuse.
+  const Result<wire::Body> options = cli::JsonToValue(provider.options);
+  const CommonFields common{.kind = provider.kind,
+                            .options = options ? *options : wire::Body::Of(provider.options),
+                            .owner = owner};
   return {.program = provider.plugin.empty() ? programs / "bulkhead-provider"
                                              : std::filesystem::path(provider.plugin),
           .verb = std::move(verb),
           .env = std::move(env),
-          .request = JsonObject(fields) + '\n'};
+          .request = cli::ToJson(common, more) + '\n'};
 }
 
 Result<ProviderProgram> ProviderProgram::Start(const ProviderInvocation& invocation) {
@@ -117,8 +106,9 @@ Result<ProviderProgram> ProviderProgram::Start(const ProviderInvocation& invocat
   const Fd& its_output = invocation.streams ? input.theirs : output.theirs;
   BH_ASSIGN(program.pid_,
             SpawnProvider(invocation, {input.theirs.get(), its_output.get(), errors.theirs.get()}));
-  program.process_.Reset(static_cast<int>(syscall(SYS_pidfd_open, program.pid_, 0)));
-  Result<void> started = program.process_ ? Result<void>() : FailErrno("cannot watch a provider");
+  Result<Fd> process = Reworded(WatchProcess(program.pid_), "cannot watch a provider");
+  Result<void> started = process ? Result<void>() : process.error();
+  if (process) program.process_ = std::move(*process);
   if (started && invocation.spawned) invocation.spawned(program.pid_);
   // Its end is still open here, so this raises no SIGPIPE.
   const std::string& request = invocation.request;
@@ -127,7 +117,7 @@ Result<ProviderProgram> ProviderProgram::Start(const ProviderInvocation& invocat
   }
   if (!started) {
     program.Kill();
-    waitpid(program.pid_, nullptr, 0);
+    WaitForChild(program.pid_);
     return started.error();
   }
   if (invocation.streams) program.stream_ = std::move(input.ours);
@@ -154,8 +144,7 @@ bool ProviderProgram::Gather(int fd) {
 void ProviderProgram::Kill() const { kill(-pid_, SIGKILL); }
 
 Result<std::string> ProviderProgram::Conclude() {
-  int status = 0;
-  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;
+  const int status = WaitForChild(pid_);
   // What it has left running may hold the pipes open, so their ends are not waited for.
   if (output_) Gather(output());
   Gather(errors());

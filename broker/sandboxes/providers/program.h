@@ -10,7 +10,7 @@
 #include <string>
 
 #include "base/fd.h"
-#include "broker/sandboxes/providers/json.h"
+#include "broker/sandboxes/providers/messages.h"
 #include "protocol/control/provider.h"
 
 namespace bulkhead::providers {
@@ -25,7 +25,7 @@ struct ProviderInvocation {
   // `programs` is the folder of ours. `env` is all that the program gets.
   static ProviderInvocation Of(const Provider& provider, const std::filesystem::path& programs,
                                Variables env, std::string_view owner, std::string verb,
-                               const JsonFields& more = {});
+                               const VerbFields& more = {});
 
   std::filesystem::path program;
   std::string verb;

@@ -29,7 +29,7 @@ struct MergePlan {
   };
 
   supervisor::SeedSteps steps;
-  std::vector<Copy> copies;
+  std::vector<Copy> copies;            // A folder comes before its contents.
   std::vector<std::string> conflicts;  // A printable sentence for each path that both changed.
 };
 

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/fd.h"
+#include "base/fs/remove.h"
 #include "tests/broker/sandboxes/rig.h"
 
 namespace bulkhead::sandbox {

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "broker/sandboxes/backend/environment.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "tests/broker/sandboxes/rig.h"

@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/loop/asio.h"
 

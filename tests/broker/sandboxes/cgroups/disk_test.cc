@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include "base/fs/layered_folder.h"
 #include "broker/sandboxes/cgroups/limit_watch.h"
 #include "broker/sandboxes/volumes/disk_usage.h"
 #include "tests/broker/sandboxes/cgroups/scratch.h"
@@ -55,7 +56,7 @@ TEST_F(Disk, LooksIntoAClosedFolderAndLeavesItClosed) {
 
 TEST_F(Disk, RefusesToGuessAtFoldersThatAreTooDeep) {
   fs::path deep = top_ / "volume";
-  for (int i = 0; i < kDeepestFolder; ++i) deep /= "d";
+  for (size_t i = 0; i < kDeepestFolder; ++i) deep /= "d";
   fs::create_directories(deep);
   EXPECT_TRUE(Measure().ok());
   fs::create_directory(deep / "d");

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/fd.h"
+#include "base/fs/remove.h"
 #include "base/units.h"
 #include "broker/sandboxes/volumes/volume.h"
 
@@ -21,7 +22,7 @@ class Scratch {
     BH_CHECK(mkdtemp(pattern.data()) != nullptr);
     path_ = pattern;
   }
-  ~Scratch() { EXPECT_TRUE(sandbox::RemoveTree(path_).ok()); }
+  ~Scratch() { EXPECT_TRUE(RemoveTree(path_).ok()); }
 
   std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
 
