@@ -4,7 +4,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/core/topics.h"
 #include "topologies/names.h"
 
 namespace bulkhead::core {
@@ -59,6 +58,16 @@ Error NoRoom(std::string_view mailbox, const MailboxDepth& depth) {
 }
 
 }  // namespace
+
+Result<void> CheckReadersLeft(const Roster& roster, const PolicyNode& topic) {
+  std::optional<MailboxClosure> closure;
+  for (const PolicyNode* reader : topic.targets) {
+    closure = roster.ClosureOf(reader->name);
+    if (!closure) return {};
+  }
+  if (!closure) return {};
+  return Fail(Code::kGone, "nobody is left to read {}: {}", topic.name, *closure->finding.error);
+}
 
 AtomicStep::AtomicStep(const Parts& parts, const Call& call, wire::Step& step, bool open)
     : parts_(parts), call_(call), step_(step), open_(open) {}

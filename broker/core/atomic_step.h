@@ -1,6 +1,7 @@
+#pragma once
+
 // One try of the atomic step, which is what every send, settlement and board write is. It checks
 // everything, and only then changes anything.
-#pragma once
 
 #include "broker/core/boards.h"
 #include "broker/core/budgets.h"
@@ -78,5 +79,9 @@ class AtomicStep {
   std::vector<Dispatch> dispatches_;
   std::vector<BoardWritten> writes_;
 };
+
+// Fails if the topic has readers in the topology, and all of them have exited for good. A topic
+// that has none there is only for the trace.
+Result<void> CheckReadersLeft(const Roster& roster, const PolicyNode& topic);
 
 }  // namespace bulkhead::core

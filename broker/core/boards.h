@@ -1,5 +1,6 @@
-// A session's boards: keys and values with versions, and the list of their changes.
 #pragma once
+
+// A session's boards: keys and values with versions, and the list of their changes.
 
 #include "broker/core/grants.h"
 

@@ -1,7 +1,8 @@
+#pragma once
+
 // Budgets: counts what the session and each agent use, and halts an owner that reaches a limit. An
 // owner is an agent's name, or empty for the session. While no owner has a limit, no message is
 // counted.
-#pragma once
 
 #include "broker/core/roster.h"
 

@@ -1,5 +1,6 @@
-// A call of the agents' wire as the core keeps it, and what one try of it can come to.
 #pragma once
+
+// A call of the agents' wire as the core keeps it, and what one try of it can come to.
 
 #include <optional>
 #include <string>
@@ -59,16 +60,16 @@ struct TryResult {
 
   template <class Answer>
   static TryResult Of(const Call& call, const Answer& answer) {
-    TryResult verdict;
-    if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer);
-    return verdict;
+    TryResult result;
+    if (!call.quiet) result.frame = wire::Encode(wire::AnswerHeader{call.id}, answer);
+    return result;
   }
 
   // The call is tried again after any of the signals, and when its time has passed.
   static TryResult Await(std::vector<Signal> signals) {
-    TryResult verdict;
-    verdict.awaited = std::move(signals);
-    return verdict;
+    TryResult result;
+    result.awaited = std::move(signals);
+    return result;
   }
 
   std::string frame;

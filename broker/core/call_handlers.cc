@@ -31,11 +31,10 @@ TryResult CallHandlers::Try(Call& call, const std::optional<Error>& stopped) {
     return Fail(Code::kDenied, "{} was removed from the topology", call.caller);
   }
   open_ = !stopped || !is_operator;
-  TryResult verdict = std::visit([&](auto& op) { return this->Do(call, op); }, call.command);
-  if (open_) return verdict;
-  const bool refused = verdict.failure && verdict.failure->code == CodeName(Code::kStopped);
-  if (!refused && (verdict.awaited.empty() || !NeedsAnAgent(call, verdict.awaited[0])))
-    return verdict;
+  TryResult result = std::visit([&](auto& op) { return this->Do(call, op); }, call.command);
+  if (open_) return result;
+  const bool refused = result.failure && result.failure->code == CodeName(Code::kStopped);
+  if (!refused && (result.awaited.empty() || !NeedsAnAgent(call, result.awaited[0]))) return result;
   auto failure = wire::Failure::Of(*stopped);
   if (call.outcome && std::holds_alternative<wire::Ask>(call.command)) {
     failure.request = call.outcome->messages[0];
@@ -46,7 +45,7 @@ TryResult CallHandlers::Try(Call& call, const std::optional<Error>& stopped) {
 std::optional<TryResult> CallHandlers::TakeStep(Call& call, wire::Step& step) {
   if (call.outcome) return std::nullopt;
   CallOutcome outcome{std::string(wire::OpOf(call.command))};
-  if (auto verdict = AtomicStep(parts_, call, step, open_).Run(outcome)) return verdict;
+  if (auto result = AtomicStep(parts_, call, step, open_).Run(outcome)) return result;
   call.outcome = std::move(outcome);
   call.size = 0;
   clients_.Remember(call);
@@ -64,21 +63,21 @@ std::optional<TryResult> CallHandlers::SendOne(Call& call, Op& op, wire::StepSen
   send.template_ = op.template_;
   wire::Step step;
   step.send.push_back(std::move(send));
-  std::optional<TryResult> verdict = TakeStep(call, step);
-  if (verdict) op.body = std::move(step.send[0].body);  // The call's next try needs the body.
-  return verdict;
+  std::optional<TryResult> result = TakeStep(call, step);
+  if (result) op.body = std::move(step.send[0].body);  // The call's next try needs the body.
+  return result;
 }
 
 TryResult CallHandlers::Do(Call& call, wire::Send& send) {
-  if (auto verdict = SendOne(call, send, {})) return std::move(*verdict);
+  if (auto result = SendOne(call, send, {})) return std::move(*result);
   return TryResult::Of(call, wire::Send::Answer{call.outcome->messages[0]});
 }
 
 TryResult CallHandlers::Do(Call& call, wire::Ask& ask) {
   const bool detach = ask.detach.value_or(false);
   if (ask.mail.value_or(false) && !detach) return Error{Code::kInvalid, "`mail` needs `detach`"};
-  if (auto verdict = SendOne(call, ask, {.request = true, .mail = ask.mail})) {
-    return std::move(*verdict);
+  if (auto result = SendOne(call, ask, {.request = true, .mail = ask.mail})) {
+    return std::move(*result);
   }
   const MessageId request = call.outcome->messages[0];
   return detach ? TryResult::Of(call, wire::Ask::Answer{request})
@@ -104,12 +103,12 @@ TryResult CallHandlers::Do(Call& call, wire::Nack& nack) {
 TryResult CallHandlers::Do(Call& call, wire::BoardSet& write) {
   wire::Step step;
   step.board_set.push_back(std::move(write));
-  if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
+  if (auto result = TakeStep(call, step)) return std::move(*result);
   return TryResult::Of(call, wire::BoardSet::Answer{call.outcome->versions[0]});
 }
 
 TryResult CallHandlers::Do(Call& call, wire::Step& step) {
-  if (auto verdict = TakeStep(call, step)) return std::move(*verdict);
+  if (auto result = TakeStep(call, step)) return std::move(*result);
   return TryResult::Of(call, wire::Step::Answer{call.outcome->messages, call.outcome->versions});
 }
 
@@ -143,9 +142,9 @@ TryResult CallHandlers::Do(Call& call, wire::Whoami& /*whoami*/) const {
   for (const std::string& mailbox : parts_.roster.MailboxesOf(call.caller)) {
     count.mail += parts_.flow.mailboxes().DepthOf(mailbox).ready;
   }
-  TryResult verdict;
-  if (!call.quiet) verdict.frame = wire::Encode(wire::AnswerHeader{call.id}, answer, count);
-  return verdict;
+  TryResult result;
+  if (!call.quiet) result.frame = wire::Encode(wire::AnswerHeader{call.id}, answer, count);
+  return result;
 }
 
 }  // namespace bulkhead::core

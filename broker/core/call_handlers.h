@@ -1,5 +1,6 @@
-// The table from each operation of the agents' wire to the part of the core that does it.
 #pragma once
+
+// The table from each operation of the agents' wire to the part of the core that does it.
 
 #include "broker/core/atomic_step.h"
 #include "broker/core/locks.h"

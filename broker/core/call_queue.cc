@@ -75,13 +75,13 @@ void CallQueue::Apply(Incoming&& incoming) {
     call.deadline = parts_.context.now + *timeout;
     call.expired = timeout->count() == 0;
   }
-  TryResult verdict = handlers_.Try(call, stopped_);
-  if (!verdict.awaited.empty()) {
+  TryResult result = handlers_.Try(call, stopped_);
+  if (!result.awaited.empty()) {
     std::optional<wire::Failure> refusal = CheckRoomToWait(call);
-    if (!refusal) return Park(std::move(call), std::move(verdict.awaited));
-    verdict = std::move(*refusal);
+    if (!refusal) return Park(std::move(call), std::move(result.awaited));
+    result = std::move(*refusal);
   }
-  Conclude(call, std::move(verdict));
+  Conclude(call, std::move(result));
   if (std::holds_alternative<wire::Bye>(call.command)) {
     clients_.ForgetOutcomes(call.client);
     EndClient(call.client);
@@ -149,39 +149,39 @@ std::optional<wire::Failure> CallQueue::CheckRoomToWait(const Call& call) const 
   return failure;
 }
 
-void CallQueue::Conclude(Call& call, TryResult verdict) {
-  if (call.expired && verdict.failure) stalls_.ExplainTimeout(call, *verdict.failure);
+void CallQueue::Conclude(Call& call, TryResult result) {
+  if (call.expired && result.failure) stalls_.ExplainTimeout(call, *result.failure);
   // A refused send stays refused. Were its repeat to succeed, it would be behind later ones.
   const bool sends = std::holds_alternative<wire::Send>(call.command) ||
                      std::holds_alternative<wire::Ask>(call.command) ||
                      std::holds_alternative<wire::Step>(call.command);
-  if (sends && !call.outcome && verdict.failure && !verdict.failure->current) {
-    call.outcome = {.op = std::string(wire::OpOf(call.command)), .refusal = verdict.failure};
+  if (sends && !call.outcome && result.failure && !result.failure->current) {
+    call.outcome = {.op = std::string(wire::OpOf(call.command)), .refusal = result.failure};
     clients_.Remember(call);
   }
-  Answer(call, std::move(verdict));
+  Answer(call, std::move(result));
 }
 
-void CallQueue::Answer(const Call& call, TryResult verdict) {
+void CallQueue::Answer(const Call& call, TryResult result) {
   const bool durable = parts_.context.policy.topology().durability == topologies::Durability::kDisk;
-  if (verdict.failure) verdict.frame = wire::EncodeFailure(call.id, std::move(*verdict.failure));
-  if (verdict.frame.empty() && !durable) return;
+  if (result.failure) result.frame = wire::EncodeFailure(call.id, std::move(*result.failure));
+  if (result.frame.empty() && !durable) return;
   // Whatever loses an unsynced write on this machine ends its sandboxes too.
-  const bool may_go_ahead = verdict.is_delivery && call.client.life != kOperatorLife;
-  outgoing_bytes_ += verdict.frame.size();
-  outgoing_.push_back({call.connection, std::move(verdict.frame), durable && !may_go_ahead});
+  const bool may_go_ahead = result.is_delivery && call.client.life != kOperatorLife;
+  outgoing_bytes_ += result.frame.size();
+  outgoing_.push_back({call.connection, std::move(result.frame), durable && !may_go_ahead});
 }
 
 void CallQueue::Retry(uint64_t turn, bool expired) {
   Call& call = waits_.Get(turn);
   call.expired = expired;
-  TryResult verdict = handlers_.Try(call, stopped_);
-  if (!verdict.awaited.empty()) {
+  TryResult result = handlers_.Try(call, stopped_);
+  if (!result.awaited.empty()) {
     BH_CHECK(!expired);
-    return waits_.Rearm(turn, std::move(verdict.awaited));
+    return waits_.Rearm(turn, std::move(result.awaited));
   }
   if (Instance* caller = parts_.roster.FindLiving(call.client.life)) parts_.roster.Wake(*caller);
-  Conclude(call, std::move(verdict));
+  Conclude(call, std::move(result));
   waits_.Remove(turn);
 }
 

@@ -1,6 +1,7 @@
+#pragma once
+
 // Takes each call from its arrival to its answer. It recognises repeats, keeps the calls that must
 // wait, tries them again, and cleans up after a client that ends.
-#pragma once
 
 #include "broker/core/call_handlers.h"
 #include "broker/core/deadlocks.h"
@@ -47,8 +48,8 @@ class CallQueue {
   void Retry(uint64_t turn, bool expired);
   void Park(Call&& call, std::vector<Signal> awaited);
   void Break(const Deadlock& deadlock);
-  void Conclude(Call& call, TryResult verdict);
-  void Answer(const Call& call, TryResult verdict);
+  void Conclude(Call& call, TryResult result);
+  void Answer(const Call& call, TryResult result);
   std::optional<wire::Failure> CheckRoomToWait(const Call& call) const;
   std::vector<MessageRecord> Dismiss(const ClientId& client);
 

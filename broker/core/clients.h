@@ -1,9 +1,10 @@
+#pragma once
+
 // Which client is on which connection, and what each client's calls have done, so that a repeated
 // call does nothing.
 //
 // A client ends when its connection closes. A broker's restart closes them all and ends none, so a
 // client that holds something is stored with its process, and lasts as long as that process does.
-#pragma once
 
 #include <map>
 #include <set>

@@ -1,6 +1,7 @@
+#pragma once
+
 // What the operator and the shell can have a session's core do. A command is a struct for which a
 // Handle is declared, and Session::Execute calls that. life_commands.h has those about lives.
-#pragma once
 
 #include <any>
 #include <cstdint>

@@ -1,6 +1,7 @@
+#pragma once
+
 // What every part of one session's core works with: the ledger, the topology's rules, the time and
 // the waiting calls.
-#pragma once
 
 #include "base/limits.h"
 #include "broker/core/policy.h"

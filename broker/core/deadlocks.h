@@ -1,6 +1,7 @@
+#pragma once
+
 // Finds the waits that will never end, so that one of them can be failed, and warns of those that
 // may not end.
-#pragma once
 
 #include "broker/core/wait_graph.h"
 

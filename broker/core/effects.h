@@ -1,6 +1,7 @@
+#pragma once
+
 // What passes between a session's core and its shell for every message: a call goes in, and effects
 // come out.
-#pragma once
 
 #include <cstddef>
 #include <cstdint>

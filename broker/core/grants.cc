@@ -102,12 +102,12 @@ Result<std::vector<wire::Attachment>> Grants::Admit(std::string_view caller, con
   return attachments;
 }
 
-std::vector<std::string> Grants::Refs() const {
-  std::vector<std::string> refs;
+std::map<std::string, GrantedArtifact> Grants::All() const {
+  std::map<std::string, GrantedArtifact> all;
   for (const auto& row : context_.ledger.Rows(Key(Table::kArtifact))) {
-    refs.push_back(row.key.substr(1, row.key.size() - 2));
+    all[row.key.substr(1, row.key.size() - 2)] = DecodeRow<GrantedArtifact>(row.value);
   }
-  return refs;
+  return all;
 }
 
 }  // namespace bulkhead::core

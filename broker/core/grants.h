@@ -1,5 +1,6 @@
-// Which artifacts the session refers to, and who may have each. The operator may have them all.
 #pragma once
+
+// Which artifacts the session refers to, and who may have each. The operator may have them all.
 
 #include "broker/core/context.h"
 #include "broker/core/message_record.h"
@@ -25,7 +26,7 @@ class Grants {
                                               std::string_view to) const;
 
   uint64_t room() const;
-  std::vector<std::string> Refs() const;
+  std::map<std::string, GrantedArtifact> All() const;  // By ref.
 
  private:
   Context& context_;

@@ -1,6 +1,7 @@
+#pragma once
+
 // Locks. Each is named by a board and a key, and belongs to a client until that client unlocks it
 // or ends.
-#pragma once
 
 #include <map>
 

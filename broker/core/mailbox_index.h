@@ -1,7 +1,8 @@
+#pragma once
+
 // The order of the messages in every mailbox. A mailbox is a set of lanes, so that a reader can
 // pick a source, and take turns between senders, without reading a backlog. Backlogs are in the
 // ledger; memory has only the first few ids of each lane.
-#pragma once
 
 #include <functional>
 #include <map>

@@ -1,9 +1,10 @@
+#pragma once
+
 // The way of a message from its sending, through delivery and retries, to its end. It owns the
 // messages' contents and the dead letters.
 //
 // Whether a change is allowed has been decided before any member is called, and each takes a record
 // as it is stored.
-#pragma once
 
 #include <span>
 

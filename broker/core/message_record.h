@@ -1,6 +1,7 @@
+#pragma once
+
 // What is stored of a message that has not ended, apart from its content: where it is, who holds
 // it, and how its attempts went.
-#pragma once
 
 #include <optional>
 #include <string>

@@ -1,7 +1,8 @@
+#pragma once
+
 // Stores the records of the messages that have not ended, and keeps the mailboxes, the holds and
 // the deadlines in step with them. The records in flight (at the front, held or returned) are in
 // memory too; the rest are in the ledger alone.
-#pragma once
 
 #include <map>
 #include <set>

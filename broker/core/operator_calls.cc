@@ -4,12 +4,15 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "broker/core/approvals.h"
 #include "broker/core/commands.h"
 #include "broker/core/session_parts.h"
+#include "topologies/names.h"
 
 namespace bulkhead::core {
 namespace {
+
+constexpr size_t kMostPendingInPage = 1000;
+constexpr size_t kLongestReason = 4 * kKiB;
 
 Result<MessageRecord> FindDeadLetter(const SessionParts& parts, MessageId id) {
   if (std::optional<MessageRecord> letter = parts.flow.FindDeadLetter(id))
@@ -56,19 +59,110 @@ Result<wire::Empty> AnswerCall(SessionParts& parts, const control::DeadDrop& dro
   return wire::Empty{};
 }
 
-ApprovalQueue ApprovalsOf(SessionParts& parts) { return {parts.context, parts.flow, parts.roster}; }
-
 Result<control::Approvals::Answer> AnswerCall(SessionParts& parts, const control::Approvals& list) {
-  return control::Approvals::Answer{ApprovalsOf(parts).Page(list.after)};
+  std::vector<PendingMessage> page;
+  size_t bytes = 0;
+  const auto add = [&](std::string_view key, std::string_view /*row*/) {
+    const auto content = parts.context.ledger.Get(Key(Table::kContent, storage::LastNumber(key)));
+    if (!content) storage::ThrowDamaged("the body of a pending message is missing");
+    // Its `sent` event has all the keys.
+    page.push_back(DecodeRow<PendingMessage>(*content));
+    return (bytes += content->size()) < kAnswerBytes && page.size() < kMostPendingInPage;
+  };
+  parts.context.ledger.Scan(Key(Table::kPending),
+                            Key(Table::kPending, list.after ? list.after->value + 1 : 0), add);
+  return control::Approvals::Answer{std::move(page)};
+}
+
+Result<MessageRecord> FindPending(const SessionParts& parts, MessageId id) {
+  std::optional<MessageRecord> record = parts.flow.table().Find(id);
+  if (record && record->stage == MessageStage::kPending) return std::move(*record);
+  return Fail(Code::kNotFound,
+              "{} does not wait for approval, or no longer; `bulkhead approve SESSION` lists those "
+              "that do",
+              id.ToString());
+}
+
+Result<void> CheckRoomForApproved(const SessionParts& parts, const MessageRecord& record,
+                                  const std::string& mailbox) {
+  const MailboxDepth depth = parts.flow.mailboxes().DepthOf(mailbox);
+  if (depth.messages == 0 || (depth.messages < parts.context.limits.mailbox_messages &&
+                              depth.bytes + record.size <= parts.context.limits.mailbox_size)) {
+    return {};
+  }
+  return Fail(Code::kFull,
+              "the mailbox of {} is full (limits.mailbox_messages, limits.mailbox_size); {} still "
+              "waits, so approve it once that has been read",
+              mailbox, record.id.ToString());
+}
+
+// The first message to a named instance creates it.
+Result<void> CreateReceiver(SessionParts& parts, const MessageRecord& record,
+                            const topologies::Agent& agent) {
+  if (record.to == agent.name || parts.roster.Find(record.to) != nullptr || !IsElastic(agent) ||
+      agent.fresh || !topologies::IsName(record.to.substr(agent.name.size() + 1))) {
+    return {};
+  }
+  if (parts.roster.CountNamed(agent.name) >= agent.replicas->max) {
+    return Fail(Code::kFull,
+                "{} has all the {} instances that its range allows; {} still waits, so `stop` one "
+                "and approve it then",
+                agent.name, agent.replicas->max, record.id.ToString());
+  }
+  parts.roster.Create(record.to, record.from);
+  return {};
 }
 
 Result<wire::Empty> AnswerCall(SessionParts& parts, const control::Approve& approve) {
-  BH_TRY(ApprovalsOf(parts).Approve(approve.message));
+  const MessageId id = approve.message;
+  BH_ASSIGN(const MessageRecord record, FindPending(parts, id));
+  const PolicyNode* to = parts.context.policy.Find(AgentOf(record.to));
+  const bool is_topic = to != nullptr && to->kind == NodeKind::kTopic && to->name == record.to &&
+                        record.kind == MessageKind::kPlain;
+  if (const Result<void> read = is_topic ? CheckReadersLeft(parts.roster, *to) : Result<void>();
+      !read) {
+    return Fail(Code::kGone, "{}; {} still waits, so reject it, or approve it once a reader runs",
+                read.error().message, id.ToString());
+  }
+  const std::vector<std::string> mailboxes =
+      is_topic ? parts.roster.Subscribers(*to) : std::vector{record.mailbox};
+  for (const std::string& mailbox : mailboxes) BH_TRY(CheckRoomForApproved(parts, record, mailbox));
+  if (to != nullptr && to->agent != nullptr) BH_TRY(CreateReceiver(parts, record, *to->agent));
+  parts.context.Record(ApprovalChanged{id, record.from, record.to, "approved"});
+  is_topic ? parts.flow.LetThrough(record, mailboxes) : parts.flow.LetThrough(record);
   return wire::Empty{};
 }
 
+// The notice of a rejection is worth neither a dead letter nor a sandbox of its own.
+bool IsListening(const SessionParts& parts, const std::string& sender) {
+  const topologies::Agent* agent = parts.context.policy.FindAgent(AgentOf(sender));
+  const Instance* instance = parts.roster.Find(sender);
+  if (agent == nullptr || instance == nullptr || agent->fresh || parts.roster.ClosureOf(sender)) {
+    return false;
+  }
+  return !IsElastic(*agent) || instance->creator || instance->phase == Phase::kLiving;
+}
+
 Result<wire::Empty> AnswerCall(SessionParts& parts, const control::Reject& reject) {
-  BH_TRY(ApprovalsOf(parts).Reject(reject.message, reject.reason));
+  const auto& [id, reason] = reject;
+  if (reason.size() > kLongestReason) {
+    return Fail(Code::kTooLarge, "a reason holds {} at most", FormatSize(kLongestReason));
+  }
+  BH_ASSIGN(const MessageRecord record, FindPending(parts, id));
+  const std::string error = Format("the operator rejected the message to {}{}{}", record.to,
+                                   reason.empty() ? "" : ": ", reason);
+  parts.context.Record(ApprovalChanged{id, record.from, record.to, "rejected", reason});
+  parts.flow.Abort(record, {.ended = wire::Ended::kRejected, .error = error});
+  if (record.kind == MessageKind::kRequest || !IsListening(parts, record.from))
+    return wire::Empty{};
+  parts.flow.Send({.from = std::string(kOperator),
+                   .to = record.from,
+                   .body = wire::Body::Of(error),
+                   .cause = id,
+                   .reply_to = id,
+                   .error = error,
+                   .rejected = true},
+                  {.kind = MessageKind::kReply, .mailbox = record.from, .chain = record.chain});
   return wire::Empty{};
 }
 

@@ -1,5 +1,6 @@
-// A topology, arranged to answer who may reach what.
 #pragma once
+
+// A topology, arranged to answer who may reach what.
 
 #include <map>
 #include <memory>

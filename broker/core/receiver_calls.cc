@@ -27,9 +27,9 @@ bool MayTake(const Instance* reader, const topologies::Agent* agent, const LaneN
 }
 
 TryResult HandOver(const Call& call, const wire::Recv::Answer& answer) {
-  TryResult verdict = TryResult::Of(call, answer);
-  verdict.is_delivery = true;
-  return verdict;
+  TryResult result = TryResult::Of(call, answer);
+  result.is_delivery = true;
+  return result;
 }
 
 }  // namespace

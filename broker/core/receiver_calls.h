@@ -1,6 +1,7 @@
+#pragma once
+
 // The calls of whoever receives a message: `recv`, `hold`, `renew`, `watch_hold` and `stream`.
 // Settling a message is in atomic_step.h.
-#pragma once
 
 #include "broker/core/clients.h"
 #include "broker/core/roster.h"

@@ -1,6 +1,7 @@
+#pragma once
+
 // What the `key` of a send or an ask remembers, and whether a repeat of the key is the same
 // message.
-#pragma once
 
 #include "broker/core/context.h"
 #include "protocol/wire/calls.h"

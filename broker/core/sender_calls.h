@@ -1,7 +1,8 @@
+#pragma once
+
 // The calls of whoever has sent a message: `wait`, `follow`, `status`, `cancel` and the wait of an
 // `ask`. Any replica of the sender may make them, since one may take over another's work, and so
 // may the operator.
-#pragma once
 
 #include "broker/core/grants.h"
 #include "broker/core/message_flow.h"

@@ -1,3 +1,5 @@
+#pragma once
+
 // The core of one session: every decision about its messages and its lives, and no I/O. Calls,
 // commands and the time go in, and effects come out. It reads the store through a storage::View.
 //
@@ -11,7 +13,6 @@
 //   MessageTable  the message's record, with its holder and its deadline
 //   MailboxIndex  the order of the messages in each mailbox
 //   Ledger        the rows and the journal, which become the batch to store (in storage/)
-#pragma once
 
 #include <cstddef>
 #include <cstdint>

@@ -1,6 +1,7 @@
+#pragma once
+
 // The inside of a Session, as the handlers of commands see it: its parts, and the rules by which
 // the session as a whole runs and stops.
-#pragma once
 
 #include <functional>
 #include <optional>

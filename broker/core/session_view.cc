@@ -346,18 +346,9 @@ std::optional<GrantedArtifact> SessionView::FindGranted(LifeId life, std::string
 
 uint64_t SessionView::ArtifactRoom() const { return parts_.grants.room(); }
 
-Result<std::vector<std::string>> SessionView::ArtifactRefs() const {
-  return parts_.Guard([&]() -> Result<std::vector<std::string>> { return parts_.grants.Refs(); });
-}
-
 Result<std::map<std::string, GrantedArtifact>> SessionView::Artifacts() const {
-  return parts_.Guard([&]() -> Result<std::map<std::string, GrantedArtifact>> {
-    std::map<std::string, GrantedArtifact> all;
-    for (const std::string& ref : parts_.grants.Refs()) {
-      all[ref] = parts_.grants.Find(kOperator, ref).value_or(GrantedArtifact{});
-    }
-    return all;
-  });
+  return parts_.Guard(
+      [&] { return Result<std::map<std::string, GrantedArtifact>>(parts_.grants.All()); });
 }
 
 }  // namespace bulkhead::core

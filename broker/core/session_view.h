@@ -1,6 +1,7 @@
+#pragma once
+
 // All that can be read of a session's core. Nothing here changes the session, so a reader has
 // nothing to commit.
-#pragma once
 
 #include <cstdint>
 #include <map>
@@ -89,7 +90,6 @@ class SessionView {
 
   std::optional<GrantedArtifact> FindGranted(LifeId life, std::string_view ref) const;
   uint64_t ArtifactRoom() const;
-  Result<std::vector<std::string>> ArtifactRefs() const;
   Result<std::map<std::string, GrantedArtifact>> Artifacts() const;
 
  private:

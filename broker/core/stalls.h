@@ -1,6 +1,7 @@
+#pragma once
+
 // Stalls: tells those who wait that a paused agent or a spent budget is why. It does nothing while
 // no instance is paused.
-#pragma once
 
 #include "broker/core/budgets.h"
 #include "broker/core/locks.h"

@@ -1,6 +1,7 @@
+#pragma once
+
 // The kinds of row in a session's ledger. The letters, and the keys after them, are the stored
 // format.
-#pragma once
 
 #include <string>
 

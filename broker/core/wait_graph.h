@@ -1,8 +1,9 @@
+#pragma once
+
 // Who waits for whom at one instant, as far as that bears on the calls that are added. A call waits
 // for a holder or a mailbox, a mailbox for any one of its readers, and a reader or holder for all
 // its own calls. What is left once all that can go on is taken away is stuck. Whatever is unknown
 // or too large to look at is taken to go on.
-#pragma once
 
 #include <deque>
 

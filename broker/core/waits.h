@@ -1,5 +1,6 @@
-// The calls that cannot be answered yet, and the signals that have been raised for them.
 #pragma once
+
+// The calls that cannot be answered yet, and the signals that have been raised for them.
 
 #include <deque>
 #include <map>

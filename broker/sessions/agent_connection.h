@@ -1,10 +1,11 @@
+#pragma once
+
 // A connection to one life's socket, and the checks on whose fault a failure on it is.
 //
 // A limit first shows as something else: a command that fails, or a client that dies. So the core
 // hears of either only once the life's limits have been checked. If one was hit, the core hears of
 // neither, and the life's end gives the real cause to all that the life held. A shutdown of the
 // host, or a shortage of processes on it, shows in the same two ways.
-#pragma once
 
 #include <memory>
 #include <optional>

@@ -1,6 +1,5 @@
 #include "broker/sessions/call_connection.h"
 
-#include "base/format.h"
 #include "base/text.h"
 #include "broker/sessions/session_grants.h"
 #include "protocol/wire/dispatch.h"

@@ -1,6 +1,7 @@
+#pragma once
+
 // The calls on one connection, on their way to a session's core or to the artifact service. An
 // agent's connection and the operator's both build on this.
-#pragma once
 
 #include <cstdint>
 #include <memory>

@@ -1,6 +1,7 @@
+#pragma once
+
 // An AsyncEvent for code that is in the middle of a change, such as a commit, and must not have
 // waiters run inside it.
-#pragma once
 
 #include <utility>
 

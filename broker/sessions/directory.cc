@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/sessions/log.h"
 
@@ -19,11 +21,6 @@ Result<void> EraseRows(Store& store, const SessionRecord& record) {
 }
 
 Task<> KeepUntilAtRest(Directory::Session session) { co_await session->AwaitRest(); }
-
-template <class T, class Done>
-Task<> Then(Task<T> task, Done done) {
-  done(co_await task);
-}
 
 }  // namespace
 
@@ -55,19 +52,19 @@ Result<void> Directory::Load() {
 
 void Directory::RemoveUnfinished() const {
   const auto remove = [this](const std::filesystem::path& folder) {
-    loop_.Offload([folder] { (void)sandbox::RemoveTree(folder); });
+    loop_.Offload([folder] { (void)RemoveTree(folder); });
   };
   std::set<std::string> known;
   for (const auto& [name, session] : sessions_) {
     known.insert(session->record().folder);
-    for (const std::string& seed : ListFolder(session->folder().seeds())) {
+    for (const std::string& seed : NamesIn(session->folder().seeds())) {
       if (seed.starts_with("draft-")) remove(session->folder().seeds() / seed);
     }
   }
-  for (const std::string& name : ListFolder(folder_)) {
+  for (const std::string& name : NamesIn(folder_)) {
     const SessionFolder folder{folder_ / name};
     // A folder with an agent's files stays, since it may be the store that has been lost.
-    const bool has_work = !ListFolder(folder.volumes()).empty() || !folder.SnapshotNames().empty();
+    const bool has_work = !NamesIn(folder.volumes()).empty() || !folder.SnapshotNames().empty();
     if (!known.contains(name) && !has_work) remove(folder.root);
   }
 }
@@ -117,12 +114,6 @@ Task<Directory::Claim> Directory::ClaimName(std::string name) {
   co_return co_await holders.Acquire();
 }
 
-void Directory::WithClaim(const std::string& name, std::function<void(SharedClaim)> task) {
-  tasks_.Spawn(Then(ClaimName(name), [task = std::move(task)](Claim claim) {
-    task(std::make_shared<Claim>(std::move(claim)));
-  }));
-}
-
 bool Directory::IsClaimed(const std::string& name) const {
   const auto found = claims_.find(name);
   return found != claims_.end() && !found->second.is_idle();
@@ -143,10 +134,6 @@ Directory::Session Directory::Add(SessionRecord record) {
   return session;
 }
 
-void Directory::Remove(const Session& session, std::function<void(Result<void>)> done) {
-  tasks_.Spawn(Then(Remove(session), std::move(done)));
-}
-
 Task<Result<void>> Directory::Remove(Session session) {
   const Promise<Result<void>> removed = tasks_.Start(StopAndErase(std::move(session)));
   co_return co_await removed;
@@ -158,7 +145,7 @@ Task<Result<void>> Directory::StopAndErase(Session session) {
   co_await session->AwaitRest();
 
   // Files go first: on a full disk, they are what makes room to write the rest.
-  auto remove_files = [folder = session->folder().root] { return sandbox::RemoveTree(folder); };
+  auto remove_files = [folder = session->folder().root] { return RemoveTree(folder); };
   BH_CO_TRY(co_await loop_.Offload(std::move(remove_files)));
   // A store that a full disk has closed may open again in the room that the files have left.
   for (int checks = 0; store_.failure() && checks < kStoreChecks; ++checks) {
@@ -187,7 +174,7 @@ Task<Result<void>> Directory::StopAndErase(Session session) {
 void Directory::Discard(const SessionRecord& record) { tasks_.Spawn(EraseUnadded(record)); }
 
 Task<> Directory::EraseUnadded(SessionRecord record) {
-  auto remove_files = [folder = folder_ / record.folder] { (void)sandbox::RemoveTree(folder); };
+  auto remove_files = [folder = folder_ / record.folder] { (void)RemoveTree(folder); };
   co_await loop_.Offload(std::move(remove_files));
   (void)EraseRows(store_, record);  // If this fails, the next Load discards the session again.
 }
@@ -197,8 +184,8 @@ Result<std::vector<std::string>> Directory::ArtifactRefs() const {
   if (store_.failure()) return *store_.failure();
   for (const auto& [name, session] : sessions_) {
     BH_TRY(session->CheckLoaded());
-    BH_ASSIGN(const std::vector<std::string> refs, session->view()->ArtifactRefs());
-    all.insert(all.end(), refs.begin(), refs.end());
+    BH_ASSIGN(const auto artifacts, session->view()->Artifacts());
+    for (const auto& [ref, artifact] : artifacts) all.push_back(ref);
   }
   return all;
 }

@@ -1,6 +1,7 @@
+#pragma once
+
 // The broker's sessions, by name: it loads them from the store, lets one task at a time work on a
 // name, and removes a session with all that is its alone.
-#pragma once
 
 #include <filesystem>
 #include <functional>
@@ -19,7 +20,6 @@ class Directory {
   using Session = std::shared_ptr<HostedSession>;
   // A name is the holder's to create, change or remove until this is destroyed.
   using Claim = Semaphore::Permit;
-  using SharedClaim = std::shared_ptr<Claim>;
 
   // `folder` has each session's folder. `make_session` gives a session that is not loaded yet.
   Directory(Loop& loop, Store& store, templates::Templates& templates,
@@ -48,7 +48,6 @@ class Directory {
   std::string UnusedName(const std::string& wanted) const;
   // Returns once nobody else has the name, which may be at once.
   Task<Claim> ClaimName(std::string name);
-  void WithClaim(const std::string& name, std::function<void(SharedClaim)> task);
   bool IsClaimed(const std::string& name) const;
 
   // A record with a number and a folder, for a session that does not exist yet.
@@ -56,7 +55,6 @@ class Directory {
   Session Add(SessionRecord record);
   // Stops a session and deletes it. The removal goes on even if whoever awaits it is cancelled.
   Task<Result<void>> Remove(Session session);
-  void Remove(const Session& session, std::function<void(Result<void>)> done);
   // Deletes the files and rows of a session that was never added.
   void Discard(const SessionRecord& record);
 

@@ -1,6 +1,7 @@
+#pragma once
+
 // A session in the running broker: the shell around its core. Every change goes through here, and
 // is stored before any of its frames is sent or any of its orders for sandboxes is carried out.
-#pragma once
 
 #include <filesystem>
 #include <functional>

@@ -1,5 +1,6 @@
-// The broker's own log, on stderr.
 #pragma once
+
+// The broker's own log, on stderr.
 
 #include <string_view>
 

@@ -1,6 +1,7 @@
+#pragma once
+
 // The broker's open connections, by the ids that cores know them by. It sends what a core has
 // decided, and holds back each answer that must wait for the disk.
-#pragma once
 
 #include <cstdint>
 #include <unordered_map>

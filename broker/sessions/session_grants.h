@@ -1,5 +1,6 @@
-// Joins the artifact service to a session's core, which knows who may read and store what.
 #pragma once
+
+// Joins the artifact service to a session's core, which knows who may read and store what.
 
 #include <memory>
 

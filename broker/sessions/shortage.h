@@ -1,6 +1,7 @@
+#pragma once
+
 // Finds out whether a failure is due to something that the host is short of for now. Each answer
 // names the thing: "free processes", for example, or descriptors, memory or disk space.
-#pragma once
 
 #include <chrono>
 #include <filesystem>

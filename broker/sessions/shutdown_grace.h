@@ -1,9 +1,10 @@
+#pragma once
+
 // How long the broker waits before it blames an agent for an end that a shutdown may have caused.
 //
 // A host that shuts down signals its processes one by one, so an agent may end before its warden
 // has been told. After the wait the broker believes only the warden, so an agent that signals
 // itself gains a delay and nothing else.
-#pragma once
 
 #include <csignal>
 #include <cstdint>

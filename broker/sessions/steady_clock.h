@@ -1,6 +1,7 @@
+#pragma once
+
 // The clock of every deadline. It starts from the wall clock once in each boot. From then on it
 // follows no change to the wall clock, and does not count the time for which the machine sleeps.
-#pragma once
 
 #include <filesystem>
 

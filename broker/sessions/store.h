@@ -1,5 +1,6 @@
-// The database as the loop uses it: it says when writes are on disk, and when it has failed.
 #pragma once
+
+// The database as the loop uses it: it says when writes are on disk, and when it has failed.
 
 #include <deque>
 #include <functional>

@@ -1,6 +1,7 @@
+#pragma once
+
 // What the broker does while its store cannot be written, as on a full disk: it unloads every
 // session, tries to open the store again, and meanwhile refuses some calls and lets the rest wait.
-#pragma once
 
 #include <functional>
 #include <optional>

@@ -1,5 +1,6 @@
-// A session's volumes, by the names that the operator knows them by. The session must be loaded.
 #pragma once
+
+// A session's volumes, by the names that the operator knows them by. The session must be loaded.
 
 #include <set>
 #include <string>

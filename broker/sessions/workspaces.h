@@ -1,5 +1,6 @@
-// Compares the workspaces of a session's volumes with what they were given, to find unsaved work.
 #pragma once
+
+// Compares the workspaces of a session's volumes with what they were given, to find unsaved work.
 
 #include <chrono>
 #include <filesystem>

@@ -1,6 +1,7 @@
+#pragma once
+
 // The broker's shell around one session, with a real store on a disk that the test can break. The
 // session is open but not started, so it has no sandboxes, and every client is the operator.
-#pragma once
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,6 +1,7 @@
+#pragma once
+
 // For tests of what a broker does with a connection: a loop that the test turns by hand, and the
 // client's end of a socket.
-#pragma once
 
 #include <functional>
 #include <string>
