@@ -16,7 +16,7 @@ namespace {
 
 constexpr Duration kLongestTimeout = std::chrono::years(100);  // The clock cannot count much more.
 
-Result<ChildProcess> SpawnShell(const SpawnOptions& options) {
+Result<ChildProcess> SpawnShell(const ChildOptions& options) {
   for (const char* shell : {"bash", "/bin/bash", "sh", "/bin/sh"}) {
     Result<ChildProcess> child = StartChild({shell}, options);
     if (child || child.error().code != Code::kNotFound) return child;
@@ -31,7 +31,7 @@ constexpr size_t kTerminalBuffer = 128 * kKiB;
 }  // namespace
 
 Result<CommandProcesses> CommandProcesses::Start(const OpenExec& open) {
-  const SpawnOptions options{.terminal = open.terminal, .minded = true};
+  const ChildOptions options{.terminal = open.terminal, .minded = true};
   BH_ASSIGN(ChildProcess child,
             open.argv.empty() ? SpawnShell(options) : StartChild(AsStrings(open.argv), options));
   if (!open.timeout_ms) return CommandProcesses(std::move(child), std::nullopt);

@@ -158,7 +158,7 @@ std::vector<pid_t> Children() {
 
 }  // namespace
 
-Result<ChildProcess> StartChild(const std::vector<std::string>& argv, const SpawnOptions& options) {
+Result<ChildProcess> StartChild(const std::vector<std::string>& argv, const ChildOptions& options) {
   if (argv.empty()) return Fail(Code::kInvalid, "no command was given");
   ChildProcess child;
   BH_ASSIGN(const auto theirs,

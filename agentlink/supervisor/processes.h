@@ -1,5 +1,7 @@
 #pragma once
 
+// Starts the agent's program and other commands inside a sandbox, and ends all that they leave.
+
 #include <sys/types.h>
 
 #include <array>
@@ -21,7 +23,7 @@ struct ChildProcess {
   bool on_terminal = false;
 };
 
-struct SpawnOptions {
+struct ChildOptions {
   std::optional<Terminal> terminal;
   // The child is a minder, which runs the program and exits with ExitCodeOf its status. Orphans of
   // the program's are handed to the minder, so KillFamily finds even those in other sessions.
@@ -31,7 +33,7 @@ struct SpawnOptions {
 // Starts a program from PATH as the leader of a new session, and returns once it has been exec'd.
 // A missing program is kNotFound.
 Result<ChildProcess> StartChild(const std::vector<std::string>& argv,
-                                const SpawnOptions& options = {});
+                                const ChildOptions& options = {});
 
 // What to do about a program that is not on a sandbox's PATH.
 std::string AdviceForMissing(const std::string& program);

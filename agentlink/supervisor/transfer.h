@@ -1,5 +1,7 @@
 #pragma once
 
+// Moves a volume into a remote box and back, in a process of its own.
+
 #include "agentlink/supervisor/box.h"
 #include "protocol/link/frames.h"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Starts the keeper and the broker, which must carry nothing over from the command that needs them.
+
 #include <sys/types.h>
 
 #include <array>

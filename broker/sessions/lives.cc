@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/text.h"
 #include "broker/core/policy.h"
 #include "broker/sessions/hosted_session.h"
@@ -39,7 +41,7 @@ core::LifeOutcome ForCore(const sandbox::Ending& ending,
 
 Lives::Lives(const LifeServices& services, HostedSession& session)
     : services_(services), session_(session), box_time_(session.folder().box_time()) {
-  for (const std::string& instance : ListFolder(session_.folder().logs())) LogOf(instance);
+  for (const std::string& instance : NamesIn(session_.folder().logs())) LogOf(instance);
 }
 
 Lives::~Lives() = default;
@@ -101,7 +103,7 @@ void Lives::NoteVanished() {
 void Lives::Reconcile() {
   const SessionFolder& folder = session_.folder();
   std::set<std::string> folders;
-  for (std::string& name : ListFolder(folder.lives())) folders.insert(std::move(name));
+  for (std::string& name : NamesIn(folder.lives())) folders.insert(std::move(name));
   std::set<LifeId> known;
   for (const core::InstanceRef& place : session_.view()->Lives()) {
     known.insert(place.life);
@@ -121,7 +123,7 @@ void Lives::Reconcile() {
     if (!known.contains(life) && running.kind() != Kind::kVisit) running.Kill();
   }
   for (const std::string& stale : folders) ClearStale(folder.lives() / stale);
-  for (const std::string& volume : ListFolder(folder.volumes())) {
+  for (const std::string& volume : NamesIn(folder.volumes())) {
     if (volume.find(core::kPassingVolumeMark) != std::string::npos && !volumes.contains(volume)) {
       RemoveVolume(volume);
     }
@@ -400,7 +402,7 @@ void Lives::EmptyVolume(const std::string& volume) {
   const std::filesystem::path volumes = session_.folder().volumes();
   const Result<std::string> aside = SetAside(session_.folder(), volumes / volume, volume);
   if (aside) return RemoveVolume(*aside);
-  if (const auto removed = sandbox::RemoveTree(volumes / volume); !removed) {
+  if (const auto removed = RemoveTree(volumes / volume); !removed) {
     LogError(removed.error().message);
   }
 }
@@ -409,8 +411,7 @@ void Lives::RemoveVolume(const std::string& volume) {
   ++chores_;
   services_.loop.Offload(
       [folder = session_.folder().volumes() / volume] {
-        if (const auto removed = sandbox::RemoveTree(folder); !removed)
-          LogError(removed.error().message);
+        if (const auto removed = RemoveTree(folder); !removed) LogError(removed.error().message);
       },
       [this, session = session_.shared_from_this()] {
         --chores_;

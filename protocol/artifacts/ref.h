@@ -1,5 +1,7 @@
 #pragma once
 
+// How an artifact is named: by the SHA-256 of its content.
+
 #include <array>
 #include <compare>
 #include <cstdint>

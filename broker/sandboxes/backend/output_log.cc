@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::sandbox {

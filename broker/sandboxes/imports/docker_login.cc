@@ -8,7 +8,7 @@
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "broker/sandboxes/imports/program.h"
+#include "broker/sandboxes/imports/host_program.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -19,7 +19,7 @@ std::string TextAt(const nlohmann::json& object, const char* key) {
   return found != object.end() && found->is_string() ? found->get<std::string>() : "";
 }
 
-// Null if there is none that can be read.
+// Gives null if there is no config that can be read.
 nlohmann::json ReadDockerConfig() {
   const char* folder = std::getenv("DOCKER_CONFIG");
   const char* home = std::getenv("HOME");

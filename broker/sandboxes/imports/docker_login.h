@@ -1,11 +1,13 @@
 #pragma once
 
+// Fetches a registry's login from Docker's credential store, for skopeo.
+
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/result.h"
-#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/job.h"
 
 namespace bulkhead::imports {
 

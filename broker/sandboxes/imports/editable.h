@@ -1,5 +1,7 @@
 #pragma once
 
+// Makes a venv's editable installs work in an agent's copy of the workspace.
+
 #include <filesystem>
 
 #include "broker/sandboxes/imports/tools.h"

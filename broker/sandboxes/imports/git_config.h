@@ -1,5 +1,7 @@
 #pragma once
 
+// Writes the git configuration for an agent's copy of a repository.
+
 #include <string>
 #include <string_view>
 

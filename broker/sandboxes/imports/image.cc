@@ -10,8 +10,8 @@
 #include "base/format.h"
 #include "base/fs/content.h"
 #include "base/text.h"
+#include "broker/sandboxes/imports/root_writer.h"
 #include "broker/sandboxes/imports/tar.h"
-#include "broker/sandboxes/imports/tree.h"
 #include "protocol/artifacts/ref.h"
 
 namespace bulkhead::imports {
@@ -49,7 +49,7 @@ const Json::array_t& Items(const Json& value) {
   return value.is_array() ? value.get_ref<const Json::array_t&>() : kNone;
 }
 
-// As images name it.
+// This machine's architecture, as images name it.
 std::string ThisPlatform() {
   const std::map<std::string, std::string> names = {
       {"x86_64", "amd64"}, {"aarch64", "arm64"}, {"i686", "386"}, {"armv7l", "arm"}};
@@ -59,7 +59,7 @@ std::string ThisPlatform() {
   return "linux/" + (name == names.end() ? system.machine : name->second);
 }
 
-// Empty if it names none.
+// The platform that a description names, or an empty text.
 std::string PlatformOf(const Json& object) {
   const std::string architecture = Text(Member(object, "architecture"));
   const std::string os = Text(Member(object, "os"));
@@ -145,7 +145,8 @@ struct Listed {
   std::vector<std::string> names;
 };
 
-// Those with that tag, which may be all of a name or its end. Without a tag, all must be one image.
+// The images with that tag, which may be all of a name or its end. Without a tag, all must be one
+// image.
 Result<std::vector<const Json*>> WithTag(const std::vector<Listed>& listed,
                                          const std::string& tag) {
   std::vector<const Json*> tagged;
@@ -293,7 +294,7 @@ Result<ImageConfig> FlattenImage(const fs::path& folder, const std::string& tag,
   BH_ASSIGN(Image image, IsLayout(folder) ? ReadLayout(folder, tag) : ReadSaved(folder, tag));
   if (image.layers.empty()) return Fail(Code::kInvalid, "the image has no layers");
   ImportMeter meter(job);
-  BH_ASSIGN(Tree tree, Tree::Create(job.into, meter));
+  BH_ASSIGN(RootWriter tree, RootWriter::Create(job.into, meter));
   for (size_t i = 0; i < image.layers.size(); ++i) {
     const std::string which = Format("layer {} of {}", i + 1, image.layers.size());
     meter.Begin("checking " + which);

@@ -1,5 +1,8 @@
 #pragma once
 
+// What every import is given, and the meter that holds it to those bounds. An import blocks, and
+// may run on any thread.
+
 #include <sys/types.h>
 
 #include <cstdint>
@@ -8,11 +11,12 @@
 #include <stop_token>
 #include <string>
 
+#include <chrono>
+#include "base/result.h"
 #include "base/units.h"
 
 namespace bulkhead::imports {
 
-// What every import is given. An import blocks, and may run on any thread.
 struct ImportJob {
   // An empty folder, made if it is missing, that nobody else can reach meanwhile. After a failure
   // the caller removes what is in it.
@@ -29,6 +33,36 @@ struct ImportJob {
   // Told a printable line at each stage and about once a second, on the import's thread. May be
   // empty.
   std::function<void(const std::string& line)> progress;
+};
+
+// Keeps an import within its job's bounds, notices when it is cancelled, and reports on it.
+class ImportMeter {
+ public:
+  explicit ImportMeter(const ImportJob& job) : job_(job) {}
+
+  const ImportJob& job() const { return job_; }
+
+  void Begin(std::string stage);
+
+  // Counts what is about to be written.
+  Result<void> Charge(uint64_t entries, uint64_t bytes);
+  // Fails if that much more could not be written.
+  Result<void> Afford(uint64_t entries, uint64_t bytes) const;
+
+  // To be called often, with the bytes that the stage has dealt with since.
+  Result<void> Advance(uint64_t bytes = 0);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void Report(const std::string& line);
+
+  const ImportJob& job_;
+  uint64_t entries_ = 0;
+  uint64_t size_ = 0;
+  std::string stage_;
+  uint64_t done_ = 0;
+  Clock::time_point reported_;
 };
 
 }  // namespace bulkhead::imports

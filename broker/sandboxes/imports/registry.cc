@@ -7,8 +7,8 @@
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "broker/sandboxes/imports/docker_login.h"
-#include "broker/sandboxes/imports/meter.h"
-#include "broker/sandboxes/imports/program.h"
+#include "broker/sandboxes/imports/host_program.h"
+#include "broker/sandboxes/imports/job.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kScheme = "docker://";
 constexpr const char* kLayout = "layout";
 
-// Files come and go meanwhile.
+// How much skopeo has fetched. Files come and go while they are counted.
 uint64_t SizeOf(const fs::path& folder) {
   uint64_t total = 0;
   for (const std::string& name : NamesIn(folder)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Pulls an image from a registry.
+
 #include <filesystem>
 #include <string>
 

@@ -9,8 +9,8 @@
 #include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/git_config.h"
+#include "broker/sandboxes/imports/host_program.h"
 #include "broker/sandboxes/imports/paths.h"
-#include "broker/sandboxes/imports/program.h"
 
 namespace bulkhead::imports {
 namespace {
@@ -54,7 +54,7 @@ Result<void> AddPart(FolderContents& listing, const fs::path& source, std::strin
   return AddPart(listing, *entry);
 }
 
-// With those that it borrows, as after `git clone --shared`.
+// Adds the objects, with those that the repository borrows, as after `git clone --shared`.
 Result<void> AddObjects(FolderContents& listing, const fs::path& objects, const std::string& name,
                         int depth = 0) {
   for (const std::string& line : SplitSkippingEmpty(TextOf(objects / "info/alternates"), '\n')) {
@@ -129,7 +129,7 @@ Result<void> Repository::AddTo(FolderContents& listing, const std::string& name)
     if (part.starts_with("sharedindex.")) BH_TRY(AddPart(listing, own_ / part, name + '/' + part));
   }
   for (const char* part : kCommonParts) BH_TRY(AddPart(listing, common_ / part, name + '/' + part));
-  // Last, so that they include all that the refs named.
+  // The objects go last, so that they include all that the refs named.
   return AddObjects(listing, common_ / "objects", name + "/objects");
 }
 

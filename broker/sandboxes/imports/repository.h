@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads a git repository of the host's, so that a copy of it can stand alone.
+
 #include <filesystem>
 #include <optional>
 #include <stop_token>
@@ -7,20 +9,20 @@
 #include <vector>
 
 #include "base/result.h"
-#include "broker/sandboxes/imports/listing.h"
+#include "broker/sandboxes/imports/folder_contents.h"
 
 namespace bulkhead::imports {
 
-// Whether it is one of the files in which a repository keeps its objects.
+// Whether the entry is one of the files in which a repository keeps its objects.
 bool IsHistory(const FolderContents::Entry& entry);
 
 // A git repository of the host's, as one of its working trees sees it.
 class Repository {
  public:
-  // The one that `folder`/.git is, or points to.
+  // The repository that `folder`/.git is, or points to.
   static std::optional<Repository> At(const std::filesystem::path& folder, std::stop_token stop);
 
-  // The patterns that it ignores beside those in .gitignore files: the user's, then its own.
+  // The patterns that git ignores beside those in .gitignore files: the user's, then its own.
   Result<std::string> Excludes() const;
 
   // The absolute paths of its tracked files and submodules, sorted.

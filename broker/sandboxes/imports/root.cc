@@ -7,8 +7,8 @@
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
 #include "base/text.h"
+#include "broker/sandboxes/imports/folder_contents.h"
 #include "broker/sandboxes/imports/image.h"
-#include "broker/sandboxes/imports/listing.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/registry.h"
 #include "broker/sandboxes/imports/tar.h"
@@ -62,7 +62,7 @@ Result<ImageConfig> ImportArchive(const topologies::Base& base, const fs::path& 
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
   ImportMeter meter(job);
   meter.Begin("unpacking " + path.native());
-  BH_ASSIGN(Tree tree, Tree::Create(job.into, meter));
+  BH_ASSIGN(RootWriter tree, RootWriter::Create(job.into, meter));
   BH_TRY(UnpackTar(file.get(), tree, meter));
   if (!IsImage(job.into)) return base.tag.empty() ? Result<ImageConfig>(ImageConfig()) : NoImage();
   for (const std::string& name : NamesIn(job.into)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finds the real program behind a tool's name, through the shims of version managers.
+
 #include <filesystem>
 #include <string>
 
@@ -13,7 +15,7 @@ namespace bulkhead::imports {
 Result<std::filesystem::path> FindProgram(const std::string& tool,
                                           const Surroundings& surroundings);
 
-// Empty if it is not set.
+// The value of an environment variable, or an empty text.
 std::string Variable(const Surroundings& surroundings, const char* name);
 
 // The value of the line `key = value` in a TOML or INI text, without quotes, or nothing.

@@ -10,7 +10,7 @@
 namespace bulkhead::imports {
 namespace {
 
-// It has each name and then its stamp, all ended by NULs.
+// The file has each name and then its stamp, all ended by NULs.
 std::filesystem::path StampsFile(const std::filesystem::path& copy) {
   return copy.native() + ".stamps";
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Remembers which originals a copy of a folder was made from, so that the next copy can share the
+// files that have not changed.
+
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -11,11 +14,10 @@
 
 namespace bulkhead::imports {
 
-// Changes whenever a file is written or replaced.
+// A text that changes whenever a file is written or replaced.
 std::string Stamp(const struct stat& status);
 
-// The stamp of each original in one copy of a folder, so that the next copy can share the files
-// that have not changed. They are kept in a file beside the copy, which must never change.
+// The stamp of each original, kept in a file beside the copy. The copy must never change.
 class Stamps {
  public:
   // Empty if `copy` has none, or is not `owner`'s.

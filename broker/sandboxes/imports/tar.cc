@@ -30,7 +30,7 @@ Error Unreadable(archive* reader) {
 Result<Reader> OpenReader(int file, int (*support_format)(archive*), bool is_layer) {
   Reader reader(archive_read_new());
   BH_CHECK(reader != nullptr);
-  // One by one, since libarchive runs other programs for some of the rest.
+  // The filters are named one by one, since libarchive runs other programs for some of the rest.
   archive_read_support_filter_gzip(reader.get());
   archive_read_support_filter_bzip2(reader.get());
   archive_read_support_filter_xz(reader.get());
@@ -44,7 +44,7 @@ Result<Reader> OpenReader(int file, int (*support_format)(archive*), bool is_lay
   return reader;
 }
 
-// Null at the end.
+// Gives null at the end of the archive.
 Result<archive_entry*> NextEntry(archive* reader) {
   archive_entry* entry = nullptr;
   const int status = archive_read_next_header(reader, &entry);
@@ -54,7 +54,7 @@ Result<archive_entry*> NextEntry(archive* reader) {
   return entry;
 }
 
-// libarchive has no code for this, only words.
+// libarchive has no error code for a truncated input, only words.
 bool RanOutOfInput(archive* reader) {
   const char* reason = archive_error_string(reader);
   return reason != nullptr && std::string_view(reason).starts_with("Truncated input file");
@@ -77,7 +77,7 @@ Result<void> ReadBlocks(archive* reader, ImportMeter& meter, const TakeBlock& ta
 
 class TarUnpacker {
  public:
-  TarUnpacker(Tree& tree, ImportMeter& meter, bool is_layer)
+  TarUnpacker(RootWriter& tree, ImportMeter& meter, bool is_layer)
       : tree_(tree), meter_(meter), is_layer_(is_layer) {}
 
   Result<void> Run(int file) {
@@ -130,7 +130,8 @@ class TarUnpacker {
     return tree_.WhiteOut(Format("{}{}", folder, hidden));
   }
 
-  // It still replaces what had its name, which is all that overlayfs's own whiteouts mean.
+  // A skipped entry still replaces what had its name, which is all that overlayfs's own whiteouts
+  // mean.
   Result<void> Skip(std::string_view name) {
     BH_TRY(meter_.Charge(1, 0));
     skipped_.insert(Hash(name));
@@ -159,7 +160,7 @@ class TarUnpacker {
 
   static size_t Hash(std::string_view name) { return std::hash<std::string_view>()(name); }
 
-  Tree& tree_;
+  RootWriter& tree_;
   ImportMeter& meter_;
   bool is_layer_;
   bool ended_ = false;  // Right after a file's content, without its padding.
@@ -169,11 +170,11 @@ class TarUnpacker {
 
 }  // namespace
 
-Result<void> UnpackTar(int file, Tree& tree, ImportMeter& meter) {
+Result<void> UnpackTar(int file, RootWriter& tree, ImportMeter& meter) {
   return TarUnpacker(tree, meter, false).Run(file);
 }
 
-Result<void> UnpackLayer(int file, Tree& tree, ImportMeter& meter) {
+Result<void> UnpackLayer(int file, RootWriter& tree, ImportMeter& meter) {
   tree.BeginLayer();
   return TarUnpacker(tree, meter, true).Run(file);
 }

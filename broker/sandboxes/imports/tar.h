@@ -4,17 +4,17 @@
 // its start.
 
 #include "base/result.h"
-#include "broker/sandboxes/imports/meter.h"
-#include "broker/sandboxes/imports/tree.h"
+#include "broker/sandboxes/imports/job.h"
+#include "broker/sandboxes/imports/root_writer.h"
 #include "protocol/artifacts/ref.h"
 
 namespace bulkhead::imports {
 
-// Devices, FIFOs, owners and extended attributes are left out.
-Result<void> UnpackTar(int file, Tree& tree, ImportMeter& meter);
+// Unpacks an archive. Devices, FIFOs, owners and extended attributes are left out.
+Result<void> UnpackTar(int file, RootWriter& tree, ImportMeter& meter);
 
-// The same for a layer of an image, whose whiteouts remove what earlier layers left.
-Result<void> UnpackLayer(int file, Tree& tree, ImportMeter& meter);
+// Unpacks a layer of an image, whose whiteouts remove what earlier layers left.
+Result<void> UnpackLayer(int file, RootWriter& tree, ImportMeter& meter);
 
 Result<artifact::Digest> DigestUncompressed(int file, ImportMeter& meter);
 

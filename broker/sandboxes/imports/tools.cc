@@ -14,7 +14,7 @@
 #include "base/fs/files.h"
 #include "base/spawn.h"
 #include "base/text.h"
-#include "broker/sandboxes/imports/exposure.h"
+#include "broker/sandboxes/imports/exposed_paths.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/shims.h"
 
@@ -29,7 +29,7 @@ constexpr auto kOnEveryPath = std::to_array<std::string_view>(
     {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"});
 constexpr auto kVenvParts =
     std::to_array<std::string_view>({"pyvenv.cfg", "bin", "include", "lib", "lib64", "share"});
-// Harmless, or masked.
+// The other names at the top of a venv, which are harmless, or are masked.
 constexpr auto kVenvExtras =
     std::to_array<std::string_view>({".gitignore", ".lock", "CACHEDIR.TAG", "man", "pip.conf",
                                      "uv-receipt.toml", "pipx_metadata.json"});
@@ -109,7 +109,7 @@ class Finder {
     return AddProgram(program);
   }
 
-  // With each symlink that leads to it, and each install that one of those is in.
+  // Exposes a program, each symlink that leads to it, and each install that holds such a symlink.
   Result<void> AddProgram(const fs::path& program) {
     if (!IsProgram(program) || !seen_.insert(program).second) return {};
     BH_ASSIGN(const fs::path folder, exposure_.Follow(program.parent_path()));

@@ -6,8 +6,8 @@
 #include "agentlink/artifact/ignore.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "broker/sandboxes/imports/folder_contents.h"
 #include "broker/sandboxes/imports/git_rules.h"
-#include "broker/sandboxes/imports/listing.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/repository.h"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Takes the snapshot of a host folder that an agent's `workspace` starts from.
+
 #include <filesystem>
 #include <stop_token>
 #include <string>

@@ -9,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "base/fs/remove.h"
 #include "base/result.h"
 #include "topologies/model.h"
 
@@ -43,8 +42,6 @@ Result<void> PrepareVolume(const Volume& volume, uid_t uid, gid_t gid);
 
 // Creates one folder of a volume if it is missing, and makes it usable by that user.
 Result<void> PrepareFolder(const std::filesystem::path& part, uid_t uid, gid_t gid);
-
-using bulkhead::RemoveTree;
 
 // An agent's `files`, as they were at one moment.
 struct Seed {

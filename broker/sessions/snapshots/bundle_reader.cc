@@ -143,7 +143,7 @@ Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job) {
   BH_ASSIGN(const std::string digest, DigestOfStart(file, label.size, job.stop));
   if (digest != label.digest) return Error{Code::kInvalid, "it is damaged; copy it again"};
   imports::ImportMeter meter(job);
-  BH_ASSIGN(imports::Tree tree, imports::Tree::Create(job.into, meter));
+  BH_ASSIGN(imports::RootWriter tree, imports::RootWriter::Create(job.into, meter));
   BH_TRY(imports::UnpackTar(file.get(), tree, meter));
   BH_TRY(RefuseStraySymlinks(job.into));
   BH_TRY(ApplyMarks(job.into));

@@ -72,6 +72,7 @@ TEST(Parser, NamesWhatIsWrong) {
   EXPECT_THAT(complaint({"a", "-zzz"}), HasSubstr("put -- before"));
   EXPECT_EQ(complaint({"a", "--set", "k"}), "--set must be followed by KEY VALUE");
   EXPECT_EQ(complaint({"a", "--key", "1", "--key", "2"}), "--key is given more than once");
+  EXPECT_EQ(complaint({"--key=", "a", "b"}), "--key must be followed by K");
   EXPECT_EQ(complaint({"a", "--json=no"}), "--json takes no value");
   EXPECT_TRUE(ParseSend({"--help"})->Has("--help"));
 }

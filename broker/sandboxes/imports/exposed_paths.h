@@ -1,5 +1,7 @@
 #pragma once
 
+// Gathers the parts of the host's file system that a sandbox is to see for its `tools`.
+
 #include <filesystem>
 #include <map>
 #include <set>
@@ -11,12 +13,12 @@
 
 namespace bulkhead::imports {
 
-// The parts of the host's file system that a sandbox is to see, each at its own path.
+// Each part is seen at its own path.
 class ExposedPaths {
  public:
-  // The path without symlinks. Those on its way will be in the sandbox too.
+  // Gives `path` without symlinks. The symlinks on its way will be in the sandbox too.
   Result<std::filesystem::path> Follow(const std::filesystem::path& path);
-  // What a symlink points to, as an absolute path. It will be in the sandbox too.
+  // Gives a symlink's target, as an absolute path. The symlink will be in the sandbox too.
   Result<std::filesystem::path> FollowOnce(const std::filesystem::path& symlink);
 
   // `real` has no symlinks. The files in it that are known to hold credentials are masked.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Lists what a copy of a host folder will hold, and makes the copy.
+
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -10,13 +12,11 @@
 
 #include "base/result.h"
 #include "broker/sandboxes/imports/job.h"
-#include "broker/sandboxes/imports/meter.h"
 #include "broker/sandboxes/imports/stamps.h"
 
 namespace bulkhead::imports {
 
-// What a copy of a host folder will hold. Making one reads no content, so it also tells cheaply
-// whether an earlier copy is still good.
+// Listing reads no content, so it also tells cheaply whether an earlier copy is still good.
 class FolderContents {
  public:
   struct Entry {
@@ -38,7 +38,7 @@ class FolderContents {
   // What a folder holds, by name, without following symlinks: its files, folders and symlinks,
   // but never $BULKHEAD_HOME nor the contents of a /proc or /sys.
   Result<std::vector<Entry>> Read(const Entry& folder);
-  // The same for one file or folder that is named outright, so a symlink is followed.
+  // Describes one file or folder that the user has named, so a symlink is followed.
   Result<std::optional<Entry>> Find(const std::filesystem::path& source, std::string name) const;
 
   // A folder goes before what it holds. Of two entries with one name, the later counts.
@@ -48,7 +48,8 @@ class FolderContents {
   void RemoveLast() { entries_.pop_back(); }
 
   std::string Key() const;
-  // Into the job's folder. A file that was deleted since is left out, unless it is `needed`.
+  // Copies the entries into the job's folder.
+  // A file that was deleted since is left out, unless it is `needed`.
   // Files that are unchanged since an `earlier` copy are shared with it.
   Result<void> Copy(const std::function<bool(const Entry&)>& needed = nullptr,
                     const Stamps& earlier = {}) const;

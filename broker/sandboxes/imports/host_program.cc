@@ -1,4 +1,4 @@
-#include "broker/sandboxes/imports/program.h"
+#include "broker/sandboxes/imports/host_program.h"
 
 #include <poll.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "broker/sandboxes/imports/listing.h"
+#include "broker/sandboxes/imports/folder_contents.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -13,7 +13,7 @@
 #include "base/fs/files.h"
 #include "base/fs/layered_folder.h"
 #include "base/text.h"
-#include "broker/sandboxes/imports/tree.h"
+#include "broker/sandboxes/imports/root_writer.h"
 #include "protocol/artifacts/ref.h"
 
 namespace bulkhead::imports {
@@ -44,7 +44,8 @@ Result<void> CopyContent(int from, int to, const Entry& entry, ImportMeter& mete
 }
 
 // False if it has been deleted.
-Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, Tree& tree, ImportMeter& meter) {
+Result<bool> CopyFile(const Entry& entry, const Stamps& earlier, RootWriter& tree,
+                      ImportMeter& meter) {
   if (const std::optional<fs::path> same = earlier.Unchanged(entry.name, entry.status)) {
     BH_ASSIGN(const bool shared, tree.Share(entry.name, *same));
     if (shared) return true;
@@ -165,7 +166,7 @@ Result<void> FolderContents::Copy(const std::function<bool(const Entry&)>& neede
   ImportMeter meter(meter_.job());
   BH_TRY(meter.Afford(0, total));
   meter.Begin(Format("copying {} from {}", FormatSize(changed), top().source));
-  BH_ASSIGN(Tree tree, Tree::Create(meter.job().into, meter));
+  BH_ASSIGN(RootWriter tree, RootWriter::Create(meter.job().into, meter));
 
   for (const Entry& entry : entries_) {
     const auto& [name, source, status, text] = entry;

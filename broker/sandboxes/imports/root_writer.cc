@@ -1,4 +1,4 @@
-#include "broker/sandboxes/imports/tree.h"
+#include "broker/sandboxes/imports/root_writer.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -107,16 +107,16 @@ Result<Fd> OpenInside(const fs::path& root, std::string_view name) {
   return OpenFileAt(folder.get(), place->c_str(), name);
 }
 
-Result<Tree> Tree::Create(const fs::path& folder, ImportMeter& meter) {
+Result<RootWriter> RootWriter::Create(const fs::path& folder, ImportMeter& meter) {
   BH_TRY(MakeFolders(folder));
   BH_ASSIGN(Fd root, Open(folder, O_RDONLY | O_DIRECTORY));
-  Tree tree(folder, std::move(root), meter);
+  RootWriter tree(folder, std::move(root), meter);
   BH_TRY(tree.Own(kRoot));
   BH_TRY(tree.AddFolder(kRoot, 0755));
   return tree;
 }
 
-Result<void> Tree::AddFolder(std::string_view name, mode_t mode) {
+Result<void> RootWriter::AddFolder(std::string_view name, mode_t mode) {
   BH_ASSIGN(const std::string place, MakeWayTo(name));
   mode = (mode & kFolderBits) | S_IRWXU;
   if (KindAt(root_.get(), place) != S_IFDIR) {
@@ -127,8 +127,8 @@ Result<void> Tree::AddFolder(std::string_view name, mode_t mode) {
   return meter_->Charge(place == kRoot ? 0 : 1, 0);
 }
 
-Result<void> Tree::AddFile(std::string_view name, mode_t mode, timespec modified,
-                           const Fill& fill) {
+Result<void> RootWriter::AddFile(std::string_view name, mode_t mode, timespec modified,
+                                 const Fill& fill) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   BH_ASSIGN(const Fd file, Created(parent_.AddFile(LastPartOf(place), S_IRUSR | S_IWUSR), name));
   BH_TRY(fill(file.get()));
@@ -137,14 +137,15 @@ Result<void> Tree::AddFile(std::string_view name, mode_t mode, timespec modified
   return Own(place);
 }
 
-Result<void> Tree::AddSymlink(std::string_view name, const std::string& target, timespec modified) {
+Result<void> RootWriter::AddSymlink(std::string_view name, const std::string& target,
+                                    timespec modified) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   BH_TRY(Created(parent_.AddSymlink(LastPartOf(place), target), name));
   BH_TRY(Created(parent_.SetAttributesOf(LastPartOf(place), {.modified = modified}), name));
   return Own(place);
 }
 
-Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing) {
+Result<void> RootWriter::AddHardLink(std::string_view name, std::string_view existing) {
   BH_ASSIGN(const std::string place, MakeWayTo(name));
   BH_TRY(meter_->Charge(1, 0));
   BH_ASSIGN(const MaybePlace before, Find(existing, false));
@@ -159,12 +160,12 @@ Result<void> Tree::AddHardLink(std::string_view name, std::string_view existing)
                   CannotText("create the hard link", name));
 }
 
-Result<bool> Tree::Share(std::string_view name, const std::filesystem::path& file) {
+Result<bool> RootWriter::Share(std::string_view name, const std::filesystem::path& file) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   return parent_.AddHardLink(LastPartOf(place), AT_FDCWD, file.c_str()).ok();
 }
 
-Result<void> Tree::SetModified(std::string_view name, timespec modified) {
+Result<void> RootWriter::SetModified(std::string_view name, timespec modified) {
   BH_ASSIGN(const MaybePlace place, Find(name, false));
   const std::array times = {timespec{0, UTIME_OMIT}, modified};
   if (place && utimensat(root_.get(), place->c_str(), times.data(), AT_SYMLINK_NOFOLLOW) != 0) {
@@ -173,31 +174,31 @@ Result<void> Tree::SetModified(std::string_view name, timespec modified) {
   return {};
 }
 
-Result<void> Tree::Remove(std::string_view name) {
+Result<void> RootWriter::Remove(std::string_view name) {
   BH_ASSIGN(const MaybePlace place, Find(name, false));
   return place ? Clear(*place) : Result<void>();
 }
 
-void Tree::BeginLayer() { new_.clear(); }
+void RootWriter::BeginLayer() { new_.clear(); }
 
-Result<void> Tree::WhiteOut(std::string_view name) {
+Result<void> RootWriter::WhiteOut(std::string_view name) {
   BH_ASSIGN(const MaybePlace place, Find(name, false));
   return place ? ClearOlder(*place) : Result<void>();
 }
 
-Result<void> Tree::WhiteOutContents(std::string_view folder) {
+Result<void> RootWriter::WhiteOutContents(std::string_view folder) {
   BH_ASSIGN(const MaybePlace place, Find(folder, true));
   return place ? ClearOlderIn(*place) : Result<void>();
 }
 
-Result<MaybePlace> Tree::Find(std::string_view name, bool follow) const {
+Result<MaybePlace> RootWriter::Find(std::string_view name, bool follow) const {
   BH_ASSIGN(const EntryName parsed, ParseName(name));
   if (follow) return Resolve(root_.get(), name);
   BH_ASSIGN(const MaybePlace folder, Resolve(root_.get(), parsed.folder));
   return folder ? MaybePlace(PlaceIn(*folder, parsed.last)) : MaybePlace();
 }
 
-Result<std::string> Tree::MakeWayTo(std::string_view name) {
+Result<std::string> RootWriter::MakeWayTo(std::string_view name) {
   BH_ASSIGN(EntryName parsed, ParseName(name));
   if (!recent_ || recent_->first != parsed.folder) {
     const auto make = [this](const std::string& place) -> Result<void> {
@@ -216,32 +217,33 @@ Result<std::string> Tree::MakeWayTo(std::string_view name) {
   return place;
 }
 
-Result<std::string> Tree::MakeRoomFor(std::string_view name) {
+Result<std::string> RootWriter::MakeRoomFor(std::string_view name) {
   BH_TRY(meter_->Charge(1, 0));
   BH_ASSIGN(std::string place, MakeWayTo(name));
   BH_TRY(Clear(place));
   return place;
 }
 
-Result<FolderSink> Tree::OpenFolder(const std::string& place) const {
+Result<FolderSink> RootWriter::OpenFolder(const std::string& place) const {
   BH_ASSIGN(Fd folder, OpenFolderAt(root_.get(), place.c_str(), place));
   return FolderSink(std::move(folder));
 }
 
-Result<void> Tree::MakeFolder(const FolderSink& parent, const std::string& place, mode_t mode) {
+Result<void> RootWriter::MakeFolder(const FolderSink& parent, const std::string& place,
+                                    mode_t mode) {
   BH_TRY(meter_->Charge(1, 0));
   BH_ASSIGN(const FolderSink made, Created(parent.AddFolder(LastPartOf(place), S_IRWXU), place));
   BH_TRY(Created(SetAttributes(made.fd(), {.mode = mode}), place));
   return Own(place);
 }
 
-Result<void> Tree::Own(const std::string& place) {
+Result<void> RootWriter::Own(const std::string& place) {
   const ImportJob& job = meter_->job();
   if (fchownat(root_.get(), place.c_str(), job.uid, job.gid, AT_SYMLINK_NOFOLLOW) == 0) return {};
   return FailErrno("cannot give {} to user {}", Excerpt(place, 200), job.uid);
 }
 
-Result<void> Tree::Clear(const std::string& place) {
+Result<void> RootWriter::Clear(const std::string& place) {
   if (place == kRoot) return Fail(Code::kInvalid, "an entry would replace the root itself");
   const mode_t kind = KindAt(root_.get(), place);
   if (kind == 0) return {};
@@ -251,12 +253,12 @@ Result<void> Tree::Clear(const std::string& place) {
                                                       : CannotChange("replace", place);
 }
 
-Result<void> Tree::ClearOlder(const std::string& place) {
+Result<void> RootWriter::ClearOlder(const std::string& place) {
   BH_TRY(meter_->Advance());
   return new_.contains(std::hash<std::string_view>()(place)) ? ClearOlderIn(place) : Clear(place);
 }
 
-Result<void> Tree::ClearOlderIn(const std::string& place) {
+Result<void> RootWriter::ClearOlderIn(const std::string& place) {
   if (KindAt(root_.get(), place) != S_IFDIR) return {};
   BH_ASSIGN(Fd folder, OpenFolderAt(root_.get(), place.c_str(), place));
   BH_ASSIGN(const std::vector<std::string> names, ListFolder(folder.get(), place));
@@ -265,7 +267,7 @@ Result<void> Tree::ClearOlderIn(const std::string& place) {
   return {};
 }
 
-void Tree::MarkAsNew(std::string_view place) {
+void RootWriter::MarkAsNew(std::string_view place) {
   while (place != kRoot && new_.insert(std::hash<std::string_view>()(place)).second) {
     place = place.substr(0, place.rfind('/'));
   }

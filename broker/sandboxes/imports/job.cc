@@ -1,4 +1,4 @@
-#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/job.h"
 
 #include "base/format.h"
 #include "base/text.h"

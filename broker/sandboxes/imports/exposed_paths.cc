@@ -1,4 +1,4 @@
-#include "broker/sandboxes/imports/exposure.h"
+#include "broker/sandboxes/imports/exposed_paths.h"
 
 #include <algorithm>
 #include <array>

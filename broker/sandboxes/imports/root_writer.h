@@ -14,7 +14,7 @@
 #include "base/fd.h"
 #include "base/fs/folder_sink.h"
 #include "base/result.h"
-#include "broker/sandboxes/imports/meter.h"
+#include "broker/sandboxes/imports/job.h"
 
 namespace bulkhead::imports {
 
@@ -24,13 +24,13 @@ Result<Fd> OpenInside(const std::filesystem::path& root, std::string_view name);
 // Every name is resolved as if the folder were the root of the file system, and one with ".." is
 // refused. An entry replaces what has its name, but two folders are merged. Missing folders on the
 // way to an entry are made.
-class Tree {
+class RootWriter {
  public:
   // Writes a file's content to a descriptor.
   using Fill = std::function<Result<void>(int file)>;
 
   // It is filled as the job's user, and counted by `meter`.
-  static Result<Tree> Create(const std::filesystem::path& folder, ImportMeter& meter);
+  static Result<RootWriter> Create(const std::filesystem::path& folder, ImportMeter& meter);
 
   Result<void> AddFolder(std::string_view name, mode_t mode);
   Result<void> AddFile(std::string_view name, mode_t mode, timespec modified, const Fill& fill);
@@ -47,7 +47,7 @@ class Tree {
   Result<void> WhiteOutContents(std::string_view folder);
 
  private:
-  Tree(std::filesystem::path folder, Fd root, ImportMeter& meter)
+  RootWriter(std::filesystem::path folder, Fd root, ImportMeter& meter)
       : folder_(std::move(folder)), root_(std::move(root)), meter_(&meter) {}
 
   // A place is a path from the root with no symlink before its last part; the root's is ".".

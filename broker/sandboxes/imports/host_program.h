@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs a program of the host's that an import needs, such as git or skopeo.
+
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -9,10 +11,9 @@
 
 namespace bulkhead::imports {
 
-// A program of the host's that an import needs.
 struct HostProgram {
   std::vector<std::string> argv;  // The first is looked for on the broker's PATH.
-  std::vector<std::string> env;   // All of it, as NAME=VALUE.
+  std::vector<std::string> env;   // The whole environment, as NAME=VALUE.
   std::filesystem::path folder = "/";
 };
 
