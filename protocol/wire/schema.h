@@ -48,14 +48,6 @@ template <class T>
 Schema SchemaOf(const T& initial);
 
 template <class T>
-Schema SchemaOf(const std::optional<T>& /*initial*/) {
-  Schema schema = SchemaOf(T{});
-  schema.optional = true;
-  schema.initial.reset();
-  return schema;
-}
-
-template <class T>
 Schema SchemaOf(const std::vector<T>& /*initial*/) {
   return {ValueKind::kList, {SchemaOf(T{})}};
 }
@@ -63,6 +55,15 @@ Schema SchemaOf(const std::vector<T>& /*initial*/) {
 template <class T>
 Schema SchemaOf(const std::map<std::string, T>& /*initial*/) {
   return {ValueKind::kMap, {SchemaOf(T{})}};
+}
+
+// It follows those for lists and maps, since it can call only what is declared above it.
+template <class T>
+Schema SchemaOf(const std::optional<T>& /*initial*/) {
+  Schema schema = SchemaOf(T{});
+  schema.optional = true;
+  schema.initial.reset();
+  return schema;
 }
 
 template <class... Alternatives>
@@ -92,6 +93,9 @@ Schema SchemaOf(const T& initial) {
     });
     if constexpr (requires { T::Notes(); }) schema.Annotate(T::Notes());
   } else {
+    static_assert(
+        std::is_convertible_v<T, std::string_view> || !requires { typename T::value_type; },
+        "this nesting of containers needs SchemaOf declared earlier for the inner one");
     std::string packed;
     Encoder(packed).Write(initial);
     schema.initial = Body::Packed(std::move(packed));

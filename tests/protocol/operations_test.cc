@@ -53,6 +53,7 @@ TEST(Schemas, HaveEachFieldsKeyTypeDefaultAndNote) {
   const Schema last = SchemaOf(Send()).parts.back();
   EXPECT_EQ(last.note.key, "template");
   EXPECT_TRUE(last.optional && !last.initial);
+  EXPECT_EQ(SchemaOf(Peer().templates).kind, ValueKind::kList);
 }
 
 }  // namespace

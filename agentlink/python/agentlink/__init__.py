@@ -37,9 +37,19 @@ from agentlink._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from agentlink._records import Attachment, Entry, Identity, Message, Peer, Reply, Stall, Status
+from agentlink._records import (
+    Attachment,
+    Entry,
+    Identity,
+    Message,
+    Peer,
+    Reply,
+    Stall,
+    Status,
+    Stepped,
+)
 from agentlink._serving import Answer, RetryError
-from agentlink._step import Step, Stepped
+from agentlink._step import Step
 from agentlink._version import __version__
 
 __all__ = [

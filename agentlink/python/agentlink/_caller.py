@@ -1,4 +1,4 @@
-"""The ground that a client's operations stand on: making calls, and moving files."""
+"""The base of every client: making calls, and moving files."""
 
 import contextlib
 import json
@@ -11,17 +11,9 @@ from typing import Any
 
 from agentlink import _errors
 from agentlink._channel import Call, Channel
+from agentlink._frames import AnyPath, Frame, decode, encode_attachment
 from agentlink._program import Program
-from agentlink._records import (
-    AnyPath,
-    Attachment,
-    Entry,
-    Frame,
-    Message,
-    Reply,
-    decode,
-    encode_attachment,
-)
+from agentlink._records import Attachment, Entry, Message, Reply
 from agentlink._waiting import Waiter
 
 Attach = AnyPath | Attachment | Iterable[AnyPath | Attachment]
@@ -47,6 +39,13 @@ class Caller:
     async def call(self, op: str, /, *, timeout: float | None = None, **fields: Any) -> Frame:
         """Makes any call of the wire, and returns its answer."""
         return await self._finish(Call.of(op, fields, timeout))
+
+    async def _all_pages(self, op: str, key: str) -> list[Frame]:
+        """Joins the lists under `key` of a call that takes the last id so far as `after`."""
+        items: list[Frame] = []
+        while page := (await self.call(op, after=items[-1]["id"] if items else None))[key]:
+            items += page
+        return items
 
     async def _call_with_notices(
         self, op: str, /, *, timeout: float | None, **fields: Any
@@ -87,7 +86,7 @@ class Caller:
             )
 
     async def _broker_version(self, refused: Call) -> str | None:
-        """Only the control socket tells."""
+        """Only the control socket tells the broker's version."""
         if self._session_words and refused.op != "broker_status":
             with contextlib.suppress(_errors.Error):
                 return str((await self.call("broker_status"))["version"])

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from agentlink._errors import Error, InvalidError, UnavailableError, from_wire
-from agentlink._records import Frame, present
+from agentlink._frames import Frame, present
 from agentlink._transport import Connection, connector, pack, unpack
 
 _LONGEST_PAUSE = 0.1  # Between attempts to connect.

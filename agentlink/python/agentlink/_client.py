@@ -6,17 +6,19 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from typing import Any, TypeVar
 
 from agentlink import _errors, _serving
-from agentlink._caller import Attach, Caller
+from agentlink._caller import Attach
+from agentlink._calls import AsyncCalls
 from agentlink._channel import Call, deadline_after, time_left
-from agentlink._records import Entry, Frame, Identity, Message, Reply, Status, decode, id_of
-from agentlink._step import Step, Stepped
+from agentlink._frames import Frame, decode, id_of
+from agentlink._records import Entry, Message, Reply, Stepped
+from agentlink._step import Step
 
 Self = TypeVar("Self", bound="AsyncClient")
 
 _PIECE = 256 * 1024  # Of streamed output.
 
 
-class AsyncClient(Caller):
+class AsyncClient(AsyncCalls):
     """What AsyncAgent and bulkhead.AsyncTeam share. Any number of tasks may use one at once."""
 
     async def __aenter__(self: Self) -> Self:
@@ -24,9 +26,6 @@ class AsyncClient(Caller):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-    async def whoami(self) -> Identity:
-        return decode(Identity, await self.call("whoami"))
 
     # Sending.
 
@@ -154,16 +153,6 @@ class AsyncClient(Caller):
             for piece in answer["pieces"]:
                 yield piece
 
-    async def status(self, message: str) -> Status:
-        return decode(Status, await self.call("status", message=message))
-
-    async def cancel(self, message: str) -> None:
-        await self.call("cancel", message=message)
-
-    async def stop(self, instance: str) -> None:
-        """Ends a named instance, such as `coder.auth`."""
-        await self.call("stop", instance=instance)
-
     # Receiving.
 
     async def recv(self, source: str | None = None, *, timeout: float | None = None) -> Message:
@@ -207,10 +196,6 @@ class AsyncClient(Caller):
         """Keeps a message held after this client ends, until the agent's life does."""
         await self.call("hold", message=id_of(message))
         self._channel.settled(id_of(message))
-
-    async def renew(self, message: Message | str) -> None:
-        """Starts a held message's lease again."""
-        await self.call("renew", message=id_of(message))
 
     async def watch_hold(self, message: Message | str, *, timeout: float | None = None) -> str:
         """Waits until the message is no longer held, and says why, such as "cancelled"."""

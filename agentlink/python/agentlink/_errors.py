@@ -1,6 +1,7 @@
 """An exception for each of the wire's error codes."""
 
-from agentlink._records import Entry, Frame, Reply, Stall, decode
+from agentlink._frames import Frame, decode
+from agentlink._records import Entry, Reply, Stall
 from agentlink._version import __version__
 
 

@@ -1,74 +1,97 @@
-"""What the broker hands over. Keys that a newer broker adds are ignored."""
+"""Generated from protocol/ by scripts/generate. Do not edit."""
 
-import os
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-Frame = dict[str, Any]
-AnyPath = str | os.PathLike[str]
-
-R = TypeVar("R")
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Attachment:
-    """A stored file or folder. `dataclasses.replace` gives it another name."""
+    """A stored file or folder."""
 
+    # One path component, unique in its message.
     name: str
     ref: str
     size: int = 0
-    kind: str = "file"  # Or "tree".
+    kind: str = "file"
     executable: bool = False
 
 
 @dataclass(frozen=True)
 class Message:
+    """A message, as its receiver gets it."""
+
     id: str
     sender: str
+    # As the sender addressed it: an agent, a replica, a queue or a topic.
     to: str
     body: Any = ""
     artifacts: tuple[Attachment, ...] = ()
     attempt: int = 1
-    request: bool = False  # It is settled by `reply`, and anything else by `ack`.
+    # A request is settled by `reply`, and anything else by `ack`.
+    request: bool = False
     cause: str | None = None
+    # The hold must be renewed this often.
     lease_ms: int | None = None
-    reply_to: str | None = None  # For a reply that came as mail, like `error`.
+    # For a reply that comes as mail: the request.
+    reply_to: str | None = None
+    # For a reply that comes as mail: why the request failed.
     error: str | None = None
-    rejected: bool = False  # It only tells that `reply_to` was not approved.
+    # It only tells that `reply_to`, no request, was not approved.
+    rejected: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
     """The end of a request: its answer, or the broker's word that there will be none."""
 
-    id: str  # The request's.
+    # The request's.
+    id: str
+    # Who answered, or else who last held the request or was meant to.
     sender: str
     body: Any = ""
     artifacts: tuple[Attachment, ...] = ()
     ok: bool = True
     ended: str = "answered"
-    error: str | None = None
     exit_code: int | None = None
     signal: int | None = None
+    # Why it is not ok, in words.
+    error: str | None = None
     attempt: int = 0
+    # Of the last attempt.
     duration_ms: int = 0
+    # The body repeats what `follow` gave.
+    streamed: bool = False
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """What a step has done."""
+
+    # An id for each `send`.
+    messages: list[str]
+    # One for each `board_set` and `board_delete`.
+    versions: list[int]
 
 
 @dataclass(frozen=True)
 class Stall:
-    """Why a request makes no progress: its reader is paused, or waits for an agent that is."""
+    """Why a request makes no progress: a pause or a spent budget holds the work up."""
 
-    cause: str  # budget or pause.
+    cause: str
     message: str
 
 
 @dataclass(frozen=True)
 class Status:
-    state: str  # pending, queued, held, done or dead.
+    """Where a message is."""
+
+    state: str
     to: str
     attempt: int = 0
+    # The last to hold it.
     holder: str | None = None
     ended: str | None = None
+    # Why it failed, or why its last attempt did.
     reason: str | None = None
     stall: Stall | None = None
 
@@ -80,57 +103,49 @@ class Entry:
     key: str
     value: Any = ""
     artifacts: tuple[Attachment, ...] = ()
-    version: int = 0  # Counts the writes to the key.
-    revision: int = 0  # Counts the writes to the board.
+    # Counts the writes to the key.
+    version: int = 0
+    # Counts the writes to the board.
+    revision: int = 0
     by: str = ""
     deleted: bool = False
 
 
 @dataclass(frozen=True)
 class Peer:
+    """What is at the other end of one of a client's links."""
+
     name: str
+    # agent, queue, topic, board, service or operator.
     kind: str
     description: str | None = None
     replies: bool = True
     artifacts: bool = True
     max_size: int | None = None
+    # Those that a message may choose from.
     templates: list[str] | None = None
-    approve: bool = False  # A person releases each message.
+    # A person releases each message.
+    approve: bool = False
 
 
 @dataclass(frozen=True)
 class Identity:
+    """Who a client is, and its links."""
+
     name: str
     session: str
+    # With the boards that it may write.
     send_to: tuple[Peer, ...] = ()
+    # With the boards that it may read.
     hear_from: tuple[Peer, ...] = ()
     max_body: int = 0
 
 
-_NESTED = {"artifacts": Attachment, "send_to": Peer, "hear_from": Peer}
-
-
-def decode(record: type[R], frame: Frame) -> R:
-    known = vars(record)["__dataclass_fields__"]
-    fields = {}
-    for key, value in frame.items():
-        if key in _NESTED and isinstance(value, list):
-            value = tuple(decode(_NESTED[key], item) for item in value)
-        elif key == "stall" and isinstance(value, dict):
-            value = decode(Stall, value)
-        if (name := "sender" if key == "from" else key) in known:
-            fields[name] = value
-    return record(**fields)
-
-
-def present(fields: Frame) -> Frame:
-    """Leaves out what is not set, which an older broker might not know. None is a body, though."""
-    return {k: v for k, v in fields.items() if v is not None or k in ("body", "value")}
-
-
-def encode_attachment(attachment: Attachment) -> Frame:
-    return {"name": attachment.name, "ref": attachment.ref, "executable": attachment.executable}
-
-
-def id_of(message: Message | str) -> str:
-    return message.id if isinstance(message, Message) else message
+# The fields that hold a record, or a list of them.
+NESTED: dict[type, dict[str, type]] = {
+    Message: {"artifacts": Attachment},
+    Reply: {"artifacts": Attachment},
+    Status: {"stall": Stall},
+    Entry: {"artifacts": Attachment},
+    Identity: {"send_to": Peer, "hear_from": Peer},
+}

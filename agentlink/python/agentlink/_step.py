@@ -1,19 +1,13 @@
 """The atomic step."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from agentlink._errors import InvalidError
-from agentlink._records import Attachment, Frame, Message, encode_attachment, id_of, present
+from agentlink._frames import Frame, encode_attachment, id_of, present
+from agentlink._records import Attachment, Message
 
 Stored = Attachment | Iterable[Attachment]
-
-
-@dataclass(frozen=True)
-class Stepped:
-    messages: list[str]  # An id for each `send`.
-    versions: list[int]  # One for each `board_set` and `board_delete`.
 
 
 class Step:

@@ -5,10 +5,12 @@ end in one step, with no event loop.
 """
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -37,6 +39,34 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("a blocking client cannot await anything; use the asyncio one")
+
+
+def blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    """Makes a blocking client's method from that of the asyncio client in its `_inner`."""
+
+    def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(method(self._inner, *args, **kwargs))
+
+    functools.update_wrapper(run, method)
+    return run
+
+
+def blocking_iterator(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Any, P], Generator[T, None, None]]:
+    def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = method(self._inner, *args, **kwargs)
+        try:
+            with contextlib.suppress(StopAsyncIteration):
+                while True:
+                    yield run_blocking(anext(items))
+        finally:
+            run_blocking(items.aclose())
+
+    functools.update_wrapper(run, method)
+    return run
 
 
 class _BlockingSignal:

@@ -9,8 +9,9 @@ Messages, replies and exceptions are those of `agentlink`.
 """
 
 from agentlink import Error, __version__
+from bulkhead._calls import Output
 from bulkhead._starting import connect, connect_async, up, up_async
-from bulkhead._team import AsyncTeam, Output, Team
+from bulkhead._team import AsyncTeam, Team
 
 __all__ = [
     "AsyncTeam",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentlink._errors import Error, InvalidError
-from agentlink._records import AnyPath
+from agentlink._frames import AnyPath
 from agentlink._waiting import Asyncio, Blocking, Waiter, run_blocking
 from bulkhead._broker import Broker
 from bulkhead._team import AsyncTeam, Ending, Team

@@ -7,16 +7,14 @@ import math
 import os
 import subprocess
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from agentlink._blocking import Client, blocking, blocking_iterator
 from agentlink._channel import Call
-from agentlink._client import AsyncClient
 from agentlink._errors import Error, NotFoundError, TimedOutError
-from agentlink._records import AnyPath, decode
-from agentlink._waiting import Waiter
+from agentlink._frames import AnyPath, decode
+from agentlink._waiting import Waiter, blocking, blocking_iterator
 from bulkhead._broker import Broker
+from bulkhead._calls import AsyncOperatorCalls, OperatorCalls, Output
 
 _log = logging.getLogger("bulkhead")
 
@@ -31,17 +29,7 @@ class Ending(enum.Enum):
     REMOVE = enum.auto()
 
 
-@dataclass(frozen=True)
-class Output:
-    """A piece of what an agent printed: not whole lines, and not safe for a terminal."""
-
-    agent: str
-    stream: str  # stdout or stderr.
-    at: int  # Milliseconds since 1970.
-    data: bytes
-
-
-class AsyncTeam(AsyncClient):
+class AsyncTeam(AsyncOperatorCalls):
     """Made by `up_async` and `connect_async`."""
 
     def __init__(self, broker: Broker, waiter: Waiter, session_id: str, ending: Ending) -> None:
@@ -72,32 +60,6 @@ class AsyncTeam(AsyncClient):
         if ending is Ending.REMOVE:
             advice = "session %s is stopped and kept: see `bulkhead logs %s`, then `bulkhead rm %s`"
             _log.warning(advice, *[self.name] * 3)
-
-    async def down(self) -> None:
-        """Stops the session and keeps its data. Returns once nothing of it runs."""
-        await self.call("down")
-
-    async def remove(self) -> None:
-        """Stops the session and deletes its data. A second call does nothing."""
-        await self.call("rm")
-
-    async def restart(self, agent: str, *, fresh: bool = False) -> None:
-        """Gives an agent or instance a new life. With `fresh`, its volume is deleted first."""
-        await self.call("restart", agent=agent, fresh=fresh)
-
-    async def pause(self, agent: str | None = None) -> None:
-        await self.call("pause", agent=agent)
-
-    async def resume(self, agent: str | None = None) -> None:
-        await self.call("resume", agent=agent)
-
-    async def snapshot(self, name: str | None = None) -> str:
-        """Takes one cut of the session, and gives its name."""
-        return str((await self.call("snapshot", name=name))["name"])
-
-    async def fork(self, *, snapshot: str | None = None, name: str | None = None) -> str:
-        """Makes a stopped copy of the session, and gives the name by which `up` starts it."""
-        return str((await self.call("fork", snapshot=snapshot, name=name))["name"])
 
     async def ps(self, *, usage: bool = False) -> dict[str, Any]:
         """The session, as `bulkhead ps SESSION --json` prints it."""
@@ -131,35 +93,6 @@ class AsyncTeam(AsyncClient):
             if page.get("stopped") or not (follow or page["output"]):
                 return
             cursor = page["cursor"]
-
-    async def dead_letters(self) -> list[dict[str, Any]]:
-        letters: list[dict[str, Any]] = []
-        after = None
-        while page := (await self.call("dead_list", after=after))["letters"]:
-            letters += page
-            after = page[-1]["id"]
-        return letters
-
-    async def retry_dead(self, message: str) -> None:
-        await self.call("dead_retry", message=message)
-
-    async def drop_dead(self, message: str) -> None:
-        await self.call("dead_drop", message=message)
-
-    async def approvals(self) -> list[dict[str, Any]]:
-        """What waits for approval, with the keys that `bulkhead approve --json` prints."""
-        messages: list[dict[str, Any]] = []
-        after = None
-        while page := (await self.call("approvals", after=after))["messages"]:
-            messages += page
-            after = page[-1]["id"]
-        return messages
-
-    async def approve(self, message: str) -> None:
-        await self.call("approve", message=message)
-
-    async def reject(self, message: str, reason: str) -> None:
-        await self.call("reject", message=message, reason=reason)
 
     async def budget(self, /, agent: str | None = None, **limits: int) -> list[dict[str, Any]]:
         """Sets any of `messages`, `chain`, `cpu_ms` and `tokens`, and gives every budget."""
@@ -216,7 +149,7 @@ class AsyncTeam(AsyncClient):
         self._channel.start(write)
 
 
-class Team(Client):
+class Team(OperatorCalls):
     """Made by `up` and `connect`."""
 
     def __init__(self, inner: AsyncTeam) -> None:
@@ -224,21 +157,8 @@ class Team(Client):
         self.id = inner.id
         self.name = inner.name
 
-    down = blocking(AsyncTeam.down)
-    remove = blocking(AsyncTeam.remove)
-    restart = blocking(AsyncTeam.restart)
-    pause = blocking(AsyncTeam.pause)
-    resume = blocking(AsyncTeam.resume)
-    snapshot = blocking(AsyncTeam.snapshot)
-    fork = blocking(AsyncTeam.fork)
     ps = blocking(AsyncTeam.ps)
     events = blocking_iterator(AsyncTeam.events)
     logs = blocking_iterator(AsyncTeam.logs)
-    dead_letters = blocking(AsyncTeam.dead_letters)
-    retry_dead = blocking(AsyncTeam.retry_dead)
-    drop_dead = blocking(AsyncTeam.drop_dead)
-    approvals = blocking(AsyncTeam.approvals)
-    approve = blocking(AsyncTeam.approve)
-    reject = blocking(AsyncTeam.reject)
     budget = blocking(AsyncTeam.budget)
     exec = blocking(AsyncTeam.exec)

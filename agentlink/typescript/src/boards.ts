@@ -1,7 +1,9 @@
-import { type Attach, Caller } from "./caller.js";
+import type { Attach } from "./caller.js";
+import { Calls } from "./calls.js";
 import { Call } from "./channel.js";
 import { BulkheadError, ignoring, optionsOf } from "./errors.js";
-import { type Entry, type Frame, toEntry } from "./records.js";
+import type { Frame } from "./frames.js";
+import { type Entry, toEntry } from "./records.js";
 import type { Conditional } from "./step.js";
 import { type Abortable, until, type Waiting } from "./waiting.js";
 
@@ -19,7 +21,7 @@ export interface Lock extends AsyncDisposable {
 }
 
 /** A client's boards and locks. */
-export class Boards extends Caller {
+export class Boards extends Calls {
   async boardGet<T = unknown>(board: string, key: string): Promise<Entry<T> | undefined> {
     const { entry } = await this.call("board_get", { board, key });
     return entry ? toEntry(entry) : undefined;

@@ -14,8 +14,8 @@ import {
   TooLargeError,
 } from "./errors.js";
 import { checked, type Program } from "./program.js";
-import type { Attachment, Frame, Message } from "./records.js";
-import { fromAttachments, toAttachment } from "./records.js";
+import { type Frame, fromAttachments, type Listed } from "./frames.js";
+import { type Attachment, type Message, toAttachment } from "./records.js";
 import { type Abortable, until, type Until, type Waiting } from "./waiting.js";
 
 const WARNING = "warning: ";
@@ -38,7 +38,7 @@ export interface GetOptions extends Abortable {
   unsafeSymlinks?: boolean | undefined;
 }
 
-/** The ground that a client's operations stand on: making calls, and moving files. */
+/** The base of every client: making calls, and moving files. */
 export class Caller implements AsyncDisposable {
   readonly #program: Program;
 
@@ -61,6 +61,16 @@ export class Caller implements AsyncDisposable {
   /** Makes any call of the wire, and gives its answer. Both have the wire's keys. */
   async call(op: string, fields: Frame = {}, waiting?: Waiting): Promise<Frame> {
     return this.callUntil(op, fields, until(waiting));
+  }
+
+  /** Joins the lists under `key` of a call that takes the last id so far as `after`. */
+  protected async allPages(op: string, key: string): Promise<Listed[]> {
+    const items: Listed[] = [];
+    while (true) {
+      const page = (await this.call(op, { after: items.at(-1)?.id }))[key] as Listed[];
+      if (page.length === 0) return items;
+      items.push(...page);
+    }
   }
 
   /** The message that is being served, if one is. */
@@ -105,7 +115,7 @@ export class Caller implements AsyncDisposable {
     }
   }
 
-  /** Only the control socket tells. */
+  /** Only the control socket tells the broker's version. */
   async #brokerVersion(refused: Call): Promise<string | undefined> {
     if (!this.channel.address.session || refused.op === "broker_status") return undefined;
     const status = await this.call("broker_status").catch(ignoring(BulkheadError));

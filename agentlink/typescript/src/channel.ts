@@ -16,7 +16,8 @@ import {
   TimedOutError,
   UnavailableError,
 } from "./errors.js";
-import type { Frame, Stall } from "./records.js";
+import type { Frame } from "./frames.js";
+import type { Stall } from "./records.js";
 import { timeLeft } from "./waiting.js";
 
 const LONGEST_PAUSE_MS = 100; // Between attempts to connect.

@@ -1,10 +1,17 @@
 import { Boards } from "./boards.js";
 import type { Attach } from "./caller.js";
 import { fromReply, optionsOf, RequestError, StoppedError, TimedOutError } from "./errors.js";
-import type { Frame, Identity, Message, Named, Reply, Status } from "./records.js";
-import { idOf, toIdentity, toMessage, toReply, toStatus } from "./records.js";
+import { type Frame, idOf, type Named } from "./frames.js";
+import {
+  type Message,
+  type Reply,
+  type Stepped,
+  toMessage,
+  toReply,
+  toStepped,
+} from "./records.js";
 import { type Handler, type ServeOptions, Server } from "./serving.js";
-import type { Addressing, Step, Stepped } from "./step.js";
+import type { Addressing, Step } from "./step.js";
 import { type Abortable, until, type Waiting } from "./waiting.js";
 
 const PIECE = 256 * 1024; // Of streamed output.
@@ -36,10 +43,6 @@ export interface ReplyOptions extends Abortable {
 
 /** Every operation of an agent's, which the operator has too. Many may be in flight at once. */
 export class Client extends Boards {
-  async whoami(): Promise<Identity> {
-    return toIdentity(await this.call("whoami"));
-  }
-
   /** Gives the message's id. The timeout bounds the wait for room in a full mailbox. */
   async send(to: string, body: unknown = "", options: SendOptions = {}): Promise<string> {
     return (await this.#post("send", { to, body }, options)).message as string;
@@ -118,19 +121,6 @@ export class Client extends Boards {
     }
   }
 
-  async status(message: Named): Promise<Status> {
-    return toStatus(await this.call("status", { message: idOf(message) }));
-  }
-
-  async cancel(message: Named): Promise<void> {
-    await this.call("cancel", { message: idOf(message) });
-  }
-
-  /** Ends a named instance, such as `coder.auth`. */
-  async stop(instance: string): Promise<void> {
-    await this.call("stop", { instance });
-  }
-
   /**
    * The next message, which is held until it is settled or this client ends. With no mail in time,
    * it throws TimedOutError.
@@ -177,11 +167,6 @@ export class Client extends Boards {
     this.channel.settled(idOf(message));
   }
 
-  /** Starts a held message's lease again. */
-  async renew(message: Named): Promise<void> {
-    await this.call("renew", { message: idOf(message) });
-  }
-
   /** Waits until the message is no longer held, and says why, such as "cancelled". */
   async watchHold(message: Named, waiting?: Waiting): Promise<string> {
     return (await this.call("watch_hold", { message: idOf(message) }, waiting)).ended as string;
@@ -202,8 +187,8 @@ export class Client extends Boards {
 
   /** Settles, sends and writes boards together, or not at all. */
   async step(step: Step, waiting?: Waiting): Promise<Stepped> {
-    const { messages, versions } = await this.call("step", step.fields, waiting);
+    const answer = await this.call("step", step.fields, waiting);
     for (const message of step.settles) this.channel.settled(message);
-    return { messages, versions } as Stepped;
+    return toStepped(answer);
   }
 }

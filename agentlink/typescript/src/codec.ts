@@ -3,7 +3,7 @@
 import { Decoder, Encoder } from "@msgpack/msgpack";
 
 import { InvalidError } from "./errors.js";
-import type { Frame } from "./records.js";
+import type { Frame } from "./frames.js";
 
 const DEEPEST = 90; // More than the broker takes, and less than the encoder does.
 const HALF_A_PAIR = /\p{Surrogate}/u;

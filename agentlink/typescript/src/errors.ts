@@ -1,6 +1,7 @@
 // A class for each of the wire's error codes.
 
-import { type Entry, type Frame, type Reply, type Stall, toEntry, toReply } from "./records.js";
+import type { Frame } from "./frames.js";
+import { type Entry, type Reply, type Stall, toEntry, toReply } from "./records.js";
 import { version } from "./version.js";
 
 /** Any refusal. One whose code has no class of its own is thrown as this. */

@@ -2,4 +2,5 @@
 
 export * from "./shared.js";
 export { connect, type Topology, up, type UpOptions } from "./starting.js";
-export type { Executed, ExecOptions, JournalEvent, Output, SessionInfo, Team } from "./team.js";
+export type { Executed, ExecOptions, JournalEvent, SessionInfo, Team } from "./team.js";
+export type { Output } from "./operator_calls.js";

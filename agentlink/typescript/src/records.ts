@@ -1,10 +1,10 @@
-// What the broker hands over. A body's type `T` is the caller's claim, and is not checked.
+// Generated from protocol/ by scripts/generate. Do not edit.
 
-/** A call or an answer, with the wire's keys. */
-export type Frame = Record<string, unknown>;
+import { decode } from "./frames.js";
 
-/** A stored file or folder. `{ ...attachment, name }` gives it another name. */
+/** A stored file or folder. */
 export interface Attachment {
+  /** One path component, unique in its message. */
   readonly name: string;
   readonly ref: string;
   readonly size: number;
@@ -12,9 +12,21 @@ export interface Attachment {
   readonly executable: boolean;
 }
 
+export function toAttachment(frame: unknown): Attachment {
+  return decode(frame, {
+    name: "",
+    ref: "",
+    size: 0,
+    kind: "file",
+    executable: false,
+  }) as Attachment;
+}
+
+/** A message, as its receiver gets it. */
 export interface Message<T = unknown> {
   readonly id: string;
   readonly from: string;
+  /** As the sender addressed it: an agent, a replica, a queue or a topic. */
   readonly to: string;
   readonly body: T;
   readonly artifacts: readonly Attachment[];
@@ -22,44 +34,146 @@ export interface Message<T = unknown> {
   /** A request is settled by `reply`, and anything else by `ack`. */
   readonly request: boolean;
   readonly cause?: string;
+  /** The hold must be renewed this often. */
   readonly leaseMs?: number;
-  /** For a reply that came as mail, like `error`. */
+  /** For a reply that comes as mail: the request. */
   readonly replyTo?: string;
+  /** For a reply that comes as mail: why the request failed. */
   readonly error?: string;
-  /** It only tells that `replyTo` was not approved. */
-  readonly rejected?: true;
+  /** It only tells that `replyTo`, no request, was not approved. */
+  readonly rejected?: boolean;
+}
+
+export function toMessage<T>(frame: unknown): Message<T> {
+  return decode(frame, {
+    id: "m0-0",
+    from: "",
+    to: "",
+    body: "",
+    artifacts: [toAttachment],
+    attempt: 1,
+    request: false,
+    cause: undefined,
+    lease_ms: undefined,
+    reply_to: undefined,
+    error: undefined,
+    rejected: undefined,
+  }) as Message<T>;
 }
 
 /** The end of a request: its answer, or the broker's word that there will be none. */
 export interface Reply<T = unknown> {
   /** The request's. */
   readonly id: string;
+  /** Who answered, or else who last held the request or was meant to. */
   readonly from: string;
   readonly body: T;
   readonly artifacts: readonly Attachment[];
   readonly ok: boolean;
-  readonly ended: string;
-  readonly error?: string;
+  readonly ended:
+    | "answered"
+    | "exit"
+    | "signal"
+    | "rejected"
+    | "timeout"
+    | "cancelled"
+    | "lost"
+    | "gone"
+    | "memory"
+    | "processes"
+    | "disk"
+    | "deadlock";
   readonly exitCode?: number;
   readonly signal?: number;
+  /** Why it is not ok, in words. */
+  readonly error?: string;
   readonly attempt: number;
+  /** Of the last attempt. */
   readonly durationMs: number;
+  /** The body repeats what `follow` gave. */
+  readonly streamed?: boolean;
 }
 
-/** Why a request makes no progress: its reader is paused, or waits for an agent that is. */
+export function toReply<T>(frame: unknown): Reply<T> {
+  return decode(frame, {
+    id: "m0-0",
+    from: "",
+    body: "",
+    artifacts: [toAttachment],
+    ok: true,
+    ended: "answered",
+    exit_code: undefined,
+    signal: undefined,
+    error: undefined,
+    attempt: 0,
+    duration_ms: 0,
+    streamed: undefined,
+  }) as Reply<T>;
+}
+
+/** What a step has done. */
+export interface Stepped {
+  /** An id for each `send`. */
+  readonly messages: readonly string[];
+  /** One for each `boardSet` and `boardDelete`. */
+  readonly versions: readonly number[];
+}
+
+export function toStepped(frame: unknown): Stepped {
+  return decode(frame, {
+    messages: undefined,
+    versions: undefined,
+  }) as Stepped;
+}
+
+/** Why a request makes no progress: a pause or a spent budget holds the work up. */
 export interface Stall {
-  readonly cause: "budget" | "pause";
+  readonly cause: "pause" | "budget";
   readonly message: string;
 }
 
+export function toStall(frame: unknown): Stall {
+  return decode(frame, {
+    cause: "",
+    message: "",
+  }) as Stall;
+}
+
+/** Where a message is. */
 export interface Status {
-  readonly state: "pending" | "queued" | "held" | "done" | "dead";
+  readonly state: "queued" | "held" | "done" | "dead" | "pending";
   readonly to: string;
   readonly attempt: number;
+  /** The last to hold it. */
   readonly holder?: string;
-  readonly ended?: string;
+  readonly ended?:
+    | "answered"
+    | "exit"
+    | "signal"
+    | "rejected"
+    | "timeout"
+    | "cancelled"
+    | "lost"
+    | "gone"
+    | "memory"
+    | "processes"
+    | "disk"
+    | "deadlock";
+  /** Why it failed, or why its last attempt did. */
   readonly reason?: string;
   readonly stall?: Stall;
+}
+
+export function toStatus(frame: unknown): Status {
+  return decode(frame, {
+    state: "queued",
+    to: "",
+    attempt: 0,
+    holder: undefined,
+    ended: undefined,
+    reason: undefined,
+    stall: toStall,
+  }) as Status;
 }
 
 /** A key of a board. */
@@ -75,79 +189,63 @@ export interface Entry<T = unknown> {
   readonly deleted: boolean;
 }
 
+export function toEntry<T>(frame: unknown): Entry<T> {
+  return decode(frame, {
+    key: "",
+    value: "",
+    artifacts: [toAttachment],
+    version: 0,
+    revision: 0,
+    by: "",
+    deleted: false,
+  }) as Entry<T>;
+}
+
+/** What is at the other end of one of a client's links. */
 export interface Peer {
   readonly name: string;
+  /** agent, queue, topic, board, service or operator. */
   readonly kind: string;
   readonly description?: string;
   readonly replies: boolean;
   readonly artifacts: boolean;
   readonly maxSize?: number;
-  /** A person releases each message. */
-  readonly approve?: true;
+  /** Those that a message may choose from. */
   readonly templates?: readonly string[];
+  /** A person releases each message. */
+  readonly approve?: boolean;
 }
 
+export function toPeer(frame: unknown): Peer {
+  return decode(frame, {
+    name: "",
+    kind: "",
+    description: undefined,
+    replies: true,
+    artifacts: true,
+    max_size: undefined,
+    templates: undefined,
+    approve: undefined,
+  }) as Peer;
+}
+
+/** Who a client is, and its links. */
 export interface Identity {
   readonly name: string;
   readonly session: string;
+  /** With the boards that it may write. */
   readonly sendTo: readonly Peer[];
+  /** With the boards that it may read. */
   readonly hearFrom: readonly Peer[];
   readonly maxBody: number;
 }
 
-/** A message, or its id. */
-export type Named = string | { readonly id: string };
-
-export function idOf(message: Named): string {
-  return typeof message === "string" ? message : message.id;
-}
-
-/** With `defaults` for the keys that the wire may leave out. */
-function camelCased(frame: unknown, defaults: Frame): Frame {
-  const record = { ...defaults };
-  for (const [key, value] of Object.entries(frame as Frame)) {
-    if (value !== null || key === "body" || key === "value") {
-      record[key.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase())] = value;
-    }
-  }
-  return record;
-}
-
-function withArtifacts(frame: unknown, defaults: Frame): unknown {
-  const record = camelCased(frame, { artifacts: [], ...defaults });
-  return { ...record, artifacts: (record.artifacts as Frame[]).map(toAttachment) };
-}
-
-export function toAttachment(frame: unknown): Attachment {
-  return camelCased(frame, { size: 0, kind: "file", executable: false }) as unknown as Attachment;
-}
-
-export function toMessage<T>(frame: unknown): Message<T> {
-  return withArtifacts(frame, { body: "", attempt: 1, request: false }) as Message<T>;
-}
-
-export function toReply<T>(frame: unknown): Reply<T> {
-  return withArtifacts(frame, { body: "", attempt: 0, durationMs: 0 }) as Reply<T>;
-}
-
-export function toEntry<T>(frame: unknown): Entry<T> {
-  return withArtifacts(frame, { value: "", deleted: false }) as Entry<T>;
-}
-
-export function toStatus({ state, to, attempt = 0, holder, ended, reason, stall }: Frame): Status {
-  return { state, to, attempt, holder, ended, reason, stall } as Status;
-}
-
-export function toIdentity(frame: Frame): Identity {
-  const peers = (list: unknown = []) =>
-    (list as Frame[]).map((peer) => camelCased(peer, { replies: true, artifacts: true }));
-  const { name, session, max_body: maxBody } = frame;
-  const [sendTo, hearFrom] = [peers(frame.send_to), peers(frame.hear_from)];
-  return { name, session, sendTo, hearFrom, maxBody } as unknown as Identity;
-}
-
-/** Nothing for an empty list, since what is not set is not sent. */
-export function fromAttachments(attachments: readonly Attachment[] = []): Frame[] | undefined {
-  const frames = attachments.map(({ name, ref, executable }) => ({ name, ref, executable }));
-  return frames.length > 0 ? frames : undefined;
+export function toIdentity(frame: unknown): Identity {
+  return decode(frame, {
+    name: "",
+    session: "",
+    send_to: [toPeer],
+    hear_from: [toPeer],
+    max_body: 0,
+  }) as Identity;
 }

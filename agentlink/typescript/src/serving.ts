@@ -8,7 +8,8 @@ import type { Channel } from "./channel.js";
 import type { Client } from "./client.js";
 import { ignoring, InvalidError, NotHeldError, refuseOthers } from "./errors.js";
 import { StoppedError, StorageError } from "./errors.js";
-import { type Frame, type Message, toMessage } from "./records.js";
+import type { Frame } from "./frames.js";
+import { type Message, toMessage } from "./records.js";
 import { Step } from "./step.js";
 
 const LONGEST_ERROR = 2000;

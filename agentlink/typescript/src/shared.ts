@@ -25,10 +25,20 @@ export {
   UnavailableError,
   UnsupportedError,
 } from "./errors.js";
-export type { Attachment, Entry, Frame, Identity, Message, Named } from "./records.js";
-export type { Peer, Reply, Stall, Status } from "./records.js";
+export type { Frame, Named } from "./frames.js";
+export type {
+  Attachment,
+  Entry,
+  Identity,
+  Message,
+  Peer,
+  Reply,
+  Stall,
+  Status,
+  Stepped,
+} from "./records.js";
 export { Answer, type AnswerOptions, type Handler, RetryError } from "./serving.js";
 export type { ServeOptions } from "./serving.js";
-export { Step, type Stepped, type StepSendOptions } from "./step.js";
+export { Step, type StepSendOptions } from "./step.js";
 export { version } from "./version.js";
 export type { Abortable, Waiting } from "./waiting.js";

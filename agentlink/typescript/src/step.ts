@@ -1,12 +1,6 @@
 import { InvalidError, optionsOf, refuseOthers } from "./errors.js";
-import { type Attachment, type Frame, fromAttachments, idOf, type Named } from "./records.js";
-
-export interface Stepped {
-  /** An id for each `send`. */
-  readonly messages: readonly string[];
-  /** One for each `boardSet` and `boardDelete`. */
-  readonly versions: readonly number[];
-}
+import { type Frame, fromAttachments, idOf, type Named } from "./frames.js";
+import type { Attachment } from "./records.js";
 
 interface Attached {
   /** What `put` gave, or a message brought. */

@@ -1,7 +1,6 @@
 import { Buffer } from "node:buffer";
 
 import type { Broker } from "./broker.js";
-import { Client } from "./client.js";
 import {
   BulkheadError,
   ignoring,
@@ -10,7 +9,8 @@ import {
   refuseOthers,
   TimedOutError,
 } from "./errors.js";
-import { type Frame, idOf, type Named } from "./records.js";
+import { type Frame, idOf, type Named } from "./frames.js";
+import { OperatorCalls, type Output } from "./operator_calls.js";
 import { type Abortable, timeLeft, until, type Waiting } from "./waiting.js";
 
 const PIECE = 64 * 1024; // Of a command's input.
@@ -29,15 +29,6 @@ export interface SessionInfo extends Frame {
 /** As `bulkhead trace --json` prints it. */
 export interface JournalEvent extends Frame {
   event: string;
-}
-
-/** A piece of what an agent printed: not whole lines, and not safe for a terminal. */
-export interface Output {
-  readonly agent: string;
-  readonly stream: "stdout" | "stderr";
-  /** Milliseconds since 1970. */
-  readonly at: number;
-  readonly data: Buffer;
 }
 
 export interface ExecOptions extends Waiting {
@@ -60,7 +51,7 @@ export function warn(words: string): void {
 }
 
 /** The operator of one session: all that an agent can do, and the control API's calls. */
-export class Team extends Client {
+export class Team extends OperatorCalls {
   readonly name: string;
   readonly #broker: Broker;
   readonly #ending: Ending;
@@ -98,39 +89,6 @@ export class Team extends Client {
     if (typeof kept === "string") warn(kept);
   }
 
-  /** Stops the session and keeps its data. Resolves once nothing of it runs. */
-  async down(): Promise<void> {
-    await this.call("down");
-  }
-
-  /** Stops the session and deletes its data. A second call does nothing. */
-  async remove(): Promise<void> {
-    await this.call("rm");
-  }
-
-  /** Gives an agent or instance a new life. With `fresh`, its volume is deleted first. */
-  async restart(agent: string, { fresh = false }: { fresh?: boolean } = {}): Promise<void> {
-    await this.call("restart", { agent, fresh });
-  }
-
-  async pause(agent?: string): Promise<void> {
-    await this.call("pause", { agent });
-  }
-
-  async resume(agent?: string): Promise<void> {
-    await this.call("resume", { agent });
-  }
-
-  /** Takes one cut of the session, and gives its name. */
-  async snapshot(name?: string): Promise<string> {
-    return (await this.call("snapshot", { name })).name as string;
-  }
-
-  /** Makes a stopped copy of the session, and gives the name by which `up` starts it. */
-  async fork({ snapshot, name }: { snapshot?: string; name?: string } = {}): Promise<string> {
-    return (await this.call("fork", { snapshot, name })).name as string;
-  }
-
   async ps({ usage, ...rest }: Abortable & { usage?: boolean } = {}): Promise<SessionInfo> {
     return ((await this.call("ps", { usage }, rest)).sessions as [SessionInfo])[0];
   }
@@ -165,25 +123,6 @@ export class Team extends Client {
     }
   }
 
-  /** What waits for approval, with the keys that `bulkhead approve --json` prints. */
-  async approvals(): Promise<(Frame & { id: string })[]> {
-    const messages: (Frame & { id: string })[] = [];
-    while (true) {
-      const answer = await this.call("approvals", { after: messages.at(-1)?.id });
-      const page = answer.messages as typeof messages;
-      if (page.length === 0) return messages;
-      messages.push(...page);
-    }
-  }
-
-  async approve(message: Named): Promise<void> {
-    await this.call("approve", { message: idOf(message) });
-  }
-
-  async reject(message: Named, reason: string): Promise<void> {
-    await this.call("reject", { message: idOf(message), reason });
-  }
-
   /** Sets the limits given, of `agent` or else of the session, and gives every budget. */
   async budget(
     limits: {
@@ -196,25 +135,6 @@ export class Team extends Client {
   ): Promise<Frame[]> {
     const { cpuMs, ...others } = optionsOf(limits);
     return (await this.call("budget", { ...others, cpu_ms: cpuMs })).budgets as Frame[];
-  }
-
-  /** With the keys that `bulkhead dead list --json` prints. */
-  async deadLetters(): Promise<(Frame & { id: string })[]> {
-    const letters: (Frame & { id: string })[] = [];
-    while (true) {
-      const answer = await this.call("dead_list", { after: letters.at(-1)?.id });
-      const page = answer.letters as typeof letters;
-      if (page.length === 0) return letters;
-      letters.push(...page);
-    }
-  }
-
-  async retryDead(message: Named): Promise<void> {
-    await this.call("dead_retry", { message: idOf(message) });
-  }
-
-  async dropDead(message: Named): Promise<void> {
-    await this.call("dead_drop", { message: idOf(message) });
   }
 
   /**

@@ -1,11 +1,13 @@
-// The API's values, as far as the page reads them. openapi.yaml describes them in full.
+// The API's values that records.d.ts does not have, or that the page reads in a wider shape.
 
-export interface Attachment {
-  name: string;
-  ref: string;
-  size: number;
-  kind: "file" | "tree";
-}
+import type { Attachment as Stored, Graph, GraphNode, Output } from "./records.js";
+
+export type { AgentInfo, Budget } from "./records.js";
+export type { BudgetLimits as Usage, Entry as BoardEntry } from "./records.js";
+export type { Session as SessionInfo } from "./records.js";
+
+/** The page also makes one for each file of a folder. */
+export type Attachment = Omit<Stored, "executable">;
 
 export interface Content {
   body?: unknown;
@@ -55,67 +57,17 @@ export interface EventPage {
   trimmed?: boolean;
 }
 
-/** Under `data` if they are UTF-8. */
-export interface Bytes {
-  data?: string;
-  data_base64?: string;
-}
-
 export interface LogPage {
-  output: (Bytes & { agent: string; stream: string; at: number })[];
+  output: Output[];
   cursor: string;
 }
 
-export interface AgentInfo {
-  name: string;
-  state: string;
-  sandbox: string;
-  lives: number;
-  mail: number;
-  held: number;
-  sent: number;
-  received: number;
-  net_in: number;
-  net_out: number;
-  cpu_seconds?: number;
-  disk?: number;
-  ended?: string;
-  exit_code?: number;
-  memory?: number;
-  waits_for?: string;
-}
-
-export type Usage = Partial<Record<"messages" | "chain" | "cpu_ms" | "tokens", number>>;
-
-export interface Budget {
-  agent?: string;
-  used: Usage;
-  limits: Usage;
-  spent?: string;
-}
-
-export interface SessionInfo {
-  name: string;
-  state: string;
-  id: string;
-  created_at: number;
-  dead_letters: number;
-  agents: AgentInfo[];
-  mailboxes: { name: string; mail: number; held: number }[];
-  approvals?: number;
-  budgets?: Budget[];
-  ended?: string;
-  lead?: string;
-  ok?: boolean;
-  usage?: Usage;
-  warnings?: string[];
-}
-
-export type NodeKind = "agent" | "queue" | "topic" | "board" | "service" | "operator";
+/** The page adds a node for the operator. */
+export type NodeKind = GraphNode["kind"] | "operator";
 
 export interface Topology {
-  nodes: { name: string; kind: NodeKind; description?: string }[];
-  links: { from: string; to: string; approve?: boolean }[];
+  nodes: (Omit<GraphNode, "kind"> & { kind: NodeKind })[];
+  links: Graph["links"];
 }
 
 /** A dead letter, or a message that waits for approval. */
@@ -126,15 +78,6 @@ export interface Letter extends Content {
   at?: number;
   attempt?: number;
   error?: string;
-}
-
-export interface BoardEntry {
-  key: string;
-  version: number;
-  by: string;
-  artifacts?: Attachment[];
-  value?: unknown;
-  value_base64?: string;
 }
 
 export interface FileEntry {
