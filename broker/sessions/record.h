@@ -93,6 +93,4 @@ struct SessionFolder {
   std::filesystem::path root;
 };
 
-inline auto NamesIn(const std::filesystem::path& folder) { return NamesIn(folder); }
-
 }  // namespace bulkhead::sessions
