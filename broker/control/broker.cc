@@ -90,8 +90,8 @@ void Broker::MakeDirectory() {
     return std::make_unique<sessions::AgentConnection>(*call_services_, shortages_, connection,
                                                        session.weak_from_this(), life);
   };
-  life_services_.emplace(sessions::LifeServices{loop_, limits, store_, sandboxes_, templates_,
-                                                shortages_, make_connection});
+  life_services_.emplace(
+      sessions::LifeServices{loop_, limits, sandboxes_, templates_, shortages_, make_connection});
   const auto make_session = [this](sessions::SessionRecord record) {
     return std::make_shared<sessions::HostedSession>(loop_, store_, connections_, clock_,
                                                      *life_services_, settings_, std::move(record),
@@ -164,7 +164,7 @@ Task<> Broker::Shutdown(bool leave_running) {
     for (const sessions::Directory::Session& session : stopping) {
       // A session that a reboot has stopped is still for `serve` to resume.
       session->is_running() ? session->Stop("the broker was shut down")
-                            : session->lives().KillAll();
+                            : session->lives().Apply(core::KillAllLives{});
     }
     for (const sessions::Directory::Session& session : stopping) co_await session->AwaitRest();
   }

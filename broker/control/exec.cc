@@ -54,7 +54,7 @@ Result<RunningExec*> FindExec(const OperatorCall& call, const std::string& name)
 }  // namespace
 
 struct RunningExec {
-  sessions::Lives::Stay stay;
+  std::optional<sessions::Reservation> visit;
   std::unique_ptr<sandbox::SandboxCommand> command;
   std::optional<Promise<>> input_taken;  // While an exec_write waits.
   bool is_reading = false;
@@ -68,15 +68,13 @@ Answering<Exec> Handle(OperatorCall& call, const Exec& exec) {
   BH_CO_ASSIGN(const core::InstanceRef place, PlaceOf(*session, exec));
   const bool detach = exec.detach.value_or(false);
   if (detach && !place.living) co_return CannotDetach(place);
-  const Promise<Result<sessions::Lives::Entry>> entered;
-  session->lives().Enter(place, entered);
-  BH_CO_ASSIGN(sessions::Lives::Entry entry, co_await entered);
-  if (detach && entry.stay) co_return CannotDetach(place);
-  auto command = entry.life->Run(supervisor::AsStrings(exec.argv),
-                                 {exec.terminal, exec.kill_after_ms, detach});
+  BH_CO_ASSIGN(sessions::Lives::EnteredBox entry, co_await session->lives().Enter(place));
+  if (detach && entry.visit) co_return CannotDetach(place);
+  auto command =
+      entry.box->Run(supervisor::AsStrings(exec.argv), {exec.terminal, exec.kill_after_ms, detach});
   const std::string name = RandomHex(8);
   call.connection->execs[name] =
-      std::make_shared<RunningExec>(RunningExec{std::move(entry.stay), std::move(command)});
+      std::make_shared<RunningExec>(RunningExec{std::move(entry.visit), std::move(command)});
   co_return Exec::Answer{.exec = name, .passing = place.volume.empty()};
 }
 

@@ -24,7 +24,8 @@ Answering<external::Invite> Handle(OperatorCall& call, const external::Invite& i
         session.topology(), {agent->name}, "new keys for " + agent->name};
     BH_CO_TRY(session.Change(restart));
     // The old relay still takes the old keys.
-    while (session.lives().Find(old.life) != nullptr) co_await session.AwaitLivesChange();
+    while (session.lives().table().StateOf(old.life) != core::LifeState::kGone)
+      co_await session.AwaitLivesChange();
   }
   BH_CO_TRY(co_await call.broker.store().Sync());
   co_return answer;

@@ -79,7 +79,7 @@ Task<Result<UnsavedItems>> FindUnsaved(Loop& loop, sessions::HostedSession& sess
   BH_CO_ASSIGN(const UnsavedItems state, FindUnsavedState(session, cleaner));
   const Duration patience =
       cleaner == Cleaner::kForce ? sessions::kTimeToReport : sessions::kTimeToDecide;
-  const uint32_t visits = session.lives().visits_made();
+  const uint32_t visits = session.lives().table().visits_made();
   auto search = [name = session.name(), volumes = sessions::ListVolumes(session),
                  workspaces = sessions::Workspaces(session),
                  patience] { return FindUnsavedWorkspaces(name, volumes, workspaces, patience); };
@@ -87,7 +87,7 @@ Task<Result<UnsavedItems>> FindUnsaved(Loop& loop, sessions::HostedSession& sess
   all.items.insert(all.items.end(), state.items.begin(), state.items.end());
   all.commands.insert(all.commands.end(), state.commands.begin(), state.commands.end());
   // `exec` and `cp` do not wait for the claim, and may have written where the search had been.
-  all.Add(session.lives().visits_made() - visits, "new command",
+  all.Add(session.lives().table().visits_made() - visits, "new command",
           "bulkhead volumes " + session.name());
   co_return all;
 }

@@ -55,8 +55,7 @@ class StartingLives {
  public:
   explicit StartingLives(sessions::HostedSession& session) {
     for (const core::InstanceRef& place : session.view()->Lives()) {
-      const sessions::RunningLife* running = session.lives().Find(place.life);
-      if (running != nullptr && running->is_killed()) {
+      if (session.lives().table().IsBeingKilled(place.life)) {
         replaced_[place.instance] = place.life;
       } else {
         starting_.push_back(place.life);
@@ -66,9 +65,8 @@ class StartingLives {
 
   bool HaveStarted(sessions::HostedSession& session) {
     if (!replaced_.empty()) NoteSuccessors(session.view()->Lives());
-    return replaced_.empty() && std::ranges::all_of(starting_, [&](core::LifeId life) {
-             const sessions::RunningLife* running = session.lives().Find(life);
-             return running == nullptr || running->is_started();
+    return replaced_.empty() && std::ranges::none_of(starting_, [&](core::LifeId life) {
+             return session.lives().table().IsStarting(life);
            });
   }
 

@@ -29,7 +29,7 @@ Answering<Ps> Handle(OperatorCall& call, const Ps& ps) {
   TaskGroup measurements;
   for (const sessions::Directory::Session& session : listed) {
     SessionInfo& info = answer.sessions.emplace_back(session->Describe());
-    if (ps.usage.value_or(false)) measurements.Spawn(session->AddUsage(info));
+    if (ps.usage.value_or(false)) measurements.Spawn(session->lives().AddUsage(info));
   }
   co_await measurements.Join();
   co_return answer;

@@ -33,9 +33,9 @@ Result<void> CheckStarted(const core::SessionInfo& session, std::string_view age
   return {};
 }
 
-Task<Result<void>> AwaitPauseOrResume(OperatorCall& call) {
+Task<Result<void>> AwaitPauseOrResume(OperatorCall& call, const std::optional<std::string>& agent) {
   std::optional<Result<void>> changed;
-  while (!(changed = call.session->lives().TakeFreezeResult()))
+  while (!(changed = call.session->lives().table().PauseResult(agent)))
     co_await call.session->AwaitLivesChange();
   BH_CO_TRY(co_await call.broker.store().Sync());
   co_return *changed;
@@ -53,14 +53,14 @@ Answering<Down> Handle(OperatorCall& call, const Down& down) {
 }
 
 Task<Result<void>> Handle(OperatorCall& call, const Pause& pause) {
-  BH_CO_TRY(call.session->lives().CheckPause(pause.agent));
+  BH_CO_TRY(call.session->lives().table().CheckCanPause(pause.agent));
   BH_CO_TRY(call.session->Change(pause));
-  co_return co_await AwaitPauseOrResume(call);
+  co_return co_await AwaitPauseOrResume(call, pause.agent);
 }
 
 Task<Result<void>> Handle(OperatorCall& call, const Resume& resume) {
   BH_CO_TRY(call.session->Change(resume));
-  co_return co_await AwaitPauseOrResume(call);
+  co_return co_await AwaitPauseOrResume(call, resume.agent);
 }
 
 // It answers once the new lives have started, or failed to.
@@ -74,8 +74,7 @@ Task<Result<void>> Handle(OperatorCall& call, const Restart& restart) {
   const std::set<core::LifeId> old = LivesOf(*session.view(), restart.agent);
   BH_CO_TRY(session.Change(restart));
   const auto is_pending = [&](core::LifeId life) {
-    const sessions::RunningLife* running = session.lives().Find(life);
-    return old.contains(life) || (running != nullptr && !running->is_started());
+    return old.contains(life) || session.lives().table().IsStarting(life);
   };
   while (std::ranges::any_of(LivesOf(*session.view(), restart.agent), is_pending)) {
     co_await session.AwaitLivesChange();

@@ -102,11 +102,7 @@ Task<Result<Snapshot>> SnapshotDraft::Take(RemoteFiles remote_files) {
   const auto make_folder = [this] { return MakeDraftFolder(sources_, draft_); };
   BH_CO_ASSIGN(const Fd ledger, co_await loop_.Offload(make_folder));
 
-  session_.lives().BeginFreeze();
-  const Result<void> copied = co_await CopyWhileFrozen(remote_files);
-  session_.lives().EndFreeze();
-  BH_CO_TRY(copied);
-
+  BH_CO_TRY(co_await CopyWhileFrozen(remote_files));
   BH_CO_TRY(co_await CopyRows(ledger));
   const auto finish = [this]() -> Result<void> {
     BH_TRY(draft_.WriteInfo(info_));
@@ -130,8 +126,10 @@ Result<void> SnapshotDraft::Check() const {
 
 Task<Result<void>> SnapshotDraft::CopyWhileFrozen(RemoteFiles remote_files) {
   BH_CO_TRY(Check());
+  const sessions::Reservation freeze =
+      session_.lives().BeginSnapshotFreeze(remote_files == RemoteFiles::kRefuse);
   std::optional<Result<void>> frozen;
-  while (!(frozen = session_.lives().ReachFreeze(remote_files == RemoteFiles::kRefuse))) {
+  while (!(frozen = session_.lives().table().SnapshotFreezeResult())) {
     co_await Unless(call_.connection->closed, session_.AwaitLivesChange());
     BH_CO_TRY(Check());
   }

@@ -23,8 +23,7 @@ Answering<ListVolumes> Handle(OperatorCall& call, const ListVolumes& /*list*/) {
   const sessions::Directory::Session& session = call.session;
   std::set<std::string> remote;
   for (const core::InstanceRef& place : session->view()->Lives()) {
-    const sessions::RunningLife* running = session->lives().Find(place.life);
-    if (running != nullptr && !running->CheckFilesAreHere()) remote.insert(place.volume);
+    if (!session->lives().table().CheckFilesAreHere(place.life)) remote.insert(place.volume);
   }
   auto measure = [volumes = sessions::ListVolumes(*session),
                   workspaces = sessions::Workspaces(*session), folder = session->folder(), remote] {
@@ -55,7 +54,7 @@ Answering<RemoveVolume> Handle(OperatorCall& call, const RemoveVolume& remove) {
       co_await call.broker.directory().ClaimName(session->name());
   BH_CO_TRY(session->CheckLoaded());
   BH_CO_ASSIGN(const sessions::ListedVolume volume, sessions::FindVolume(*session, name));
-  if (session->lives().IsMounted(volume.place.volume, volume.place.root)) {
+  if (session->lives().table().IsMounted(volume.place.volume, volume.place.root)) {
     co_return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
                    session->name());
   }

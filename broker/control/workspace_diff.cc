@@ -15,8 +15,7 @@ Answering<snapshots::Diff> Handle(OperatorCall& call, const snapshots::Diff& dif
                    "each replica of {} has a workspace of its own; name one, as in {}", diff.agent,
                    place.instance);
   }
-  const sessions::RunningLife* running = place.living ? session.lives().Find(place.life) : nullptr;
-  if (running != nullptr) BH_CO_TRY(running->CheckFilesAreHere());
+  if (place.living) BH_CO_TRY(session.lives().table().CheckFilesAreHere(place.life));
   const sandbox::Volume volume{session.folder().volumes() / place.volume};
   std::error_code ignored;
   if (place.volume.empty() || !std::filesystem::exists(volume.folder, ignored)) {

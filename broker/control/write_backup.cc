@@ -31,8 +31,7 @@ Result<std::vector<Directory::Session>> SessionsToBackUp(const Directory& direct
 
 void WarnOfRemoteFiles(sessions::HostedSession& session, std::vector<std::string>& warnings) {
   for (const core::InstanceRef& place : session.view()->Lives()) {
-    const sessions::RunningLife* running = session.lives().Find(place.life);
-    if (running == nullptr || running->CheckFilesAreHere() || session.IsFresh(place.instance)) {
+    if (session.lives().table().CheckFilesAreHere(place.life) || session.IsFresh(place.instance)) {
       continue;
     }
     warnings.push_back(

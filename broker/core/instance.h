@@ -1,6 +1,7 @@
+#pragma once
+
 // What the core stores of each instance of an agent, and the orders that it gives about their
 // lives.
-#pragma once
 
 #include <cstdint>
 #include <optional>

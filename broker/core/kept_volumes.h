@@ -1,5 +1,7 @@
 #pragma once
 
+// The volumes that a session keeps after their lives or named instances have gone.
+
 #include <map>
 #include <optional>
 #include <string>

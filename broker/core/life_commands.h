@@ -1,6 +1,7 @@
+#pragma once
+
 // The commands by which a session is told what has become of sandboxes and volumes, mostly by its
 // LifeTable, and by which the operator restarts an agent. commands.h says what a command is.
-#pragma once
 
 #include <string>
 

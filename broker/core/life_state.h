@@ -1,6 +1,7 @@
+#pragma once
+
 // The state machine of one life: its states, its events, and the table of transitions. LifeTable
 // raises the events, and LifeTable::Raise says what entering each state causes.
-#pragma once
 
 #include <optional>
 

@@ -133,6 +133,8 @@ void LifeTable::On(const SessionLoaded& loaded) {
       life = {.state = LifeState::kAdopting, .place = place, .fallback = found.fallback};
       Issue(SandboxOrder::Kind::kAdopt, life);
     }
+    // The store may have lost the reason for a kill, which is then no fault of the agent's.
+    if (IsBeingKilled(place.life)) life.outcome.shortage = "a working store";
     // An idle box is thawed too, so that its clients can connect again.
     Follow({place.paused ? LifeOrder::Kind::kFreeze : LifeOrder::Kind::kThaw, place});
     KeepWhileEntered(life);  // A detached command may run in it.
@@ -224,13 +226,15 @@ void LifeTable::On(const BoxEnded& ended) {
     return Raise(life, LifeEvent::kNeverRan);
   }
   if (ended.refusal && CanFallBack(life)) {
-    const std::string next = topologies::KindsOf(*DeclarationOf(life)).at(++life.choice);
+    const std::string next = topologies::KindsOf(*DeclarationOf(ended.life)).at(++life.choice);
     life.fallback +=
         Format("{}{} is down: {}", life.fallback.empty() ? "" : "; ", kind, *ended.refusal);
     Tell(FellBack{life.place.instance, ended.life, kind, next, *ended.refusal});
     return Raise(life, LifeEvent::kRefused);
   }
-  LifeOutcome& outcome = life.outcome = ended.outcome;
+  LifeOutcome& outcome = life.outcome;
+  const std::optional<std::string> lacked = std::exchange(outcome, ended.outcome).shortage;
+  if (lacked && !outcome.limit) outcome.shortage = lacked;
   // A back end that has never answered is more likely missing than down for a while.
   if (ended.refusal && proven_kinds_.contains(kind)) outcome.shortage = "a box of " + kind;
   if (outcome.shortage) {
@@ -263,14 +267,16 @@ void LifeTable::Issue(SandboxOrder::Kind kind, const LifeRecord& life) {
 }
 
 bool LifeTable::CanFallBack(const LifeRecord& life) const {
-  const topologies::Agent* agent = DeclarationOf(life);
+  const topologies::Agent* agent = DeclarationOf(life.place.life);
   return life.state == LifeState::kStarting && agent != nullptr &&
          life.choice + 1 < topologies::KindsOf(*agent).size();
 }
 
-const topologies::Agent* LifeTable::DeclarationOf(const LifeRecord& life) const {
-  const auto found =
-      std::ranges::find(topology_->agents, AgentOf(life.place.instance), &topologies::Agent::name);
+const topologies::Agent* LifeTable::DeclarationOf(LifeId life) const {
+  const LifeRecord* record = Find(life);
+  if (record == nullptr) return nullptr;
+  const auto found = std::ranges::find(topology_->agents, AgentOf(record->place.instance),
+                                       &topologies::Agent::name);
   return found == topology_->agents.end() ? nullptr : &*found;
 }
 

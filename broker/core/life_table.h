@@ -1,9 +1,10 @@
+#pragma once
+
 // Every decision about the boxes of one session: when one is made, adopted, frozen, killed or
 // cleared away. The Roster says which instances should live; this table gets them there.
 //
 // It does no I/O and stores nothing. It is apart from Session because boxes run on while a failed
 // store is closed, when the Session has been thrown away.
-#pragma once
 
 #include <cstdint>
 #include <map>
@@ -34,6 +35,8 @@ class LifeTable {
   bool IsStarting(LifeId life) const;
   bool IsBeingKilled(LifeId life) const;
   bool CanEnter(LifeId life) const;
+  // Null if the life is gone, or its agent has left the topology.
+  const topologies::Agent* DeclarationOf(LifeId life) const;
   // No box is left, nothing is being cleared away, and no snapshot is being taken.
   bool IsAtRest() const { return lives_.empty() && clearing_.empty() && !snapshot_; }
   // Adds what it knows to the row of the life's instance.
@@ -99,7 +102,6 @@ class LifeTable {
   void Issue(SandboxOrder::Kind kind, const LifeRecord& life);
   void Tell(LifeEffects::ForSession command) { effects_.for_session.push_back(std::move(command)); }
   bool CanFallBack(const LifeRecord& life) const;
-  const topologies::Agent* DeclarationOf(const LifeRecord& life) const;
   const LifeRecord* Find(LifeId life) const;
 
   // life_table_volumes.cc

@@ -1,5 +1,6 @@
-// What goes into a LifeTable, and what comes out.
 #pragma once
+
+// What goes into a LifeTable, and what comes out.
 
 #include <cstdint>
 #include <optional>

@@ -70,7 +70,7 @@ void LifeTable::On(const LifeEntered& entered) {
 }
 
 bool LifeTable::CanRetire(const LifeRecord& life) const {
-  const topologies::Agent* agent = DeclarationOf(life);
+  const topologies::Agent* agent = DeclarationOf(life.place.life);
   return !IsVisit(life.place.life) && agent != nullptr && IsElastic(*agent);
 }
 
@@ -102,7 +102,7 @@ std::optional<Result<void>> LifeTable::FreezeForSnapshot() {
   if (std::ranges::any_of(leftovers_, is_clearing)) return std::nullopt;
   std::vector<LifeRecord*> writers;
   for (auto& [id, life] : lives_) {
-    const topologies::Agent* agent = DeclarationOf(life);
+    const topologies::Agent* agent = DeclarationOf(id);
     const bool has_box = NextState(life.state, LifeEvent::kEnded).has_value();
     if (!has_box || (agent != nullptr && agent->fresh && !IsVisit(id))) continue;
     if (Result<void> here = CheckFilesAreHere(id); !here) {

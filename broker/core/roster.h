@@ -1,5 +1,6 @@
-// The instances of every agent, and what becomes of them and their mail as lives start and end.
 #pragma once
+
+// The instances of every agent, and what becomes of them and their mail as lives start and end.
 
 #include <cstdint>
 #include <map>

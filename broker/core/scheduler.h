@@ -1,6 +1,7 @@
+#pragma once
+
 // Decides which instances should be living: it starts what is wanted, follows backlogs, and ends
 // lives that have timed out or are not needed.
-#pragma once
 
 #include <cstdint>
 #include <map>

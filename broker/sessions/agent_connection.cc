@@ -33,21 +33,24 @@ std::vector<FailureReport> FailuresIn(const wire::Command& command) {
   return failures;
 }
 
-Task<bool> HasHitLimit(RunningLife* life) {
-  if (life == nullptr || !life->CanHitLimit()) co_return false;
-  const Promise<bool> is_hit;
-  life->Inquire(is_hit);
-  co_return co_await is_hit;
+bool CanHitLimit(HostedSession& session, core::LifeId life) {
+  const sandbox::Box* const box = session.lives().BoxOf(life);
+  return box != nullptr && box->abilities().can_hit_limit &&
+         !session.lives().table().IsBeingKilled(life);
+}
+
+Promise<bool> HasHitLimit(HostedSession& session, core::LifeId life) {
+  return CanHitLimit(session, life) ? session.lives().BoxOf(life)->CheckLimits() : Supplied(false);
 }
 
 // After a client has died: returns once its life is known to go on, or else has ended.
 Task<> AwaitFateOfLife(Loop& loop, HostedSession& session, core::LifeId life, bool checks_limits,
                        bool has_grace) {
   bool is_hit = false;
-  if (checks_limits) is_hit = co_await HasHitLimit(session.lives().Find(life));
+  if (checks_limits) is_hit = co_await HasHitLimit(session, life);
   if (has_grace) co_await loop.Sleep(kGraceAfterExit);
-  while (const RunningLife* const running = session.lives().Find(life)) {
-    if (!is_hit && !running->IsEnding()) break;
+  while (const sandbox::Box* const box = session.lives().BoxOf(life)) {
+    if (!is_hit && !box->is_ending() && !box->IsInterrupted()) break;
     co_await session.AwaitLivesChange();
   }
 }
@@ -71,10 +74,10 @@ void AgentConnection::OnCall(const CallFrame& request) {
   if (const auto session = session_.lock()) Dispatch(session, life_, request);
 }
 
-RunningLife* AgentConnection::Worker() const {
+sandbox::Box* AgentConnection::Worker() const {
   const auto session = session_.lock();
   if (!session || session->view() == nullptr || !session->view()->IsAtWork(life_)) return nullptr;
-  return session->lives().Find(life_);
+  return session->lives().BoxOf(life_);
 }
 
 // Only while there is a Worker.
@@ -85,7 +88,7 @@ bool AgentConnection::Defers(const wire::Command& command) {
   const std::vector<FailureReport> failures = FailuresIn(command);
   if (!is_bye && failures.empty()) return false;
   const bool is_checked = std::exchange(is_checked_, false);
-  const RunningLife* const worker = Worker();
+  const sandbox::Box* const worker = Worker();
   if (worker == nullptr || (is_bye && !IsHolding())) return false;
 
   std::optional<Duration> shutdown_grace;
@@ -94,7 +97,7 @@ bool AgentConnection::Defers(const wire::Command& command) {
   } else if (!is_checked && std::ranges::any_of(failures, &FailureReport::by_stop_signal)) {
     shutdown_grace = kGraceAfterSignal;
   }
-  if (shutdown_grace || (!is_bye && !is_checked && worker->CanHitLimit())) {
+  if (shutdown_grace || (!is_bye && !is_checked && CanHitLimit(*session_.lock(), life_))) {
     tasks_.Spawn(CheckCause(shutdown_grace, /*checks_limits=*/!is_bye));
     return true;
   }
@@ -107,7 +110,10 @@ Task<> AgentConnection::CheckCause(std::optional<Duration> shutdown_grace, bool 
   co_await loop_.Yield();  // Until the call has been put aside.
   bool is_ending = false;
   if (shutdown_grace) is_ending = co_await IsShutDownWithin(*shutdown_grace);
-  if (!is_ending && checks_limits) is_ending = co_await HasHitLimit(Worker());
+  if (!is_ending && checks_limits && Worker() != nullptr) {
+    const Promise<bool> is_hit = HasHitLimit(*session_.lock(), life_);
+    is_ending = co_await is_hit;
+  }
   is_checked_ = true;
   is_ending ? connection().Abort() : RetryStalled();
 }
@@ -116,15 +122,16 @@ Task<bool> AgentConnection::IsShutDownWithin(Duration grace) {
   while (true) {
     co_await loop_.Sleep(kShutdownCheck);
     grace -= kShutdownCheck;
-    const RunningLife* const worker = Worker();
-    if (worker != nullptr && worker->IsInterrupted()) co_return true;
-    if (worker == nullptr || worker->has_ended() || grace <= Duration()) co_return false;
+    const sandbox::Box* const worker = Worker();
+    if (worker == nullptr) co_return false;
+    if (worker->IsInterrupted()) co_return true;
+    if (session_.lock()->lives().IsDraining(life_) || grace <= Duration()) co_return false;
   }
 }
 
 // The failure report then finds its message gone, which every client takes in its stride.
 void AgentConnection::ReturnIfHostIsShort(const wire::Command& command) {
-  if (RunningLife::LifeOfRemote(process())) return;
+  if (IsRemote(process())) return;
   const std::optional<std::string> lacking = shortages_.BehindFailedProgram();
   if (!lacking) return;
   for (const FailureReport& failure : FailuresIn(command)) {
@@ -133,9 +140,9 @@ void AgentConnection::ReturnIfHostIsShort(const wire::Command& command) {
 }
 
 void AgentConnection::OnClosed() {
-  const RunningLife* const worker = Worker();
+  const sandbox::Box* const worker = Worker();
   if (worker == nullptr) return CallConnection::OnClosed();
-  const bool checks_limits = !has_left_ && worker->CanHitLimit();
+  const bool checks_limits = !has_left_ && CanHitLimit(*session_.lock(), life_);
   // A holder may have died with its whole life, whose end is then to say whose fault that is.
   const bool has_grace =
       IsHolding() &&

@@ -25,8 +25,8 @@ class AgentConnection : public CallConnection {
   void OnClosed() override;
   bool Defers(const wire::Command& command) override;
 
-  // The connection's life. Null unless it holds a message.
-  RunningLife* Worker() const;
+  // The box of the connection's life. Null unless the life holds a message.
+  sandbox::Box* Worker() const;
   bool IsHolding() const;
   Task<> CheckCause(std::optional<Duration> shutdown_grace, bool checks_limits);
   Task<bool> IsShutDownWithin(Duration grace);

@@ -74,7 +74,7 @@ void CallConnection::DispatchArtifactOp(const std::shared_ptr<HostedSession>& se
     transfers_ = std::make_unique<artifacts::ArtifactConnection>(services_.artifacts,
                                                                  [this] { connection_.Resume(); });
   }
-  if (RunningLife* const sender = session->lives().Find(life))
+  if (sandbox::Box* const sender = session->lives().BoxOf(life))
     sender->NoteUpload(request.frame.size());
   transfers_->Handle(request.op, request.id, request.frame,
                      GrantsOf(session, life, services_.store),

@@ -66,10 +66,8 @@ void HostedSession::Load() {
     record_changed_ = true;
   }
   if (unstored_stop_) core_->Execute(core::StopSession{*unstored_stop_}, Now());
-  lives_.NoteVanished();
-  WatchAbsentProcesses();
-  lives_.Reconcile();
-  AwaitAbsentRemoteProcesses();
+  lives_.Load();
+  if (core_) WatchAbsentProcesses();
   Commit();
   NoteStateChanged();
 }
@@ -104,7 +102,7 @@ void HostedSession::DropCore(Error why) {
 
 void HostedSession::WatchAbsentProcesses() {
   for (const ProcessId& process : view()->AbsentProcesses()) {
-    if (RunningLife::LifeOfRemote(process)) continue;
+    if (IsRemote(process)) continue;  // Lives asks the process's box.
     if (Fd exit = OpenProcess(process)) {
       process_watches_.Spawn(EndProcessAtExit(process, std::move(exit)));
     } else {
@@ -119,15 +117,6 @@ Task<> HostedSession::EndProcessAtExit(ProcessId process, Fd exit) {
   (void)Change(core::EndProcess{process});
 }
 
-// If a life has already ended, its remote processes count as ended too.
-void HostedSession::AwaitAbsentRemoteProcesses() {
-  if (!core_) return;
-  for (const ProcessId& process : view()->AbsentProcesses()) {
-    const std::optional<core::LifeId> life = RunningLife::LifeOfRemote(process);
-    if (RunningLife* running = life ? lives_.Find(*life) : nullptr) running->AwaitRemote(process);
-  }
-}
-
 void HostedSession::Commit() {
   if (!core_) return;
   Result<core::Effects> effects = core_->TakeEffects();
@@ -138,14 +127,20 @@ void HostedSession::Commit() {
   if (is_stopped) unstored_stop_.reset();
   SetRunning(!is_stopped);
   connections_.Send(effects->outgoing);
-  for (const core::LifeOrder& order : effects->orders) lives_.Obey(order);
+  if (!effects->orders.empty()) lives_.Apply(core::OrdersStored{std::move(effects->orders)});
   if (!core_) return;  // An order led to another commit, which failed.
   ArmTick();
   ArmMeter();
   if (effects->batch.changes.empty()) return;
   // A replay waits for each event before it gives its next cue.
   journal_grew_.Notify(record_.rehearsal ? Duration() : kJournalLag);
-  anything_changed_.Notify(record_.rehearsal ? Duration() : kJournalLag);
+}
+
+void HostedSession::ChangeAll(const std::vector<core::LifeEffects::ForSession>& commands) {
+  for (const auto& command : commands) {
+    std::visit([this](const auto& fields) { (void)Execute(fields); }, command);
+  }
+  Commit();
 }
 
 void HostedSession::CommitSoon() {
@@ -180,7 +175,6 @@ void HostedSession::NoteStateChanged() {
   for (DeferredEvent* event : {&state_changed_, &lives_changed_, &journal_grew_, &output_grew_}) {
     event->Notify();
   }
-  anything_changed_.Notify();
 }
 
 void HostedSession::Amend(SessionRecord record,
@@ -197,7 +191,7 @@ void HostedSession::Amend(SessionRecord record,
 void HostedSession::Stop(std::string why, std::optional<bool> ok) {
   if (running_ && !unstored_stop_) unstored_stop_ = why;
   (void)Change(core::StopSession{std::move(why), ok});
-  lives_.KillAll();
+  lives_.Apply(core::KillAllLives{});
   if (!core_) SetRunning(false);
 }
 
@@ -234,11 +228,6 @@ Task<> HostedSession::AwaitRemoval() {
   while (!is_retired_) co_await state_changed_.Wait();
 }
 
-Task<> HostedSession::Poll(std::function<bool()> step) {
-  while (!step()) co_await anything_changed_.Wait();
-  loop_.Post([step = std::move(step)] {});  // It may hold the last reference to the session.
-}
-
 core::SessionInfo HostedSession::Describe() {
   core::SessionInfo info = core_ ? view()->Describe() : core::SessionInfo{name()};
   info.id = record_.Id();
@@ -249,41 +238,8 @@ core::SessionInfo HostedSession::Describe() {
     info.ended = failure_.message;
     return info;
   }
-  VisitRunning(info,
-               [](core::AgentInfo& agent, const RunningLife& running) { running.Describe(agent); });
-  lives_.box_time().Describe(info);
+  lives_.Describe(info);
   return info;
-}
-
-Task<> HostedSession::AddUsage(core::SessionInfo& info) {
-  if (!core_) co_return;
-  TaskGroup measurements;
-  VisitRunning(info, [&](core::AgentInfo& agent, RunningLife& running) {
-    measurements.Spawn(PassOn(running.Measure(), [&agent](const sandbox::BoxUsage& usage) {
-      agent.cpu_seconds = usage.cpu_seconds;
-      agent.memory = usage.memory;
-      agent.disk = usage.disk;
-    }));
-  });
-  for (core::AgentInfo& agent : info.agents) {
-    const Result<core::InstanceRef> place = view()->PlaceOfInstance(agent.name);
-    if (!place || place->living || place->volume.empty()) continue;
-    measurements.Spawn(
-        PassOn(lives_.services().sandboxes.MeasureDisk(folder().volumes() / place->volume),
-               [&agent](std::optional<uint64_t> disk) { agent.disk = disk; }));
-  }
-  co_await measurements.Join();
-}
-
-void HostedSession::VisitRunning(core::SessionInfo& info,
-                                 const std::function<void(core::AgentInfo&, RunningLife&)>& visit) {
-  if (!core_) return;
-  std::map<std::string, RunningLife*> by_instance;
-  for (const core::InstanceRef& place : view()->Lives())
-    by_instance[place.instance] = lives_.Find(place.life);
-  for (core::AgentInfo& agent : info.agents) {
-    if (RunningLife* running = by_instance[agent.name]) visit(agent, *running);
-  }
 }
 
 }  // namespace bulkhead::sessions

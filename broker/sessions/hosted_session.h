@@ -9,12 +9,14 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "broker/core/session.h"
 #include "broker/secrets/secrets.h"
 #include "broker/sessions/deferred_event.h"
 #include "broker/sessions/lives.h"
 #include "broker/sessions/open_connections.h"
+#include "broker/sessions/record.h"
 #include "broker/sessions/steady_clock.h"
 #include "broker/sessions/store.h"
 
@@ -81,10 +83,8 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   const Error& failure() const { return failure_; }  // Why the core is not loaded.
   bool awaits_store() const { return store_.failure().has_value(); }
   bool is_running() const { return running_; }
-  bool IsAtRest() const { return !running_ && lives_.AreAllGone(); }
+  bool IsAtRest() const { return !running_ && lives_.IsAtRest(); }
   core::SessionInfo Describe();
-  // Fills in what has to be measured.
-  Task<> AddUsage(core::SessionInfo& info);
   // The session's rows as they are at this instant, with every change so far.
   Result<storage::FrozenRange> FreezeRows();
 
@@ -98,12 +98,14 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
     return result;
   }
   // The same, but the commit is the next that anyone makes, or else follows on the loop's next
-  // turn. So several changes are stored in one write, and an order can be answered within a commit.
+  // turn. So several changes are stored in one write.
   template <class Command>
   core::ResultOf<Command> ChangeSoon(const Command& command) {
     CommitSoon();
     return Execute(command);
   }
+  // Executes what the session's LifeTable has decided, and commits once.
+  void ChangeAll(const std::vector<core::LifeEffects::ForSession>& commands);
   // Replaces the session's record, which is stored as with ChangeSoon.
   void Amend(SessionRecord record, std::shared_ptr<const topologies::Topology> topology,
              secrets::Secrets secrets);
@@ -124,18 +126,8 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   Task<> AwaitEvents() { return journal_grew_.Wait(); }
   Task<> AwaitOutput() { return output_grew_.Wait(); }
   Task<> AwaitLivesChange() { return lives_changed_.Wait(); }
-  void NoteOutput() {
-    output_grew_.Notify();
-    anything_changed_.Notify();
-  }
-  void NoteLivesChanged() {
-    lives_changed_.Notify();
-    anything_changed_.Notify();
-  }
-
-  // Calls `step` now, and after every change to the session or its output until it returns true.
-  void Until(std::function<bool()> step) { tasks_.Spawn(Poll(std::move(step))); }
-  void Notify() { anything_changed_.Notify(); }
+  void NoteOutput() { output_grew_.Notify(); }
+  void NoteLivesChanged() { lives_changed_.Notify(); }
 
  private:
   template <class Command>
@@ -157,14 +149,9 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   void ArmTick();
   void ArmMeter();
   void WatchAbsentProcesses();
-  void AwaitAbsentRemoteProcesses();
   Task<> EndProcessAtExit(ProcessId process, Fd exit);
   Task<> CloseAfter(core::ConnectionId connection, Task<> wait);
   Task<> FinishStopWithoutCore();
-  Task<> Poll(std::function<bool()> step);
-  // Visits the rows of `info` that have a sandbox.
-  void VisitRunning(core::SessionInfo& info,
-                    const std::function<void(core::AgentInfo&, RunningLife&)>& visit);
 
   Loop& loop_;
   Store& store_;
@@ -187,7 +174,6 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   DeferredEvent lives_changed_{loop_};
   DeferredEvent journal_grew_{loop_};
   DeferredEvent output_grew_{loop_};
-  DeferredEvent anything_changed_{loop_};
   Timer commit_timer_{loop_};
   Timer tick_timer_{loop_};
   Instant tick_due_;

@@ -80,6 +80,8 @@ struct SessionFolder {
   std::filesystem::path life(core::LifeId id) const {
     return lives() / std::to_string(static_cast<uint64_t>(id));
   }
+  // Why a life does not have the first kind of sandbox that its agent names.
+  std::filesystem::path fallback(core::LifeId id) const { return life(id) / "fallback"; }
   std::filesystem::path secrets() const { return root / "secrets"; }
   std::filesystem::path keys() const { return root / "keys"; }
   std::filesystem::path volumes() const { return root / "volumes"; }

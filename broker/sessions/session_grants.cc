@@ -1,7 +1,6 @@
 #include "broker/sessions/session_grants.h"
 
 #include "broker/core/policy.h"
-#include "broker/sessions/running_life.h"
 
 namespace bulkhead::sessions {
 namespace {
@@ -41,9 +40,8 @@ class SessionGrants : public artifacts::CallerGrants {
 
   bool sandboxed() const override {
     const auto session = session_.lock();
-    const RunningLife* life = session ? session->lives().Find(life_) : nullptr;
-    if (life == nullptr) return false;
-    const topologies::Agent* agent = session->FindAgent(core::AgentOf(life->place().instance));
+    const topologies::Agent* agent =
+        session ? session->lives().table().DeclarationOf(life_) : nullptr;
     return agent != nullptr && agent->sandbox != topologies::SandboxKind::kLocal &&
            !agent->external;
   }

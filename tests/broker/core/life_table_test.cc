@@ -300,6 +300,17 @@ TEST(Adoption, ALifeWhoseStartTheStoreLostGoesFirstAndNobodyIsBlamed) {
   EXPECT_NE(story.LifeOf("done"), lost);
 }
 
+TEST(Adoption, AKillWhoseReasonTheStoreLostCostsNoLife) {
+  Story story("agents: [a]");
+  story.StartAll();
+  const auto rows = story.store.rows;
+  story.Change(control::Restart{"a"});
+  story.store.rows = rows;
+  story.Load();
+  story.End("a", kWasStopped);
+  EXPECT_EQ(story.Row(0).state, AgentState::kRestarting);
+}
+
 TEST(Visits, ShareOneBoxUntilTheLastVisitorLeaves) {
   Story story("agents: [done, a]");
   LetOneExit(story);

@@ -39,7 +39,7 @@ TEST_F(Commit, CarriesOutNoOrderWhoseWriteFailed) {
   ASSERT_FALSE(started);
   EXPECT_EQ(started.error().code, Code::kStorage);
   EXPECT_EQ(session_->view(), nullptr);
-  EXPECT_TRUE(session_->lives().AreAllGone());
+  EXPECT_TRUE(session_->lives().IsAtRest());
   EXPECT_FALSE(std::filesystem::exists(session_->folder().lives()));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The broker's shell around one session, with a real store on a disk that the test can break. The
-// session is open but not started, so it has no sandboxes, and every client is the operator.
+// session is open but not started, its back end is scripted, and every client is the operator.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "base/text.h"
-#include "broker/sandboxes/sandboxes.h"
 #include "broker/sessions/call_connection.h"
 #include "broker/sessions/directory.h"
 #include "protocol/wire/codec.h"
 #include "protocol/wire/envelope.h"
 #include "tests/broker/gate/rig/peer.h"
+#include "tests/broker/sessions/scripted_backend.h"
 #include "tests/storage/forgetful/forgetful_disk.h"
 
 namespace bulkhead::sessions {
@@ -72,12 +72,11 @@ class Shell : public testing::Test {
       *artifacts::ArtifactService::Open(loop_, home_ / "artifacts", settings_.limits);
   CallServices call_services_{loop_, store_, outage_, connections_, *artifacts_, settings_.limits};
 
-  sandbox::Sandboxes sandboxes_{loop_, {.home = home_}, [](const std::string& /*error*/) {}};
-  templates::Templates templates_{loop_, sandboxes_, {.home = home_, .uses = [] {
-                                                        return std::vector<templates::CacheUse>();
-                                                      }}};
-  Shortages shortages_{home_, sandboxes_};
-  LifeServices life_services_{loop_, settings_.limits, store_, sandboxes_, templates_, shortages_};
+  ScriptedBackend backend_;
+  templates::Templates templates_{
+      loop_, backend_, {.home = home_, .uses = [] { return std::vector<templates::CacheUse>(); }}};
+  Shortages shortages_{home_, backend_};
+  LifeServices life_services_{loop_, settings_.limits, backend_, templates_, shortages_};
 
   std::optional<Directory> directory_;
   Directory::Session session_;

@@ -124,7 +124,7 @@ void SimulatedHost::StepBox(FakeBox& box, bool faults) {
   Contact& contact = *box.contact;
   const LifeId life = box.place.life;
   if (box.phase == BoxPhase::kDead) return ReportEnd(box);
-  if (contact.is_doomed && !dice_.OneIn(4)) return End(box, core::LifeOutcome{"was stopped"});
+  if (contact.is_doomed && !dice_.OneIn(4)) return End(box, core::LifeOutcome{"was killed"});
   if (box.phase == BoxPhase::kComing) return StepStart(box, faults);
   if (!std::exchange(contact.knows_start, true)) {
     if (contact.is_adopted) ++counts_["adopted"];
@@ -282,6 +282,7 @@ void SimulatedHost::EndBroker() {
   visitors_.clear();
   is_taking_snapshot_ = false;
   for (auto& [life, box] : boxes_) {
+    if (box.contact && box.contact->is_doomed) victims_.erase(life);
     box.contact.reset();
     // Only the broker that saw the ending knew what was behind it.
     if (box.ending) box.ending->refusal.reset();
@@ -294,6 +295,8 @@ void SimulatedHost::Load(uint32_t epoch, bool is_new_broker) {
   if (!is_new_broker) victims_.clear();
   core::SessionLoaded loaded{.epoch = epoch, .volumes = {volumes_.begin(), volumes_.end()}};
   for (const auto& [life, box] : boxes_) {
+    const bool is_dying = box.contact && box.contact->is_doomed && box.phase != BoxPhase::kDead;
+    if (is_dying) victims_.insert(life);  // The store may have lost why it was killed.
     if (sabotage_ != Sabotage::kOverlookFolders) loaded.folders.insert(life);
   }
   for (const core::InstanceRef& place : tenant_.view()->Lives()) {

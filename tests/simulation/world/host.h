@@ -1,6 +1,7 @@
+#pragma once
+
 // A simulated machine with its boxes, and the shell that joins them to a real LifeTable. Boxes
 // answer late and in any order, and every order is checked against what the machine really holds.
-#pragma once
 
 #include <deque>
 #include <map>

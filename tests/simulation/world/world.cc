@@ -274,6 +274,7 @@ class World final : SimulatedHost::Tenant {
   }
 
   void KillBroker() {
+    if (dice_.OneIn(3)) host_.Visit(*view()->PlaceOfInstance("worker"));
     session_.reset();
     Sync(unsynced_.size());  // Opening the store syncs it.
     if (dice_.OneIn(4)) host_.Vanish();
@@ -291,6 +292,9 @@ class World final : SimulatedHost::Tenant {
   }
 
   void FailSync() {
+    // The writes that are lost may be a life's stop, its ending and its successor's start.
+    if (dice_.OneIn(2)) Change(control::Restart{"worker"});
+    for (size_t steps = dice_.Below(10); steps > 0; --steps) host_.Step(/*faults=*/true);
     // Under `process`, a failed sync may lose what clients were told is safe.
     const bool is_durable = options_.topology->durability == topologies::Durability::kDisk;
     is_durable ? LoseWrites() : Sync(unsynced_.size());

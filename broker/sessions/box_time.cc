@@ -1,39 +1,12 @@
-#include "broker/sessions/placement.h"
+#include "broker/sessions/box_time.h"
 
 #include "base/fd.h"
-#include "base/format.h"
 #include "base/units.h"
 #include "broker/core/policy.h"
 #include "broker/sessions/log.h"
 #include "protocol/wire/codec.h"
-#include "topologies/names.h"
 
 namespace bulkhead::sessions {
-namespace {
-
-constexpr const char* kFallbackFile = "fallback";
-
-}  // namespace
-
-bool Placement::CanFallBack(const topologies::Agent& agent) const {
-  return choice_ + 1 < topologies::KindsOf(agent).size();
-}
-
-std::string Placement::FallBack(const topologies::Agent& agent, const std::string& kind,
-                                const std::string& refusal) {
-  why_ += Format("{}{} is down: {}", why_.empty() ? "" : "; ", kind, refusal);
-  return topologies::KindsOf(agent).at(++choice_);
-}
-
-void Placement::Save(const std::filesystem::path& life_folder) const {
-  if (why_.empty()) return;
-  const Result<void> saved = ReplaceFile(life_folder / kFallbackFile, why_, /*sync=*/false);
-  if (!saved) LogError(saved.error().message);
-}
-
-void Placement::Load(const std::filesystem::path& life_folder) {
-  if (Result<std::string> why = ReadFile(life_folder / kFallbackFile, kMiB)) why_ = std::move(*why);
-}
 
 BoxTime::BoxTime(std::filesystem::path file) : file_(std::move(file)) {
   const Result<std::string> packed = ReadFile(file_, 64 * kMiB);

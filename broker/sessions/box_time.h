@@ -1,0 +1,33 @@
+#pragma once
+
+// For how long each instance of a session has had rented boxes, in lives that have ended.
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "base/time.h"
+#include "protocol/control/reports.h"
+
+namespace bulkhead::sessions {
+
+class BoxTime {
+ public:
+  explicit BoxTime(std::filesystem::path file);
+
+  void Add(const std::string& instance, Duration time);
+  // Adds to the rows, which have the time of their present lives, and sums them up.
+  void Describe(core::SessionInfo& info) const;
+
+ private:
+  struct Times {
+    std::map<std::string, Duration> instances;
+
+    BH_FIELDS(instances)
+  };
+
+  std::filesystem::path file_;
+  Times times_;
+};
+
+}  // namespace bulkhead::sessions
