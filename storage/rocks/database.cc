@@ -13,6 +13,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/units.h"
 #include "storage/rocks/disk_space.h"
 #include "storage/rocks/format_files.h"
@@ -32,9 +33,7 @@ constexpr uint64_t kOpeningLoan = 8 * kKiB;
 
 // Keeps other openers out of the folder while the descriptor is open.
 Result<Fd> LockFolder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return SystemError(error.value(), "cannot create " + folder.native());
+  BH_TRY(MakeFolders(folder));
   BH_ASSIGN(Fd lock, Open(folder, O_RDONLY | O_DIRECTORY));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) return FailErrno("cannot lock {}", folder.native());

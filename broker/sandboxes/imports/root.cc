@@ -75,9 +75,7 @@ Result<ImageConfig> ImportArchive(const topologies::Base& base, const fs::path& 
 
 Result<ImageConfig> Import(const topologies::Base& base, const fs::path& scratch,
                            const ImportJob& job) {
-  std::error_code error;
-  fs::create_directories(scratch, error);
-  if (error) return SystemError(error.value(), "cannot create " + scratch.native());
+  BH_TRY(MakeFolders(scratch));
   if (base.kind == Kind::kRegistry) {
     BH_ASSIGN(const fs::path layout, Pull(base.where, scratch, job));
     return FlattenImage(layout, "", job);

@@ -104,8 +104,7 @@ Result<void> MoveIntoPlace(const BackedUpSession& session, const sessions::Sessi
   using sessions::SessionFolder;
   const SessionFolder cut = session.cut().folder;
   std::error_code error;
-  std::filesystem::create_directories(to.root, error);
-  if (error) return SystemError(error.value(), "cannot create " + to.root.native());
+  BH_TRY(MakeFolders(to.root));
   for (const auto part : {&SessionFolder::snapshots, &SessionFolder::keys, &SessionFolder::secrets,
                           &SessionFolder::box_time}) {
     BH_TRY(MoveIfAny((session.folder.*part)(), (to.*part)()));
