@@ -1,10 +1,13 @@
 // The API's values that records.d.ts does not have, or that the page reads in a wider shape.
 
-import type { Attachment as Stored, Graph, GraphNode, Output } from "./records.js";
+import type { Attachment as Stored, Graph, GraphNode, Output, Session } from "./records.js";
 
 export type { AgentInfo, Budget } from "./records.js";
 export type { BudgetLimits as Usage, Entry as BoardEntry } from "./records.js";
-export type { Session as SessionInfo } from "./records.js";
+
+/** An older broker may lack these keys. */
+type Recent = "approvals" | "budgets" | "usage" | "warnings";
+export type SessionInfo = Omit<Session, Recent> & Partial<Pick<Session, Recent>>;
 
 /** The page also makes one for each file of a folder. */
 export type Attachment = Omit<Stored, "executable">;

@@ -43,7 +43,7 @@ function Entries({ team, board, prefix }) {
         "button.quiet.entry",
         { key: entry.key, "aria-pressed": entry === chosen, onClick: () => setKey(entry.key) },
         box("span.name", excerpt(entry.key)),
-        !!entry.artifacts?.length && icon("clip"),
+        !!entry.artifacts.length && icon("clip"),
         box("span.faint.value", excerpt(bodyText(contentOf(entry)), 40)),
       ),
     );
