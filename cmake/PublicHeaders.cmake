@@ -14,7 +14,7 @@ public_headers(base base/result.h base/time.h base/version.h)
 public_headers(agentlink/wire
   protocol/wire/calls.h protocol/wire/codec.h protocol/wire/envelope.h protocol/wire/fields.h
   protocol/wire/messages.h protocol/wire/msgpack.h protocol/wire/notes.h protocol/wire/operation.h
-  protocol/wire/values.h)
+  protocol/wire/board_calls.h protocol/wire/values.h)
 public_headers(agentlink/artifact protocol/artifacts/ref.h agentlink/artifact/transfer.h)
 public_headers(agentlink/client
   agentlink/channel/channel.h agentlink/channel/transport.h

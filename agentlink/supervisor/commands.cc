@@ -9,7 +9,7 @@
 #include "agentlink/supervisor/poller.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "protocol/link/words.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::supervisor {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
-#include "protocol/link/terminal.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::supervisor {
 

@@ -24,7 +24,7 @@
 #include "agentlink/supervisor/transfer.h"
 #include "agentlink/supervisor/warden.h"
 #include "base/format.h"
-#include "protocol/link/words.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::supervisor {
 namespace {

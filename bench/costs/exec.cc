@@ -9,7 +9,7 @@
 #include "bench/costs/commands.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
-#include "protocol/control/inside_calls.h"
+#include "protocol/control/sandbox_calls.h"
 
 namespace bulkhead::bench {
 namespace {

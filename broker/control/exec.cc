@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/sessions/volumes.h"
-#include "protocol/link/words.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::control {
 namespace {

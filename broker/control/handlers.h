@@ -19,13 +19,13 @@ using Answering = Task<Result<typename Op::Answer>>;
 
 // start_session.cc
 Answering<Up> Handle(OperatorCall& call, Up& up);
-Answering<Start> Handle(OperatorCall& call, const Start& start);
+Answering<StartHeld> Handle(OperatorCall& call, const StartHeld& start);
 
 // stop_and_restart.cc
 Answering<Down> Handle(OperatorCall& call, const Down& down);
 Task<Result<void>> Handle(OperatorCall& call, const Pause& pause);
 Task<Result<void>> Handle(OperatorCall& call, const Resume& resume);
-Task<Result<void>> Handle(OperatorCall& call, const Restart& restart);
+Task<Result<void>> Handle(OperatorCall& call, const RestartAgent& restart);
 Task<Result<void>> Handle(OperatorCall& call, const Shutdown& shutdown);
 
 // remove_session.cc
@@ -70,9 +70,11 @@ Answering<snapshots::Diff> Handle(OperatorCall& call, const snapshots::Diff& dif
 Answering<external::Invite> Handle(OperatorCall& call, const external::Invite& invite);
 
 // template_cache.cc
-Answering<templates::Build> Handle(OperatorCall& call, templates::Build& build);
-Result<templates::List::Answer> Handle(OperatorCall& call, const templates::List& list);
-Answering<templates::Remove> Handle(OperatorCall& call, const templates::Remove& remove);
+Answering<templates::TemplateBuild> Handle(OperatorCall& call, templates::TemplateBuild& build);
+Result<templates::TemplateList::Answer> Handle(OperatorCall& call,
+                                               const templates::TemplateList& list);
+Answering<templates::TemplateRemove> Handle(OperatorCall& call,
+                                            const templates::TemplateRemove& remove);
 
 // take_snapshot.cc
 Answering<snapshots::SnapshotTake> Handle(OperatorCall& call, const snapshots::SnapshotTake& take);

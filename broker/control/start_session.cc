@@ -353,7 +353,7 @@ Answering<Up> Handle(OperatorCall& call, Up& up) {
 }
 
 // Starts a session that `up` has held. That call has given the warnings about its state.
-Answering<Start> Handle(OperatorCall& call, const Start& /*start*/) {
+Answering<StartHeld> Handle(OperatorCall& call, const StartHeld& /*start*/) {
   const Session& session = call.session;
   const bool is_new = call.client && session->record().created_by.starts_with(*call.client + '/');
   const std::shared_ptr<PendingStart> pending = call.broker.pending_starts().Begin(session->name());

@@ -64,7 +64,7 @@ Task<Result<void>> Handle(OperatorCall& call, const Resume& resume) {
 }
 
 // It answers once the new lives have started, or failed to.
-Task<Result<void>> Handle(OperatorCall& call, const Restart& restart) {
+Task<Result<void>> Handle(OperatorCall& call, const RestartAgent& restart) {
   sessions::HostedSession& session = *call.session;
   if (restart.agent.empty())
     co_return Error{Code::kInvalid, "name the agent to restart in `agent`"};

@@ -38,7 +38,7 @@ struct Call {
   std::string caller;  // An instance's name, or the operator's.
   uint64_t id = 0;
   bool quiet = false;
-  wire::Command command;
+  wire::AgentCall command;
   size_t size = 0;  // Of the memory that the call keeps while it waits.
 
   uint64_t turn = 0;  // Numbers the calls in the order of their arrival.

@@ -30,7 +30,7 @@ struct Incoming {
   std::optional<std::string_view> client;
   std::optional<uint64_t> done;
   bool quiet = false;
-  wire::Command command;
+  wire::AgentCall command;
   size_t size = 0;  // Of the call's frame.
 };
 

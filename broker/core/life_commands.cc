@@ -13,7 +13,7 @@ constexpr Duration kShortageBackoff{500};
 
 }  // namespace
 
-Result<void> Handle(SessionParts& parts, const control::Restart& restart) {
+Result<void> Handle(SessionParts& parts, const control::RestartAgent& restart) {
   BH_TRY(parts.view().PlaceOfInstance(restart.agent));
   const std::string_view owner = AgentOf(restart.agent);
   BH_TRY(parts.budgets.CheckUnspent(""));

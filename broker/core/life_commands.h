@@ -13,7 +13,7 @@ namespace bulkhead::core {
 
 struct SessionParts;
 
-Result<void> Handle(SessionParts& parts, const control::Restart& restart);
+Result<void> Handle(SessionParts& parts, const control::RestartAgent& restart);
 
 // Only once the life's sandbox is dead and all that it sent has been applied.
 struct EndLife {

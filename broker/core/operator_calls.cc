@@ -166,7 +166,8 @@ Result<wire::Empty> AnswerCall(SessionParts& parts, const control::Reject& rejec
   return wire::Empty{};
 }
 
-Result<control::Budget::Answer> AnswerCall(SessionParts& parts, const control::Budget& budget) {
+Result<control::SetBudget::Answer> AnswerCall(SessionParts& parts,
+                                              const control::SetBudget& budget) {
   if (budget.agent && parts.context.policy.FindAgent(*budget.agent) == nullptr) {
     BH_TRY(parts.view().PlaceOfInstance(*budget.agent));
     return Fail(Code::kInvalid, "all the instances of {0} share one budget; name {0}",
@@ -182,7 +183,7 @@ Result<control::Budget::Answer> AnswerCall(SessionParts& parts, const control::B
     parts.budgets.Set(budget.agent.value_or(""), limits);
     parts.WakeWaiting();  // The answer counts the sends that the new limits let through.
   }
-  return control::Budget::Answer{parts.budgets.Describe()};
+  return control::SetBudget::Answer{parts.budgets.Describe()};
 }
 
 // `agent` is an instance, or stands for all those of an agent. Without it, all are meant.

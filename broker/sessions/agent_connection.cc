@@ -16,7 +16,7 @@ struct FailureReport {
   bool by_stop_signal = false;
 };
 
-std::vector<FailureReport> FailuresIn(const wire::Command& command) {
+std::vector<FailureReport> FailuresIn(const wire::AgentCall& command) {
   std::vector<FailureReport> failures;
   const auto add = [&](const auto& report) {
     failures.push_back({report.message, EndedByStopSignal(report.exit_code, report.signal)});
@@ -83,7 +83,7 @@ sandbox::Box* AgentConnection::Worker() const {
 // Only while there is a Worker.
 bool AgentConnection::IsHolding() const { return session_.lock()->view()->IsHolding(id()); }
 
-bool AgentConnection::Defers(const wire::Command& command) {
+bool AgentConnection::Defers(const wire::AgentCall& command) {
   const bool is_bye = std::holds_alternative<wire::Bye>(command);
   const std::vector<FailureReport> failures = FailuresIn(command);
   if (!is_bye && failures.empty()) return false;
@@ -130,7 +130,7 @@ Task<bool> AgentConnection::IsShutDownWithin(Duration grace) {
 }
 
 // The failure report then finds its message gone, which every client takes in its stride.
-void AgentConnection::ReturnIfHostIsShort(const wire::Command& command) {
+void AgentConnection::ReturnIfHostIsShort(const wire::AgentCall& command) {
   if (IsRemote(process())) return;
   const std::optional<std::string> lacking = shortages_.BehindFailedProgram();
   if (!lacking) return;

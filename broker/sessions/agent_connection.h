@@ -23,14 +23,14 @@ class AgentConnection : public CallConnection {
  private:
   void OnCall(const CallFrame& request) override;
   void OnClosed() override;
-  bool Defers(const wire::Command& command) override;
+  bool Defers(const wire::AgentCall& command) override;
 
   // The box of the connection's life. Null unless the life holds a message.
   sandbox::Box* Worker() const;
   bool IsHolding() const;
   Task<> CheckCause(std::optional<Duration> shutdown_grace, bool checks_limits);
   Task<bool> IsShutDownWithin(Duration grace);
-  void ReturnIfHostIsShort(const wire::Command& command);
+  void ReturnIfHostIsShort(const wire::AgentCall& command);
 
   Loop& loop_;
   Shortages& shortages_;

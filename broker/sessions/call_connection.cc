@@ -42,9 +42,9 @@ void CallConnection::Dispatch(const std::shared_ptr<HostedSession>& session, cor
                               const CallFrame& request) {
   if (artifacts::IsArtifactOp(request.op)) return DispatchArtifactOp(session, life, request);
   auto command =
-      wire::DecodeCall<wire::Command>(request.op, request.frame, services_.limits.nesting);
+      wire::DecodeCall<wire::AgentCall>(request.op, request.frame, services_.limits.nesting);
   if (!command) {
-    return Refuse(request, wire::UnknownOp<wire::Command>(request.op));
+    return Refuse(request, wire::UnknownOp<wire::AgentCall>(request.op));
   }
   if (!*command) return Refuse(request, command->error());
   if (Defers(**command)) {

@@ -51,7 +51,7 @@ class CallConnection : public gate::FrameHandler {
   virtual void OnCall(const CallFrame& request) = 0;
   void OnClosed() override;
   // Whether the call, and all behind it, must wait for RetryStalled.
-  virtual bool Defers(const wire::Command& /*command*/) { return false; }
+  virtual bool Defers(const wire::AgentCall& /*command*/) { return false; }
   void RetryStalled();
 
   // Does one of the operations of the agents' wire.

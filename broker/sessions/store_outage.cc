@@ -14,7 +14,7 @@ constexpr Duration kRecoveryDelay = std::chrono::seconds(1);
 
 // Whoever adds something new should hear at once that the disk takes nothing. Any other call waits,
 // so that a full disk neither ends workers nor costs them their results.
-bool StoreOutage::Postpones(const wire::Command& command) {
+bool StoreOutage::Postpones(const wire::AgentCall& command) {
   if (const auto* step = std::get_if<wire::Step>(&command)) {
     return !step->ack.empty() || !step->nack.empty() || !step->reply.empty() ||
            std::ranges::any_of(step->send,

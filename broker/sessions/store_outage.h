@@ -26,7 +26,7 @@ class StoreOutage {
   void GiveUp(bool last_try);
 
   // Whether a call of the agents' wire waits for the store. If not, it is refused at once.
-  static bool Postpones(const wire::Command& command);
+  static bool Postpones(const wire::AgentCall& command);
   // Returns when an outage has ended, with the sessions loaded again.
   Task<> AwaitEnd() { co_await ended_.Wait(); }
 

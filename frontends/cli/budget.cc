@@ -24,7 +24,7 @@ TextTable::Cell UsedOf(std::optional<uint64_t> used, std::optional<uint64_t> lim
 }
 
 Result<int> ShowOrSetBudget(const Arguments& arguments) {
-  control::Budget call{.agent = arguments.Find("AGENT")};
+  control::SetBudget call{.agent = arguments.Find("AGENT")};
   BH_ASSIGN(call.messages, arguments.FindNumber("--messages"));
   if (topologies::LowerCase(arguments.Text("--chain")) == "none") {
     call.chain = INT64_MAX;

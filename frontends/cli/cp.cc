@@ -8,8 +8,8 @@
 #include "frontends/cli/interruption.h"
 #include "frontends/cli/session_calls.h"
 #include "frontends/library/control.h"
-#include "protocol/control/inside_calls.h"
-#include "protocol/link/words.h"
+#include "protocol/control/sandbox_calls.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::cli {
 namespace {

@@ -16,8 +16,8 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/raw_terminal.h"
 #include "frontends/cli/session_calls.h"
-#include "protocol/control/inside_calls.h"
-#include "protocol/link/words.h"
+#include "protocol/control/sandbox_calls.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::cli {
 namespace {

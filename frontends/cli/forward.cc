@@ -23,7 +23,7 @@
 #include "frontends/cli/interruption.h"
 #include "frontends/cli/session_calls.h"
 #include "protocol/control/calls.h"
-#include "protocol/control/inside_calls.h"
+#include "protocol/control/sandbox_calls.h"
 
 namespace bulkhead::cli {
 namespace {

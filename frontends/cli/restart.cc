@@ -23,7 +23,7 @@ Result<std::vector<control::VolumeInfo>> UnsavedVolumes(agentlink::Channel& chan
 
 Result<int> RestartAgent(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  const control::Restart restart{arguments.Text("AGENT"), arguments.Has("--fresh")};
+  const control::RestartAgent restart{arguments.Text("AGENT"), arguments.Has("--fresh")};
   std::vector<control::VolumeInfo> before;
   if (*restart.fresh) {
     BH_ASSIGN(before, UnsavedVolumes(*channel, restart.agent));

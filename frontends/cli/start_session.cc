@@ -59,7 +59,7 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
     BH_ASSIGN(const auto channel, ConnectAsOperator({}));
     channel->SetSession(held.session.id);
     if (held.created) return RemoveKnownSession(*channel);
-    BH_TRY(channel->Call(control::Start{}));
+    BH_TRY(channel->Call(control::StartHeld{}));
     console.Say(Format("{} runs, but was not sent the message", held.session.name));
     return {};
   };
@@ -72,7 +72,7 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
 
 Result<StartedSession> StartHeld(Channel& channel, Console& console) {
   console.Progress("starting the agents");
-  BH_ASSIGN(auto started, channel.Call(control::Start{}));
+  BH_ASSIGN(auto started, channel.Call(control::StartHeld{}));
   Announce(started, console);
   return StartedSession{std::move(started.session)};
 }

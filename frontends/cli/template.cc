@@ -38,7 +38,7 @@ std::string Render(const std::vector<TemplateListing>& entries) {
 
 Result<int> Build(const Arguments& arguments) {
   BH_ASSIGN(const TopologyFile file, TopologyFile::Load(arguments));
-  templates::Build build{.topology = file.ForBroker(), .name = arguments.Find("NAME")};
+  templates::TemplateBuild build{.topology = file.ForBroker(), .name = arguments.Find("NAME")};
   BH_ASSIGN(build.secrets, GatherSecrets(arguments, &file));
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
@@ -55,7 +55,7 @@ Result<int> Build(const Arguments& arguments) {
 
 Result<int> ListTemplates(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
-  BH_ASSIGN(const auto cache, channel->Call(templates::List{}));
+  BH_ASSIGN(const auto cache, channel->Call(templates::TemplateList{}));
   if (arguments.Has("--json")) {
     BH_TRY(PrintLine(ToJson(cache.entries)));
     return 0;
@@ -68,7 +68,7 @@ Result<int> ListTemplates(const Arguments& arguments) {
 }
 
 Result<int> RemoveTemplates(const Arguments& arguments) {
-  const templates::Remove remove{arguments.List("NAME"), arguments.Has("--unused")};
+  const templates::TemplateRemove remove{arguments.List("NAME"), arguments.Has("--unused")};
   if (remove.names.empty() && !*remove.unused) {
     return Error{Code::kInvalid, "give a NAME or key from `bulkhead template list`, or --unused"};
   }

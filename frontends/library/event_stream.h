@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading a session's journal, one event at a time, as Team::Events gives it.
+
 #include <memory>
 #include <optional>
 #include <string>

@@ -200,7 +200,7 @@ Result<std::vector<core::PendingMessage>> Team::Approvals() {
 
 Result<std::vector<core::BudgetInfo>> Team::Budget(const core::BudgetLimits& limits,
                                                    std::optional<std::string> agent) {
-  BH_ASSIGN(auto answer, channel().Call(control::Budget{limits, std::move(agent)}));
+  BH_ASSIGN(auto answer, channel().Call(control::SetBudget{limits, std::move(agent)}));
   return std::move(answer.budgets);
 }
 
@@ -216,7 +216,7 @@ Result<std::string> Team::Fork(std::optional<std::string> snapshot,
 }
 
 Result<void> Team::Restart(std::string agent, bool fresh) {
-  return Tell(control::Restart{std::move(agent), fresh});
+  return Tell(control::RestartAgent{std::move(agent), fresh});
 }
 
 Result<void> Team::Pause(std::optional<std::string> agent) {

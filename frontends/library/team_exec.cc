@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/library/team.h"
-#include "protocol/control/inside_calls.h"
+#include "protocol/control/sandbox_calls.h"
 
 namespace bulkhead {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "protocol/web/calls.h"
+#include "protocol/web/message_calls.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::web {

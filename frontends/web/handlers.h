@@ -8,7 +8,7 @@
 
 #include "frontends/web/caller.h"
 #include "frontends/web/exchange.h"
-#include "protocol/web/calls.h"
+#include "protocol/web/operations.h"
 
 namespace bulkhead::web {
 

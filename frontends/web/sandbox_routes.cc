@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "frontends/web/handlers.h"
 #include "frontends/web/socket_commands.h"
-#include "protocol/link/words.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::web {
 namespace {

@@ -128,7 +128,7 @@ Result<void> Handle(const OperationCall& call, const ShowSession& show) {
 }
 
 Result<PackedFields> Handle(RouteRequest& request, const ShowBudgets& /*show*/) {
-  return request.caller.CallForFields(control::Budget{});
+  return request.caller.CallForFields(control::SetBudget{});
 }
 
 Result<PackedFields> Handle(RouteRequest& request, const CreateSession& start) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// An artifact's ref: the SHA-256 digest that names it, and how that is computed and written.
+
 // How an artifact is named: by the SHA-256 of its content.
 
 #include <array>

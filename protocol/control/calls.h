@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "protocol/control/core_calls.h"
@@ -114,7 +113,7 @@ struct Progress {
 };
 
 // Starts the agents of a session that `up` held, and answers as `up` does.
-struct Start {
+struct StartHeld {
   static constexpr Operation kOp{"start"};
   using Answer = Up::Answer;
 
@@ -230,7 +229,7 @@ struct Resume {
 };
 
 // `agent` is as in Pause. It answers once the new lives have started.
-struct Restart {
+struct RestartAgent {
   static constexpr Operation kOp{
       .name = "restart",
       .summary = "Give one agent a new life; with `fresh`, on an empty volume",
@@ -407,10 +406,5 @@ struct Shutdown {
 
   BH_FIELDS(leave_running)
 };
-
-using WebCommand = std::variant<Graph, Tie>;
-using Command =
-    std::variant<Up, Identify, Progress, Start, Down, Remove, Prune, Ps, Pause, Resume, Restart,
-                 Logs, Events, DeadList, DeadRetry, DeadDrop, BrokerStatus, Shutdown>;
 
 }  // namespace bulkhead::control

@@ -113,7 +113,7 @@ struct Reject {
 };
 
 // Limits that the call does not name stay as they are.
-struct Budget : core::BudgetLimits {
+struct SetBudget : core::BudgetLimits {
   static constexpr Operation kOp{.name = "budget",
                                  .summary = "Set limits of the session, or of an agent",
                                  .route = {.method = HttpMethod::kPost,
@@ -134,6 +134,6 @@ struct Budget : core::BudgetLimits {
   }
 };
 
-using CoreCall = std::variant<DeadList, DeadRetry, DeadDrop, Approvals, Approve, Reject, Budget>;
+using CoreCall = std::variant<DeadList, DeadRetry, DeadDrop, Approvals, Approve, Reject, SetBudget>;
 
 }  // namespace bulkhead::control

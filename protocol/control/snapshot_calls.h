@@ -3,9 +3,10 @@
 // The control API's calls that copy a session. All but `import` act on the frame's session, which
 // may be stopped. Closing the connection cancels one that is under way.
 
-#include <variant>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "protocol/control/backup_calls.h"
 #include "protocol/control/replay_input.h"
 #include "protocol/wire/calls.h"
 
@@ -159,9 +160,5 @@ struct Cue : core::ReplayInput {
     BH_FIELDS(message)
   };
 };
-
-using SnapshotCommand =
-    std::variant<SnapshotTake, SnapshotList, SnapshotRemove, Fork, SessionExport, SessionImport,
-                 Diff, Rehearse, Cue, Backup, RestoreBackup>;
 
 }  // namespace bulkhead::snapshots

@@ -9,7 +9,7 @@ namespace bulkhead::templates {
 
 // Bakes what is missing of one template, or of all that the topology declares and every image
 // that its agents name. It reports through control::Progress, and ends with its connection.
-struct Build {
+struct TemplateBuild {
   static constexpr wire::Operation kOp{.name = "template_build",
                                        .needs = wire::CallNeeds::kNothing};
   struct Answer {
@@ -25,7 +25,7 @@ struct Build {
   BH_FIELDS(topology, name, secrets)
 };
 
-struct List {
+struct TemplateList {
   static constexpr wire::Operation kOp{.name = "template_list", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     std::vector<TemplateListing> entries;  // The most recently used first.
@@ -39,7 +39,7 @@ struct List {
 
 // Removes entries of the cache, and the templates that were baked on them. If a name matches
 // nothing (kNotFound) or a session uses a match (kConflict), nothing is removed.
-struct Remove {
+struct TemplateRemove {
   static constexpr wire::Operation kOp{.name = "template_rm", .needs = wire::CallNeeds::kNothing};
   struct Answer {
     std::vector<TemplateListing> removed;

@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "protocol/wire/calls.h"
@@ -56,7 +55,5 @@ struct RemoveVolume {
 
   BH_FIELDS(name)
 };
-
-using VolumeCommand = std::variant<ListVolumes, RemoveVolume>;
 
 }  // namespace bulkhead::control

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "protocol/web/calls.h"
+#include "protocol/web/operations.h"
 #include "protocol/wire/dispatch.h"
 #include "protocol/wire/json.h"
 #include "protocol/wire/schema.h"

@@ -13,8 +13,7 @@
 
 #include "base/time.h"
 #include "base/units.h"
-#include "protocol/link/std_stream.h"
-#include "protocol/link/terminal.h"
+#include "protocol/link/command_io.h"
 #include "protocol/wire/fields.h"
 #include "protocol/wire/values.h"
 

@@ -13,6 +13,11 @@
 
 namespace bulkhead::wire {
 
+// The answer of an operation that only succeeds or fails, and the fields of one that has none.
+struct Empty {
+  BH_FIELDS()
+};
+
 // Who may call an operation.
 enum class CalledBy {
   kOperator,  // On the control socket only.

@@ -68,7 +68,7 @@ class Bench {
     const Result<wire::CallHeader> header = wire::Decode<wire::CallHeader>(frame);
     if (!header || !header->id) return;
     wire::DecodeCall<wire::ArtifactCall>(header->op, frame, 8);
-    auto command = wire::DecodeCall<wire::Command>(header->op, frame, 8);
+    auto command = wire::DecodeCall<wire::AgentCall>(header->op, frame, 8);
     if (!command || !*command) return;
     session_->Apply({connection,
                      life,

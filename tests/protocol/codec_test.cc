@@ -194,15 +194,15 @@ TEST(MessageIds, ParseWhatTheyPrintAndNothingOutOfRange) {
 TEST(Envelope, ACallIsDecodedAsTheOperationThatItNames) {
   const std::string frame =
       Encode(CallHeader{.id = 1, .op = Stop::kOp, .client = "c", .quiet = true}, Stop{"coder.a"});
-  EXPECT_EQ(std::get<Stop>(**DecodeCall<Command>("stop", frame, 8)).instance, "coder.a");
-  EXPECT_FALSE(DecodeCall<Command>("stpo", frame, 8));
-  EXPECT_EQ(DecodeCall<Command>("hold", frame, 8)->error().code, Code::kUnsupported);
+  EXPECT_EQ(std::get<Stop>(**DecodeCall<AgentCall>("stop", frame, 8)).instance, "coder.a");
+  EXPECT_FALSE(DecodeCall<AgentCall>("stpo", frame, 8));
+  EXPECT_EQ(DecodeCall<AgentCall>("hold", frame, 8)->error().code, Code::kUnsupported);
 }
 
 TEST(Envelope, ItsKeysAreUnknownInsideACall) {
   const std::string frame =
       PackMap("id", 1, "nack", std::vector{Body::Packed(PackMap("quiet", true))});
-  EXPECT_THAT(DecodeCall<Command>("step", frame, 8)->error().message, HasSubstr("\"quiet\""));
+  EXPECT_THAT(DecodeCall<AgentCall>("step", frame, 8)->error().message, HasSubstr("\"quiet\""));
 }
 
 TEST(Envelope, AnAnswerIsReadTheSameWithAndWithoutTheShortCut) {

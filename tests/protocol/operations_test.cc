@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "protocol/web/calls.h"
+#include "protocol/web/operations.h"
 #include "protocol/wire/dispatch.h"
 #include "protocol/wire/schema.h"
 
@@ -20,7 +20,7 @@ std::vector<Operation> OperationsIn() {
 
 TEST(Operations, AnAgentsSocketServesJustThoseDeclaredForAgents) {
   std::set<std::string_view> served;
-  for (const Operation& op : OperationsIn<std::tuple<Command, ArtifactCall>>()) {
+  for (const Operation& op : OperationsIn<std::tuple<AgentCall, ArtifactCall>>()) {
     served.insert(op.name);
   }
   std::set<std::string_view> names;

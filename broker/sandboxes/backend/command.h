@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/time.h"
-#include "protocol/link/terminal.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::sandbox {
 

@@ -11,7 +11,7 @@
 
 #include "base/result.h"
 #include "base/time.h"
-#include "protocol/link/std_stream.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::sandbox {
 

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "broker/sandboxes/backend/life_folder.h"
 #include "broker/sandboxes/backend/seed_delivery.h"
-#include "protocol/link/words.h"
+#include "protocol/link/command_io.h"
 
 namespace bulkhead::sandbox {
 namespace {

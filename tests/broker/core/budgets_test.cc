@@ -26,7 +26,7 @@ const Heard& Echo(Team& team, int& hops, bool restarts = false) {
 }
 
 void Raise(Team& team, const std::optional<std::string>& agent, const BudgetLimits& limits) {
-  ASSERT_TRUE(team.Execute(control::Budget{limits, agent}));
+  ASSERT_TRUE(team.Execute(control::SetBudget{limits, agent}));
   team.Settle();
 }
 

@@ -20,7 +20,7 @@ void End(Team& team, const std::string& instance, const LifeOutcome& ending) {
 }
 
 std::string Restart(Team& team, const std::string& agent, bool fresh = false) {
-  const Result<void> restarted = team.Execute(control::Restart{agent, fresh});
+  const Result<void> restarted = team.Execute(control::RestartAgent{agent, fresh});
   team.Settle();
   return restarted ? "" : restarted.error().message;
 }

@@ -287,12 +287,12 @@ TEST(Adoption, ALifeWhoseStartTheStoreLostGoesFirstAndNobodyIsBlamed) {
   Story story("agents: [done, a]");
   LetOneExit(story);
   const auto rows = story.store.rows;
-  story.Change(control::Restart{"done"});
+  story.Change(control::RestartAgent{"done"});
   story.StartAll();
   const LifeId lost = story.LifeOf("done");
   story.store.rows = rows;
   story.Load();
-  story.Change(control::Restart{"done"});
+  story.Change(control::RestartAgent{"done"});
   story.End("done", kWasStopped);
   EXPECT_THAT(story.Orders(), ElementsAre("kill done", "clear done"));
   story.Apply(FolderCleared{lost});
@@ -304,7 +304,7 @@ TEST(Adoption, AKillWhoseReasonTheStoreLostCostsNoLife) {
   Story story("agents: [a]");
   story.StartAll();
   const auto rows = story.store.rows;
-  story.Change(control::Restart{"a"});
+  story.Change(control::RestartAgent{"a"});
   story.store.rows = rows;
   story.Load();
   story.End("a", kWasStopped);
@@ -328,7 +328,7 @@ TEST(Visits, GiveWayToTheAgentAndItsEmptiedVolume) {
   LetOneExit(story);
   story.Visit("done");
   story.StartAll();
-  story.Change(control::Restart{"done", true});
+  story.Change(control::RestartAgent{"done", true});
   EXPECT_THAT(story.Orders(), ElementsAre("kill visit to done"));
   story.End("visit to done", kWasStopped);
   EXPECT_THAT(story.Orders(), ElementsAre("empty done", "clear visit to done", "create done"));
@@ -354,7 +354,7 @@ TEST(SnapshotFreeze, WaitsForStartsAndPutsOffKillsAndCommands) {
   EXPECT_FALSE(story.table.SnapshotFreezeResult());
   story.Settle("b", true);
   EXPECT_TRUE(story.table.SnapshotFreezeResult()->ok());
-  story.Change(control::Restart{"a"});
+  story.Change(control::RestartAgent{"a"});
   const VisitorId visitor = story.Visit("b");
   EXPECT_EQ(story.Admission(visitor), "waiting");
   EXPECT_THAT(story.Orders(), IsEmpty());

@@ -51,7 +51,7 @@ TEST(Stall, IsInTheErrorOfEachWaitThatTimesOutAndInTheStatus) {
   const MessageId request = team.Ask("a", "b", "work");
   PauseAgent(team, "b");
   team.RestartBroker();
-  for (const wire::Command& command : std::vector<wire::Command>{
+  for (const wire::AgentCall& command : std::vector<wire::AgentCall>{
            wire::Wait{.messages = {request}, .timeout_ms = 1s},
            wire::Follow{.message = request, .timeout_ms = 1s},
            wire::Send{.to = "b", .timeout_ms = 1s}, wire::Ask{.to = "b", .timeout_ms = 1s}}) {

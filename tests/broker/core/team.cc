@@ -100,7 +100,7 @@ const Heard& Team::Submit(const std::string& who, Incoming call) {
   return heard;
 }
 
-const Heard& Team::Call(const std::string& who, wire::Command command) {
+const Heard& Team::Call(const std::string& who, wire::AgentCall command) {
   return Submit(who, {.id = ++serial_, .command = std::move(command)});
 }
 

@@ -35,7 +35,7 @@ class Team {
   explicit Team(const std::string& topology, Limits limits = {});
 
   // The result is filled in when the answer comes.
-  const Heard& Call(const std::string& who, wire::Command command);
+  const Heard& Call(const std::string& who, wire::AgentCall command);
   const Heard& RepeatLastCall(const std::string& who);
 
   MessageId Send(const std::string& who, const std::string& to, const std::string& body);

@@ -10,13 +10,13 @@ using Commit = Shell;
 
 TEST_F(Commit, StoresAChangeBeforeItReturns) {
   Open();
-  ASSERT_TRUE(session_->Change(control::Budget{{.messages = 7}}));
+  ASSERT_TRUE(session_->Change(control::SetBudget{{.messages = 7}}));
   EXPECT_EQ(Stored().budgets.at(0).limits.messages, 7);
 }
 
 TEST_F(Commit, StoresAChangeThatIsPutOffWithoutBeingAsked) {
   Open();
-  ASSERT_TRUE(session_->ChangeSoon(control::Budget{{.messages = 7}}));
+  ASSERT_TRUE(session_->ChangeSoon(control::SetBudget{{.messages = 7}}));
   EXPECT_THAT(Stored().budgets, IsEmpty());
   gate::RunReady(loop_);
   EXPECT_EQ(Stored().budgets.at(0).limits.messages, 7);
@@ -87,7 +87,7 @@ TEST_F(Commit, WakesThoseWhoFollowTheJournalButNotInsideTheChange) {
   Open();
   const Promise<> events = Start(session_->AwaitEvents());
   const Promise<> output = Start(session_->AwaitOutput());
-  ASSERT_TRUE(session_->Change(control::Budget{{.messages = 7}}));
+  ASSERT_TRUE(session_->Change(control::SetBudget{{.messages = 7}}));
   EXPECT_FALSE(events.is_set());
   EXPECT_TRUE(Finishes(events));
   EXPECT_FALSE(output.is_set());

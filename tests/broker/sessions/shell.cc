@@ -90,7 +90,7 @@ core::SessionInfo Shell::Stored() {
 
 void Shell::BreakDisk() {
   disk_.CutPower();
-  EXPECT_FALSE(session_->Change(control::Budget{{.messages = 1000}}));
+  EXPECT_FALSE(session_->Change(control::SetBudget{{.messages = 1000}}));
   gate::RunReady(loop_);
 }
 

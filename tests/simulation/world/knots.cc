@@ -166,7 +166,7 @@ class Knots {
     }
   }
 
-  std::optional<wire::Command> PickMove(Party& party) {
+  std::optional<wire::AgentCall> PickMove(Party& party) {
     const MessageId cause = party.job->id;
     if (party.detached.size() == 2) {
       return wire::Wait{
@@ -187,7 +187,7 @@ class Knots {
                      .detach = choice == 0};
   }
 
-  wire::Command PickEnding(Party& party) {
+  wire::AgentCall PickEnding(Party& party) {
     if (!party.locks.empty()) {
       wire::Unlock unlock{"k", party.locks.back()};
       party.locks.pop_back();
@@ -202,7 +202,7 @@ class Knots {
   bool Act(size_t index) {
     Party& party = parties_[index];
     if (party.awaited) return false;
-    wire::Command command;
+    wire::AgentCall command;
     if (party.kind == Party::Kind::kBystander) {
       const bool is_operator = party.life == core::kOperatorLife;
       if (is_finishing_ || party.moves == 0 || !dice_.OneIn(4)) return false;
@@ -213,7 +213,7 @@ class Knots {
       command = wire::Recv{.serial = party.kind == Party::Kind::kSerial &&
                                      pretence_ != Pretence::kNeverSaySerial};
     } else {
-      const std::optional<wire::Command> move = is_finishing_ ? std::nullopt : PickMove(party);
+      const std::optional<wire::AgentCall> move = is_finishing_ ? std::nullopt : PickMove(party);
       command = move ? *move : PickEnding(party);
     }
     const uint64_t id = ++serial_;
@@ -254,7 +254,7 @@ class Knots {
   }
 
   void Hear(Party& party, const wire::AnswerHeader& header, const std::string& frame) {
-    const wire::Command command = std::move(party.pending.extract(*header.id).mapped().command);
+    const wire::AgentCall command = std::move(party.pending.extract(*header.id).mapped().command);
     if (party.awaited == header.id) party.awaited.reset();
     if (header.error) {
       ++counts_[Format("{} in {}", header.error->code, wire::OpOf(command))];

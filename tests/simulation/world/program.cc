@@ -20,7 +20,7 @@ bool Program::IsPending() const {
   });
 }
 
-void Program::Call(wire::Command command, std::string token, bool quiet, bool must_succeed) {
+void Program::Call(wire::AgentCall command, std::string token, bool quiet, bool must_succeed) {
   const uint64_t id = ++calls_;
   const uint64_t done = (pending_.empty() ? id : pending_.begin()->first) - 1;
   const core::Incoming call{
@@ -118,7 +118,7 @@ void Program::CheckReply(const std::string& token, const wire::Reply& reply) con
 }
 
 void Program::HearSuccess(const Pending& pending, const std::string& frame) {
-  const wire::Command& command = pending.call.command;
+  const wire::AgentCall& command = pending.call.command;
   if (std::holds_alternative<wire::Recv>(command)) {
     auto answer = *wire::Decode<wire::Recv::Answer>(frame);
     for (wire::Message& message : answer.messages) {

@@ -42,7 +42,7 @@ class Program {
     bool must_succeed = false;
   };
 
-  void Call(wire::Command command, std::string token = "", bool quiet = false,
+  void Call(wire::AgentCall command, std::string token = "", bool quiet = false,
             bool must_succeed = false);
   std::string NextToken() const { return name_ + ":" + std::to_string(calls_ + 1); }
   void SendSomething();

@@ -293,7 +293,7 @@ class World final : SimulatedHost::Tenant {
 
   void FailSync() {
     // The writes that are lost may be a life's stop, its ending and its successor's start.
-    if (dice_.OneIn(2)) Change(control::Restart{"worker"});
+    if (dice_.OneIn(2)) Change(control::RestartAgent{"worker"});
     for (size_t steps = dice_.Below(10); steps > 0; --steps) host_.Step(/*faults=*/true);
     // Under `process`, a failed sync may lose what clients were told is safe.
     const bool is_durable = options_.topology->durability == topologies::Durability::kDisk;
@@ -316,7 +316,7 @@ class World final : SimulatedHost::Tenant {
         {"shortage", [&] { host_.RunShort(); }},
         {"restart",
          [&] {
-           Change(control::Restart{agent, dice_.OneIn(2)});
+           Change(control::RestartAgent{agent, dice_.OneIn(2)});
          }},
         {"cloud toggled", [&] { host_.ToggleCloud(); }},
         {"visitor", [&] { host_.Visit(*view()->PlaceOfInstance("worker")); }},

@@ -5,10 +5,9 @@
 
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "protocol/link/terminal.h"
+#include "protocol/link/command_io.h"
 #include "protocol/wire/calls.h"
 
 namespace bulkhead::control {
@@ -139,8 +138,5 @@ struct DialClose {
 
   BH_FIELDS(connection)
 };
-
-using InsideCommand = std::variant<Exec, ExecWrite, ExecRead, ExecResize, DialCheck, Dial,
-                                   DialWrite, DialRead, DialClose>;
 
 }  // namespace bulkhead::control
