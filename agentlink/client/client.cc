@@ -3,7 +3,6 @@
 #include <map>
 
 #include "agentlink/artifact/transfer.h"
-#include "agentlink/channel/channel.h"
 
 namespace bulkhead::agentlink {
 
@@ -23,24 +22,6 @@ Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
 
-template <class Answer>
-Result<Answer> Client::Finish(CallId call) {
-  BH_ASSIGN(const Answered answered, channel_->Finish(call));
-  last_failure_ = answered.failure.value_or(wire::Failure());
-  return answered.As<Answer>();
-}
-
-template <class Op>
-Result<typename Op::Answer> Client::Call(const Op& op) {
-  return Finish<typename Op::Answer>(channel_->Start(op));
-}
-
-template <class Op>
-Result<void> Client::Do(const Op& op) {
-  BH_TRY(Call(op));
-  return {};
-}
-
 template <class Op>
 Result<std::vector<Message>> Client::SettleAndRecv(const Op& settle, const wire::Recv& recv) {
   if (begun_recv_) {
@@ -52,8 +33,6 @@ Result<std::vector<Message>> Client::SettleAndRecv(const Op& settle, const wire:
   BH_TRY(Finish<wire::Empty>(settling));
   return Recv(recv);
 }
-
-Result<wire::Whoami::Answer> Client::Whoami() { return Call(wire::Whoami{}); }
 
 Result<MessageId> Client::Send(const wire::Send& send) {
   BH_ASSIGN(const wire::Send::Answer answer, Call(send));
@@ -100,13 +79,9 @@ Result<wire::Wait::Answer> Client::WaitAny(std::vector<MessageId> requests,
   return Call(wire::Wait{.messages = std::move(requests), .any = true, .timeout_ms = timeout});
 }
 
-Result<wire::Follow::Answer> Client::Follow(const wire::Follow& follow) { return Call(follow); }
-
 Result<wire::Status::Answer> Client::Status(MessageId message) {
   return Call(wire::Status{message});
 }
-
-Result<void> Client::Cancel(MessageId message) { return Do(wire::Cancel{message}); }
 
 void Client::OnStall(std::function<void(const wire::Stall&)> listener) {
   if (!listener) return channel_->OnStall({});
@@ -121,13 +96,9 @@ Result<std::vector<Message>> Client::Recv(const wire::Recv& recv) {
   return std::move(answer.messages);
 }
 
-Result<void> Client::Respond(const wire::Respond& reply) { return Do(reply); }
-
 Result<void> Client::Ack(std::vector<MessageId> messages) {
   return Do(wire::Ack{std::move(messages)});
 }
-
-Result<void> Client::Nack(const wire::Nack& nack) { return Do(nack); }
 
 Result<std::vector<Message>> Client::RespondAndRecv(const wire::Respond& reply,
                                                     const wire::Recv& recv) {
@@ -138,10 +109,6 @@ Result<std::vector<Message>> Client::AckAndRecv(std::vector<MessageId> messages,
                                                 const wire::Recv& recv) {
   return SettleAndRecv(wire::Ack{std::move(messages)}, recv);
 }
-
-Result<void> Client::Hold(MessageId message) { return Do(wire::Hold{message}); }
-
-Result<void> Client::Renew(MessageId message) { return Do(wire::Renew{message}); }
 
 Result<void> Client::Stream(MessageId request, std::string piece) {
   return Do(wire::Stream{request, {std::move(piece)}});
@@ -180,10 +147,6 @@ Result<void> Client::Lock(std::string board, std::string key, std::optional<Dura
 Result<void> Client::Unlock(std::string board, std::string key) {
   return Do(wire::Unlock{std::move(board), std::move(key)});
 }
-
-Result<wire::Step::Answer> Client::Step(const wire::Step& step) { return Call(step); }
-
-Result<void> Client::Stop(std::string instance) { return Do(wire::Stop{std::move(instance)}); }
 
 Result<Attachment> Client::Put(const std::filesystem::path& path,
                                const artifact::PutOptions& options) {

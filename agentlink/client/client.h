@@ -13,9 +13,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
+#include "agentlink/channel/channel.h"
 #include "base/result.h"
 #include "protocol/wire/calls.h"
 #include "protocol/wire/envelope.h"
@@ -28,8 +30,6 @@ using wire::Body;
 using wire::Message;
 using wire::MessageId;
 using wire::Reply;
-
-enum class CallId : uint64_t;
 
 enum class TransportKind {
   kZmq,     // cppzmq.
@@ -53,7 +53,7 @@ class Client {
   Client& operator=(Client&& other) noexcept;
   ~Client();
 
-  Result<wire::Whoami::Answer> Whoami();
+  Result<wire::Whoami::Answer> Whoami() { return Call(wire::Whoami{}); }
 
   // Sending. A request that ended without an answer gives a Reply too, so check Reply::ok.
   Result<MessageId> Send(const wire::Send& send);
@@ -65,18 +65,18 @@ class Client {
   // Waits until at least one request has ended, and returns the replies so far.
   Result<wire::Wait::Answer> WaitAny(std::vector<MessageId> requests,
                                      std::optional<Duration> timeout = {});
-  Result<wire::Follow::Answer> Follow(const wire::Follow& follow);
+  Result<wire::Follow::Answer> Follow(const wire::Follow& follow) { return Call(follow); }
   Result<wire::Status::Answer> Status(MessageId message);
-  Result<void> Cancel(MessageId message);
+  Result<void> Cancel(MessageId message) { return Do(wire::Cancel{message}); }
   // `listener` is called while Ask, Wait or Follow waits because of a pause or a spent budget. By
   // default a line goes to stderr; an empty function turns that off.
   void OnStall(std::function<void(const wire::Stall&)> listener);
 
   // Receiving. Each message is held until it is settled. There are none when the timeout passes.
   Result<std::vector<Message>> Recv(const wire::Recv& recv = {});
-  Result<void> Respond(const wire::Respond& reply);
+  Result<void> Respond(const wire::Respond& reply) { return Do(reply); }
   Result<void> Ack(std::vector<MessageId> messages);
-  Result<void> Nack(const wire::Nack& nack);
+  Result<void> Nack(const wire::Nack& nack) { return Do(nack); }
   // Settles one message and receives the next, in one write and one wake-up. If settling is
   // refused, that error is returned at once; the `recv` stays in flight, and the next call that
   // receives finishes it.
@@ -85,9 +85,9 @@ class Client {
   Result<std::vector<Message>> AckAndRecv(std::vector<MessageId> messages,
                                           const wire::Recv& recv = {});
 
-  // While working on a held message.
-  Result<void> Hold(MessageId message);  // Keeps it held after this client ends.
-  Result<void> Renew(MessageId message);
+  // While working on a held message. Hold keeps it held after this client ends.
+  Result<void> Hold(MessageId message) { return Do(wire::Hold{message}); }
+  Result<void> Renew(MessageId message) { return Do(wire::Renew{message}); }
   Result<void> Stream(MessageId request, std::string piece);
   Result<wire::Ended> WatchHold(MessageId message, std::optional<Duration> timeout = {});
 
@@ -101,9 +101,9 @@ class Client {
   Result<void> Unlock(std::string board, std::string key);
 
   // Settles, sends and writes boards together, or not at all.
-  Result<wire::Step::Answer> Step(const wire::Step& step);
+  Result<wire::Step::Answer> Step(const wire::Step& step) { return Call(step); }
 
-  Result<void> Stop(std::string instance);
+  Result<void> Stop(std::string instance) { return Do(wire::Stop{std::move(instance)}); }
 
   // Stores a file or folder, and gives what to put in a message's `artifacts`.
   Result<Attachment> Put(const std::filesystem::path& path,
@@ -127,11 +127,20 @@ class Client {
 
  private:
   template <class Answer>
-  Result<Answer> Finish(CallId call);
+  Result<Answer> Finish(CallId call) {
+    BH_ASSIGN(const Answered answered, channel_->Finish(call));
+    last_failure_ = answered.failure.value_or(wire::Failure());
+    return answered.As<Answer>();
+  }
   template <class Op>
-  Result<typename Op::Answer> Call(const Op& op);
+  Result<typename Op::Answer> Call(const Op& op) {
+    return Finish<typename Op::Answer>(channel_->Start(op));
+  }
   template <class Op>
-  Result<void> Do(const Op& op);
+  Result<void> Do(const Op& op) {
+    BH_TRY(Call(op));
+    return {};
+  }
   template <class Op>
   Result<std::vector<Message>> SettleAndRecv(const Op& settle, const wire::Recv& recv);
 

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "protocol/wire/calls.h"
@@ -44,5 +45,7 @@ struct RestoreBackup {
 
   BH_FIELDS(file, sessions, name)
 };
+
+using BackupCalls = std::tuple<Backup, RestoreBackup>;
 
 }  // namespace bulkhead::snapshots

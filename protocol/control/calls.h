@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "protocol/control/core_calls.h"
@@ -406,5 +407,9 @@ struct Shutdown {
 
   BH_FIELDS(leave_running)
 };
+
+using SessionCalls =
+    std::tuple<Up, Identify, Progress, StartHeld, Down, Remove, Prune, Ps, Pause, Resume,
+               RestartAgent, Logs, Events, Graph, Tie, BrokerStatus, Shutdown>;
 
 }  // namespace bulkhead::control

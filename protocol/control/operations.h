@@ -1,6 +1,6 @@
 #pragma once
 
-// The one list of what the control socket takes.
+// The one list of what the control socket takes. It joins the lists that end the headers of calls.
 
 #include <tuple>
 
@@ -23,12 +23,7 @@ using OperatorCalls = std::tuple<
     // Those that the session's core answers by itself.
     CoreCall,
     // Each of the rest has a Handle in broker/control/handlers.h.
-    Up, Identify, Progress, StartHeld, Down, Remove, Prune, Ps, Pause, Resume, RestartAgent, Logs,
-    Events, Graph, Tie, BrokerStatus, Shutdown, Exec, ExecWrite, ExecRead, ExecResize, DialCheck,
-    Dial, DialWrite, DialRead, DialClose, ListVolumes, RemoveVolume, external::Invite,
-    templates::TemplateBuild, templates::TemplateList, templates::TemplateRemove,
-    snapshots::SnapshotTake, snapshots::SnapshotList, snapshots::SnapshotRemove, snapshots::Fork,
-    snapshots::SessionExport, snapshots::SessionImport, snapshots::Diff, snapshots::Rehearse,
-    snapshots::Cue, snapshots::Backup, snapshots::RestoreBackup>;
+    SessionCalls, SandboxCalls, VolumeCalls, external::Invite, templates::TemplateCalls,
+    snapshots::SnapshotCalls, snapshots::BackupCalls>;
 
 }  // namespace bulkhead::control

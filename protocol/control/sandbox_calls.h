@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "protocol/link/command_io.h"
@@ -138,5 +139,8 @@ struct DialClose {
 
   BH_FIELDS(connection)
 };
+
+using SandboxCalls = std::tuple<Exec, ExecWrite, ExecRead, ExecResize, DialCheck, Dial, DialWrite,
+                                DialRead, DialClose>;
 
 }  // namespace bulkhead::control

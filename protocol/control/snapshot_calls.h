@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "protocol/control/replay_input.h"
@@ -160,5 +161,8 @@ struct Cue : core::ReplayInput {
     BH_FIELDS(message)
   };
 };
+
+using SnapshotCalls = std::tuple<SnapshotTake, SnapshotList, SnapshotRemove, Fork, SessionExport,
+                                 SessionImport, Diff, Rehearse, Cue>;
 
 }  // namespace bulkhead::snapshots

@@ -2,6 +2,12 @@
 
 // The control calls of `bulkhead template`. None names a session.
 
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
 #include "protocol/control/calls.h"
 #include "protocol/control/template_listing.h"
 
@@ -52,5 +58,7 @@ struct TemplateRemove {
 
   BH_FIELDS(names, unused)
 };
+
+using TemplateCalls = std::tuple<TemplateBuild, TemplateList, TemplateRemove>;
 
 }  // namespace bulkhead::templates

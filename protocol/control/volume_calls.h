@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "protocol/wire/calls.h"
@@ -55,5 +56,7 @@ struct RemoveVolume {
 
   BH_FIELDS(name)
 };
+
+using VolumeCalls = std::tuple<ListVolumes, RemoveVolume>;
 
 }  // namespace bulkhead::control

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "protocol/control/sandbox_calls.h"
@@ -187,5 +188,8 @@ struct MintPreview {
                        {.key = "port", .required = true, .least = 1, .most = UINT16_MAX}}};
   }
 };
+
+using WebFileCalls = std::tuple<UploadArtifact, DownloadArtifact, ListArtifact, ListFiles,
+                                DownloadFile, ExecToEnd, MintPreview>;
 
 }  // namespace bulkhead::web

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "protocol/web/session_calls.h"
@@ -152,5 +153,8 @@ struct ReadStream {
     return {.fields = {{"follow", control::kFollowText}, {.key = "notices", .in_routes = false}}};
   }
 };
+
+using WebMessageCalls =
+    std::tuple<SendMessage, AskMessage, ReceiveMessages, AckMessage, AwaitReply, ReadStream>;
 
 }  // namespace bulkhead::web

@@ -13,10 +13,6 @@
 namespace bulkhead::web {
 
 using AllOperations =
-    std::tuple<control::OperatorCalls, ReportMetrics, ReportHealth, DescribeApi, ListTopologies,
-               ListSessions, CreateSession, ShowSession, ShowBudgets, MintToken, OpenSocket,
-               SendMessage, AskMessage, ReceiveMessages, AckMessage, AwaitReply, ReadStream,
-               UploadArtifact, DownloadArtifact, ListArtifact, ListFiles, DownloadFile, ExecToEnd,
-               MintPreview>;
+    std::tuple<control::OperatorCalls, WebSessionCalls, WebMessageCalls, WebFileCalls>;
 
 }  // namespace bulkhead::web

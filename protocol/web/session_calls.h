@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -190,5 +191,9 @@ struct OpenSocket {
                         "token."}}};
   }
 };
+
+using WebSessionCalls =
+    std::tuple<ReportMetrics, ReportHealth, DescribeApi, ListTopologies, ListSessions,
+               CreateSession, ShowSession, ShowBudgets, MintToken, OpenSocket>;
 
 }  // namespace bulkhead::web

@@ -116,7 +116,16 @@ def test_every_call_of_the_python_library_is_described(bulkhead):
 def test_every_call_of_the_typescript_library_is_described():
     source = "".join(
         (REPOSITORY / f"agentlink/typescript/src/{name}.ts").read_text()
-        for name in ["caller", "boards", "client", "agent", "team", "step"]
+        for name in [
+            "caller",
+            "calls",
+            "boards",
+            "client",
+            "agent",
+            "operator_calls",
+            "team",
+            "step",
+        ]
     )
     classes = "".join(re.findall(r"(?ms)^export class .*?^}", source))
     methods = set(re.findall(r"(?m)^  (?:async )?\*?(\w+)[(<]", classes)) - {"constructor"}

@@ -70,6 +70,17 @@ def test_nothing_in_a_frame_changes_the_sender(bulkhead):
     assert c.refusal("down").code == "unsupported"
 
 
+def test_the_operator_is_told_a_mistyped_op_from_a_missing_session(bulkhead):
+    control = bulkhead.control()
+    for op, meant in [("dead_lsit", "dead_list"), ("snapshto", "snapshot"), ("sned", "send")]:
+        refusal = control.refusal(op)
+        assert refusal.code == "unsupported"
+        assert f'unknown op "{op}" (did you mean {meant}?)' in str(refusal)
+        refusal = control.refusal(meant)
+        assert refusal.code == "invalid"
+        assert f'the op "{meant}" needs a `session`' in str(refusal)
+
+
 def test_a_bad_call_is_refused_by_name_and_the_connection_goes_on(bulkhead):
     a = bulkhead.up(PAIR).dealer("a")
     for body, words in [
