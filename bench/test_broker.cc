@@ -64,8 +64,7 @@ TestBroker::~TestBroker() {
       return;
     }
   }
-  (void)RemoveTree(scratch_);
-  if (error) cli::Note(Format("cannot remove {}: {}", scratch_.native(), error.message()));
+  if (const Result<void> removed = RemoveTree(scratch_); !removed) cli::NoteError(removed.error());
 }
 
 Result<void> TestBroker::Up(std::string_view durability, std::string_view topology,

@@ -10,7 +10,7 @@
 
 namespace bulkhead::cli {
 
-// The first prints a packed FolderListing, and the second the content of a regular file.
+// The command lines that print a packed FolderListing, and the content of a regular file.
 std::vector<std::string> ListFolderCommand(const std::string& path);
 std::vector<std::string> PrintFileCommand(const std::string& path);
 // `agentlink browse WORDS`. Gives the exit code.

@@ -80,16 +80,16 @@ std::multimap<pid_t, pid_t> ProcessesByParent() {
 
 // Adds the session's processes and their descendants. The process group would not do: `timeout`
 // and shells with job control make groups of their own.
-void AddFamily(pid_t session, std::set<pid_t>& family) {
+void AddSessionProcesses(pid_t session, std::set<pid_t>& members) {
   const std::multimap<pid_t, pid_t> processes = ProcessesByParent();
   for (const auto& [parent, pid] : processes) {
-    if (getsid(pid) == session) family.insert(pid);
+    if (getsid(pid) == session) members.insert(pid);
   }
-  for (std::vector<pid_t> parents(family.begin(), family.end()); !parents.empty();) {
+  for (std::vector<pid_t> parents(members.begin(), members.end()); !parents.empty();) {
     const auto [first, last] = processes.equal_range(parents.back());
     parents.pop_back();
     for (auto child = first; child != last; ++child) {
-      if (family.insert(child->second).second) parents.push_back(child->second);
+      if (members.insert(child->second).second) parents.push_back(child->second);
     }
   }
 }
@@ -113,7 +113,7 @@ Result<fs::path> FindProgram(const std::string& name) {
 }
 
 Result<pid_t> ForkBound() {
-  std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, there would be no status.
+  std::signal(SIGCHLD, SIG_DFL);  // An ignored SIGCHLD, if inherited, would lose the status.
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return FailErrno("cannot start a process");
@@ -146,14 +146,14 @@ bool ChildCommand::HasEnded() const {
 }
 
 void ChildCommand::Terminate() const {
-  std::set<pid_t> family = {pid_};
-  AddFamily(pid_, family);
-  for (const pid_t pid : family) kill(pid, SIGTERM);
+  std::set<pid_t> members = {pid_};
+  AddSessionProcesses(pid_, members);
+  for (const pid_t pid : members) kill(pid, SIGTERM);
   pollfd ended{ended_.get(), POLLIN, 0};
   poll(&ended, 1, kGraceMs);
-  AddFamily(pid_, family);
+  AddSessionProcesses(pid_, members);
   kill(-pid_, SIGKILL);  // The group at one stroke, so that forking cannot outrun this.
-  for (const pid_t pid : family) kill(pid, SIGKILL);
+  for (const pid_t pid : members) kill(pid, SIGKILL);
 }
 
 }  // namespace bulkhead::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands that `lock` and `serve` run.
+// Starts and ends the commands that `lock`, `serve` and `bulkhead join` run.
 
 #include <sys/types.h>
 
@@ -25,10 +25,10 @@ Result<pid_t> ForkBound();
 struct Launch {
   std::filesystem::path program;
   std::vector<std::string> argv;
-  std::map<std::string, std::string> env;  // Beside this process's.
+  std::map<std::string, std::string> env;  // Added to this process's.
   std::filesystem::path folder;            // By default, this process's.
   std::array<int, 3> standard = {0, 1, 2};
-  bool own_session = false;  // And so its own process group.
+  bool own_session = false;  // It then has its own process group too.
 };
 
 // A running command. It is killed if this process dies.
@@ -42,8 +42,8 @@ class ChildCommand {
   bool HasEnded() const;
   int Wait() const { return WaitForChild(pid_); }
 
-  // For one in its own session: ends it and all that it started, with SIGTERM and a moment later
-  // SIGKILL. Wait must follow.
+  // Ends the command and all that it started, with SIGTERM and a moment later SIGKILL. The command
+  // must have its own session, and Wait must follow.
   void Terminate() const;
 
  private:

@@ -85,7 +85,7 @@ Result<void> SendFolder(int folder, const fs::path& path, const artifact::PutOpt
   return {};
 }
 
-// No shell has seen a path in the sandbox.
+// Expands ~, since no shell has seen a path that is in the sandbox.
 fs::path WithHome(const std::string& path) {
   const char* home = std::getenv("HOME");
   return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;

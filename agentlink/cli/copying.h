@@ -20,8 +20,8 @@ namespace bulkhead::cli {
 Result<void> SendCopy(const std::filesystem::path& source, const artifact::PutOptions& options,
                       const ByteSink& sink);
 
-// Trusts nothing in the stream, which has no say in where the item goes. Nothing appears until all
-// of it has come.
+// Receives a copy. It trusts nothing in the stream, which has no say in where the item goes.
+// Nothing appears until all of the item has come.
 class CopyReceiver {
  public:
   // As with cp, the item goes into `destination` under `name` if that is a folder, and otherwise
@@ -45,7 +45,7 @@ class CopyReceiver {
   std::string header_;
   std::unique_ptr<artifact::StagingFolder> stage_;
   std::optional<artifact::ArtifactUnpacker> unpacker_;
-  std::optional<artifact::ManifestReader> manifest_;  // Of a folder.
+  std::optional<artifact::ManifestReader> manifest_;  // Only for a folder.
   uint64_t manifest_size_ = 0;
   uint64_t lacking_ = 0;
 };

@@ -19,7 +19,8 @@ namespace {
 
 using P = Parameter;
 
-// From here on this process outlives its parent, and Ctrl-C.
+// Makes this process outlive its parent and ignore Ctrl-C. Returns a descriptor that is readable
+// once the parent has ended.
 Result<Fd> OutliveParent() {
   BH_ASSIGN(Fd parent, WatchProcess(getppid()));
   sigset_t endings;
@@ -45,7 +46,8 @@ Result<int> HoldAndRun(const CommandCaller& caller, const Arguments& arguments,
     return 1;
   }
   const int status = child.Wait();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // The broker may be away for long.
+  // The unlock may wait long for the broker, so this process dies with its parent again.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   BH_TRY(channel->Call(wire::Unlock{lock.board, lock.key}));
   return supervisor::ExitCodeOf(status);
 }

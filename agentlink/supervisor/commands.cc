@@ -46,7 +46,7 @@ CommandProcesses::CommandProcesses(CommandProcesses&& other) noexcept
       timed_out_(other.timed_out_) {}
 
 CommandProcesses::~CommandProcesses() {
-  if (child_.pid != 0) KillFamily(child_.pid);
+  if (child_.pid != 0) KillMindedProcesses(child_.pid);
 }
 
 bool CommandProcesses::Reaped(pid_t pid, int exit_code) {
@@ -65,7 +65,7 @@ bool CommandProcesses::EnforceDeadline() {
   if (!deadline_ || Clock::now() < *deadline_) return false;
   deadline_.reset();
   timed_out_ = true;
-  KillFamily(child_.pid);
+  KillMindedProcesses(child_.pid);
   return true;
 }
 

@@ -20,7 +20,7 @@
 namespace bulkhead::supervisor {
 namespace {
 
-// These two fill in our ends, and return the child's.
+// MakePipes and MakeTerminal put this process's ends in `child`, and return the child's ends.
 Result<std::array<Fd, 3>> MakePipes(ChildProcess& child) {
   std::array<Fd, 3> theirs;
   for (int fd = 0; fd < 3; ++fd) {
@@ -39,7 +39,7 @@ Result<std::array<Fd, 3>> MakeTerminal(ChildProcess& child, WindowSize size) {
   std::array<Fd, 3> theirs;
   for (Fd& fd : theirs) {
     fd.Reset(ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
-    // Not every emulated kernel has that.
+    // Not every emulated kernel has TIOCGPTPEER.
     if (const char* name = fd ? nullptr : ptsname(master.get())) {
       fd.Reset(open(name, O_RDWR | O_NOCTTY | O_CLOEXEC));
     }
@@ -88,13 +88,14 @@ Result<std::array<Fd, 3>> MakeTerminal(ChildProcess& child, WindowSize size) {
   if (terminal) {
     ioctl(STDIN_FILENO, TIOCSCTTY, 0);
     if (terminal->term) setenv("TERM", terminal->term->c_str(), 1);
-    setenv("PS1", "$AGENTLINK_NAME:$PWD$ ", 0);  // A shell's own would not say where it is.
+    // The default prompt would not say which sandbox this is.
+    setenv("PS1", "$AGENTLINK_NAME:$PWD$ ", 0);
   }
   execvp(argv[0], argv);
   ReportErrno(report);
 }
 
-// The same in a new child, of which this process becomes the minder.
+// Runs ExecChild in a new child, of which this process becomes the minder.
 [[noreturn]] void ExecMinded(char** argv, const std::array<Fd, 3>& standard,
                              const std::optional<Terminal>& terminal, int report) {
   sigset_t all;
@@ -104,8 +105,8 @@ Result<std::array<Fd, 3>> MakeTerminal(ChildProcess& child, WindowSize size) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prctl(PR_SET_NAME, "minder");
   const pid_t parent = getppid();
-  // Copying the memory again would be a tenth of a short command. The child changes nothing in it
-  // but the environment, of which a minder makes no use.
+  // This uses vfork, since copying the memory again would be a tenth of a short command. The child
+  // changes nothing in it but the environment, of which a minder makes no use.
   // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
   const pid_t program = vfork();
   if (program == 0) ExecChild(argv, standard, terminal, report);
@@ -133,7 +134,7 @@ Error ExplainExec(const std::string& program, int number) {
   return Fail(Code::kNotFound, "{}: no such program on PATH; {}", name, AdviceForMissing(program));
 }
 
-// For kernels that do not list a process's children.
+// Searches /proc, for kernels that do not list a process's children.
 std::vector<pid_t> SearchForChildren() {
   std::vector<pid_t> children;
   for (const pid_t pid : ListProcesses()) {
@@ -189,7 +190,7 @@ std::string AdviceForMissing(const std::string& program) {
       Excerpt(program, 200));
 }
 
-void KillFamily(pid_t minder) {
+void KillMindedProcesses(pid_t minder) {
   kill(minder, SIGTERM);
   kill(minder, SIGCONT);
 }

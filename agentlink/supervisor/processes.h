@@ -26,7 +26,8 @@ struct ChildProcess {
 struct ChildOptions {
   std::optional<Terminal> terminal;
   // The child is a minder, which runs the program and exits with ExitCodeOf its status. Orphans of
-  // the program's are handed to the minder, so KillFamily finds even those in other sessions.
+  // the program's are handed to the minder, so KillMindedProcesses finds even those in other
+  // sessions.
   bool minded = false;
 };
 
@@ -39,7 +40,7 @@ Result<ChildProcess> StartChild(const std::vector<std::string>& argv,
 std::string AdviceForMissing(const std::string& program);
 
 // Has a minder that is not yet reaped kill all below it. It exits once they are dead.
-void KillFamily(pid_t minder);
+void KillMindedProcesses(pid_t minder);
 
 void SetWindowSize(const Fd& terminal, WindowSize size);
 

@@ -21,7 +21,7 @@ struct SeedSteps {
     BH_FIELDS(from, to)
   };
 
-  // Where a seed has them, if it has any.
+  // Returns the file in which a seed has its steps, if it has any.
   static std::filesystem::path FileOf(std::filesystem::path seed) { return seed += ".steps"; }
 
   std::vector<wire::Bytes> removals;

@@ -47,7 +47,7 @@ struct LineTime {
 
 // Types each line into one shell that lasts, and times it until the shell prints its exit code.
 Result<void> PlayTypist(agentlink::Client& client) {
-  BH_ASSIGN(const supervisor::ChildProcess shell, supervisor::Spawn({"sh"}, {}));
+  BH_ASSIGN(const supervisor::ChildProcess shell, supervisor::StartChild({"sh"}));
   const int keys = shell.pipes[STDIN_FILENO].get();
   const int screen = shell.pipes[STDOUT_FILENO].get();
   fcntl(screen, F_SETFL, 0);

@@ -22,7 +22,8 @@ Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& test_broker,
   const cli::Launch launch{
       .program = words.front(),
       .argv = words,
-      .folder = rig.scratch(),  // A Unix socket there has a short name, however long $TMPDIR is.
+      .folder =
+          test_broker.scratch(),  // A Unix socket there has a short name, however long $TMPDIR is.
       .standard = {sockets.theirs.get(), sockets.theirs.get(), child->errors_.get()},
       .own_session = true};  // Ctrl-C is for the harness, which ends the peer.
   BH_ASSIGN(child->process_, cli::ChildCommand::Start(launch));

@@ -1,5 +1,7 @@
 #pragma once
 
+// The stored output of one instance, which `bulkhead logs` reads.
+
 #include <cstdint>
 #include <deque>
 #include <filesystem>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finds what an agent has changed in its workspace, for `bulkhead diff`.
+
 #include <filesystem>
 #include <vector>
 
