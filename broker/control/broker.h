@@ -40,7 +40,9 @@ class Broker {
   sessions::Store& store() { return store_; }
   sandbox::Backend& sandboxes() { return sandboxes_; }
   templates::Templates& templates() { return templates_; }
-  snapshots::Stores snapshot_stores() const { return {artifacts_->blobs(), templates_.folder()}; }
+  snapshots::SharedStores snapshot_stores() const {
+    return {artifacts_->blobs(), templates_.folder()};
+  }
   const sessions::CallServices& call_services() const { return *call_services_; }
   sessions::Directory& directory() { return *directory_; }
   PendingStarts& pending_starts() { return pending_starts_; }

@@ -52,7 +52,7 @@ Answering<snapshots::SessionImport> Handle(OperatorCall& call,
     return Fail(why.code, "cannot import {}: {}", path.native(), why.message);
   };
   BH_CO_ASSIGN(const Fd file, Open(path, O_RDONLY | O_NONBLOCK));
-  const Result<snapshots::Label> label = snapshots::ReadLabel(file);
+  const Result<snapshots::BundleLabel> label = snapshots::ReadLabel(file);
   if (!label) co_return refusal(label.error());
   if (label->index_size)
     co_return refusal({Code::kInvalid, "it is a backup; use `bulkhead restore`"});
@@ -64,7 +64,7 @@ Answering<snapshots::SessionImport> Handle(OperatorCall& call,
   };
   // `unpacked` and `layers` keep the artifacts and layers from being collected until the session
   // does.
-  const Result<snapshots::Unpacked> unpacked =
+  const Result<snapshots::UnpackedBundle> unpacked =
       co_await call.broker.loop().Offload(std::move(unpack));
   if (!unpacked) co_return refusal(unpacked.error());
   const Result<templates::Cache::Hold> layers =

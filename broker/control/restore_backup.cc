@@ -66,7 +66,7 @@ Result<void> CheckNamesAreFree(sessions::Directory& directory, const std::set<st
 
 Task<Result<void>> FillFromBackup(const OperatorCall& call, SessionDraft& draft,
                                   snapshots::BackedUpSession source) {
-  const SessionDraft::WriteFiles write_files = [&](const snapshots::Info& info,
+  const SessionDraft::WriteFiles write_files = [&](const snapshots::SnapshotInfo& info,
                                                    const topologies::Topology& /*topology*/) {
     sessions::SessionRecord& record = draft.record();
     // A token of the web's names its session's time of creation.

@@ -87,7 +87,7 @@ Task<Result<void>> SessionDraft::Fill(const snapshots::Snapshot& snapshot,
                                       const WriteFiles& write_files) {
   Broker& broker = call_.broker;
   const auto fill_folder = [&]() -> Result<Fd> {
-    BH_ASSIGN(const snapshots::Info info, snapshot.ReadInfo());
+    BH_ASSIGN(const snapshots::SnapshotInfo info, snapshot.ReadInfo());
     BH_ASSIGN(Fd ledger, bulkhead::Open(snapshot.ledger(), O_RDONLY));
     std::error_code ignored;
     if (std::filesystem::file_size(snapshot.ledger(), ignored) != info.ledger_size) {
@@ -125,7 +125,7 @@ Result<sessions::Directory::Session> SessionDraft::Open() {
 Task<Result<snapshots::Created>> SessionDraft::OpenAsCopy(const snapshots::Snapshot& snapshot,
                                                           std::string label,
                                                           secrets::Secrets secrets) {
-  const WriteFiles write_files = [&](const snapshots::Info& /*info*/,
+  const WriteFiles write_files = [&](const snapshots::SnapshotInfo& /*info*/,
                                      const topologies::Topology& topology) -> Result<void> {
     BH_TRY(snapshots::Restore(snapshot, label, PlainVolumes(topology, snapshot), folder(),
                               call_.stop_token()));

@@ -43,7 +43,7 @@ class SessionDraft {
   void CopyDefinition(const sessions::SessionRecord& other);
   // Makes the session's folder. It runs off the loop.
   using WriteFiles =
-      std::function<Result<void>(const snapshots::Info&, const topologies::Topology&)>;
+      std::function<Result<void>(const snapshots::SnapshotInfo&, const topologies::Topology&)>;
   // Gives the draft a snapshot's definition and ledger, and leaves it ready for Open.
   Task<Result<void>> Fill(const snapshots::Snapshot& snapshot, const WriteFiles& write_files);
   // Adds the session to the directory.

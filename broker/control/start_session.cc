@@ -270,9 +270,9 @@ class SessionStart {
       BH_ASSIGN(session_, broker_.AddSession(record_));
     } else if (topology_ || secrets_ != session_->secrets()) {
       if (!topology_) topology_ = session_->topology();
-      Difference difference =
-          Compare({*session_->topology(), session_->record(), session_->secrets()},
-                  {*topology_, record_, secrets_});
+      TopologyDiff difference =
+          CompareDefinitions({*session_->topology(), session_->record(), session_->secrets()},
+                             {*topology_, record_, secrets_});
       answer_.changes = std::move(difference.changes);
       answer_.warnings = std::move(difference.warnings);
       unused_before = sessions::UnusedVolumes(*session_);

@@ -63,7 +63,7 @@ Result<uint64_t> CopyUntilSteady(const snapshots::SnapshotSources& sources, cons
 }
 
 Result<snapshots::SnapshotListing> ListingOf(const Snapshot& snapshot) {
-  BH_ASSIGN(const snapshots::Info info, snapshot.ReadInfo());
+  BH_ASSIGN(const snapshots::SnapshotInfo info, snapshot.ReadInfo());
   return snapshots::SnapshotListing{snapshot.name(), info.taken_at, info.size};
 }
 

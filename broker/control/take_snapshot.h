@@ -40,7 +40,7 @@ class SnapshotDraft {
   sessions::HostedSession& session_;
   snapshots::SnapshotSources sources_;
   snapshots::Snapshot draft_;
-  snapshots::Info info_;
+  snapshots::SnapshotInfo info_;
   storage::FrozenRange rows_;
 };
 

@@ -17,7 +17,7 @@ std::string NameOf(const topologies::Link& link) { return link.from + " -> " + l
 // Notes what was added and removed, and gives `both` what is in each list.
 template <class T, class Both>
 void CompareLists(std::string_view kind, const std::vector<T>& before, const std::vector<T>& after,
-                  Difference& difference, const Both& both) {
+                  TopologyDiff& difference, const Both& both) {
   std::map<std::string, const T*> left;
   for (const T& item : before) left[NameOf(item)] = &item;
   for (const T& item : after) {
@@ -36,7 +36,7 @@ T EntryOf(const std::map<std::string, T>& entries, const std::string& name) {
 }
 
 // All that a life takes with it when it starts.
-auto WhatRuns(const Declared& declared, const Agent& agent) {
+auto WhatRuns(const SessionDefinition& declared, const Agent& agent) {
   const templates::Prepared prepared = EntryOf(declared.record.prepared, agent.name);
   const Result<egress::NetworkPlan> planned = egress::PlanFor(declared.topology, agent, agent.name);
   const egress::NetworkPlan network = planned ? *planned : egress::NetworkPlan();
@@ -57,10 +57,10 @@ auto WhatRuns(const Declared& declared, const Agent& agent) {
 
 }  // namespace
 
-Difference Compare(const Declared& old, const Declared& now) {
+TopologyDiff CompareDefinitions(const SessionDefinition& old, const SessionDefinition& now) {
   const topologies::Topology& before = old.topology;
   const topologies::Topology& after = now.topology;
-  Difference difference;
+  TopologyDiff difference;
   const auto changed = [](const auto& a, const auto& b) -> std::string_view {
     return a == b ? "" : "changed";
   };

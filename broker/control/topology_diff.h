@@ -12,18 +12,18 @@
 
 namespace bulkhead::control {
 
-struct Difference {
+struct TopologyDiff {
   std::vector<std::string> changes;  // In words.
   std::vector<std::string> warnings;
   std::set<std::string> restarted;  // The agents that would run differently.
 };
 
-struct Declared {
+struct SessionDefinition {
   const topologies::Topology& topology;
   const sessions::SessionRecord& record;
   const secrets::Secrets& secrets;
 };
 
-Difference Compare(const Declared& before, const Declared& after);
+TopologyDiff CompareDefinitions(const SessionDefinition& before, const SessionDefinition& after);
 
 }  // namespace bulkhead::control

@@ -52,7 +52,7 @@ ProxyConnection::ProxyConnection(std::shared_ptr<GatewayState> gateway, uint16_t
       origin(gateway->loop),
       gateway_(std::move(gateway)),
       port_(port),
-      service_port_(gateway_->plan.doors.at(port)),
+      service_port_(gateway_->plan.service_ports.at(port)),
       deadline_(gateway_->loop),
       dialled_(gateway_->loop) {
   gateway_->accepted.insert(this);
@@ -71,8 +71,8 @@ void ProxyConnection::Close(const std::optional<std::string>& error) {
 
 void ProxyConnection::Review() {
   const NetworkPlan& plan = gateway_->plan;
-  const auto service_port = plan.doors.find(port_);
-  if (service_port == plan.doors.end() || service_port->second != service_port_ ||
+  const auto service_port = plan.service_ports.find(port_);
+  if (service_port == plan.service_ports.end() || service_port->second != service_port_ ||
       (origin_use_ &&
        Judge(plan, service_port_, origin_use_->endpoint, origin_use_->address).denial)) {
     Close("the topology no longer allows it");

@@ -39,7 +39,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     const Result<bool> asked = co_await ReadRequest();
     if (connection_.closed() || (asked && !*asked)) co_return false;
     Result<void> result = asked ? ChooseRoute() : asked.error();
-    if (result && digest_ && connection_.gateway().options.plays_tapes) {
+    if (result && digest_ && connection_.gateway().options.plays_recordings) {
       result = co_await PlayBack();
     } else if (result) {
       result = co_await Forward();
@@ -85,10 +85,10 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     BH_ASSIGN(route_, service == nullptr ? RouteThroughProxy(request_.head())
                                          : RouteToUrl(request_.head(), *service, shared.secrets));
     if (service == nullptr) return {};
-    if (service->record && shared.options.tapes) {
+    if (service->record && shared.options.recordings) {
       if (route_.websocket) return Error{Code::kInvalid, "`record` cannot keep a WebSocket"};
       digest_.emplace().Add(Format("{} {}\n", request_.head().method, request_.head().target));
-      if (shared.options.plays_tapes) return {};
+      if (shared.options.plays_recordings) return {};
     }
     return service->meter ? StartMeter(*service) : Result<void>();
   }
@@ -111,7 +111,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     }
     GatewayState& shared = connection_.gateway();
     Result<RecordedAnswers::Played> played =
-        shared.options.tapes->Play(Track(), digest_->Finish().hex());
+        shared.options.recordings->Play(Track(), digest_->Finish().hex());
     if (!played) {
       shared.recorder.Deny(connection_.service_port().to, played.error().message);
       co_return played.error();
@@ -134,7 +134,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     if (!digest_) return std::nullopt;
     for (Field& field : head.fields) field.value = Mask(route_.secrets).Apply(field.value, true);
     head.reason = Mask(route_.secrets).Apply(head.reason, true);
-    return connection_.gateway().options.tapes->Record(Track(), digest_->Finish().hex(), head);
+    return connection_.gateway().options.recordings->Record(Track(), digest_->Finish().hex(), head);
   }
 
   Result<void> StartMeter(const topologies::Service& service) {

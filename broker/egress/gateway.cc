@@ -17,8 +17,8 @@ Gateway::~Gateway() {
 
 void Gateway::Accept(uint16_t port, Fd socket) {
   const NetworkPlan& plan = state_->plan;
-  const auto service_port = plan.doors.find(port);
-  if (service_port == plan.doors.end()) {
+  const auto service_port = plan.service_ports.find(port);
+  if (service_port == plan.service_ports.end()) {
     state_->recorder.Deny(Format("127.0.0.1:{}", port),
                           Format("no link from {} has port {}", plan.from, port));
     return;

@@ -56,9 +56,9 @@ struct GatewayOptions {
   std::function<Result<std::vector<Address>>(const std::string& name)> resolve = Resolve;
   Bounds bounds;
   std::shared_ptr<RecordedAnswers>
-      tapes;                 // For services with `record`. Without it, nothing is recorded.
-  bool plays_tapes = false;  // Those services' answers come from the recording instead.
-  bool is_offline = false;   // No origin is reached.
+      recordings;                 // For services with `record`. Without it, nothing is recorded.
+  bool plays_recordings = false;  // Those services' answers come from the recording instead.
+  bool is_offline = false;        // No origin is reached.
 };
 
 struct GatewayState;

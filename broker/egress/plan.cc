@@ -48,7 +48,7 @@ class Planner {
   void Reserve(const std::vector<uint16_t>& ports) { taken_.insert(ports.begin(), ports.end()); }
 
   Result<void> Open(uint16_t port, const ServicePort& service_port) {
-    const auto [existing, added] = plan_.doors.emplace(port, service_port);
+    const auto [existing, added] = plan_.service_ports.emplace(port, service_port);
     taken_.insert(port);
     if (added || existing->second == service_port) return {};
     return Fail(Code::kInvalid,
@@ -77,7 +77,7 @@ class Planner {
  private:
   uint16_t OpenFrom(uint16_t port, ServicePort service_port) {
     while (!taken_.insert(port).second) ++port;
-    plan_.doors.emplace(port, std::move(service_port));
+    plan_.service_ports.emplace(port, std::move(service_port));
     return port;
   }
 
@@ -87,8 +87,8 @@ class Planner {
       for (const Endpoint& entry : service.hosts) {
         const bool bypassed = entry.host == "localhost" || entry.host == "127.0.0.1";
         if (bypassed && entry.port >= kFirstUnprivilegedPort && taken_.insert(entry.port).second) {
-          plan_.doors.emplace(entry.port,
-                              ServicePort{ServicePort::Kind::kRelay, service.name, entry});
+          plan_.service_ports.emplace(entry.port,
+                                      ServicePort{ServicePort::Kind::kRelay, service.name, entry});
         }
       }
     }
@@ -128,8 +128,8 @@ class Planner {
 
 std::vector<uint16_t> NetworkPlan::ports() const {
   std::vector<uint16_t> numbers;
-  numbers.reserve(doors.size());
-  for (const auto& [port, service_port] : doors) numbers.push_back(port);
+  numbers.reserve(service_ports.size());
+  for (const auto& [port, service_port] : service_ports) numbers.push_back(port);
   return numbers;
 }
 

@@ -36,7 +36,7 @@ struct ServicePort {
 struct NetworkPlan {
   std::string from;  // The agent or template.
   bool of_template = false;
-  std::map<uint16_t, ServicePort> doors;
+  std::map<uint16_t, ServicePort> service_ports;
   std::map<std::string, std::string> env;  // Holds no secret.
   std::vector<topologies::Service> linked;
   std::vector<topologies::Service> unlinked;  // So that a denial can name the missing link.

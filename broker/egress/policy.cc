@@ -115,7 +115,7 @@ EgressVerdict ExplainUnlisted(const NetworkPlan& plan, const Endpoint& endpoint)
     return {service.name, Format("no link from {} to {}, which has {}; {}", plan.from, service.name,
                                  wanted, HowToLink(plan, service.name))};
   }
-  for (const auto& [port, service_port] : plan.doors) {
+  for (const auto& [port, service_port] : plan.service_ports) {
     const Service* service = FindService(plan, service_port.to);
     if (service == nullptr || !HasOrigin(*service, endpoint)) continue;
     return {service_port.to,

@@ -79,13 +79,6 @@ void Loop::PostBehind(std::function<void()> task, Place place) {
 
 void Loop::ExpectFollowUpCall() { state_->follow_up_due = Clock::now() + kFollowUpTime; }
 
-void Loop::Offload(std::function<void()> work, std::function<void()> done) {
-  asio::post(state_->workers, [this, work = std::move(work), done = std::move(done)]() mutable {
-    work();
-    asio::post(state_->context, [work = std::move(work), done = std::move(done)] { done(); });
-  });
-}
-
 Task<> Loop::Sleep(std::chrono::milliseconds delay) {
   AsyncEvent due;
   Timer timer(*this);

@@ -65,9 +65,6 @@ class Loop {
     return job->Handle();
   }
 
-  // Runs `work` on another thread and then `done` on the loop. Both are destroyed on the loop.
-  void Offload(std::function<void()> work, std::function<void()> done);
-
  private:
   friend class WorkQueue;
   struct State;

@@ -10,8 +10,9 @@
 //
 // A coroutine takes its parameters by value, unless its caller awaits it at once or what they refer
 // to outlives its TaskGroup. It is never a lambda with captures, which would die before it does.
-// g++ 12 destroys parts of a lambda or a braced aggregate twice if it is written inside a co_await
-// expression, and miscompiles `?:` there, so give such values a name on an earlier line.
+// g++ 12 destroys twice the members of a lambda or an aggregate that is built inside a co_await
+// expression, even as a default argument, and miscompiles `?:` there. So give such values a name on
+// an earlier line; scripts/check-awaits looks for those that are written out.
 
 #include <coroutine>
 #include <cstddef>

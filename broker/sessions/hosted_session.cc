@@ -30,8 +30,8 @@ HostedSession::HostedSession(Loop& loop, Store& store, OpenConnections& connecti
       record_(std::move(record)),
       folder_{settings.folder / record_.folder},
       on_state_(std::move(on_state)),
-      tapes_(std::make_shared<egress::RecordedAnswers>(folder_.recordings(),
-                                                       settings.limits.recordings)),
+      recordings_(std::make_shared<egress::RecordedAnswers>(folder_.recordings(),
+                                                            settings.limits.recordings)),
       lives_(life_services, *this) {}
 
 HostedSession::~HostedSession() = default;

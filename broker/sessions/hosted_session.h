@@ -65,7 +65,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   const topologies::Agent* FindAgent(std::string_view name) const;
   const secrets::Secrets& secrets() const { return secrets_; }
   Lives& lives() { return lives_; }
-  const std::shared_ptr<egress::RecordedAnswers>& tapes() const { return tapes_; }
+  const std::shared_ptr<egress::RecordedAnswers>& recordings() const { return recordings_; }
   bool IsFresh(std::string_view instance) const;
   // The epoch in the ids of the session's new messages.
   uint32_t epoch() const { return store_.epoch() + record_.epoch_shift.value_or(0); }
@@ -178,7 +178,7 @@ class HostedSession : public std::enable_shared_from_this<HostedSession> {
   Timer tick_timer_{loop_};
   Instant tick_due_;
   Timer meter_{loop_};
-  std::shared_ptr<egress::RecordedAnswers> tapes_;
+  std::shared_ptr<egress::RecordedAnswers> recordings_;
   Lives lives_;
   TaskGroup process_watches_;  // They end with the core.
   TaskGroup tasks_;

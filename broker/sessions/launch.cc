@@ -135,7 +135,7 @@ Result<egress::NetworkPlan> RunningSandbox::PlanNetwork() const {
 
 Result<void> RunningSandbox::OpenNetwork(sandbox::LifeSpec& spec) {
   BH_ASSIGN(egress::NetworkPlan plan, PlanNetwork());
-  if (plan.doors.empty() && plan.env.empty()) return {};
+  if (plan.service_ports.empty() && plan.env.empty()) return {};
   spec.ports = plan.ports();
   spec.env.insert(plan.env.begin(), plan.env.end());
   const auto record = [&session = session_](const egress::NetworkEvent& event) {
@@ -149,9 +149,9 @@ Result<void> RunningSandbox::OpenNetwork(sandbox::LifeSpec& spec) {
   };
   egress::GatewayOptions options{order_.place.instance, record};
   options.dial = dial;
-  options.tapes = session_.tapes();
+  options.recordings = session_.recordings();
   if (const std::optional<Rehearsal>& rehearsal = session_.record().rehearsal) {
-    options.plays_tapes = true;
+    options.plays_recordings = true;
     options.is_offline = rehearsal->offline;
   }
   options.metered = [&session = session_, instance = order_.place.instance](

@@ -77,3 +77,18 @@ def test_a_header_opens_with_a_comment(tmp_path):
     bare = "#pragma once\n\n#include <string>\n\n// Too late.\n"
     complaints = check(tmp_path, "check-names", {"base/x.h": bare, "tests/y.h": bare})
     assert complaints == "base/x.h must open with a comment that says what it is for\n"
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_refused"),
+    [
+        ('co_await Say(Format("{}?", name));  // Not {this}.', False),
+        ("if (!co_await IsReady()) co_return Error{};", False),
+        ("co_await loop.Offload([path] { Remove(path); });", True),
+        ("BH_CO_TRY(co_await Send(\n    Frame{text}));", True),
+        ("auto size = is_cached ? cached : co_await Measure();", True),
+    ],
+)
+def test_awaits_hold_nothing_that_gcc_miscompiles(tmp_path, statement, is_refused):
+    complaints = check(tmp_path, "check-awaits", {"broker/x.cc": f"\n{statement}\n"})
+    assert complaints.startswith("broker/x.cc:2: ") if is_refused else not complaints

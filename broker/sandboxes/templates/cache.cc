@@ -49,7 +49,7 @@ Result<uint64_t> Measure(const fs::path& folder) {
   return size;
 }
 
-// A sandbox has other folders at those two places, which are to start from the image's.
+// A sandbox has its own /workspace and /root, which are to start from the image's.
 Result<void> SplitImage(const sandbox::Layer& layer) {
   for (const auto& [name, part] :
        {std::pair("workspace", layer.workspace()), std::pair("root", layer.home())}) {
@@ -137,7 +137,7 @@ Result<void> Cache::Add(const sandbox::Layer& layer, CacheEntry entry) {
   if (Find(key) != nullptr) return {};
   const fs::path folder = folder_ / key;
   std::error_code error;
-  // One whose entry was damaged is cleared away with the draft.
+  // A layer whose entry was damaged is cleared away with the draft.
   fs::rename(folder, layer.folder.parent_path() / "damaged", error);
   fs::rename(layer.folder, folder, error);
   if (error) return SystemError(error.value(), "cannot create " + folder.native());

@@ -54,7 +54,7 @@ Result<std::set<std::string>> LayersThatKeepNames(const std::filesystem::path& u
 
 Result<void> PackSession(Packer& packer, const std::string& name,
                          const sessions::SessionFolder& folder, const Snapshot& cut,
-                         const Stores& stores, bool with_secrets) {
+                         const SharedStores& stores, bool with_secrets) {
   const BackedUpSession packed = BackedUpSession::In("", name);
   BH_TRY(packer.AddTree(cut.folder.root, packed.cut().folder.root));
   BH_TRY(packer.AddNeeds(cut, stores));
@@ -72,7 +72,7 @@ Result<void> PackSession(Packer& packer, const std::string& name,
 }
 
 Result<BackupIndex> ReadBackupIndex(const Fd& file) {
-  BH_ASSIGN(const Label label, ReadLabel(file));
+  BH_ASSIGN(const BundleLabel label, ReadLabel(file));
   if (!label.index_size) return Error{Code::kInvalid, "it is an export; use `bulkhead import`"};
   const Error damaged{Code::kInvalid, "it is damaged; copy it again"};
   if (*label.index_size > std::min(label.size, kLargestIndex)) return damaged;
@@ -85,8 +85,8 @@ Result<BackupIndex> ReadBackupIndex(const Fd& file) {
 }
 
 Result<SnapshotNeeds> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
-                                   const Stores& stores, const imports::ImportJob& job) {
-  BH_ASSIGN(const Label label, UnpackArchive(file, job));
+                                   const SharedStores& stores, const imports::ImportJob& job) {
+  BH_ASSIGN(const BundleLabel label, UnpackArchive(file, job));
   std::vector<Snapshot> snapshots;
   for (const std::string& name : sessions) {
     const BackedUpSession session = BackedUpSession::In(job.into, name);

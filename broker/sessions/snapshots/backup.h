@@ -7,7 +7,7 @@
 
 namespace bulkhead::snapshots {
 
-// It is outside the archive, so that it can be read without unpacking that.
+// The index is outside the archive, so that it can be read without unpacking that.
 struct BackupIndex {
   std::vector<std::string> sessions;
   std::optional<wire::Bytes> web_token;
@@ -18,7 +18,7 @@ struct BackupIndex {
 // Adds a session, whose name is claimed, as it was at `cut`, and its snapshots.
 Result<void> PackSession(Packer& packer, const std::string& name,
                          const sessions::SessionFolder& folder, const Snapshot& cut,
-                         const Stores& stores, bool with_secrets);
+                         const SharedStores& stores, bool with_secrets);
 
 Result<BackupIndex> ReadBackupIndex(const Fd& file);
 
@@ -35,7 +35,7 @@ struct BackedUpSession {
 
 // Unpacks the file in `job.into`, and stores the artifacts of `sessions`.
 Result<SnapshotNeeds> UnpackBackup(const Fd& file, const std::vector<std::string>& sessions,
-                                   const Stores& stores, const imports::ImportJob& job);
+                                   const SharedStores& stores, const imports::ImportJob& job);
 
 // Fills a new session's folder, on the same file system, and leaves the cut's ledger where it is.
 Result<void> MoveIntoPlace(const BackedUpSession& session, const sessions::SessionFolder& to,

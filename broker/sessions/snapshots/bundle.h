@@ -14,18 +14,18 @@ namespace bulkhead::snapshots {
 inline constexpr uint32_t kBundleFormat = 1;
 
 // What ends the file.
-struct Label {
+struct BundleLabel {
   uint32_t format = kBundleFormat;
   std::string name;                    // An export's session.
   uint64_t size = 0;                   // Of all that comes before it.
-  std::string digest;                  // The same.
+  std::string digest;                  // Of those same bytes.
   std::optional<uint64_t> index_size;  // Of a backup, whose BackupIndex is just before the label.
 
   BH_FIELDS(format, name, size, digest, index_size)
 };
 
 // What a tar archive cannot say of an overlay's layer, by path in the archive.
-struct Marks {
+struct OverlayMarks {
   std::vector<wire::Bytes> whiteouts;
   std::vector<wire::Bytes> opaque;
 
@@ -36,21 +36,21 @@ struct Marks {
 inline constexpr std::string_view kSkippedFrame = "\x50\x2a\x4d\x18";
 inline constexpr size_t kLabelFrameSize = 512;
 
-struct Stores {
+struct SharedStores {
   std::shared_ptr<storage::BlobStore> blobs;
   std::filesystem::path layers;  // The template cache.
 };
 
 // Wherever one of `secrets` stands, the file has asterisks.
-Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const SharedStores& stores,
                                           const secrets::Secrets& secrets,
                                           const std::filesystem::path& file,
                                           const std::stop_token& stop);
 
-Result<Label> ReadLabel(const Fd& file);
+Result<BundleLabel> ReadLabel(const Fd& file);
 
 // Checks the file, and unpacks it in `job.into`.
-Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job);
+Result<BundleLabel> UnpackArchive(const Fd& file, const imports::ImportJob& job);
 
 // What unpacked snapshots stand on.
 struct SnapshotNeeds {
@@ -60,16 +60,17 @@ struct SnapshotNeeds {
 
 // After UnpackArchive. The file's layers that are in `kept` keep their names, and any other name of
 // a layer gets a new one, also in the snapshots.
-Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                                 const std::set<std::string>& kept, const Stores& stores,
+Result<SnapshotNeeds> AdoptNeeds(const BundleLabel& label, const std::vector<Snapshot>& snapshots,
+                                 const std::set<std::string>& kept, const SharedStores& stores,
                                  const imports::ImportJob& job);
 
-struct Unpacked {
+struct UnpackedBundle {
   Snapshot snapshot;
   SnapshotNeeds needs;
 };
 
-Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::ImportJob& job);
+Result<UnpackedBundle> UnpackBundle(const Fd& file, const SharedStores& stores,
+                                    const imports::ImportJob& job);
 
 // Of a file's first `size` bytes.
 Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop_token& stop);

@@ -37,7 +37,7 @@ bool HoldsContent(const std::filesystem::path& folder) {
   return parts.size() == 6 || (parts.size() == 5 && parts[4] != "roots");
 }
 
-// The broker opens all the rest by its path.
+// The broker opens by path all that is not an agent's or a template's, so no symlink may be there.
 Result<void> RefuseStraySymlinks(const std::filesystem::path& root) {
   BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open({root}));
   return top.Walk(
@@ -60,7 +60,7 @@ Result<FolderSink> OpenBelow(const std::filesystem::path& root, const std::files
 
 Result<void> ApplyMarks(const std::filesystem::path& root) {
   BH_ASSIGN(const std::string packed, ReadFile(root / "marks", kGiB));
-  BH_ASSIGN(const Marks marks, wire::Decode<Marks>(packed));
+  BH_ASSIGN(const OverlayMarks marks, wire::Decode<OverlayMarks>(packed));
   for (const wire::Bytes& opaque : marks.opaque) {
     BH_ASSIGN(const FolderSink folder, OpenBelow(root, opaque.data));
     BH_TRY(Reworded(folder.MarkOpaque(), "cannot mark " + Excerpt(opaque.data)));
@@ -75,7 +75,7 @@ Result<void> ApplyMarks(const std::filesystem::path& root) {
 }
 
 Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Digest& digest,
-                           wire::ArtifactKind kind, const Stores& stores,
+                           wire::ArtifactKind kind, const SharedStores& stores,
                            const imports::ImportJob& job) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
   storage::Upload upload(stores.blobs, kind, job.max_entries);
@@ -89,7 +89,7 @@ Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Di
   return upload.Publish(/*durable=*/false);
 }
 
-Result<void> RenameLayersOf(const Snapshot& snapshot, Info info,
+Result<void> RenameLayersOf(const Snapshot& snapshot, SnapshotInfo info,
                             const std::function<void(std::string&)>& rename) {
   for (auto& [agent, prepared] : info.record.prepared) {
     for (sandbox::Root& root : prepared.roots) std::ranges::for_each(root.layers, rename);
@@ -118,7 +118,7 @@ Result<std::string> DigestOfStart(const Fd& file, uint64_t size, const std::stop
   return hash.Finish().ref();
 }
 
-Result<Label> ReadLabel(const Fd& file) {
+Result<BundleLabel> ReadLabel(const Fd& file) {
   const Error foreign{Code::kInvalid,
                       "it is not a file from `bulkhead export` or `backup`, or is cut short"};
   struct stat status {};
@@ -131,15 +131,16 @@ Result<Label> ReadLabel(const Fd& file) {
   }
   uint32_t size = 0;
   std::memcpy(&size, &frame[8], sizeof size);
-  Result<Label> label = wire::Decode<Label>(std::string_view(frame).substr(12, le32toh(size)));
+  Result<BundleLabel> label =
+      wire::Decode<BundleLabel>(std::string_view(frame).substr(12, le32toh(size)));
   if (!label || std::cmp_not_equal(label->size, start)) return foreign;
   if (label->format <= kBundleFormat) return label;
   return Fail(Code::kUnsupported, "it has format {}, and this Bulkhead reads up to {}; upgrade it",
               label->format, kBundleFormat);
 }
 
-Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job) {
-  BH_ASSIGN(Label label, ReadLabel(file));
+Result<BundleLabel> UnpackArchive(const Fd& file, const imports::ImportJob& job) {
+  BH_ASSIGN(BundleLabel label, ReadLabel(file));
   BH_ASSIGN(const std::string digest, DigestOfStart(file, label.size, job.stop));
   if (digest != label.digest) return Error{Code::kInvalid, "it is damaged; copy it again"};
   imports::ImportMeter meter(job);
@@ -150,8 +151,8 @@ Result<Label> UnpackArchive(const Fd& file, const imports::ImportJob& job) {
   return label;
 }
 
-Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>& snapshots,
-                                 const std::set<std::string>& kept, const Stores& stores,
+Result<SnapshotNeeds> AdoptNeeds(const BundleLabel& label, const std::vector<Snapshot>& snapshots,
+                                 const std::set<std::string>& kept, const SharedStores& stores,
                                  const imports::ImportJob& job) {
   const auto rename = [&](std::string& key) {
     if (kept.contains(key)) return;
@@ -159,7 +160,7 @@ Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>
   };
   Artifacts artifacts;
   for (const Snapshot& snapshot : snapshots) {
-    BH_ASSIGN(Info info, snapshot.ReadInfo());
+    BH_ASSIGN(SnapshotInfo info, snapshot.ReadInfo());
     artifacts.insert(info.artifacts.begin(), info.artifacts.end());
     for (const auto& [agent, stamp] : info.record.seeds) {
       if (!artifact::Digest::FromHex(stamp)) return Malformed("a seed has no digest for a name");
@@ -188,17 +189,18 @@ Result<SnapshotNeeds> AdoptNeeds(const Label& label, const std::vector<Snapshot>
   return needs;
 }
 
-Result<Unpacked> UnpackBundle(const Fd& file, const Stores& stores, const imports::ImportJob& job) {
-  BH_ASSIGN(const Label label, UnpackArchive(file, job));
+Result<UnpackedBundle> UnpackBundle(const Fd& file, const SharedStores& stores,
+                                    const imports::ImportJob& job) {
+  BH_ASSIGN(const BundleLabel label, UnpackArchive(file, job));
   const Snapshot snapshot{{job.into / "snapshot"}};
-  BH_ASSIGN(Info info, snapshot.ReadInfo());
+  BH_ASSIGN(SnapshotInfo info, snapshot.ReadInfo());
   // A provider is a program on the other machine, and would be run here even to stop the session.
   info.record.source.providers.reset();
   BH_TRY(snapshot.WriteInfo(info));
   // A layer's name stands for its recipe, and a file's word for that is not taken: other sessions
   // would be given the layer too.
   BH_ASSIGN(SnapshotNeeds needs, AdoptNeeds(label, {snapshot}, /*kept=*/{}, stores, job));
-  return Unpacked{snapshot, std::move(needs)};
+  return UnpackedBundle{snapshot, std::move(needs)};
 }
 
 }  // namespace bulkhead::snapshots

@@ -57,7 +57,7 @@ Result<void> AddMaskedSnapshot(Packer& packer, const Snapshot& snapshot,
 
 }  // namespace
 
-Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores& stores,
+Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const SharedStores& stores,
                                           const secrets::Secrets& secrets,
                                           const std::filesystem::path& file,
                                           const std::stop_token& stop) {
@@ -65,7 +65,7 @@ Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Stores
   values.reserve(secrets.size());
   for (const auto& [name, value] : secrets) values.push_back(value);
   values = egress::WithEscapedForms(std::move(values));
-  BH_ASSIGN(const Info info, snapshot.ReadInfo());
+  BH_ASSIGN(const SnapshotInfo info, snapshot.ReadInfo());
   BH_ASSIGN(const auto packer, Packer::Create(file, Packer::Tar::kGnu, values, stop));
   const std::filesystem::path scratch = snapshot.folder.root.parent_path() / ('.' + RandomHex(8));
   const Result<void> added = AddMaskedSnapshot(*packer, snapshot, values, scratch);

@@ -20,7 +20,7 @@ namespace {
 
 constexpr size_t kPieceSize = kMiB;
 constexpr size_t kMostNamed = 20;
-// What unpacks the file goes by path, and puts a few bytes before it.
+// The program that unpacks the file goes by path, and puts a few bytes before each path.
 constexpr size_t kLongestPackedPath = PATH_MAX - 8;
 
 std::string Word(size_t number) {
@@ -55,7 +55,8 @@ Packer::Packer(std::filesystem::path file, Tar tar, std::vector<std::string> mas
       header_(archive_entry_new(), archive_entry_free) {}
 
 Packer::~Packer() {
-  // Or libarchive would first pad an unfinished entry, which may be as long as an agent likes.
+  // Without this, libarchive would first pad an unfinished entry, which may be as long as an agent
+  // likes.
   archive_write_fail(writer_.get());
   if (!draft_.empty()) unlink(draft_.c_str());
 }
@@ -67,7 +68,7 @@ Result<void> Packer::Open() {
     file_.Reset(open(draft_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   }
   if (!file_) return FailErrno("cannot create {}", name_.native());
-  // Either way, a name may have any bytes.
+  // In both formats, a name may have any bytes.
   if (tar_ == Tar::kGnu) {
     archive_write_set_format_gnutar(writer_.get());
   } else {
@@ -86,8 +87,8 @@ Result<void> Packer::AddTree(const std::filesystem::path& folder, const std::str
   return AddFolder(opened, path, passed_over);
 }
 
-Result<void> Packer::AddNeeds(const Snapshot& snapshot, const Stores& stores) {
-  BH_ASSIGN(const Info info, snapshot.ReadInfo());
+Result<void> Packer::AddNeeds(const Snapshot& snapshot, const SharedStores& stores) {
+  BH_ASSIGN(const SnapshotInfo info, snapshot.ReadInfo());
   for (const auto& [ref, stored] : info.artifacts) {
     if (!needs_added_.insert(ref).second) continue;
     BH_ASSIGN(const artifact::Digest digest, artifact::ParseRef(ref));
@@ -108,7 +109,7 @@ Result<void> Packer::AddBytes(const std::string& path, std::string_view bytes) {
   return Write(bytes);
 }
 
-Result<uint64_t> Packer::Finish(Label label, std::string_view index) {
+Result<uint64_t> Packer::Finish(BundleLabel label, std::string_view index) {
   BH_TRY(AddBytes("marks", wire::Encode(marks_)));
   BH_TRY(Check(archive_write_close(writer_.get())));
   if (!index.empty()) {
@@ -134,11 +135,11 @@ Result<void> Packer::Publish() {
        renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, name_.c_str(), RENAME_NOREPLACE) != 0)) {
     return FailErrno("cannot create {}", name_.native());
   }
-  (void)SyncFolder(name_.parent_path());  // Not every file system or mode allows it.
+  (void)SyncFolder(name_.parent_path());  // Not every folder can be synced.
   return {};
 }
 
-// It is named after its content, so a secret in it cannot be overwritten.
+// An artifact is named after its content, so a secret in it cannot be overwritten.
 Result<void> Packer::AddArtifact(const storage::BlobStore& blobs,
                                  const storage::StoredArtifact& stored) {
   egress::Mask mask(secrets_);

@@ -33,7 +33,7 @@ class Packer {
   Result<void> AddTree(const std::filesystem::path& folder, const std::string& path,
                        const std::string& passed_over = "");
   // The artifacts and layers that a snapshot needs, unless the archive has them.
-  Result<void> AddNeeds(const Snapshot& snapshot, const Stores& stores);
+  Result<void> AddNeeds(const Snapshot& snapshot, const SharedStores& stores);
   Result<void> AddBytes(const std::string& path, std::string_view bytes);
 
   // Files are known by their inodes, so call this before any that was added may be removed.
@@ -41,7 +41,7 @@ class Packer {
 
   // Ends the file with `index`, if there is one, and the label, syncs it and gives it its name.
   // Gives its size.
-  Result<uint64_t> Finish(Label label, std::string_view index = {});
+  Result<uint64_t> Finish(BundleLabel label, std::string_view index = {});
 
   // The first few files in which something was overwritten.
   const std::vector<std::string>& masked_files() const { return masked_files_; }
@@ -70,7 +70,7 @@ class Packer {
   std::stop_token stop_;
   std::unique_ptr<archive, int (*)(archive*)> writer_;
   std::unique_ptr<archive_entry, void (*)(archive_entry*)> header_;
-  Marks marks_;
+  OverlayMarks marks_;
   std::set<std::string> needs_added_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_paths_;
   std::vector<std::string> masked_files_;

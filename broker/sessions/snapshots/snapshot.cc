@@ -26,7 +26,7 @@ Result<void> Link(const fs::path& from, const fs::path& to, const std::stop_toke
   return {};
 }
 
-// These are copied, since they are written in place.
+// A volume's own small files are copied and not linked, since they are written in place.
 Result<void> CopyMarks(const Volume& from, const Volume& to) {
   std::error_code error;
   fs::create_directories(to.folder, error);
@@ -100,14 +100,14 @@ Result<bool> ReadPart(const Fd& file, std::string& onto, off_t size) {
 
 }  // namespace
 
-Result<Info> Snapshot::ReadInfo() const {
+Result<SnapshotInfo> Snapshot::ReadInfo() const {
   BH_ASSIGN(const std::string packed, ReadFile(info(), kGiB));
-  Result<Info> read = wire::Decode<Info>(packed);
+  Result<SnapshotInfo> read = wire::Decode<SnapshotInfo>(packed);
   if (read) return read;
   return Fail(Code::kStorage, "the snapshot {} is damaged: {}", name(), read.error().message);
 }
 
-Result<void> Snapshot::WriteInfo(const Info& written) const {
+Result<void> Snapshot::WriteInfo(const SnapshotInfo& written) const {
   return ReplaceFile(info(), wire::Encode(written), /*sync=*/false);
 }
 
@@ -118,11 +118,13 @@ Result<Snapshot> FindSnapshot(const sessions::SessionFolder& session, const std:
               Excerpt(name), DidYouMean(name, names));
 }
 
-std::vector<std::pair<Snapshot, Info>> ListSnapshots(const sessions::SessionFolder& session) {
-  std::vector<std::pair<Snapshot, Info>> all;
+std::vector<std::pair<Snapshot, SnapshotInfo>> ListSnapshots(
+    const sessions::SessionFolder& session) {
+  std::vector<std::pair<Snapshot, SnapshotInfo>> all;
   for (const std::string& name : session.SnapshotNames()) {
     const Snapshot snapshot{{session.snapshots() / name}};
-    if (Result<Info> info = snapshot.ReadInfo()) all.emplace_back(snapshot, std::move(*info));
+    if (Result<SnapshotInfo> info = snapshot.ReadInfo())
+      all.emplace_back(snapshot, std::move(*info));
   }
   std::ranges::sort(all, {}, [](const auto& one) { return one.second.taken_at; });
   return all;

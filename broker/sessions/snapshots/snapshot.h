@@ -14,7 +14,7 @@ namespace bulkhead::snapshots {
 
 using Artifacts = std::map<std::string, core::GrantedArtifact>;  // By ref.
 
-struct Info {
+struct SnapshotInfo {
   sessions::SessionRecord record;
   uint32_t epoch = 0;  // No message of the session's has a later one.
   Instant taken_at;
@@ -26,22 +26,24 @@ struct Info {
   BH_FIELDS(record, epoch, taken_at, taken_by, size, ledger_size, artifacts)
 };
 
-// It is laid out like a session's folder, without lives and secrets. Nothing in it ever changes.
+// A snapshot is laid out like a session's folder, without lives and secrets. Nothing in it ever
+// changes.
 struct Snapshot {
   std::string name() const { return folder.root.filename(); }
   std::filesystem::path info() const { return folder.root / "info"; }
   std::filesystem::path ledger() const { return folder.root / "ledger"; }
 
-  Result<Info> ReadInfo() const;
-  Result<void> WriteInfo(const Info& info) const;
+  Result<SnapshotInfo> ReadInfo() const;
+  Result<void> WriteInfo(const SnapshotInfo& info) const;
 
   sessions::SessionFolder folder;
 };
 
 Result<Snapshot> FindSnapshot(const sessions::SessionFolder& session, const std::string& name);
 
-// A session's, oldest first.
-std::vector<std::pair<Snapshot, Info>> ListSnapshots(const sessions::SessionFolder& session);
+// A session's snapshots, oldest first.
+std::vector<std::pair<Snapshot, SnapshotInfo>> ListSnapshots(
+    const sessions::SessionFolder& session);
 
 struct SnapshotSources {
   sessions::SessionFolder session;  // In which nothing runs for now.

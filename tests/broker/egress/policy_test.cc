@@ -60,7 +60,7 @@ TEST(NetworkPlan, DoesNotChangeWithUnrelatedServicesOrTheLastHostsLink) {
   topology.services.insert(topology.services.begin(), Model())->name = "another";
   topology.links.back() = {"b", "another"};
   EXPECT_EQ(PlanOf(topology).env, before.env);
-  EXPECT_EQ(PlanOf(topology).doors, before.doors);
+  EXPECT_EQ(PlanOf(topology).service_ports, before.service_ports);
 }
 
 TEST(NetworkPlan, AvoidsDeclaredPorts) {
@@ -69,8 +69,8 @@ TEST(NetworkPlan, AvoidsDeclaredPorts) {
   topology.links.push_back({.from = "a", .to = "b", .ports = {chosen[0]}});
   topology.links.push_back({.from = "b", .to = "a", .ports = {chosen[1]}});
   const NetworkPlan plan = PlanOf(topology);
-  EXPECT_EQ(plan.doors.size(), 3);
-  EXPECT_EQ(plan.doors.at(chosen[0]).to, "b");
+  EXPECT_EQ(plan.service_ports.size(), 3);
+  EXPECT_EQ(plan.service_ports.at(chosen[0]).to, "b");
   EXPECT_THAT(plan.ports(), Not(Contains(chosen[1])));
 }
 
@@ -86,7 +86,7 @@ TEST(NetworkPlan, GivesALocalAgentOnlyWhatTheHostLacks) {
                                {.name = "web", .hosts = {{"a.test"}}},
                                {.name = "db", .tcp = Endpoint{"localhost", 5432}}});
   topology.agents[0].sandbox = topologies::SandboxKind::kLocal;
-  EXPECT_EQ(PlanOf(topology).doors.size(), 1);
+  EXPECT_EQ(PlanOf(topology).service_ports.size(), 1);
   EXPECT_NE(PlanOf(topology).ports(), PlanFor(topology, topology.agents[0], "t/a")->ports());
 }
 
@@ -182,9 +182,9 @@ TEST(Guard, HoldsForAServiceWithEveryHost) {
 
 TEST(Guard, TakesLocalhostAsLoopbackForTcp) {
   const NetworkPlan plan = PlanOf(Linking({{.name = "db", .tcp = Endpoint{"localhost", 5432}}}));
-  const ServicePort& door = plan.doors.at(5432);
-  EXPECT_FALSE(Judge(plan, door, door.endpoint, Address::Parse("::1")).denial);
-  EXPECT_TRUE(Judge(plan, door, door.endpoint, Address::Parse("10.0.0.1")).denial);
+  const ServicePort& service_port = plan.service_ports.at(5432);
+  EXPECT_FALSE(Judge(plan, service_port, service_port.endpoint, Address::Parse("::1")).denial);
+  EXPECT_TRUE(Judge(plan, service_port, service_port.endpoint, Address::Parse("10.0.0.1")).denial);
 }
 
 TEST(Rewrite, KeepsRequestsUnderItsPath) {

@@ -99,13 +99,13 @@ class Rig : public testing::Test {
 
   NetworkPlan plan() const { return *PlanFor(topology, topology.agents[0], ""); }
 
-  // To the door of a service or agent, or to the proxy.
+  // To the port of a service or agent, or to the proxy.
   Peer Open(const std::string& to = "") {
     auto ends = SocketPair();
     OnLoop([&] {
       if (!gateway) gateway.emplace(loop_, options, plan(), SecretValues{{"KEY", kSecret}});
-      for (const auto& [number, door] : plan().doors) {
-        if (door.to == to) gateway->Accept(number, std::move(ends.second));
+      for (const auto& [number, service_port] : plan().service_ports) {
+        if (service_port.to == to) gateway->Accept(number, std::move(ends.second));
       }
     });
     return std::move(ends.first);
