@@ -23,11 +23,20 @@ TEST(Simulation, KeepsEveryPromise) {
   }
 }
 
+// The counts of the first 150 seeds, added up.
+std::map<std::string, uint64_t> CountWhatIsReached() {
+  static const std::map<std::string, uint64_t> counts = [] {
+    std::map<std::string, uint64_t> sums;
+    for (uint64_t seed = 0; seed < 150; ++seed) {
+      for (const auto& [kind, count] : Simulate(seed).counts) sums[kind] += count;
+    }
+    return sums;
+  }();
+  return counts;
+}
+
 TEST(Simulation, ReachesEveryKindOfEventAndFault) {
-  std::map<std::string, uint64_t> counts;
-  for (uint64_t seed = 0; seed < 150; ++seed) {
-    for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
-  }
+  std::map<std::string, uint64_t> counts = CountWhatIsReached();
   for (const char* kind : {"sent", "delivered", "returned", "acked", "replied", "dead", "cancelled",
                            "lock", "board", "ended", "client killed", "broker killed", "power lost",
                            "sync failed", "down", "logout", "shortage", "restart"}) {
@@ -36,10 +45,7 @@ TEST(Simulation, ReachesEveryKindOfEventAndFault) {
 }
 
 TEST(Simulation, ReachesEveryPathOfALife) {
-  std::map<std::string, uint64_t> counts;
-  for (uint64_t seed = 0; seed < 150; ++seed) {
-    for (const auto& [kind, count] : Simulate(seed).counts) counts[kind] += count;
-  }
+  std::map<std::string, uint64_t> counts = CountWhatIsReached();
   for (const char* path :
        {"failed to start", "came after its kill", "adopted", "adopted before it ran",
         "reboot noticed", "attempt spared", "fallback", "leftover box destroyed",

@@ -174,6 +174,11 @@ class World final : SimulatedHost::Tenant {
 
   void StartAgent(const core::InstanceRef& place) override {
     if (!session_ || view()->IsLiving(place.life)) Spawn(place.life, place.instance);
+    if (!session_) return;
+    // If the store lost the life's ending, its new box is asked about the processes of the old one.
+    for (const ProcessId& absent : view()->AbsentProcesses()) {
+      if (LifeId{absent.birth} == place.life) Change(core::EndProcess{absent});
+    }
   }
 
   // The shell tells of no closed connection of a life that the host is ending.
