@@ -96,7 +96,8 @@ class ArtifactCallServer {
     storage::Upload upload;
     std::string session;
     uint64_t reserved = 0;
-    std::shared_ptr<void> pin;
+    std::optional<storage::ReusableRanges> reusable;  // It pins the blobs that the sender skips.
+    std::shared_ptr<storage::ArtifactPin> pin;
   };
   using UploadPtr = std::shared_ptr<OpenUpload>;
   using Frame = Result<std::string>;
@@ -166,15 +167,14 @@ class ArtifactCallServer {
 
   // Once a tree's manifest has come: finds the parts of it that the sender is granted already.
   Task<Result<void>> OfferToSkip(UploadPtr open, CallerGrants& grants, wire::Put::Answer& answer) {
-    const auto search =
-        std::make_shared<storage::ReusableRanges>(service_.blobs(), service_.RecentTrees(grants));
-    const auto step = [open, search] { return search->Step(open->upload); };
+    open->reusable.emplace(service_.blobs(), service_.RecentTrees(grants));
+    const auto step = [open] { return open->reusable->Step(open->upload); };
     bool is_finished = false;
     do {
       BH_CO_ASSIGN(is_finished, co_await service_.Offload(step));
     } while (!is_finished && !waiting_.is_closed);
-    open->upload.AllowSkipping(search->ranges());
-    answer.have = search->ranges();
+    open->upload.AllowSkipping(open->reusable->ranges());
+    answer.have = open->reusable->ranges();
     co_return {};
   }
 

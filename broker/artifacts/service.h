@@ -70,7 +70,7 @@ class ArtifactService {
  private:
   struct UnsyncedArtifacts {
     std::vector<storage::StoredArtifact> artifacts;
-    std::vector<std::shared_ptr<void>> pins;
+    std::vector<std::shared_ptr<storage::ArtifactPin>> pins;
   };
 
   Task<> SyncUntilClean();

@@ -27,7 +27,7 @@ class ReusableRanges {
 
   std::shared_ptr<BlobStore> store_;
   std::vector<Digest> trees_;  // The trees whose blobs are not yet in `known_`.
-  std::vector<std::shared_ptr<void>> pins_;
+  std::vector<std::shared_ptr<ArtifactPin>> pins_;
   std::vector<Digest> known_;  // The blobs of the listed trees, sorted.
   // The position, in the upload's index, of the blob that is being checked.
   uint64_t position_ = 0;

@@ -122,12 +122,24 @@ Result<void> BlobStore::SyncFolders(ArtifactKind kind) const {
   return kind == ArtifactKind::kTree ? SyncPath(folder_ / kTrees) : Result<void>();
 }
 
-std::shared_ptr<void> BlobStore::Pin(const Digest& artifact) {
-  const std::scoped_lock lock(pins_mutex_);
-  return {this, [self = shared_from_this(), pin = pins_.insert(artifact)](void* /*store*/) {
-            const std::scoped_lock release(self->pins_mutex_);
-            self->pins_.erase(pin);
-          }};
+class ArtifactPin {
+ public:
+  ArtifactPin(std::shared_ptr<BlobStore> store, const Digest& artifact) : store_(std::move(store)) {
+    const std::scoped_lock lock(store_->pins_mutex_);
+    entry_ = store_->pins_.insert(artifact);
+  }
+  ~ArtifactPin() {
+    const std::scoped_lock lock(store_->pins_mutex_);
+    store_->pins_.erase(entry_);
+  }
+
+ private:
+  std::shared_ptr<BlobStore> store_;
+  std::multiset<Digest>::iterator entry_;
+};
+
+std::shared_ptr<ArtifactPin> BlobStore::Pin(const Digest& artifact) {
+  return std::make_shared<ArtifactPin>(shared_from_this(), artifact);
 }
 
 void BlobStore::BeginCollection() {

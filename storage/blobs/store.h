@@ -24,6 +24,8 @@ struct StoredArtifact {
   uint64_t size = 0;  // A file's, or the sum of a tree's files.
 };
 
+class ArtifactPin;
+
 // Any thread may use the store. Every method but Pin and BeginCollection may wait for the disk.
 class BlobStore : public std::enable_shared_from_this<BlobStore> {
  public:
@@ -45,7 +47,7 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
   Result<void> Sync(std::span<const StoredArtifact> artifacts) const;
 
   // No collection that begins while the result lives deletes the artifact.
-  std::shared_ptr<void> Pin(const Digest& artifact);
+  std::shared_ptr<ArtifactPin> Pin(const Digest& artifact);
 
   // Collect deletes everything but the `live` artifacts, those pinned at BeginCollection, and
   // what has been published since. So learn what is live in one step with BeginCollection, and do
@@ -57,6 +59,7 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
   std::filesystem::path IndexPath(const Digest& tree) const;
 
  private:
+  friend class ArtifactPin;
   friend class Upload;
 
   std::filesystem::path NewDraft();

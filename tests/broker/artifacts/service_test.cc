@@ -87,6 +87,22 @@ TEST_F(TransferTest, SkipsOnlyWhatTheSenderIsGranted) {
   EXPECT_GT(stranger.line.sent, second.size);
 }
 
+TEST_F(TransferTest, KeepsWhatAnUnfinishedUploadMaySkipFromACollection) {
+  const std::string content = Noise(3 * kMiB, 1);
+  Write("tree/large", content);
+  const fs::path blob = scratch_ / "store/blobs" / Sha256::Of(content).hex();
+  Agent agent = Join(session_);
+  const std::string ref = Put(agent.channel, scratch_ / "tree")->ref;
+  const wire::Bytes start = agent.channel.Call(wire::Get{.ref = ref, .length = 4 * kKiB})->data;
+  const auto offer =
+      agent.channel.Call(wire::Put{.data = start, .kind = wire::ArtifactKind::kTree, .more = true});
+  ASSERT_THAT(offer->have, testing::Optional(testing::Not(testing::IsEmpty())));
+
+  OnLoop(loop_, [&] { session_.stored.clear(); });
+  ASSERT_EQ(Outcome(Collect()), "ok");
+  EXPECT_TRUE(fs::exists(blob));
+}
+
 TEST_F(TransferTest, RepairsATreeThatTheSenderIsGrantedAlready) {
   Agent agent = Join(session_);
   const wire::Attachment tree = *Put(agent.channel, MakeTree());

@@ -229,7 +229,7 @@ TEST_P(BlobStoreTest, CollectsAllButWhatIsLivePinnedOrJustPut) {
   const StoredArtifact pinned = *Put(kFile, "pinned");
   const StoredArtifact again = *Put(kFile, "put again");
 
-  std::shared_ptr<void> pin = store_->Pin(pinned.digest);
+  std::shared_ptr<ArtifactPin> pin = store_->Pin(pinned.digest);
   store_->BeginCollection();
   pin.reset();
   ASSERT_TRUE(Put(kFile, "put again"));
