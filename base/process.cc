@@ -17,17 +17,29 @@ uint64_t BootNumber() {
   return id ? std::strtoull(id->c_str(), nullptr, 16) : 0;
 }
 
+// Fields are counted from the process's name, which may itself hold spaces and brackets.
+std::optional<uint64_t> StatField(pid_t pid, int number) {
+  const Result<std::string> stat = ReadFile(Format("/proc/{}/stat", pid), 4096);
+  size_t at = stat ? stat->rfind(')') : std::string::npos;
+  for (; number > 0 && at != std::string::npos; --number) at = stat->find(' ', at + 1);
+  if (at == std::string::npos) return std::nullopt;
+  return std::strtoull(stat->c_str() + at, nullptr, 10);
+}
+
 }  // namespace
 
 std::optional<ProcessId> IdentifyProcess(pid_t pid) {
+  constexpr int kStartTimeField = 20;
   static const uint64_t kBoot = BootNumber();
-  const Result<std::string> stat = ReadFile(Format("/proc/{}/stat", pid), 4096);
-  if (!stat) return std::nullopt;
-  // The start time is the 20th field after the name, which may itself hold spaces and brackets.
-  size_t at = stat->rfind(')');
-  for (int field = 0; field < 20 && at != std::string::npos; ++field) at = stat->find(' ', at + 1);
-  if (at == std::string::npos) return std::nullopt;
-  return ProcessId{pid, (kBoot << 32) ^ std::strtoull(stat->c_str() + at, nullptr, 10)};
+  const std::optional<uint64_t> start = StatField(pid, kStartTimeField);
+  return start ? std::optional(ProcessId{pid, (kBoot << 32) ^ *start}) : std::nullopt;
+}
+
+bool IsExitingOrGone(const ProcessId& process) {
+  constexpr int kFlagsField = 7;
+  constexpr uint64_t kExitingFlag = 4;
+  const std::optional<uint64_t> flags = StatField(process.pid, kFlagsField);
+  return !flags || (*flags & kExitingFlag) != 0 || IdentifyProcess(process.pid) != process;
 }
 
 Result<Fd> WatchProcess(pid_t pid) {

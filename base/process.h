@@ -6,9 +6,9 @@
 
 #include <cstdint>
 #include <optional>
-
 #include <string>
 #include <vector>
+
 #include "base/fd.h"
 
 namespace bulkhead {
@@ -23,6 +23,8 @@ struct ProcessId {
 
 // Nothing when there is no such process.
 std::optional<ProcessId> IdentifyProcess(pid_t pid);
+// True already while the process closes its files on its way out, and for a zombie.
+bool IsExitingOrGone(const ProcessId& process);
 
 // Gives a pidfd, which is readable once the process has ended.
 Result<Fd> WatchProcess(pid_t pid);

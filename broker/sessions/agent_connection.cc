@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "broker/sandboxes/local/interruption.h"
+#include "base/process.h"
 #include "broker/sessions/shutdown_grace.h"
 
 namespace bulkhead::sessions {
@@ -145,8 +145,7 @@ void AgentConnection::OnClosed() {
   const bool checks_limits = !has_left_ && CanHitLimit(*session_.lock(), life_);
   // A holder may have died with its whole life, whose end is then to say whose fault that is.
   const bool has_grace =
-      IsHolding() &&
-      ((process().pid > 0 && sandbox::IsExitingOrGone(process())) || worker->IsInterrupted());
+      IsHolding() && ((process().pid > 0 && IsExitingOrGone(process())) || worker->IsInterrupted());
   if (!checks_limits && !has_grace) return CallConnection::OnClosed();
   const std::shared_ptr<HostedSession> session = session_.lock();
   session->CloseConnectionAfter(id(),

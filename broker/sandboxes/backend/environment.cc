@@ -1,7 +1,5 @@
 #include "broker/sandboxes/backend/environment.h"
 
-#include <algorithm>
-
 #include "base/format.h"
 #include "base/spawn.h"
 #include "base/text.h"

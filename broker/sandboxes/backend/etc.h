@@ -24,7 +24,7 @@ std::string GitIdentity(const std::string& instance);
 // For a sandbox that has the host's /usr: the content of each file, by its path.
 std::map<std::string, std::string> MadeUpEtc(const std::string& instance);
 
-// Likewise, what is added to the image that is unpacked in `image`.
+// The files that are added to the image that is unpacked in `image`.
 std::map<std::string, std::string> EtcOverImage(const std::string& instance,
                                                 const std::filesystem::path& image);
 
@@ -33,7 +33,7 @@ bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& 
 
 // The parts of the host's /etc that programs in /usr need, and that hold nothing of a user's.
 std::vector<std::filesystem::path> SharedEtc();
-// The content of such a file, if it is small and any user can read it.
+// The content of a file of the host's, if it is small and any user can read it.
 std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& path);
 
 }  // namespace bulkhead::sandbox

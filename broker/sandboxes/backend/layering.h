@@ -36,8 +36,8 @@ struct Stacks {
 // the agent first changed it, since those changes mean nothing on others.
 Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid);
 
-// The same for a life whose volume is copied to it: the folders that its workspace and its home are
-// made of, the uppermost first.
+// For a box that the volume is copied to: prepares the volume, and gives the folders that its
+// workspace and its home are made of, the uppermost first.
 struct VolumeSources {
   std::vector<std::filesystem::path> workspace;
   std::vector<std::filesystem::path> home;
@@ -51,7 +51,7 @@ std::vector<std::string> RootUnder(const Volume& volume);
 // The uppermost layer of each root on which the volume has written something, now or earlier.
 std::vector<std::string> RootsWithInstalls(const Volume& volume);
 
-// Their folders in the cache `layers`, for each part of the volume, the uppermost first.
+// The layers' folders in the cache `layers`, for each part of the volume, the uppermost first.
 struct VolumeLayers {
   std::vector<std::filesystem::path> workspace;
   std::vector<std::filesystem::path> home;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Keeps what agents print, for `bulkhead logs`.
+
 // The stored output of one instance, which `bulkhead logs` reads.
 
 #include <cstdint>

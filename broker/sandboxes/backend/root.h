@@ -1,5 +1,7 @@
 #pragma once
 
+// The shared, unchanging layers of files that a sandbox starts from.
+
 #include <filesystem>
 #include <map>
 #include <string>

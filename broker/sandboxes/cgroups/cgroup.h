@@ -28,20 +28,20 @@ struct Cgroup {
   std::string name() const { return std::filesystem::path(path).filename(); }
   bool Has(std::string_view name) const;
 
-  // Empty if it cannot be read.
+  // A control file's content, or an empty string if it cannot be read.
   std::string Text(std::string_view name) const;
   std::optional<uint64_t> Number(std::string_view name) const;
-  // From a file with lines of "key number".
+  // The number for a key, from a file with lines of "key number".
   std::optional<uint64_t> Number(std::string_view name, std::string_view key) const;
   Result<void> Set(std::string_view name, std::string_view value) const;
 
-  // Succeeds if it is there already.
+  // Succeeds if the cgroup exists already.
   Result<void> Create() const;
-  // Gives its children those controllers. Only v2 needs this.
+  // Gives the child cgroups those controllers. Only v2 needs this.
   Result<void> PassDown(const std::vector<std::string>& controllers) const;
   Result<void> Admit(pid_t pid) const;
   std::vector<pid_t> Members() const;
-  // Kills its members first. Succeeds if it is gone already, and fails after a few seconds.
+  // Kills the members first. Succeeds if the cgroup is gone, and gives up after a few seconds.
   Result<void> Remove() const;
 
   std::string path;
@@ -51,12 +51,12 @@ struct Cgroup {
 };
 
 std::vector<std::string> Words(const std::string& text);
-// From lines of "key number".
+// The number for a key, from lines of "key number".
 std::optional<uint64_t> NumberIn(const std::string& lines, std::string_view key);
 // For the name of a cgroup that each broker of one home must arrive at.
 std::string ShortDigest(const std::string& text);
 
-// For changes that the kernel makes soon, without saying when. False if `patience` ran out.
+// Polls for a change that the kernel makes without notice. False if `patience` ran out.
 bool Await(Duration patience, const std::function<bool()>& done);
 
 // The CPU time of this thread, by which a watch paces itself whatever the machine's load.
@@ -75,14 +75,14 @@ class Hierarchies {
   // The cgroup that a process is in.
   std::optional<Cgroup> Locate(const std::string& controller, pid_t pid) const;
   std::optional<Cgroup> Own(const std::string& controller) const;
-  // Those whose limits hold for this process, the innermost first. They are of v2 unless v1 has
-  // the controller.
+  // The cgroups whose limits hold for this process, the innermost first. They are of v2 unless v1
+  // has the controller.
   std::vector<Cgroup> OwnAndAbove(const std::string& controller) const;
 
  private:
   struct Mount {
     std::filesystem::path at;
-    std::filesystem::path root;  // The cgroup that is there.
+    std::filesystem::path root;  // The cgroup that is mounted at `at`.
   };
 
   std::optional<Cgroup> Find(const std::string& controller, const std::string& process) const;

@@ -16,7 +16,7 @@
 
 namespace bulkhead::cgroups {
 
-// Whether that user may make cgroups in it.
+// Whether that user may make cgroups in `cgroup`.
 bool IsOpenTo(const Cgroup& cgroup, uid_t uid);
 
 // Why a cgroup is wanted. For the default protection, the broker moves no process that is not
@@ -28,7 +28,7 @@ enum class Need { kDefault, kDeclared };
 // and move its processes into a child.
 class Subtree {
  public:
-  // Only looks. `hierarchies` must outlive it.
+  // The constructor changes nothing. `hierarchies` must outlive it.
   Subtree(const Hierarchies& hierarchies, sandbox::Machine machine);
 
   // Nothing if the controller can be had, and else why not and what to do. It does not block.
@@ -52,7 +52,7 @@ class Subtree {
   std::vector<std::string> offered_;
 
   mutable std::mutex withheld_mutex_;
-  std::vector<std::string> withheld_;  // Those of `offered_` that the subtree turned out to lack.
+  std::vector<std::string> withheld_;  // Offered controllers that the subtree turned out to lack.
 
   std::mutex mutex_;  // Held while systemd is asked.
   std::optional<Cgroup> top_;
@@ -65,17 +65,17 @@ class Controllers {
  public:
   explicit Controllers(const sandbox::Machine& machine);
 
-  // It does not block.
+  // Names a limit of the agent's that cannot be kept here, and the fix. It does not block.
   Result<void> Check(const topologies::Agent& agent) const;
 
   const Hierarchies& hierarchies() const { return hierarchies_; }
   // Whether `parent`, which ParentFor gave, has that controller for its children.
   bool IsIn(const std::string& controller, const Cgroup& parent) const;
 
-  // The cgroup in which to make one that has a controller.
+  // The parent for a new cgroup that has a controller.
   Result<Cgroup> ParentFor(const std::string& controller, Need need);
-  // The same for counting CPU time or freezing, which any cgroup of v2 can do, or else v1 with that
-  // controller. It is the one that `pid` is in, so its limits go on holding.
+  // The parent for a cgroup that counts CPU time or freezes, which any of v2 can do, or else one of
+  // v1 with that controller. It is the cgroup that `pid` is in, so its limits go on holding.
   std::optional<Cgroup> PlainParentFor(const std::string& controller, pid_t pid) const;
 
  private:
@@ -84,7 +84,7 @@ class Controllers {
   uid_t uid_;
   Hierarchies hierarchies_;
   Subtree subtree_;
-  std::map<std::string, Cgroup> v1_;  // The broker's own.
+  std::map<std::string, Cgroup> v1_;  // The broker's own cgroups, by controller.
 };
 
 }  // namespace bulkhead::cgroups

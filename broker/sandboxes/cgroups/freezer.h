@@ -21,10 +21,10 @@ struct Freezer {
   // Kills what is left in the cgroup.
   Result<void> Remove() const;
 
-  std::optional<Cgroup> cgroup;  // Without one, it uses signals.
+  std::optional<Cgroup> cgroup;  // Without a cgroup, the freezer uses signals.
   int32_t supervisor = 0;
   uint64_t birth = 0;
-  std::vector<int32_t> stopped;  // By the agent itself, so they get no SIGCONT.
+  std::vector<int32_t> stopped;  // Processes that the agent had stopped, which get no SIGCONT.
 
   BH_FIELDS(cgroup, supervisor, birth, stopped)
 };

@@ -26,9 +26,9 @@ class HostWatch {
     Duration next{};               // Until the next look.
     std::vector<size_t> culprits;  // Indexes of the lives that are using it up.
   };
-  // It blocks, off the loop, and one call runs at a time.
+  // A look blocks, off the loop, and one call runs at a time.
   using Look = std::function<Report(const Lives&)>;
-  // A life is watched for as long as this is held.
+  // A life is watched for as long as its Member is held.
   struct Member {
     std::shared_ptr<LifeLimits> limits;
     std::function<void()> blamed;  // On the loop.
@@ -89,7 +89,7 @@ class DiskGuard {
  private:
   // Inodes are counted as bytes too: each is its share of the file system's size.
   struct Space {
-    uint64_t free = 0;         // The less of the two.
+    uint64_t free = 0;         // Bytes or inodes, whichever is less.
     uint64_t reserve = 0;      // What agents must leave.
     uint64_t inode_bytes = 0;  // Zero unless it is inodes that are short.
     std::chrono::steady_clock::time_point measured_at;

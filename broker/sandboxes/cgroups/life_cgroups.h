@@ -14,12 +14,12 @@ namespace bulkhead::cgroups {
 
 // The cgroups that a life starts in. Several may be the same one, and with v2 all are.
 struct LifeCgroups {
-  // Chooses them, and makes none: those that the agent's limits need, and those that the default
-  // protection can have.
+  // Chooses the cgroups, and makes none: those that the agent's limits need, and those that the
+  // default protection can have.
   static Result<LifeCgroups> Place(Pool& pool, const topologies::Agent& agent,
                                    const std::string& name);
 
-  // Makes them, with the agent's limits, and returns their folders, each once.
+  // Makes the cgroups, with the agent's limits, and returns their folders, each once.
   Result<std::vector<std::string>> Make(Pool& pool, const topologies::Agent& agent);
   Result<void> Remove(Pool& pool) const;
 
@@ -28,7 +28,7 @@ struct LifeCgroups {
   // Who has killed a process of the life for want of memory, whatever the limit.
   std::optional<std::string> OomKiller() const;
   std::optional<double> CpuSeconds() const;
-  // Without the cached files that the kernel would drop first.
+  // Memory in use, without the cached files that the kernel would drop first.
   std::optional<uint64_t> MemoryInUse() const;
 
   std::optional<Cgroup> memory;

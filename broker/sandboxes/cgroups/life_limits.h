@@ -41,7 +41,7 @@ struct LimitRecord {
   // Empty for a life that has needed none.
   static LimitRecord Of(const sandbox::LifeFolder& folder);
 
-  // Those of `cgroups` that have a limit of the topology's, at which the life ends.
+  // The cgroups that have a limit of the topology's, at which the life ends.
   LifeCgroups Limited() const;
 
   std::optional<uint64_t> memory;
@@ -56,7 +56,7 @@ struct LimitRecord {
   BH_FIELDS(memory, processes, disk, disk_allowed, cgroups, freezer, frozen, hit)
 };
 
-// Any thread may call it. The loop may only ask for the record, and note uploads.
+// Any thread may use a LifeLimits. The loop may only ask for the record, and note uploads.
 class LifeLimits {
  public:
   LifeLimits(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
@@ -77,23 +77,23 @@ class LifeLimits {
   // Artifacts are not in the volume. These two do not block, and the second starts a new count.
   void NoteUpload(uint64_t bytes) { uploaded_ += bytes; }
   uint64_t TakeUploaded() { return uploaded_.exchange(0); }
-  // What killing it would free.
+  // The memory that killing the life would free.
   uint64_t MemoryHeld() const;
-  // Has the kernel kill its processes before any other, or again like those of other lives.
+  // Has the kernel kill the life's processes before any other, or again like those of other lives.
   void MarkAsLargest(bool is_largest) const;
 
-  // Makes this the life's ending, unless it has hit something already.
+  // Makes `ending` the life's ending, unless the life has hit a limit already.
   void NoteHit(sandbox::Ending ending);
   // Whether any limit has been hit, after asking the kernel about its own.
   bool IsHit();
-  // The same, after measuring the volume too.
+  // Whether any limit has been hit, after measuring the volume too.
   bool IsHitOrFull();
-  // Measures, and returns how much more may be written; nothing if the limit is hit.
+  // Measures the volume, and returns how much more may be written; nothing if the limit is hit.
   std::optional<uint64_t> CheckDisk();
 
-  // `ending`, or the limit that caused it.
+  // Returns `ending`, or else the limit that caused it.
   sandbox::Ending Explain(const sandbox::Ending& ending);
-  // Afterwards it takes nothing more.
+  // Kills what is in the life's cgroups, and removes them. No more are made afterwards.
   Result<void> Release();
 
  private:
@@ -101,7 +101,7 @@ class LifeLimits {
   std::vector<pid_t> Processes() const;
   void NoteLimit(sandbox::Cause cause, const std::string& remark = "");
 
-  // These need the mutex.
+  // The caller of these two holds the mutex.
   Result<void> Store() const;
   Result<void> TryToFreeze(const ProcessId& supervisor, std::optional<Cgroup> cgroup);
 

@@ -21,13 +21,13 @@ namespace bulkhead::cgroups {
 struct Capacity {
   static Capacity Measure(const Hierarchies& hierarchies);
 
-  // For all sandboxes together. The rest is left to the host and the broker.
+  // What all sandboxes may have together. The rest is left to the host and the broker.
   uint64_t shared_memory() const;
   uint64_t shared_processes() const;
   uint64_t processes_of_a_life() const;
 
   uint64_t memory = 0;
-  uint64_t processes = 0;  // With threads.
+  uint64_t processes = 0;  // Threads count too.
 };
 
 struct HostMemory {
@@ -53,14 +53,14 @@ struct Protection {
 // limits so go on holding, and it exists only while it is kept or has a life in it.
 class Pool {
  public:
-  // Only looks.
+  // The constructor changes nothing.
   explicit Pool(const sandbox::Machine& machine);
 
   const Controllers& controllers() const { return controllers_; }
 
   // Finds out, once, which cgroups the default protection can have. The broker may move to a scope.
   const Capacity& Prepare();
-  // Nothing until it is prepared.
+  // Gives nothing until Prepare is done.
   std::optional<Protection> protection() const;
 
   bool IsShortOfProcesses() const;

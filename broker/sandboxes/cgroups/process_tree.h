@@ -34,7 +34,7 @@ uint64_t MemoryHeldBy(const std::vector<pid_t>& processes);
 // RLIMIT_NPROC counts them. For a root broker, every other user's count.
 bool SandboxUserHasMoreThan(uint64_t count);
 
-// Whether one of its threads is running, ready to, or waiting for the disk.
+// Whether one of a process's threads is running, ready to, or waiting for the disk.
 bool IsWorking(pid_t pid);
 
 }  // namespace bulkhead::cgroups

@@ -25,7 +25,7 @@ class Systemd {
     std::map<std::string, uint64_t> limits;  // By property, such as MemoryMax.
   };
 
-  // The error says what is missing, and how to get it.
+  // If there is no such systemd, the error says what is missing, and how to get it.
   static Result<Systemd> Find(const sandbox::Machine& machine);
 
   // Asks for a scope with those processes, whose cgroup is delegated to us. It returns before they
@@ -62,7 +62,7 @@ struct ScopePlan {
   // this home still have the scope, it joins them.
   Result<Cgroup> Enter(const Systemd& systemd, const Hierarchies& hierarchies) const;
 
-  // It is in the broker's slice, and has the limits of the cgroups that the broker leaves.
+  // The scope is in the broker's slice, and has the limits of the cgroups that the broker leaves.
   Systemd::Scope scope;
   std::vector<pid_t> pids;
   // Why the broker should leave its cgroup only for a topology's `limits`, and the fix.

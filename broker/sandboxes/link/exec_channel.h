@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <string>
 
 #include "base/result.h"
@@ -14,7 +13,6 @@
 
 namespace bulkhead::sandbox {
 
-// The broker's end of an exec channel.
 class ExecChannel final : public SandboxCommand {
  public:
   // `send` is not called after Finish. Destruction before that sends Close.

@@ -12,19 +12,19 @@
 
 namespace bulkhead::sandbox {
 
-// Runs the broker's end of a stream link on the loop. Neither callback may destroy it.
+// Neither callback may destroy the driver.
 class LinkDriver {
  public:
   // `on_frame` fails to refuse a frame. `on_end` runs once, with why the supervisor is no longer
   // listened to, or with nothing if it hung up.
   LinkDriver(Loop& loop, Fd socket, std::function<Result<void>(supervisor::ToBroker)> on_frame,
              std::function<void(std::optional<Error>)> on_end);
-  // For a remote life. It has no socket until Resume, and hanging up is no end: `on_end` is then
+  // A resumable link has no socket until Resume, and hanging up is no end: `on_end` is then
   // told of each stream that is cut.
   LinkDriver(Loop& loop, std::function<Result<void>(supervisor::ToBroker)> on_frame,
              std::function<void(std::optional<Error>)> on_end);
 
-  // These four are for a remote life alone.
+  // These four are for a resumable link alone.
   supervisor::Resumption& resumption() { return *link_.resumption(); }
   Result<void> Resume(Fd socket, const supervisor::StreamOpening& theirs);
   void Cut();

@@ -21,7 +21,7 @@ namespace bulkhead::sandbox {
 // The broker's end of a connection's channel, joined to one end of a socket pair.
 class PortChannel {
  public:
-  // `done` must destroy it. It runs when both ends have closed, which may be inside Take.
+  // `done` must destroy the channel. It runs when both ends have closed, which may be inside Take.
   PortChannel(Loop& loop, LinkDriver& link, uint64_t id, Fd socket, std::function<void()> done);
 
   // Data, Credit or Close. It fails if the supervisor has broken the rules.
@@ -58,7 +58,7 @@ class Ports {
 
   Ports(Loop& loop, const LifeSpec& spec, const BoxEvents& events);
 
-  // Whether it was taken on. Then the caller sends Dial; otherwise `done` is told why not.
+  // Whether the dial was taken on. Then the caller sends Dial; otherwise `done` is told why not.
   bool BeginDial(uint64_t channel, Dialed done);
   size_t dialed() const;
 
@@ -81,7 +81,7 @@ class Ports {
   };
 
   size_t& OpenOfSort(uint64_t channel);
-  // With no `announce`, it is refused.
+  // With no `announce`, the connection is refused.
   Result<void> Admit(LinkDriver& link, uint64_t channel, std::function<void(Fd)> announce);
 
   Result<Fd> Open(LinkDriver& link, uint64_t channel);

@@ -14,7 +14,7 @@
 #include "broker/sandboxes/backend/box.h"
 #include "broker/sandboxes/backend/life_folder.h"
 #include "broker/sandboxes/backend/seed_delivery.h"
-#include "broker/sandboxes/link/supervisor_link.h"
+#include "broker/sandboxes/link/box_link.h"
 
 namespace bulkhead::sandbox {
 
@@ -22,7 +22,7 @@ namespace bulkhead::sandbox {
 inline constexpr Duration kStopGrace = std::chrono::seconds(2);
 
 // A subclass runs one coroutine from the making of its sandbox to ReportEnded.
-class SupervisedBox : public Box, protected SupervisorLink::LinkListener {
+class SupervisedBox : public Box, protected BoxLink::LinkListener {
  public:
   void Kill() final;
   bool is_ending() const override { return ending_ || heard_; }
@@ -93,7 +93,7 @@ class SupervisedBox : public Box, protected SupervisorLink::LinkListener {
   // are coming back, or a signal from outside may follow.
   std::optional<Ending> heard_;
   std::optional<Ending> ending_;
-  SupervisorLink link_{loop_, spec_, events_, *this};
+  BoxLink link_{loop_, spec_, events_, *this};
   Timer deadline_{loop_};  // For whatever the box now waits for.
 
  private:

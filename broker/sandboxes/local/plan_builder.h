@@ -1,5 +1,7 @@
 #pragma once
 
+// Builds the plan from which the warden makes a bubblewrap sandbox.
+
 #include <filesystem>
 #include <initializer_list>
 #include <optional>

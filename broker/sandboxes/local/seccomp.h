@@ -1,5 +1,7 @@
 #pragma once
 
+// The system calls that a sandbox may make.
+
 #include <string>
 
 #include "base/result.h"

@@ -9,9 +9,11 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 
 #include "agentlink/supervisor/warden.h"
+#include "base/fd.h"
 #include "base/format.h"
 #include "base/units.h"
 
@@ -74,6 +76,22 @@ Task<> WaitUntilReadable(Loop& loop, const Fd& fd) {
 }
 
 }  // namespace
+
+bool WardenWasInterrupted(const LifeFolder& folder) {
+  const Result<std::string> log = ReadFile(folder.launch_log(), 64 * kKiB);
+  return log && log->find(supervisor::kInterruptedLine) != std::string::npos;
+}
+
+bool WardenHasSignalPending(const LifeFolder& folder) {
+  constexpr std::string_view kField = "\nShdPnd:";
+  constexpr uint64_t kStopSignals = 1U << (SIGTERM - 1) | 1U << (SIGHUP - 1);
+  const std::optional<ProcessId> warden = ReadProcessId(folder.warden());
+  if (!warden) return false;
+  const Result<std::string> status = ReadFile(Format("/proc/{}/status", warden->pid), 64 * kKiB);
+  const size_t at = status ? status->find(kField) : std::string::npos;
+  return at != std::string::npos &&
+         (std::strtoull(status->c_str() + at + kField.size(), nullptr, 16) & kStopSignals) != 0;
+}
 
 Fd OpenWarden(const LifeFolder& folder) {
   const std::optional<ProcessId> id = ReadProcessId(folder.warden());

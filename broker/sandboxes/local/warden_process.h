@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "base/fd.h"
 #include "base/process.h"
@@ -12,6 +11,15 @@
 #include "broker/sandboxes/backend/life_folder.h"
 
 namespace bulkhead::sandbox {
+
+// These two tell a logout or a shutdown of the host from a failure. Only signals to the warden
+// count, since an agent can signal its own processes.
+//
+// Whether the warden has reported a SIGTERM or SIGHUP that the broker did not send.
+bool WardenWasInterrupted(const LifeFolder& folder);
+
+// Whether the warden has been sent one of those signals, by anyone, and has not yet run.
+bool WardenHasSignalPending(const LifeFolder& folder);
 
 // A pidfd of the warden that a life's folder names. It is empty if that has ended.
 Fd OpenWarden(const LifeFolder& folder);

@@ -42,6 +42,50 @@ Result<std::vector<std::string>> ReadListed(const Result<std::string>& printed) 
   return *answer.boxes;
 }
 
+Task<> GatherFrom(Loop& loop, ProviderProgram& program, int fd) {
+  if (fd < 0) co_return;
+  Watch watch(loop, fd);
+  do {
+    co_await watch.Readable();
+  } while (program.Gather(fd));
+}
+
+Task<> StopWhen(AsyncEvent& cancel, std::function<void(Error)> stop) {
+  co_await cancel.Wait();
+  stop(Cancelled());
+}
+
+// Runs a provider's program once, without blocking the loop. It ends when the process has.
+Task<ProviderOutcome> CallProgram(Loop& loop, ProviderInvocation invocation,
+                                  ProviderCallOptions options) {
+  invocation.streams = options.on_stream != nullptr;
+  invocation.spawned = options.spawned;
+  const auto start = [invocation] { return ProviderProgram::Start(invocation); };
+  Result<ProviderProgram> program = co_await loop.Offload(start);
+  if (!program) co_return ProviderOutcome{program.error()};
+
+  std::optional<Error> stopped;
+  const auto stop = [&](Error why) {
+    if (!stopped) stopped = std::move(why);
+    program->Kill();
+  };
+  TaskGroup beside;
+  beside.Spawn(GatherFrom(loop, *program, program->output()));
+  beside.Spawn(GatherFrom(loop, *program, program->errors()));
+  if (options.cancel != nullptr) beside.Spawn(StopWhen(*options.cancel, stop));
+  Timer deadline(loop);
+  if (options.timeout) {
+    deadline.Set(*options.timeout, [&] { stop(Overran(invocation.verb, *options.timeout)); });
+  }
+  if (options.on_stream && !stopped) options.on_stream(program->TakeStream());
+
+  Watch process(loop, program->process());
+  co_await process.Readable();
+  Result<std::string> printed = program->Conclude();
+  if (stopped && !printed && printed.error().code == Code::kDead) printed = *stopped;
+  co_return ProviderOutcome{std::move(printed), true, stopped.has_value()};
+}
+
 }  // namespace
 
 std::function<Result<void>()> Account::Use() {
@@ -57,8 +101,8 @@ std::function<Result<void>()> Account::Use() {
   };
 }
 
-Task<ProviderOutcome> Account::Run(std::string verb, VerbFields fields,
-                                   ProviderCallOptions options) {
+Task<ProviderOutcome> Account::Run(std::string verb, ProviderCallOptions options,
+                                   VerbFields fields) {
   Semaphore& turns = options.on_stream   ? streams_
                      : verb == "create"  ? creates_
                      : verb == "destroy" ? destroys_
@@ -116,9 +160,7 @@ Task<> Account::SweepWhileAsked() {
 }
 
 Task<Result<void>> Account::DestroyAbandoned() {
-  const VerbFields no_fields;
-  const ProviderCallOptions options;
-  const ProviderOutcome listing = co_await Run("list", no_fields, options);
+  const ProviderOutcome listing = co_await Run("list");
   const Result<std::vector<std::string>> listed = ReadListed(listing.printed);
   // A box has a lease before it is made, so one that has none belongs to no life.
   for (const std::string& name : listed ? *listed : std::vector<std::string>()) {

@@ -9,10 +9,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "broker/sandboxes/providers/call.h"
+#include "broker/loop/loop.h"
+#include "broker/sandboxes/providers/program.h"
 
 namespace bulkhead::providers {
 
@@ -36,6 +38,26 @@ struct Rentals {
   std::map<std::string, std::shared_ptr<Lease>> leases;
   TaskGroup tasks;  // Each keeps its account or lease alive, so no provider's call is cut short.
 };
+
+struct ProviderCallOptions {
+  std::optional<Duration> timeout;  // From the program's start.
+  // Setting this kills the program, which then fails with kCancelled unless it had exited.
+  AsyncEvent* cancel = nullptr;
+  std::function<void(pid_t)> spawned;  // As in ProviderInvocation.
+  std::function<void(Fd)> on_stream;   // With this, the program's stdin and stdout are a stream.
+};
+
+// Default arguments, which g++ 12 would miscompile inside a co_await if they were `{}`.
+inline const ProviderCallOptions kPlainCall;
+inline const VerbFields kNoFields;
+
+struct ProviderOutcome {
+  Result<std::string> printed;
+  bool has_started = true;
+  bool was_stopped = false;  // By its timeout, or by being cancelled.
+};
+
+inline Error Cancelled() { return {Code::kCancelled, "it was cancelled"}; }
 
 struct AccountRecord {
   Provider provider;
@@ -61,7 +83,8 @@ class Account : public std::enable_shared_from_this<Account> {
   std::function<Result<void>()> Use();
 
   // Runs a verb in its turn. A call that has no timeout, and does not stream, gets a default one.
-  Task<ProviderOutcome> Run(std::string verb, VerbFields fields, ProviderCallOptions options);
+  Task<ProviderOutcome> Run(std::string verb, ProviderCallOptions options = kPlainCall,
+                            VerbFields fields = kNoFields);
 
   // A create ended without saying whether it took effect, so its box may yet appear.
   void NoteDoubt();

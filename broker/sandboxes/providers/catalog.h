@@ -1,5 +1,7 @@
 #pragma once
 
+// Resolves the providers that a topology names, before a session is started.
+
 #include <filesystem>
 #include <map>
 #include <optional>

@@ -105,14 +105,14 @@ void Lease::Adopt() {
   if (!std::exchange(is_claimed_, true) && record_.inside) rentals_.tasks.Spawn(KeepRenewing({}));
 }
 
-Task<ProviderOutcome> Lease::Run(std::string verb, VerbFields fields, ProviderCallOptions options) {
+Task<ProviderOutcome> Lease::Run(std::string verb, ProviderCallOptions options, VerbFields fields) {
   fields.box = name_;
   fields.state = StateIn(folder()).native();
   if (record_.inside) {
     fields.run = record_.inside->run;
     fields.programs = record_.inside->programs;
   }
-  return account_->Run(std::move(verb), std::move(fields), std::move(options));
+  return account_->Run(std::move(verb), std::move(options), std::move(fields));
 }
 
 Promise<Result<Fd>> Lease::Connect() {
@@ -140,9 +140,8 @@ Task<> Lease::Attach(Promise<Result<Fd>> stream) {
   if (is_over()) {
     co_return stream.Set(Error{Code::kGone, failure_ ? failure_->message : "its box is gone"});
   }
-  const VerbFields no_fields;
   const ProviderCallOptions options{.cancel = &detach_, .on_stream = stream};
-  const ProviderOutcome outcome = co_await Run("attach", no_fields, options);
+  const ProviderOutcome outcome = co_await Run("attach", options);
   if (!outcome.printed) NoteFailure(outcome.printed.error());
   stream.Set(outcome.printed ? Cancelled() : outcome.printed.error());  // If it gave no stream.
 }
@@ -156,7 +155,7 @@ Task<> Lease::Create() {
   };
   for (int attempt = 1; !is_gone_; ++attempt) {
     const auto began = std::chrono::steady_clock::now();
-    const ProviderOutcome outcome = co_await Run("create", fields, options);
+    const ProviderOutcome outcome = co_await Run("create", options, fields);
     may_exist_ |= outcome.has_started;
     Result<BoxPaths> inside =
         outcome.printed ? ReadInside(*outcome.printed) : outcome.printed.error();
@@ -192,9 +191,8 @@ Task<Result<void>> Lease::ChangeState(bool paused) {
     Save();
   }
   const std::string verb = paused ? "pause" : "resume";
-  const VerbFields no_fields;
   const ProviderCallOptions options{.cancel = &doomed_};
-  const ProviderOutcome outcome = co_await Run(verb, no_fields, options);
+  const ProviderOutcome outcome = co_await Run(verb, options);
   if (!outcome.printed) NoteFailure(outcome.printed.error());
   // After a failure either way the box is taken to run, so that its silence counts against it.
   if (!paused || !outcome.printed) {
@@ -217,7 +215,7 @@ Task<> Lease::KeepRenewing(Duration delay) {
   while (true) {
     co_await Unless(doomed_, rentals_.loop.Sleep(delay));
     if (doomed_.is_set()) co_return;
-    const ProviderOutcome outcome = co_await Run("renew", fields, options);
+    const ProviderOutcome outcome = co_await Run("renew", options, fields);
     if (!outcome.printed) NoteFailure(outcome.printed.error());
     if (is_over()) co_return;
     delay = RenewalInterval();
@@ -251,9 +249,7 @@ Task<> Lease::Remove() {
   const Semaphore::Permit turn = co_await changing_.Acquire();
   Result<void> result;
   if (may_exist_) {
-    const VerbFields no_fields;
-    const ProviderCallOptions options;
-    const ProviderOutcome outcome = co_await Run("destroy", no_fields, options);
+    const ProviderOutcome outcome = co_await Run("destroy");
     if (!outcome.printed && outcome.printed.error().code != Code::kGone) {
       result = outcome.printed.error();
     }

@@ -73,7 +73,8 @@ class Lease : public std::enable_shared_from_this<Lease> {
 
   std::filesystem::path folder() const { return rentals_.leases_folder() / name_; }
   bool is_over() const { return is_gone_ || doomed_.is_set(); }
-  Task<ProviderOutcome> Run(std::string verb, VerbFields fields, ProviderCallOptions options);
+  Task<ProviderOutcome> Run(std::string verb, ProviderCallOptions options = kPlainCall,
+                            VerbFields fields = kNoFields);
   Task<Result<void>> Write(sandbox::LifeSpec spec, std::string image);
   Task<> Attach(Promise<Result<Fd>> stream);
   Task<> Create();

@@ -25,9 +25,9 @@ namespace bulkhead::providers {
 namespace {
 
 namespace fs = std::filesystem;
+using sandbox::BoxLink;
 using sandbox::LifeFolder;
 using sandbox::LifeSpec;
-using sandbox::SupervisorLink;
 using sandbox::Volume;
 
 constexpr const char* kKitPython = "agentlink.zip";
@@ -104,8 +104,8 @@ Result<void> Exchange(const fs::path& fetched, const fs::path& old) {
   return error;
 }
 
-Result<std::shared_ptr<Fd>> Begin(SupervisorLink& link, const LifeSpec& spec,
-                                  const BoxPaths& inside, bool is_fetch) {
+Result<std::shared_ptr<Fd>> Begin(BoxLink& link, const LifeSpec& spec, const BoxPaths& inside,
+                                  bool is_fetch) {
   supervisor::Transfer transfer{0, is_fetch, inside.workspace, inside.home, {inside.programs}};
   for (const topologies::Mount& mount : spec.agent.mounts) transfer.excluded.push_back(mount.to);
   BH_ASSIGN(Fd socket, link.BeginTransfer(std::move(transfer)));
@@ -113,7 +113,7 @@ Result<std::shared_ptr<Fd>> Begin(SupervisorLink& link, const LifeSpec& spec,
 }
 
 // Ends the transfer if it stalls or goes on for too long, and says why.
-Task<> WatchProgress(Loop& loop, SupervisorLink& link, const std::atomic<uint64_t>& progress,
+Task<> WatchProgress(Loop& loop, BoxLink& link, const std::atomic<uint64_t>& progress,
                      Duration patience, std::optional<Error>& timeout) {
   uint64_t seen = 0;
   for (Duration spent = patience; !timeout; spent += patience) {
@@ -146,7 +146,7 @@ sandbox::Layout LayoutOf(const LifeSpec& spec, const BoxPaths& inside) {
 }
 
 // A transfer waits on the box, so it has a thread of its own.
-Task<Result<void>> SendFiles(Loop& loop, SupervisorLink& link, const LifeSpec& spec,
+Task<Result<void>> SendFiles(Loop& loop, BoxLink& link, const LifeSpec& spec,
                              const BoxPaths& inside) {
   BH_CO_ASSIGN(const std::shared_ptr<Fd> socket, Begin(link, spec, inside, /*is_fetch=*/false));
   const auto write = [socket, spec] { return WriteFiles(*socket, spec); };
@@ -155,7 +155,7 @@ Task<Result<void>> SendFiles(Loop& loop, SupervisorLink& link, const LifeSpec& s
   co_return sent;
 }
 
-Task<Result<void>> FetchFiles(Loop& loop, SupervisorLink& link, const LifeSpec& spec,
+Task<Result<void>> FetchFiles(Loop& loop, BoxLink& link, const LifeSpec& spec,
                               const BoxPaths& inside, Duration grace) {
   BH_CO_ASSIGN(const std::shared_ptr<Fd> socket, Begin(link, spec, inside, /*is_fetch=*/true));
   const auto progress = std::make_shared<std::atomic<uint64_t>>();

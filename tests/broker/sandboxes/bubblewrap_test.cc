@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
-#include "broker/sandboxes/backend/probe.h"
+#include "broker/sandboxes/local/probe.h"
 #include "tests/broker/sandboxes/rig.h"
 
 namespace bulkhead::sandbox {
@@ -161,6 +161,16 @@ TEST_F(Bubblewrap, AStartThatHangsCanBeKilled) {
   EXPECT_EQ(CountProcesses(sleep), 0);
 }
 
+TEST_F(Bubblewrap, AKillDoesNotWaitForALaunchThatIsStuck) {
+  const fs::path go = scratch_.top() / "go";
+  StandIn(Format("until [ -e {} ]; do sleep 0.01; done; exec $real \"$@\"", go.native()));
+  Watched& agent = Start(Spec("touch ran"));
+  agent.life->Kill();
+  EXPECT_EQ(EndOf(agent).cause, Cause::kKilled);
+  WriteText(go, "");
+  EXPECT_EQ(OutputOf(Spec("ls")), "");
+}
+
 TEST(ExplainRefusal, NamesTheFixForEachCause) {
   const std::string printed = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted";
   EXPECT_THAT(
@@ -189,7 +199,7 @@ TEST_P(BrokenSupervisor, CostsOnlyItsOwnLife) {
   WriteText(stand_in,
             Format(R"(#!/usr/bin/python3
 import msgpack, os, socket, sys
-if sys.argv[-1] == "guard":
+if sys.argv[2] == "guard":
     os.execv("{}", sys.argv)
 def frame(kind, fields):
     body = bytes([kind]) + msgpack.packb(fields)

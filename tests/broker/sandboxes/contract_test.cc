@@ -1,4 +1,4 @@
-// What every kind of sandbox must do.
+// What a Backend and its boxes must do. tests/e2e/test_contract.py asks the same of providers.
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -221,6 +221,42 @@ TEST_P(Contract, ReapsALifeThatNobodyKnows) {
   Reap(agent.spec.folder);
   EXPECT_EQ(CountProcesses(sleep), 0);
   EXPECT_FALSE(fs::exists(agent.spec.folder));
+}
+
+TEST_P(Contract, APauseThatComesBeforeTheStartHoldsAcrossBrokersUntilAKill) {
+  Watched& agent = Start(Spec(UniqueSleep()));
+  ASSERT_TRUE(agent.life->abilities().pauses);
+  agent.life->SetPaused(true);
+  Until([&] { return agent.started && !agent.life->is_settling(); });
+  Crash(agent);
+  Watched& adopted = Adopt(agent.spec);
+  Until([&] { return adopted.started; });
+  EXPECT_TRUE(adopted.life->is_paused());
+  EXPECT_EQ(ReadToEnd(*adopted.life->Run({"echo", "entered"})).out, "entered\n");
+  adopted.life->Kill();
+  EXPECT_EQ(EndOf(adopted).cause, Cause::kKilled);
+  EXPECT_FALSE(adopted.life->is_settling());
+}
+
+TEST_P(Contract, QuestionsAreAnsweredThoughTheBoxIsDestroyedFirst) {
+  Watched& agent = Started(Spec("head -c 1000000 /dev/zero >file; touch written; exec sleep 600"));
+  Until([&] { return fs::exists(Workspace() / "written"); });
+  const Promise<BoxUsage> usage = agent.life->Measure();
+  const Promise<bool> first = agent.life->CheckLimits();
+  const Promise<bool> second = agent.life->CheckLimits();
+  Crash(agent);
+  EXPECT_GE(Await(usage).disk, 1'000'000);
+  EXPECT_FALSE(Await(first));
+  EXPECT_FALSE(Await(second));
+}
+
+TEST_P(Contract, ABoxThatHitsALimitEndsItselfAndNamesIt) {
+  LifeSpec spec = Spec("for n in 1 2 3; do head -c 1000000 /dev/zero >$n; done; exec sleep 600");
+  spec.agent.limits.disk = 2 * kMiB;
+  Watched& agent = Start(spec);
+  EXPECT_TRUE(agent.life->abilities().can_hit_limit);
+  EXPECT_EQ(EndOf(agent).Describe(), "ran out of disk (limits.disk: 2 MiB)");
+  EXPECT_TRUE(Await(agent.life->CheckLimits()));
 }
 
 TEST_P(Contract, AVolumeOutlastsLivesAndChangesOfKind) {

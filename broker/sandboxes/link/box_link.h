@@ -21,7 +21,7 @@
 
 namespace bulkhead::sandbox {
 
-class SupervisorLink {
+class BoxLink {
  public:
   // Hears what bears on the life as a whole. It must not call Close from within these.
   class LinkListener {
@@ -39,8 +39,8 @@ class SupervisorLink {
   };
 
   // The spec, the events and the listener outlive it.
-  SupervisorLink(Loop& loop, const LifeSpec& spec, const BoxEvents& events, LinkListener& listener);
-  ~SupervisorLink() { EndChannels("is no longer attached"); }
+  BoxLink(Loop& loop, const LifeSpec& spec, const BoxEvents& events, LinkListener& listener);
+  ~BoxLink() { EndChannels("is no longer attached"); }
 
   // Call one of these once. A resumable link has no socket until its driver is given one.
   void Open(Fd socket);

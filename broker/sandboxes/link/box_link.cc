@@ -1,4 +1,4 @@
-#include "broker/sandboxes/link/supervisor_link.h"
+#include "broker/sandboxes/link/box_link.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -56,27 +56,26 @@ Ending EndingOf(const supervisor::AgentEnded& ended, const LifeSpec& spec) {
 
 }  // namespace
 
-SupervisorLink::SupervisorLink(Loop& loop, const LifeSpec& spec, const BoxEvents& events,
-                               LinkListener& listener)
+BoxLink::BoxLink(Loop& loop, const LifeSpec& spec, const BoxEvents& events, LinkListener& listener)
     : loop_(loop), spec_(spec), events_(events), listener_(listener) {}
 
-void SupervisorLink::Open(Fd socket) {
-  driver_.emplace(loop_, std::move(socket), std::bind_front(&SupervisorLink::Receive, this),
-                  std::bind_front(&SupervisorLink::NoteEnd, this));
+void BoxLink::Open(Fd socket) {
+  driver_.emplace(loop_, std::move(socket), std::bind_front(&BoxLink::Receive, this),
+                  std::bind_front(&BoxLink::NoteEnd, this));
 }
 
-LinkDriver& SupervisorLink::OpenResumable() {
+LinkDriver& BoxLink::OpenResumable() {
   is_resumable_ = true;
-  return driver_.emplace(loop_, std::bind_front(&SupervisorLink::Receive, this),
-                         std::bind_front(&SupervisorLink::NoteEnd, this));
+  return driver_.emplace(loop_, std::bind_front(&BoxLink::Receive, this),
+                         std::bind_front(&BoxLink::NoteEnd, this));
 }
 
-void SupervisorLink::NoteEnd(const std::optional<Error>& error) {
+void BoxLink::NoteEnd(const std::optional<Error>& error) {
   if (!error) return listener_.OnStreamEnded();
   listener_.OnViolation("its supervisor sent " + Excerpt(error->message, 200));
 }
 
-Result<void> SupervisorLink::GreetAndStart(const Layout& layout) {
+Result<void> BoxLink::GreetAndStart(const Layout& layout) {
   // The mark comes first, so that a later broker never starts an agent for a second time.
   BH_TRY(bulkhead::Open(LifeFolder{spec_.folder}.told(), O_WRONLY | O_CREAT));
   driver_->Send(StartFrame(spec_, layout));
@@ -84,24 +83,24 @@ Result<void> SupervisorLink::GreetAndStart(const Layout& layout) {
   return {};
 }
 
-void SupervisorLink::GreetAgain() {
+void BoxLink::GreetAgain() {
   if (spec_.log) kept_ = received_ = spec_.log->OffsetOf(spec_.number);
   Greet();
 }
 
-void SupervisorLink::Greet() {
+void BoxLink::Greet() {
   is_greeted_ = true;
   Send(supervisor::Kept{.offset = kept_, .count_detached = true});
   for (supervisor::ToSupervisor& frame : std::exchange(unsent_, {})) Send(std::move(frame));
 }
 
-void SupervisorLink::Send(supervisor::ToSupervisor frame) {
+void BoxLink::Send(supervisor::ToSupervisor frame) {
   if (!is_greeted_) return unsent_.push_back(std::move(frame));
   if (driver_) driver_->Send(frame);
 }
 
-std::unique_ptr<SandboxCommand> SupervisorLink::Run(std::vector<std::string> argv,
-                                                    CommandOptions options) {
+std::unique_ptr<SandboxCommand> BoxLink::Run(std::vector<std::string> argv,
+                                             CommandOptions options) {
   const uint64_t id = ++last_channel_;
   auto exec = std::make_unique<ExecChannel>(loop_, id, [this, id](supervisor::ToSupervisor frame) {
     if (std::holds_alternative<supervisor::Close>(frame)) execs_.erase(id);
@@ -117,16 +116,16 @@ std::unique_ptr<SandboxCommand> SupervisorLink::Run(std::vector<std::string> arg
   return exec;
 }
 
-void SupervisorLink::Dial(uint16_t port, std::function<void(Result<Fd>)> done) {
+void BoxLink::Dial(uint16_t port, std::function<void(Result<Fd>)> done) {
   const uint64_t id = ++last_channel_;
   if (ports_.BeginDial(id, std::move(done))) Send(supervisor::DialPort{id, port});
 }
 
-void SupervisorLink::AwaitCaller(uint32_t caller) {
+void BoxLink::AwaitCaller(uint32_t caller) {
   if (awaited_callers_.insert(caller).second) Send(supervisor::Await{caller});
 }
 
-Result<Fd> SupervisorLink::BeginTransfer(supervisor::Transfer transfer) {
+Result<Fd> BoxLink::BeginTransfer(supervisor::Transfer transfer) {
   BH_ASSIGN(SocketPair sockets, MakeSocketPair());
   if (!is_greeted_) driver_->Send(supervisor::Kept{});  // No data moves before the first Kept.
   transfer_channel_ = transfer.channel = ++last_channel_;
@@ -136,21 +135,21 @@ Result<Fd> SupervisorLink::BeginTransfer(supervisor::Transfer transfer) {
   return std::move(sockets.theirs);
 }
 
-void SupervisorLink::EndTransfer() {
+void BoxLink::EndTransfer() {
   transfer_.reset();
   transfer_channel_.reset();
 }
 
-void SupervisorLink::StopAgent() {
+void BoxLink::StopAgent() {
   is_stopping_ = true;
   Send(supervisor::StopAgent{});
 }
 
-void SupervisorLink::Drain() {
+void BoxLink::Drain() {
   if (driver_) driver_->Drain();
 }
 
-void SupervisorLink::EndChannels(const std::string& why) {
+void BoxLink::EndChannels(const std::string& why) {
   why_cut_off_ = why;
   for (const auto& [id, exec] : std::exchange(execs_, {})) {
     exec->Finish(kExitKilled, false,
@@ -159,7 +158,7 @@ void SupervisorLink::EndChannels(const std::string& why) {
   ports_.Close(Fail(Code::kGone, "{} {}", spec_.instance, why));
 }
 
-Result<void> SupervisorLink::Carry(const auto& frame) {
+Result<void> BoxLink::Carry(const auto& frame) {
   using supervisor::Close, supervisor::Credit, supervisor::Data;
   if constexpr (kIsOneOf<decltype(frame), Data, Credit, Close>) {
     if (transfer_ && frame.channel == transfer_channel_) return transfer_->Take(frame);
@@ -168,7 +167,7 @@ Result<void> SupervisorLink::Carry(const auto& frame) {
 }
 
 // A channel may have been closed while a frame for it was on its way.
-Result<void> SupervisorLink::On(const auto& frame) {
+Result<void> BoxLink::On(const auto& frame) {
   if constexpr (kIsOneOf<decltype(frame), supervisor::Dialed, supervisor::Accepted>) {
     return ports_.Take(*driver_, frame);
   } else if constexpr (kIsOneOf<decltype(frame), supervisor::Close>) {
@@ -179,7 +178,7 @@ Result<void> SupervisorLink::On(const auto& frame) {
   }
 }
 
-Result<void> SupervisorLink::Receive(const supervisor::ToBroker& frame) {
+Result<void> BoxLink::Receive(const supervisor::ToBroker& frame) {
   if (!is_listening_) return Fail(Code::kInvalid, "a frame after the end");
   if (transfer_channel_) {
     return std::visit([this](const auto& fields) { return this->Carry(fields); }, frame);
@@ -188,7 +187,7 @@ Result<void> SupervisorLink::Receive(const supervisor::ToBroker& frame) {
   return std::visit([this](const auto& fields) { return this->On(fields); }, frame);
 }
 
-Result<void> SupervisorLink::On(const supervisor::Hello& hello) {
+Result<void> BoxLink::On(const supervisor::Hello& hello) {
   if (hello.version != supervisor::kLinkVersion) {
     return Fail(Code::kUnsupported, "version {} of the stream link, and this broker speaks {}",
                 hello.version, supervisor::kLinkVersion);
@@ -198,13 +197,13 @@ Result<void> SupervisorLink::On(const supervisor::Hello& hello) {
   return {};
 }
 
-Result<void> SupervisorLink::On(const supervisor::AgentRunning& /*running*/) {
+Result<void> BoxLink::On(const supervisor::AgentRunning& /*running*/) {
   if (std::exchange(is_running_, true)) return OutOfTurn();
   listener_.OnRunning();
   return {};
 }
 
-Result<void> SupervisorLink::On(const supervisor::AgentOutput& output) {
+Result<void> BoxLink::On(const supervisor::AgentOutput& output) {
   std::string_view data = output.data.data;
   if (output.stream == StdStream::kStdin || output.offset > UINT64_MAX - data.size()) {
     return Fail(Code::kInvalid, "output that no program could print");
@@ -221,29 +220,29 @@ Result<void> SupervisorLink::On(const supervisor::AgentOutput& output) {
   return {};
 }
 
-Result<void> SupervisorLink::On(const supervisor::AgentEnded& ended) {
+Result<void> BoxLink::On(const supervisor::AgentEnded& ended) {
   // An agent that never ran may have had only half of its seed copied.
   if (!is_running_) unlink(LifeFolder{spec_.folder}.stamp().c_str());
   listener_.OnAgentEnded(EndingOf(ended, spec_));
   return {};
 }
 
-Result<void> SupervisorLink::On(const supervisor::DetachedCount& count) {
+Result<void> BoxLink::On(const supervisor::DetachedCount& count) {
   detached_ = count.commands;
   return {};
 }
 
-Result<void> SupervisorLink::On(const supervisor::Departed& departed) {
+Result<void> BoxLink::On(const supervisor::Departed& departed) {
   if (awaited_callers_.erase(departed.caller) > 0) tasks_.Spawn(ReportDeparture(departed.caller));
   return {};
 }
 
-Task<> SupervisorLink::ReportDeparture(uint32_t caller) {
+Task<> BoxLink::ReportDeparture(uint32_t caller) {
   co_await loop_.Yield();
   if (driver_ && events_.departed) events_.departed(caller);
 }
 
-Result<void> SupervisorLink::On(const supervisor::Exited& exited) {
+Result<void> BoxLink::On(const supervisor::Exited& exited) {
   auto entry = execs_.extract(exited.channel);
   if (!entry) return {};
   // Why the life is being killed, such as for a limit, is settled only once it has ended.
@@ -257,7 +256,7 @@ Result<void> SupervisorLink::On(const supervisor::Exited& exited) {
 }
 
 // A box that shares this host's files reaches the agent's socket without the link.
-Result<void> SupervisorLink::On(const supervisor::Calling& calling) {
+Result<void> BoxLink::On(const supervisor::Calling& calling) {
   return is_resumable_ ? ports_.Take(*driver_, calling) : OutOfTurn();
 }
 

@@ -1,4 +1,4 @@
-#include "broker/sandboxes/backend/probe.h"
+#include "broker/sandboxes/local/probe.h"
 
 #include <poll.h>
 #include <sys/mman.h>
@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <sstream>
 
