@@ -1,9 +1,6 @@
 #include "broker/egress/connection.h"
 
 #include "base/format.h"
-#include "broker/egress/exchange.h"
-
-// g++ 12 miscompiles some expressions around co_await, so each has a statement to itself.
 
 namespace bulkhead::egress {
 namespace {
@@ -258,10 +255,8 @@ Awaitable<Result<std::vector<Address>>> ProxyConnection::LookUp() {
 }
 
 Awaitable<Result<void>> ProxyConnection::ConnectTo(Address address, Duration patience) {
-  Result<Fd> fd = BeginConnecting(address, origin_use_->endpoint.port);
-  if (!fd) co_return fd.error();
-  const Result<void> opened = origin.Open(std::move(*fd));
-  if (!opened) co_return opened;
+  BH_CO_ASSIGN(Fd fd, BeginConnecting(address, origin_use_->endpoint.port));
+  BH_CO_TRY(origin.Open(std::move(fd)));
   deadline_.Set(patience, [this] { origin.Interrupt(); });
   Step step = co_await origin.Connect();
   if (step == Step::kDone && origin_use_->tls) {
@@ -269,7 +264,7 @@ Awaitable<Result<void>> ProxyConnection::ConnectTo(Address address, Duration pat
     step = co_await origin.Handshake(origin_use_->endpoint.host);
   }
   deadline_.Cancel();
-  if (step == Step::kDone) co_return opened;
+  if (step == Step::kDone) co_return Result<void>();
   if (origin.interrupted()) co_return Fail(Code::kTimeout, "it did not answer in time");
   if (step == Step::kEnded) co_return Fail(Code::kFailed, "it hung up during the TLS handshake");
   co_return Fail(Code::kFailed, "{}", origin.stream().failure());

@@ -6,25 +6,41 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
-#include "broker/egress/gateway_state.h"
+#include "broker/egress/gateway.h"
 #include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
+#include "broker/egress/recorder.h"
 #include "broker/egress/socket.h"
 #include "broker/egress/websocket_mask.h"
 
 namespace bulkhead::egress {
 
-class ProxyConnection : public AcceptedClient,
-                        public std::enable_shared_from_this<ProxyConnection> {
+class ProxyConnection;
+
+// What a gateway shares with its connections, whose coroutines may end a little after it.
+struct GatewayState {
+  Loop& loop;
+  GatewayOptions options;
+  NetworkPlan plan;
+  SecretValues secrets;
+  Recorder recorder{loop, options};
+  // Each leaves when its last coroutine ends, never within Close.
+  std::set<ProxyConnection*> accepted;
+  Traffic ended;
+};
+
+class ProxyConnection : public std::enable_shared_from_this<ProxyConnection> {
  public:
   ProxyConnection(std::shared_ptr<GatewayState> gateway, uint16_t port);
-  ~ProxyConnection() override;
+  ~ProxyConnection();
 
-  void Close(const std::optional<std::string>& error) override;
-  void Review() override;
-  void AddTo(Traffic& traffic) const override;
+  void Close(const std::optional<std::string>& error);
+  // Closes the connection if the plan no longer allows it.
+  void Review();
+  void AddTo(Traffic& traffic) const;
 
   // Whether `origin` is still connected to `endpoint`, and ready for a request.
   bool IsAt(const Endpoint& endpoint, bool tls);
@@ -82,5 +98,11 @@ class ProxyConnection : public AcceptedClient,
   Latch dialled_;
   bool closed_ = false;
 };
+
+// `port` is one of the plan's.
+void Serve(std::shared_ptr<GatewayState> gateway, uint16_t port, Fd socket);
+// Serves the requests on a connection to the proxy or to a `url` service, and closes it.
+// It is in exchange.cc.
+Awaitable<void> ServeHttp(ProxyConnection& connection);
 
 }  // namespace bulkhead::egress

@@ -1,17 +1,16 @@
-#include "broker/egress/exchange.h"
+// Passes HTTP requests from a sandbox to their origin, and the answers back.
 
 #include <unistd.h>
 
 #include <utility>
 
 #include "base/format.h"
-#include "broker/egress/body_reader.h"
+#include "broker/egress/connection.h"
+#include "broker/egress/inflater.h"
 #include "broker/egress/mask.h"
 #include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
 #include "protocol/artifacts/ref.h"
-
-// g++ 12 miscompiles some expressions around co_await, so each has a statement to itself.
 
 namespace bulkhead::egress {
 namespace {
@@ -102,9 +101,8 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
       co_await agent_.Write("HTTP/1.1 100 Continue\r\n\r\n");
     }
     while (true) {
-      const Result<std::string> piece = request_.ParseBody(agent_.input);
-      if (!piece) co_return piece.error();
-      digest_->Add(*piece);
+      BH_CO_ASSIGN(const std::string piece, request_.ParseBody(agent_.input));
+      digest_->Add(piece);
       if (request_.done()) break;
       const Step read = co_await agent_.Read();
       if (read != Step::kDone) co_return Fail(Code::kInvalid, "the request was cut short");
@@ -229,10 +227,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
 
   // A small input may inflate to a great deal, so other connections get a turn between its pieces.
   Awaitable<Step> ReadMore(const BodyReader& body, Socket& from) {
-    if (!body.pending()) {
-      const Step read = co_await from.Read();
-      co_return read;
-    }
+    if (!body.pending()) co_return co_await from.Read();
     co_await asio::post(connection_.gateway().loop.context(), asio::use_awaitable);
     co_return from.usable() ? Step::kDone : Step::kFailed;
   }
@@ -261,20 +256,16 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
     const bool to_head = request_.head().method == "HEAD";
     while (true) {
       Parser response(to_head ? Parser::Kind::kResponseToHead : Parser::Kind::kResponse);
-      Result<void> result = co_await ReadResponseHead(response);
-      if (!result) co_return result;
+      BH_CO_TRY(co_await ReadResponseHead(response));
       const Head& head = response.head();
-      if (head.status >= 200) {
-        result = co_await SendResponse(response);
-        co_return result;
-      }
+      if (head.status >= 200) co_return co_await SendResponse(response);
       switched_ = head.status == 101;
       if (head.status < 100 || (switched_ && !(route_.websocket && uploaded_))) {
         co_return OriginFault("sent a status that nothing asked for");
       }
       const std::string interim = Mask(route_.secrets).Apply(ResponseHead(head, false, true), true);
       if (request_.head().http11) co_await agent_.Write(interim);
-      if (switched_) co_return result;
+      if (switched_) co_return Result<void>();
     }
   }
 

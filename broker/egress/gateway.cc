@@ -1,7 +1,7 @@
 #include "broker/egress/gateway.h"
 
 #include "base/format.h"
-#include "broker/egress/gateway_state.h"
+#include "broker/egress/connection.h"
 #include "broker/egress/rewrite.h"
 #include "broker/egress/stream.h"
 
@@ -43,17 +43,17 @@ void Gateway::Accept(uint16_t port, Fd socket) {
 void Gateway::Update(NetworkPlan plan, SecretValues secrets) {
   state_->plan = std::move(plan);
   state_->secrets = std::move(secrets);
-  for (AcceptedClient* connection : state_->accepted) connection->Review();
+  for (ProxyConnection* connection : state_->accepted) connection->Review();
 }
 
 void Gateway::CloseAll() {
-  for (AcceptedClient* connection : state_->accepted) connection->Close(std::nullopt);
+  for (ProxyConnection* connection : state_->accepted) connection->Close(std::nullopt);
   state_->recorder.Flush();
 }
 
 Traffic Gateway::traffic() const {
   Traffic traffic = state_->ended;
-  for (const AcceptedClient* connection : state_->accepted) connection->AddTo(traffic);
+  for (const ProxyConnection* connection : state_->accepted) connection->AddTo(traffic);
   return traffic;
 }
 

@@ -1,6 +1,7 @@
 #include "broker/egress/http.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 #include <utility>  // Boost 1.74 uses std::exchange without including this.
 
@@ -176,5 +177,31 @@ bool Parser::End() {
 
 const Head& Parser::head() const { return state_->head; }
 bool Parser::done() const { return state_->done(); }
+
+std::string FullyDecoded(std::string_view path) {
+  std::string decoded;
+  for (const char letter : path) {
+    decoded += letter;
+    while (decoded.size() >= 3 && decoded[decoded.size() - 3] == '%') {
+      const char* end = decoded.data() + decoded.size();
+      uint8_t byte = 0;
+      if (std::from_chars(end - 2, end, byte, 16).ptr != end) break;
+      decoded.replace(decoded.size() - 3, 3, 1, static_cast<char>(byte));
+    }
+  }
+  return decoded;
+}
+
+bool Climbs(std::string_view path) {
+  const std::string decoded = FullyDecoded(path);
+  for (size_t at = 0; (at = decoded.find("..", at)) != std::string::npos; ++at) {
+    const unsigned char after = decoded[at + 2];
+    const bool begins = at == 0 || decoded[at - 1] == '/' || decoded[at - 1] == '\\';
+    if (begins && (after <= ' ' || std::string_view("/\\;?#").find(after) != std::string::npos)) {
+      return true;
+    }
+  }
+  return false;
+}
 
 }  // namespace bulkhead::egress

@@ -66,4 +66,10 @@ class Parser {
   std::unique_ptr<State> state_;
 };
 
+// Undoes any number of layers of percent-encoding, in one pass.
+std::string FullyDecoded(std::string_view path);
+
+// Whether a path has ".." in any of the spellings that some server takes for that.
+bool Climbs(std::string_view path);
+
 }  // namespace bulkhead::egress

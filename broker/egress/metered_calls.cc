@@ -8,7 +8,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/egress/inflater.h"
-#include "broker/egress/url_path.h"
 
 namespace bulkhead::egress {
 namespace {

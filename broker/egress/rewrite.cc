@@ -6,7 +6,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/egress/mask.h"
-#include "broker/egress/url_path.h"
 
 namespace bulkhead::egress {
 namespace {

@@ -1,12 +1,13 @@
 #pragma once
 
-// Keeps `up` from showing a sandbox the files that the session's secrets came from.
+// What `up` checks about the host's files that agents get: that none shows them a secret, and
+// whether both the host and an agent have changed one.
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
-#include "base/result.h"
-#include "topologies/model.h"
+#include "broker/sessions/hosted_session.h"
 
 namespace bulkhead::control {
 
@@ -15,5 +16,9 @@ namespace bulkhead::control {
 Result<void> CheckSecretFiles(const topologies::Topology& topology,
                               const std::vector<std::filesystem::path>& files,
                               const std::filesystem::path& home);
+
+// Gives a warning for each conflict met since the last call, and each that awaits an agent's start.
+// The session must be loaded.
+Task<std::vector<std::string>> FindFileConflicts(Loop& loop, sessions::HostedSession& session);
 
 }  // namespace bulkhead::control
