@@ -1,11 +1,69 @@
 #include "broker/sessions/call_connection.h"
 
 #include "base/text.h"
-#include "broker/sessions/session_grants.h"
+#include "broker/artifacts/grants.h"
 #include "protocol/wire/dispatch.h"
 #include "protocol/wire/envelope.h"
 
 namespace bulkhead::sessions {
+namespace {
+
+// What one life, or the operator, may read and store, as the session's core has it.
+class SessionGrants : public artifacts::CallerGrants {
+ public:
+  SessionGrants(const std::shared_ptr<HostedSession>& session, core::LifeId life, Store& store)
+      : session_(session),
+        folder_(session->record().folder),
+        life_(life),
+        store_(store),
+        durable_(session->topology()->durability == topologies::Durability::kDisk) {}
+
+  std::optional<artifacts::Artifact> Find(const std::string& ref) override {
+    const core::SessionView* core = View();
+    const auto stored = core == nullptr ? std::nullopt : core->FindGranted(life_, ref);
+    if (!stored) return std::nullopt;
+    return artifacts::Artifact{ref, stored->kind, stored->size, stored->cost};
+  }
+
+  Task<Result<void>> Record(artifacts::Artifact artifact) override {
+    const auto session = session_.lock();
+    if (!session) co_return Error{Code::kNotFound, "the session was removed"};
+    BH_CO_TRY(session->Change(
+        core::AddArtifact{life_, artifact.ref, {artifact.size, artifact.kind, artifact.cost}}));
+    if (durable_) co_return co_await store_.Sync();
+    co_return {};
+  }
+
+  uint64_t Room() override {
+    const core::SessionView* core = View();
+    return core == nullptr ? UINT64_MAX : core->ArtifactRoom();  // Record says what is wrong.
+  }
+
+  std::string session() const override { return folder_; }
+  bool durable() const override { return durable_; }
+
+  bool sandboxed() const override {
+    const auto session = session_.lock();
+    const topologies::Agent* agent =
+        session ? session->lives().table().DeclarationOf(life_) : nullptr;
+    return agent != nullptr && agent->sandbox != topologies::SandboxKind::kLocal &&
+           !agent->external;
+  }
+
+ private:
+  const core::SessionView* View() const {
+    const auto session = session_.lock();
+    return session ? session->view() : nullptr;
+  }
+
+  std::weak_ptr<HostedSession> session_;
+  std::string folder_;
+  core::LifeId life_;
+  Store& store_;
+  bool durable_;
+};
+
+}  // namespace
 
 std::optional<std::string> CallFrame::ClientName() const {
   if (!client || client->packed() == "\xc0") return std::nullopt;  // MessagePack's nil.
@@ -77,7 +135,7 @@ void CallConnection::DispatchArtifactOp(const std::shared_ptr<HostedSession>& se
   if (sandbox::Box* const sender = session->lives().BoxOf(life))
     sender->NoteUpload(request.frame.size());
   transfers_->Handle(request.op, request.id, request.frame,
-                     GrantsOf(session, life, services_.store),
+                     std::make_shared<SessionGrants>(session, life, services_.store),
                      [this, quiet = request.quiet](const std::string& answer, bool ok) {
                        if (ok && quiet) return;
                        connection_.Send(answer);

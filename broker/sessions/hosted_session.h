@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "broker/core/session.h"
+#include "broker/loop/loop.h"
 #include "broker/secrets/secrets.h"
-#include "broker/sessions/deferred_event.h"
 #include "broker/sessions/lives.h"
 #include "broker/sessions/open_connections.h"
 #include "broker/sessions/record.h"
@@ -28,6 +28,26 @@ struct SessionSettings {
   Limits limits;
   Duration idle_replica{};
   bool resumes = false;  // Sessions start again by themselves after a logout or a reboot.
+};
+
+// An event whose waiters never run inside the change, such as a commit, that wakes them.
+class DeferredEvent {
+ public:
+  explicit DeferredEvent(Loop& loop) : timer_(loop) {}
+
+  Task<> Wait() { co_await event_.Wait(); }
+
+  // Wakes all that wait, on a later turn of the loop and within `delay`.
+  void Notify(Duration delay = {}) {
+    if (!event_.has_waiters() || (timer_.armed() && delay_ <= delay)) return;
+    delay_ = delay;
+    timer_.Set(delay, [this] { event_.NotifyAll(); });
+  }
+
+ private:
+  AsyncEvent event_;
+  Timer timer_;
+  Duration delay_{};
 };
 
 class HostedSession : public std::enable_shared_from_this<HostedSession> {

@@ -1,7 +1,5 @@
 #include "broker/sessions/volumes.h"
 
-#include <algorithm>
-
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/text.h"
@@ -83,10 +81,8 @@ std::optional<std::string> PresentRoot(HostedSession& session, const core::Insta
 }  // namespace
 
 std::vector<ListedVolume> ListVolumes(HostedSession& session) {
-  std::vector<std::string> folders = NamesIn(session.folder().volumes());
-  std::ranges::sort(folders);
   std::vector<ListedVolume> volumes;
-  for (const std::string& folder : folders) {
+  for (const std::string& folder : NamesIn(session.folder().volumes())) {
     const std::optional<ListedVolume> volume = DescribeFolder(session, folder);
     if (!volume) continue;
     volumes.push_back(*volume);
