@@ -114,19 +114,8 @@ def test_every_call_of_the_python_library_is_described(bulkhead):
 
 
 def test_every_call_of_the_typescript_library_is_described():
-    source = "".join(
-        (REPOSITORY / f"agentlink/typescript/src/{name}.ts").read_text()
-        for name in [
-            "caller",
-            "calls",
-            "boards",
-            "client",
-            "agent",
-            "operator_calls",
-            "team",
-            "step",
-        ]
-    )
+    names = ["caller", "calls", "boards", "client", "agent", "operator_calls", "team", "step"]
+    source = "".join((REPOSITORY / f"agentlink/typescript/src/{n}.ts").read_text() for n in names)
     classes = "".join(re.findall(r"(?ms)^export class .*?^}", source))
     methods = set(re.findall(r"(?m)^  (?:async )?\*?(\w+)[(<]", classes)) - {"constructor"}
     assert missing(methods, page("typescript.md")) == []
