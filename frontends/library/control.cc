@@ -49,17 +49,20 @@ Result<void> ShutDownOnce(const Launcher& launcher, bool leave_running) {
 
 }  // namespace
 
-Result<std::unique_ptr<Channel>> Connect(const Launcher& launcher,
-                                         std::optional<std::string> session) {
-  BH_TRY(launcher.EnsureBroker());
-  auto relaunch = [launcher, launches = 0](Duration) mutable -> Result<void> {
+std::function<Result<void>(Duration)> RelaunchBroker(const Launcher& launcher) {
+  return [launcher, launches = 0](Duration) mutable -> Result<void> {
     if (!launcher.SessionsLive() && ++launches > kMostLaunches) return KeepsEnding(launcher);
     return launcher.EnsureBroker();
   };
+}
+
+Result<std::unique_ptr<Channel>> Connect(const Launcher& launcher,
+                                         std::optional<std::string> session) {
+  BH_TRY(launcher.EnsureBroker());
   auto version = [home = launcher.home()] { return BrokerVersion(home); };
   return std::make_unique<Channel>(
       agentlink::ZmqTransport(launcher.home().control_socket()),
-      Channel::Options{std::move(session), std::move(relaunch), std::move(version)});
+      Channel::Options{std::move(session), RelaunchBroker(launcher), std::move(version)});
 }
 
 Result<std::string> Bind(Channel& channel, const std::string& name_or_id) {

@@ -2,6 +2,7 @@
 
 // The way in for commands and orchestration code. protocol/control/calls.h has the calls.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,9 @@ namespace bulkhead::client {
 // if none runs, now and whenever one vanishes.
 Result<std::unique_ptr<agentlink::Channel>> Connect(const Launcher& launcher,
                                                     std::optional<std::string> session = {});
+
+// A Channel's `while_away` that starts a broker again, until brokers have ended too often.
+std::function<Result<void>(Duration)> RelaunchBroker(const Launcher& launcher);
 
 // Ties the channel's calls to the session that has this name now, so that none of them reaches a
 // later session of that name. Gives the session's id.

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "frontends/library/control.h"
 #include "frontends/web/log.h"
 #include "protocol/control/calls.h"
 
@@ -10,17 +11,9 @@ namespace {
 
 agentlink::Channel::Options OptionsFor(const client::Launcher& launcher,
                                        const std::string& session) {
-  // Without live sessions no keeper backs off, so a call that kills brokers would go on for ever.
-  constexpr int kMostLaunches = 10;
-  agentlink::Channel::Options options;
-  if (!session.empty()) options.session = session;
-  options.while_away = [&launcher, launches = 0](Duration) mutable -> Result<void> {
-    if (launcher.SessionsLive() || ++launches <= kMostLaunches) return launcher.EnsureBroker();
-    return Fail(Code::kUnavailable, "the broker keeps ending before it answers; see {}",
-                launcher.home().broker_log().native());
-  };
-  options.broker_version = [] { return std::optional<std::string>(); };
-  return options;
+  return {.session = session.empty() ? std::nullopt : std::optional(session),
+          .while_away = client::RelaunchBroker(launcher),
+          .broker_version = [] { return std::optional<std::string>(); }};
 }
 
 // What a token's holder hears in place of the broker's words, or nothing if those are harmless.

@@ -10,10 +10,7 @@ namespace bulkhead::web {
 
 void Log(std::string_view level, std::string_view message, const PackedFields& details) {
   PackedFields line;
-  line.Add("at", Now());
-  line.Add("level", level);
-  line.Add("message", message);
-  line.Append(details);
+  line.Add("at", Now()).Add("level", level).Add("message", message).Append(details);
   const std::string text = line.Json() + '\n';
   static std::mutex stderr_turn;
   const std::scoped_lock lock(stderr_turn);

@@ -161,9 +161,7 @@ Result<void> Announce(const WebSettings& settings, const Fd& listener) {
   std::string host = bound.host == "0.0.0.0" || bound.host == "[::]" ? "localhost" : bound.host;
   if (!settings.listen.IsAddress()) host = settings.listen.host;
   if (!settings.hosts.empty()) host = settings.hosts[0];
-  PackedFields details;
-  details.Add("address", Format("{}:{}", bound.host, bound.port));
-  Log("info", "listening", details);
+  Log("info", "listening", PackedFields().Add("address", Format("{}:{}", bound.host, bound.port)));
   if (!settings.certificate && !bound.host.starts_with("127.") && bound.host != "[::1]") {
     Log("warning", "tokens cross the network in the clear; give --tls-cert, or use a TLS proxy");
   }

@@ -21,7 +21,11 @@ NOTICE = "Generated from protocol/ by scripts/generate. Do not edit."
 # The libraries have a type for each named record in agents' answers, and for these of the
 # operator's. Its other answers stay maps, as `bulkhead --json` prints them.
 OPERATOR_RECORDS = ["Output"]
-DASHBOARD_RECORDS = ["Session", "Graph", "Entry", "DeadLetter", "PendingMessage", "Output"]
+DASHBOARD_RECORDS = ["Session", "Graph", "Entry", "Output"]
+
+# A longer list of words, such as the ways in which work ends, grows from version to version. So it
+# is a string in TypeScript, and not a union that a newer broker would break.
+MOST_CHOICES = 5
 
 NUMBERS = ("count", "integer", "number", "duration", "instant")
 
@@ -110,8 +114,11 @@ def python_record(record: Json) -> list[str]:
             has_defaults = True
             spelling = json.dumps(default) if isinstance(default, str) else repr(default)
             kind += " | None = None" if default is None else f" = {spelling}"
-        lines += comment(field["note"]["text"], "    ", "# ")
-        lines.append(f"    {'sender' if key == 'from' else key}: {kind}")
+        line, text = f"    {'sender' if key == 'from' else key}: {kind}", field["note"]["text"]
+        if text and len(remarked := f"{line}  # {text}") <= WIDTH:
+            lines.append(remarked)
+        else:
+            lines += [*comment(text, "    ", "# "), line]
     return lines
 
 
@@ -196,7 +203,7 @@ def is_generic(record: Json) -> bool:
 def typescript_type(field: Json, body: str = "unknown") -> str:
     if field["kind"] == "list":
         return f"{typescript_type(item_of(field))}[]"
-    if choices := field["note"]["choices"]:
+    if 0 < len(choices := field["note"]["choices"]) <= MOST_CHOICES:
         return " | ".join(map(json.dumps, choices))
     plain = {"flag": "boolean", "bytes": "Buffer", "body": body, "map": "Frame", "record": "Frame"}
     plain |= dict.fromkeys(NUMBERS, "number")
@@ -209,14 +216,6 @@ def doc_comment(text: str, indent: str) -> list[str]:
     return [f"{indent}/**", *comment(text, indent, " * "), f"{indent} */"]
 
 
-def member(declared: str, kind: str) -> list[str]:
-    if len(line := f"  {declared}: {kind};") <= WIDTH:
-        return [line]
-    if len(line := f"    {kind};") <= WIDTH:
-        return [f"  {declared}:", line]
-    return f"  {declared}:\n    | {kind};".replace('" | ', '"\n    | ').split("\n")
-
-
 def typescript_interface(record: Json) -> list[str]:
     lines = ["", *doc_comment(record["text"], "")]
     lines.append(f"export interface {record['name']}{'<T = unknown>' * is_generic(record)} {{")
@@ -224,7 +223,7 @@ def typescript_interface(record: Json) -> list[str]:
         mark = "?" if field["optional"] and default_of(field) is None else ""
         kind = "readonly " * (field["kind"] == "list") + typescript_type(field, body="T")
         text = re.sub(r"`\w+`", lambda match: camel_case(match[0]), field["note"]["text"])
-        lines += [*doc_comment(text, "  "), *member(f"readonly {camel_case(key)}{mark}", kind)]
+        lines += [*doc_comment(text, "  "), f"  readonly {camel_case(key)}{mark}: {kind};"]
     return [*lines, "}"]
 
 
@@ -233,17 +232,15 @@ def typescript_records(records: Iterable[Json]) -> list[str]:
     for record in records:
         name = record["name"] + "<T>" * is_generic(record)
         lines += [*typescript_interface(record), ""]
-        lines += [
-            f"export function to{name}(frame: unknown): {name} {{",
-            "  return decode(frame, {",
-        ]
+        lines.append(f"export function to{name}(frame: unknown): {name} {{")
+        rules = []
         for key, field in fields_of(record).items():
             default, held = default_of(field), item_of(field)["name"]
             rule = "undefined" if default is None else json.dumps(default)
             if held:
                 rule = f"[to{held}]" if field["kind"] == "list" else f"to{held}"
-            lines.append(f"    {key}: {rule},")
-        lines += [f"  }}) as {name};", "}"]
+            rules.append(f"{key}: {rule}")
+        lines += [*bracketed("  return decode(frame, { ", rules, f" }}) as {name};", "  "), "}"]
     return lines
 
 
@@ -304,7 +301,7 @@ def dashboard_types(records: Iterable[Json]) -> list[str]:
                 kind = "unknown" if field["kind"] == "body" else "string"
                 lines += [f"  {key}?: {kind};", f"  {key}_base64?: string;"]
             else:
-                lines += member(key + "?" * field["optional"], typescript_type(field))
+                lines.append(f"  {key}{'?' * field['optional']}: {typescript_type(field)};")
         lines.append("}")
     return lines
 

@@ -19,12 +19,10 @@ inline constexpr std::string_view kDownload =
     "The bytes, as an attachment that a browser saves and does not run.";
 
 struct UploadArtifact : wire::Empty {
-  static constexpr Operation kOp{
-      .name = "upload",
-      .callers = CalledBy::kWeb,
-      .tokens = TokensWith(Grant::kUpload),
-      .summary = "Store a file, to attach it",
-      .route = {HttpMethod::kPost, "artifacts", "It is stored.", 201, kBytesType}};
+  static constexpr Operation kOp =
+      WebOperation("upload", "Store a file, to attach it",
+                   {HttpMethod::kPost, "artifacts", "It is stored.", 201, kBytesType},
+                   TokensWith(Grant::kUpload));
   struct Answer {
     std::string ref;
     uint64_t size = 0;
@@ -49,12 +47,9 @@ struct TicketedRef {
 };
 
 struct DownloadArtifact : TicketedRef {
-  static constexpr Operation kOp{
-      .name = "download",
-      .callers = CalledBy::kWeb,
-      .tokens = wire::kAnyToken,
-      .summary = "Fetch a file, or one file of a folder",
-      .route = {HttpMethod::kGet, "artifacts/{ref}", kDownload, 200, "", kBytesType}};
+  static constexpr Operation kOp = WebOperation(
+      "download", "Fetch a file, or one file of a folder",
+      {HttpMethod::kGet, "artifacts/{ref}", kDownload, 200, "", kBytesType}, wire::kAnyToken);
   using Answer = wire::Empty;
 
   std::optional<std::string> name;
@@ -70,12 +65,10 @@ struct DownloadArtifact : TicketedRef {
 };
 
 struct ListArtifact : TicketedRef {
-  static constexpr Operation kOp{.name = "entries",
-                                 .callers = CalledBy::kWeb,
-                                 .tokens = wire::kAnyToken,
-                                 .summary = "All that is in a folder",
-                                 .route = {HttpMethod::kGet, "artifacts/{ref}/entries",
-                                           "Each folder comes before what is in it."}};
+  static constexpr Operation kOp = WebOperation(
+      "entries", "All that is in a folder",
+      {HttpMethod::kGet, "artifacts/{ref}/entries", "Each folder comes before what is in it."},
+      wire::kAnyToken);
   struct Item {
     wire::Body path;
     cli::FolderListing::Kind kind{};
@@ -106,22 +99,18 @@ struct AgentPath {
 };
 
 struct ListFiles : AgentPath {
-  static constexpr Operation kOp{
-      .name = "files",
-      .callers = CalledBy::kWeb,
-      .tokens = TokensWith(Grant::kFiles),
-      .summary = "List a folder of an agent's",
-      .route = {HttpMethod::kGet, "agents/{agent}/files", "The first 5,000 by name."}};
+  static constexpr Operation kOp =
+      WebOperation("files", "List a folder of an agent's",
+                   {HttpMethod::kGet, "agents/{agent}/files", "The first 5,000 by name."},
+                   TokensWith(Grant::kFiles));
   using Answer = cli::FolderListing;
 };
 
 struct DownloadFile : AgentPath {
-  static constexpr Operation kOp{
-      .name = "file",
-      .callers = CalledBy::kWeb,
-      .tokens = TokensWith(Grant::kFiles),
-      .summary = "Fetch a file of an agent's",
-      .route = {HttpMethod::kGet, "agents/{agent}/file", kDownload, 200, "", kBytesType}};
+  static constexpr Operation kOp =
+      WebOperation("file", "Fetch a file of an agent's",
+                   {HttpMethod::kGet, "agents/{agent}/file", kDownload, 200, "", kBytesType},
+                   TokensWith(Grant::kFiles));
   using Answer = wire::Empty;
 };
 
@@ -143,13 +132,11 @@ struct ExecRequest {
 };
 
 struct ExecToEnd : ExecRequest {
-  static constexpr Operation kOp{
-      .name = control::Exec::kOp,
-      .callers = CalledBy::kWeb,
-      .tokens = TokensWith(Grant::kExec),
-      .summary = "Run a command in an agent's sandbox",
-      .route = {HttpMethod::kPost, "agents/{agent}/exec",
-                "It has ended, and printed at most 4 MiB on each stream."}};
+  static constexpr Operation kOp =
+      WebOperation(control::Exec::kOp, "Run a command in an agent's sandbox",
+                   {HttpMethod::kPost, "agents/{agent}/exec",
+                    "It has ended, and printed at most 4 MiB on each stream."},
+                   TokensWith(Grant::kExec));
   struct Answer {
     int32_t exit_code = 0;
     wire::Body out;
@@ -166,12 +153,10 @@ struct ExecToEnd : ExecRequest {
 };
 
 struct MintPreview {
-  static constexpr Operation kOp{.name = "preview",
-                                 .callers = CalledBy::kWeb,
-                                 .tokens = TokensWith(Grant::kPreview),
-                                 .summary = "Make a link to a server that an agent runs",
-                                 .route = {HttpMethod::kPost, "agents/{agent}/previews",
-                                           "It is on an origin of its own.", 201}};
+  static constexpr Operation kOp = WebOperation(
+      "preview", "Make a link to a server that an agent runs",
+      {HttpMethod::kPost, "agents/{agent}/previews", "It is on an origin of its own.", 201},
+      TokensWith(Grant::kPreview));
   struct Answer {
     std::string url;
     Instant expires_at;

@@ -54,21 +54,17 @@ struct PostedMessage : wire::Ask::Answer {
 };
 
 struct SendMessage : wire::Send {
-  static constexpr Operation kOp{.name = Send::kOp,
-                                 .callers = CalledBy::kWeb,
-                                 .tokens = wire::kAnyToken,
-                                 .summary = "Send a message as the operator",
-                                 .route = {HttpMethod::kPost, "send", "It is stored."}};
+  static constexpr Operation kOp =
+      WebOperation(Send::kOp, "Send a message as the operator",
+                   {HttpMethod::kPost, "send", "It is stored."}, wire::kAnyToken);
   using Answer = PostedMessage;
 };
 
 struct AskMessage : wire::Ask {
-  static constexpr Operation kOp{
-      .name = Ask::kOp,
-      .callers = CalledBy::kWeb,
-      .tokens = wire::kAnyToken,
-      .summary = "Send a request, and wait for its reply",
-      .route = {HttpMethod::kPost, "ask", "It is stored. Unless detached, it has the reply too."}};
+  static constexpr Operation kOp = WebOperation(
+      Ask::kOp, "Send a request, and wait for its reply",
+      {HttpMethod::kPost, "ask", "It is stored. Unless detached, it has the reply too."},
+      wire::kAnyToken);
   using Answer = PostedMessage;
 };
 
@@ -94,10 +90,8 @@ struct ReceiveMessages : wire::Recv {
 };
 
 struct AckMessage {
-  static constexpr Operation kOp{.name = wire::Ack::kOp,
-                                 .callers = CalledBy::kWeb,
-                                 .summary = "Settle a message that `recv` held",
-                                 .route = {HttpMethod::kPost, "messages/{message}/ack"}};
+  static constexpr Operation kOp = WebOperation(wire::Ack::kOp, "Settle a message that `recv` held",
+                                                {HttpMethod::kPost, "messages/{message}/ack"});
   using Answer = wire::Empty;
 
   std::optional<wire::MessageId> message;
@@ -108,12 +102,9 @@ struct AckMessage {
 };
 
 struct AwaitReply {
-  static constexpr Operation kOp{
-      .name = wire::Wait::kOp,
-      .callers = CalledBy::kWeb,
-      .tokens = wire::kTokensWithTicket,
-      .summary = "Wait for the reply to a request",
-      .route = {HttpMethod::kGet, "messages/{message}/reply", "How it ended."}};
+  static constexpr Operation kOp = WebOperation(
+      wire::Wait::kOp, "Wait for the reply to a request",
+      {HttpMethod::kGet, "messages/{message}/reply", "How it ended."}, wire::kTokensWithTicket);
   struct Answer {
     wire::Reply reply;  // Under a key, since its `id` and `ok` would meet a socket frame's.
 
@@ -129,12 +120,10 @@ struct AwaitReply {
 };
 
 struct ReadStream {
-  static constexpr Operation kOp{
-      .name = "stream",
-      .callers = CalledBy::kWeb,
-      .tokens = wire::kTokensWithTicket,
-      .summary = "The answer to a request, as far as it has been streamed",
-      .route = {HttpMethod::kGet, "messages/{message}/stream", "What came after the cursor."}};
+  static constexpr Operation kOp =
+      WebOperation("stream", "The answer to a request, as far as it has been streamed",
+                   {HttpMethod::kGet, "messages/{message}/stream", "What came after the cursor."},
+                   wire::kTokensWithTicket);
   struct Answer {
     wire::Body data;
     uint64_t cursor = 0;

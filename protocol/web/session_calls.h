@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <variant>
 #include <vector>
@@ -19,22 +20,24 @@ using wire::HttpMethod;
 using wire::Operation;
 using wire::RecordNotes;
 
+// Only the administrator may call it, unless `tokens` says otherwise.
+constexpr Operation WebOperation(std::string_view name, std::string_view summary,
+                                 const wire::HttpRoute& route,
+                                 const wire::SessionTokens& tokens = {}) {
+  return {name, CalledBy::kWeb, tokens, wire::CallNeeds::kNothing, summary, "", route};
+}
+
 struct ReportMetrics : wire::Empty {
-  static constexpr Operation kOp{.name = "metrics",
-                                 .callers = CalledBy::kWeb,
-                                 .summary = "Prometheus metrics",
-                                 .route = {.method = HttpMethod::kGet,
-                                           .path = "/metrics",
-                                           .answer = "In the text format.",
-                                           .gives = "text/plain"}};
+  static constexpr Operation kOp =
+      WebOperation("metrics", "Prometheus metrics",
+                   {HttpMethod::kGet, "/metrics", "In the text format.", 200, "", "text/plain"});
   using Answer = wire::Empty;
 };
 
 struct ReportHealth : wire::Empty {
-  static constexpr Operation kOp{.name = "health",
-                                 .callers = CalledBy::kWeb,
-                                 .summary = "Whether the broker answers and can write",
-                                 .route = {HttpMethod::kGet, "/v1/health", "It can."}};
+  static constexpr Operation kOp =
+      WebOperation("health", "Whether the broker answers and can write",
+                   {HttpMethod::kGet, "/v1/health", "It can."});
   struct Answer {
     bool ok = true;
     std::string version;
@@ -45,22 +48,16 @@ struct ReportHealth : wire::Empty {
 };
 
 struct DescribeApi : wire::Empty {
-  static constexpr Operation kOp{.name = "openapi",
-                                 .callers = CalledBy::kWeb,
-                                 .summary = "This file",
-                                 .route = {.method = HttpMethod::kGet,
-                                           .path = "/v1/openapi.yaml",
-                                           .answer = "This file.",
-                                           .gives = "application/yaml"}};
+  static constexpr Operation kOp = WebOperation(
+      "openapi", "This file",
+      {HttpMethod::kGet, "/v1/openapi.yaml", "This file.", 200, "", "application/yaml"});
   using Answer = wire::Empty;
 };
 
 struct ListTopologies : wire::Empty {
-  static constexpr Operation kOp{
-      .name = "topologies",
-      .callers = CalledBy::kWeb,
-      .summary = "The topologies that may be started",
-      .route = {HttpMethod::kGet, "/v1/topologies", "Those given with --topology."}};
+  static constexpr Operation kOp =
+      WebOperation("topologies", "The topologies that may be started",
+                   {HttpMethod::kGet, "/v1/topologies", "Those given with --topology."});
   struct Item {
     std::string name;
 
@@ -77,19 +74,14 @@ struct ListTopologies : wire::Empty {
 };
 
 struct ListSessions : control::Ps {
-  static constexpr Operation kOp{
-      .name = "sessions",
-      .callers = CalledBy::kWeb,
-      .summary = "List the sessions",
-      .route = {HttpMethod::kGet, "/v1/sessions", "All of the broker's."}};
+  static constexpr Operation kOp = WebOperation(
+      "sessions", "List the sessions", {HttpMethod::kGet, "/v1/sessions", "All of the broker's."});
 };
 
 struct CreateSession {
-  static constexpr Operation kOp{
-      .name = control::Up::kOp,
-      .callers = CalledBy::kWeb,
-      .summary = "Start a session",
-      .route = {HttpMethod::kPost, "/v1/sessions", "Its agents have started, or failed to.", 201}};
+  static constexpr Operation kOp = WebOperation(
+      control::Up::kOp, "Start a session",
+      {HttpMethod::kPost, "/v1/sessions", "Its agents have started, or failed to.", 201});
   using Answer = control::Up::Answer;
 
   std::string topology;
@@ -126,29 +118,23 @@ struct SessionSummary {
 };
 
 struct ShowSession : control::Ps {
-  static constexpr Operation kOp{.name = Ps::kOp,
-                                 .callers = CalledBy::kWeb,
-                                 .tokens = wire::kAnyToken,
-                                 .summary = "A session's state",
-                                 .route = {HttpMethod::kGet, "", "The session."}};
+  static constexpr Operation kOp = WebOperation(
+      Ps::kOp, "A session's state", {HttpMethod::kGet, "", "The session."}, wire::kAnyToken);
   using Answer = std::variant<core::SessionInfo, SessionSummary>;
 };
 
 // It has no fields, so that a GET can set no limit.
 struct ShowBudgets : wire::Empty {
-  static constexpr Operation kOp{
-      .name = control::SetBudget::kOp,
-      .callers = CalledBy::kWeb,
-      .summary = "What has been used, and the limits",
-      .route = {HttpMethod::kGet, "budget", control::SetBudget::kOp.route.answer}};
+  static constexpr Operation kOp =
+      WebOperation(control::SetBudget::kOp, "What has been used, and the limits",
+                   {HttpMethod::kGet, "budget", control::SetBudget::kOp.route.answer});
   using Answer = control::SetBudget::Answer;
 };
 
 struct MintToken {
-  static constexpr Operation kOp{.name = "mint",
-                                 .callers = CalledBy::kWeb,
-                                 .summary = "Make an expiring token for this session alone",
-                                 .route = {HttpMethod::kPost, "tokens", "The token.", 201}};
+  static constexpr Operation kOp =
+      WebOperation("mint", "Make an expiring token for this session alone",
+                   {HttpMethod::kPost, "tokens", "The token.", 201});
   static constexpr Duration kLongestTtl = std::chrono::days(30);
   struct Answer {
     std::string token;
@@ -174,12 +160,9 @@ struct MintToken {
 };
 
 struct OpenSocket {
-  static constexpr Operation kOp{
-      .name = "socket",
-      .callers = CalledBy::kWeb,
-      .tokens = wire::kAnyToken,
-      .summary = "The session's WebSocket",
-      .route = {HttpMethod::kGet, "socket", "Calls and answers follow as JSON.", 101}};
+  static constexpr Operation kOp = WebOperation(
+      "socket", "The session's WebSocket",
+      {HttpMethod::kGet, "socket", "Calls and answers follow as JSON.", 101}, wire::kAnyToken);
   using Answer = wire::Empty;
 
   std::optional<bool> tie;

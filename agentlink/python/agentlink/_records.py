@@ -8,8 +8,7 @@ from typing import Any
 class Attachment:
     """A stored file or folder."""
 
-    # One path component, unique in its message.
-    name: str
+    name: str  # One path component, unique in its message.
     ref: str
     size: int = 0
     kind: str = "file"
@@ -22,55 +21,42 @@ class Message:
 
     id: str
     sender: str
-    # As the sender addressed it: an agent, a replica, a queue or a topic.
-    to: str
+    to: str  # As the sender addressed it: an agent, a replica, a queue or a topic.
     body: Any = ""
     artifacts: tuple[Attachment, ...] = ()
     attempt: int = 1
-    # A request is settled by `reply`, and anything else by `ack`.
-    request: bool = False
+    request: bool = False  # A request is settled by `reply`, and anything else by `ack`.
     cause: str | None = None
-    # The hold must be renewed this often.
-    lease_ms: int | None = None
-    # For a reply that comes as mail: the request.
-    reply_to: str | None = None
-    # For a reply that comes as mail: why the request failed.
-    error: str | None = None
-    # It only tells that `reply_to`, no request, was not approved.
-    rejected: bool = False
+    lease_ms: int | None = None  # The hold must be renewed this often.
+    reply_to: str | None = None  # For a reply that comes as mail: the request.
+    error: str | None = None  # For a reply that comes as mail: why the request failed.
+    rejected: bool = False  # It only tells that `reply_to`, no request, was not approved.
 
 
 @dataclass(frozen=True)
 class Reply:
     """The end of a request: its answer, or the broker's word that there will be none."""
 
-    # The request's.
-    id: str
-    # Who answered, or else who last held the request or was meant to.
-    sender: str
+    id: str  # The request's.
+    sender: str  # Who answered, or else who last held the request or was meant to.
     body: Any = ""
     artifacts: tuple[Attachment, ...] = ()
     ok: bool = True
     ended: str = "answered"
     exit_code: int | None = None
     signal: int | None = None
-    # Why it is not ok, in words.
-    error: str | None = None
+    error: str | None = None  # Why it is not ok, in words.
     attempt: int = 0
-    # Of the last attempt.
-    duration_ms: int = 0
-    # The body repeats what `follow` gave.
-    streamed: bool = False
+    duration_ms: int = 0  # Of the last attempt.
+    streamed: bool = False  # The body repeats what `follow` gave.
 
 
 @dataclass(frozen=True)
 class Stepped:
     """What a step has done."""
 
-    # An id for each `send`.
-    messages: list[str]
-    # One for each `board_set` and `board_delete`.
-    versions: list[int]
+    messages: list[str]  # An id for each `send`.
+    versions: list[int]  # One for each `board_set` and `board_delete`.
 
 
 @dataclass(frozen=True)
@@ -88,11 +74,9 @@ class Status:
     state: str
     to: str
     attempt: int = 0
-    # The last to hold it.
-    holder: str | None = None
+    holder: str | None = None  # The last to hold it.
     ended: str | None = None
-    # Why it failed, or why its last attempt did.
-    reason: str | None = None
+    reason: str | None = None  # Why it failed, or why its last attempt did.
     stall: Stall | None = None
 
 
@@ -103,10 +87,8 @@ class Entry:
     key: str
     value: Any = ""
     artifacts: tuple[Attachment, ...] = ()
-    # Counts the writes to the key.
-    version: int = 0
-    # Counts the writes to the board.
-    revision: int = 0
+    version: int = 0  # Counts the writes to the key.
+    revision: int = 0  # Counts the writes to the board.
     by: str = ""
     deleted: bool = False
 
@@ -116,16 +98,13 @@ class Peer:
     """What is at the other end of one of a client's links."""
 
     name: str
-    # agent, queue, topic, board, service or operator.
-    kind: str
+    kind: str  # agent, queue, topic, board, service or operator.
     description: str | None = None
     replies: bool = True
     artifacts: bool = True
     max_size: int | None = None
-    # Those that a message may choose from.
-    templates: list[str] | None = None
-    # A person releases each message.
-    approve: bool = False
+    templates: list[str] | None = None  # Those that a message may choose from.
+    approve: bool = False  # A person releases each message.
 
 
 @dataclass(frozen=True)
@@ -134,10 +113,8 @@ class Identity:
 
     name: str
     session: str
-    # With the boards that it may write.
-    send_to: tuple[Peer, ...] = ()
-    # With the boards that it may read.
-    hear_from: tuple[Peer, ...] = ()
+    send_to: tuple[Peer, ...] = ()  # With the boards that it may write.
+    hear_from: tuple[Peer, ...] = ()  # With the boards that it may read.
     max_body: int = 0
 
 

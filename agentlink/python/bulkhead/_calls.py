@@ -16,8 +16,7 @@ class Output:
 
     agent: str
     stream: str
-    # Milliseconds since 1970.
-    at: int
+    at: int  # Milliseconds since 1970.
     data: bytes
 
 

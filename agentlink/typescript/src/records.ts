@@ -70,19 +70,7 @@ export interface Reply<T = unknown> {
   readonly body: T;
   readonly artifacts: readonly Attachment[];
   readonly ok: boolean;
-  readonly ended:
-    | "answered"
-    | "exit"
-    | "signal"
-    | "rejected"
-    | "timeout"
-    | "cancelled"
-    | "lost"
-    | "gone"
-    | "memory"
-    | "processes"
-    | "disk"
-    | "deadlock";
+  readonly ended: string;
   readonly exitCode?: number;
   readonly signal?: number;
   /** Why it is not ok, in words. */
@@ -120,10 +108,7 @@ export interface Stepped {
 }
 
 export function toStepped(frame: unknown): Stepped {
-  return decode(frame, {
-    messages: undefined,
-    versions: undefined,
-  }) as Stepped;
+  return decode(frame, { messages: undefined, versions: undefined }) as Stepped;
 }
 
 /** Why a request makes no progress: a pause or a spent budget holds the work up. */
@@ -133,10 +118,7 @@ export interface Stall {
 }
 
 export function toStall(frame: unknown): Stall {
-  return decode(frame, {
-    cause: "",
-    message: "",
-  }) as Stall;
+  return decode(frame, { cause: "", message: "" }) as Stall;
 }
 
 /** Where a message is. */
@@ -146,19 +128,7 @@ export interface Status {
   readonly attempt: number;
   /** The last to hold it. */
   readonly holder?: string;
-  readonly ended?:
-    | "answered"
-    | "exit"
-    | "signal"
-    | "rejected"
-    | "timeout"
-    | "cancelled"
-    | "lost"
-    | "gone"
-    | "memory"
-    | "processes"
-    | "disk"
-    | "deadlock";
+  readonly ended?: string;
   /** Why it failed, or why its last attempt did. */
   readonly reason?: string;
   readonly stall?: Stall;

@@ -2,8 +2,7 @@
 
 export interface AgentInfo {
   name: string;
-  state:
-    "starting" | "running" | "restarting" | "idle" | "exited" | "stopped" | "frozen" | "paused";
+  state: string;
   sandbox: string;
   pid?: number;
   lives: number;
@@ -110,41 +109,6 @@ export interface Entry {
   revision: number;
   by: string;
   deleted?: boolean;
-}
-
-export interface DeadLetter {
-  id: string;
-  from: string;
-  to: string;
-  body?: unknown;
-  body_base64?: string;
-  artifacts: Attachment[];
-  attempt: number;
-  ended:
-    | "answered"
-    | "exit"
-    | "signal"
-    | "rejected"
-    | "timeout"
-    | "cancelled"
-    | "lost"
-    | "gone"
-    | "memory"
-    | "processes"
-    | "disk"
-    | "deadlock";
-  error: string;
-}
-
-export interface PendingMessage {
-  id: string;
-  from: string;
-  to: string;
-  body?: unknown;
-  body_base64?: string;
-  artifacts: Attachment[];
-  request: boolean;
-  at: number;
 }
 
 export interface Output {
