@@ -15,7 +15,7 @@
 #include "bench/options.h"
 #include "bench/test_broker.h"
 #include "bench/web_client.h"
-#include "broker/keeper/spawn.h"
+#include "broker/keeper/launcher.h"
 
 namespace bulkhead::bench {
 namespace {

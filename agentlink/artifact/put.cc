@@ -125,10 +125,7 @@ Result<wire::Attachment> PutContent(Channel& channel, uint64_t size,
                                            [&](Sender& sender) { return read(sender.sink()); });
   if (stored || stored.error().code != Code::kTooLarge) return stored;
   Sha256 hash;
-  BH_TRY(read([&](std::string_view bytes) {
-    hash.Add(bytes);
-    return Result<void>();
-  }));
+  BH_TRY(read(hash.sink()));
   if (auto granted = Granted(channel, hash.Finish())) return *granted;
   return stored;
 }
@@ -157,13 +154,6 @@ Result<void> SendFiles(Sender& sender, int folder, const std::string& prefix,
     if (count != entry->size) return Changed(shown);
   }
   return {};
-}
-
-Result<uint64_t> StreamLength(std::string_view manifest) {
-  const uint64_t length = manifest.size();
-  ManifestReader reader;
-  while (!reader.ended()) BH_TRY(reader.Next(manifest));
-  return length + reader.content_size();
 }
 
 Result<wire::Attachment> SendTree(Channel& channel, int folder, const fs::path& path,

@@ -125,11 +125,8 @@ class ManifestBuilder {
       entry.digest = *known;
     } else {
       BH_ASSIGN(const Fd file, OpenFileAt(found.folder, entry.name(), shown));
-      const ByteSink hash = [this](std::string_view bytes) {
-        hash_.Add(bytes);
-        return Result<void>();
-      };
-      BH_ASSIGN(entry.size, ReadInto(hash, file.get(), shown, UINT64_MAX, entry.size));
+
+      BH_ASSIGN(entry.size, ReadInto(hash_.sink(), file.get(), shown, UINT64_MAX, entry.size));
       entry.digest = hash_.Finish();
     }
     if (cache != nullptr && std::cmp_equal(entry.size, status.st_size)) {
@@ -165,6 +162,13 @@ Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& opt
   ManifestBuilder builder(shown, real / "", options.exclude, cache);
   BH_TRY(builder.AddContents(top, std::move(rules)));
   return std::move(builder).Finish();
+}
+
+Result<uint64_t> StreamLength(std::string_view manifest) {
+  const uint64_t length = manifest.size();
+  ManifestReader reader;
+  while (!reader.ended()) BH_TRY(reader.Next(manifest));
+  return length + reader.content_size();
 }
 
 }  // namespace bulkhead::artifact

@@ -15,4 +15,7 @@ namespace bulkhead::artifact {
 Result<std::string> Walk(int folder, const std::filesystem::path& path, const PutOptions& options,
                          DigestCache* cache = nullptr);
 
+// The size of a manifest together with all its files.
+Result<uint64_t> StreamLength(std::string_view manifest);
+
 }  // namespace bulkhead::artifact

@@ -56,11 +56,8 @@ Result<void> SendFile(int file, ManifestEntry::Type type, const std::string& sho
                       const ByteSink& sink) {
   ManifestEntry entry;
   Sha256 hash;
-  const ByteSink add = [&](std::string_view bytes) {
-    hash.Add(bytes);
-    return Result<void>();
-  };
-  BH_ASSIGN(entry.size, ReadInto(add, file, shown));
+
+  BH_ASSIGN(entry.size, ReadInto(hash.sink(), file, shown));
   entry.digest = hash.Finish();
   BH_TRY(sink(Header(type, entry.digest, entry.size)));
   return SendContent(file, entry, shown, sink);
@@ -69,10 +66,9 @@ Result<void> SendFile(int file, ManifestEntry::Type type, const std::string& sho
 Result<void> SendFolder(int folder, const fs::path& path, const artifact::PutOptions& options,
                         const ByteSink& sink) {
   BH_ASSIGN(const std::string manifest, artifact::Walk(folder, path, options));
-  artifact::ManifestReader measure;
-  for (std::string_view rest = manifest; !measure.ended();) BH_TRY(measure.Next(rest));
-  BH_TRY(sink(Header(ManifestEntry::Type::kFolder, artifact::TreeDigest(Sha256::Of(manifest)),
-                     manifest.size() + measure.content_size())));
+  BH_ASSIGN(const uint64_t length, artifact::StreamLength(manifest));
+  BH_TRY(sink(
+      Header(ManifestEntry::Type::kFolder, artifact::TreeDigest(Sha256::Of(manifest)), length)));
   BH_TRY(sink(manifest));
   std::string_view rest = manifest;
   for (artifact::ManifestReader reader; !reader.ended();) {

@@ -9,7 +9,6 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 
 #include "base/format.h"
 #include "base/process.h"

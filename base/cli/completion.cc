@@ -1,9 +1,9 @@
-#include "base/cli/completion.h"
 
 #include <algorithm>
 #include <array>
 #include <map>
 
+#include "base/cli/help.h"
 #include "base/cli/parser.h"
 #include "base/format.h"
 

@@ -1,4 +1,3 @@
-#include "base/cli/manual.h"
 
 #include <algorithm>
 #include <cctype>

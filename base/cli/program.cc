@@ -7,9 +7,7 @@
 #include <csignal>
 
 #include "base/cli/command.h"
-#include "base/cli/completion.h"
 #include "base/cli/help.h"
-#include "base/cli/manual.h"
 #include "base/cli/output.h"
 #include "base/cli/parser.h"
 #include "base/format.h"

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <cstring>
 #include <tuple>
 
 #include "base/format.h"
@@ -18,7 +17,6 @@
 #include "base/units.h"
 #include "broker/home/config.h"
 #include "broker/keeper/launcher.h"
-#include "broker/keeper/spawn.h"
 
 namespace bulkhead::client {
 namespace {

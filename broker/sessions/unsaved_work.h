@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "broker/sandboxes/imports/git_rules.h"
+#include "broker/sandboxes/imports/repository.h"
 
 namespace bulkhead::sessions {
 

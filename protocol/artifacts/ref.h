@@ -48,6 +48,13 @@ class Sha256 {
   ~Sha256();
 
   void Add(std::string_view bytes);
+  // Add, in the form that readers of streams take.
+  auto sink() {
+    return [this](std::string_view bytes) {
+      Add(bytes);
+      return Result<void>();
+    };
+  }
   Digest Finish();  // And starts again.
 
  private:

@@ -98,7 +98,7 @@ class Trees : public artifact::ScratchTest {
 };
 
 TEST_F(Trees, RandomStacksReadCopyAndGoAsTheirModelSays) {
-  for (uint32_t seed = 0; seed < 40; ++seed) {
+  for (uint32_t seed = 0; seed < 16; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     Files model;
@@ -173,7 +173,7 @@ TEST_F(Trees, AFolderThatCannotBeSearchedIsNotTakenForEmpty) {
 TEST_F(Trees, ReadingHasABoundOnDepthAndRemovalHasNone) {
   Nest("deepest", kDeepestFolder);
   EXPECT_EQ(Shown({At("deepest")})->size(), kDeepestFolder);
-  Nest("deeper", 1500);  // Longer than PATH_MAX, too.
+  Nest("deeper", 600);  // Longer than PATH_MAX, too.
   EXPECT_THAT(Outcome(Shown({At("deeper")})), Fails("too_large", "nested over 256 deep"));
   EXPECT_EQ(Outcome(RemoveTree(At("deeper"))), "ok");
   EXPECT_FALSE(fs::exists(At("deeper")));

@@ -1,10 +1,10 @@
-#include "broker/sandboxes/imports/editable.h"
 
 #include <algorithm>
 
 #include "base/fs/files.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
+#include "broker/sandboxes/imports/tools.h"
 
 namespace bulkhead::imports {
 namespace {

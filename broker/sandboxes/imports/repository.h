@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads a git repository of the host's, so that a copy of it can stand alone.
+// Reads a git repository of the host's, for what it ignores and so that a copy can stand alone.
 
 #include <filesystem>
 #include <optional>
@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include <memory>
+#include "agentlink/artifact/ignore.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/folder_contents.h"
 
@@ -42,6 +44,30 @@ class Repository {
   std::filesystem::path own_;     // Has this working tree's HEAD and index.
   std::filesystem::path common_;  // Has the history. It differs for a linked worktree.
   std::stop_token stop_;
+};
+
+// What git ignores and tracks among the entries of one folder. Paths are absolute.
+class GitRules {
+ public:
+  // The rules at the top of a repository, where those around it end.
+  static Result<GitRules> Of(const Repository& repository, const std::filesystem::path& folder);
+  // The rules of the repository that `top` lies in. One that ignores all of `top` has no say.
+  static Result<GitRules> Around(const std::filesystem::path& top, const std::stop_token& stop);
+
+  // Adds the folder's .gitignore.
+  void Enter(const std::filesystem::path& folder);
+  // Adds a .gitignore of that folder, given its text.
+  void Push(std::string_view patterns, const std::filesystem::path& folder);
+
+  bool Ignores(std::string_view path, bool is_folder) const {
+    return ignored_.Ignores(path, is_folder);
+  }
+  bool Tracks(const std::string& path) const;
+  bool TracksIn(const std::string& folder) const;
+
+ private:
+  artifact::IgnoreStack ignored_;
+  std::shared_ptr<const std::vector<std::string>> tracked_;
 };
 
 }  // namespace bulkhead::imports

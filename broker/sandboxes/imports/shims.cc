@@ -1,7 +1,5 @@
 #include "broker/sandboxes/imports/shims.h"
 
-#include <cctype>
-#include <cstring>
 #include <optional>
 
 #include "base/format.h"

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <filesystem>
 #include "base/result.h"
 #include "protocol/control/tools.h"
 
@@ -13,5 +14,9 @@ namespace bulkhead::imports {
 // Each of `tools` is a program's name or an absolute path. This reads a few files and runs
 // nothing. The caller checks `mounts` against $BULKHEAD_HOME, as for an agent's own `mounts`.
 Result<Tools> FindTools(const std::vector<std::string>& tools, const Surroundings& surroundings);
+
+// A venv records an editable install (`pip install -e .`) by its path on the host, which a sandbox
+// lacks. This sets PYTHONPATH so that those within `workspace` are found in the agent's own copy.
+void PointEditablesAtCopy(const std::filesystem::path& workspace, Tools& tools);
 
 }  // namespace bulkhead::imports

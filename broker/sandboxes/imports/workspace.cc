@@ -1,13 +1,11 @@
 #include "broker/sandboxes/imports/workspace.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "agentlink/artifact/ignore.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/folder_contents.h"
-#include "broker/sandboxes/imports/git_rules.h"
 #include "broker/sandboxes/imports/paths.h"
 #include "broker/sandboxes/imports/repository.h"
 

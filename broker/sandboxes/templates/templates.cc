@@ -5,7 +5,7 @@
 #include <stop_token>
 
 #include "base/format.h"
-#include "broker/sandboxes/imports/editable.h"
+#include "broker/sandboxes/imports/tools.h"
 
 namespace bulkhead::templates {
 namespace {

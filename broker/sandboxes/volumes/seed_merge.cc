@@ -1,6 +1,5 @@
 #include "broker/sandboxes/volumes/seed_merge.h"
 
-#include <algorithm>
 #include <climits>
 #include <set>
 
