@@ -10,14 +10,10 @@
 namespace bulkhead::control {
 namespace {
 
-bool IsNamedBy(std::string_view agent, std::string_view instance) {
-  return agent == instance || agent == core::AgentOf(instance);
-}
-
-std::set<core::LifeId> LivesOf(const core::SessionView& core, std::string_view agent) {
+std::set<core::LifeId> LivesOf(const core::SessionView& view, std::string_view agent) {
   std::set<core::LifeId> lives;
-  for (const core::InstanceRef& place : core.Lives()) {
-    if (IsNamedBy(agent, place.instance)) lives.insert(place.life);
+  for (const core::InstanceRef& place : view.Lives()) {
+    if (core::IsNamedBy(agent, place.instance)) lives.insert(place.life);
   }
   return lives;
 }
@@ -26,7 +22,7 @@ Result<void> CheckStarted(const core::SessionInfo& session, std::string_view age
   for (const core::AgentInfo& row : session.agents) {
     const bool has_failed =
         row.state == core::AgentState::kExited || row.state == core::AgentState::kRestarting;
-    if (IsNamedBy(agent, row.name) && has_failed && row.ended->starts_with("could not ")) {
+    if (core::IsNamedBy(agent, row.name) && has_failed && row.ended->starts_with("could not ")) {
       return Fail(Code::kFailed, "{} {}", row.name, *row.ended);
     }
   }

@@ -152,7 +152,7 @@ Result<void> SnapshotDraft::MarkInstant() {
   BH_ASSIGN(info_.artifacts, core.Artifacts());
   const std::set<std::string> needed = core.Volumes();
   for (const std::string& volume : NamesIn(sources_.session.volumes())) {
-    if (volume.find(core::kPassingVolumeMark) == std::string::npos || needed.contains(volume)) {
+    if (!core::IsPassing(volume) || needed.contains(volume)) {
       sources_.volumes.insert(volume);
     }
   }

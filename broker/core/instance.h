@@ -147,6 +147,10 @@ struct LifeOrder {
 // long as the session.
 inline constexpr char kPassingVolumeMark = '@';
 
+inline bool IsPassing(std::string_view volume) {
+  return volume.find(kPassingVolumeMark) != std::string_view::npos;
+}
+
 inline std::string_view InstanceOfVolume(std::string_view volume) {
   return volume.substr(0, volume.find(kPassingVolumeMark));
 }

@@ -25,7 +25,7 @@ Result<void> Handle(SessionParts& parts, const control::RestartAgent& restart) {
   if (parts.run.course != RunPhase::kRunning && !goes_on) return parts.NotRunning();
   parts.context.Record(SessionChanged{"restarted", restart.agent});
   for (auto& [name, instance] : parts.roster.crews().at(std::string(owner))) {
-    if (restart.agent == owner || restart.agent == name) {
+    if (IsNamedBy(restart.agent, name)) {
       parts.roster.Restart(instance, restart.fresh.value_or(false));
     }
   }

@@ -8,14 +8,6 @@
 #include "topologies/names.h"
 
 namespace bulkhead::core {
-namespace {
-
-bool IsMeantBy(const std::optional<std::string>& agent, const InstanceRef& place) {
-  return !IsVisit(place.life) &&
-         (!agent || *agent == place.instance || *agent == AgentOf(place.instance));
-}
-
-}  // namespace
 
 LifeEffects LifeTable::Apply(const LifeTableCommand& command, const SessionView* session) {
   session_ = session;
@@ -161,7 +153,7 @@ void LifeTable::ClearLeftovers(const SessionLoaded& loaded) {
   const auto visits = leftovers_.lower_bound(kFirstVisit);
   if (visits != leftovers_.begin()) Tell(SkipLifeNumbers{*std::prev(visits)});
   for (const std::string& volume : loaded.volumes) {
-    if (volume.find(kPassingVolumeMark) != std::string::npos && !needed.contains(volume)) {
+    if (IsPassing(volume) && !needed.contains(volume)) {
       Follow({LifeOrder::Kind::kRemoveVolume, {.volume = volume}});
     }
   }
@@ -309,7 +301,8 @@ void LifeTable::Describe(LifeId life, AgentInfo& info) const {
 
 Result<void> LifeTable::CheckCanPause(const std::optional<std::string>& agent) const {
   for (const auto& [id, life] : lives_) {
-    if (!IsMeantBy(agent, life.place) || !life.box || life.box->pauses) continue;
+    if (IsVisit(id) || !IsNamedBy(agent, life.place.instance) || !life.box || life.box->pauses)
+      continue;
     return Fail(Code::kUnsupported,
                 "{} is in a box of {}, which cannot pause; `bulkhead down` stops it and keeps its "
                 "volume",
@@ -322,7 +315,7 @@ std::optional<Result<void>> LifeTable::PauseResult(const std::optional<std::stri
   if (snapshot_) return std::nullopt;  // The orders have been put off.
   Result<void> result;
   for (const auto& [id, life] : lives_) {
-    if (!IsMeantBy(agent, life.place)) continue;
+    if (IsVisit(id) || !IsNamedBy(agent, life.place.instance)) continue;
     if (!life.settled) return std::nullopt;
     if (!*life.settled) result = *life.settled;
   }

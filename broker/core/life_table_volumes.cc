@@ -23,8 +23,8 @@ std::optional<Result<LifeId>> LifeTable::FindOrMakeVisit(const InstanceRef& plac
   visit.place = {place.instance, LifeId{number}, place.volume, false,
                  place.base,     false,          place.root};
   // A volume that has been removed is replaced by an empty one, for this visit alone.
-  const bool is_passing = place.volume.find(kPassingVolumeMark) != std::string::npos;
-  if (place.volume.empty() || (is_passing && !session_->Volumes().contains(place.volume))) {
+  if (place.volume.empty() ||
+      (IsPassing(place.volume) && !session_->Volumes().contains(place.volume))) {
     visit.place.volume = Format("{}{}{}", place.instance, kPassingVolumeMark, number);
     visit.after_visit = LifeOrder::Kind::kRemoveVolume;
   }

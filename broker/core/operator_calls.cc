@@ -196,7 +196,7 @@ Result<void> SetPaused(SessionParts& parts, const std::optional<std::string>& ag
     if (parts.context.policy.FindAgent(name) == nullptr) continue;
     const bool is_spent = !parts.budgets.CheckUnspent(name);
     for (auto& [instance_name, instance] : crew) {
-      if (!agent || agent == name || agent == instance_name)
+      if (IsNamedBy(agent, instance_name))
         parts.roster.SetPaused(instance, paused || is_spent, /*by_budget=*/!paused);
     }
   }

@@ -20,6 +20,11 @@ inline std::string_view AgentOf(std::string_view instance) {
   return instance.substr(0, instance.find('.'));
 }
 
+// Whether an operator's `name` means the instance. No name means every instance.
+inline bool IsNamedBy(std::optional<std::string_view> name, std::string_view instance) {
+  return !name || name == instance || name == AgentOf(instance);
+}
+
 // Whether the agent's sandboxes come and go with the work.
 inline bool IsElastic(const topologies::Agent& agent) {
   return agent.fresh || (agent.replicas && agent.replicas->range);

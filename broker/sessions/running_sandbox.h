@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "base/limits.h"
 #include "base/process.h"
 #include "broker/core/life_table_commands.h"
 #include "broker/egress/gateway.h"
