@@ -8,7 +8,6 @@
 #include <system_error>
 #include <utility>
 
-#include "base/format.h"
 #include "topologies/checks.h"
 
 namespace bulkhead::topologies {

@@ -70,8 +70,6 @@ std::string_view NameOf(Durability durability) {
 std::string_view NameOf(SandboxKind kind) {
   return kind == SandboxKind::kProvider ? "provider" : kSandboxNames.at(static_cast<size_t>(kind));
 }
-std::string_view NameOf(Restart restart) { return kRestartNames.at(static_cast<size_t>(restart)); }
-std::string_view NameOf(Keep keep) { return kKeepNames.at(static_cast<size_t>(keep)); }
 std::string_view NameOf(Meter meter) { return kMeterNames.at(static_cast<size_t>(meter)); }
 
 std::vector<std::string> KindsOf(const Agent& agent) {

@@ -49,8 +49,6 @@ inline constexpr size_t kFirstProvider = static_cast<size_t>(SandboxKind::kProvi
 
 std::string_view NameOf(Durability durability);
 std::string_view NameOf(SandboxKind kind);
-std::string_view NameOf(Restart restart);
-std::string_view NameOf(Keep keep);
 std::string_view NameOf(Meter meter);
 
 // The names of an agent's kinds of sandbox, in the order in which they are tried.

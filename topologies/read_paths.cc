@@ -1,6 +1,5 @@
 // Reads the keys that name something on the host: `files`, `mounts`, `workspace` and `tools`.
 
-#include <algorithm>
 #include <utility>
 
 #include "base/format.h"

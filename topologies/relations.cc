@@ -34,12 +34,6 @@ std::vector<const Template*> Lineage(const Topology& topology, const Base& base)
   return lineage;
 }
 
-const Base& Origin(const Topology& topology, const Base& base) {
-  const std::vector<const Template*> lineage = Lineage(topology, base);
-  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): `base` is a part of the topology
-  return lineage.empty() ? base : lineage.front()->from;
-}
-
 std::set<std::string> SecretsNeeded(const Topology& topology) {
   std::set<std::string> names;
   for (const Agent& agent : topology.agents) {

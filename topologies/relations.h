@@ -18,9 +18,6 @@ const Service* FindService(const Topology& topology, std::string_view name);
 // The templates that `base` is made of, in the order in which they are baked.
 std::vector<const Template*> Lineage(const Topology& topology, const Base& base);
 
-// What `base` comes from in the end: the host, a path or a registry, and never a template.
-const Base& Origin(const Topology& topology, const Base& base);
-
 // The names of the secrets that agents and services' headers use.
 std::set<std::string> SecretsNeeded(const Topology& topology);
 

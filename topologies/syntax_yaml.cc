@@ -4,7 +4,6 @@
 #include <array>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "base/text.h"
 #include "topologies/syntax.h"

@@ -9,7 +9,6 @@
 
 #include "agentlink/channel/transport.h"
 #include "base/fd.h"
-#include "base/format.h"
 #include "base/units.h"
 #include "protocol/wire/zmtp.h"
 

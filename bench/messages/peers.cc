@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "base/format.h"
 #include "base/spawn.h"
 #include "base/units.h"

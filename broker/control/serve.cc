@@ -9,7 +9,6 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/format.h"
 #include "broker/control/broker.h"
 #include "broker/keeper/keeper.h"
 #include "broker/sessions/log.h"

@@ -1,7 +1,6 @@
 #include "broker/sessions/volumes.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
-#include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/sandboxes/volumes/disk_usage.h"
 #include "broker/sessions/workspaces.h"

@@ -1,6 +1,5 @@
 #include "broker/core/commands.h"
 
-#include "base/format.h"
 #include "broker/core/session_parts.h"
 
 namespace bulkhead::core {

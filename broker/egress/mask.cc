@@ -1,7 +1,6 @@
 #include "broker/egress/mask.h"
 
 #include <algorithm>
-#include <cctype>
 #include <functional>
 
 #include "base/encodings.h"

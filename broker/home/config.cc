@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "base/format.h"
 #include "topologies/document.h"
 #include "topologies/names.h"
 #include "topologies/values.h"

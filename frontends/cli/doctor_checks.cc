@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <cstdlib>
-
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/spawn.h"

@@ -7,7 +7,6 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "broker/sandboxes/external/curve.h"
 #include "broker/sandboxes/external/join.h"

@@ -1,6 +1,5 @@
 #include "frontends/cli/replayer.h"
 
-#include "base/format.h"
 #include "base/units.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/session_calls.h"

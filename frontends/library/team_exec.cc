@@ -1,6 +1,5 @@
 #include "agentlink/channel/channel.h"
 #include "base/format.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "frontends/library/team.h"
 #include "protocol/control/sandbox_calls.h"

@@ -1,7 +1,5 @@
 // bulkhead-describe prints every operation's declaration as JSON, for write_clients.py.
 
-#include <cstdio>
-
 #include "protocol/web/operations.h"
 #include "protocol/wire/dispatch.h"
 #include "protocol/wire/json.h"

@@ -100,8 +100,9 @@ TEST(Relations, FollowTemplatesLinksAndSecrets) {
   const Topology team = Good(kTeamWithInputs);
   const Base& tested = team.agents[0].bases[0];
   EXPECT_THAT(Lineage(team, tested), ElementsAre(&team.templates.at(1), &team.templates.at(0)));
-  EXPECT_EQ(Origin(team, tested).where, "/teams/one/root.tar");
-  EXPECT_EQ(Origin(team, team.agents.at(1).bases[0]).kind, Kind::kHost);
+  EXPECT_EQ(Lineage(team, tested).front()->from.where, "/teams/one/root.tar");
+  EXPECT_EQ(Lineage(team, team.agents.at(1).bases[0]).size(), 0);
+  EXPECT_EQ(team.agents.at(1).bases[0].kind, Kind::kHost);
 
   EXPECT_THAT(SecretsNeeded(team), ElementsAre("GIT_TOKEN", "KEY", "NPM"));
 }

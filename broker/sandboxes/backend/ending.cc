@@ -1,7 +1,5 @@
 #include "broker/sandboxes/backend/ending.h"
 
-#include <cstring>
-
 #include "base/format.h"
 
 namespace bulkhead::sandbox {

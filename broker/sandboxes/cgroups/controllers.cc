@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "base/text.h"
 #include "broker/sandboxes/cgroups/systemd.h"
 
 namespace bulkhead::cgroups {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <stop_token>
 
 #include "base/format.h"
 #include "base/fs/files.h"

@@ -1,4 +1,3 @@
-#include "base/format.h"
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
 #include "base/text.h"

@@ -1,7 +1,5 @@
 #include "broker/sessions/snapshots/changes.h"
 
-#include <algorithm>
-
 #include "base/fs/compare.h"
 #include "base/units.h"
 

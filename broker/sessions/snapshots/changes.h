@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/result.h"
 #include "protocol/control/snapshot_calls.h"
 
 namespace bulkhead::snapshots {
