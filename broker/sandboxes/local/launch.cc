@@ -66,7 +66,8 @@ Result<Fd> RecordWarden(pid_t pid, const LifeFolder& folder) {
 }  // namespace
 
 Result<Fd> LaunchSandbox(LifeSpec spec, const SandboxesOptions& options, Isolation& isolation,
-                         cgroups::LifeLimits& limits, SeedDelivery& seed) {
+                         cgroups::LifeLimits& limits, SeedDelivery& seed,
+                         const std::stop_token& killed) {
   const LifeFolder folder{spec.folder};
 
   // 1. Check the mounts before anything is changed. The host's files may have moved since `up`.
@@ -78,6 +79,8 @@ Result<Fd> LaunchSandbox(LifeSpec spec, const SandboxesOptions& options, Isolati
   // 3. Work out which of the agent's `files` the volume lacks. The plan has to mount them.
   BH_ASSIGN(seed, PrepareSeed(spec));
   spec.seed = seed.seed;
+  // That may have taken so long that the life has ended, and its volume is removed or in use again.
+  if (killed.stop_requested()) return Fail(Code::kCancelled, "it was stopped while it started");
 
   // 4. Prepare the volume and its layers, and plan the namespaces, mounts and seccomp filter.
   BH_ASSIGN(supervisor::WardenPlan plan, isolation.Prepare(spec));

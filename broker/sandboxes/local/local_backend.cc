@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <sstream>
+#include <stop_token>
 #include <string>
 
 #include "base/fs/remove.h"
@@ -143,7 +144,7 @@ class LocalBox final : public SupervisedBox {
   }
 
   Task<> MakeSandbox() {
-    backend_.launches.Spawn(Launch(backend_, limits_, spec_, launched_));
+    backend_.launches.Spawn(Launch(backend_, limits_, spec_, kill_source_.get_token(), launched_));
     Launched launched = co_await launched_;
     UseSeed(launched.seed);
     if (launched.warden) warden_.emplace(loop_, folder_, std::move(*launched.warden));
@@ -155,12 +156,13 @@ class LocalBox final : public SupervisedBox {
   }
 
   static Task<> Launch(BackendParts backend, std::shared_ptr<LifeLimits> limits, LifeSpec spec,
-                       Promise<Launched> launched) {
+                       std::stop_token killed, Promise<Launched> launched) {
     Loop& loop = backend.limits.loop;
     const LifeFolder folder{spec.folder};
-    auto launch = [backend, limits, spec = std::move(spec)] {
+    auto launch = [backend, limits, killed, spec = std::move(spec)] {
       SeedDelivery seed;
-      Result<Fd> warden = LaunchSandbox(spec, backend.options, backend.isolation, *limits, seed);
+      Result<Fd> warden =
+          LaunchSandbox(spec, backend.options, backend.isolation, *limits, seed, killed);
       return Launched{std::move(warden), std::move(seed)};
     };
     Launched made = co_await loop.Offload(std::move(launch));
@@ -227,6 +229,7 @@ class LocalBox final : public SupervisedBox {
   void OnViolation(const std::string& why) override { Conclude({Cause::kLost, 0, why}); }
 
   void OnKill() override {
+    kill_source_.request_stop();
     if (heard_) return Conclude(*heard_);
     if (warden_ && !link_.is_greeted() && !is_adopted_) return Conclude({Cause::kKilled});
     link_.StopAgent();
@@ -292,6 +295,7 @@ class LocalBox final : public SupervisedBox {
   const std::shared_ptr<cgroups::LifeLimits> limits_;
   cgroups::LimitWatch watch_{backend_.limits, limits_, MakeAlerts()};
   const Promise<Launched> launched_;
+  std::stop_source kill_source_;         // Tells the launch, off the loop, of a kill.
   std::optional<WardenProcess> warden_;  // While there is a sandbox.
   std::optional<int32_t> supervisor_;    // From when the agent has started.
   std::optional<std::string> why_unreached_;

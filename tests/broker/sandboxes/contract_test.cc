@@ -9,6 +9,7 @@
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "broker/sandboxes/backend/life_folder.h"
+#include "broker/sandboxes/local/launch.h"
 #include "tests/broker/sandboxes/rig.h"
 
 namespace bulkhead::sandbox {
@@ -126,6 +127,20 @@ TEST_P(Contract, KillWorksAtEveryMomentOfAStart) {
     EXPECT_EQ(EndOf(agent).cause, Cause::kKilled);
     EXPECT_EQ(CountProcesses(sleep), 0);
   }
+}
+
+TEST_P(Contract, ALaunchThatIsKilledEarlyLeavesTheVolumeAlone) {
+  const LifeSpec spec = Spec("true");
+  cgroups::Pool pool(options_.machine);
+  cgroups::LifeLimits limits(pool, {spec.folder}, spec.volume, {});
+  std::stop_source killed;
+  killed.request_stop();
+  SeedDelivery seed;
+  const Result<Fd> warden =
+      LaunchSandbox(spec, options_, *MakeNoIsolation(options_), limits, seed, killed.get_token());
+  ASSERT_FALSE(warden);
+  EXPECT_EQ(warden.error().code, Code::kCancelled);
+  EXPECT_FALSE(fs::exists(spec.volume));
 }
 
 TEST_P(Contract, KillNeedsNoHelpFromTheSupervisor) {
