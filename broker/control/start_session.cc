@@ -122,8 +122,8 @@ Answering<Up> AddConflictsAndSync(Broker& broker, Session session, Up::Answer an
 std::set<std::string> AgentsThatFetchImages(const topologies::Topology& topology,
                                             const TopologySource& source) {
   const auto takes_images = [&](const topologies::ProviderChoice& choice) {
-    const Result<const providers::Provider*> provider = sessions::ProviderOf(source, choice);
-    return provider && (*provider)->takes_images;
+    const providers::Provider* provider = sessions::ProviderOf(source, choice);
+    return provider != nullptr && provider->takes_images;
   };
   std::set<std::string> names;
   for (const topologies::Agent& agent : topology.agents) {

@@ -44,8 +44,8 @@ auto WhatRuns(const SessionDefinition& declared, const Agent& agent) {
   for (auto& [variable, secret] : secrets) secret = EntryOf(declared.secrets, secret);
   std::vector<providers::Provider> providers;
   for (const topologies::ProviderChoice& choice : agent.providers) {
-    if (const auto found = sessions::ProviderOf(declared.record.source, choice)) {
-      providers.push_back(**found);
+    if (const auto* found = sessions::ProviderOf(declared.record.source, choice)) {
+      providers.push_back(*found);
     }
   }
   return std::tuple(agent.run, agent.env, agent.mounts, agent.sandbox, agent.external, providers,

@@ -58,15 +58,10 @@ Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
   return std::make_shared<const topologies::Topology>(std::move(topology));
 }
 
-Result<const providers::Provider*> ProviderOf(const control::TopologySource& source,
-                                              const topologies::ProviderChoice& choice) {
-  if (source.providers && source.providers->contains(choice.key())) {
-    return &source.providers->at(choice.key());
-  }
-  return Fail(Code::kInvalid,
-              "the call's `providers` lacks {}; start the session with `bulkhead up`, which asks "
-              "each provider about its options",
-              choice.kind);
+const providers::Provider* ProviderOf(const control::TopologySource& source,
+                                      const topologies::ProviderChoice& choice) {
+  if (!source.providers || !source.providers->contains(choice.key())) return nullptr;
+  return &source.providers->at(choice.key());
 }
 
 size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base) {

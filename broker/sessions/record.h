@@ -67,9 +67,9 @@ void EraseRecord(const SessionRecord& record, storage::Batch& batch);
 Result<std::shared_ptr<const topologies::Topology>> ReadTopology(
     const control::TopologySource& source, Limits limits, bool is_new);
 
-// What whoever started the session found out about one of its topology's providers.
-Result<const providers::Provider*> ProviderOf(const control::TopologySource& source,
-                                              const topologies::ProviderChoice& choice);
+// What whoever started the session found out about one of its topology's providers, or null.
+const providers::Provider* ProviderOf(const control::TopologySource& source,
+                                      const topologies::ProviderChoice& choice);
 
 // The place of a template in the agent's `bases`. The first stands for one that is not there.
 size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::string>& base);

@@ -245,7 +245,8 @@ TEST_P(Contract, APauseThatComesBeforeTheStartHoldsAcrossBrokersUntilAKill) {
   Until([&] { return agent.started && !agent.life->is_settling(); });
   Crash(agent);
   Watched& adopted = Adopt(agent.spec);
-  Until([&] { return adopted.started; });
+  // An adopted box is frozen again, which would catch a command that had begun by then.
+  Until([&] { return adopted.started && !adopted.life->is_settling(); });
   EXPECT_TRUE(adopted.life->is_paused());
   EXPECT_EQ(ReadToEnd(*adopted.life->Run({"echo", "entered"})).out, "entered\n");
   adopted.life->Kill();
