@@ -1,4 +1,4 @@
-bulkhead_library(bulkhead_bench LINKS agentlink_cli agentlink_client frontends_control)
+bulkhead_library(bulkhead_bench LINKS agentlink_cli agentlink_client frontends_control sandboxes_catalog)
 add_subdirectory(costs)
 add_subdirectory(messages)
 add_subdirectory(peers)

@@ -1,9 +1,15 @@
 // The commands `exec` and `shell`, which run a command in an agent's sandbox.
 
 #include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstdlib>
+#include <memory>
 
 #include "agentlink/cli/message_output.h"
 #include "agentlink/cli/shared.h"
@@ -11,16 +17,143 @@
 #include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/result.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
-#include "frontends/cli/raw_terminal.h"
 #include "frontends/cli/session_calls.h"
 #include "protocol/control/sandbox_calls.h"
 #include "protocol/link/command_io.h"
 
 namespace bulkhead::cli {
 namespace {
+
+// The terminal on stdin, in raw mode: every key goes to a command in a sandbox. Its modes come back
+// when this is destroyed, and before any signal that can be caught ends the process. One at a time.
+class RawTerminal {
+ public:
+  static Result<std::unique_ptr<RawTerminal>> Enter();
+  RawTerminal() = default;
+  RawTerminal(const RawTerminal&) = delete;
+  RawTerminal& operator=(const RawTerminal&) = delete;
+  ~RawTerminal();
+
+  // Readable when the window has changed size, until TakeResize.
+  int resized() const { return resized_.get(); }
+  bool TakeResize() const;
+
+  // Call if the command ended by itself, and so has undone what it asked of the terminal. Otherwise
+  // the destructor leaves the alternate screen, shows the cursor and so on.
+  void LeaveTidy() { tidy_ = true; }
+
+ private:
+  Fd resized_;
+  bool tidy_ = false;
+};
+
+constexpr std::array kFatalSignals = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGABRT,
+                                      SIGSEGV, SIGALRM, SIGUSR1, SIGUSR2};
+// Plain text on the main screen, with a cursor, and no reports of the mouse, focus or pasting.
+constexpr std::string_view kTidyUp =
+    "\x1b[0m\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?2004l\r\n";
+
+// For the signal handlers.
+termios usual_modes;
+termios raw_modes;
+volatile sig_atomic_t resize_event = -1;
+
+// Restores the terminal's modes. Unread input is dropped, since it may hold the terminal's answers
+// to the command's queries.
+void Restore(bool tidy) {
+  if (!tidy && isatty(STDOUT_FILENO) == 1) {
+    std::ignore = write(STDOUT_FILENO, kTidyUp.data(), kTidyUp.size());
+  }
+  tcflush(STDIN_FILENO, TCIFLUSH);
+  tcsetattr(STDIN_FILENO, TCSANOW, &usual_modes);
+}
+
+void Handle(int number, void (*handler)(int)) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  sigaction(number, &action, nullptr);
+}
+
+void OnFatal(int number) {
+  const int saved = errno;
+  Restore(false);
+  Handle(number, SIG_DFL);
+  raise(number);
+  errno = saved;
+}
+
+void OnResize(int /*number*/) {
+  const int saved = errno;
+  eventfd_write(resize_event, 1);
+  errno = saved;
+}
+
+// The user's shell had the terminal while this process was stopped.
+void OnContinue(int number) {
+  const int saved = errno;
+  tcsetattr(STDIN_FILENO, TCSANOW, &raw_modes);
+  errno = saved;
+  OnResize(number);
+}
+
+// A signal that was ignored, as under nohup, stays so.
+void HandleFatalSignals(void (*handler)(int)) {
+  for (const int number : kFatalSignals) {
+    struct sigaction old {};
+    sigaction(number, nullptr, &old);
+    if (old.sa_handler != SIG_IGN) Handle(number, handler);
+  }
+}
+
+// The size and type of the user's terminal, or the usual ones if there is none.
+supervisor::Terminal DescribeTerminal() {
+  supervisor::Terminal terminal{.term = "xterm"};
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
+    winsize window{};
+    if (ioctl(fd, TIOCGWINSZ, &window) != 0 || window.ws_row == 0 || window.ws_col == 0) continue;
+    terminal.size = {window.ws_row, window.ws_col};
+    break;
+  }
+  const char* term = std::getenv("TERM");
+  if (term != nullptr && *term != '\0' && IsUtf8(term)) terminal.term = term;
+  return terminal;
+}
+
+Result<std::unique_ptr<RawTerminal>> RawTerminal::Enter() {
+  Fd resized(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK));  // It may have changed already.
+  if (!resized || tcgetattr(STDIN_FILENO, &usual_modes) != 0) {
+    return FailErrno("cannot use the terminal");
+  }
+  raw_modes = usual_modes;
+  cfmakeraw(&raw_modes);
+  resize_event = resized.get();
+  auto terminal = std::make_unique<RawTerminal>();
+  terminal->resized_ = std::move(resized);
+  HandleFatalSignals(OnFatal);
+  Handle(SIGWINCH, OnResize);
+  Handle(SIGCONT, OnContinue);
+  if (tcsetattr(STDIN_FILENO, TCSADRAIN, &raw_modes) != 0) {
+    return FailErrno("cannot use the terminal");
+  }
+  return terminal;
+}
+
+RawTerminal::~RawTerminal() {
+  Handle(SIGWINCH, SIG_DFL);
+  Handle(SIGCONT, SIG_DFL);
+  Restore(tidy_);
+  HandleFatalSignals(SIG_DFL);
+}
+
+bool RawTerminal::TakeResize() const {
+  eventfd_t count = 0;
+  return eventfd_read(resized_.get(), &count) == 0;
+}
 
 using agentlink::CallId;
 using agentlink::Channel;
