@@ -89,6 +89,7 @@ TEST_F(TransferTest, SkipsOnlyWhatTheSenderIsGranted) {
 
 TEST_F(TransferTest, KeepsWhatAnUnfinishedUploadMaySkipFromACollection) {
   const std::string content = Noise(3 * kMiB, 1);
+  Write("tree/first", Noise(64 * kKiB, 2));  // A blob that has begun to arrive is not offered.
   Write("tree/large", content);
   const fs::path blob = scratch_ / "store/blobs" / Sha256::Of(content).hex();
   Agent agent = Join(session_);
