@@ -41,6 +41,11 @@ Result<void> ForEachRecord(TreeLayers layers, const Exclusions& exclusions,
   for (std::filesystem::path& layer : layers) layer /= "";  // A box's /workspace may be a symlink.
   BH_ASSIGN(const LayeredFolder top,
             LayeredFolder::Open(layers, {.skips = TreeAccess::Skips::kForbidden}));
+  // A top that cannot be read must not pass for an empty one, which would replace the volume.
+  for (const std::filesystem::path& layer : layers) {
+    const Result<Fd> readable = Open(layer / ".", O_RDONLY | O_DIRECTORY);
+    if (!readable && readable.error().number != ENOENT) return readable.error();
+  }
   const auto add = [&](const LayeredFolder& folder,
                        const LayeredFolder::Entry& entry) -> Result<bool> {
     if (exclusions.Has(entry.status)) return false;

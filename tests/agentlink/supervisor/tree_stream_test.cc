@@ -74,6 +74,13 @@ TEST_F(TreeStreamTest, ShowsLayersAsAnOverlayWould) {
             (Contents{{"a", "/"}, {"a/both", "new"}, {"a/lower", "old"}, {"was-folder", "new"}}));
 }
 
+TEST_F(TreeStreamTest, ATopThatCannotBeReadIsAFailureAndNotAnEmptyTree) {
+  Put("from", "a file");
+  const auto send = [&](int socket) { EXPECT_FALSE(SendTree(socket, {scratch_ / "from"})); };
+  EXPECT_THAT(Carry(send, {}), testing::HasSubstr("cannot open"));
+  EXPECT_FALSE(SummarizeTree({scratch_ / "from"}));
+}
+
 TEST_F(TreeStreamTest, ReplacesASymlinkAndNeverWritesThroughIt) {
   Put("outside/file", "untouched");
   Put("from/folder/file", "new");
