@@ -76,11 +76,11 @@ Task<std::invoke_result_t<Plan, RecipePlanner&>> Templates::PlanAndBuild(
   for (const Recipe& recipe : planned.second) keys.push_back(recipe.key);
   reservation.hold_ = cache.Keep(std::move(keys));
   for (const Recipe& recipe : planned.second) {
-    if (cache.Find(recipe.key) != nullptr) {
-      cache.NoteUse(recipe.key, recipe.name);
-    } else {
+    while (cache.Find(recipe.key) == nullptr) {
       BH_CO_TRY(co_await builder_.Build(recipe, request, seeds));
     }
+    // After a build too, since another call may have begun it under another name.
+    cache.NoteUse(recipe.key, recipe.name);
   }
   co_return std::move(planned.first);
 }
