@@ -100,7 +100,10 @@ class LifeTable {
   void ReportEnding(LifeRecord& life, bool was_killed);
   void Clear(LifeId life);
   void Issue(SandboxOrder::Kind kind, const LifeRecord& life);
-  void Tell(LifeEffects::ForSession command) { effects_.for_session.push_back(std::move(command)); }
+  template <class Command>
+  void Tell(Command command) {
+    effects_.for_session.emplace_back(std::move(command));
+  }
   bool CanFallBack(const LifeRecord& life) const;
   const LifeRecord* Find(LifeId life) const;
 
