@@ -14,7 +14,7 @@ if(BULKHEAD_SANITIZERS)
 endif()
 
 # Static, so that it runs in any sandbox.
-add_executable(agentlink main.cc commands.cc)
+add_executable(agentlink main.cc)
 target_link_libraries(agentlink
   PRIVATE agentlink_serve agentlink_guest agentlink_mcp agentlink_supervisor)
 target_link_options(agentlink PRIVATE -static)

@@ -78,11 +78,6 @@ Result<wire::Empty> Drain(agentlink::Client& client, const BacklogPlan& backlog)
   return wire::Empty();
 }
 
-Result<void> PlayFiller(agentlink::Client& client) { return TakeOrders<BacklogPlan>(client, Fill); }
-Result<void> PlayDrainer(agentlink::Client& client) {
-  return TakeOrders<BacklogPlan>(client, Drain);
-}
-
 struct BacklogReport {
   std::string ToString() const {
     return Format(
@@ -109,10 +104,6 @@ struct BacklogReport {
             drain_peak_mib, machine)
 };
 
-double SecondsSince(Clock::time_point start) {
-  return Rounded(std::chrono::duration<double>(Clock::now() - start).count());
-}
-
 Result<void> ExpectQueued(TestBroker& test_broker, uint64_t expected) {
   BH_ASSIGN(const control::SessionInfo session, test_broker.Session());
   uint64_t queued = 0;
@@ -129,9 +120,9 @@ struct Cost {
 Result<Cost> TimeOrder(TestBroker& test_broker, const std::string& agent,
                        const BacklogPlan& backlog) {
   const Clock::time_point start = Clock::now();
-  BH_ASSIGN(const wire::MessageId order, test_broker.Give(agent, backlog));
-  BH_TRY(test_broker.Collect<wire::Empty>(order, kHangTimeout + Duration(backlog.messages)));
-  const double seconds = SecondsSince(start);
+  BH_TRY(test_broker.GiveAndCollect<wire::Empty>(agent, backlog,
+                                                 kHangTimeout + Duration(backlog.messages)));
+  const double seconds = Seconds(Clock::now() - start);
   BH_ASSIGN(const pid_t broker, test_broker.BrokerPid());
   BH_ASSIGN(const double peak, PeakMemory(broker));
   return Cost{seconds, Rounded(peak)};
@@ -140,7 +131,7 @@ Result<Cost> TimeOrder(TestBroker& test_broker, const std::string& agent,
 Result<int> MeasureBacklog(const cli::Arguments& arguments) {
   BacklogReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
-  BH_ASSIGN(report.messages, CountOf(arguments, 1'000'000, 100'000'000));
+  BH_ASSIGN(report.messages, NumberOf(arguments, "--count", 1'000'000, 1, 100'000'000));
   report.mailboxes = std::max(kFewestMailboxes, (report.messages - 1) / kMostInAMailbox + 1);
   const BacklogPlan backlog{report.messages, report.mailboxes};
   BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
@@ -153,19 +144,20 @@ Result<int> MeasureBacklog(const cli::Arguments& arguments) {
   const Clock::time_point killed = Clock::now();
   BH_TRY(test_broker->KillBroker());
   BH_TRY(ExpectQueued(*test_broker, backlog.messages));
-  report.restart_s = SecondsSince(killed);
+  report.restart_s = Seconds(Clock::now() - killed);
 
   BH_ASSIGN(const Cost drain, TimeOrder(*test_broker, "drainer", backlog));
   report.drain_s = drain.seconds;
   report.drain_peak_mib = drain.peak_mib;
   BH_TRY(ExpectQueued(*test_broker, 0));
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace
 
-std::vector<Role> BacklogRoles() { return {{"filler", PlayFiller}, {"drainer", PlayDrainer}}; }
+std::vector<Role> BacklogRoles() {
+  return {{"filler", PlayOrders<BacklogPlan, Fill>}, {"drainer", PlayOrders<BacklogPlan, Drain>}};
+}
 
 cli::Command BacklogCommand() {
   return {.name = "backlog",

@@ -57,10 +57,6 @@ Result<ChaosCounts> SendForAWhile(agentlink::Client& client, const SendOrder& or
   return counts;
 }
 
-Result<void> PlaySender(agentlink::Client& client) {
-  return TakeOrders<SendOrder>(client, SendForAWhile);
-}
-
 // Passes each job on in one atomic step, so however it dies, the job arrives exactly once.
 Result<void> PlayWorker(agentlink::Client& client) {
   const std::string life = RandomHex(8);
@@ -176,8 +172,7 @@ Result<void> RunWithKills(TestBroker& test_broker, ChaosReport& report) {
   // What is stuck counts as lost.
   const auto drained = test_broker.Until("the mailboxes to drain", IsDrained);
   if (!drained && drained.error().code != Code::kTimeout) return drained.error();
-  BH_ASSIGN(const wire::MessageId audit, test_broker.Give("auditor", total));
-  BH_ASSIGN(report.findings, test_broker.Collect<AuditResult>(audit));
+  BH_ASSIGN(report.findings, test_broker.GiveAndCollect<AuditResult>("auditor", total));
   return {};
 }
 
@@ -204,7 +199,9 @@ Result<int> Chaos(const cli::Arguments& arguments) {
 }  // namespace
 
 std::vector<Role> ChaosRoles() {
-  return {{"sender", PlaySender}, {"worker", PlayWorker}, {"auditor", PlayAuditor}};
+  return {{"sender", PlayOrders<SendOrder, SendForAWhile>},
+          {"worker", PlayWorker},
+          {"auditor", PlayAuditor}};
 }
 
 cli::Command ChaosCommand() {

@@ -1,7 +1,6 @@
 #pragma once
 
-// The commands of `bulkhead-bench`, and the roles that it plays as an agent. costs/commands.h has
-// the rest.
+// The commands of `bulkhead-bench`, and the roles that it plays as an agent.
 
 #include <string_view>
 #include <vector>
@@ -22,6 +21,11 @@ cli::Command FailoverCommand();
 cli::Command WorkspaceCommand();
 cli::Command TemplateCommand();
 cli::Command VisitorsCommand();
+cli::Command StartCommand();
+cli::Command ExecCommand();
+cli::Command ArtifactCommand();
+cli::Command ScaleCommand();
+cli::Command SoakCommand();
 
 // What this program does as an agent in a sandbox. Each role is beside the command that uses it.
 struct Role {
@@ -34,5 +38,9 @@ std::vector<Role> FairnessRoles();
 std::vector<Role> ChaosRoles();
 std::vector<Role> BacklogRoles();
 std::vector<Role> FailoverRoles();
+std::vector<Role> ExecRoles();
+std::vector<Role> ArtifactRoles();
+std::vector<Role> ScaleRoles();
+std::vector<Role> SoakRoles();
 
 }  // namespace bulkhead::bench

@@ -97,7 +97,7 @@ struct FailoverReport {
 Result<int> Failover(const cli::Arguments& arguments) {
   FailoverReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
-  BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
+  BH_ASSIGN(report.count, NumberOf(arguments, "--count", 50, 1, 100'000));
   BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   Latencies latencies;
   for (uint64_t i = 0; i < report.count; ++i) {
@@ -106,8 +106,7 @@ Result<int> Failover(const cli::Arguments& arguments) {
   }
   report.p50_ms = Rounded(latencies.Percentile(50) / 1000);
   report.max_ms = Rounded(latencies.Percentile(100) / 1000);
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

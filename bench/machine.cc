@@ -8,10 +8,12 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/units.h"
 #include "base/version.h"
 
 namespace bulkhead::bench {
@@ -25,6 +27,11 @@ std::optional<std::string> Lookup(const std::string& path, std::string_view name
     if (line.starts_with(name) && value != std::string::npos) return line.substr(value);
   }
   return std::nullopt;
+}
+
+// From a line of /proc's such as "name: 12 kB". It is 0 for a thread that has just ended.
+uint64_t StatusNumber(const std::filesystem::path& task, std::string_view name) {
+  return std::strtoull(Lookup(task / "status", name).value_or("").c_str(), nullptr, 10);
 }
 
 }  // namespace
@@ -87,6 +94,23 @@ Result<double> PeakMemory(pid_t pid) {
   const std::optional<std::string> kib = Lookup(Format("/proc/{}/status", pid), "VmHWM");
   if (!kib) return Fail(Code::kFailed, "cannot read the memory of process {}", pid);
   return std::strtod(kib->c_str(), nullptr) / 1024;
+}
+
+Result<ProcessFootprint> ProcessFootprint::Of(pid_t pid) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+    return Fail(Code::kFailed, "process {} has ended", pid);
+  }
+  const std::filesystem::path process = Format("/proc/{}", pid);
+  ProcessFootprint footprint{
+      .resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
+      .descriptors = NamesIn(process / "fd").size(),
+      .cpu_ns = static_cast<uint64_t>(used.tv_sec * 1'000'000'000 + used.tv_nsec)};
+  for (const std::string& task : NamesIn(process / "task")) {
+    footprint.wake_ups += StatusNumber(process / "task" / task, "voluntary_ctxt_switches");
+  }
+  return footprint;
 }
 
 }  // namespace bulkhead::bench

@@ -1,12 +1,12 @@
 #pragma once
 
-// The machine on which a benchmark runs: what it is, where its folders are, and pinning to a core.
+// The machine on which a benchmark runs: what it is, where its folders are, pinning to a core, and
+// what a process takes of it.
 
 #include <sys/types.h>
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 
 #include "base/result.h"
@@ -45,5 +45,15 @@ Result<uint32_t> PinToOneCore();
 
 // The most memory that a process has had resident, in MiB.
 Result<double> PeakMemory(pid_t pid);
+
+// What a process holds now, and what all its threads have used so far.
+struct ProcessFootprint {
+  static Result<ProcessFootprint> Of(pid_t pid);
+
+  uint64_t resident_bytes = 0;
+  uint64_t descriptors = 0;
+  uint64_t cpu_ns = 0;
+  uint64_t wake_ups = 0;  // Of the threads that are alive.
+};
 
 }  // namespace bulkhead::bench

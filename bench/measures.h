@@ -1,6 +1,6 @@
 #pragma once
 
-// What every benchmark sends, and how it sums up times.
+// What every benchmark sends, and how it sums up times and trends.
 
 #include <chrono>
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "protocol/wire/fields.h"
 
 namespace bulkhead::bench {
 
@@ -38,5 +39,23 @@ class Latencies {
 
 // To two decimals, for reports.
 double Rounded(double value);
+inline double Seconds(Clock::duration time) {
+  return Rounded(std::chrono::duration<double>(time).count());
+}
+
+// Whether something that was sampled at even intervals keeps growing. Caches may fill in the first
+// third, and logs rise and fall, so it compares the medians of the other two.
+struct Trend {
+  // There must be three samples. It is flat if it grew by no more than 5%, or than `slack`.
+  static Trend Of(std::string name, std::vector<double> samples, double slack);
+
+  std::string name;
+  std::vector<double> thirds;  // The median of each third of the samples.
+  double peak = 0;
+  bool flat = false;
+  std::vector<double> samples;
+
+  BH_FIELDS(name, thirds, peak, flat, samples)
+};
 
 }  // namespace bulkhead::bench

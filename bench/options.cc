@@ -61,11 +61,12 @@ Result<std::string> DurabilityOf(const cli::Arguments& arguments) {
   return Fail(Code::kInvalid, "--durability is process or disk, not '{}'", Excerpt(kind));
 }
 
-Result<uint64_t> CountOf(const cli::Arguments& arguments, uint64_t usual, uint64_t most) {
-  BH_ASSIGN(const std::optional<uint64_t> given, arguments.FindNumber("--count"));
-  const uint64_t count = given.value_or(usual);
-  if (count < 1 || count > most) return Fail(Code::kInvalid, "--count is from 1 to {}", most);
-  return count;
+Result<uint64_t> NumberOf(const cli::Arguments& arguments, std::string_view option, uint64_t usual,
+                          uint64_t least, uint64_t most) {
+  BH_ASSIGN(const std::optional<uint64_t> given, arguments.FindNumber(option));
+  if (!given) return usual;
+  if (*given >= least && *given <= most) return *given;
+  return Fail(Code::kInvalid, "{} is from {} to {}", option, least, most);
 }
 
 Result<uint64_t> SizeOf(const cli::Arguments& arguments, const char* usual) {

@@ -20,8 +20,9 @@ cli::Parameter DurabilityParameter();
 cli::Parameter JsonParameter();
 
 Result<std::string> DurabilityOf(const cli::Arguments& arguments);
-// The value of --count, which must be from 1 to `most`.
-Result<uint64_t> CountOf(const cli::Arguments& arguments, uint64_t usual, uint64_t most);
+// The value of a numeric option.
+Result<uint64_t> NumberOf(const cli::Arguments& arguments, std::string_view option, uint64_t usual,
+                          uint64_t least, uint64_t most);
 // The value of --size.
 Result<uint64_t> SizeOf(const cli::Arguments& arguments, const char* usual);
 

@@ -45,12 +45,12 @@ struct TemplateReport {
 Result<int> Template(const cli::Arguments& arguments) {
   TemplateReport report;
   BH_ASSIGN(report.template_bytes, SizeOf(arguments, "1GiB"));
-  BH_ASSIGN(report.count, CountOf(arguments, 50, 100'000));
+  BH_ASSIGN(report.count, NumberOf(arguments, "--count", 50, 1, 100'000));
   BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   const std::string on_host = Format(kTemplateTopology, report.template_bytes, "host", "!");
   const std::string on_template = Format(kTemplateTopology, report.template_bytes, "large", "");
   BH_ASSIGN(const Clock::duration baked, test_broker->TimeUp(on_template, 1));
-  report.bake_s = Rounded(std::chrono::duration<double>(baked).count());
+  report.bake_s = Seconds(baked);
 
   Latencies host;
   Latencies large;
@@ -63,8 +63,7 @@ Result<int> Template(const cli::Arguments& arguments) {
   report.host_ms = Rounded(host.Percentile(50) / 1000);
   report.template_ms = Rounded(large.Percentile(50) / 1000);
   report.ratio = Rounded(large.Percentile(50) / host.Percentile(50));
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

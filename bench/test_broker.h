@@ -1,6 +1,7 @@
 #pragma once
 
-// The broker that a benchmark measures, in a scratch home of its own.
+// The broker that a benchmark measures, in a scratch home of its own, and the orders that the
+// benchmark gives to its agents.
 
 #include <filesystem>
 #include <functional>
@@ -8,14 +9,36 @@
 #include <string>
 
 #include "agentlink/channel/channel.h"
+#include "agentlink/client/bodies.h"
+#include "agentlink/client/client.h"
 #include "base/fd.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "bench/orders.h"
 #include "broker/keeper/launcher.h"
 #include "protocol/control/calls.h"
 
 namespace bulkhead::bench {
+
+// Orders and their outcomes are structs with BH_FIELDS.
+using agentlink::Pack;
+using agentlink::Unpack;
+
+// An agent's main loop: answers each request of the operator's with what `carry_out` returns.
+template <class Order, class CarryOut>
+Result<void> TakeOrders(agentlink::Client& client, CarryOut carry_out) {
+  while (true) {
+    BH_ASSIGN(const std::vector<wire::Message> requests, client.Recv({.from = "operator"}));
+    BH_ASSIGN(const Order order, Unpack<Order>(requests.front().body));
+    BH_ASSIGN(const auto outcome, carry_out(client, order));
+    BH_TRY(client.Respond({.message = requests.front().id, .body = Pack(outcome)}));
+  }
+}
+
+// TakeOrders as a Role's `play`.
+template <class Order, auto kCarryOut>
+Result<void> PlayOrders(agentlink::Client& client) {
+  return TakeOrders<Order>(client, kCarryOut);
+}
 
 // How long anything that should be prompt may take before it is a hang.
 inline constexpr Duration kHangTimeout = std::chrono::seconds(60);
@@ -60,6 +83,12 @@ class TestBroker {
   Result<Outcome> Collect(wire::MessageId order, Duration timeout = kHangTimeout) {
     BH_ASSIGN(const wire::Body body, AwaitReply(order, timeout));
     return Unpack<Outcome>(body);
+  }
+  template <class Outcome, class Order>
+  Result<Outcome> GiveAndCollect(std::string agent, const Order& order,
+                                 Duration timeout = kHangTimeout) {
+    BH_ASSIGN(const wire::MessageId given, Give(std::move(agent), order));
+    return Collect<Outcome>(given, timeout);
   }
 
   Result<control::SessionInfo> Session();

@@ -72,7 +72,7 @@ struct WorkspaceReport {
 
 Result<double> SecondsToStart(TestBroker& test_broker, const std::string& topology) {
   BH_ASSIGN(const Clock::duration taken, test_broker.TimeUp(topology, kAgents));
-  return Rounded(std::chrono::duration<double>(taken).count());
+  return Seconds(taken);
 }
 
 Result<int> Workspace(const cli::Arguments& arguments) {
@@ -95,8 +95,7 @@ Result<int> Workspace(const cli::Arguments& arguments) {
 
   BH_ASSIGN(const std::string original, ReadFile(repository / "README", kKiB));
   if (original != "original\n") return Error{Code::kFailed, "an agent changed the original"};
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

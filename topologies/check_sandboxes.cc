@@ -144,24 +144,6 @@ class TemplateChecker {
   std::vector<std::string> names_ = {Base().written};
 };
 
-}  // namespace
-
-void CheckSandboxes(const Topology& topology, FlawList& flaws) {
-  TemplateChecker templates(topology, flaws);
-  for (size_t i = 0; i < topology.templates.size() && !flaws.full(); ++i) {
-    templates.CheckTemplate(topology.templates[i], i);
-  }
-  for (size_t i = 0; i < topology.agents.size() && !flaws.full(); ++i) {
-    const Agent& agent = topology.agents[i];
-    templates.CheckBases(agent, i);
-    CheckEnv(agent.env, {Part::kEnv, i}, flaws);
-    CheckSecrets(agent, {Part::kSecret, i}, flaws);
-    CheckFiles(agent.files, {Part::kFileTo, i}, flaws);
-    CheckMounts(agent.mounts, i, flaws);
-  }
-  CheckExternalAgents(topology, flaws);
-}
-
 void CheckExternalAgents(const Topology& topology, FlawList& flaws) {
   std::map<std::string_view, const Agent*> externals;
   std::map<std::string, std::string_view> listeners;
@@ -169,7 +151,7 @@ void CheckExternalAgents(const Topology& topology, FlawList& flaws) {
     const Agent& agent = topology.agents[i];
     if (!agent.external) continue;
     externals.emplace(agent.name, &agent);
-    const TopologyLocation place{TopologyLocation::Part::kAgent, i};
+    const TopologyLocation place{Part::kAgent, i};
     const auto refuse = [&](std::string_view key, bool is_given) {
       if (!is_given) return;
       flaws.Report(place, "{0}: {1} is external, so whoever runs it decides that; leave `{0}` out",
@@ -198,15 +180,32 @@ void CheckExternalAgents(const Topology& topology, FlawList& flaws) {
   for (size_t i = 0; i < topology.links.size() && !externals.empty(); ++i) {
     const Link& link = topology.links[i];
     const bool is_from = externals.contains(link.from);
-    const bool is_to_service =
-        std::ranges::find(topology.services, link.to, &Service::name) != topology.services.end();
+    const bool is_to_service = FindService(topology, link.to) != nullptr;
     if ((is_from && is_to_service) ||
         (!link.ports.empty() && (is_from || externals.contains(link.to)))) {
-      flaws.Report({TopologyLocation::Part::kLinkTo, i},
+      flaws.Report({Part::kLinkTo, i},
                    "{} is external, so it has its own network, and no services or ports",
                    is_from ? link.from : link.to);
     }
   }
+}
+
+}  // namespace
+
+void CheckSandboxes(const Topology& topology, FlawList& flaws) {
+  TemplateChecker templates(topology, flaws);
+  for (size_t i = 0; i < topology.templates.size() && !flaws.full(); ++i) {
+    templates.CheckTemplate(topology.templates[i], i);
+  }
+  for (size_t i = 0; i < topology.agents.size() && !flaws.full(); ++i) {
+    const Agent& agent = topology.agents[i];
+    templates.CheckBases(agent, i);
+    CheckEnv(agent.env, {Part::kEnv, i}, flaws);
+    CheckSecrets(agent, {Part::kSecret, i}, flaws);
+    CheckFiles(agent.files, {Part::kFileTo, i}, flaws);
+    CheckMounts(agent.mounts, i, flaws);
+  }
+  CheckExternalAgents(topology, flaws);
 }
 
 }  // namespace bulkhead::topologies

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "topologies/checks.h"
 #include "topologies/endpoints.h"
-#include "topologies/names.h"
 
 namespace bulkhead::topologies {
 namespace {

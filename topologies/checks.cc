@@ -1,12 +1,8 @@
 #include "topologies/checks.h"
 
 #include <array>
-#include <map>
 #include <optional>
-#include <set>
-#include <utility>
 
-#include "base/format.h"
 #include "base/text.h"
 #include "topologies/names.h"
 #include "topologies/problems.h"

@@ -14,6 +14,7 @@
 
 #include "base/format.h"
 #include "base/limits.h"
+#include "base/result.h"
 #include "topologies/model.h"
 
 namespace bulkhead::topologies {
@@ -86,6 +87,11 @@ std::vector<Flaw> CheckHost(const Topology& topology);
 // This is kept out of Check so that a stored topology can still be read.
 std::vector<Flaw> CheckLengths(const Topology& topology);
 
+// Fails if the agent's `run` and variables are too long together. `secrets` has values by name, and
+// a secret that is missing from it counts as empty.
+Result<void> CheckTotalLength(const Topology& topology, const Agent& agent,
+                              const std::map<std::string, std::string>& secrets);
+
 // Describes what is allowed but probably not meant.
 std::vector<std::string> Warnings(const Topology& topology);
 
@@ -126,7 +132,6 @@ class FlawList {
 };
 
 // The parts of Check that are in files of their own.
-void CheckExternalAgents(const Topology& topology, FlawList& flaws);
 void CheckSandboxes(const Topology& topology, FlawList& flaws);
 void CheckServices(const Topology& topology, FlawList& flaws);
 

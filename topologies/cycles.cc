@@ -8,13 +8,13 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "topologies/data_paths.h"
 
 namespace bulkhead::topologies {
 namespace {
 
 constexpr size_t kMostCycleWarnings = 10;
 constexpr size_t kLongestCycleShown = 12;
+constexpr size_t kNoComponent = SIZE_MAX;
 
 using Successors = std::vector<std::vector<size_t>>;
 
@@ -70,14 +70,14 @@ std::vector<size_t> FinishingOrder(const Successors& next) {
 
 // Kosaraju's algorithm: nodes that can reach each other get the same number.
 std::vector<size_t> Components(const Successors& next, const Successors& previous) {
-  std::vector<size_t> component(next.size(), kNoIndex);
+  std::vector<size_t> component(next.size(), kNoComponent);
   std::vector<size_t> order = FinishingOrder(next);
   std::ranges::reverse(order);
   for (const size_t root : order) {
     for (std::vector<size_t> stack = {root}; !stack.empty();) {
       const size_t node = stack.back();
       stack.pop_back();
-      if (component[node] != kNoIndex) continue;
+      if (component[node] != kNoComponent) continue;
       component[node] = root;
       stack.insert(stack.end(), previous[node].begin(), previous[node].end());
     }

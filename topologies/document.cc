@@ -1,15 +1,11 @@
 #include "topologies/document.h"
 
 #include <algorithm>
-#include <cstdint>
-#include <optional>
 #include <set>
-#include <string_view>
 #include <utility>
 
 #include "base/text.h"
 #include "base/units.h"
-#include "topologies/syntax.h"
 
 namespace bulkhead::topologies {
 namespace {

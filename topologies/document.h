@@ -91,4 +91,9 @@ class TreeBuilder {
   NodePtr root_ = std::make_shared<Node>();
 };
 
+// The parsers behind ParseDocument, over libyaml and nlohmann::json. Each feeds decoded text to
+// `tree`. If it stops early, it reports why and returns false.
+bool ParseYaml(std::string_view text, TreeBuilder& tree, Problems& problems);
+bool ParseJson(std::string_view text, TreeBuilder& tree, Problems& problems);
+
 }  // namespace bulkhead::topologies

@@ -3,6 +3,7 @@
 // What the read_*.cc files share. Each function reads one section or key of a topology file, and
 // notes where it was written so that later checks can point there.
 
+#include <cstdint>
 #include <filesystem>
 #include <initializer_list>
 #include <map>
@@ -13,12 +14,30 @@
 
 #include "topologies/checks.h"
 #include "topologies/model.h"
-#include "topologies/params.h"
 #include "topologies/problems.h"
 #include "topologies/reader.h"
 #include "topologies/values.h"
 
 namespace bulkhead::topologies {
+
+// A topology's `params`, and the text that refers to them as {param: NAME}.
+class Params {
+ public:
+  // `budget` bounds the bytes that all uses together may expand to.
+  Params(const Value& section, const std::map<std::string, std::string>& given, uint64_t budget);
+
+  // Reads text that is written out, or given as {param: NAME} with an optional `prefix`.
+  std::optional<std::string> Text(const Value& value, std::string_view expected = "text");
+
+ private:
+  void Declare(const Member& member, const std::map<std::string, std::string>& given);
+  std::string Unknown(const std::string& name) const;
+
+  // A param has no value if it has been reported as missing.
+  std::map<std::string, std::optional<std::string>> values_;
+  std::vector<std::string> names_;
+  uint64_t budget_;
+};
 
 // A topology that has been read but not checked, and where each part of it was written.
 struct Draft {

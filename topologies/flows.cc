@@ -1,10 +1,8 @@
 #include "topologies/flows.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string_view>
-#include <vector>
 
 #include "base/format.h"
 #include "base/text.h"

@@ -5,12 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "topologies/data_paths.h"
+#include "topologies/checks.h"
 
 namespace bulkhead::topologies {
 
 // Only so many leaks are explained, since each explanation searches the topology several times.
 inline constexpr size_t kMostExplained = 10;
+
+// A link, or an entry in a template's `links`.
+struct Arrow {
+  std::string from;
+  std::string to;
+};
+
+// The smallest change to an arrow that closes a data path.
+enum class LinkFix { kApprove, kNoReplies, kRemove };
 
 struct LinkChange {
   Arrow arrow;

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "topologies/draft.h"
+#include "topologies/model.h"
 #include "topologies/names.h"
-#include "topologies/relations.h"
 
 namespace bulkhead::topologies {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "topologies/draft.h"
+#include "topologies/model.h"
 #include "topologies/names.h"
-#include "topologies/relations.h"
 
 namespace bulkhead::topologies {
 namespace {

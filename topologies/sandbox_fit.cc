@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/fs/files.h"
 #include "base/text.h"
 
 namespace bulkhead::topologies {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool IsAtOrUnder(const fs::path& path, const fs::path& folder) {
-  const fs::path way = path.lexically_normal().lexically_relative(folder.lexically_normal());
-  return !way.empty() && *way.begin() != "..";
-}
 
 Error Disturbs(const fs::path& to, const char* own) {
   return Fail(Code::kInvalid, "{} would disturb the sandbox's own {}; use a path such as /data",
@@ -22,10 +18,10 @@ Error Disturbs(const fs::path& to, const char* own) {
 
 Result<void> CheckAnyTarget(const fs::path& to) {
   for (const char* closed : {"/proc", "/dev", "/run/bulkhead"}) {
-    if (IsAtOrUnder(to, closed) || IsAtOrUnder(closed, to)) return Disturbs(to, closed);
+    if (IsWithin(to, closed) || IsWithin(closed, to)) return Disturbs(to, closed);
   }
   for (const char* needed : {"/workspace", "/home/agent", "/usr", "/etc", "/tmp"}) {
-    if (IsAtOrUnder(needed, to)) return Disturbs(to, needed);
+    if (IsWithin(needed, to)) return Disturbs(to, needed);
   }
   return {};
 }
@@ -36,7 +32,7 @@ Result<void> CheckMountSource(const fs::path& source, const fs::path& state) {
   if (error) return SystemError(error.value(), "it cannot be reached");
   if (state.empty()) return {};
   const fs::path hidden = fs::weakly_canonical(fs::absolute(state, error), error);
-  if (!IsAtOrUnder(hidden, from) && !IsAtOrUnder(from, hidden)) return {};
+  if (!IsWithin(hidden, from) && !IsWithin(from, hidden)) return {};
   return Fail(Code::kInvalid,
               "that would expose $BULKHEAD_HOME ({}); mount a folder that is apart from it",
               state.native());
@@ -80,7 +76,7 @@ Result<void> CheckToolPath(const fs::path& path, const fs::path& state) {
 
 Result<void> CheckMountTarget(const fs::path& to) {
   for (const char* writable : {"/workspace", "/home/agent"}) {
-    if (IsAtOrUnder(to, writable)) return Disturbs(to, writable);
+    if (IsWithin(to, writable)) return Disturbs(to, writable);
   }
   return CheckAnyTarget(to);
 }

@@ -2,7 +2,7 @@
 #include <string>
 #include <utility>
 
-#include "topologies/syntax.h"
+#include "topologies/document.h"
 
 namespace bulkhead::topologies {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/text.h"
-#include "topologies/syntax.h"
+#include "topologies/document.h"
 
 namespace bulkhead::topologies {
 namespace {

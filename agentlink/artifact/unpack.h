@@ -1,15 +1,16 @@
 #pragma once
 
-// Turns an artifact's stream into a file or a folder, which appears only once it is whole.
+// Turns an artifact's stream into a file or a folder, which appears only once it is whole, and
+// without the symlinks that would lead outside it.
 
+#include <filesystem>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <filesystem>
-#include <memory>
-#include "agentlink/artifact/symlink_check.h"
 #include "agentlink/artifact/transfer.h"
 #include "base/fd.h"
 #include "base/fs/folder_sink.h"
@@ -18,6 +19,36 @@
 #include "protocol/wire/messages.h"
 
 namespace bulkhead::artifact {
+
+// Tells which of a tree's symlinks would lead outside the folder that the tree is unpacked into.
+//
+// A target is followed through the tree's other symlinks and those already in the folder. `..` may
+// come only after real folders. After a symlink or a missing name it could lead anywhere, because a
+// later fetch can put another symlink there, whereas no fetch replaces a folder.
+class SymlinkCheck {
+ public:
+  // `manifest` is whole and valid. `existing` is the folder that the tree will be merged into, or
+  // is not open if there is none.
+  SymlinkCheck(std::string_view manifest, Fd existing);
+
+  bool LeadsOutside(const ManifestEntry& symlink) const;
+
+ private:
+  // What a path will be once the tree is in place.
+  struct Node {
+    enum class Kind { kFolder, kSymlink, kOther, kUnreadable };
+
+    Kind kind = Kind::kOther;
+    std::string target;
+    bool is_existing_folder = false;
+  };
+
+  Node Find(const std::string& path, bool in_existing_folder) const;
+  Node FindExisting(const std::string& path) const;
+
+  std::map<std::string, Node> tree_;
+  Fd existing_;
+};
 
 // A hidden folder in which an artifact is put together, so that it reaches its destination only
 // once it is whole. Destruction removes the folder.

@@ -6,7 +6,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "base/time.h"
 
 namespace bulkhead::agentlink {
 

@@ -14,15 +14,13 @@ Result<int> Put(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(const wire::Attachment stored,
             artifact::Put(*channel, arguments.Text("PATH"), TrimmingOf(arguments)));
-  BH_TRY(PrintLine(arguments.Has("--json") ? ToJson(stored) : stored.ref));
-  return 0;
+  return ZeroOrError(PrintLine(arguments.Has("--json") ? ToJson(stored) : stored.ref));
 }
 
 Result<int> Get(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(const auto channel, caller.connect(arguments));
-  BH_TRY(artifact::Get(*channel, arguments.Text("REF"), arguments.Text("DEST"),
-                       GetOptionsOf(arguments)));
-  return 0;
+  return ZeroOrError(artifact::Get(*channel, arguments.Text("REF"), arguments.Text("DEST"),
+                                   GetOptionsOf(arguments)));
 }
 
 }  // namespace

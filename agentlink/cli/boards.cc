@@ -41,8 +41,7 @@ Result<int> GetEntry(const CommandCaller& caller, const Arguments& arguments) {
                 Excerpt(get.key), caller.Spell("board list", arguments));
   }
   BH_TRY(SaveOrList(*channel, arguments, answer.entry->artifacts));
-  BH_TRY(PrintValue(arguments, *answer.entry));
-  return 0;
+  return ZeroOrError(PrintValue(arguments, *answer.entry));
 }
 
 Result<int> Write(const CommandCaller& caller, const Arguments& arguments, wire::BoardSet set) {

@@ -41,8 +41,7 @@ Result<int> Recv(const CommandCaller& caller, const Arguments& arguments) {
   // is killed.
   BH_TRY(Deliver(*channel, arguments, message));
   if (!message.request && !arguments.Has("--hold")) {
-    BH_TRY(channel->Call(wire::Ack{{message.id}}));
-    return 0;
+    return ZeroOrError(channel->Call(wire::Ack{{message.id}}));
   }
   // Whoever reads the output may have settled it already.
   const Result<wire::Empty> held = channel->Call(wire::Hold{message.id});
@@ -61,24 +60,21 @@ Result<int> Reply(const CommandCaller& caller, const Arguments& arguments) {
   BH_ASSIGN(reply.body, ReadBody(arguments, "BODY"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
   BH_ASSIGN(reply.artifacts, StoreAttachments(*channel, arguments));
-  BH_TRY(channel->Call(reply));
-  return 0;
+  return ZeroOrError(channel->Call(reply));
 }
 
 Result<int> Ack(const CommandCaller& caller, const Arguments& arguments) {
   wire::Ack ack;
   BH_ASSIGN(ack.messages, ListedIds(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
-  BH_TRY(channel->Call(ack));
-  return 0;
+  return ZeroOrError(channel->Call(ack));
 }
 
 Result<int> Nack(const CommandCaller& caller, const Arguments& arguments) {
   wire::Nack nack{.error = arguments.Find("--error")};
   BH_ASSIGN(nack.message, RequiredId(arguments, "ID"));
   BH_ASSIGN(const auto channel, caller.connect(arguments));
-  BH_TRY(channel->Call(nack));
-  return 0;
+  return ZeroOrError(channel->Call(nack));
 }
 
 Command RecvCommand() {

@@ -11,13 +11,9 @@ namespace bulkhead::cli {
 Command CommandCaller::Define(Command command, Action action) const {
   if (session) command.parameters.insert(command.parameters.begin(), *session);
   const std::string start = Format("{} {}{}", program, command.name, session ? " review" : "");
-  const std::string lines = std::exchange(command.example, {});
-  for (size_t at = 0; at <= lines.size();) {
-    const size_t end = std::min(lines.find('\n', at), lines.size());
-    command.example += (at > 0 ? "\n" : "") + start;
-    if (end > at) command.example += " " + lines.substr(at, end - at);
-    at = end + 1;
-  }
+  std::vector<std::string> lines = Split(command.example, '\n');
+  for (std::string& line : lines) line.insert(0, line.empty() ? start : start + ' ');
+  command.example = Join(lines, "\n");
   command.run = [caller = *this, action](const Arguments& arguments) {
     return action(caller, arguments);
   };

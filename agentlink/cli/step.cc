@@ -73,8 +73,7 @@ Result<int> Step(const CommandCaller& caller, const Arguments& arguments) {
     BH_TRY(PrintLine(ToJson(*answered.failure->current)));
   }
   BH_ASSIGN(const auto answer, answered.As<wire::Step::Answer>());
-  BH_TRY(PrintLine(ToJson(answer)));
-  return 0;
+  return ZeroOrError(PrintLine(ToJson(answer)));
 }
 
 }  // namespace

@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "agentlink/artifact/transfer.h"
-
 namespace bulkhead::agentlink {
 
 Result<Client> Client::Connect(const ClientOptions& options) {
@@ -74,15 +72,6 @@ Result<std::vector<Reply>> Client::Wait(const std::vector<MessageId>& requests,
   return replies;
 }
 
-Result<wire::Wait::Answer> Client::WaitAny(std::vector<MessageId> requests,
-                                           std::optional<Duration> timeout) {
-  return Call(wire::Wait{.messages = std::move(requests), .any = true, .timeout_ms = timeout});
-}
-
-Result<wire::Status::Answer> Client::Status(MessageId message) {
-  return Call(wire::Status{message});
-}
-
 void Client::OnStall(std::function<void(const wire::Stall&)> listener) {
   if (!listener) return channel_->OnStall({});
   channel_->OnStall(
@@ -96,10 +85,6 @@ Result<std::vector<Message>> Client::Recv(const wire::Recv& recv) {
   return std::move(answer.messages);
 }
 
-Result<void> Client::Ack(std::vector<MessageId> messages) {
-  return Do(wire::Ack{std::move(messages)});
-}
-
 Result<std::vector<Message>> Client::RespondAndRecv(const wire::Respond& reply,
                                                     const wire::Recv& recv) {
   return SettleAndRecv(reply, recv);
@@ -110,10 +95,6 @@ Result<std::vector<Message>> Client::AckAndRecv(std::vector<MessageId> messages,
   return SettleAndRecv(wire::Ack{std::move(messages)}, recv);
 }
 
-Result<void> Client::Stream(MessageId request, std::string piece) {
-  return Do(wire::Stream{request, {std::move(piece)}});
-}
-
 Result<wire::Ended> Client::WatchHold(MessageId message, std::optional<Duration> timeout) {
   BH_ASSIGN(const wire::WatchHold::Answer answer, Call(wire::WatchHold{message, timeout}));
   return answer.ended;
@@ -122,30 +103,6 @@ Result<wire::Ended> Client::WatchHold(MessageId message, std::optional<Duration>
 Result<uint64_t> Client::BoardSet(const wire::BoardSet& set) {
   BH_ASSIGN(const wire::BoardSet::Answer answer, Call(set));
   return answer.version;
-}
-
-Result<wire::BoardGet::Answer> Client::BoardGet(std::string board, std::string key) {
-  return Call(wire::BoardGet{std::move(board), std::move(key)});
-}
-
-Result<void> Client::BoardDelete(std::string board, std::string key) {
-  return Do(wire::BoardSet{.board = std::move(board), .key = std::move(key), .deleted = true});
-}
-
-Result<wire::BoardList::Answer> Client::BoardList(const wire::BoardList& list) {
-  return Call(list);
-}
-
-Result<wire::BoardWatch::Answer> Client::BoardWatch(const wire::BoardWatch& watch) {
-  return Call(watch);
-}
-
-Result<void> Client::Lock(std::string board, std::string key, std::optional<Duration> timeout) {
-  return Do(wire::Lock{std::move(board), std::move(key), timeout});
-}
-
-Result<void> Client::Unlock(std::string board, std::string key) {
-  return Do(wire::Unlock{std::move(board), std::move(key)});
 }
 
 Result<Attachment> Client::Put(const std::filesystem::path& path,

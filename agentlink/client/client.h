@@ -64,9 +64,11 @@ class Client {
                                   std::optional<Duration> timeout = {});
   // Waits until at least one request has ended, and returns the replies so far.
   Result<wire::Wait::Answer> WaitAny(std::vector<MessageId> requests,
-                                     std::optional<Duration> timeout = {});
+                                     std::optional<Duration> timeout = {}) {
+    return Call(wire::Wait{.messages = std::move(requests), .any = true, .timeout_ms = timeout});
+  }
   Result<wire::Follow::Answer> Follow(const wire::Follow& follow) { return Call(follow); }
-  Result<wire::Status::Answer> Status(MessageId message);
+  Result<wire::Status::Answer> Status(MessageId message) { return Call(wire::Status{message}); }
   Result<void> Cancel(MessageId message) { return Do(wire::Cancel{message}); }
   // `listener` is called while Ask, Wait or Follow waits because of a pause or a spent budget. By
   // default a line goes to stderr; an empty function turns that off.
@@ -75,7 +77,7 @@ class Client {
   // Receiving. Each message is held until it is settled. There are none when the timeout passes.
   Result<std::vector<Message>> Recv(const wire::Recv& recv = {});
   Result<void> Respond(const wire::Respond& reply) { return Do(reply); }
-  Result<void> Ack(std::vector<MessageId> messages);
+  Result<void> Ack(std::vector<MessageId> messages) { return Do(wire::Ack{std::move(messages)}); }
   Result<void> Nack(const wire::Nack& nack) { return Do(nack); }
   // Settles one message and receives the next, in one write and one wake-up. If settling is
   // refused, that error is returned at once; the `recv` stays in flight, and the next call that
@@ -88,17 +90,27 @@ class Client {
   // While working on a held message. Hold keeps it held after this client ends.
   Result<void> Hold(MessageId message) { return Do(wire::Hold{message}); }
   Result<void> Renew(MessageId message) { return Do(wire::Renew{message}); }
-  Result<void> Stream(MessageId request, std::string piece);
+  Result<void> Stream(MessageId request, std::string piece) {
+    return Do(wire::Stream{request, {std::move(piece)}});
+  }
   Result<wire::Ended> WatchHold(MessageId message, std::optional<Duration> timeout = {});
 
   // Boards.
   Result<uint64_t> BoardSet(const wire::BoardSet& set);  // The key's new version.
-  Result<wire::BoardGet::Answer> BoardGet(std::string board, std::string key);
-  Result<void> BoardDelete(std::string board, std::string key);
-  Result<wire::BoardList::Answer> BoardList(const wire::BoardList& list);
-  Result<wire::BoardWatch::Answer> BoardWatch(const wire::BoardWatch& watch);
-  Result<void> Lock(std::string board, std::string key, std::optional<Duration> timeout = {});
-  Result<void> Unlock(std::string board, std::string key);
+  Result<wire::BoardGet::Answer> BoardGet(std::string board, std::string key) {
+    return Call(wire::BoardGet{std::move(board), std::move(key)});
+  }
+  Result<void> BoardDelete(std::string board, std::string key) {
+    return Do(wire::BoardSet{.board = std::move(board), .key = std::move(key), .deleted = true});
+  }
+  Result<wire::BoardList::Answer> BoardList(const wire::BoardList& list) { return Call(list); }
+  Result<wire::BoardWatch::Answer> BoardWatch(const wire::BoardWatch& watch) { return Call(watch); }
+  Result<void> Lock(std::string board, std::string key, std::optional<Duration> timeout = {}) {
+    return Do(wire::Lock{std::move(board), std::move(key), timeout});
+  }
+  Result<void> Unlock(std::string board, std::string key) {
+    return Do(wire::Unlock{std::move(board), std::move(key)});
+  }
 
   // Settles, sends and writes boards together, or not at all.
   Result<wire::Step::Answer> Step(const wire::Step& step) { return Call(step); }

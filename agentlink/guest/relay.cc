@@ -5,15 +5,12 @@
 #include <linux/vm_sockets.h>
 // clang-format on
 #include <fcntl.h>
-#include <glob.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 
-#include "agentlink/guest/boot.h"
-#include "base/fd.h"
 #include "base/format.h"
 
 namespace bulkhead::guest {
@@ -126,23 +123,10 @@ class GuestRelay {
   std::array<char, kPiece> piece_{};
 };
 
-// The port's name has the number of its virtio device, so it is searched for.
-Result<Fd> OpenSerialPort() {
-  for (int tries = 0; tries < 1500; ++tries) {
-    glob_t found{};
-    const std::string path = glob("/dev/vport*p1", 0, nullptr, &found) == 0 ? *found.gl_pathv : "";
-    globfree(&found);
-    if (!path.empty()) return AwaitDevice(path.c_str(), O_RDWR | O_NONBLOCK);
-    usleep(kPause);
-  }
-  return Fail(Code::kNotFound, "the guest has no serial port; its kernel needs virtio_console");
-}
-
 }  // namespace
 
-Result<void> RelaySerialPort(const std::string& link) {
+Result<void> RelaySerialPort(const Fd& port, const std::string& link) {
   (void)signal(SIGPIPE, SIG_IGN);
-  BH_ASSIGN(const Fd port, OpenSerialPort());
   GuestRelay relay(port.get(), link);
   for (;;) {
     relay.Run();

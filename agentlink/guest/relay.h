@@ -9,12 +9,12 @@
 
 #include <string>
 
-#include "base/result.h"
+#include "base/fd.h"
 
 namespace bulkhead::guest {
 
 // Both functions return only if they fail.
-Result<void> RelaySerialPort(const std::string& link);
+Result<void> RelaySerialPort(const Fd& port, const std::string& link);
 Result<void> RelayVsock(const std::string& link);
 
 }  // namespace bulkhead::guest

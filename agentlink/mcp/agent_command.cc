@@ -1,4 +1,4 @@
-#include "agentlink/mcp/agent_command.h"
+// The command `agentlink mcp`.
 
 #include <cstdlib>
 

@@ -8,7 +8,6 @@
 
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
@@ -32,13 +31,6 @@ std::string FolderName(const MessageContent& content) {
   return content.label + '.' + hash.Finish().hex().substr(0, 12);
 }
 
-Result<void> MakeFolders(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return SystemError(error.value(), "cannot make " + folder.native());
-  return {};
-}
-
 // Content that exists was saved whole, and may since have been worked on, so it is not saved again.
 bool IsSaved(const fs::path& path) {
   struct stat status {};
@@ -54,7 +46,7 @@ Result<void> PresentBytes(std::string_view key, std::string_view bytes, const fs
     return {};
   }
   const fs::path file = folder / key;
-  BH_TRY(MakeFolders(folder));
+  BH_TRY(Reworded(MakeFolders(folder), "cannot make " + folder.native()));
   if (!IsSaved(file)) BH_TRY(ReplaceFile(file, bytes, /*sync=*/false));
   report.Text(Format("{}_file", key), file.native());
   report.Number(Format("{}_bytes", key), static_cast<int64_t>(bytes.size()));
@@ -114,8 +106,7 @@ Result<std::string> ReadPart(const fs::path& path, uint64_t offset, uint64_t& si
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   struct stat status {};
   if (fstat(file.get(), &status) == 0 && S_ISDIR(status.st_mode)) {
-    BH_ASSIGN(std::vector<std::string> names, ListFolder(file.get(), path.native()));
-    std::ranges::sort(names);
+    BH_ASSIGN(const std::vector<std::string> names, ListFolder(file.get(), path.native()));
     const std::string listing = Join(names, "\n");
     size = listing.size();
     return listing.substr(std::min(offset, size), kToolBudget);
@@ -142,7 +133,7 @@ bool Encloses(const fs::path& folder, const fs::path& path) {
 
 Result<Files> Files::OfAgent(const fs::path& inbox) {
   Files files;
-  BH_TRY(MakeFolders(inbox));
+  BH_TRY(Reworded(MakeFolders(inbox), "cannot make " + inbox.native()));
   BH_ASSIGN(files.inbox_, Canonical(inbox));
   files.readable_ = {files.inbox_};
   return files;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "agentlink/channel/channel.h"
-#include "agentlink/mcp/tool_result.h"
+#include "agentlink/mcp/tool.h"
 
 namespace bulkhead::mcp {
 

@@ -212,13 +212,6 @@ class StdioServer {
 
 }  // namespace
 
-Answer Answer::Of(const Error& error) {
-  return {ToolResult()
-              .Text("error", CodeName(error.code))
-              .Text("message", CutToFit(error.message, kToolBudget - 100)),
-          /*failed=*/true};
-}
-
 int ServeStdio(const ToolSet& tool_set) { return StdioServer(tool_set).Run(); }
 
 }  // namespace bulkhead::mcp

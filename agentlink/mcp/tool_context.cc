@@ -5,7 +5,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "protocol/wire/calls.h"
 
 namespace bulkhead::mcp {
 namespace {

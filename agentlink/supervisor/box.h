@@ -1,8 +1,8 @@
 #pragma once
 
-// The two hidden commands that a provider runs in a remote box: `agentlink box`, which starts the
-// supervisor, and `agentlink attach`, which joins a stream to it. Call them before anything starts
-// a thread.
+// What only a remote box has: the moving of a volume into it and back, and the two hidden commands
+// that a provider runs there. `agentlink box` starts the supervisor, and `agentlink attach` joins a
+// stream to it. Call those two before anything starts a thread.
 
 #include <filesystem>
 #include <string>
@@ -10,6 +10,7 @@
 
 #include "agentlink/supervisor/broker_streams.h"
 #include "agentlink/supervisor/callers.h"
+#include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 
@@ -30,6 +31,9 @@ struct RemoteBoxParts {
   BrokerStreams streams;
   Callers callers;
 };
+
+// Starts a process that does the box's half of a Transfer, and returns a socket to it.
+Result<Fd> StartTransfer(const Transfer& transfer, const RunFolder& run);
 
 // `agentlink box RUN --lifetime SECONDS` and `agentlink attach RUN`, given the words that follow.
 int BoxMain(const std::vector<std::string>& words);

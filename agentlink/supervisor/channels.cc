@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agentlink/supervisor/loopback.h"
 #include "base/format.h"
 
 namespace bulkhead::supervisor {
@@ -17,7 +16,7 @@ std::string NothingListens(uint16_t port) { return Format("nothing listens on po
 
 }  // namespace
 
-void Connections::Open(const DialPort& dial) {
+void LinkChannels::Open(const DialPort& dial) {
   // Otherwise whoever may reach a server on that port would get this agent's way out instead.
   if (std::ranges::find(listeners_.sockets, dial.port, PortOf) != listeners_.sockets.end()) {
     return link_.Send(
@@ -27,7 +26,7 @@ void Connections::Open(const DialPort& dial) {
   Connect(dial.channel, dial.port, Loopback::kV4);
 }
 
-void Connections::Connect(uint64_t channel, uint16_t port, Loopback address) {
+void LinkChannels::Connect(uint64_t channel, uint16_t port, Loopback address) {
   Result<Fd> socket = ConnectToLoopback(address, port);
   if (socket) {
     dialing_[channel] = {port, address, std::move(*socket)};
@@ -38,7 +37,7 @@ void Connections::Connect(uint64_t channel, uint16_t port, Loopback address) {
   }
 }
 
-void Connections::FinishDial(uint64_t channel, int error) {
+void LinkChannels::FinishDial(uint64_t channel, int error) {
   Dialing dial = std::move(dialing_.extract(channel).mapped());
   // A server that has already reset the connection may have sent something first.
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
@@ -54,7 +53,7 @@ void Connections::FinishDial(uint64_t channel, int error) {
   }
 }
 
-void Connections::Accept(AcceptQuota& quota, const Fd& listener) {
+void LinkChannels::Accept(AcceptQuota& quota, const Fd& listener) {
   while (MayAccept(quota)) {
     Result<Fd> client = AcceptClient(listener);
     if (!client) starved_until_ = Clock::now() + kStarvedPause;
@@ -71,7 +70,7 @@ void Connections::Accept(AcceptQuota& quota, const Fd& listener) {
   }
 }
 
-void Connections::WantClients(Poller& poller, const AcceptQuota& quota, const Fd& listener) const {
+void LinkChannels::WantClients(Poller& poller, const AcceptQuota& quota, const Fd& listener) const {
   if (MayAccept(quota)) {
     poller.Want(listener.get(), POLLIN);
   } else if (quota.open < kMostAccepted) {
@@ -79,7 +78,8 @@ void Connections::WantClients(Poller& poller, const AcceptQuota& quota, const Fd
   }
 }
 
-void Connections::Want(Poller& poller, bool room) const {
+void LinkChannels::Want(Poller& poller, bool room) const {
+  for (const auto& [channel, command] : commands_) command.Want(poller, room);
   // While a link is cut, clients wait in the kernel's queue, which has a bound.
   if (!link_.awaits_peer()) {
     for (const Fd& listener : listeners_.sockets) WantClients(poller, ports_, listener);
@@ -92,7 +92,7 @@ void Connections::Want(Poller& poller, bool room) const {
   }
 }
 
-void Connections::Pump(const Poller& poller, bool room) {
+void LinkChannels::Pump(const Poller& poller, bool room) {
   for (auto next = dialing_.begin(); next != dialing_.end();) {
     const auto entry = next++;
     if (const auto error = ConnectionError(entry->second.socket)) FinishDial(entry->first, *error);
@@ -108,9 +108,12 @@ void Connections::Pump(const Poller& poller, bool room) {
     const auto entry = next++;
     if (poller.Ready(entry->second.fd())) Settle(entry);
   }
+  for (auto entry = commands_.begin(); entry != commands_.end();) {
+    entry = entry->second.Pump(link_, room) ? std::next(entry) : commands_.erase(entry);
+  }
 }
 
-void Connections::Read(const Poller& poller) {
+void LinkChannels::Read(const Poller& poller) {
   auto entry = bridges_.upper_bound(last_read_);
   const size_t piece = link_.piece();
   const size_t most = link_.unsent() + kRound * piece;
@@ -122,7 +125,7 @@ void Connections::Read(const Poller& poller) {
   }
 }
 
-void Connections::Settle(Bridges::iterator entry) {
+void LinkChannels::Settle(Bridges::iterator entry) {
   Bridge& bridge = entry->second;
   if (const std::optional<Credit> credit = bridge.Write()) link_.Send(*credit);
   if (const std::optional<Close> close = bridge.Finish()) link_.Send(*close);
@@ -131,10 +134,11 @@ void Connections::Settle(Bridges::iterator entry) {
   bridges_.erase(entry);
 }
 
-bool Connections::Delivered() {
+bool LinkChannels::Delivered() {
   for (const Fd& listener : listeners_.sockets) Accept(ports_, listener);
   if (callers_ != nullptr) Accept(gate_, callers_->listener());
-  return std::ranges::all_of(bridges_, [](const auto& entry) { return entry.second.delivered(); });
+  return commands_.empty() &&
+         std::ranges::all_of(bridges_, [](const auto& entry) { return entry.second.delivered(); });
 }
 
 std::optional<CommandProcesses> LinkChannels::Open(const OpenExec& open) {
@@ -153,23 +157,11 @@ std::optional<CommandProcesses> LinkChannels::Open(const OpenExec& open) {
 }
 
 void LinkChannels::Take(const Close& close) {
-  if (commands_.erase(close.channel) == 0) connections_.Take(close);
+  if (commands_.erase(close.channel) == 0) ToBridge(close);
 }
 
 void LinkChannels::Reaped(pid_t pid, int exit_code) {
   for (auto& [channel, command] : commands_) command.Reaped(pid, exit_code);
-}
-
-void LinkChannels::Want(Poller& poller, bool room) const {
-  for (const auto& [channel, command] : commands_) command.Want(poller, room);
-  connections_.Want(poller, room);
-}
-
-void LinkChannels::Pump(const Poller& poller, bool room) {
-  connections_.Pump(poller, room);
-  for (auto entry = commands_.begin(); entry != commands_.end();) {
-    entry = entry->second.Pump(link_, room) ? std::next(entry) : commands_.erase(entry);
-  }
 }
 
 }  // namespace bulkhead::supervisor

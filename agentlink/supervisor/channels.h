@@ -21,29 +21,35 @@ struct PortListeners {
   bool own_user_only = false;
 };
 
-// The supervisor's end of the connections that one stream link carries, in both directions.
-class Connections {
+// The commands and the connections, in both directions, of one stream link. They end with the link.
+class LinkChannels {
  public:
   // The listeners outlast links, so a client that connects between two of them waits. Only a
   // remote box has `callers`.
-  Connections(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
+  LinkChannels(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
       : link_(link), listeners_(listeners), callers_(callers) {}
 
+  // Starts a command. Returns it if it is detached, since it then does not belong to the channel.
+  std::optional<CommandProcesses> Open(const OpenExec& open);
   void Open(const DialPort& dial);
   void Join(uint64_t channel, Fd socket) {
     bridges_.try_emplace(channel, channel, std::move(socket));
   }
-  // Takes a Data, Credit or Close frame. The broker is trusted to keep the rules.
-  void Take(const auto& frame) {
-    const auto entry = bridges_.find(frame.channel);
-    if (entry != bridges_.end() && entry->second.Take(frame)) Settle(entry);
-  }
+
+  // Each Take allows for a channel that ended while the frame was on its way.
+  void Take(const Data& data) { ToCommand(data) ? void() : ToBridge(data); }
+  void Take(const Credit& credit) { ToCommand(credit) ? void() : ToBridge(credit); }
+  void Take(const Resize& resize) { ToCommand(resize); }
+  void Take(const Close& close);
+
+  // Tells each command that a process has been reaped.
+  void Reaped(pid_t pid, int exit_code);
 
   // `room` is whether the link can take more data.
   void Want(Poller& poller, bool room) const;
   void Pump(const Poller& poller, bool room);
 
-  // Whether no client waits, and all that was sent from the sandbox has been passed on.
+  // Whether no client waits, and all that dead processes wrote has been passed on.
   bool Delivered();
 
  private:
@@ -62,6 +68,17 @@ class Connections {
     size_t open = 0;  // How many of `bridges_` it has.
   };
 
+  bool ToCommand(const auto& frame) {
+    const auto entry = commands_.find(frame.channel);
+    if (entry != commands_.end()) entry->second.Take(frame);
+    return entry != commands_.end();
+  }
+  // The broker is trusted to keep the rules.
+  void ToBridge(const auto& frame) {
+    const auto entry = bridges_.find(frame.channel);
+    if (entry != bridges_.end() && entry->second.Take(frame)) Settle(entry);
+  }
+
   bool MayAccept(const AcceptQuota& quota) const {
     return quota.open < kMostAccepted && Clock::now() >= starved_until_;
   }
@@ -75,51 +92,13 @@ class Connections {
   SupervisorLink& link_;
   const PortListeners& listeners_;
   Callers* callers_;
+  std::map<uint64_t, RunningCommand> commands_;
   std::map<uint64_t, Dialing> dialing_;
   Bridges bridges_;
   AcceptQuota ports_{kFirstAccepted};
   AcceptQuota gate_{kFirstCalling};
   uint64_t last_read_ = 0;  // The next round begins after this channel.
   Clock::time_point starved_until_;
-};
-
-// All the channels of one stream link. They end with the link.
-class LinkChannels {
- public:
-  LinkChannels(SupervisorLink& link, const PortListeners& listeners, Callers* callers)
-      : link_(link), connections_(link, listeners, callers) {}
-
-  // Starts a command. Returns it if it is detached, since it then does not belong to the channel.
-  std::optional<CommandProcesses> Open(const OpenExec& open);
-  void Open(const DialPort& dial) { connections_.Open(dial); }
-  void Join(uint64_t channel, Fd socket) { connections_.Join(channel, std::move(socket)); }
-
-  // Each Take allows for a channel that ended while the frame was on its way.
-  void Take(const Data& data) { ToCommand(data) ? void() : connections_.Take(data); }
-  void Take(const Credit& credit) { ToCommand(credit) ? void() : connections_.Take(credit); }
-  void Take(const Resize& resize) { ToCommand(resize); }
-  void Take(const Close& close);
-
-  // Tells each command that a process has been reaped.
-  void Reaped(pid_t pid, int exit_code);
-
-  // `room` is whether the link can take more data.
-  void Want(Poller& poller, bool room) const;
-  void Pump(const Poller& poller, bool room);
-
-  // Whether all that dead processes wrote has been passed on.
-  bool Delivered() { return connections_.Delivered() && commands_.empty(); }
-
- private:
-  bool ToCommand(const auto& frame) {
-    const auto entry = commands_.find(frame.channel);
-    if (entry != commands_.end()) entry->second.Take(frame);
-    return entry != commands_.end();
-  }
-
-  SupervisorLink& link_;
-  std::map<uint64_t, RunningCommand> commands_;
-  Connections connections_;
 };
 
 }  // namespace bulkhead::supervisor

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "agentlink/supervisor/poller.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "protocol/link/command_io.h"

@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "agentlink/supervisor/resumption.h"
 #include "base/fd.h"

@@ -51,7 +51,7 @@ Result<Fd> Listen(Loopback address, uint16_t port) {
 }
 
 // `get` is getsockname or getpeername.
-bool ReadSocketEnd(decltype(getsockname)* get, const Fd& socket, uint8_t& processes, __be16& port,
+bool ReadSocketEnd(decltype(getsockname)* get, const Fd& socket, uint8_t& family, __be16& port,
                    void* address) {
   union {
     sockaddr any;
@@ -60,8 +60,8 @@ bool ReadSocketEnd(decltype(getsockname)* get, const Fd& socket, uint8_t& proces
   } end{};
   socklen_t size = sizeof end;
   if (get(socket.get(), &end.any, &size) != 0) return false;
-  processes = end.any.sa_family;
-  if (processes == AF_INET) {
+  family = end.any.sa_family;
+  if (family == AF_INET) {
     port = end.v4.sin_port;
     std::memcpy(address, &end.v4.sin_addr, sizeof end.v4.sin_addr);
   } else {
@@ -83,9 +83,9 @@ Result<uid_t> UserOfPeer(const Fd& client) {
   request.body.sdiag_protocol = IPPROTO_TCP;
   inet_diag_sockid& id = request.body.id;
   id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
-  uint8_t& processes = request.body.sdiag_family;
-  if (!ReadSocketEnd(getpeername, client, processes, id.idiag_sport, id.idiag_src) ||
-      !ReadSocketEnd(getsockname, client, processes, id.idiag_dport, id.idiag_dst)) {
+  uint8_t& family = request.body.sdiag_family;
+  if (!ReadSocketEnd(getpeername, client, family, id.idiag_sport, id.idiag_src) ||
+      !ReadSocketEnd(getsockname, client, family, id.idiag_dport, id.idiag_dst)) {
     return gone;
   }
 

@@ -1,6 +1,5 @@
 #include "agentlink/supervisor/poller.h"
 
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

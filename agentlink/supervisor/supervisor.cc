@@ -17,11 +17,9 @@
 #include "agentlink/supervisor/box.h"
 #include "agentlink/supervisor/channels.h"
 #include "agentlink/supervisor/commands.h"
-#include "agentlink/supervisor/join_cgroups.h"
 #include "agentlink/supervisor/link.h"
 #include "agentlink/supervisor/processes.h"
 #include "agentlink/supervisor/setup.h"
-#include "agentlink/supervisor/transfer.h"
 #include "agentlink/supervisor/warden.h"
 #include "base/format.h"
 #include "protocol/link/command_io.h"
@@ -343,13 +341,6 @@ Result<Fd> BecomeFirstProcess() {
   return fd;
 }
 
-int GuardIn(const std::vector<std::string>& cgroups) {
-  const Result<void> joined = cgroups.empty() ? Result<void>() : JoinCgroups(cgroups, kPlanFd);
-  if (joined) return Guard();
-  std::fprintf(stderr, "%s\n", joined.error().message.c_str());
-  return 1;
-}
-
 // Set inside a user namespace, RLIMIT_NPROC counts only the processes of that namespace.
 int ServeLocally(const std::vector<std::string>& process_cap) {
   if (!process_cap.empty()) {
@@ -385,7 +376,7 @@ int Serve(RemoteBoxParts* box) {
 int Main(int argc, char** argv) {
   if (argc > 2 && HasListener()) {
     const std::string_view role = argv[2];
-    if (role == "guard") return GuardIn({argv + 3, argv + argc});
+    if (role == "guard") return Guard({argv + 3, argv + argc});
     if (role == "serve") return ServeLocally({argv + 3, argv + argc});
   }
   std::fputs("agentlink: only the broker runs `supervise`; see agentlink --help\n", stderr);

@@ -2,27 +2,118 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/nsfs.h>
+#include <linux/sched.h>
+#include <sched.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
-#include "agentlink/supervisor/low_ports.h"
 #include "agentlink/supervisor/processes.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/result.h"
 #include "base/spawn.h"
 #include "base/units.h"
 #include "protocol/wire/codec.h"
 
 namespace bulkhead::supervisor {
 namespace {
+
+// False where there is no such call: before Linux 5.7, and under a container's seccomp filter.
+bool ContinueAsCopyIn(const Fd& cgroup) {
+  clone_args arguments{.flags = CLONE_INTO_CGROUP | CLONE_PARENT,
+                       .cgroup = static_cast<uint64_t>(cgroup.get())};
+  const auto copy = syscall(SYS_clone3, &arguments, sizeof arguments);
+  if (copy > 0) _exit(0);
+  if (copy == 0) setsid();
+  return copy == 0;
+}
+
+// Moving another process into a cgroup makes the kernel wait for every CPU, which takes about
+// 10 ms. A thread that moves itself under cgroups v1, and a process that is born in its cgroup
+// under v2, do not wait.
+Result<void> JoinCgroup(const std::string& path) {
+  BH_ASSIGN(const Fd cgroup, Open(path, O_PATH | O_DIRECTORY));
+  Fd members(openat(cgroup.get(), "tasks", O_WRONLY | O_CLOEXEC));  // Only v1 has this file.
+  if (!members) {
+    if (ContinueAsCopyIn(cgroup)) return {};
+    members = Fd(openat(cgroup.get(), "cgroup.procs", O_WRONLY | O_CLOEXEC));
+  }
+  if (!members || write(members.get(), "0", 1) != 1) {
+    return FailErrno("cannot join the cgroup {}", path);
+  }
+  return {};
+}
+
+// Returns in a process that is in each of the `cgroups` folders, and has sent its pid_t on
+// `report`. That is the caller, or a copy with the same parent, in which case the caller has
+// exited. The process must have one thread.
+Result<void> JoinCgroups(const std::vector<std::string>& cgroups, int report) {
+  for (const std::string& path : cgroups) BH_TRY(JoinCgroup(path));
+  const pid_t pid = getpid();
+  return WriteAll(report, {reinterpret_cast<const char*>(&pid), sizeof pid});
+}
+
+// Returns our end of a connection whose other end is `theirs`.
+Result<Fd> ConnectAt(int theirs) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0)
+    return FailErrno("cannot make a socket");
+  BH_CHECK(ends[0] == theirs);
+  const Fd low(ends[1]);
+  Fd ours(fcntl(low.get(), F_DUPFD_CLOEXEC, kBlockFd + 2));
+  if (!ours) return FailErrno("cannot make a socket");
+  return ours;
+}
+
+Result<void> EnterNetworkOf(const Fd& info) {
+  constexpr std::string_view kField = "\"child-pid\":";
+  BH_ASSIGN(const std::string json, ReadAll(info.get(), 64 * kKiB));
+  const size_t at = json.find(kField);
+  if (at == std::string::npos) return Fail(Code::kFailed, "bubblewrap made no sandbox");
+  const auto pid = std::strtol(json.c_str() + at + kField.size(), nullptr, 10);
+  BH_ASSIGN(const Fd network, Open(Format("/proc/{}/ns/net", pid), O_RDONLY));
+  // Joining fails for the user namespace that we are in, so this is never the host's network.
+  const Fd owner(ioctl(network.get(), NS_GET_USERNS));
+  if (setns(owner.get(), CLONE_NEWUSER) != 0 || setns(network.get(), CLONE_NEWNET) != 0) {
+    return FailErrno("cannot enter the sandbox's network");
+  }
+  return {};
+}
+
+Result<void> SetFirstPort(const Fd& info) {
+  BH_TRY(EnterNetworkOf(info));
+  BH_ASSIGN(const Fd setting, Open("/proc/sys/net/ipv4/ip_unprivileged_port_start", O_WRONLY));
+  return WriteAll(setting.get(), "0");
+}
+
+// Lets a sandbox listen on ports below 1024. Nothing inside has the capability for that, so its
+// network namespace is set to ask for none, which only a process outside can do.
+//
+// Opens kInfoFd and kBlockFd, which must be the lowest free descriptors, and leaves a child that
+// does the rest once bubblewrap has started. If the host refuses, the low ports stay closed.
+Result<void> OpenLowPorts() {
+  BH_ASSIGN(const Fd info, ConnectAt(kInfoFd));
+  BH_ASSIGN(const Fd block, ConnectAt(kBlockFd));
+  const pid_t child = fork();
+  if (child < 0) return FailErrno("cannot start a process");
+  if (child > 0) return {};
+  close(kInfoFd);
+  close(kBlockFd);
+  _exit(SetFirstPort(info) ? 0 : 1);  // Which closes `block`, and so lets the sandbox go on.
+}
 
 // Two overlays on one folder would damage it, and an agent could undo the places made in it.
 Result<void> HoldUntilExit(const std::string& lock, int lowest_fd) {
@@ -131,7 +222,12 @@ int AwaitCommand(pid_t command, const sigset_t& signals) {
 
 }  // namespace
 
-int Guard() {
+int Guard(const std::vector<std::string>& cgroups) {
+  const Result<void> joined = cgroups.empty() ? Result<void>() : JoinCgroups(cgroups, kPlanFd);
+  if (!joined) {
+    std::fprintf(stderr, "%s\n", joined.error().message.c_str());
+    return 1;
+  }
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, number);

@@ -21,6 +21,9 @@ namespace bulkhead::supervisor {
 // The descriptors that the warden is started with. It reports failures on stderr.
 inline constexpr int kPlanFd = 0;      // A WardenPlan, sent once the warden's pid is on record.
 inline constexpr int kListenerFd = 3;  // For the stream link; it is passed on to the supervisor.
+// For bubblewrap's --info-fd and --block-fd.
+inline constexpr int kInfoFd = 4;
+inline constexpr int kBlockFd = 5;
 // Where the command finds the first of WardenPlan::inputs.
 inline constexpr int kFirstInputFd = 6;
 
@@ -41,7 +44,7 @@ struct WardenPlan {
   BH_FIELDS(lock, staged, user, inputs, argv, opens_low_ports, parent)
 };
 
-// `agentlink supervise guard`. Returns the exit code.
-int Guard();
+// `agentlink supervise guard [CGROUP...]`. Returns the exit code.
+int Guard(const std::vector<std::string>& cgroups);
 
 }  // namespace bulkhead::supervisor

@@ -67,6 +67,12 @@ struct Command {
   std::function<Result<int>(const Arguments&)> run;
 };
 
+// What `run` gives for a command whose last step came to `result`.
+template <class T>
+Result<int> ZeroOrError(const Result<T>& result) {
+  return result ? Result<int>(0) : result.error();
+}
+
 struct Program {
   std::string_view name;
   std::string_view summary;

@@ -8,8 +8,8 @@
 #include "base/fs/content.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "bench/commands.h"
 #include "bench/costs/baseline.h"
-#include "bench/costs/commands.h"
 #include "bench/costs/sample_files.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
@@ -113,10 +113,6 @@ Result<TransferTimes> TimeTransfer(agentlink::Client& client, const TransferOrde
   return times;
 }
 
-Result<void> PlayShipper(agentlink::Client& client) {
-  return TakeOrders<TransferOrder>(client, TimeTransfer);
-}
-
 // Fetches what is attached. With nothing attached, it answers with the digest of its copy.
 Result<void> PlayReader(agentlink::Client& client) {
   while (true) {
@@ -145,8 +141,8 @@ Result<void> TimeTransfers(TestBroker& test_broker, const std::string& name,
         test_broker.Until("the agents to wait for mail", [](const control::SessionInfo& session) {
           return std::ranges::all_of(session.agents, &control::AgentInfo::receiving);
         }));
-    BH_ASSIGN(const wire::MessageId order, test_broker.Give("shipper", transfer));
-    BH_ASSIGN(const auto times, test_broker.Collect<TransferTimes>(order, 10 * kHangTimeout));
+    BH_ASSIGN(const auto times,
+              test_broker.GiveAndCollect<TransferTimes>("shipper", transfer, 10 * kHangTimeout));
     baseline.Add(Clock::duration(times.baseline));
     store.Add(Clock::duration(times.store));
     whole.Add(Clock::duration(times.whole));
@@ -160,9 +156,7 @@ Result<void> TimeTransfers(TestBroker& test_broker, const std::string& name,
 }
 
 Result<int> Artifact(const cli::Arguments& arguments) {
-  BH_ASSIGN(const std::optional<uint64_t> given, arguments.FindNumber("--files"));
-  const uint64_t files = given.value_or(20'000);
-  if (files < 1 || files > 500'000) return Error{Code::kInvalid, "--files is from 1 to 500000"};
+  BH_ASSIGN(const uint64_t files, NumberOf(arguments, "--files", 20'000, 1, 500'000));
   BH_ASSIGN(const uint64_t size, SizeOf(arguments, "1GiB"));
   const std::vector<std::pair<std::string, TransferOrder>> transfers = {
       {"tree", {.files = files}},
@@ -177,13 +171,14 @@ Result<int> Artifact(const cli::Arguments& arguments) {
   for (const auto& [name, transfer] : transfers) {
     if (!only || only == name) BH_TRY(TimeTransfers(*test_broker, name, transfer, report));
   }
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace
 
-std::vector<Role> ArtifactRoles() { return {{"shipper", PlayShipper}, {"reader", PlayReader}}; }
+std::vector<Role> ArtifactRoles() {
+  return {{"shipper", PlayOrders<TransferOrder, TimeTransfer>}, {"reader", PlayReader}};
+}
 
 cli::Command ArtifactCommand() {
   using cli::Parameter;

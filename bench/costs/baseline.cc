@@ -52,7 +52,7 @@ Result<BaselineReport> BaselineReport::Begin(const cli::Arguments& arguments,
                                              uint64_t usual_count) {
   BaselineReport report;
   BH_ASSIGN(report.durability, DurabilityOf(arguments));
-  BH_ASSIGN(report.count, CountOf(arguments, usual_count, 100'000));
+  BH_ASSIGN(report.count, NumberOf(arguments, "--count", usual_count, 1, 100'000));
   if (!arguments.Has("--free")) {
     BH_ASSIGN(report.core, PinToOneCore());
   }

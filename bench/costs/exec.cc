@@ -5,8 +5,9 @@
 
 #include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "bench/commands.h"
 #include "bench/costs/baseline.h"
-#include "bench/costs/commands.h"
+#include "bench/machine.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
 #include "protocol/control/sandbox_calls.h"
@@ -27,8 +28,7 @@ links: [typist -> sent]
 // The empty program is beside this one in a build, and in a private folder once installed.
 std::string_view EmptyProgram() {
   std::error_code error;
-  const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", error);
-  return exists(own.parent_path() / "bulkhead-bench-empty", error)
+  return exists(ProgramFolder() / "bulkhead-bench-empty", error)
              ? "bulkhead-bench-empty"
              : "../lib/bulkhead/bulkhead-bench-empty";
 }
@@ -64,8 +64,8 @@ Result<void> PlayTypist(agentlink::Client& client) {
 }
 
 Result<Clock::duration> Type(TestBroker& test_broker, std::string line) {
-  BH_ASSIGN(const wire::MessageId order, test_broker.Give("typist", ShellLine{std::move(line)}));
-  BH_ASSIGN(const LineTime time, test_broker.Collect<LineTime>(order));
+  BH_ASSIGN(const LineTime time,
+            test_broker.GiveAndCollect<LineTime>("typist", ShellLine{std::move(line)}));
   return Clock::duration(time.nanoseconds);
 }
 
@@ -101,8 +101,7 @@ Result<int> Exec(const cli::Arguments& arguments) {
   report.results = {
       BaselineTimes::Of("exec true", execs[1], "a local spawn", execs[0]),
       BaselineTimes::Of("agentlink send", lines[1], "an empty static program", lines[0])};
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

@@ -2,10 +2,10 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "bench/commands.h"
 #include "bench/costs/baseline.h"
-#include "bench/costs/commands.h"
-#include "bench/costs/footprint.h"
 #include "bench/costs/sample_files.h"
+#include "bench/machine.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
 
@@ -42,10 +42,6 @@ Result<CallTime> CallEcho(agentlink::Client& client, const wire::Empty& /*order*
   return CallTime{times.Percentile(50)};
 }
 
-Result<void> PlayCaller(agentlink::Client& client) {
-  return TakeOrders<wire::Empty>(client, CallEcho);
-}
-
 // A broker of its own with one session, so that the sizes can take turns.
 struct SizedSession {
   static Result<SizedSession> Create(uint64_t sandboxes, const std::string& durability) {
@@ -78,8 +74,7 @@ struct SizedSession {
   }
 
   Result<Clock::duration> TakeTurn() const {
-    BH_ASSIGN(const wire::MessageId order, test_broker->Give("caller", wire::Empty{}));
-    BH_ASSIGN(const CallTime time, test_broker->Collect<CallTime>(order));
+    BH_ASSIGN(const CallTime time, test_broker->GiveAndCollect<CallTime>("caller", wire::Empty{}));
     return Clock::duration(static_cast<int64_t>(time.median_us * 1000));
   }
 
@@ -153,11 +148,8 @@ Result<std::vector<ScaleRow>> WatchIdle(const std::vector<SizedSession>& sizes, 
 }
 
 Result<int> Scale(const cli::Arguments& arguments) {
-  BH_ASSIGN(const std::optional<uint64_t> given, arguments.FindNumber("--sandboxes"));
-  const uint64_t most = given.value_or(1000);
-  if (most <= kFewestSandboxes || most > 10'000) {
-    return Error{Code::kInvalid, "--sandboxes is from 11 to 10000"};
-  }
+  BH_ASSIGN(const uint64_t most,
+            NumberOf(arguments, "--sandboxes", 1000, kFewestSandboxes + 1, 10'000));
   BH_ASSIGN(const std::optional<Duration> given_idle, arguments.FindDuration("--idle"));
   const Duration idle = given_idle.value_or(std::chrono::seconds(10));
   BH_ASSIGN(const BaselineReport begun, BaselineReport::Begin(arguments, 40));
@@ -177,13 +169,12 @@ Result<int> Scale(const cli::Arguments& arguments) {
     report.results[i].p50_us = Rounded(times[i].Percentile(50));
     report.results[i].ratio = Rounded(times[i].Percentile(50) / times[0].Percentile(50));
   }
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace
 
-std::vector<Role> ScaleRoles() { return {{"caller", PlayCaller}}; }
+std::vector<Role> ScaleRoles() { return {{"caller", PlayOrders<wire::Empty, CallEcho>}}; }
 
 cli::Command ScaleCommand() {
   using cli::Parameter;

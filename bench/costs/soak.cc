@@ -3,8 +3,7 @@
 #include "agentlink/cli/message_output.h"
 #include "base/format.h"
 #include "base/units.h"
-#include "bench/costs/commands.h"
-#include "bench/costs/footprint.h"
+#include "bench/commands.h"
 #include "bench/costs/sample_files.h"
 #include "bench/machine.h"
 #include "bench/options.h"
@@ -78,10 +77,6 @@ Result<SoakRound> DriveRound(agentlink::Client& client, const SoakRound& round) 
   return round;
 }
 
-Result<void> PlaySoakDriver(agentlink::Client& client) {
-  return TakeOrders<SoakRound>(client, DriveRound);
-}
-
 // Checks the order of all that comes. It answers with the attached file, or else the same body.
 Result<void> PlaySoakWorker(agentlink::Client& client) {
   BH_ASSIGN(std::vector<wire::Message> mail, client.Recv());
@@ -144,8 +139,7 @@ struct SoakReport {
 };
 
 Result<void> SoakOnce(TestBroker& test_broker, uint64_t number, SoakReport& report) {
-  BH_ASSIGN(const wire::MessageId order, test_broker.Give("driver", SoakRound{number}));
-  BH_TRY(test_broker.Collect<SoakRound>(order));
+  BH_TRY(test_broker.GiveAndCollect<SoakRound>("driver", SoakRound{number}));
   report.sends += kSendsEachRound;
   report.asks += kAsksEachRound;
   ++report.artifacts;
@@ -189,19 +183,18 @@ Result<int> Soak(const cli::Arguments& arguments) {
     descriptors.push_back(static_cast<double>(now.descriptors));
     disk.push_back(Rounded(static_cast<double>(DiskUse(test_broker->scratch())) / kMiB));
   }
-  report.seconds = Rounded(std::chrono::duration<double>(Clock::now() - start).count());
+  report.seconds = Seconds(Clock::now() - start);
   BH_ASSIGN(const ProcessFootprint last, ProcessFootprint::Of(broker));
   report.cpu_percent = Rounded(static_cast<double>(last.cpu_ns) / 1e7 / report.seconds);
   report.trends = {Trend::Of("memory_mib", memory, 1), Trend::Of("descriptors", descriptors, 2),
                    Trend::Of("disk_mib", disk, 1)};
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace
 
 std::vector<Role> SoakRoles() {
-  return {{"soak-driver", PlaySoakDriver}, {"soak-worker", PlaySoakWorker}};
+  return {{"soak-driver", PlayOrders<SoakRound, DriveRound>}, {"soak-worker", PlaySoakWorker}};
 }
 
 cli::Command SoakCommand() {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "bench/commands.h"
 #include "bench/costs/baseline.h"
-#include "bench/costs/commands.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
 
@@ -70,8 +70,7 @@ Result<int> Start(const cli::Arguments& arguments) {
   BH_ASSIGN(const std::vector<Latencies> times, Alternate(report.count, {bare, ours}));
   report.results = {BaselineTimes::Of(setup.sandbox ? "start, " + *setup.sandbox : "start",
                                       times[1], "bare bubblewrap", times[0])};
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

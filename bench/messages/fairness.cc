@@ -10,8 +10,8 @@
 #include "bench/commands.h"
 #include "bench/costs/sample_files.h"
 #include "bench/machine.h"
-#include "bench/messages/pair_times.h"
 #include "bench/messages/start_contenders.h"
+#include "bench/messages/statistics.h"
 #include "bench/options.h"
 
 namespace bulkhead::bench {
@@ -52,8 +52,6 @@ Result<ClientResult> Move(agentlink::Client& client, const ClientOrder& order) {
   if (!reply.ok) return Error{Code::kFailed, cli::DescribeFailure(reply)};
   return ClientResult();
 }
-
-Result<void> PlayMover(agentlink::Client& client) { return TakeOrders<ClientOrder>(client, Move); }
 
 struct FairnessRow : Percentiles {
   std::string name;
@@ -124,8 +122,7 @@ Result<void> AskBeside(TestBroker& test_broker, Neighbour neighbour, uint64_t re
                    .size = report.conditions.body_bytes,
                    .rate = kQuietRate};
   for (bool more = true; more;) {
-    BH_ASSIGN(const wire::MessageId asks, test_broker.Give("asker", turn));
-    BH_ASSIGN(const ClientResult outcome, test_broker.Collect<ClientResult>(asks));
+    BH_ASSIGN(const ClientResult outcome, test_broker.GiveAndCollect<ClientResult>("asker", turn));
     record.Add(repeat, outcome);
     turn.first += turn.count;
     BH_ASSIGN(more,
@@ -146,19 +143,17 @@ Result<void> StartFairnessSession(TestBroker& test_broker, const FairnessReport&
   BH_TRY(test_broker.Up(report.conditions.durability,
                         Format(kFairnessTopology, run("asker"), run("echo"), run("job-sender"),
                                run("job-taker"), run("mover"), run("reader"))));
-  BH_ASSIGN(const auto making,
-            test_broker.Give("mover", ClientOrder{.size = report.artifact_bytes}));
-  BH_TRY(test_broker.Collect<ClientResult>(making, 10 * kHangTimeout));
+  BH_TRY(test_broker.GiveAndCollect<ClientResult>(
+      "mover", ClientOrder{.size = report.artifact_bytes}, 10 * kHangTimeout));
   const ClientOrder warm_up{.count = kQuietTurn, .size = report.conditions.body_bytes};
-  BH_ASSIGN(const auto warming, test_broker.Give("asker", warm_up));
-  BH_TRY(test_broker.Collect<ClientResult>(warming));
+  BH_TRY(test_broker.GiveAndCollect<ClientResult>("asker", warm_up));
   return {};
 }
 
 Result<int> Fairness(const cli::Arguments& arguments) {
   FairnessReport report;
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, arguments.Has("--pin")));
-  BH_ASSIGN(report.count, CountOf(arguments, 1000, 1'000'000));
+  BH_ASSIGN(report.count, NumberOf(arguments, "--count", 1000, 1, 1'000'000));
   const Result<uint64_t> size = ParseSize(arguments.Find("--artifact").value_or("1GiB"));
   if (!size || *size < kKiB || *size > 8 * kGiB) {
     return Error{Code::kInvalid, "--artifact is from 1KiB to 8GiB"};
@@ -178,13 +173,12 @@ Result<int> Fairness(const cli::Arguments& arguments) {
                               all.count(), Rounded(all.Microseconds(100)),
                               Rounded(all.Microseconds(99) / records[0].all().Microseconds(99))});
   }
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace
 
-std::vector<Role> FairnessRoles() { return {{"mover", PlayMover}}; }
+std::vector<Role> FairnessRoles() { return {{"mover", PlayOrders<ClientOrder, Move>}}; }
 
 cli::Command FairnessCommand() {
   using cli::Parameter;

@@ -1,7 +1,6 @@
 // Bulkhead's clients, which run in sandboxes and use only the public library.
 
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "bench/commands.h"
 #include "bench/messages/timed_loops.h"
 #include "bench/test_broker.h"

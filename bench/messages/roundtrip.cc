@@ -10,7 +10,6 @@
 #include "base/format.h"
 #include "bench/commands.h"
 #include "bench/machine.h"
-#include "bench/messages/pair_times.h"
 #include "bench/messages/start_contenders.h"
 #include "bench/messages/statistics.h"
 #include "bench/options.h"
@@ -264,7 +263,8 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   RoundtripReport report;
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
   const uint64_t usual = report.conditions.durability == "disk" ? 500 : 4000;
-  BH_ASSIGN(report.count, CountOf(arguments, report.conditions.Affordable(usual), 10'000'000));
+  BH_ASSIGN(report.count,
+            NumberOf(arguments, "--count", report.conditions.Affordable(usual), 1, 10'000'000));
   BH_ASSIGN(report.rate, NumberOf(arguments, "--rate", 0, 1, 10'000'000));
   BH_ASSIGN(report.after, NumberOf(arguments, "--after", 0, 0, 1'000'000'000));
   BH_ASSIGN(const auto clients, NamesOf(arguments, "--clients", "direct,zmq",

@@ -32,9 +32,6 @@ struct Conditions {
 // Returns a command's `own` parameters, followed by those of Conditions and --json.
 std::vector<cli::Parameter> WithConditions(std::vector<cli::Parameter> own);
 
-// The value of a numeric option.
-Result<uint64_t> NumberOf(const cli::Arguments& arguments, std::string_view option, uint64_t usual,
-                          uint64_t least, uint64_t most);
 // The names that an option lists with commas, which must be `known` ones. "none" lists none.
 Result<std::vector<std::string>> NamesOf(const cli::Arguments& arguments, std::string_view option,
                                          std::string_view usual,

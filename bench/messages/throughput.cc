@@ -155,7 +155,7 @@ Result<int> Throughput(const cli::Arguments& arguments) {
   ThroughputReport report;
   BH_ASSIGN(report.conditions, Conditions::Set(arguments, !arguments.Has("--free")));
   BH_ASSIGN(const uint64_t count,
-            CountOf(arguments, report.conditions.Affordable(40'000), 100'000'000));
+            NumberOf(arguments, "--count", report.conditions.Affordable(40'000), 1, 100'000'000));
   report.count = (count + kSendersAndWorkers - 1) / kSendersAndWorkers * kSendersAndWorkers;
   const uint64_t fit = std::clamp<uint64_t>(kMiB / 2 / report.conditions.body_bytes, 1, 256);
   BH_ASSIGN(report.batch, NumberOf(arguments, "--batch", std::min<uint64_t>(64, fit), 1, fit));
@@ -170,8 +170,7 @@ Result<int> Throughput(const cli::Arguments& arguments) {
   BH_TRY(AddPeers(*test_broker, peers, report.conditions, kSendersAndWorkers, started));
   report.absent = started.absent;
   BH_TRY(RunRepeats(started.contenders, report));
-  BH_TRY(PrintReport(arguments, report));
-  return 0;
+  return cli::ZeroOrError(PrintReport(arguments, report));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "bench/commands.h"
-#include "bench/costs/commands.h"
 #include "bench/machine.h"
 
 namespace bulkhead::bench {

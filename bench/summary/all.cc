@@ -5,10 +5,11 @@
 
 #include <array>
 #include <csignal>
-#include <sstream>
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/spawn.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "bench/commands.h"
 #include "bench/machine.h"
@@ -43,10 +44,8 @@ constexpr std::array kRuns{
 };
 
 std::vector<std::string> WordsOf(const BenchmarkRun& part, const cli::Arguments& arguments) {
-  std::istringstream line(
-      Format("{} {}", part.command, arguments.Has("--quick") ? part.quick : part.usual));
-  std::vector<std::string> words;
-  for (std::string word; line >> word;) words.push_back(word);
+  std::vector<std::string> words = SplitSkippingEmpty(
+      Format("{} {}", part.command, arguments.Has("--quick") ? part.quick : part.usual), ' ');
   if (arguments.Has("--json")) words.emplace_back("--json");
   if (arguments.Has("--svg") && &part == &kRuns.front()) {
     words.insert(words.end(), {"--svg", arguments.Text("--svg")});
@@ -57,10 +56,8 @@ std::vector<std::string> WordsOf(const BenchmarkRun& part, const cli::Arguments&
 // Each part is a process, since it pins itself and has its own home. A request to stop is passed
 // on, and waited for, so that the part can tidy up. Says whether it succeeded.
 Result<bool> RunPart(std::vector<std::string> words, int output) {
-  std::string program = ProgramFolder() / "bulkhead-bench";
-  std::vector<char*> argv{program.data()};
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
+  words.insert(words.begin(), ProgramFolder() / "bulkhead-bench");
+  const std::vector<char*> argv = NullTerminated(words);
   sigset_t signals;
   sigset_t before;
   sigemptyset(&signals);

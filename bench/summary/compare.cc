@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/commands.h"
-#include "bench/measures.h"
 #include "bench/options.h"
 
 namespace bulkhead::bench {

@@ -5,8 +5,8 @@
 #include "broker/control/handlers.h"
 #include "broker/control/session_draft.h"
 #include "broker/core/policy.h"
+#include "topologies/model.h"
 #include "topologies/names.h"
-#include "topologies/relations.h"
 
 namespace bulkhead::control {
 namespace {

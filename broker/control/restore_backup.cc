@@ -11,7 +11,7 @@
 #include "broker/control/handlers.h"
 #include "broker/control/session_draft.h"
 #include "broker/sessions/snapshots/backup.h"
-#include "topologies/relations.h"
+#include "topologies/model.h"
 
 namespace bulkhead::control {
 namespace {

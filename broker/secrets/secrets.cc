@@ -11,9 +11,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "topologies/check_lengths.h"
+#include "topologies/checks.h"
 #include "topologies/endpoints.h"
-#include "topologies/relations.h"
+#include "topologies/model.h"
 
 namespace bulkhead::secrets {
 namespace {

@@ -7,9 +7,9 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "base/version.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/session_calls.h"
 #include "frontends/library/control.h"
 #include "protocol/control/calls.h"
@@ -49,14 +49,13 @@ Result<int> Serve(const Arguments& arguments) {
 }
 
 std::string Describe(const control::BrokerStatus::Answer& status, const Home& home) {
-  const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - status.started_at);
   const auto line = [](const char* label, const std::optional<std::string>& text) {
     return text ? Format("{:<10}{}\n", label, Printable(*text)) : "";
   };
   return Format(
       "pid       {}\nversion   {}\nuptime    {}\nhome      {}\nsessions  {}, {} running\n"
       "storage   {}\n{}{}",
-      status.pid, status.version, FormatDuration(age), Printable(home.root().native()),
+      status.pid, status.version, AgeWord(status.started_at), Printable(home.root().native()),
       status.sessions, status.running, Printable(status.storage_error.value_or("ok")),
       line("protects", status.protection), line("lacking", status.protection_gap));
 }

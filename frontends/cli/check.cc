@@ -9,8 +9,8 @@
 #include "topologies/checks.h"
 #include "topologies/cycles.h"
 #include "topologies/flows.h"
+#include "topologies/model.h"
 #include "topologies/names.h"
-#include "topologies/relations.h"
 #include "topologies/sandbox_fit.h"
 
 namespace bulkhead::cli {
@@ -155,12 +155,9 @@ Result<int> Check(const Arguments& arguments) {
   BH_TRY(CheckAllFit(topology, tools));
   for (const std::string& warning : topologies::Warnings(topology)) Note("warning: " + warning);
   for (const std::string& cycle : topologies::CycleWarnings(topology)) Note("warning: " + cycle);
-  if (graph) {
-    BH_TRY(Print(graph == "dot" ? DotGraph(topology) : MermaidGraph(topology)));
-  } else {
-    BH_TRY(Print(json ? FlowsAsJson(topology, tools) : FlowsAsText(topology, tools)));
-  }
-  return 0;
+  if (graph)
+    return ZeroOrError(Print(graph == "dot" ? DotGraph(topology) : MermaidGraph(topology)));
+  return ZeroOrError(Print(json ? FlowsAsJson(topology, tools) : FlowsAsText(topology, tools)));
 }
 
 }  // namespace

@@ -10,7 +10,9 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/result.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -23,6 +25,15 @@ std::string_view Variable(const char* name) {
 size_t Columns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string PlainAmount(uint64_t amount) { return std::to_string(amount); }
+std::string CpuAmount(uint64_t ms) { return Format("{:.1f}s", static_cast<double>(ms) / 1000); }
+
+TextTable::Cell UsedOf(std::optional<uint64_t> used, std::optional<uint64_t> limit,
+                       std::string (*show)(uint64_t) = PlainAmount) {
+  if (!used) return {};
+  return {limit ? show(*used) + '/' + show(*limit) : show(*used)};
 }
 
 }  // namespace
@@ -74,6 +85,60 @@ void Console::Redraw(std::string_view lines, std::string progress) {
   progress_ = std::move(progress);
   if (!progress_.empty()) bytes += style_.Paint(Tone::kFaint, progress_) + '\r';
   std::ignore = WriteAll(STDERR_FILENO, bytes);
+}
+
+TextTable::TextTable(const std::vector<std::string>& headings) : widths_(headings.size()) {
+  std::vector<Cell> row;
+  row.reserve(headings.size());
+  for (const std::string& heading : headings) row.push_back({heading, Tone::kBold});
+  Add(std::move(row));
+}
+
+void TextTable::Add(std::vector<Cell> row) {
+  BH_CHECK(row.size() == widths_.size());
+  for (size_t column = 0; column < row.size(); ++column) {
+    std::string& text = row[column].text;
+    text = text.empty() ? "-" : Printable(text);
+    widths_[column] = std::max(widths_[column], text.size());
+  }
+  rows_.push_back(std::move(row));
+}
+
+std::string TextTable::Render(const Style& style) const {
+  std::string lines;
+  for (const std::vector<Cell>& row : rows_) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      const Cell& cell = row[column];
+      lines += style.Paint(cell.tone, cell.text);
+      if (column + 1 < row.size()) lines.append(widths_[column] - cell.text.size() + 2, ' ');
+    }
+    lines += '\n';
+  }
+  return lines;
+}
+
+std::string SizeWord(uint64_t bytes) {
+  std::string word = FormatSize(bytes);
+  std::erase(word, ' ');
+  return word;
+}
+
+std::string AgeWord(Instant since) {
+  return FormatDuration(std::chrono::ceil<std::chrono::seconds>(Now() - since));
+}
+
+std::string ListBudgets(std::span<const core::BudgetInfo> budgets, const Style& style) {
+  TextTable table({"BUDGET", "MESSAGES", "CHAIN", "CPU", "TOKENS"});
+  std::string spent;
+  for (const core::BudgetInfo& budget : budgets) {
+    table.Add({{budget.agent.value_or("(session)"), budget.spent ? Tone::kBad : Tone::kPlain},
+               UsedOf(budget.used.messages, budget.limits.messages),
+               UsedOf(budget.used.chain, budget.limits.chain),
+               UsedOf(budget.used.cpu_ms, budget.limits.cpu_ms, CpuAmount),
+               UsedOf(budget.used.tokens, budget.limits.tokens)});
+    if (budget.spent) spent += style.Paint(Tone::kBad, *budget.spent) + '\n';
+  }
+  return table.Render(style) + spent;
 }
 
 }  // namespace bulkhead::cli

@@ -1,10 +1,14 @@
 #pragma once
 
-// What commands print for people: colours, and a line of progress on stderr.
+// What commands print for people: colours, tables, and a line of progress on stderr.
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "protocol/control/reports.h"
 
 namespace bulkhead::cli {
 
@@ -59,5 +63,30 @@ class Console {
   bool terminal_;
   std::string progress_;
 };
+
+// Columns of text. Only the last may hold more than ASCII, or it will not line up.
+class TextTable {
+ public:
+  struct Cell {
+    std::string text;  // Any bytes. An empty cell shows as "-", so that awk counts it.
+    Tone tone = Tone::kPlain;
+  };
+
+  explicit TextTable(const std::vector<std::string>& headings);
+
+  void Add(std::vector<Cell> row);
+  std::string Render(const Style& style) const;
+
+ private:
+  std::vector<size_t> widths_;
+  std::vector<std::vector<Cell>> rows_;
+};
+
+// A size and an age, each as one word, so that awk finds the columns.
+std::string SizeWord(uint64_t bytes);
+std::string AgeWord(Instant since);
+
+// Returns a table of how much of each budget is used, and a line for each budget that is spent.
+std::string ListBudgets(std::span<const core::BudgetInfo> budgets, const Style& style);
 
 }  // namespace bulkhead::cli

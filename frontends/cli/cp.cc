@@ -140,7 +140,7 @@ Result<int> Copy(const Arguments& arguments) {
   }
   if (source.empty() || destination.empty()) return Error{Code::kInvalid, "a path is empty"};
   const SandboxPath& inside = from ? *from : *to;
-  const artifact::PutOptions options{arguments.List("--exclude"), arguments.Has("--gitignore")};
+  const artifact::PutOptions options = TrimmingOf(arguments);
   BH_ASSIGN(control::Exec call, CallFor(arguments, inside));
   call.argv = supervisor::AsBytes(from ? SendCopyCommand(inside.path, options)
                                        : ReceiveCopyCommand(inside.path, CopyName(source)));
@@ -156,8 +156,7 @@ Result<int> Copy(const Arguments& arguments) {
         SandboxSideOfCopy(*channel, started.exec, shown, interruption, [&](std::string_view bytes) {
           return receiver.Write(bytes);
         }).Finish());
-    BH_TRY(receiver.Finish());
-    return 0;
+    return ZeroOrError(receiver.Finish());
   }
   if (started.passing) {
     return Fail(Code::kInvalid,

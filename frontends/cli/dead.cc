@@ -5,10 +5,9 @@
 #include "agentlink/cli/shared.h"
 #include "base/cli/output.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/session_calls.h"
-#include "frontends/cli/table.h"
-#include "protocol/control/calls.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
@@ -43,8 +42,7 @@ Result<int> List(const Arguments& arguments) {
                {content.empty() ? letter.error : letter.error + "; it says: " + content}});
     return {};
   }));
-  BH_TRY(Print(table.Render(Style::For(STDOUT_FILENO))));
-  return 0;
+  return ZeroOrError(Print(table.Render(Style::For(STDOUT_FILENO))));
 }
 
 // Retries or drops the letters.

@@ -3,7 +3,6 @@
 #include <ctime>
 
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -168,8 +167,7 @@ Result<Sentence> DescribeOneOf(std::string_view event, std::string_view packed) 
 }
 
 Result<Sentence> SentenceFor(std::string_view event, std::string_view packed) {
-  for (const std::string_view settling : {"replied", "acked", "cancelled", "failed", "dead"}) {
-    if (event != settling) continue;
+  if (IsSettling(event)) {
     BH_ASSIGN(const auto settled, wire::Decode<core::Settled>(packed));
     return DescribeSettled(event, settled);
   }
@@ -181,6 +179,11 @@ Result<Sentence> SentenceFor(std::string_view event, std::string_view packed) {
 }
 
 }  // namespace
+
+bool IsSettling(std::string_view event) {
+  return event == "replied" || event == "acked" || event == "cancelled" || event == "failed" ||
+         event == "dead";
+}
 
 std::string DescribeContent(const wire::Body& body, std::span<const wire::Attachment> attachments) {
   std::vector<std::string> parts;

@@ -12,6 +12,9 @@
 
 namespace bulkhead::cli {
 
+// Whether the events of that name are core::Settled.
+bool IsSettling(std::string_view event);
+
 // The start of a body, and the names and sizes of its attachments, on one printable line.
 std::string DescribeContent(const wire::Body& body, std::span<const wire::Attachment> attachments);
 

@@ -1,7 +1,6 @@
 #include <sys/stat.h>
 
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "base/format.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/hunks.h"
@@ -84,8 +83,7 @@ Result<int> ShowDiff(const Arguments& arguments) {
     }
     diff.after = page.changes.back().path;
   }
-  BH_TRY(printer.End());
-  return 0;
+  return ZeroOrError(printer.End());
 }
 
 }  // namespace

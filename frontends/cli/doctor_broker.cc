@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/library/control.h"
-#include "protocol/wire/json.h"
 
 namespace bulkhead::cli {
 namespace {

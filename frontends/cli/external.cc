@@ -1,9 +1,9 @@
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "agentlink/cli/child.h"
+#include "agentlink/supervisor/processes.h"
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
@@ -33,10 +33,9 @@ Result<int> InviteAgent(const Arguments& arguments) {
         "warning: it listens on every address, so say with --address which one its runner can "
         "reach");
   }
-  BH_TRY(PrintLine(ToJson(external::Invitation{
+  return ZeroOrError(PrintLine(ToJson(external::Invitation{
       "tcp://" + address.value_or(invited.listen), relay.public_key, own.public_key, own.secret_key,
       arguments.Text(kSession), agent, invited.grace_ms})));
-  return 0;
 }
 
 Result<external::Invitation> ReadInvitation(const std::string& path) {
@@ -96,8 +95,7 @@ Result<int> JoinSession(const Arguments& arguments) {
           : listener.error();
   (void)RemoveTree(folder);
   BH_TRY(carried);
-  const int status = child->Wait();
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return supervisor::ExitCodeOf(child->Wait());
 }
 
 }  // namespace

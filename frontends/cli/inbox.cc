@@ -10,7 +10,6 @@
 #include <cstdlib>
 
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
 #include "base/text.h"

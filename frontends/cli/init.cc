@@ -1,16 +1,18 @@
-#include "frontends/cli/commands.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
+#include <string_view>
+#include <vector>
 
 #include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/result.h"
 #include "base/text.h"
-#include "frontends/cli/coding_team.h"
+#include "frontends/cli/commands.h"
+#include "topologies/names.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -47,6 +49,37 @@ links:
   - writer -> editor
   # - writer -> model
 )";
+
+// The example in topologies/examples/coding, which `init --agent` writes.
+struct CodingTeam {
+  struct Companion {
+    std::string_view name;
+    std::string_view text;
+  };
+
+  // `program` is claude, codex or gemini.
+  static Result<CodingTeam> Of(std::string_view program) {
+    const std::vector<Companion> files = {
+#include "coding_team_files.inc"
+    };
+    CodingTeam team;
+    std::vector<std::string> programs;
+    for (const Companion& file : files) {
+      if (!file.name.ends_with(".yaml")) {
+        team.companions.push_back(file);
+      } else if (programs.emplace_back(file.name.substr(0, file.name.find('.'))) ==
+                 topologies::LowerCase(program)) {
+        team.topology = file.text;
+      }
+    }
+    if (!team.topology.empty()) return team;
+    return Fail(Code::kInvalid, "--agent: \"{}\" is not a choice{}; the choices are: {}",
+                Excerpt(program), DidYouMean(program, programs), Join(programs));
+  }
+
+  std::string_view topology;
+  std::vector<Companion> companions;  // The files that go beside it.
+};
 
 // As one argument that a shell leaves alone, and that is no option.
 std::string ShellWord(const std::string& path) {

@@ -98,13 +98,12 @@ Result<ToolResult> LogsTool(ToolCall& call) {
 }
 
 Result<ToolResult> DownTool(ToolCall& call) {
-  const bool deletes = call.arguments.Has("delete");
-  if (deletes) {
+  if (call.arguments.Has("delete")) {
     BH_TRY(call.broker.Call(control::Remove{}));
-  } else {
-    BH_TRY(call.broker.Call(control::Down{}));
+    return ToolResult().Text("state", "deleted");
   }
-  return ToolResult().Text("state", deletes ? "deleted" : "stopped");
+  BH_TRY(call.broker.Call(control::Down{}));
+  return ToolResult().Text("state", "stopped");
 }
 
 // `ups` has the call that starts each team, by its name.

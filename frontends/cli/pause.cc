@@ -9,8 +9,7 @@ namespace {
 template <class Call>
 Result<int> CallForAgent(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_TRY(channel->Call(Call{arguments.Find("AGENT")}));
-  return 0;
+  return ZeroOrError(channel->Call(Call{arguments.Find("AGENT")}));
 }
 
 Parameter AgentParameter() {

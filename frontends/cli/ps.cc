@@ -6,10 +6,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "frontends/cli/budget.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/session_calls.h"
-#include "frontends/cli/table.h"
 #include "protocol/control/calls.h"
 #include "protocol/wire/json.h"
 
@@ -21,13 +20,6 @@ using control::AgentState;
 using control::SessionInfo;
 
 TextTable::Cell Number(uint64_t number) { return {std::to_string(number)}; }
-
-// One word, so that awk finds the columns.
-std::string SizeWord(uint64_t bytes) {
-  std::string word = FormatSize(bytes);
-  std::erase(word, ' ');
-  return word;
-}
 
 TextTable::Cell Size(const std::optional<uint64_t>& bytes) {
   return {bytes ? SizeWord(*bytes) : ""};
@@ -67,13 +59,12 @@ std::string ListSessions(const std::vector<SessionInfo>& sessions, const Style& 
     for (const AgentInfo& agent : session.agents) mail += agent.mail;
     for (const control::MailboxInfo& mailbox : session.mailboxes) mail += mailbox.mail;
     const auto alive = std::ranges::count_if(session.agents, IsAlive);
-    const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - session.created_at);
     table.Add({{session.name},
                StateOf(session),
                {Format("{}/{}", alive, session.agents.size())},
                Number(mail),
                Number(session.dead_letters),
-               {FormatDuration(age)},
+               {AgeWord(session.created_at)},
                {session.ended.value_or("")}});
   }
   return table.Render(style);
@@ -164,8 +155,7 @@ Result<int> Ps(const Arguments& arguments) {
   BH_ASSIGN(const auto answer, channel->Call(control::Ps{.usage = shows_agents}));
   const bool one = arguments.Has(kSession) && answer.sessions.size() == 1;
   if (arguments.Has("--json")) {
-    BH_TRY(PrintLine(one ? ToJson(answer.sessions.front()) : ToJson(answer.sessions)));
-    return 0;
+    return ZeroOrError(PrintLine(one ? ToJson(answer.sessions.front()) : ToJson(answer.sessions)));
   }
   const Style style = Style::For(STDOUT_FILENO);
   std::string text = ListSessions(answer.sessions, style);
@@ -177,8 +167,7 @@ Result<int> Ps(const Arguments& arguments) {
   }
   std::string warnings;
   for (const SessionInfo& session : answer.sessions) warnings += ListWarnings(session, one, style);
-  BH_TRY(Print(warnings.empty() ? text : text + '\n' + warnings));
-  return 0;
+  return ZeroOrError(Print(warnings.empty() ? text : text + '\n' + warnings));
 }
 
 }  // namespace

@@ -15,11 +15,6 @@ namespace {
 
 using wire::MessageId;
 
-bool IsSettling(std::string_view event) {
-  return event == "replied" || event == "acked" || event == "cancelled" || event == "failed" ||
-         event == "dead";
-}
-
 // Visits the events up to `until`.
 Result<void> VisitJournal(agentlink::Channel& channel, bool lives_only, Instant until,
                           const std::function<Result<void>(const wire::Body&)>& visit) {

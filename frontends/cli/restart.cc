@@ -39,8 +39,7 @@ Result<int> RestartAgent(const Arguments& arguments) {
       if (!remains) Note(DescribeRemoval("the volume " + volume.name, *volume.unsaved));
     }
   }
-  BH_TRY(restarted);
-  return 0;
+  return ZeroOrError(restarted);
 }
 
 }  // namespace

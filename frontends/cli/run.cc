@@ -2,17 +2,20 @@
 #include <array>
 #include <map>
 
+#include "agentlink/channel/channel.h"
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
-#include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "frontends/cli/agent_lines.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
+#include "frontends/cli/describe.h"
 #include "frontends/cli/inbox.h"
 #include "frontends/cli/session_calls.h"
-#include "frontends/cli/session_printer.h"
 #include "frontends/cli/start_session.h"
+#include "protocol/control/calls.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -38,6 +41,127 @@ bool LeadWaits(const SessionInfo& session) {
     return agent.receiving && agent.name.substr(0, agent.name.find('.')) == session.lead;
   });
 }
+
+// Prints the agents' output, their failures and restarts, and what waits for approval. It keeps
+// two calls in flight on a channel that it shares.
+class SessionPrinter {
+ public:
+  SessionPrinter(agentlink::Channel& channel, Console& console, const control::SessionInfo& session)
+      : channel_(channel), console_(console), session_(session.name), lines_(console.style()) {
+    for (const control::AgentInfo& agent : session.agents) lines_.Expect(agent.name);
+    Follow();
+  }
+
+  // Ignores the answer to any other call on the channel.
+  Result<void> OnAnswer(const agentlink::Answered& answered) {
+    if (answered.call == output_call_) {
+      output_call_.reset();
+      BH_ASSIGN(const auto page, answered.As<control::Logs::Answer>());
+      PrintOutput(page);
+      stopped_ |= page.stopped;
+    } else if (answered.call == event_call_) {
+      event_call_.reset();
+      BH_ASSIGN(const auto page, answered.As<control::Events::Answer>());
+      BH_TRY(PrintEvents(page));
+      stopped_ |= page.stopped;
+    }
+    if (!stopped_) Follow();
+    return {};
+  }
+
+  bool stopped() const { return stopped_; }
+
+  // Call once the session has stopped, to print what is left.
+  Result<void> Finish() {
+    if (event_call_) channel_.Abandon(*std::exchange(event_call_, {}));
+    for (bool more = true; more;) {
+      BH_ASSIGN(const auto page,
+                channel_.Call(control::Events{.cursor = event_cursor_, .lives = true}));
+      more = !page.stopped && page.cursor != event_cursor_;
+      BH_TRY(PrintEvents(page));
+    }
+    BH_TRY(CatchUpOutput(Instant::max()));
+    console_.Write(lines_.FinishAll());
+    return {};
+  }
+
+ private:
+  void PrintOutput(const control::Logs::Answer& page) {
+    std::string text;
+    for (const control::Output& piece : page.output) {
+      text += lines_.Add(piece.agent, piece.stream, piece.data.data);
+    }
+    console_.Write(text);
+    output_cursor_ = page.cursor;
+  }
+
+  Result<void> PrintEvents(const control::Events::Answer& page) {
+    event_cursor_ = page.cursor;
+    for (const wire::Body& event : page.events) {
+      BH_ASSIGN(const auto header, wire::Decode<core::EventHeader>(event.packed()));
+      BH_TRY(PrintGuardEvent(header.event, event));
+      if (header.event == core::FellBack::kEvent) {
+        BH_ASSIGN(const auto fell, wire::Decode<core::FellBack>(event.packed()));
+        console_.Say("warning: " + DescribeFallback(fell), Tone::kWarning);
+      }
+      if (header.event == core::SessionChanged::kEvent) {
+        BH_ASSIGN(const auto changed, wire::Decode<core::SessionChanged>(event.packed()));
+        if (changed.state == "paused") {
+          console_.Say("paused: " + Printable(changed.why.value_or("all agents")), Tone::kWarning);
+        }
+      }
+      if (header.event != core::LifeEnded::kEvent) continue;
+      BH_ASSIGN(const auto ended, wire::Decode<core::LifeEnded>(event.packed()));
+      // The agent's last output comes first, and must not run into that of its next life.
+      BH_TRY(CatchUpOutput(header.at));
+      console_.Write(lines_.Finish(ended.agent));
+      if (!ended.ok || ended.restart_in_ms) {
+        console_.Say(DescribeEnd(ended), ended.ok ? Tone::kFaint : Tone::kWarning);
+      }
+    }
+    return {};
+  }
+
+  Result<void> PrintGuardEvent(std::string_view name, const wire::Body& event) {
+    if (name != core::ApprovalChanged::kEvent && name != core::Deadlocked::kEvent) return {};
+    BH_ASSIGN(std::string text, DescribeEventPlainly(event.packed()));
+    if (name == core::ApprovalChanged::kEvent) {
+      BH_ASSIGN(const auto approval, wire::Decode<core::ApprovalChanged>(event.packed()));
+      if (approval.state == "waiting") text += "; see: bulkhead approve " + session_;
+    }
+    console_.Say(text, Tone::kWarning);
+    return {};
+  }
+
+  Result<void> CatchUpOutput(Instant until) {
+    if (output_call_) channel_.Abandon(*std::exchange(output_call_, {}));
+    while (true) {
+      BH_ASSIGN(const auto page, channel_.Call(control::Logs{.cursor = output_cursor_}));
+      PrintOutput(page);
+      if (page.output.empty() || page.output.back().at > until) return {};
+    }
+  }
+
+  void Follow() {
+    if (!output_call_) {
+      output_call_ = channel_.Start(control::Logs{.cursor = output_cursor_, .follow = true});
+    }
+    if (!event_call_) {
+      event_call_ =
+          channel_.Start(control::Events{.cursor = event_cursor_, .lives = true, .follow = true});
+    }
+  }
+
+  agentlink::Channel& channel_;
+  Console& console_;
+  std::string session_;
+  AgentLines lines_;
+  std::optional<std::string> output_cursor_;
+  std::optional<uint64_t> event_cursor_;
+  std::optional<agentlink::CallId> output_call_;
+  std::optional<agentlink::CallId> event_call_;
+  bool stopped_ = false;
+};
 
 // Stays with a session from its start to its end.
 class ForegroundRun {

@@ -9,8 +9,7 @@ constexpr std::string_view kTopologySchema =
     ;
 
 Result<int> PrintSchema(const Arguments& /*arguments*/) {
-  BH_TRY(Print(kTopologySchema));
-  return 0;
+  return ZeroOrError(Print(kTopologySchema));
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "frontends/library/control.h"
-#include "protocol/control/calls.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -34,11 +33,6 @@ Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel) {
   BH_ASSIGN(auto answer, channel.Call(control::Ps{}));
   if (answer.sessions.size() != 1) return Error{Code::kNotFound, "there is no such session"};
   return std::move(answer.sessions.front());
-}
-
-Result<void> RemoveKnownSession(agentlink::Channel& channel) {
-  BH_TRY(channel.Call(control::Remove{}));
-  return {};
 }
 
 std::string DescribeRemoval(const std::string& owner, const std::string& unsaved) {

@@ -1,7 +1,6 @@
 #pragma once
 
-// What many commands do with the broker: connect to it, look up or remove a session, and suggest
-// names.
+// What many commands do with the broker: connect to it, look up a session, and suggest names.
 
 #include <functional>
 #include <memory>
@@ -25,10 +24,6 @@ Parameter SessionParameter();
 Result<std::unique_ptr<agentlink::Channel>> ConnectAsOperator(const Arguments& arguments);
 
 Result<control::SessionInfo> LookUpSession(agentlink::Channel& channel);
-
-// Removes the channel's session, which has been seen to exist. If it no longer does, as when the
-// call was resent after a crash, that is success.
-Result<void> RemoveKnownSession(agentlink::Channel& channel);
 
 // Returns the argument FILE as an absolute path, since the broker has another working folder.
 Result<wire::Bytes> AbsoluteFile(const Arguments& arguments);

@@ -4,9 +4,9 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/session_calls.h"
 #include "frontends/cli/start_session.h"
-#include "frontends/cli/table.h"
 #include "frontends/cli/topology_file.h"
 #include "protocol/control/snapshot_calls.h"
 #include "protocol/wire/json.h"
@@ -17,8 +17,7 @@ namespace {
 Result<int> TakeSnapshot(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
   BH_ASSIGN(const auto taken, channel->Call(snapshots::SnapshotTake{arguments.Find("NAME")}));
-  BH_TRY(PrintLine(taken.name));
-  return 0;
+  return ZeroOrError(PrintLine(taken.name));
 }
 
 Result<int> ListOrRemoveSnapshots(const Arguments& arguments) {
@@ -28,19 +27,12 @@ Result<int> ListOrRemoveSnapshots(const Arguments& arguments) {
   }
   if (arguments.Has("--rm")) return 0;
   BH_ASSIGN(const auto listed, channel->Call(snapshots::SnapshotList{}));
-  if (arguments.Has("--json")) {
-    BH_TRY(PrintLine(ToJson(listed.snapshots)));
-    return 0;
-  }
+  if (arguments.Has("--json")) return ZeroOrError(PrintLine(ToJson(listed.snapshots)));
   TextTable table({"NAME", "AGE", "ADDED"});
   for (const snapshots::SnapshotListing& one : listed.snapshots) {
-    std::string size = FormatSize(one.size);
-    std::erase(size, ' ');  // One word, for awk.
-    const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - one.taken_at);
-    table.Add({{one.name}, {FormatDuration(age)}, {size}});
+    table.Add({{one.name}, {AgeWord(one.taken_at)}, {SizeWord(one.size)}});
   }
-  BH_TRY(Print(table.Render(Style::For(STDOUT_FILENO))));
-  return 0;
+  return ZeroOrError(Print(table.Render(Style::For(STDOUT_FILENO))));
 }
 
 Result<int> ForkSession(const Arguments& arguments) {
@@ -52,10 +44,7 @@ Result<int> ForkSession(const Arguments& arguments) {
   BH_ASSIGN(const auto fork,
             channel->Call(snapshots::Fork{arguments.Find("--from"), arguments.Find("--name")}));
   channel->SetSession(fork.session_id);
-  if (arguments.Has("--stopped")) {
-    BH_TRY(PrintLine(fork.name));
-    return 0;
-  }
+  if (arguments.Has("--stopped")) return ZeroOrError(PrintLine(fork.name));
   options.up.name = fork.session_id;
   BH_ASSIGN(const Interruption interruption, Interruption::Catch());
   Console console;
@@ -63,7 +52,7 @@ Result<int> ForkSession(const Arguments& arguments) {
       StartSession(*channel, std::move(options), arguments, interruption, console);
   console.Progress("");
   if (!started_session) {
-    (void)RemoveKnownSession(*channel);
+    (void)channel->Call(control::Remove{});
     return started_session.error();
   }
   console.Say("its agents start anew on their files, and the messages that they held come back",

@@ -58,9 +58,12 @@ void GiveUp(const control::Up::Answer& held, Console& console) {
   const auto undo = [&]() -> Result<void> {
     BH_ASSIGN(const auto channel, ConnectAsOperator({}));
     channel->SetSession(held.session.id);
-    if (held.created) return RemoveKnownSession(*channel);
-    BH_TRY(channel->Call(control::StartHeld{}));
-    console.Say(Format("{} runs, but was not sent the message", held.session.name));
+    if (held.created) {
+      BH_TRY(channel->Call(control::Remove{}));
+    } else {
+      BH_TRY(channel->Call(control::StartHeld{}));
+      console.Say(Format("{} runs, but was not sent the message", held.session.name));
+    }
     return {};
   };
   console.Progress("");

@@ -14,13 +14,13 @@ namespace {
 using agentlink::Channel;
 
 // A session that refuses does not stop the rest.
-Result<int> ForEachSession(const Arguments& arguments,
-                           Result<void> (*action)(Channel&, const std::string& session)) {
+template <Result<void> (*kAction)(Channel&, const std::string& session)>
+Result<int> ForEachSession(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   int exit_code = 0;
   for (const std::string& session : arguments.List(kSession)) {
     const Result<std::string> bound = client::Bind(*channel, session);
-    if (const Result<void> done = bound ? action(*channel, session) : bound.error(); !done) {
+    if (const Result<void> done = bound ? kAction(*channel, session) : bound.error(); !done) {
       NoteError(done.error());
       exit_code = ExitCodeFor(done.error().code);
     }
@@ -28,25 +28,18 @@ Result<int> ForEachSession(const Arguments& arguments,
   return exit_code;
 }
 
-Result<int> Down(const Arguments& arguments) {
-  return ForEachSession(
-      arguments, [](Channel& channel, const std::string& /*session*/) -> Result<void> {
-        BH_ASSIGN(const auto answer, channel.Call(control::Down{}));
-        for (const std::string& warning : answer.warnings.value_or(std::vector<std::string>())) {
-          Note("warning: " + warning);
-        }
-        return {};
-      });
+Result<void> Down(Channel& channel, const std::string& /*session*/) {
+  BH_ASSIGN(const auto answer, channel.Call(control::Down{}));
+  for (const std::string& warning : answer.warnings.value_or(std::vector<std::string>())) {
+    Note("warning: " + warning);
+  }
+  return {};
 }
 
-Result<int> Remove(const Arguments& arguments) {
-  return ForEachSession(arguments,
-                        [](Channel& channel, const std::string& session) -> Result<void> {
-                          BH_ASSIGN(const auto answer, channel.Call(control::Remove{}));
-                          if (!answer.unsaved.empty())
-                            Note(DescribeRemoval(session, Join(answer.unsaved, "; ")));
-                          return {};
-                        });
+Result<void> Remove(Channel& channel, const std::string& session) {
+  BH_ASSIGN(const auto answer, channel.Call(control::Remove{}));
+  if (!answer.unsaved.empty()) Note(DescribeRemoval(session, Join(answer.unsaved, "; ")));
+  return {};
 }
 
 Result<int> Prune(const Arguments& arguments) {
@@ -71,8 +64,7 @@ Result<int> Prune(const Arguments& arguments) {
 
 Result<int> StopInstance(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator(arguments));
-  BH_TRY(channel->Call(wire::Stop{arguments.Text("INSTANCE")}));
-  return 0;
+  return ZeroOrError(channel->Call(wire::Stop{arguments.Text("INSTANCE")}));
 }
 
 }  // namespace
@@ -83,7 +75,7 @@ Command DownCommand() {
           .details = "Returns once nothing of it runs. `bulkhead up --name SESSION` resumes it.",
           .example = "bulkhead down review",
           .parameters = {SessionParameter().Repeated()},
-          .run = Down};
+          .run = ForEachSession<Down>};
 }
 
 Command RemoveCommand() {
@@ -92,7 +84,7 @@ Command RemoveCommand() {
           .details = "It says what unsaved work went with the session.",
           .example = "bulkhead rm review",
           .parameters = {SessionParameter().Repeated()},
-          .run = Remove};
+          .run = ForEachSession<Remove>};
 }
 
 Command PruneCommand() {

@@ -6,9 +6,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/session_calls.h"
-#include "frontends/cli/table.h"
 #include "frontends/cli/topology_file.h"
 #include "protocol/control/template_calls.h"
 #include "protocol/wire/json.h"
@@ -23,13 +23,10 @@ constexpr size_t kShownDigits = 12;
 std::string Render(const std::vector<TemplateListing>& entries) {
   TextTable table({"KEY", "KIND", "SIZE", "USED", "SESSIONS", "NAME"});
   for (const TemplateListing& entry : entries) {
-    const auto age = std::chrono::ceil<std::chrono::seconds>(Now() - entry.used_at);
-    std::string size = FormatSize(entry.size);
-    std::erase(size, ' ');  // One word, for awk.
     table.Add({{entry.key.substr(0, kShownDigits)},
                {std::string(NameOf(entry.kind))},
-               {size},
-               {FormatDuration(age)},
+               {SizeWord(entry.size)},
+               {AgeWord(entry.used_at)},
                {Join(entry.sessions, ",")},
                {entry.from.empty() ? entry.name : Format("{} (from {})", entry.name, entry.from)}});
   }
@@ -45,21 +42,15 @@ Result<int> Build(const Arguments& arguments) {
   Console console;
   BH_ASSIGN(const auto built, CallWithProgress(*channel, build, interruption, console));
   console.Progress("");
-  if (built.entries.empty()) {
-    console.Say(Format("{} has no templates or images", arguments.Text("FILE")));
-  } else {
-    BH_TRY(Print(Render(built.entries)));
-  }
+  if (!built.entries.empty()) return ZeroOrError(Print(Render(built.entries)));
+  console.Say(Format("{} has no templates or images", arguments.Text("FILE")));
   return 0;
 }
 
 Result<int> ListTemplates(const Arguments& arguments) {
   BH_ASSIGN(const auto channel, ConnectAsOperator({}));
   BH_ASSIGN(const auto cache, channel->Call(templates::TemplateList{}));
-  if (arguments.Has("--json")) {
-    BH_TRY(PrintLine(ToJson(cache.entries)));
-    return 0;
-  }
+  if (arguments.Has("--json")) return ZeroOrError(PrintLine(ToJson(cache.entries)));
   BH_TRY(Print(Render(cache.entries)));
   uint64_t total = 0;
   for (const TemplateListing& entry : cache.entries) total += entry.size;

@@ -59,8 +59,7 @@ Result<int> Trace(const Arguments& arguments) {
     if (page.stopped || (page.events.empty() && !follow)) break;
     call.cursor = page.cursor;
   }
-  BH_TRY(Print(format->Finish()));
-  return 0;
+  return ZeroOrError(Print(format->Finish()));
 }
 
 }  // namespace

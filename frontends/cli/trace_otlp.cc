@@ -127,8 +127,7 @@ class OtlpExport : public TraceFormat {
     } else if (event == core::Returned::kEvent) {
       BH_ASSIGN(const auto returned, wire::Decode<core::Returned>(packed));
       Mark(returned.id, event, {otlp::Attribute("bulkhead.error", Excerpt(returned.error, 1000))});
-    } else if (event == "replied" || event == "acked" || event == "cancelled" ||
-               event == "failed" || event == "dead") {
+    } else if (IsSettling(event)) {
       BH_ASSIGN(const auto settled, wire::Decode<core::Settled>(packed));
       End(event, settled);
     }

@@ -1,10 +1,9 @@
 #include <unistd.h>
 
 #include "base/cli/output.h"
-#include "base/units.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/console.h"
 #include "frontends/cli/session_calls.h"
-#include "frontends/cli/table.h"
 #include "protocol/control/volume_calls.h"
 #include "protocol/wire/json.h"
 
@@ -19,22 +18,16 @@ Result<int> ListOrRemoveVolumes(const Arguments& arguments) {
   }
   if (arguments.Has("--rm")) return 0;
   BH_ASSIGN(const auto listed, channel->Call(control::ListVolumes{}));
-  if (arguments.Has("--json")) {
-    BH_TRY(PrintLine(ToJson(listed.volumes)));
-    return 0;
-  }
+  if (arguments.Has("--json")) return ZeroOrError(PrintLine(ToJson(listed.volumes)));
   TextTable table({"VOLUME", "STATE", "SIZE", "MESSAGE", "UNSAVED"});
   for (const control::VolumeInfo& volume : listed.volumes) {
-    std::string size = volume.size ? FormatSize(*volume.size) : "";
-    std::erase(size, ' ');  // One word, for awk.
     table.Add({{volume.name},
                {std::string(NameOf(volume.state))},
-               {size},
+               {volume.size ? SizeWord(*volume.size) : ""},
                {volume.message ? volume.message->ToString() : ""},
                {volume.unsaved.value_or(""), Tone::kWarning}});
   }
-  BH_TRY(Print(table.Render(Style::For(STDOUT_FILENO))));
-  return 0;
+  return ZeroOrError(Print(table.Render(Style::For(STDOUT_FILENO))));
 }
 
 }  // namespace

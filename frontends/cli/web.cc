@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/format.h"
+#include "base/spawn.h"
 #include "broker/keeper/launcher.h"
 #include "frontends/cli/commands.h"
 #include "frontends/web/command.h"
@@ -18,9 +19,7 @@ Result<int> ExecWebServer(const Arguments& arguments) {
       words.insert(words.end(), {std::string(parameter.name), value});
     }
   }
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  execv(argv[0], argv.data());
+  execv(words[0].c_str(), NullTerminated(words).data());
   return FailErrno("cannot run {}", words[0]);
 }
 

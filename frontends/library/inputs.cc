@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "topologies/relations.h"
+#include "topologies/model.h"
 
 namespace bulkhead::client {
 

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "bench/messages/pair_times.h"
+#include "bench/messages/statistics.h"
 
 namespace bulkhead::bench {
 namespace {

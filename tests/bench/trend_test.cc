@@ -1,4 +1,4 @@
-#include "bench/costs/footprint.h"
+#include "bench/measures.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -2,7 +2,6 @@
 
 #include "base/format.h"
 #include "tests/topologies/reading.h"
-#include "topologies/check_lengths.h"
 #include "topologies/checks.h"
 
 namespace bulkhead::topologies {

@@ -8,7 +8,7 @@
 #include "topologies/checks.h"
 #include "topologies/endpoints.h"
 #include "topologies/flows.h"
-#include "topologies/relations.h"
+#include "topologies/model.h"
 
 namespace bulkhead::topologies {
 namespace {

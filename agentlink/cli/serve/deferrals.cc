@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "agentlink/cli/shared.h"
-#include "base/cli/command.h"
 #include "base/cli/output.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::cli {
@@ -16,10 +16,8 @@ Result<Awaited> ReadAwaited(const std::filesystem::path& file) {
   Awaited awaited;
   if (access(file.c_str(), F_OK) != 0) return awaited;
   BH_ASSIGN(const std::string text, ReadFile(file, kMiB));
-  for (size_t at = 0, end = 0; at < text.size(); at = end + 1) {
-    end = std::min(text.find('\n', at), text.size());
-    if (end == at) continue;
-    BH_ASSIGN(const wire::MessageId id, ParseId("$AGENTLINK_DEFER", text.substr(at, end - at)));
+  for (const std::string& line : SplitSkippingEmpty(text, '\n')) {
+    BH_ASSIGN(const wire::MessageId id, ParseId("$AGENTLINK_DEFER", line));
     awaited.insert(id);
   }
   return awaited;

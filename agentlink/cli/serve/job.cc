@@ -9,7 +9,6 @@
 #include "agentlink/cli/child.h"
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
-#include "agentlink/cli/serve/command_output.h"
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/text.h"

@@ -1,21 +1,28 @@
 #include "agentlink/cli/serve/serve.h"
-#include "agentlink/cli/content.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 #include <unistd.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <thread>
 #include <variant>
 
 #include "agentlink/cli/child.h"
+#include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
 #include "agentlink/cli/serve/deferrals.h"
 #include "agentlink/cli/serve/job.h"
-#include "agentlink/cli/serve/scratch.h"
 #include "base/cli/output.h"
+#include "base/fd.h"
 #include "base/format.h"
+#include "base/fs/remove.h"
 #include "protocol/wire/calls.h"
+#include "protocol/wire/messages.h"
 
 namespace bulkhead::cli {
 namespace {
@@ -53,6 +60,75 @@ Settlement UnsendableResult(const Message& message, std::optional<int32_t> exit_
   if (!message.request) return wire::Nack{.message = message.id, .error = text};
   return wire::Respond{.message = message.id, .exit_code = exit_code, .error = text};
 }
+
+// The folder in which one `serve` keeps each message's files. It is in the cache folder of $HOME,
+// which is on the agent's volume, since /tmp is small and /workspace is the agent's own.
+class Scratch {
+ public:
+  // Takes the first numbered folder that no running `serve` has, so what a killed one left is
+  // removed by the next.
+  static Result<Scratch> Claim() {
+    if (const char* const home = std::getenv("HOME"); home != nullptr && *home == '/') {
+      Result<Scratch> scratch = ClaimIn(fs::path(home) / ".cache/agentlink");
+      if (scratch) return scratch;
+      Note(Format("serve: {}; using /tmp, which may be small", scratch.error().message));
+    }
+    return ClaimIn(Format("/tmp/agentlink-{}", getuid()));
+  }
+
+  // A new folder, with empty `in` and `out` folders. Its name differs for each attempt, in case an
+  // earlier command left a process behind.
+  Result<std::filesystem::path> MakeFolder(const wire::Message& message) const {
+    fs::path folder = root_ / Format("{}.{}", message.id.ToString(), message.attempt);
+    std::error_code error;
+    // With its parents, since a command may have emptied the cache.
+    fs::create_directories(folder / "in", error);
+    if (!error) fs::create_directory(folder / "out", error);
+    if (error) return SystemError(error.value(), "cannot make " + folder.native());
+    return folder;
+  }
+
+  void Clear() const {
+    const Result<void> emptied =
+        Reworded(EmptyFolder(root_), "serve: cannot empty " + root_.native());
+    if (!emptied) Note(emptied.error().message);
+  }
+
+  // Returns a path beside the folder, for what must outlast a message and this process.
+  std::filesystem::path Beside(std::string_view name) const { return root_.parent_path() / name; }
+
+ private:
+  Scratch(std::filesystem::path root, Fd lock) : root_(std::move(root)), lock_(std::move(lock)) {}
+
+  static Result<Scratch> ClaimIn(const std::filesystem::path& parent) {
+    std::error_code error;
+    fs::create_directories(parent, error);
+    struct stat status {};
+    if (error) return SystemError(error.value(), "cannot make " + parent.native());
+    if (lstat(parent.c_str(), &status) != 0 || status.st_uid != getuid()) {
+      return Fail(Code::kFailed, "{} is another user's; set HOME to a folder of your own",
+                  parent.native());
+    }
+    for (int number = 0;; ++number) {
+      fs::path root = parent / Format("serve-{}", number);
+      if (mkdir(root.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
+        return FailErrno("cannot make {}", root.native());
+      }
+      BH_ASSIGN(Fd lock, Open(root, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+      if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) {
+        Scratch scratch(std::move(root), std::move(lock));
+        scratch.Clear();
+        return scratch;
+      }
+      if (errno != EWOULDBLOCK) return FailErrno("cannot lock {}", root.native());
+    }
+  }
+
+  std::filesystem::path root_;
+  Fd lock_;
+};
+
+namespace fs = std::filesystem;
 
 class Server {
  public:

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "agentlink/python/archive.h"
-#include "agentlink/supervisor/low_ports.h"
+#include "agentlink/supervisor/warden.h"
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "broker/sandboxes/backend/etc.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "agentlink/supervisor/seeding.h"
+#include "agentlink/supervisor/setup.h"
 #include "base/result.h"
 
 namespace bulkhead::sandbox {

@@ -1,4 +1,4 @@
-#include "agentlink/artifact/digest_cache.h"
+#include "agentlink/artifact/walk.h"
 
 #include <sys/mman.h>
 

@@ -1,4 +1,3 @@
-#include "agentlink/artifact/symlink_check.h"
 
 #include "agentlink/artifact/unpack.h"
 #include "tests/base/trees.h"

@@ -1,8 +1,12 @@
+#include "agentlink/artifact/transfer.h"
+
 #include <fcntl.h>
 
-#include "agentlink/artifact/pipeline.h"
-#include "agentlink/artifact/transfer.h"
+#include <deque>
+
+#include "agentlink/artifact/unpack.h"
 #include "agentlink/artifact/walk.h"
+#include "agentlink/channel/channel.h"
 #include "base/format.h"
 #include "base/fs/content.h"
 #include "base/fs/files.h"
@@ -20,6 +24,40 @@ using wire::ArtifactKind;
 
 // How often an upload is begun, when the broker keeps restarting under it.
 constexpr int kAttempts = 50;
+
+// Keeps several calls of one operation in flight, so that both ends have work.
+// Destruction abandons the calls.
+template <class Op>
+class Pipeline {
+ public:
+  explicit Pipeline(Channel& channel) : channel_(channel) {}
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() {
+    for (const agentlink::CallId call : calls_) channel_.Abandon(call);
+  }
+
+  bool empty() const { return calls_.empty(); }
+  bool full() const { return calls_.size() >= kDepth; }
+
+  Result<void> Start(const Op& op) {
+    calls_.push_back(channel_.Start(op));
+    return channel_.Flush();
+  }
+
+  // Waits for the answer to the oldest call.
+  Result<typename Op::Answer> Finish() {
+    BH_ASSIGN(const agentlink::Answered answered, channel_.Finish(calls_.front()));
+    calls_.pop_front();
+    return answered.As<typename Op::Answer>();
+  }
+
+ private:
+  static constexpr size_t kDepth = 4;
+
+  Channel& channel_;
+  std::deque<agentlink::CallId> calls_;
+};
 
 // Cuts a stream into `put` calls.
 class Sender {
@@ -204,6 +242,29 @@ Error NotStorable(std::string_view shown, mode_t mode) {
               Printable(shown), DescribeType(mode));
 }
 
+// A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
+Result<void> Fetch(Channel& channel, const wire::Attachment& attachment,
+                   const std::filesystem::path& dest, StagingFolder::OnSymlink on_symlink,
+                   GetOptions options) {
+  const BulkWork bulk;
+  BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
+  BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));
+  BH_ASSIGN(const std::unique_ptr<StagingFolder> stage,
+            StagingFolder::For(dest, piece.kind, on_symlink));
+  options.unsafe_symlinks |= piece.sandboxed.value_or(false);
+  ArtifactUnpacker unpacker(*stage, digest, piece.kind, piece.total, attachment.executable,
+                            std::move(options));
+  Pipeline<wire::Get> pipeline(channel);
+  for (uint64_t asked = wire::kArtifactPiece;;) {
+    for (; asked < piece.total && !pipeline.full(); asked += wire::kArtifactPiece) {
+      BH_TRY(pipeline.Start({.ref = attachment.ref, .offset = asked}));
+    }
+    BH_TRY(unpacker.Write(piece.data.data));
+    if (pipeline.empty()) return unpacker.Finish();
+    BH_ASSIGN(piece, pipeline.Finish());
+  }
+}
+
 }  // namespace
 
 Result<wire::Attachment> Put(Channel& channel, const fs::path& path, const PutOptions& options) {
@@ -239,6 +300,23 @@ Result<wire::Attachment> PutFile(Channel& channel, std::string name, int fd) {
   BH_ASSIGN(wire::Attachment stored, PutContent(channel, status.st_size, read));
   stored.executable = (status.st_mode & S_IXUSR) != 0;
   return Named(std::move(name), std::move(stored));
+}
+
+Result<void> Get(Channel& channel, const wire::Attachment& attachment, const fs::path& dest,
+                 const GetOptions& options) {
+  return Fetch(channel, attachment, dest, StagingFolder::OnSymlink::kRefuse, options);
+}
+
+Result<void> Get(Channel& channel, std::string_view ref, const fs::path& dest,
+                 const GetOptions& options) {
+  return Get(channel, wire::Attachment{.ref = std::string(ref)}, dest, options);
+}
+
+Result<void> GetInto(Channel& channel, const wire::Attachment& attachment, const fs::path& folder,
+                     const GetOptions& options) {
+  BH_TRY(CheckName(attachment.name));
+  return Fetch(channel, attachment, folder / attachment.name, StagingFolder::OnSymlink::kReplace,
+               options);
 }
 
 }  // namespace bulkhead::artifact

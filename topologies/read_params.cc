@@ -1,7 +1,8 @@
-#include "topologies/params.h"
+// Reads the key `params`, and the uses of a param.
 
 #include "base/format.h"
 #include "base/text.h"
+#include "topologies/draft.h"
 #include "topologies/names.h"
 
 namespace bulkhead::topologies {

@@ -1,4 +1,4 @@
-#include "agentlink/mcp/tool_result.h"
+#include "agentlink/mcp/tool.h"
 
 #include <algorithm>
 
@@ -61,6 +61,13 @@ std::string_view CutToFit(std::string_view text, size_t room) {
     part = FirstBytes(part, part.size() * room / size);
   }
   return part;
+}
+
+Answer Answer::Of(const Error& error) {
+  return {ToolResult()
+              .Text("error", CodeName(error.code))
+              .Text("message", CutToFit(error.message, kToolBudget - 100)),
+          /*failed=*/true};
 }
 
 }  // namespace bulkhead::mcp

@@ -1,4 +1,4 @@
-#include "topologies/relations.h"
+#include "topologies/model.h"
 
 #include <algorithm>
 
