@@ -20,9 +20,9 @@ Result<void> SendOrAsk(const OperationCall& call, Op op) {
     if (op.key) op.key = call.caller.site().signer.Sign("key", wire::Encode(*scope) + *op.key);
   }
   RelayWith(call, op, [call](const Answered& answered) -> Result<void> {
-    BH_ASSIGN(auto posted, answered.As<PostedMessage>());
-    posted.ticket = call.caller.Ticket(posted.message.ToString());
-    return Deliver(call, {PackedFields::Of(posted)});
+    BH_ASSIGN(const auto sent, answered.As<wire::Send::Answer>());
+    BH_ASSIGN(PackedFields answer, call.caller.FieldsOf(answered));
+    return Deliver(call, {answer.Add("ticket", call.caller.Ticket(sent.message.ToString()))});
   });
   return {};
 }

@@ -27,6 +27,9 @@ DASHBOARD_RECORDS = ["Session", "Graph", "Entry", "Output"]
 # is a string in TypeScript, and not a union that a newer broker would break.
 MOST_CHOICES = 5
 
+# Python's records can be built by position, so their order holds even where the wire's differs.
+FIRST_FIELDS = {"Reply": ["id", "from", "body", "artifacts", "ok", "ended", "error"]}
+
 NUMBERS = ("count", "integer", "number", "duration", "instant")
 
 
@@ -102,7 +105,8 @@ def python_record(record: Json) -> list[str]:
     lines = ["", "", "@dataclass(frozen=True)", f"class {record['name']}:"]
     lines += [*docstring(record["text"], "    "), ""]
     has_defaults = False
-    for key, field in fields_of(record).items():
+    first = {key: fields_of(record)[key] for key in FIRST_FIELDS.get(record["name"], [])}
+    for key, field in (first | fields_of(record)).items():
         kind, default = python_type(field), default_of(field)
         if kind.startswith("tuple"):
             default = ()
@@ -227,8 +231,8 @@ def typescript_interface(record: Json) -> list[str]:
     return [*lines, "}"]
 
 
-def typescript_records(records: Iterable[Json]) -> list[str]:
-    lines = ["", 'import { decode } from "./frames.js";']
+def typescript_records(records: Iterable[Json], answers: list[Json]) -> list[str]:
+    lines = ["", 'import { decode, decodeAll } from "./frames.js";']
     for record in records:
         name = record["name"] + "<T>" * is_generic(record)
         lines += [*typescript_interface(record), ""]
@@ -240,7 +244,8 @@ def typescript_records(records: Iterable[Json]) -> list[str]:
             if held:
                 rule = f"[to{held}]" if field["kind"] == "list" else f"to{held}"
             rules.append(f"{key}: {rule}")
-        lines += [*bracketed("  return decode(frame, { ", rules, f" }}) as {name};", "  "), "}"]
+        head = f"  return {'decode' if record in answers else 'decodeAll'}(frame, {{ "
+        lines += [*bracketed(head, rules, f" }}) as {name};", "  "), "}"]
     return lines
 
 
@@ -310,7 +315,7 @@ def generate(operations: list[Json]) -> dict[str, str]:
     """The text of each file, by its path in the repository."""
     agents = [each for each in operations if each["op"]["callers"] == "agents"]
     operator = [each for each in operations if each["op"]["callers"] == "operator"]
-    records = named_records(each["answer"] for each in agents)
+    records = named_records(answers := [each["answer"] for each in agents])
     known = named_records(each["answer"] for each in agents + operator)
     own, shared = [known[name] for name in OPERATOR_RECORDS], list(records)
     agents, operator = (
@@ -323,7 +328,7 @@ def generate(operations: list[Json]) -> dict[str, str]:
         f"{python}/bulkhead/_calls.py": python_calls(
             "OperatorCalls", ("AsyncClient", "(Client)"), operator, own, shared
         ),
-        f"{typescript}/records.ts": typescript_records(records.values()),
+        f"{typescript}/records.ts": typescript_records(records.values(), answers),
         f"{typescript}/calls.ts": typescript_calls("Calls", "Caller", agents, [], shared),
         f"{typescript}/operator_calls.ts": typescript_calls(
             "OperatorCalls", "Client", operator, own, shared

@@ -1,5 +1,7 @@
 """`import agentlink` in real sandboxes. test_conformance.py has the plain use of each call."""
 
+import subprocess
+import sys
 import zipfile
 from io import BytesIO
 
@@ -441,3 +443,10 @@ def test_a_step_attaches_what_is_stored_and_refuses_a_path(bulkhead):
         assert agent.recv().artifacts[0].name == "note"
     """
     run_inside(bulkhead.up(ALONE), script)
+
+
+def test_a_reply_can_be_built_by_position():
+    code = "import agentlink as a; r = a.Reply('m', 'b', '', (), False, 'exit', 'why', 3, 9); "
+    code += "print(r.error, r.exit_code, r.signal)"
+    printed = subprocess.check_output([sys.executable, "-B", "-c", code], cwd=PYTHON_PACKAGES)
+    assert printed == b"why 3 9\n"

@@ -43,9 +43,9 @@ class Reply:
     artifacts: tuple[Attachment, ...] = ()
     ok: bool = True
     ended: str = "answered"
+    error: str | None = None  # Why it is not ok, in words.
     exit_code: int | None = None
     signal: int | None = None
-    error: str | None = None  # Why it is not ok, in words.
     attempt: int = 0
     duration_ms: int = 0  # Of the last attempt.
     streamed: bool = False  # The body repeats what `follow` gave.

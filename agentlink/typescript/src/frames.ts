@@ -18,8 +18,8 @@ export function idOf(message: Named): string {
 type Decoder = (frame: unknown) => unknown;
 
 /**
- * Makes a record, with camel-cased keys, and ignores those that a newer broker adds. `rules` has
- * for each key of the wire's its default, or its record's decoder, or for a list that in brackets.
+ * Makes a record of the keys in `rules`, camel-cased. `rules` has for each key of the wire's its
+ * default, or its record's decoder, or for a list that in brackets.
  */
 export function decode(frame: unknown, rules: Frame): unknown {
   const record: Frame = {};
@@ -33,6 +33,12 @@ export function decode(frame: unknown, rules: Frame): unknown {
     }
   }
   return record;
+}
+
+/** For a record inside an answer, which also keeps the keys that a newer broker adds. */
+export function decodeAll(frame: unknown, rules: Frame): unknown {
+  const given = Object.keys(frame as Frame).map((key) => [key, undefined] as const);
+  return decode(frame, { ...Object.fromEntries(given), ...rules });
 }
 
 /** Nothing for an empty list, since what is not set is not sent. */

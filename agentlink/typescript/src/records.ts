@@ -1,6 +1,6 @@
 // Generated from protocol/ by scripts/generate. Do not edit.
 
-import { decode } from "./frames.js";
+import { decode, decodeAll } from "./frames.js";
 
 /** A stored file or folder. */
 export interface Attachment {
@@ -13,7 +13,7 @@ export interface Attachment {
 }
 
 export function toAttachment(frame: unknown): Attachment {
-  return decode(frame, {
+  return decodeAll(frame, {
     name: "",
     ref: "",
     size: 0,
@@ -45,7 +45,7 @@ export interface Message<T = unknown> {
 }
 
 export function toMessage<T>(frame: unknown): Message<T> {
-  return decode(frame, {
+  return decodeAll(frame, {
     id: "m0-0",
     from: "",
     to: "",
@@ -83,7 +83,7 @@ export interface Reply<T = unknown> {
 }
 
 export function toReply<T>(frame: unknown): Reply<T> {
-  return decode(frame, {
+  return decodeAll(frame, {
     id: "m0-0",
     from: "",
     body: "",
@@ -118,7 +118,7 @@ export interface Stall {
 }
 
 export function toStall(frame: unknown): Stall {
-  return decode(frame, { cause: "", message: "" }) as Stall;
+  return decodeAll(frame, { cause: "", message: "" }) as Stall;
 }
 
 /** Where a message is. */
@@ -160,7 +160,7 @@ export interface Entry<T = unknown> {
 }
 
 export function toEntry<T>(frame: unknown): Entry<T> {
-  return decode(frame, {
+  return decodeAll(frame, {
     key: "",
     value: "",
     artifacts: [toAttachment],
@@ -187,7 +187,7 @@ export interface Peer {
 }
 
 export function toPeer(frame: unknown): Peer {
-  return decode(frame, {
+  return decodeAll(frame, {
     name: "",
     kind: "",
     description: undefined,
