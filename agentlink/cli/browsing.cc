@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <climits>
 #include <filesystem>
 #include <set>
 
@@ -61,7 +62,8 @@ Result<void> PrintRegularFile(const std::string& path) {
 // For providers: all that an overlay of `layers` would show, each folder before its contents. An
 // entry is the index of the layer that has it, a space, its path from the top, and a NUL.
 Result<void> PrintOverlay(const std::vector<std::filesystem::path>& layers) {
-  BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open(layers, {.opens_closed = false}));
+  BH_ASSIGN(const LayeredFolder top,
+            LayeredFolder::Open(layers, {.opens_closed = false, .deepest = PATH_MAX / 2}));
   std::string entries;
   BH_TRY(top.Walk([&](const LayeredFolder& folder, const LayeredFolder::Entry& entry) {
     if (!entry.is_whiteout()) {

@@ -66,10 +66,11 @@ Result<void> TakeSteps(const fs::path& file, const fs::path& workspace) {
 // replaced, never written through. Folders are merged.
 Result<void> CopySeed(const fs::path& seed, const fs::path& workspace) {
   BH_TRY(TakeSteps(SeedSteps::FileOf(seed), workspace));
-  return CopyInto(seed / "", workspace, [](const std::string& path) {
+  const auto describe = [](const std::string& path) {
     return Format("cannot copy {} into the workspace",
                   path.empty() ? "`files`" : Excerpt(path, 200));
-  });
+  };
+  return CopyInto(seed / "", workspace, describe, ACCESSPERMS);
 }
 
 }  // namespace

@@ -36,11 +36,13 @@ int64_t Nanoseconds(const timespec& time) {
 using RecordVisitor = std::function<Result<void>(TreeRecord, const LayeredFolder::Entry* entry)>;
 
 // Visits a tree in the order of its records. What is another user's and closed is left out.
+// What is opened up stays open, since each change of mode would alter the tree's fingerprint.
 Result<void> ForEachRecord(TreeLayers layers, const Exclusions& exclusions,
                            const RecordVisitor& visit) {
   for (std::filesystem::path& layer : layers) layer /= "";  // A box's /workspace may be a symlink.
-  BH_ASSIGN(const LayeredFolder top,
-            LayeredFolder::Open(layers, {.skips = TreeAccess::Skips::kForbidden}));
+  BH_ASSIGN(
+      const LayeredFolder top,
+      LayeredFolder::Open(layers, {.closes_again = false, .skips = TreeAccess::Skips::kForbidden}));
   // A top that cannot be read must not pass for an empty one, which would replace the volume.
   for (const std::filesystem::path& layer : layers) {
     const Result<Fd> readable = Open(layer / ".", O_RDONLY | O_DIRECTORY);
@@ -99,8 +101,8 @@ class TreeSender {
   static constexpr size_t kBatch = 64 * kKiB;
 
   Result<void> AddFile(const TreeRecord& record, const LayeredFolder::Entry& entry) {
-    const Result<Fd> file = entry.OpenFile();
-    if (!file && file.error().number == EACCES) return {};
+    const Result<Fd> file = entry.OpenFile(/*closes_again=*/false);
+    if (!file && file.error().number == EACCES && entry.status.st_uid != geteuid()) return {};
     if (!file) return Reworded(file.error(), "cannot open " + Excerpt(record.name));
     out_ += record.Encode();
     for (lacking_ = record.size; lacking_ > 0;) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <climits>
 #include <map>
 
 #include "base/format.h"
@@ -42,8 +43,13 @@ class TreeCopier {
   using Entry = LayeredFolder::Entry;
   enum class Keeps { kAll, kPermissions };
 
-  TreeCopier(const TreeCopy& copy, std::filesystem::path top, Keeps keeps, FailureWording describe)
-      : copy_(copy), top_(std::move(top)), keeps_(keeps), describe_(std::move(describe)) {}
+  TreeCopier(const TreeCopy& copy, std::filesystem::path top, Keeps keeps, FailureWording describe,
+             mode_t folder_bits = S_IRWXU)
+      : copy_(copy),
+        top_(std::move(top)),
+        keeps_(keeps),
+        describe_(std::move(describe)),
+        folder_bits_(folder_bits) {}
 
   uint64_t copied() const { return copied_; }
 
@@ -52,7 +58,7 @@ class TreeCopier {
     const struct stat& status = from.source.status();
     const bool keeps_all = keeps_ == Keeps::kAll;
     const Result<FolderSink> folder =
-        parent.AddFolder(name, keeps_all ? S_IRWXU : (status.st_mode & ACCESSPERMS) | S_IRWXU);
+        parent.AddFolder(name, keeps_all ? S_IRWXU : (status.st_mode & ACCESSPERMS) | folder_bits_);
     if (!folder) return Written(folder.error(), path);
     if (keeps_all && from.source.IsOpaque()) BH_TRY(Written(folder->MarkOpaque(), path));
     BH_TRY(AddContents(from, *folder));
@@ -71,7 +77,7 @@ class TreeCopier {
       if (!entry.is_file()) return AddOther(from, entry, to, path);
       const Result<void> added = AddFile(from, entry, to, path);
       // A file, such as a log's oldest part, may have been deleted meanwhile.
-      return added || from.source.Find(entry.name) ? added : Result<void>();
+      return added || added.error().code != Code::kNotFound ? added : Result<void>();
     });
   }
 
@@ -103,7 +109,7 @@ class TreeCopier {
           first_copies_.try_emplace({entry.status.st_dev, entry.status.st_ino}, top_ / path);
       if (!is_new && link(AT_FDCWD, first->second)) return true;
     }
-    const LayeredFolder::MaybeEntry old = from.earlier.Find(entry.name);
+    BH_ASSIGN(const LayeredFolder::MaybeEntry old, from.earlier.Find(entry.name));
     if (!old || !LooksSame(old->status, entry.status)) return false;
     BH_ASSIGN(const bool is_same, HaveSameContent(*old, entry));
     return is_same && link(old->folder, entry.name);
@@ -144,7 +150,7 @@ class TreeCopier {
     const mode_t type = entry.status.st_mode & S_IFMT;
     if (entry.is_whiteout()) {
       // The kernel would list a whiteout that hides nothing.
-      const LayeredFolder::MaybeEntry hidden = from.beneath.Find(entry.name);
+      BH_ASSIGN(const LayeredFolder::MaybeEntry hidden, from.beneath.Find(entry.name));
       if (copy_.beneath && (!hidden || hidden->is_whiteout())) return {};
       return Written(to.AddNode(entry.name, S_IFCHR), path);
     }
@@ -163,6 +169,7 @@ class TreeCopier {
   std::filesystem::path top_;
   Keeps keeps_;
   FailureWording describe_;
+  mode_t folder_bits_;
   uint64_t copied_ = 0;
   // Where each file that has several names was first put.
   std::map<std::pair<dev_t, ino_t>, std::string> first_copies_;
@@ -188,13 +195,13 @@ Result<uint64_t> CopyTree(const TreeCopy& copy, const std::filesystem::path& to)
 }
 
 Result<void> CopyInto(const std::filesystem::path& from, const std::filesystem::path& to,
-                      const FailureWording& describe) {
+                      const FailureWording& describe, mode_t folder_bits) {
   const TreeCopy copy{.layers = {from}, .changing = 1};
-  BH_ASSIGN(LayeredFolder source, LayeredFolder::Open(copy.layers));
+  BH_ASSIGN(LayeredFolder source, LayeredFolder::Open(copy.layers, {.deepest = PATH_MAX / 2}));
   if (!source.exists()) return SystemError(ENOENT, describe(""));
   BH_ASSIGN(const FolderSink folder,
             Reworded(FolderSink::Create(to, FolderSink::IfTaken::kReplace), describe("")));
-  return TreeCopier(copy, to, TreeCopier::Keeps::kPermissions, describe)
+  return TreeCopier(copy, to, TreeCopier::Keeps::kPermissions, describe, folder_bits)
       .AddContents({std::move(source)}, folder);
 }
 

@@ -3,6 +3,8 @@
 // Copies a tree, or flattens a stack of layers into one. The source may be hostile, and may change
 // meanwhile. Holes are kept, and devices and extended attributes are left out.
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -34,8 +36,9 @@ Result<uint64_t> CopyTree(const TreeCopy& copy, const std::filesystem::path& to)
 // Copies what `from` holds into the folder `to`, and keeps only permissions. Folders are merged,
 // and anything else in the way is replaced, never written through. No part of a file is left after
 // a failure. `describe` words the failure to write an entry, given its path from the top.
+// A new folder also gets the permissions `folder_bits`, less the umask.
 using FailureWording = std::function<std::string(const std::string& path)>;
 Result<void> CopyInto(const std::filesystem::path& from, const std::filesystem::path& to,
-                      const FailureWording& describe);
+                      const FailureWording& describe, mode_t folder_bits = S_IRWXU);
 
 }  // namespace bulkhead

@@ -56,8 +56,8 @@ Result<FolderSink> FolderSink::AddFolder(const std::string& name, mode_t mode) c
   const mode_t old = may_merge ? ModeAt(fd(), name.c_str()) : 0;
   if (!S_ISDIR(old)) {
     BH_TRY(Add(name, [&] { return mkdirat(fd(), name.c_str(), mode) == 0; }));
-  } else if ((old & S_IRWXU) != S_IRWXU) {
-    fchmodat(fd(), name.c_str(), old | S_IRWXU, AT_SYMLINK_NOFOLLOW);
+  } else {
+    OpenUp(fd(), name, old, S_IRWXU);
   }
   Result<Fd> inner = OpenFolderAt(fd(), name.c_str(), name);
   if (!inner) return CannotCreate(inner.error().number, name);

@@ -4,22 +4,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-
 #include <iterator>
+
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/text.h"
 
 namespace bulkhead {
-namespace {
 
-// Gives the owner of an open file the permissions in `needed`. True if it lacked some.
-bool OpenUp(const Fd& file, mode_t mode, mode_t needed) {
+bool OpenUp(int folder, const std::string& name, mode_t mode, mode_t needed) {
   if ((mode & needed) == needed || geteuid() == 0) return false;
-  return chmod(ProcPathOf(file).c_str(), mode | needed) == 0;
+  // The flag needs /proc. Only a provider's box lacks that, where a symlink leads nowhere outside.
+  const int flags = access("/proc/self/fd", F_OK) == 0 ? AT_SYMLINK_NOFOLLOW : 0;
+  return fchmodat(folder, name.c_str(), mode | needed, flags) == 0;
 }
-
-}  // namespace
 
 struct LayeredFolder::Part {
   ~Part() {
@@ -32,20 +30,19 @@ struct LayeredFolder::Part {
   bool was_closed = false;
 };
 
-// By way of a descriptor that opens nothing, since the name may have become a FIFO's.
-Result<Fd> LayeredFolder::Entry::OpenFile() const {
-  const Fd found(openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-  struct stat now {};
-  if (!found || fstat(found.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
-    return Error{Code::kNotFound, Format("{} went away while it was being read", Excerpt(name)),
-                 found ? ENOENT : errno};
+// Without blocking, since the name may have become a FIFO's.
+Result<Fd> LayeredFolder::Entry::OpenFile(bool closes_again) const {
+  const bool was_closed = OpenUp(folder, name, status.st_mode, S_IRUSR);
+  Fd file(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  if (const int number = errno; !file && number != ENOENT && number != ELOOP && number != ENXIO) {
+    return SystemError(number, "cannot read " + Excerpt(name));
   }
-  const std::string path = ProcPathOf(found);
-  const bool was_closed = OpenUp(found, now.st_mode, S_IRUSR);
-  Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const int number = errno;
-  if (was_closed) chmod(path.c_str(), now.st_mode);
-  if (!file) return SystemError(number, "cannot read " + Excerpt(name));
+  struct stat now {};
+  if (!file || fstat(file.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
+    return Error{Code::kNotFound, Format("{} went away while it was being read", Excerpt(name)),
+                 ENOENT};
+  }
+  if (was_closed && closes_again) fchmod(file.get(), status.st_mode);
   return file;
 }
 
@@ -78,8 +75,9 @@ Result<mode_t> LayeredFolder::AddPart(int parent, const std::string& name, size_
     if (errno != ENOENT) BH_TRY(UnlessSkipped(FailErrno("cannot open {}", shown)));
     return mode_t{0};
   }
-  part->was_closed =
-      access_.opens_closed && OpenUp(part->fd, part->status.st_mode, S_IRUSR | S_IXUSR);
+  part->was_closed = access_.opens_closed &&
+                     OpenUp(parent, name, part->status.st_mode, S_IRUSR | S_IXUSR) &&
+                     access_.closes_again;
   parts_.push_back(std::move(part));
   return mode_t{S_IFDIR};
 }
@@ -96,8 +94,8 @@ Result<LayeredFolder> LayeredFolder::Enter(const std::string& name) const {
     inner.covers_non_folder_ = type != S_IFDIR;
     if (part == parts_.back() || inner.IsOpaque()) break;
   }
-  if (inner.exists() && inner.depth_ > kDeepestFolder) {
-    return Fail(Code::kTooLarge, "its folders are nested over {} deep", kDeepestFolder);
+  if (inner.exists() && inner.depth_ > access_.deepest) {
+    return Fail(Code::kTooLarge, "its folders are nested over {} deep", access_.deepest);
   }
   return inner;
 }
@@ -136,7 +134,7 @@ Result<std::vector<std::string>> LayeredFolder::Names() const {
   return names;
 }
 
-Result<LayeredFolder::MaybeEntry> LayeredFolder::Look(const std::string& name) const {
+Result<LayeredFolder::MaybeEntry> LayeredFolder::Find(const std::string& name) const {
   for (const auto& part : parts_) {
     Entry entry{.name = name, .folder = part->fd.get(), .layer = part->layer};
     if (fstatat(entry.folder, name.c_str(), &entry.status, AT_SYMLINK_NOFOLLOW) == 0) return entry;
@@ -148,14 +146,9 @@ Result<LayeredFolder::MaybeEntry> LayeredFolder::Look(const std::string& name) c
   return std::nullopt;
 }
 
-LayeredFolder::MaybeEntry LayeredFolder::Find(const std::string& name) const {
-  Result<MaybeEntry> entry = Look(name);
-  return entry ? std::move(*entry) : std::nullopt;
-}
-
 Result<void> LayeredFolder::ForEach(const std::function<Result<void>(const Entry&)>& visit) const {
   const auto visit_name = [&](const std::string& name) -> Result<void> {
-    BH_ASSIGN(const MaybeEntry entry, Look(name));
+    BH_ASSIGN(const MaybeEntry entry, Find(name));
     return entry ? visit(*entry) : Result<void>();
   };
   if (access_.is_sorted || parts_.size() != 1) {
@@ -187,9 +180,9 @@ std::string LayeredFolder::Shown(const std::string& name) const {
 
 Result<void> LayeredFolder::UnlessSkipped(const Error& error) const {
   using enum TreeAccess::Skips;
-  if (access_.skips == kUnreadable || (access_.skips == kForbidden && error.number == EACCES)) {
-    return {};
-  }
+  // A folder of our own is closed to us only if another reader has just closed it again.
+  const bool is_forbidden = error.number == EACCES && exists() && status().st_uid != geteuid();
+  if (access_.skips == kUnreadable || (access_.skips == kForbidden && is_forbidden)) return {};
   return error;
 }
 

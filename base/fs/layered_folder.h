@@ -25,14 +25,20 @@ inline constexpr size_t kDeepestFolder = 256;
 // A folder in which this attribute is "y" hides the folders of its name in lower layers.
 inline constexpr const char* kOpaqueAttribute = "user.overlay.opaque";
 
+// Gives the owner of an entry whose mode is `mode` the permissions `needed`. True if it lacked
+// some.
+bool OpenUp(int folder, const std::string& name, mode_t mode, mode_t needed);
+
 // How a tree is read. The defaults are for a tree that an agent has had.
 struct TreeAccess {
-  enum class Skips { kNothing, kForbidden, kUnreadable };
+  enum class Skips { kNothing, kForbidden, kUnreadable };  // Forbidden: another user's.
 
   // A folder whose mode shuts out its owner is opened up while it is read, and then closed again.
   bool opens_closed = true;
+  bool closes_again = true;
   Skips skips = Skips::kNothing;  // Which failures leave an entry out, instead of being errors.
   bool is_sorted = true;          // Unsorted, a single layer is walked in constant memory.
+  size_t deepest = kDeepestFolder;
   // The top's path, with a slash. If it is given, errors name whole paths, and not base names.
   std::string shown;
 };
@@ -48,7 +54,7 @@ class LayeredFolder {
     bool is_symlink() const { return S_ISLNK(status.st_mode); }
 
     // Both fail with kNotFound if the entry has since vanished, or become something else.
-    Result<Fd> OpenFile() const;
+    Result<Fd> OpenFile(bool closes_again = true) const;
     Result<std::string> ReadLink() const;
 
     std::string name;
@@ -76,9 +82,9 @@ class LayeredFolder {
   // The sorted names in all its layers, those of whiteouts too.
   Result<std::vector<std::string>> Names() const;
   // The entry of that name in the uppermost layer that has one. It may be a whiteout.
-  MaybeEntry Find(const std::string& name) const;
+  Result<MaybeEntry> Find(const std::string& name) const;
   // Gives a folder that does not exist, unless `name` is a folder. Fails with kTooLarge below
-  // kDeepestFolder.
+  // TreeAccess::deepest.
   Result<LayeredFolder> Enter(const std::string& name) const;
 
   // Visits each entry of this folder.
@@ -94,7 +100,6 @@ class LayeredFolder {
 
   // Adds a part unless `name` is no folder, and gives the type of what is there.
   Result<mode_t> AddPart(int parent, const std::string& name, size_t layer, std::string_view shown);
-  Result<MaybeEntry> Look(const std::string& name) const;
   std::string Shown(const std::string& name) const;
   Result<void> UnlessSkipped(const Error& error) const;
   Result<void> ListingFailed(const Error& error) const;

@@ -20,7 +20,8 @@ constexpr uint64_t kMostIgnoreBytes = kMiB;
 constexpr uint64_t kLargestRefFile = 64 * kMiB;
 constexpr size_t kMostRefs = 1'000'000;
 
-Result<std::string> ContentOf(const MaybeEntry& entry, uint64_t limit) {
+Result<std::string> ContentOf(const Result<MaybeEntry>& found, uint64_t limit) {
+  BH_ASSIGN(const MaybeEntry entry, found);
   if (!entry || !entry->is_file()) return std::string();
   BH_ASSIGN(const Fd file, entry->OpenFile());
   return ReadAll(file.get(), limit);
@@ -41,7 +42,8 @@ class WorkFinder {
       BH_TRY(CompareRefs(git_before, git));
     }
     // The rules of a repository end where another begins.
-    if (folder != search_.top && after.Find(".git")) rules = {};
+    BH_ASSIGN(const MaybeEntry dot_git, after.Find(".git"));
+    if (folder != search_.top && dot_git) rules = {};
     const Result<std::string> patterns = ContentOf(after.Find(".gitignore"), room);
     if (!patterns) return Fail(patterns.error().code, "a .gitignore: {}", patterns.error().message);
     rules.Push(*patterns, folder);
@@ -53,8 +55,8 @@ class WorkFinder {
       if (name == ".git") continue;
       BH_TRY(CheckTime());
       const fs::path path = folder / name;
-      const MaybeEntry was = before.Find(name);
-      const MaybeEntry is = after.Find(name);
+      BH_ASSIGN(const MaybeEntry was, before.Find(name));
+      BH_ASSIGN(const MaybeEntry is, after.Find(name));
       const bool was_given = was && was->layer < search_.given_layers;
       BH_ASSIGN(const bool is_same, AreSame(IfContent(was), IfContent(is)));
       if (!is_same && (was_given || !(is_ignored || rules.Ignores(path.native(), false)))) {
@@ -111,11 +113,12 @@ class WorkFinder {
   Result<void> CollectTips(const LayeredFolder& folder, const std::string& path, bool with_remotes,
                            std::set<std::string>& tips) const {
     const bool has_refs = path.find("/refs/") != std::string::npos;
-    const bool is_git_folder = !has_refs && folder.Find("HEAD");
+    BH_ASSIGN(const MaybeEntry head, folder.Find("HEAD"));
+    const bool is_git_folder = !has_refs && head;
     BH_ASSIGN(const std::vector<std::string> names, folder.Names());
     for (const std::string& name : names) {
       BH_TRY(CheckTime());
-      const MaybeEntry entry = folder.Find(name);
+      BH_ASSIGN(const MaybeEntry entry, folder.Find(name));
       if (!entry || entry->is_whiteout()) continue;
       if (entry->is_folder()) {
         const bool leads_to_refs =

@@ -160,8 +160,22 @@ TEST_F(Trees, WhatIsClosedIsReadAndClosedAgain) {
 
   EXPECT_THAT(Outcome(Shown({At("from")}, {.opens_closed = false, .shown = "from/"})),
               Fails("failed", "cannot open from/closed: Permission denied"));
-  EXPECT_EQ(*Shown({At("from")}, {.opens_closed = false, .skips = TreeAccess::Skips::kForbidden}),
+  EXPECT_EQ(*Shown({At("from")}, {.opens_closed = false, .skips = TreeAccess::Skips::kUnreadable}),
             (Files{{"closed", "/"}}));
+
+  EXPECT_EQ(*Shown({At("from")}, {.closes_again = false}), all);
+  EXPECT_EQ(ModeOf("from/closed"), 0500);
+}
+
+TEST_F(Trees, AFolderThatAnotherReaderClosesAgainIsNotTakenForEmpty) {
+  Write("from/closed/file", "inside");
+  const LayeredFolder folder =
+      *LayeredFolder::Open({At("from/closed")}, {.skips = TreeAccess::Skips::kForbidden});
+  const LayeredFolder::Entry file = **folder.Find("file");
+  chmod(At("from/closed").c_str(), 0);
+  EXPECT_THAT(Outcome(folder.Names()), Fails("failed", "denied"));
+  EXPECT_THAT(Outcome(folder.Find("file")), Fails("failed", "denied"));
+  EXPECT_THAT(Outcome(file.OpenFile()), Fails("failed", "denied"));
 }
 
 TEST_F(Trees, AFolderThatCannotBeSearchedIsNotTakenForEmpty) {
@@ -175,6 +189,7 @@ TEST_F(Trees, ReadingHasABoundOnDepthAndRemovalHasNone) {
   EXPECT_EQ(Shown({At("deepest")})->size(), kDeepestFolder);
   Nest("deeper", 600);  // Longer than PATH_MAX, too.
   EXPECT_THAT(Outcome(Shown({At("deeper")})), Fails("too_large", "nested over 256 deep"));
+  EXPECT_EQ(Shown({At("deeper")}, {.deepest = 600})->size(), 600);
   EXPECT_EQ(Outcome(RemoveTree(At("deeper"))), "ok");
   EXPECT_FALSE(fs::exists(At("deeper")));
   EXPECT_EQ(Outcome(RemoveTree(At("deeper"))), "ok");
@@ -183,8 +198,8 @@ TEST_F(Trees, ReadingHasABoundOnDepthAndRemovalHasNone) {
 TEST_F(Trees, EntriesThatChangeUnderfootLeadNowhere) {
   for (const char* name : {"from/fifo", "from/folder/file", "from/link"}) Write(name, "old");
   const LayeredFolder top = *LayeredFolder::Open({At("from")});
-  const LayeredFolder::Entry fifo = *top.Find("fifo");
-  const LayeredFolder::Entry link = *top.Find("link");
+  const LayeredFolder::Entry fifo = **top.Find("fifo");
+  const LayeredFolder::Entry link = **top.Find("link");
   ASSERT_TRUE(EmptyFolder(At("from")));
   mkfifo(At("from/fifo").c_str(), 0600);
   fs::create_symlink(At("outside"), At("from/folder"));

@@ -13,8 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 using MaybeEntry = LayeredFolder::MaybeEntry;
 
-MaybeEntry FindVisible(const LayeredFolder& folder, const std::string& name) {
-  MaybeEntry found = folder.Find(name);
+Result<MaybeEntry> FindVisible(const LayeredFolder& folder, const std::string& name) {
+  BH_ASSIGN(const MaybeEntry found, folder.Find(name));
   return found && found->is_whiteout() ? std::nullopt : found;
 }
 
@@ -46,7 +46,8 @@ struct MergedFolders {
   Result<size_t> CountInOlds(const std::string& name, const MaybeEntry& entry) const {
     size_t count = 0;
     for (const LayeredFolder& old : olds) {
-      BH_ASSIGN(const bool is_same, AreSameEntry(FindVisible(old, name), entry));
+      BH_ASSIGN(const MaybeEntry was, FindVisible(old, name));
+      BH_ASSIGN(const bool is_same, AreSameEntry(was, entry));
       count += is_same ? 1 : 0;
     }
     return count;
@@ -84,8 +85,8 @@ class MergePlanner {
  private:
   Result<void> MergeEntry(const MergedFolders& folders, const std::string& name) {
     const fs::path path = folders.path / name;
-    const MaybeEntry hosts = FindVisible(folders.host, name);
-    const MaybeEntry agents = FindVisible(folders.agent, name);
+    BH_ASSIGN(const MaybeEntry hosts, FindVisible(folders.host, name));
+    BH_ASSIGN(const MaybeEntry agents, FindVisible(folders.agent, name));
     BH_ASSIGN(const size_t unchanged, folders.CountInOlds(name, hosts));
     const bool is_changed = unchanged < folders.olds.size();
     if (IsAFolder(hosts)) {
@@ -105,9 +106,8 @@ class MergePlanner {
     if (agree) return {};
     if (hosts) plan.copies.push_back({path, host_layers_[hosts->layer] / path});
     if (agents) return MakeWay(folders, name, /*is_needed=*/hosts.has_value());
-    if (FindVisible(folders.olds.front(), name)) {
-      Tell(path, "changed on the host, so it is back although the agent had deleted it");
-    }
+    BH_ASSIGN(const MaybeEntry was, FindVisible(folders.olds.front(), name));
+    if (was) Tell(path, "changed on the host, so it is back although the agent had deleted it");
     return {};
   }
 
@@ -115,7 +115,7 @@ class MergePlanner {
   // name if its own `is_needed` for the host's.
   Result<void> MakeWay(const MergedFolders& folders, const std::string& name, bool is_needed) {
     const fs::path path = folders.path / name;
-    const MaybeEntry agents = FindVisible(folders.agent, name);
+    BH_ASSIGN(const MaybeEntry agents, FindVisible(folders.agent, name));
     const size_t removals = plan.steps.removals.size();
     const size_t conflicts = plan.conflicts.size();
     BH_ASSIGN(const size_t given, folders.CountInOlds(name, agents));
@@ -128,7 +128,8 @@ class MergePlanner {
     } else if (is_needed) {
       plan.steps.removals.resize(removals);  // A folder is moved whole.
       plan.conflicts.resize(conflicts);
-      const fs::path aside = folders.path / FreeName(folders, name);
+      BH_ASSIGN(const std::string free_name, FreeName(folders, name));
+      const fs::path aside = folders.path / free_name;
       plan.steps.moves.push_back({{path.native()}, {aside.native()}});
       Tell(path, Format("changed on the host and in the sandbox; the agent's is kept as {}",
                         Printable(aside.native())));
@@ -142,20 +143,22 @@ class MergePlanner {
   Result<bool> EmptyFolder(const MergedFolders& folders, const std::string& name) {
     BH_ASSIGN(const MergedFolders inner, folders.Enter(name));
     BH_ASSIGN(const size_t removed, MergeFolder(inner));
-    BH_ASSIGN(std::vector<std::string> names, inner.agent.Names());
-    std::erase_if(names, [&](const std::string& each) { return !FindVisible(inner.agent, each); });
-    return names.size() == removed;
+    size_t visible = 0;
+    BH_TRY(inner.agent.ForEach([&](const LayeredFolder::Entry& entry) {
+      visible += entry.is_whiteout() ? 0 : 1;
+      return Result<void>();
+    }));
+    return visible == removed;
   }
 
   // main.py.agent, main.py.agent.2 and so on: no tool takes these for source files.
-  std::string FreeName(const MergedFolders& folders, const std::string& name) {
+  Result<std::string> FreeName(const MergedFolders& folders, const std::string& name) {
     for (int number = 1;; ++number) {
       const std::string suffix = number == 1 ? ".agent" : Format(".agent.{}", number);
       std::string candidate = name.substr(0, NAME_MAX - suffix.size()) + suffix;
-      if (!FindVisible(folders.agent, candidate) && !FindVisible(folders.host, candidate) &&
-          chosen_.insert(folders.path / candidate).second) {
-        return candidate;
-      }
+      BH_ASSIGN(const MaybeEntry agents, FindVisible(folders.agent, candidate));
+      BH_ASSIGN(const MaybeEntry hosts, FindVisible(folders.host, candidate));
+      if (!agents && !hosts && chosen_.insert(folders.path / candidate).second) return candidate;
     }
   }
 

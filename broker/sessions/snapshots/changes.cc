@@ -49,9 +49,11 @@ class TreeComparison {
   }
 
  private:
-  Result<void> Note(const std::filesystem::path& path, Found before, Found after) {
-    before = IfContent(std::move(before));
-    after = IfContent(std::move(after));
+  Result<void> Note(const std::filesystem::path& path, const Result<Found>& was,
+                    const Result<Found>& is) {
+    if (!was || !is) return (was ? is : was).error();
+    const Found before = IfContent(*was);
+    const Found after = IfContent(*is);
     BH_ASSIGN(const bool is_same, AreSame(before, after));
     if (is_same) return {};
     FileChange change{{path}};

@@ -169,7 +169,7 @@ Result<void> Packer::AddFolder(const LayeredFolder& folder, const std::string& p
   if (folder.IsOpaque()) marks_.opaque.push_back({path});
   BH_ASSIGN(const std::vector<std::string> names, folder.Names());
   for (const std::string& name : names) {
-    const std::optional<Entry> entry = folder.Find(name);
+    BH_ASSIGN(const std::optional<Entry> entry, folder.Find(name));
     const std::string inner = Format("{}/{}", path, Masked(name));
     if (!entry || inner == passed_over) continue;
     if (inner.size() > kLongestPackedPath) {
