@@ -14,7 +14,7 @@
 #include "base/fd.h"
 #include "bench/measures.h"
 #include "bench/options.h"
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 #include "protocol/control/calls.h"
 
 namespace bulkhead::bench {

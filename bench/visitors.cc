@@ -17,7 +17,7 @@
 #include "bench/machine.h"
 #include "bench/options.h"
 #include "bench/test_broker.h"
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 #include "protocol/wire/json.h"
 
 namespace bulkhead::bench {

@@ -12,7 +12,7 @@
 #include "protocol/wire/codec.h"
 #include "protocol/wire/dispatch.h"
 #include "protocol/wire/envelope.h"
-#include "storage/blobs/reusable_ranges.h"
+#include "storage/blobs/upload.h"
 
 namespace bulkhead::artifacts {
 namespace {

@@ -39,8 +39,7 @@ Awaitable<void> ServeRelay(ProxyConnection& connection) {
 void Serve(std::shared_ptr<GatewayState> gateway, uint16_t port, Fd socket) {
   const auto connection = std::make_shared<ProxyConnection>(std::move(gateway), port);
   if (!connection->agent.Open(std::move(socket))) return;
-  const ServicePort::Kind kind = connection->service_port().kind;
-  const bool http = kind == ServicePort::Kind::kProxy || kind == ServicePort::Kind::kUrl;
+  const bool http = connection->service_port().speaks_http();
   connection->Spawn(http ? ServeHttp(*connection) : ServeRelay(*connection));
 }
 

@@ -10,11 +10,11 @@
 #include <string>
 
 #include "broker/egress/gateway.h"
+#include "broker/egress/mask.h"
 #include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
 #include "broker/egress/recorder.h"
 #include "broker/egress/socket.h"
-#include "broker/egress/websocket_mask.h"
 
 namespace bulkhead::egress {
 

@@ -6,7 +6,7 @@
 
 #include "base/format.h"
 #include "broker/egress/connection.h"
-#include "broker/egress/inflater.h"
+#include "broker/egress/http.h"
 #include "broker/egress/mask.h"
 #include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
@@ -302,7 +302,7 @@ class ProxyExchange : public std::enable_shared_from_this<ProxyExchange> {
       return OriginFault("compressed its answer unasked, in a form that the broker cannot read");
     }
     std::erase_if(head.fields,
-                  [](const Field& field) { return Lower(field.name) == "content-encoding"; });
+                  [](const Field& field) { return LowerCase(field.name) == "content-encoding"; });
     head.length.reset();
     return true;
   }

@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "broker/egress/connection.h"
 #include "broker/egress/rewrite.h"
-#include "broker/egress/stream.h"
+#include "broker/egress/socket.h"
 
 namespace bulkhead::egress {
 
@@ -33,7 +33,7 @@ void Gateway::Accept(uint16_t port, Fd socket) {
   const ServicePort::Kind kind = service_port->second.kind;
   state_->recorder.Deny(kind == ServicePort::Kind::kProxy ? "the proxy" : service_port->second.to,
                         full.message);
-  if (kind == ServicePort::Kind::kProxy || kind == ServicePort::Kind::kUrl) {
+  if (service_port->second.speaks_http()) {
     const std::string refusal = Refusal(full);
     std::string_view rest = refusal;
     OriginStream(socket.get()).Write(rest);

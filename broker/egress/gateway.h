@@ -55,8 +55,8 @@ struct GatewayOptions {
   // Called on other threads, and perhaps after the gateway has gone.
   std::function<Result<std::vector<Address>>(const std::string& name)> resolve = Resolve;
   Bounds bounds;
-  std::shared_ptr<RecordedAnswers>
-      recordings;                 // For services with `record`. Without it, nothing is recorded.
+  // For services with `record`. Without it, nothing is recorded.
+  std::shared_ptr<RecordedAnswers> recordings;
   bool plays_recordings = false;  // Those services' answers come from the recording instead.
   bool is_offline = false;        // No origin is reached.
 };

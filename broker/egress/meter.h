@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/result.h"
+#include "broker/egress/http.h"
 #include "broker/egress/json_scanner.h"
 #include "topologies/model.h"
 
@@ -85,5 +87,18 @@ class TokenMeter {
   bool told_ = false;  // The usage of the whole answer.
   bool owing_ = false;
 };
+
+// Which requests a service with a `meter` passes: those whose tokens it can count, those that are
+// free, and those in its `paths`.
+struct MeteredCall {
+  std::optional<ModelCall> counted;  // Set for a POST.
+  // It has a body, which is not one that `paths` lets through as a file or a form.
+  bool has_json = false;
+  bool is_gemini_format = false;
+  bool is_compressed = false;  // Its JSON is, with gzip or deflate.
+};
+
+// The request's target must be under the service's url.
+Result<MeteredCall> ClassifyCall(const Head& request, const topologies::Service& service);
 
 }  // namespace bulkhead::egress

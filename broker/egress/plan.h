@@ -29,6 +29,7 @@ struct ServicePort {
   std::string to;                 // The service or agent. Empty for kProxy.
   topologies::Endpoint endpoint;  // Empty for kProxy, and only a port for kAgent.
 
+  bool speaks_http() const { return kind == Kind::kProxy || kind == Kind::kUrl; }
   bool operator==(const ServicePort&) const = default;
 };
 

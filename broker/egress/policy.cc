@@ -30,7 +30,7 @@ Result<std::string> ParseHost(std::string_view text) {
     }
   }
   if (text.ends_with('.')) text.remove_suffix(1);
-  std::string name = Lower(text);
+  std::string name = LowerCase(text);
   if (name.empty() || name.size() > kLongestName || name.starts_with('.') || name.ends_with('.') ||
       name.find("..") != name.npos ||
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != name.npos) {

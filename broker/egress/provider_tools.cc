@@ -62,7 +62,7 @@ bool IsListed(std::string_view word, Words words) {
 
 // Google takes both fileUri and file_uri, and servers in Go take any letter case.
 std::string PlainKey(std::string_view key) {
-  std::string plain = Lower(key);
+  std::string plain = LowerCase(key);
   std::erase(plain, '_');
   return plain;
 }
@@ -111,7 +111,7 @@ bool IsAtHand(std::string_view url, uint64_t size) {
 }
 
 bool IsSearchingModel(std::string_view name) {
-  const std::string lower = Lower(name);
+  const std::string lower = LowerCase(name);
   return lower.find("-search") != lower.npos || lower.find(":online") != lower.npos;
 }
 
@@ -156,7 +156,7 @@ Result<void> ProviderToolCheck::CheckValue(const JsonScanner::Value& value) cons
     return Refuse("a model that searches");
   }
   // OpenRouter takes a URL in place of a file's content.
-  const bool is_url = NamesUrl(key) || (key == "filedata" && Lower(text).starts_with("http"));
+  const bool is_url = NamesUrl(key) || (key == "filedata" && LowerCase(text).starts_with("http"));
   if (is_text && is_url && !IsAtHand(text, value.size)) {
     return Refuse(Format("a URL in `{}`", Excerpt(value.key, 40)));
   }

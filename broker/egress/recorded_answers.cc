@@ -21,7 +21,7 @@ constexpr const char* kCutMark = ".cut";
 std::string HeadAsText(const Head& answer) {
   std::string text = Format("HTTP/1.1 {} {}\r\n", answer.status, answer.reason);
   for (const Field& field : answer.fields) {
-    const std::string name = Lower(field.name);
+    const std::string name = LowerCase(field.name);
     if (name == "content-length" || name == "transfer-encoding" || name == "set-cookie") continue;
     text += Format("{}: {}\r\n", field.name, field.value);
   }

@@ -14,7 +14,7 @@ using Names = std::set<std::string, std::less<>>;
 
 // Some servers read x_api_key as x-api-key.
 std::string FieldKey(std::string_view name) {
-  std::string key = Lower(name);
+  std::string key = LowerCase(name);
   std::ranges::replace(key, '_', '-');
   return key;
 }
@@ -59,7 +59,7 @@ void WriteHead(RequestRoute& route, const Head& request, std::string_view target
 }
 
 Result<void> CheckTarget(const Head& request, const topologies::Service& service) {
-  const std::string method = Lower(request.method);
+  const std::string method = LowerCase(request.method);
   if (method == "trace" || method == "track" || method == "connect") {
     return Fail(Code::kDenied, "the service {} does not take {}", service.name, request.method);
   }
@@ -78,18 +78,14 @@ Result<void> CheckTarget(const Head& request, const topologies::Service& service
 std::string WithoutPlaceholder(const std::string& target) {
   const size_t question = target.find('?');
   if (question == target.npos || target.find(kPlaceholderKey) == target.npos) return target;
-  std::vector<std::string> kept;
-  for (size_t start = question + 1; start <= target.size();) {
-    const size_t end = std::min(target.find('&', start), target.size());
-    std::string parameter = target.substr(start, end - start);
-    if (!parameter.ends_with(Format("={}", kPlaceholderKey))) kept.push_back(std::move(parameter));
-    start = end + 1;
-  }
+  std::vector<std::string> kept = Split(target.substr(question + 1), '&');
+  const std::string ending = Format("={}", kPlaceholderKey);
+  std::erase_if(kept, [&](const std::string& parameter) { return parameter.ends_with(ending); });
   return target.substr(0, question) + (kept.empty() ? "" : "?" + Join(kept, "&"));
 }
 
 void SetField(std::vector<Field>& fields, const std::string& name, std::string value) {
-  std::erase_if(fields, [&](const Field& field) { return field.name == Lower(name); });
+  std::erase_if(fields, [&](const Field& field) { return field.name == LowerCase(name); });
   fields.push_back({name, std::move(value)});
 }
 
@@ -133,7 +129,7 @@ Result<RequestRoute> RouteThroughProxy(const Head& request) {
     return route;
   }
   const size_t scheme_end = request.target.find("://");
-  const std::string scheme = Lower(std::string_view(request.target).substr(0, scheme_end));
+  const std::string scheme = LowerCase(std::string_view(request.target).substr(0, scheme_end));
   if (scheme_end == std::string::npos || (scheme != "http" && scheme != "https")) {
     return Error{Code::kInvalid, "this is a proxy; send it CONNECT, or a whole http or https URL"};
   }

@@ -7,7 +7,7 @@
 
 #include "broker/egress/gateway.h"
 #include "broker/egress/http.h"
-#include "broker/egress/metered_calls.h"
+#include "broker/egress/meter.h"
 #include "broker/egress/policy.h"
 
 namespace bulkhead::egress {

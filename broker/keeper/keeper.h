@@ -1,17 +1,66 @@
 #pragma once
 
-// The keeper is the parent of a broker that a command started. It writes the broker's log, and
-// starts the broker again if that crashes while sessions run. Otherwise it ends with the broker.
+// Starts the broker of one home on demand, under a keeper. The keeper is the broker's parent. It
+// writes the broker's log, and starts the broker again if that crashes while sessions run.
+// Otherwise it ends with the broker.
 
+#include <sys/types.h>
+
+#include <array>
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/fd.h"
+#include "base/result.h"
+#include "base/spawn.h"
 #include "base/time.h"
 #include "broker/home/home.h"
 
 namespace bulkhead::client {
+
+// How long a broker may take to listen, or its predecessor to leave.
+inline constexpr std::chrono::seconds kLaunchTimeout{60};
+
+class Launcher {
+ public:
+  // Uses the home that the environment names, and the programs beside the running one.
+  static Result<Launcher> Find();
+
+  // For a user's program: uses the programs beside `program`, or else beside the `bulkhead` on
+  // PATH.
+  static Result<Launcher> FindBeside(std::filesystem::path program);
+
+  // `programs` is the absolute path of the folder that holds `bulkhead` and `bulkhead-broker`.
+  Launcher(Home home, std::filesystem::path programs)
+      : home_(std::move(home)), programs_(std::move(programs)) {}
+
+  const Home& home() const { return home_; }
+  std::filesystem::path broker_program() const { return programs_ / "bulkhead-broker"; }
+
+  bool BrokerListens() const;
+  bool SessionsLive() const;
+
+  // Returns once a broker listens, and starts one under a keeper if need be. Any number of
+  // processes may do this at once. If the broker cannot start, the error quotes what it printed.
+  Result<void> EnsureBroker() const;
+
+  // Call after a broker has exited. Returns once its keeper has too, or another broker is starting.
+  void AwaitKeeperExit() const;
+
+ private:
+  Home home_;
+  std::filesystem::path programs_;
+};
+
+// Starts a program in a session of its own, with nothing of this process but a few well-known
+// variables: no working folder, signal state or descriptor. Its standard `streams` are those given,
+// and /dev/null for kDevNull. Safe in a process with threads.
+Result<pid_t> SpawnApart(const Home& home, const std::filesystem::path& program,
+                         std::vector<std::string> argv, const std::array<int, 3>& streams);
 
 // What `bulkhead-broker` exits with.
 inline constexpr int kBrokerCannotStart = 1;

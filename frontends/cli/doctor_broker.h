@@ -9,7 +9,7 @@
 #include <string>
 
 #include "agentlink/channel/channel.h"
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 #include "frontends/cli/interruption.h"
 #include "protocol/control/calls.h"
 

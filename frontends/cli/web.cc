@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/spawn.h"
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 #include "frontends/cli/commands.h"
 #include "frontends/web/command.h"
 

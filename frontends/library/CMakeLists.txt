@@ -1,5 +1,5 @@
 bulkhead_library(frontends_team
-  SOURCES event_stream.cc team.cc team_exec.cc
+  SOURCES event_stream.cc team.cc
   LINKS agentlink_client frontends_control sandboxes_catalog)
 # Reaching the broker, which the commands need too.
 bulkhead_library(frontends_control

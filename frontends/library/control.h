@@ -8,7 +8,7 @@
 #include <string>
 
 #include "agentlink/channel/channel.h"
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 
 namespace bulkhead::client {
 

@@ -3,7 +3,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "frontends/library/control.h"
-#include "frontends/web/log.h"
 #include "protocol/control/calls.h"
 
 namespace bulkhead::web {

@@ -1,7 +1,6 @@
 #include "frontends/web/exchange.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/encodings.h"
 #include "base/format.h"
@@ -80,7 +79,8 @@ Result<void> HttpExchange::ReadHead() {
 std::optional<std::string> HttpExchange::Header(std::string_view name) const {
   std::optional<std::string> value;
   for (const egress::Field& field : head().fields) {
-    if (egress::Lower(field.name) == name) value = value ? *value + ',' + field.value : field.value;
+    if (topologies::LowerCase(field.name) == name)
+      value = value ? *value + ',' + field.value : field.value;
   }
   return value;
 }

@@ -80,6 +80,9 @@ Result<MintPreview::Answer> Handle(RouteRequest& request, const MintPreview& wan
 // openapi.cc
 Result<void> Handle(RouteRequest& request, const DescribeApi& describe);
 
+// The broker's call for that command, if the caller sees its agent (sandbox_routes.cc).
+Result<control::Exec> PrepareExec(const WebCaller& caller, const ExecRequest& request);
+
 // These two are outside the API: any request to a subdomain of the preview domain (previews.cc),
 // and a file of the dashboard (pages.cc).
 Result<void> ServePreview(Site& site, HttpExchange& exchange, const Authority& host);

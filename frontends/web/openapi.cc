@@ -220,7 +220,7 @@ std::string OpenApiDocument() {
   JsonSchemas schemas;
   std::map<std::string, PackedFields> by_path;
   for (const ApiEndpoint& endpoint : Endpoints()) {
-    by_path[endpoint.path].Add(egress::Lower(NameOf(endpoint.op.route.method)),
+    by_path[endpoint.path].Add(topologies::LowerCase(NameOf(endpoint.op.route.method)),
                                DescribeOperation(endpoint, schemas));
   }
   PackedFields paths;

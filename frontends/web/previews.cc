@@ -94,7 +94,7 @@ class PreviewExchange {
     const egress::Head& head = exchange_.head();
     std::string text = Format("{} {} HTTP/1.1\r\nHost: {}\r\n", head.method, head.target, local_);
     for (auto [name, value] : head.fields) {
-      const std::string lower = egress::Lower(name);
+      const std::string lower = topologies::LowerCase(name);
       if (lower == "cookie") value = WithoutPreviewCookie(value);
       if (lower == "origin") value = "http://" + local_;
       if (IsOfOneHop(lower) || lower == "host" || (lower == "cookie" && value.empty())) continue;
@@ -123,10 +123,10 @@ class PreviewExchange {
   std::vector<egress::Field> ResponseFields() const {
     std::vector<egress::Field> fields;
     for (auto [name, value] : parser_.head().fields) {
-      const std::string lower = egress::Lower(name);
+      const std::string lower = topologies::LowerCase(name);
       if (IsOfOneHop(lower) || IsAmong(lower, {"clear-site-data", "alt-svc"})) continue;
       if (lower == "set-cookie" &&
-          egress::Lower(value).find("domain", value.find(';')) != std::string::npos) {
+          topologies::LowerCase(value).find("domain", value.find(';')) != std::string::npos) {
         continue;
       }
       const std::string own = Format("http://{}/", local_);

@@ -1,6 +1,7 @@
 #pragma once
 
-// From an HTTP request to an endpoint and its fields.
+// From an HTTP request to what answers it: the checks that every request passes before a route, a
+// page or a preview sees it, and then the endpoint and its fields.
 
 #include <map>
 #include <optional>
@@ -24,8 +25,8 @@ RouteMatch MatchRoute(std::string_view method, const std::vector<std::string>& p
 Result<PackedFields> ReadQuery(const ApiEndpoint& endpoint,
                                const std::map<std::string, std::string>& query);
 
-// Answers a request to the API whose token is good. `scope` is nothing for the administrator's.
-Result<void> ServeApi(Site& site, HttpExchange& exchange, const Target& target,
-                      const std::optional<TokenScope>& scope);
+// Checks a request's Host, Origin and token, and only then has it answered. An error is the
+// response, unless one has begun.
+Result<void> Receive(Site& site, HttpExchange& exchange);
 
 }  // namespace bulkhead::web

@@ -4,7 +4,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "frontends/web/handlers.h"
-#include "frontends/web/socket_commands.h"
 #include "protocol/link/command_io.h"
 
 namespace bulkhead::web {
@@ -55,6 +54,16 @@ Result<void> Browse(RouteRequest& request, const AgentPath& place,
 }
 
 }  // namespace
+
+Result<control::Exec> PrepareExec(const WebCaller& caller, const ExecRequest& request) {
+  BH_TRY(caller.NeedToSee(request.agent));
+  control::Exec exec{.agent = request.agent,
+                     .argv = request.argv,
+                     .shell = request.shell,
+                     .kill_after_ms = request.timeout_ms};
+  if (request.terminal) exec.terminal = {*request.terminal, "xterm-256color"};
+  return exec;
+}
 
 Result<ExecToEnd::Answer> Handle(RouteRequest& request, const ExecToEnd& wanted) {
   BH_ASSIGN(std::string input, TextOrBase64("input", wanted.input, wanted.input_base64));

@@ -1,5 +1,8 @@
 #include "frontends/web/site.h"
 
+#include <unistd.h>
+
+#include "base/fd.h"
 #include "base/format.h"
 
 namespace bulkhead::web {
@@ -29,6 +32,15 @@ Result<std::shared_ptr<void>> AdmitVisitor(Site& site, const std::string& sessio
   if (auto place = site.visitors.Enter(session, kMost)) return place;
   return Fail(Code::kFull, "a session's tokens may have {} requests and sockets open; close some",
               kMost);
+}
+
+void Log(std::string_view level, std::string_view message, const PackedFields& details) {
+  PackedFields line;
+  line.Add("at", Now()).Add("level", level).Add("message", message).Append(details);
+  const std::string text = line.Json() + '\n';
+  static std::mutex stderr_turn;
+  const std::scoped_lock lock(stderr_turn);
+  std::ignore = WriteAll(STDERR_FILENO, text);
 }
 
 }  // namespace bulkhead::web

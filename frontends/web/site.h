@@ -1,14 +1,16 @@
 #pragma once
 
-// The state that all the connections' threads share.
+// What all the connections' threads share: the settings, the counters and the server's log.
 
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string_view>
 
-#include "broker/keeper/launcher.h"
+#include "broker/keeper/keeper.h"
 #include "frontends/web/access.h"
+#include "frontends/web/fields.h"
 #include "frontends/web/settings.h"
 
 namespace bulkhead::web {
@@ -42,5 +44,8 @@ struct Site {
 
 // Counts a request of a session's token, so that one visitor cannot take every connection.
 Result<std::shared_ptr<void>> AdmitVisitor(Site& site, const std::string& session);
+
+// Writes one line of JSON to stderr, from any thread.
+void Log(std::string_view level, std::string_view message, const PackedFields& details = {});
 
 }  // namespace bulkhead::web

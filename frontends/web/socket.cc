@@ -1,9 +1,13 @@
 // A session's WebSocket: JSON calls, many in flight, on the connection's one thread.
 
+#include <deque>
+#include <map>
+#include <memory>
+
 #include "agentlink/cli/json_outline.h"
 #include "base/format.h"
 #include "frontends/web/endpoints.h"
-#include "frontends/web/socket_commands.h"
+#include "frontends/web/relaying.h"
 #include "frontends/web/websocket.h"
 #include "protocol/wire/json.h"
 
@@ -28,6 +32,108 @@ std::optional<uint64_t> SalvageCallId(std::string_view message) {
   const Result<uint64_t> id = packed ? wire::Decode<uint64_t>(*packed) : packed.error();
   return id ? std::optional(*id) : std::nullopt;
 }
+
+struct ExecInput {
+  std::optional<std::string> data;
+  std::optional<std::string> data_base64;
+  bool end = false;
+
+  BH_FIELDS(data, data_base64, end)
+};
+
+OperationResult OutcomeOfRead(const control::ExecRead::Answer& read) {
+  OperationResult outcome{.more = !read.exit_code};
+  outcome.fields.Add("out", wire::Body::Of(read.out.data));
+  outcome.fields.Add("err", wire::Body::Of(read.err.data));
+  if (read.exit_code) {
+    outcome.fields.Add("exit_code", *read.exit_code);
+    outcome.fields.Add("timed_out", read.timed_out);
+  }
+  return outcome;
+}
+
+// The commands that one WebSocket runs in sandboxes, by the id of the call that started each.
+class SocketCommands {
+ public:
+  Result<void> Start(const OperationCall& call, uint64_t id, const PackedFields& fields) {
+    BH_TRY(call.caller.Need(ExecToEnd::kOp.tokens));
+    BH_ASSIGN(const auto request, fields.As<ExecRequest>());
+    BH_ASSIGN(const control::Exec exec, PrepareExec(call.caller, request));
+    RelayWith(call, exec, [this, call, id](const Answered& answered) -> Result<void> {
+      BH_ASSIGN(const auto started, answered.As<control::Exec::Answer>());
+      running_[id] = std::make_shared<Running>(Running{started.exec});
+      Read(call, id);
+      return Deliver(call, OutcomeOfRead({}));
+    });
+    return {};
+  }
+
+  Result<void> Write(const OperationCall& call, PackedFields fields) {
+    BH_ASSIGN(const auto running, Find(fields));
+    BH_ASSIGN(const auto input, fields.As<ExecInput>());
+    BH_ASSIGN(std::string data, TextOrBase64("data", input.data, input.data_base64));
+    if (unwritten_ + data.size() > call.caller.site().settings.max_request) {
+      return Error{Code::kFull,
+                   "the command has not read its earlier input; wait for those answers"};
+    }
+    unwritten_ += data.size();
+    running->inputs.push_back({call, {running->exec, {std::move(data)}, input.end}});
+    if (running->inputs.size() == 1) WriteNext(running);
+    return {};
+  }
+
+  Result<void> Resize(const OperationCall& call, PackedFields fields) {
+    BH_ASSIGN(const auto running, Find(fields));
+    BH_ASSIGN(const auto size, fields.As<supervisor::WindowSize>());
+    RelayWith(call, control::ExecResize{running->exec, size}, DeliverAsItIs(call));
+    return {};
+  }
+
+ private:
+  struct Input {
+    OperationCall call;
+    control::ExecWrite write;
+  };
+  struct Running {
+    std::string exec;
+    std::deque<Input> inputs;  // The broker has the first, and takes one at a time.
+  };
+
+  Result<std::shared_ptr<Running>> Find(PackedFields& fields) const {
+    BH_ASSIGN(const auto id, fields.Take<uint64_t>("call"));
+    if (id && running_.contains(*id)) return running_.at(*id);
+    return Error{Code::kNotFound,
+                 "`call` must be the id of an exec that has started and not ended"};
+  }
+
+  void Read(const OperationCall& call, uint64_t id) {
+    call.caller.Start(
+        control::ExecRead{running_.at(id)->exec}, [this, call, id](const Answered& answered) {
+          const auto read = answered.As<control::ExecRead::Answer>();
+          if (read && !read->exit_code) {
+            Read(call, id);
+          } else {
+            running_.erase(id);
+          }
+          return Deliver(call, read ? OutcomeOfRead(*read)
+                                    : OperationResult::Failed(call.caller.Shown(read.error())));
+        });
+  }
+
+  void WriteNext(const std::shared_ptr<Running>& running) {
+    const Input& next = running->inputs.front();
+    next.call.caller.Start(next.write, [this, running](const Answered& answered) {
+      const OperationCall call = running->inputs.front().call;
+      unwritten_ -= running->inputs.front().write.data.data.size();
+      running->inputs.pop_front();
+      if (!running->inputs.empty()) WriteNext(running);
+      return answered.failure ? DeliverFailure(call, *answered.failure) : Deliver(call, {});
+    });
+  }
+
+  std::map<uint64_t, std::shared_ptr<Running>> running_;
+  size_t unwritten_ = 0;  // Bytes, in all their inputs.
+};
 
 class SessionSocket {
  public:

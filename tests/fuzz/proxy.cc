@@ -1,6 +1,6 @@
+#include "broker/egress/mask.h"
 #include "broker/egress/provider_tools.h"
 #include "broker/egress/rewrite.h"
-#include "broker/egress/websocket_mask.h"
 #include "tests/fuzz/targets.h"
 #include "topologies/endpoints.h"
 

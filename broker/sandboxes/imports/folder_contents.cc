@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <map>
 
-#include <vector>
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/content.h"

@@ -8,9 +8,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include <unordered_map>
 #include "base/result.h"
 #include "broker/sandboxes/imports/job.h"
 

@@ -5,14 +5,16 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <stop_token>
 #include <string>
 
-#include <chrono>
+#include "base/format.h"
 #include "base/result.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::imports {
@@ -42,20 +44,48 @@ class ImportMeter {
 
   const ImportJob& job() const { return job_; }
 
-  void Begin(std::string stage);
+  void Begin(std::string stage) {
+    stage_ = std::move(stage);
+    done_ = 0;
+    Report(stage_);
+  }
 
   // Counts what is about to be written.
-  Result<void> Charge(uint64_t entries, uint64_t bytes);
+  Result<void> Charge(uint64_t entries, uint64_t bytes) {
+    BH_TRY(Afford(entries, bytes));
+    entries_ += entries;
+    size_ += bytes;
+    return Advance();
+  }
+
   // Fails if that much more could not be written.
-  Result<void> Afford(uint64_t entries, uint64_t bytes) const;
+  Result<void> Afford(uint64_t entries, uint64_t bytes) const {
+    if (entries > job_.max_entries - entries_) {
+      return Fail(Code::kTooLarge, "it has more than {} files and folders", job_.max_entries);
+    }
+    if (bytes > job_.max_size - size_) {
+      return Fail(Code::kTooLarge, "it holds more than {}", FormatSize(job_.max_size));
+    }
+    return {};
+  }
 
   // To be called often, with the bytes that the stage has dealt with since.
-  Result<void> Advance(uint64_t bytes = 0);
+  Result<void> Advance(uint64_t bytes = 0) {
+    if (job_.stop.stop_requested()) return Fail(Code::kCancelled, "it was cancelled");
+    done_ += bytes;
+    if (done_ > 0 && Clock::now() - reported_ >= std::chrono::seconds(1)) {
+      Report(Format("{}: {}", stage_, FormatSize(done_)));
+    }
+    return {};
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Report(const std::string& line);
+  void Report(const std::string& line) {
+    reported_ = Clock::now();
+    if (job_.progress) job_.progress(Printable(line));
+  }
 
   const ImportJob& job_;
   uint64_t entries_ = 0;

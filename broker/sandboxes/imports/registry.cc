@@ -4,19 +4,16 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <string>
 #include <vector>
+
 #include "base/encodings.h"
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
-#include "base/result.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/host_program.h"
-#include "broker/sandboxes/imports/job.h"
 
 namespace bulkhead::imports {
 namespace {

@@ -1,12 +1,12 @@
 #include "broker/sandboxes/imports/repository.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-
-#include <fnmatch.h>
-#include <string>
 #include <string_view>
+
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/text.h"

@@ -3,12 +3,12 @@
 // Reads a git repository of the host's, for what it ignores and so that a copy can stand alone.
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
-#include <memory>
 #include "agentlink/artifact/ignore.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/folder_contents.h"

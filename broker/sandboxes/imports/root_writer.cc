@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <vector>
 
-#include <array>
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/fs/remove.h"

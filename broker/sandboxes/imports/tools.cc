@@ -6,17 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <optional>
 #include <set>
 
-#include <filesystem>
-#include <map>
-#include <string>
-#include <vector>
 #include "base/fd.h"
 #include "base/format.h"
 #include "base/fs/files.h"
-#include "base/result.h"
 #include "base/spawn.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
@@ -26,34 +22,6 @@ namespace bulkhead::imports {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The parts of the host's file system that a sandbox is to see, each at its own path.
-class ExposedPaths {
- public:
-  // Gives `path` without symlinks. The symlinks on its way will be in the sandbox too.
-  Result<std::filesystem::path> Follow(const std::filesystem::path& path);
-  // Gives a symlink's target, as an absolute path. The symlink will be in the sandbox too.
-  Result<std::filesystem::path> FollowOnce(const std::filesystem::path& symlink);
-
-  // `real` has no symlinks. The files in it that are known to hold credentials are masked.
-  void Add(const std::filesystem::path& real);
-  void Mask(const std::filesystem::path& file);
-  void Merge(const ExposedPaths& other);
-
-  std::vector<std::string> Mounts() const;
-  // Sets `mounts`, `symlinks` and `masked`.
-  void Fill(Tools& tools) const;
-
- private:
-  Result<std::filesystem::path> Follow(const std::filesystem::path& path, int& symlinks);
-
-  std::set<std::filesystem::path> parts_;
-  std::map<std::string, std::string> symlinks_;
-  std::set<std::filesystem::path> masked_;
-};
-
-// Whether a sandbox on the host's system has that path already.
-bool IsSystem(const std::filesystem::path& path);
 
 constexpr auto kSystem = std::to_array<const char*>(
     {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"});
@@ -88,69 +56,82 @@ bool IsInAny(const fs::path& path, const auto& folders) {
 // Whether a sandbox on the host's system has that path already.
 bool IsSystem(const fs::path& path) { return IsInAny(path, kSystem); }
 
-Result<fs::path> ExposedPaths::Follow(const fs::path& path) {
-  int symlinks = 0;
-  return Follow(path, symlinks);
-}
+// The parts of the host's file system that a sandbox is to see, each at its own path.
+class ExposedPaths {
+ public:
+  // Gives `path` without symlinks. The symlinks on its way will be in the sandbox too.
+  Result<fs::path> Follow(const fs::path& path) {
+    int symlinks = 0;
+    return Follow(path, symlinks);
+  }
 
-Result<fs::path> ExposedPaths::Follow(const fs::path& path, int& symlinks) {
-  fs::path real = "/";
-  for (const std::string& part : SplitSkippingEmpty(path.native(), '/')) {
-    if (part == ".") continue;
-    real = part == ".." ? real.parent_path() : real / part;
+  // Gives a symlink's target, as an absolute path. The symlink will be in the sandbox too.
+  Result<fs::path> FollowOnce(const fs::path& symlink) {
     std::error_code error;
-    if (!fs::is_symlink(real, error)) continue;
-    if (++symlinks > kMaxSymlinks) return SystemError(ELOOP, Printable(path.native()));
-    BH_ASSIGN(const fs::path target, FollowOnce(real));
-    BH_ASSIGN(real, Follow(target, symlinks));
+    const fs::path target = fs::read_symlink(symlink, error);
+    if (error) return SystemError(error.value(), "cannot read " + Printable(symlink.native()));
+    symlinks_[symlink] = target;
+    return symlink.parent_path() / target;
   }
-  return real;
-}
 
-Result<fs::path> ExposedPaths::FollowOnce(const fs::path& symlink) {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(symlink, error);
-  if (error) return SystemError(error.value(), "cannot read " + Printable(symlink.native()));
-  symlinks_[symlink] = target;
-  return symlink.parent_path() / target;
-}
-
-void ExposedPaths::Add(const fs::path& real) {
-  if (IsSystem(real)) return;
-  parts_.insert(real);
-  for (const char* name : kCredentials) Mask(real / name);
-  if (real.filename() != ".cargo") return;
-  for (const char* name : {"config", "config.toml"}) Mask(real / name);
-}
-
-void ExposedPaths::Mask(const fs::path& file) {
-  std::error_code error;
-  if (const fs::path real = fs::canonical(file, error); IsFile(real)) masked_.insert(real);
-}
-
-void ExposedPaths::Merge(const ExposedPaths& other) {
-  parts_.insert(other.parts_.begin(), other.parts_.end());
-  symlinks_.insert(other.symlinks_.begin(), other.symlinks_.end());
-  masked_.insert(other.masked_.begin(), other.masked_.end());
-}
-
-std::vector<std::string> ExposedPaths::Mounts() const {
-  std::vector<std::string> mounts;
-  for (const fs::path& part : parts_) {  // A folder comes right before what it holds.
-    if (mounts.empty() || !IsWithin(part, mounts.back())) mounts.push_back(part);
+  // `real` has no symlinks. The files in it that are known to hold credentials are masked.
+  void Add(const fs::path& real) {
+    if (IsSystem(real)) return;
+    parts_.insert(real);
+    for (const char* name : kCredentials) Mask(real / name);
+    if (real.filename() != ".cargo") return;
+    for (const char* name : {"config", "config.toml"}) Mask(real / name);
   }
-  return mounts;
-}
 
-void ExposedPaths::Fill(Tools& tools) const {
-  tools.mounts = Mounts();
-  for (const auto& [path, target] : symlinks_) {
-    if (!IsSystem(path) && !IsInAny(path, tools.mounts)) tools.symlinks[path] = target;
+  void Mask(const fs::path& file) {
+    std::error_code error;
+    if (const fs::path real = fs::canonical(file, error); IsFile(real)) masked_.insert(real);
   }
-  for (const fs::path& file : masked_) {
-    if (IsInAny(file, tools.mounts)) tools.masked.push_back(file);
+
+  void Merge(const ExposedPaths& other) {
+    parts_.insert(other.parts_.begin(), other.parts_.end());
+    symlinks_.insert(other.symlinks_.begin(), other.symlinks_.end());
+    masked_.insert(other.masked_.begin(), other.masked_.end());
   }
-}
+
+  std::vector<std::string> Mounts() const {
+    std::vector<std::string> mounts;
+    for (const fs::path& part : parts_) {  // A folder comes right before what it holds.
+      if (mounts.empty() || !IsWithin(part, mounts.back())) mounts.push_back(part);
+    }
+    return mounts;
+  }
+
+  // Sets `mounts`, `symlinks` and `masked`.
+  void Fill(Tools& tools) const {
+    tools.mounts = Mounts();
+    for (const auto& [path, target] : symlinks_) {
+      if (!IsSystem(path) && !IsInAny(path, tools.mounts)) tools.symlinks[path] = target;
+    }
+    for (const fs::path& file : masked_) {
+      if (IsInAny(file, tools.mounts)) tools.masked.push_back(file);
+    }
+  }
+
+ private:
+  Result<fs::path> Follow(const fs::path& path, int& symlinks) {
+    fs::path real = "/";
+    for (const std::string& part : SplitSkippingEmpty(path.native(), '/')) {
+      if (part == ".") continue;
+      real = part == ".." ? real.parent_path() : real / part;
+      std::error_code error;
+      if (!fs::is_symlink(real, error)) continue;
+      if (++symlinks > kMaxSymlinks) return SystemError(ELOOP, Printable(path.native()));
+      BH_ASSIGN(const fs::path target, FollowOnce(real));
+      BH_ASSIGN(real, Follow(target, symlinks));
+    }
+    return real;
+  }
+
+  std::set<fs::path> parts_;
+  std::map<std::string, std::string> symlinks_;
+  std::set<fs::path> masked_;
+};
 
 constexpr auto kVariables = std::to_array<const char*>(
     {"PATH", "HOME", "PYENV_VERSION", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"});
@@ -357,6 +338,34 @@ class Finder {
   std::set<fs::path> seen_;
 };
 
+// The folders that one file of site-packages makes Python import from.
+std::vector<fs::path> ImportRootsIn(const fs::path& file) {
+  const std::string name = file.filename();
+  const bool is_finder = name.starts_with("__editable__") && name.ends_with("_finder.py");
+  std::vector<fs::path> roots;
+  if (!is_finder && !name.ends_with(".pth")) return roots;
+  for (const std::string& line : SplitSkippingEmpty(TextOf(file), '\n')) {
+    if (!is_finder && line.starts_with('/')) roots.emplace_back(Trimmed(line));
+    if (!is_finder || !line.starts_with("MAPPING")) continue;
+    // From setuptools: MAPPING = {'package': '/project/package'}
+    for (const std::string& quoted : SplitSkippingEmpty(line, '\'')) {
+      if (quoted.starts_with('/')) roots.push_back(fs::path(quoted).parent_path());
+    }
+  }
+  return roots;
+}
+
+std::vector<fs::path> ImportRootsOf(const fs::path& venv) {
+  std::vector<fs::path> roots;
+  for (const std::string& python : NamesIn(venv / "lib")) {
+    const fs::path packages = venv / "lib" / python / "site-packages";
+    for (const std::string& name : NamesIn(packages)) {
+      std::ranges::move(ImportRootsIn(packages / name), std::back_inserter(roots));
+    }
+  }
+  return roots;
+}
+
 }  // namespace
 
 Surroundings Surroundings::OfThisProcess(const std::string& folder) {
@@ -378,6 +387,22 @@ Result<Tools> FindTools(const std::vector<std::string>& tools, const Surrounding
   }
   exposure.Fill(found);
   return found;
+}
+
+void PointEditablesAtCopy(const fs::path& workspace, Tools& tools) {
+  const auto venv = tools.env.find("VIRTUAL_ENV");
+  std::error_code error;
+  const fs::path project = fs::canonical(workspace, error);
+  if (error || venv == tools.env.end()) return;
+  std::vector<std::string> copies;
+  for (const fs::path& root : ImportRootsOf(venv->second)) {
+    const fs::path real = fs::canonical(root, error);
+    if (error || !IsWithin(real, project) || IsWithin(real, venv->second)) continue;
+    fs::path copy = "/workspace";
+    if (real != project) copy /= real.lexically_relative(project);
+    if (std::ranges::count(copies, copy.native()) == 0) copies.push_back(copy);
+  }
+  if (!copies.empty()) tools.env["PYTHONPATH"] = Join(copies, ":");
 }
 
 }  // namespace bulkhead::imports

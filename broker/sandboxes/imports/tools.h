@@ -2,10 +2,10 @@
 
 // An agent's `tools`: installs of the host's that its sandbox sees, read-only.
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
-#include <filesystem>
 #include "base/result.h"
 #include "protocol/control/tools.h"
 

@@ -4,7 +4,10 @@
 
 #include <filesystem>
 
+#include "base/fs/files.h"
+#include "base/fs/remove.h"
 #include "base/result.h"
+#include "base/text.h"
 #include "broker/loop/loop.h"
 #include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/root.h"
@@ -23,9 +26,12 @@ struct LayerDraft {
 class Drafts {
  public:
   // Clears away those that an earlier broker left.
-  Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder);
+  Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder)
+      : loop_(loop), sandboxes_(sandboxes), folder_(std::move(folder)) {
+    for (const std::string& left : NamesIn(folder_)) Clear({folder_ / left});
+  }
 
-  LayerDraft New() const;
+  LayerDraft New() const { return {folder_ / RandomHex(8)}; }
   // Kills what runs in it, and removes it, whether or not anyone waits. What cannot be removed is
   // left to the next broker.
   Promise<Result<void>> Clear(LayerDraft draft) {
@@ -35,7 +41,12 @@ class Drafts {
   bool busy() const { return !clearing_.empty(); }
 
  private:
-  Task<Result<void>> Remove(LayerDraft draft);
+  Task<Result<void>> Remove(LayerDraft draft) {
+    // Whatever Reap cannot remove, RemoveTree fails on too.
+    std::ignore = co_await sandboxes_.Reap(draft.life());
+    auto remove = [draft] { return RemoveTree(draft.folder); };
+    co_return co_await loop_.Offload(std::move(remove));
+  }
 
   Loop& loop_;
   sandbox::Backend& sandboxes_;
@@ -49,7 +60,10 @@ class TemporaryDraft {
   explicit TemporaryDraft(Drafts& drafts) : drafts_(drafts), draft_(drafts.New()) {}
   TemporaryDraft(const TemporaryDraft&) = delete;
   TemporaryDraft& operator=(const TemporaryDraft&) = delete;
-  ~TemporaryDraft();
+  ~TemporaryDraft() {
+    std::error_code ignored;
+    if (exists(draft_.folder, ignored)) drafts_.Clear(draft_);
+  }
 
   const std::filesystem::path& folder() const { return draft_.folder; }
 

@@ -20,11 +20,6 @@ struct Prepared {
   imports::Tools tools;
   std::string search_path;
 
-  // Whether lives of the two would find the same.
-  bool IsLike(const Prepared& other) const {
-    return roots == other.roots && snapshot == other.snapshot && tools == other.tools;
-  }
-
   BH_FIELDS(roots, snapshot, tools, search_path)
 };
 

@@ -103,7 +103,6 @@ Result<void> MoveIntoPlace(const BackedUpSession& session, const sessions::Sessi
                            const std::stop_token& stop) {
   using sessions::SessionFolder;
   const SessionFolder cut = session.cut().folder;
-  std::error_code error;
   BH_TRY(MakeFolders(to.root));
   for (const auto part : {&SessionFolder::snapshots, &SessionFolder::keys, &SessionFolder::secrets,
                           &SessionFolder::box_time}) {

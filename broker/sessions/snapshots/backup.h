@@ -29,8 +29,8 @@ struct BackedUpSession {
   }
   Snapshot cut() const { return {{folder.root / "current"}}; }
 
-  sessions::SessionFolder
-      folder;  // Has the cut, and what of a session's folder is not in a snapshot.
+  // Has the cut, and what of a session's folder is not in a snapshot.
+  sessions::SessionFolder folder;
 };
 
 // Unpacks the file in `job.into`, and stores the artifacts of `sessions`.

@@ -55,8 +55,8 @@ Result<BundleLabel> UnpackArchive(const Fd& file, const imports::ImportJob& job)
 // What unpacked snapshots stand on.
 struct SnapshotNeeds {
   std::vector<std::pair<sandbox::Layer, templates::CacheEntry>> layers;  // Ready for the cache.
-  std::vector<std::shared_ptr<storage::ArtifactPin>>
-      pins;  // Of their artifacts, which are in the store.
+  // Of their artifacts, which are in the store.
+  std::vector<std::shared_ptr<storage::ArtifactPin>> pins;
 };
 
 // After UnpackArchive. The file's layers that are in `kept` keep their names, and any other name of

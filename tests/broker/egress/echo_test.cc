@@ -2,8 +2,8 @@
 
 #include <zlib.h>
 
-#include "broker/egress/inflater.h"
-#include "broker/egress/websocket_mask.h"
+#include "broker/egress/http.h"
+#include "broker/egress/mask.h"
 #include "tests/broker/egress/rig.h"
 
 namespace bulkhead::egress {

@@ -1,7 +1,7 @@
 // What a metered service passes, as pure functions. The paths and shapes are those of the
 // providers' Python SDKs.
 
-#include "broker/egress/metered_calls.h"
+#include "broker/egress/meter.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include "storage/blobs/reusable_ranges.h"
+#include "storage/blobs/upload.h"
 #include "tests/base/trees.h"
 #include "tests/storage/own_mounts.h"
 

@@ -1,4 +1,4 @@
-#include "broker/egress/stream.h"
+#include "broker/egress/socket.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
