@@ -15,6 +15,7 @@
 #include "base/cli/command.h"
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "protocol/wire/calls.h"
@@ -30,7 +31,7 @@ using P = Parameter;
 constexpr Duration kQuietWait{5000};
 
 Result<std::unique_ptr<Channel>> Connect(const Arguments& /*arguments*/) {
-  BH_ASSIGN(const std::filesystem::path socket, agentlink::AgentSocket());
+  BH_ASSIGN(const fs::path socket, agentlink::AgentSocket());
   const auto while_away = [told = false, socket](Duration away) mutable -> Result<void> {
     const bool is_long = away >= kQuietWait;
     if (is_long && !told) Note(Format("waiting for the broker, at {}", socket.native()));

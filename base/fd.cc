@@ -29,7 +29,7 @@ struct UnixAddress {
   sockaddr_un address{.sun_family = AF_UNIX};
 };
 
-Result<UnixAddress> AddressOf(const std::filesystem::path& path) {
+Result<UnixAddress> AddressOf(const fs::path& path) {
   UnixAddress result;
   std::string name = path;
   if (name.size() >= sizeof result.address.sun_path) {
@@ -47,7 +47,7 @@ void Fd::Reset(int fd) {
   fd_ = fd;
 }
 
-Result<Fd> Open(const std::filesystem::path& path, int flags, mode_t mode) {
+Result<Fd> Open(const fs::path& path, int flags, mode_t mode) {
   Fd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
   if (!fd) return FailErrno("cannot open {}", path.native());
   return fd;
@@ -95,14 +95,14 @@ Result<std::string> ReadAll(int fd, size_t limit) {
   return bytes;
 }
 
-Result<std::string> ReadFile(const std::filesystem::path& path, size_t limit) {
+Result<std::string> ReadFile(const fs::path& path, size_t limit) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
   Result<std::string> bytes = ReadAll(file.get(), limit);
   if (!bytes) return Fail(bytes.error().code, "{}: {}", path.native(), bytes.error().message);
   return bytes;
 }
 
-Result<void> ReplaceFile(const std::filesystem::path& path, std::string_view bytes, bool sync) {
+Result<void> ReplaceFile(const fs::path& path, std::string_view bytes, bool sync) {
   const std::string draft = path.native() + ".new";
   BH_ASSIGN(const Fd file, Open(draft, O_WRONLY | O_CREAT | O_TRUNC));
   if (auto written = WriteAll(file.get(), bytes); !written) {
@@ -113,13 +113,13 @@ Result<void> ReplaceFile(const std::filesystem::path& path, std::string_view byt
   return sync ? SyncFolder(path.parent_path()) : Result<void>();
 }
 
-Result<void> SyncFolder(const std::filesystem::path& folder) {
+Result<void> SyncFolder(const fs::path& folder) {
   BH_ASSIGN(const Fd fd, Open(folder, O_RDONLY | O_DIRECTORY));
   if (fsync(fd.get()) != 0) return FailErrno("cannot sync {}", folder.native());
   return {};
 }
 
-Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode) {
+Result<Fd> ListenUnix(const fs::path& path, mode_t mode) {
   BH_ASSIGN(const UnixAddress address, AddressOf(path));
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (fd) unlink(path.c_str());
@@ -130,7 +130,7 @@ Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode) {
   return fd;
 }
 
-Result<Fd> ConnectUnix(const std::filesystem::path& path) {
+Result<Fd> ConnectUnix(const fs::path& path) {
   BH_ASSIGN(const UnixAddress address, AddressOf(path));
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!fd || connect(fd.get(), address.get(), sizeof address.address) != 0) {

@@ -5,11 +5,11 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead {
@@ -36,7 +36,7 @@ class Fd {
 };
 
 // Every descriptor that is made here is closed on exec.
-Result<Fd> Open(const std::filesystem::path& path, int flags, mode_t mode = 0600);
+Result<Fd> Open(const fs::path& path, int flags, mode_t mode = 0600);
 
 struct Pipe {
   Fd read;
@@ -59,14 +59,14 @@ Result<void> WriteAll(int fd, std::string_view bytes);
 // Reads to the end, and fails with kTooLarge past `limit` bytes.
 Result<std::string> ReadAll(int fd, size_t limit);
 
-Result<std::string> ReadFile(const std::filesystem::path& path, size_t limit);
+Result<std::string> ReadFile(const fs::path& path, size_t limit);
 // Readers see the old content or the new. With `sync` it is on disk on return.
-Result<void> ReplaceFile(const std::filesystem::path& path, std::string_view bytes, bool sync);
-Result<void> SyncFolder(const std::filesystem::path& folder);
+Result<void> ReplaceFile(const fs::path& path, std::string_view bytes, bool sync);
+Result<void> SyncFolder(const fs::path& folder);
 
 // These two take a path of any length, though a socket address holds 107 bytes. The listener is
 // non-blocking and replaces a stale socket; the connection blocks.
-Result<Fd> ListenUnix(const std::filesystem::path& path, mode_t mode);
-Result<Fd> ConnectUnix(const std::filesystem::path& path);
+Result<Fd> ListenUnix(const fs::path& path, mode_t mode);
+Result<Fd> ConnectUnix(const fs::path& path);
 
 }  // namespace bulkhead

@@ -8,6 +8,7 @@
 
 #include <sys/wait.h>
 #include "base/format.h"
+#include "base/path.h"
 
 namespace bulkhead {
 namespace {
@@ -63,8 +64,7 @@ int WaitForChild(pid_t pid) {
 std::vector<pid_t> ListProcesses(const std::string& folder) {
   std::vector<pid_t> pids;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
     const auto pid = static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
     if (pid > 0) pids.push_back(pid);
   }

@@ -76,9 +76,9 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-bool IsProgram(const std::filesystem::path& path) {
+bool IsProgram(const fs::path& path) {
   std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+  return fs::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
 }
 
 std::string SearchPath(std::string_view fallback) {
@@ -86,10 +86,9 @@ std::string SearchPath(std::string_view fallback) {
   return std::string(path != nullptr ? path : fallback);
 }
 
-std::filesystem::path FindOnPath(std::string_view name, std::string_view search_path,
-                                 RelativeFolders relative) {
+fs::path FindOnPath(std::string_view name, std::string_view search_path, RelativeFolders relative) {
   for (const std::string& folder : Split(search_path, ':')) {
-    std::filesystem::path program = std::filesystem::path(folder) / name;
+    fs::path program = fs::path(folder) / name;
     if ((program.is_absolute() || relative == RelativeFolders::kSearch) && IsProgram(program)) {
       return program;
     }

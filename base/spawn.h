@@ -4,11 +4,11 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead {
@@ -16,13 +16,13 @@ namespace bulkhead {
 inline constexpr int kDevNull = -1;  // Stands for /dev/null in SpawnOptions::fds.
 
 struct SpawnOptions {
-  std::filesystem::path program;  // By default, argv[0]. PATH is not searched.
+  fs::path program;  // By default, argv[0]. PATH is not searched.
   std::vector<std::string> argv;
   std::vector<std::string> env;  // The whole environment, as NAME=VALUE.
   // The program's only descriptors, renumbered from 0. If none is listed, it inherits all of this
   // process's that stay open across exec.
   std::vector<int> fds;
-  std::filesystem::path folder;  // By default, this process's working folder.
+  fs::path folder;  // By default, this process's working folder.
   std::vector<int> blocked_signals;
 };
 
@@ -34,7 +34,7 @@ Result<pid_t> Spawn(const SpawnOptions& options);
 std::vector<char*> NullTerminated(const std::vector<std::string>& strings);
 
 // Whether `path` leads to a regular file that this user may run.
-bool IsProgram(const std::filesystem::path& path);
+bool IsProgram(const fs::path& path);
 
 // This process's PATH, or `fallback` if it has none.
 std::string SearchPath(std::string_view fallback = "/usr/local/bin:/usr/bin:/bin");
@@ -44,7 +44,7 @@ std::string SearchPath(std::string_view fallback = "/usr/local/bin:/usr/bin:/bin
 enum class RelativeFolders { kSkip, kSearch };
 
 // The first program called `name` in the folders of `search_path`, or an empty path.
-std::filesystem::path FindOnPath(std::string_view name, std::string_view search_path = SearchPath(),
-                                 RelativeFolders relative = RelativeFolders::kSkip);
+fs::path FindOnPath(std::string_view name, std::string_view search_path = SearchPath(),
+                    RelativeFolders relative = RelativeFolders::kSkip);
 
 }  // namespace bulkhead

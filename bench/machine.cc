@@ -30,7 +30,7 @@ std::optional<std::string> Lookup(const std::string& path, std::string_view name
 }
 
 // From a line of /proc's such as "name: 12 kB". It is 0 for a thread that has just ended.
-uint64_t StatusNumber(const std::filesystem::path& task, std::string_view name) {
+uint64_t StatusNumber(const fs::path& task, std::string_view name) {
   return std::strtoull(Lookup(task / "status", name).value_or("").c_str(), nullptr, 10);
 }
 
@@ -53,12 +53,12 @@ std::string MachineInfo::ToString() const {
                 store_in_memory ? "; the store is in memory, so set TMPDIR to time a disk" : "");
 }
 
-std::filesystem::path ProgramFolder() {
+fs::path ProgramFolder() {
   std::error_code error;
-  return std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
+  return fs::read_symlink("/proc/self/exe", error).parent_path();
 }
 
-std::filesystem::path PrivateFolder() {
+fs::path PrivateFolder() {
   std::error_code error;
   if (exists(ProgramFolder() / "bench", error)) return ProgramFolder();
   return ProgramFolder().parent_path() / "lib/bulkhead";
@@ -69,7 +69,7 @@ std::string ScratchFolder() {
   return folder != nullptr && *folder != '\0' ? folder : "/tmp";
 }
 
-uint64_t DiskUse(const std::filesystem::path& folder) {
+uint64_t DiskUse(const fs::path& folder) {
   struct stat status {};
   if (lstat(folder.c_str(), &status) != 0) return 0;
   uint64_t total = status.st_blocks * S_BLKSIZE;
@@ -102,7 +102,7 @@ Result<ProcessFootprint> ProcessFootprint::Of(pid_t pid) {
   if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
     return Fail(Code::kFailed, "process {} has ended", pid);
   }
-  const std::filesystem::path process = Format("/proc/{}", pid);
+  const fs::path process = Format("/proc/{}", pid);
   ProcessFootprint footprint{
       .resident_bytes = StatusNumber(process, "VmRSS") * kKiB,
       .descriptors = NamesIn(process / "fd").size(),

@@ -6,9 +6,9 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "protocol/wire/fields.h"
 
@@ -29,16 +29,16 @@ struct MachineInfo {
 };
 
 // The folder that this program is in.
-std::filesystem::path ProgramFolder();
+fs::path ProgramFolder();
 // The folder of the benchmark's helper programs and scripts: ProgramFolder in a build, and a
 // private folder once installed.
-std::filesystem::path PrivateFolder();
+fs::path PrivateFolder();
 
 // The folder that scratch homes are made in.
 std::string ScratchFolder();
 
 // The bytes of disk that a folder and all in it take.
-uint64_t DiskUse(const std::filesystem::path& folder);
+uint64_t DiskUse(const fs::path& folder);
 
 // Confines this process, and all that it starts, to one core, and says which.
 Result<uint32_t> PinToOneCore();

@@ -13,20 +13,20 @@
 namespace bulkhead::bench {
 namespace {
 
-Result<void> CopyOwnLibraries(const std::filesystem::path& root) {
-  std::vector<std::filesystem::path> libraries;
+Result<void> CopyOwnLibraries(const fs::path& root) {
+  std::vector<fs::path> libraries;
   dl_iterate_phdr(
       [](dl_phdr_info* loaded, size_t /*size*/, void* list) {
         static_cast<decltype(libraries)*>(list)->emplace_back(loaded->dlpi_name);
         return 0;
       },
       &libraries);
-  for (const std::filesystem::path& library : libraries) {
+  for (const fs::path& library : libraries) {
     if (!library.is_absolute()) continue;  // The program itself, or the kernel's.
-    const std::filesystem::path copy = root / library.relative_path();
+    const fs::path copy = root / library.relative_path();
     std::error_code error;
-    std::filesystem::create_directories(copy.parent_path(), error);
-    std::filesystem::copy_file(library, copy, std::filesystem::copy_options::skip_existing, error);
+    fs::create_directories(copy.parent_path(), error);
+    fs::copy_file(library, copy, fs::copy_options::skip_existing, error);
     if (error) return SystemError(error.value(), "cannot copy " + library.native());
   }
   return {};
@@ -79,7 +79,7 @@ SandboxSetup SandboxSetup::Of(const cli::Arguments& arguments) {
   SandboxSetup setup{arguments.Find("--sandbox"), arguments.Find("--template")};
   std::error_code ignored;  // The reader then says that it is missing.
   if (setup.base && setup.base->starts_with('.')) {
-    setup.base = std::filesystem::absolute(*setup.base, ignored);
+    setup.base = fs::absolute(*setup.base, ignored);
   }
   return setup;
 }
@@ -93,7 +93,7 @@ cli::Parameter SandboxSetup::TemplateParameter() {
 }
 
 Result<control::Up> UpCallFor(std::string_view topology, const SandboxSetup& setup,
-                              const Config& config, const std::filesystem::path& scratch) {
+                              const Config& config, const fs::path& scratch) {
   Result<control::Up> up = ReadForSetup(topology, setup, config);
   if (up || setup.base || !setup.sandbox) return up;
   BH_TRY(CopyOwnLibraries(scratch / "root"));

@@ -3,13 +3,13 @@
 // The options that the benchmarks have in common, and the sandboxes that those choose.
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/cli/command.h"
 #include "base/cli/output.h"
+#include "base/path.h"
 #include "broker/home/config.h"
 #include "protocol/control/calls.h"
 #include "protocol/wire/json.h"
@@ -47,6 +47,6 @@ struct SandboxSetup {
 // ./bulkhead-bench. A kind that needs a template, and is given none, gets a root in `scratch` with
 // this program's libraries. `config` has the user's options for each kind.
 Result<control::Up> UpCallFor(std::string_view topology, const SandboxSetup& setup,
-                              const Config& config, const std::filesystem::path& scratch);
+                              const Config& config, const fs::path& scratch);
 
 }  // namespace bulkhead::bench

@@ -11,6 +11,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "bench/machine.h"
@@ -41,7 +42,7 @@ bool BecomesReadable(const Fd& fd, Duration within) {
 
 Result<std::unique_ptr<TestBroker>> TestBroker::Start() {
   BH_ASSIGN(Fd interrupted, WatchForInterruption());
-  std::string scratch = std::filesystem::absolute(ScratchFolder()) / "bulkhead-bench-XXXXXX";
+  std::string scratch = fs::absolute(ScratchFolder()) / "bulkhead-bench-XXXXXX";
   if (mkdtemp(scratch.data()) == nullptr) {
     return FailErrno("cannot make a scratch home in {}", ScratchFolder());
   }

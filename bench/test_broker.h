@@ -3,7 +3,6 @@
 // The broker that a benchmark measures, in a scratch home of its own, and the orders that the
 // benchmark gives to its agents.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -64,7 +63,7 @@ class TestBroker {
   void Use(SandboxSetup setup) { setup_ = std::move(setup); }
 
   // Holds the home, and is removed with it.
-  const std::filesystem::path& scratch() const { return scratch_; }
+  const fs::path& scratch() const { return scratch_; }
 
   template <class Op>
   Result<typename Op::Answer> Call(const Op& op, Duration timeout = kHangTimeout) {
@@ -105,14 +104,14 @@ class TestBroker {
   Result<void> KillBroker();
 
  private:
-  explicit TestBroker(std::filesystem::path scratch) : scratch_(std::move(scratch)) {}
+  explicit TestBroker(fs::path scratch) : scratch_(std::move(scratch)) {}
 
   Result<void> Connect();
   Result<void> RemoveSession();
   Result<agentlink::Answered> Await(agentlink::CallId call, std::string_view op, Duration timeout);
   Result<wire::Body> AwaitReply(wire::MessageId request, Duration timeout);
 
-  const std::filesystem::path scratch_;
+  const fs::path scratch_;
   Fd interrupted_;
   std::optional<client::Launcher> launcher_;
   SandboxSetup setup_;

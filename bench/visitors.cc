@@ -260,8 +260,7 @@ Result<std::string> WhatIsLeft(TestBroker& test_broker, const Home& home,
   BH_ASSIGN(const auto status, test_broker.Call(control::BrokerStatus{}));
   if (status.sessions > 0) return Format("{} sessions", status.sessions);
   std::error_code error;
-  if (!std::filesystem::is_empty(home.sessions(), error))
-    return "files in " + home.sessions().string();
+  if (!fs::is_empty(home.sessions(), error)) return "files in " + home.sessions().string();
   for (const Visitor& visitor : visitors) {
     for (const ProcessId& sandbox : visitor.sandboxes) {
       const Fd process = OpenProcess(sandbox);
@@ -295,7 +294,7 @@ Result<int> Visitors(const cli::Arguments& arguments) {
   BH_ASSIGN(report.visitors, NumberOf(arguments, "--count", 100, 1, 1000));
   BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
   BH_ASSIGN(const client::Launcher launcher, client::Launcher::Find());
-  const std::filesystem::path topology = test_broker->scratch() / "visit.yaml";
+  const fs::path topology = test_broker->scratch() / "visit.yaml";
   BH_TRY(ReplaceFile(topology, kVisitTopology, /*sync=*/false));
   WebServer web;
   BH_TRY(web.Start(launcher, topology, report.visitors));

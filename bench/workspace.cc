@@ -1,4 +1,5 @@
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/commands.h"
@@ -78,7 +79,7 @@ Result<double> SecondsToStart(TestBroker& test_broker, const std::string& topolo
 Result<int> Workspace(const cli::Arguments& arguments) {
   BH_ASSIGN(const uint64_t size, SizeOf(arguments, "2GB"));
   BH_ASSIGN(const std::unique_ptr<TestBroker> test_broker, TestBroker::Start());
-  const std::filesystem::path repository = test_broker->scratch() / "repository";
+  const fs::path repository = test_broker->scratch() / "repository";
   const std::string quoted = QuoteJson(repository.native());
   BH_TRY(test_broker->TimeUp(Format(kMaker, quoted, size / 2), 1));
   WorkspaceReport report;

@@ -3,10 +3,10 @@
 // The store of ordered keys that all sessions share. rocks/database.cc implements it on RocksDB.
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 
+#include "base/path.h"
 #include "storage/view.h"
 
 namespace rocksdb {
@@ -26,7 +26,7 @@ using Position = uint64_t;
 class Database : public View {
  public:
   struct Options {
-    std::filesystem::path folder;
+    fs::path folder;
     // Called on the sync thread after each sync, with the position that is now on disk. An
     // error may also come from within a read, which has found that the store can take no more.
     std::function<void(Result<Position>)> on_synced;

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "topologies/reader.h"
 
@@ -49,7 +50,7 @@ void TopologyPart::AppendPaths(const std::string& list, Setting from, Setting to
   Append(list, std::move(paths));
 }
 
-TopologyBuilder::TopologyBuilder(std::filesystem::path folder, CodeLine at)
+TopologyBuilder::TopologyBuilder(fs::path folder, CodeLine at)
     : folder_(std::move(folder)), root_(Setting::Map({}, at)) {}
 
 TopologyBuilder& TopologyBuilder::Put(const std::string& key, Setting value) {

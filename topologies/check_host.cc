@@ -11,6 +11,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "topologies/checks.h"
@@ -19,7 +20,6 @@
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
 // Returns why `path` cannot be put in a sandbox, or nothing if it can.

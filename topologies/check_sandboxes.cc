@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "topologies/checks.h"
 #include "topologies/endpoints.h"
@@ -14,7 +15,6 @@
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
 // Each template in a lineage is a layer of one overlay mount, whose options must fit in a page.

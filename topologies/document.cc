@@ -80,8 +80,8 @@ constexpr std::string_view kMergeKey = "<<";
 
 }  // namespace
 
-NodePtr ParseDocument(std::string_view bytes, const std::filesystem::path& path,
-                      uint64_t max_weight, Problems& problems) {
+NodePtr ParseDocument(std::string_view bytes, const fs::path& path, uint64_t max_weight,
+                      Problems& problems) {
   const Decoded decoded = Decode(bytes);
   const auto parse = [&](auto syntax, Problems& found) {
     TreeBuilder tree(max_weight, decoded.lossy, found);

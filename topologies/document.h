@@ -3,7 +3,6 @@
 // Turns the bytes of a YAML or JSON file into a tree of nodes that know their line and column.
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "topologies/problems.h"
 
 namespace bulkhead::topologies {
@@ -41,8 +41,8 @@ struct Node {
 // Parses YAML or JSON, in UTF-8, UTF-16 or UTF-32 and with any line ends. An empty file is a null
 // node. `problems` must start out empty. Returns no node if the problems leave no tree to read.
 // `path` is not opened.
-NodePtr ParseDocument(std::string_view bytes, const std::filesystem::path& path,
-                      uint64_t max_weight, Problems& problems);
+NodePtr ParseDocument(std::string_view bytes, const fs::path& path, uint64_t max_weight,
+                      Problems& problems);
 
 inline constexpr std::string_view kReplacementCharacter = "\xef\xbf\xbd";
 

@@ -4,7 +4,6 @@
 // notes where it was written so that later checks can point there.
 
 #include <cstdint>
-#include <filesystem>
 #include <initializer_list>
 #include <map>
 #include <optional>
@@ -12,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "topologies/checks.h"
 #include "topologies/model.h"
 #include "topologies/problems.h"
@@ -91,6 +91,6 @@ void ReadSandbox(const Value& value, const Value& name, Draft& draft);
 std::vector<Flaw> CheckProviders(const Draft& draft, AbilitySource& catalog);
 
 // Returns the absolute path on the host that `written` stands for.
-Result<std::filesystem::path> ResolveHostPath(const std::string& written, const Source& source);
+Result<fs::path> ResolveHostPath(const std::string& written, const Source& source);
 
 }  // namespace bulkhead::topologies

@@ -4,7 +4,6 @@
 // Members are named after the keys in docs/reference/topology.md.
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/time.h"
 
 namespace bulkhead::topologies {
@@ -45,16 +45,16 @@ struct Labels {
 
 // A host file or folder that is copied into the workspace.
 struct File {
-  std::filesystem::path from;  // Absolute.
-  std::filesystem::path to;    // Relative to the workspace, without "..".
+  fs::path from;  // Absolute.
+  fs::path to;    // Relative to the workspace, without "..".
 
   bool operator==(const File&) const = default;
 };
 
 // A host file or folder that is visible read-only.
 struct Mount {
-  std::filesystem::path from;  // Absolute.
-  std::filesystem::path to;    // Absolute, in the sandbox.
+  fs::path from;  // Absolute.
+  fs::path to;    // Absolute, in the sandbox.
 
   bool operator==(const Mount&) const = default;
 };
@@ -80,7 +80,7 @@ struct Resources {
 
 // A host folder of which each instance has its own copy-on-write copy as /workspace.
 struct Workspace {
-  std::filesystem::path from;  // Absolute.
+  fs::path from;  // Absolute.
   std::vector<std::string> exclude;
   std::vector<std::string> include;
 
@@ -166,9 +166,9 @@ struct ProviderChoice {
   // Returns a key that is equal for choices that were written alike. Sessions store the key.
   std::string key() const { return kind + '\n' + plugin.native() + '\n' + options; }
 
-  std::string kind;              // "docker", or a plugin's name.
-  std::filesystem::path plugin;  // Absolute. Empty for a built-in provider.
-  std::string options;           // A fingerprint that tells one set of options from another.
+  std::string kind;     // "docker", or a plugin's name.
+  fs::path plugin;      // Absolute. Empty for a built-in provider.
+  std::string options;  // A fingerprint that tells one set of options from another.
 
   bool operator==(const ProviderChoice&) const = default;
 };

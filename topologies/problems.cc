@@ -22,7 +22,7 @@ void Problems::Add(SourceLocation position, std::string message) {
   if (!full()) found_.emplace(position, std::move(message));
 }
 
-Error Problems::ToError(const std::filesystem::path& file) const {
+Error Problems::ToError(const fs::path& file) const {
   std::vector<std::string> lines;
   lines.reserve(found_.size() + 1);
   for (const auto& [position, message] : found_) {

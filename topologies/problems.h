@@ -4,13 +4,13 @@
 
 #include <compare>
 #include <cstdint>
-#include <filesystem>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead::topologies {
@@ -44,7 +44,7 @@ class Problems {
   bool full() const { return found_.size() == kMostProblems; }
 
   // The error has a line for each problem, in the file's order: "file:line:column: message".
-  Error ToError(const std::filesystem::path& file) const;
+  Error ToError(const fs::path& file) const;
 
  private:
   std::set<std::pair<SourceLocation, std::string>> found_;

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "topologies/draft.h"
 
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
 // Removes ".", "..", and doubled or final slashes, wherever the text alone allows it.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "topologies/draft.h"
 #include "topologies/endpoints.h"
@@ -37,7 +38,7 @@ Result<SandboxChoice> ChoiceNamed(std::string_view name, const Value& written) {
 
 Result<SandboxChoice> ChoiceOfPlugin(const std::string& path, const Value& written,
                                      const Source& source) {
-  BH_ASSIGN(const std::filesystem::path plugin, ResolveHostPath(path, source));
+  BH_ASSIGN(const fs::path plugin, ResolveHostPath(path, source));
   return SandboxChoice{SandboxKind::kProvider, {MakeName(plugin.stem().native()), plugin}, written};
 }
 

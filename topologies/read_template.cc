@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "topologies/draft.h"
 #include "topologies/model.h"
@@ -33,7 +34,7 @@ Result<Base> InRegistry(const std::string& written) {
 }
 
 Result<Base> AtPath(const std::string& path, const std::string& written, const Source& source) {
-  BH_ASSIGN(const std::filesystem::path where, ResolveHostPath(path, source));
+  BH_ASSIGN(const fs::path where, ResolveHostPath(path, source));
   return Base{Base::Kind::kPath, where, written};
 }
 

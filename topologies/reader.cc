@@ -13,7 +13,6 @@
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
 using Part = TopologyLocation::Part;
 
 // How many times limits.topology a file may grow to, through each of aliases, `defaults` and

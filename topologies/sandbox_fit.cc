@@ -9,8 +9,6 @@
 namespace bulkhead::topologies {
 namespace {
 
-namespace fs = std::filesystem;
-
 Error Disturbs(const fs::path& to, const char* own) {
   return Fail(Code::kInvalid, "{} would disturb the sandbox's own {}; use a path such as /data",
               Excerpt(to.native()), own);

@@ -11,6 +11,7 @@
 #include "base/fs/content.h"
 #include "base/fs/files.h"
 #include "base/parallel.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "protocol/artifacts/calls.h"
 #include "protocol/artifacts/manifest.h"
@@ -18,7 +19,6 @@
 namespace bulkhead::artifact {
 namespace {
 
-namespace fs = std::filesystem;
 using agentlink::Channel;
 using wire::ArtifactKind;
 
@@ -243,9 +243,8 @@ Error NotStorable(std::string_view shown, mode_t mode) {
 }
 
 // A `get` depends on no earlier one, so the channel's resending is all that a restart takes.
-Result<void> Fetch(Channel& channel, const wire::Attachment& attachment,
-                   const std::filesystem::path& dest, StagingFolder::OnSymlink on_symlink,
-                   GetOptions options) {
+Result<void> Fetch(Channel& channel, const wire::Attachment& attachment, const fs::path& dest,
+                   StagingFolder::OnSymlink on_symlink, GetOptions options) {
   const BulkWork bulk;
   BH_ASSIGN(const Digest digest, ParseRef(attachment.ref));
   BH_ASSIGN(wire::Get::Answer piece, channel.Call(wire::Get{.ref = attachment.ref}));

@@ -11,6 +11,7 @@
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
 #include "base/parallel.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead::artifact {
@@ -20,12 +21,10 @@ namespace {
 constexpr int kMostSymlinksFollowed = 40;
 
 // Puts the names of `path` on a stack, so that the first is taken first.
-void PushNames(const std::filesystem::path& path, std::vector<std::string>& stack) {
+void PushNames(const fs::path& path, std::vector<std::string>& stack) {
   const auto first = stack.insert(stack.end(), path.begin(), path.end());
   std::reverse(first, stack.end());
 }
-
-namespace fs = std::filesystem;
 
 // A name in an open folder.
 struct NameInFolder {
@@ -133,7 +132,7 @@ SymlinkCheck::Node SymlinkCheck::FindExisting(const std::string& path) const {
   return target ? Node{Node::Kind::kSymlink, std::move(*target)} : Node{Node::Kind::kUnreadable};
 }
 
-std::string DescribeLeftOut(const LeftOutSymlink& symlink, const std::filesystem::path& dest) {
+std::string DescribeLeftOut(const LeftOutSymlink& symlink, const fs::path& dest) {
   return Format("left out the symlink {} -> {}, which could lead outside {}",
                 Printable((dest / symlink.path).native()), Printable(symlink.target),
                 Printable(dest.native()));

@@ -3,7 +3,6 @@
 // Turns an artifact's stream into a file or a folder, which appears only once it is whole, and
 // without the symlinks that would lead outside it.
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -60,8 +59,8 @@ class StagingFolder {
   enum class OnSymlink { kRefuse, kReplace };
 
   // Makes the folders above `dest`. Fails if what is at `dest` cannot give way to this kind.
-  static Result<std::unique_ptr<StagingFolder>> For(const std::filesystem::path& dest,
-                                                    wire::ArtifactKind kind, OnSymlink on_symlink);
+  static Result<std::unique_ptr<StagingFolder>> For(const fs::path& dest, wire::ArtifactKind kind,
+                                                    OnSymlink on_symlink);
   StagingFolder() = default;
   StagingFolder(const StagingFolder&) = delete;
   StagingFolder& operator=(const StagingFolder&) = delete;

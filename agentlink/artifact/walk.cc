@@ -27,8 +27,6 @@
 namespace bulkhead::artifact {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A small folder is simply read. Opening a file counts as reading this much.
 constexpr uint64_t kWorkOfAFile = 16 * kKiB;
 constexpr uint64_t kWorthCaching = 2 * kMiB;

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "protocol/artifacts/ref.h"
 
@@ -28,11 +28,11 @@ class DigestCache {
  public:
   // The cache is kept in an agent's $HOME. There is none on the host, or for a folder that holds
   // it.
-  static std::optional<DigestCache> For(const std::filesystem::path& folder);
+  static std::optional<DigestCache> For(const fs::path& folder);
   // Whether each write to a file in this folder, even through a new mapping, moves its `ctime`.
   static bool CanTrust(int folder);
 
-  explicit DigestCache(std::filesystem::path file) : file_(std::move(file)) {}
+  explicit DigestCache(fs::path file) : file_(std::move(file)) {}
 
   // For each file, in the same order each time: Find, read it if that gives nothing, and Note.
   std::optional<Digest> Find(const struct stat& status);
@@ -52,7 +52,7 @@ class DigestCache {
   void Begin();
   void ListSharedMappings();
 
-  std::filesystem::path file_;
+  fs::path file_;
   uint64_t work_ = 0;              // How much reading the files so far are worth.
   std::optional<uint64_t> begun_;  // When that became enough, in nanoseconds.
   std::vector<Known> old_;         // By stamp.
@@ -64,7 +64,7 @@ class DigestCache {
 };
 
 // Hashes what is in `folder`, which is open at `path`, and returns its manifest.
-Result<std::string> Walk(int folder, const std::filesystem::path& path, const PutOptions& options,
+Result<std::string> Walk(int folder, const fs::path& path, const PutOptions& options,
                          DigestCache* cache = nullptr);
 
 // The size of a manifest together with all its files.

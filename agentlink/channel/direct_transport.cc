@@ -22,7 +22,7 @@ constexpr size_t kLargestAnswer = 2 * kGiB;
 
 class SocketTransport final : public Transport {
  public:
-  explicit SocketTransport(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit SocketTransport(fs::path path) : path_(std::move(path)) {}
 
   Result<void> Connect() override {
     socket_.Reset();
@@ -103,7 +103,7 @@ class SocketTransport final : public Transport {
     }
   }
 
-  std::filesystem::path path_;
+  fs::path path_;
   Fd socket_;
   ZmtpStream stream_{ZmtpStream::Role::kDealer, kLargestAnswer};
   std::deque<std::string> frames_;
@@ -114,7 +114,7 @@ class SocketTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> DirectTransport(std::filesystem::path socket) {
+std::unique_ptr<Transport> DirectTransport(fs::path socket) {
   return std::make_unique<SocketTransport>(std::move(socket));
 }
 

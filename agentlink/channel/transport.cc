@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead::agentlink {
@@ -31,7 +32,7 @@ Deadline Earlier(Deadline a, Deadline b) {
   return a ? a : b;
 }
 
-Result<std::filesystem::path> AgentSocket() {
+Result<fs::path> AgentSocket() {
   constexpr std::string_view kScheme = "ipc://";
   const char* const value = std::getenv("AGENTLINK_ENDPOINT");
   const std::string_view endpoint = value != nullptr ? value : "";
@@ -44,7 +45,7 @@ Result<std::filesystem::path> AgentSocket() {
     return Fail(Code::kInvalid, "AGENTLINK_ENDPOINT is \"{}\", which is not ipc://PATH",
                 Excerpt(endpoint));
   }
-  return std::filesystem::path(endpoint.substr(kScheme.size()));
+  return fs::path(endpoint.substr(kScheme.size()));
 }
 
 }  // namespace bulkhead::agentlink

@@ -34,7 +34,7 @@ auto Uninterrupted(const auto& call) {
 
 class DealerTransport final : public Transport {
  public:
-  explicit DealerTransport(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit DealerTransport(fs::path path) : path_(std::move(path)) {}
 
   ~DealerTransport() override {
     if (open_) zmq_setsockopt(dealer_.handle(), ZMQ_LINGER, &kLingerMs, sizeof kLingerMs);
@@ -141,7 +141,7 @@ class DealerTransport final : public Transport {
                         [](const zmq::pollitem_t& item) { return item.revents != 0; });
   }
 
-  std::filesystem::path path_;
+  fs::path path_;
   std::optional<zmq::context_t> context_;
   zmq::socket_t dealer_;
   zmq::socket_t monitor_;
@@ -152,7 +152,7 @@ class DealerTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> ZmqTransport(std::filesystem::path socket) {
+std::unique_ptr<Transport> ZmqTransport(fs::path socket) {
   return std::make_unique<DealerTransport>(std::move(socket));
 }
 

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <climits>
-#include <filesystem>
 #include <set>
 
 #include "base/cli/output.h"
@@ -12,6 +11,7 @@
 #include "base/fs/content.h"
 #include "base/fs/files.h"
 #include "base/fs/layered_folder.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "protocol/wire/codec.h"
 
@@ -24,7 +24,7 @@ FolderListing::Kind ListedKind(mode_t mode) {
   return S_ISLNK(mode) ? FolderListing::Kind::kSymlink : FolderListing::Kind::kOther;
 }
 
-Result<void> PrintListing(const std::filesystem::path& folder) {
+Result<void> PrintListing(const fs::path& folder) {
   FolderListing listing;
   std::set<std::string> names;
   const auto note = [&](const char* name, unsigned char /*type*/) {
@@ -61,7 +61,7 @@ Result<void> PrintRegularFile(const std::string& path) {
 
 // For providers: all that an overlay of `layers` would show, each folder before its contents. An
 // entry is the index of the layer that has it, a space, its path from the top, and a NUL.
-Result<void> PrintOverlay(const std::vector<std::filesystem::path>& layers) {
+Result<void> PrintOverlay(const std::vector<fs::path>& layers) {
   BH_ASSIGN(const LayeredFolder top,
             LayeredFolder::Open(layers, {.opens_closed = false, .deepest = PATH_MAX / 2}));
   std::string entries;

@@ -11,14 +11,13 @@
 
 #include "agentlink/supervisor/processes.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/spawn.h"
 #include "base/text.h"
 #include "base/units.h"
 
 namespace bulkhead::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int kGraceMs = 1000;  // Between SIGTERM and SIGKILL.
 constexpr int kCannotRun = 127;

@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include <array>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,16 +16,16 @@
 namespace bulkhead::cli {
 
 // The absolute path of a program, from PATH unless its name has a slash. The error says what to do.
-Result<std::filesystem::path> FindProgram(const std::string& name);
+Result<fs::path> FindProgram(const std::string& name);
 
 // Like fork(2), but the child is killed when this thread ends.
 Result<pid_t> ForkBound();
 
 struct Launch {
-  std::filesystem::path program;
+  fs::path program;
   std::vector<std::string> argv;
   std::map<std::string, std::string> env;  // Added to this process's.
-  std::filesystem::path folder;            // By default, this process's.
+  fs::path folder;                         // By default, this process's.
   std::array<int, 3> standard = {0, 1, 2};
   bool own_session = false;  // It then has its own process group too.
 };

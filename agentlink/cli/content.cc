@@ -88,8 +88,7 @@ artifact::GetOptions GetOptionsOf(const Arguments& arguments) {
 }
 
 Result<void> SaveAttachments(agentlink::Channel& channel,
-                             std::span<const wire::Attachment> attachments,
-                             const std::filesystem::path& folder,
+                             std::span<const wire::Attachment> attachments, const fs::path& folder,
                              const artifact::GetOptions& options) {
   for (const wire::Attachment& attachment : attachments) {
     BH_TRY(artifact::GetInto(channel, attachment, folder, options));
@@ -101,7 +100,7 @@ Result<void> PrepareInto(const Arguments& arguments) {
   if (!arguments.Has("--into")) return {};
   const std::string& folder = arguments.Text("--into");
   std::error_code error;
-  std::filesystem::create_directories(folder, error);
+  fs::create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error = {errno, std::generic_category()};
   if (!error) return {};
   return Fail(Code::kInvalid, "--into: cannot write in \"{}\": {}", folder, error.message());
@@ -110,7 +109,7 @@ Result<void> PrepareInto(const Arguments& arguments) {
 Result<void> SaveOrList(agentlink::Channel& channel, const Arguments& arguments,
                         std::span<const wire::Attachment> attachments, std::string_view subfolder) {
   if (arguments.Has("--into")) {
-    std::filesystem::path folder = arguments.Text("--into");
+    fs::path folder = arguments.Text("--into");
     if (!subfolder.empty()) folder /= subfolder;
     return SaveAttachments(channel, attachments, folder, GetOptionsOf(arguments));
   }

@@ -2,13 +2,13 @@
 
 // Turns a command's arguments into bodies and attachments, and saves the attachments that arrive.
 
-#include <filesystem>
 #include <span>
 #include <vector>
 
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/channel/channel.h"
 #include "base/cli/command.h"
+#include "base/path.h"
 
 namespace bulkhead::cli {
 
@@ -33,8 +33,7 @@ artifact::GetOptions GetOptionsOf(const Arguments& arguments);
 
 // Puts each attachment in `folder`, which is made if there are any, under its name.
 Result<void> SaveAttachments(agentlink::Channel& channel,
-                             std::span<const wire::Attachment> attachments,
-                             const std::filesystem::path& folder,
+                             std::span<const wire::Attachment> attachments, const fs::path& folder,
                              const artifact::GetOptions& options);
 
 // Makes the folder that --into names, if any, so that a bad one fails before anything is done.

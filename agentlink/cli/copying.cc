@@ -17,7 +17,6 @@
 namespace bulkhead::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using artifact::Digest;
 using artifact::ManifestEntry;
 using artifact::Sha256;

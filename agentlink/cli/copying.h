@@ -4,7 +4,6 @@
 // command `agentlink copy`, so an image needs no tar or shell. Between them goes a line that
 // describes the item, and then its stream as an artifact.
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,11 +12,12 @@
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/artifact/unpack.h"
 #include "base/fs/content.h"
+#include "base/path.h"
 
 namespace bulkhead::cli {
 
 // `source` may be a symlink; those inside a folder are copied as symlinks.
-Result<void> SendCopy(const std::filesystem::path& source, const artifact::PutOptions& options,
+Result<void> SendCopy(const fs::path& source, const artifact::PutOptions& options,
                       const ByteSink& sink);
 
 // Receives a copy. It trusts nothing in the stream, which has no say in where the item goes.
@@ -26,8 +26,7 @@ class CopyReceiver {
  public:
   // As with cp, the item goes into `destination` under `name` if that is a folder, and otherwise
   // takes its place.
-  CopyReceiver(std::filesystem::path destination, std::string name,
-               artifact::GetOptions options = {})
+  CopyReceiver(fs::path destination, std::string name, artifact::GetOptions options = {})
       : destination_(std::move(destination)),
         name_(std::move(name)),
         options_(std::move(options)) {}
@@ -39,7 +38,7 @@ class CopyReceiver {
   Result<void> Begin();
   Result<void> BoundManifest(std::string_view bytes);
 
-  std::filesystem::path destination_;
+  fs::path destination_;
   std::string name_;
   artifact::GetOptions options_;
   std::string header_;
@@ -51,7 +50,7 @@ class CopyReceiver {
 };
 
 // The name of a copy of `source`. For "src/." it is ".", which copies what is in the folder.
-std::string CopyName(std::filesystem::path source);
+std::string CopyName(fs::path source);
 
 // The command lines that run each half in a sandbox, on stdout and on stdin.
 std::vector<std::string> SendCopyCommand(const std::string& source,

@@ -2,10 +2,12 @@
 
 #include <map>
 
+#include "base/path.h"
+
 namespace bulkhead::agentlink {
 
 Result<Client> Client::Connect(const ClientOptions& options) {
-  std::filesystem::path socket = options.socket;
+  fs::path socket = options.socket;
   if (socket.empty()) {
     BH_ASSIGN(socket, AgentSocket());
   }
@@ -105,25 +107,24 @@ Result<uint64_t> Client::BoardSet(const wire::BoardSet& set) {
   return answer.version;
 }
 
-Result<Attachment> Client::Put(const std::filesystem::path& path,
-                               const artifact::PutOptions& options) {
+Result<Attachment> Client::Put(const fs::path& path, const artifact::PutOptions& options) {
   return artifact::Put(*channel_, path, options);
 }
 
-Result<void> Client::Get(const Attachment& attachment, const std::filesystem::path& destination,
+Result<void> Client::Get(const Attachment& attachment, const fs::path& destination,
                          const artifact::GetOptions& options) {
   return artifact::Get(*channel_, attachment, destination, options);
 }
 
-Result<void> Client::Get(std::string_view ref, const std::filesystem::path& destination,
+Result<void> Client::Get(std::string_view ref, const fs::path& destination,
                          const artifact::GetOptions& options) {
   return artifact::Get(*channel_, ref, destination, options);
 }
 
-Result<std::vector<std::filesystem::path>> Client::Fetch(const std::vector<Attachment>& artifacts,
-                                                         const std::filesystem::path& folder,
-                                                         const artifact::GetOptions& options) {
-  std::vector<std::filesystem::path> paths;
+Result<std::vector<fs::path>> Client::Fetch(const std::vector<Attachment>& artifacts,
+                                            const fs::path& folder,
+                                            const artifact::GetOptions& options) {
+  std::vector<fs::path> paths;
   for (const Attachment& attachment : artifacts) {
     BH_TRY(artifact::GetInto(*channel_, attachment, folder, options));
     paths.push_back(folder / attachment.name);

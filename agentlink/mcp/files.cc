@@ -17,8 +17,6 @@
 namespace bulkhead::mcp {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kKeysSize = 40;  // What a value's key and punctuation take, at most.
 constexpr size_t kPageSize = kToolBudget - 200;
 

@@ -3,13 +3,13 @@
 // What the MCP tools do with files: where arriving content is saved, and what a model may read and
 // attach.
 
-#include <filesystem>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "agentlink/channel/channel.h"
 #include "agentlink/mcp/tool.h"
+#include "base/path.h"
 
 namespace bulkhead::mcp {
 
@@ -26,12 +26,11 @@ struct MessageContent {
 class Files {
  public:
   // An agent may attach whatever it can reach, since its sandbox is the boundary.
-  static Result<Files> OfAgent(const std::filesystem::path& inbox);
+  static Result<Files> OfAgent(const fs::path& inbox);
   // The operator may attach only the mail of `sessions`, each of which has a folder in the inbox,
   // and what is in the `shared` folders, which are canonical.
-  static Result<Files> OfOperator(const std::filesystem::path& inbox,
-                                  const std::vector<std::string>& sessions,
-                                  std::vector<std::filesystem::path> shared);
+  static Result<Files> OfOperator(const fs::path& inbox, const std::vector<std::string>& sessions,
+                                  std::vector<fs::path> shared);
 
   // See artifact::GetOptions.
   void set_unsafe_symlinks(bool unsafe) { unsafe_symlinks_ = unsafe; }
@@ -50,15 +49,15 @@ class Files {
   std::string DescribeAttachable() const;
 
  private:
-  Result<std::filesystem::path> Attachable(const std::string& path) const;
+  Result<fs::path> Attachable(const std::string& path) const;
 
-  std::filesystem::path inbox_;
-  std::vector<std::filesystem::path> readable_;
-  std::optional<std::vector<std::filesystem::path>> shared_;
+  fs::path inbox_;
+  std::vector<fs::path> readable_;
+  std::optional<std::vector<fs::path>> shared_;
   bool unsafe_symlinks_ = false;
 };
 
 // Whether `path` is `folder` or is in it. Both are canonical.
-bool Encloses(const std::filesystem::path& folder, const std::filesystem::path& path);
+bool Encloses(const fs::path& folder, const fs::path& path);
 
 }  // namespace bulkhead::mcp

@@ -7,6 +7,7 @@
 #include "agentlink/mcp/files.h"
 #include "agentlink/mcp/received_messages.h"
 #include "agentlink/mcp/tool.h"
+#include "base/path.h"
 #include "protocol/wire/calls.h"
 
 namespace bulkhead::mcp {
@@ -23,7 +24,7 @@ struct SessionAccess {
 // The message that `agentlink serve` started this agent's turn for.
 struct ServedMessage {
   wire::MessageId message;
-  std::optional<std::filesystem::path> defer_file;
+  std::optional<fs::path> defer_file;
 };
 
 class ToolContext;

@@ -81,8 +81,8 @@ Result<int> RunBox(const std::string& folder, Duration lifetime) {
   for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
 
   std::error_code error;
-  const RunFolder run{std::filesystem::absolute(folder, error)};
-  if (!error) std::filesystem::create_directories(run.path, error);
+  const RunFolder run{fs::absolute(folder, error)};
+  if (!error) fs::create_directories(run.path, error);
   if (error) return SystemError(error.value(), "cannot create " + folder);
   BH_ASSIGN(const Fd lock, Open(run.lock(), O_RDWR | O_CREAT));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return 0;
@@ -160,7 +160,7 @@ struct VolumePart {
   }
 
   std::string folder;
-  std::filesystem::path record;
+  fs::path record;
   Exclusions exclusions;
 };
 
@@ -207,7 +207,7 @@ int BoxMain(const std::vector<std::string>& words) {
 int AttachMain(const std::vector<std::string>& words) {
   if (words.size() != 1)
     return ExitWith("usage: agentlink attach RUN", ExitCodeFor(Code::kInvalid));
-  const std::filesystem::path socket = RunFolder{words[0]}.link_socket();
+  const fs::path socket = RunFolder{words[0]}.link_socket();
   const Clock::time_point deadline = Clock::now() + kAttachTimeout;
   while (access(socket.c_str(), F_OK) != 0 && errno == ENOENT && Clock::now() < deadline) {
     usleep(kAttachPause);

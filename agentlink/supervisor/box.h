@@ -4,25 +4,25 @@
 // that a provider runs there. `agentlink box` starts the supervisor, and `agentlink attach` joins a
 // stream to it. Call those two before anything starts a thread.
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "agentlink/supervisor/broker_streams.h"
 #include "agentlink/supervisor/callers.h"
+#include "base/path.h"
 #include "protocol/link/frames.h"
 
 namespace bulkhead::supervisor {
 
 // What the folder RUN holds.
 struct RunFolder {
-  std::filesystem::path link_socket() const { return path / "link.sock"; }
-  std::filesystem::path agent_socket() const { return path / "agent.sock"; }
-  std::filesystem::path lock() const { return path / "lock"; }
+  fs::path link_socket() const { return path / "link.sock"; }
+  fs::path agent_socket() const { return path / "agent.sock"; }
+  fs::path lock() const { return path / "lock"; }
   // The files that the broker sends, apart from the volume.
-  std::filesystem::path kit() const { return path / "kit"; }
+  fs::path kit() const { return path / "kit"; }
 
-  std::filesystem::path path;
+  fs::path path;
 };
 
 // What the supervisor of a remote box has, and a local one has not.

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
 #include <map>
 
 #include "base/fd.h"
@@ -18,8 +17,6 @@
 
 namespace bulkhead::supervisor {
 namespace {
-
-namespace fs = std::filesystem;
 
 Result<void> WriteSetting(const char* path, const std::string& value) {
   const Fd file(open(path, O_WRONLY | O_CLOEXEC));

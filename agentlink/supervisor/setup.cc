@@ -11,14 +11,13 @@
 #include "base/fs/copy.h"
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "protocol/wire/codec.h"
 
 namespace bulkhead::supervisor {
 namespace {
-
-namespace fs = std::filesystem;
 
 // The agent may have taken its own permissions away from the folders above `name`.
 fs::path OpenUpPathTo(const fs::path& workspace, const fs::path& name) {

@@ -3,7 +3,6 @@
 // Prepares the supervisor's process to start the agent, and brings the agent's `files` into its
 // workspace, from inside the sandbox.
 
-#include <filesystem>
 #include <vector>
 
 #include "base/fd.h"
@@ -25,7 +24,7 @@ struct SeedSteps {
   };
 
   // Returns the file in which a seed has its steps, if it has any.
-  static std::filesystem::path FileOf(std::filesystem::path seed) { return seed += ".steps"; }
+  static fs::path FileOf(fs::path seed) { return seed += ".steps"; }
 
   std::vector<wire::Bytes> removals;
   std::vector<Move> moves;

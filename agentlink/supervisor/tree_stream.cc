@@ -10,6 +10,7 @@
 #include "agentlink/supervisor/tree_stream.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead::supervisor {
@@ -39,12 +40,12 @@ using RecordVisitor = std::function<Result<void>(TreeRecord, const LayeredFolder
 // What is opened up stays open, since each change of mode would alter the tree's fingerprint.
 Result<void> ForEachRecord(TreeLayers layers, const Exclusions& exclusions,
                            const RecordVisitor& visit) {
-  for (std::filesystem::path& layer : layers) layer /= "";  // A box's /workspace may be a symlink.
+  for (fs::path& layer : layers) layer /= "";  // A box's /workspace may be a symlink.
   BH_ASSIGN(
       const LayeredFolder top,
       LayeredFolder::Open(layers, {.closes_again = false, .skips = TreeAccess::Skips::kForbidden}));
   // A top that cannot be read must not pass for an empty one, which would replace the volume.
-  for (const std::filesystem::path& layer : layers) {
+  for (const fs::path& layer : layers) {
     const Result<Fd> readable = Open(layer / ".", O_RDONLY | O_DIRECTORY);
     if (!readable && readable.error().number != ENOENT) return readable.error();
   }
@@ -228,7 +229,7 @@ Result<void> TreeReceiver::Admit(const TreeRecord& record) {
   return {};
 }
 
-Result<bool> TreeReceiver::Receive(const std::filesystem::path& folder) {
+Result<bool> TreeReceiver::Receive(const fs::path& folder) {
   BH_TRY(Read(0));  // Waits for a first byte.
   if (unread_[0] == static_cast<char>(RecordKind::kUnchanged)) {
     BH_TRY(ReadRecord());

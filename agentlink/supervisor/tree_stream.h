@@ -12,7 +12,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
@@ -63,7 +62,7 @@ class Exclusions {
 };
 
 // Folders that are read as overlayfs would show them, the uppermost first. Any may be missing.
-using TreeLayers = std::vector<std::filesystem::path>;
+using TreeLayers = std::vector<fs::path>;
 
 // SendTree and SummarizeTree follow no symlink below a layer. Nothing else may write there
 // meanwhile.
@@ -90,7 +89,7 @@ class TreeReceiver {
   TreeReceiver(int socket, Options options) : socket_(socket), options_(std::move(options)) {}
 
   // Creates `folder` if need be. False if the sender said that the tree is unchanged.
-  Result<bool> Receive(const std::filesystem::path& folder);
+  Result<bool> Receive(const fs::path& folder);
 
  private:
   Result<std::string_view> Read(uint64_t most);

@@ -2,7 +2,6 @@
 
 // What commands print. Stdout is the result alone, and nothing is buffered.
 
-#include <optional>
 #include <string>
 #include <string_view>
 

@@ -43,7 +43,7 @@ class TreeCopier {
   using Entry = LayeredFolder::Entry;
   enum class Keeps { kAll, kPermissions };
 
-  TreeCopier(const TreeCopy& copy, std::filesystem::path top, Keeps keeps, FailureWording describe,
+  TreeCopier(const TreeCopy& copy, fs::path top, Keeps keeps, FailureWording describe,
              mode_t folder_bits = S_IRWXU)
       : copy_(copy),
         top_(std::move(top)),
@@ -166,7 +166,7 @@ class TreeCopier {
   }
 
   const TreeCopy& copy_;
-  std::filesystem::path top_;
+  fs::path top_;
   Keeps keeps_;
   FailureWording describe_;
   mode_t folder_bits_;
@@ -177,7 +177,7 @@ class TreeCopier {
 
 }  // namespace
 
-Result<uint64_t> CopyTree(const TreeCopy& copy, const std::filesystem::path& to) {
+Result<uint64_t> CopyTree(const TreeCopy& copy, const fs::path& to) {
   CopySources from;
   BH_ASSIGN(from.source, LayeredFolder::Open(copy.layers));
   if (!from.source.exists()) return uint64_t{0};
@@ -194,8 +194,8 @@ Result<uint64_t> CopyTree(const TreeCopy& copy, const std::filesystem::path& to)
   return copier.copied();
 }
 
-Result<void> CopyInto(const std::filesystem::path& from, const std::filesystem::path& to,
-                      const FailureWording& describe, mode_t folder_bits) {
+Result<void> CopyInto(const fs::path& from, const fs::path& to, const FailureWording& describe,
+                      mode_t folder_bits) {
   const TreeCopy copy{.layers = {from}, .changing = 1};
   BH_ASSIGN(LayeredFolder source, LayeredFolder::Open(copy.layers, {.deepest = PATH_MAX / 2}));
   if (!source.exists()) return SystemError(ENOENT, describe(""));

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead {
@@ -76,21 +77,21 @@ Result<std::vector<std::string>> ListFolder(int folder, std::string_view shown) 
   return names;
 }
 
-std::vector<std::string> NamesIn(const std::filesystem::path& folder) {
+std::vector<std::string> NamesIn(const fs::path& folder) {
   const Result<Fd> opened = Open(folder, O_PATH | O_DIRECTORY);
   if (!opened) return {};
   Result<std::vector<std::string>> names = ListFolder(opened->get(), folder.native());
   return names ? std::move(*names) : std::vector<std::string>();
 }
 
-Result<void> MakeFolders(const std::filesystem::path& folder) {
+Result<void> MakeFolders(const fs::path& folder) {
   std::error_code error;
-  std::filesystem::create_directories(folder, error);
+  fs::create_directories(folder, error);
   if (error) return SystemError(error.value(), "cannot create " + folder.native());
   return {};
 }
 
-bool IsWithin(const std::filesystem::path& path, const std::filesystem::path& folder) {
+bool IsWithin(const fs::path& path, const fs::path& folder) {
   const auto way = path.lexically_normal().lexically_relative(folder.lexically_normal());
   return !way.empty() && *way.begin() != "..";
 }

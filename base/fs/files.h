@@ -6,7 +6,6 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -38,12 +37,12 @@ Result<void> ForEachName(int folder, std::string_view shown, const NameVisitor& 
 Result<std::vector<std::string>> ListFolder(int folder, std::string_view shown);
 
 // The sorted names in a trusted folder. One that is missing or cannot be read has none.
-std::vector<std::string> NamesIn(const std::filesystem::path& folder);
+std::vector<std::string> NamesIn(const fs::path& folder);
 
 // Creates a trusted folder and those above it, as `mkdir -p` does.
-Result<void> MakeFolders(const std::filesystem::path& folder);
+Result<void> MakeFolders(const fs::path& folder);
 
 // Whether `path` is `folder` or lies in it, going by their spelling alone.
-bool IsWithin(const std::filesystem::path& path, const std::filesystem::path& folder);
+bool IsWithin(const fs::path& path, const fs::path& folder);
 
 }  // namespace bulkhead

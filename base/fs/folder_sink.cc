@@ -10,6 +10,7 @@
 #include "base/fs/files.h"
 #include "base/fs/layered_folder.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead {
@@ -32,7 +33,7 @@ Result<void> SetAttributes(int file, const FileAttributes& attributes) {
   return {};
 }
 
-Result<FolderSink> FolderSink::Create(const std::filesystem::path& folder, IfTaken if_taken) {
+Result<FolderSink> FolderSink::Create(const fs::path& folder, IfTaken if_taken) {
   BH_TRY(MakeFolders(folder));
   BH_ASSIGN(Fd opened, Open(folder, O_RDONLY | O_DIRECTORY));
   return FolderSink(std::move(opened), if_taken);

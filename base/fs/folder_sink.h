@@ -5,7 +5,6 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -36,8 +35,7 @@ class FolderSink {
   enum class IfTaken { kFail, kReplace };
 
   // Opens a trusted path, and first creates the folder if it is missing.
-  static Result<FolderSink> Create(const std::filesystem::path& folder,
-                                   IfTaken if_taken = IfTaken::kFail);
+  static Result<FolderSink> Create(const fs::path& folder, IfTaken if_taken = IfTaken::kFail);
   static bool IsBaseName(std::string_view name);
 
   FolderSink() = default;

@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace bulkhead {
@@ -52,8 +53,8 @@ Result<std::string> LayeredFolder::Entry::ReadLink() const {
   return target;
 }
 
-Result<LayeredFolder> LayeredFolder::Open(const std::vector<std::filesystem::path>& layers,
-                                          TreeAccess access, int parent) {
+Result<LayeredFolder> LayeredFolder::Open(const std::vector<fs::path>& layers, TreeAccess access,
+                                          int parent) {
   LayeredFolder top;
   top.access_ = std::move(access);
   for (size_t i = 0; i < layers.size(); ++i) {

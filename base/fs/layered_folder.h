@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -66,8 +65,8 @@ class LayeredFolder {
 
   // Opens the top of a tree. `layers` start from `parent`, the uppermost first, and those that are
   // missing are passed over. A layer may itself be a symlink only if its path ends with a slash.
-  static Result<LayeredFolder> Open(const std::vector<std::filesystem::path>& layers,
-                                    TreeAccess access = {}, int parent = AT_FDCWD);
+  static Result<LayeredFolder> Open(const std::vector<fs::path>& layers, TreeAccess access = {},
+                                    int parent = AT_FDCWD);
 
   bool exists() const { return !parts_.empty(); }
   // These two are of the uppermost layer, so the folder must exist.

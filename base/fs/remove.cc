@@ -64,8 +64,7 @@ Result<void> RemoveEntry(int folder, const char* name, bool is_folder) {
 
 }  // namespace
 
-Result<void> WalkBottomUp(const std::filesystem::path& top, const BottomUpVisitor& visit,
-                          int parent) {
+Result<void> WalkBottomUp(const fs::path& top, const BottomUpVisitor& visit, int parent) {
   Fd here;
   BH_ASSIGN(std::optional<WalkLevel> level, Descend(here, parent, top, visit));
   if (!level) return {};
@@ -84,7 +83,7 @@ Result<void> WalkBottomUp(const std::filesystem::path& top, const BottomUpVisito
   }
 }
 
-Result<void> RemoveTree(const std::filesystem::path& path, int parent) {
+Result<void> RemoveTree(const fs::path& path, int parent) {
   const mode_t mode = ModeAt(parent, path.c_str());
   if (mode == 0 && errno == ENOENT) return {};
   Result<void> removed = S_ISDIR(mode) ? WalkBottomUp(path, RemoveEntry, parent) : Result<void>();
@@ -95,8 +94,6 @@ Result<void> RemoveTree(const std::filesystem::path& path, int parent) {
   return error;
 }
 
-Result<void> EmptyFolder(const std::filesystem::path& folder) {
-  return WalkBottomUp(folder, RemoveEntry);
-}
+Result<void> EmptyFolder(const fs::path& folder) { return WalkBottomUp(folder, RemoveEntry); }
 
 }  // namespace bulkhead

@@ -6,23 +6,22 @@
 
 #include <fcntl.h>
 
-#include <filesystem>
 #include <functional>
 
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead {
 
 // Removes a file, a symlink, or a folder with all that it holds. `path` starts from `parent`.
-Result<void> RemoveTree(const std::filesystem::path& path, int parent = AT_FDCWD);
+Result<void> RemoveTree(const fs::path& path, int parent = AT_FDCWD);
 
 // Removes all that a folder holds.
-Result<void> EmptyFolder(const std::filesystem::path& folder);
+Result<void> EmptyFolder(const fs::path& folder);
 
 // The walk that removal makes, for other work that must reach every entry at any depth. It visits
 // everything below `top`, a folder after its contents. `folder` is open, and holds `name`.
 using BottomUpVisitor = std::function<Result<void>(int folder, const char* name, bool is_folder)>;
-Result<void> WalkBottomUp(const std::filesystem::path& top, const BottomUpVisitor& visit,
-                          int parent = AT_FDCWD);
+Result<void> WalkBottomUp(const fs::path& top, const BottomUpVisitor& visit, int parent = AT_FDCWD);
 
 }  // namespace bulkhead

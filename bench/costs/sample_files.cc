@@ -16,7 +16,7 @@ namespace {
 
 constexpr uint64_t kFilesInFolder = 100;
 
-std::filesystem::path SampleName(uint64_t number) {
+fs::path SampleName(uint64_t number) {
   return Format("folder{}/file{}.txt", number / kFilesInFolder, number);
 }
 
@@ -24,7 +24,7 @@ size_t SampleSize(uint64_t number) {
   return static_cast<size_t>(256 * std::exp2(static_cast<double>(number * 37 % 97) / 16));
 }
 
-Result<void> WriteSample(const std::filesystem::path& path, std::string_view content) {
+Result<void> WriteSample(const fs::path& path, std::string_view content) {
   BH_ASSIGN(const Fd file, Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   return WriteAll(file.get(), content);
 }
@@ -74,9 +74,9 @@ class SampleCopier {
 
 }  // namespace
 
-Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files) {
+Result<void> MakeSampleTree(const fs::path& folder, uint64_t files) {
   for (uint64_t number = 0; number < files; ++number) {
-    const std::filesystem::path path = folder / SampleName(number);
+    const fs::path path = folder / SampleName(number);
     std::error_code error;  // The write then says what is wrong.
     if (number % kFilesInFolder == 0) create_directories(path.parent_path(), error);
     BH_TRY(WriteSample(path, RandomBytes(number, SampleSize(number))));
@@ -84,7 +84,7 @@ Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files)
   return {};
 }
 
-Result<void> MakeSampleFile(const std::filesystem::path& path, uint64_t size) {
+Result<void> MakeSampleFile(const fs::path& path, uint64_t size) {
   BH_ASSIGN(const Fd file, Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   for (uint64_t offset = 0; offset < size; offset += kMiB) {
     BH_TRY(WriteAll(file.get(), RandomBytes(offset, std::min(kMiB, size - offset))));
@@ -92,7 +92,7 @@ Result<void> MakeSampleFile(const std::filesystem::path& path, uint64_t size) {
   return {};
 }
 
-Result<void> ChangeSampleTree(const std::filesystem::path& folder, uint64_t files) {
+Result<void> ChangeSampleTree(const fs::path& folder, uint64_t files) {
   return WriteSample(folder / SampleName(files / 2), RandomBytes(files, SampleSize(files / 2)));
 }
 

@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <cstring>
-#include <filesystem>
 #include <random>
 #include <string>
 
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead::bench {
@@ -26,10 +26,10 @@ inline std::string RandomBytes(uint64_t seed, size_t size) {
 
 // Makes files like source code: 256 bytes to 16 KiB each, most of them small, and a hundred to a
 // folder.
-Result<void> MakeSampleTree(const std::filesystem::path& folder, uint64_t files);
-Result<void> MakeSampleFile(const std::filesystem::path& path, uint64_t size);
+Result<void> MakeSampleTree(const fs::path& folder, uint64_t files);
+Result<void> MakeSampleFile(const fs::path& path, uint64_t size);
 // Gives one file in the middle of such a tree other content of the same size.
-Result<void> ChangeSampleTree(const std::filesystem::path& folder, uint64_t files);
+Result<void> ChangeSampleTree(const fs::path& folder, uint64_t files);
 
 // Reads a file or a tree once, hashes each file, and writes `copy` unless that is empty. Gives a
 // digest of all the names and contents.

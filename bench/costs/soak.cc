@@ -2,6 +2,7 @@
 
 #include "agentlink/cli/message_output.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "bench/commands.h"
 #include "bench/costs/sample_files.h"
@@ -150,9 +151,9 @@ Result<void> SoakOnce(TestBroker& test_broker, uint64_t number, SoakReport& repo
 }
 
 Result<void> ShortenJournal(TestBroker& test_broker) {
-  const std::filesystem::path folder = test_broker.scratch() / "bulkhead";
+  const fs::path folder = test_broker.scratch() / "bulkhead";
   std::error_code error;
-  std::filesystem::create_directory(folder, error);
+  fs::create_directory(folder, error);
   BH_TRY(ReplaceFile(folder / "config.yaml", kSoakConfig, /*sync=*/false));
   return test_broker.KillBroker();  // The next one reads it.
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "bench/commands.h"
 #include "bench/costs/baseline.h"
 #include "bench/options.h"
@@ -23,7 +24,7 @@ std::vector<std::string> BareBubblewrap() {
   std::vector<std::string> argv = {"bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev"};
   for (const char* folder : {"/usr", "/bin", "/lib", "/lib64"}) {
     std::error_code error;
-    if (const std::filesystem::path target = std::filesystem::read_symlink(folder, error); !error) {
+    if (const fs::path target = fs::read_symlink(folder, error); !error) {
       argv.insert(argv.end(), {"--symlink", target, folder});
     } else {
       argv.insert(argv.end(), {"--ro-bind-try", folder, folder});

@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "protocol/wire/json.h"
 
@@ -57,7 +58,7 @@ class PipedClient final : public BenchClient {
 Result<std::unique_ptr<PeerProcess>> PeerProcess::Start(TestBroker& test_broker,
                                                         std::vector<std::string> words) {
   std::unique_ptr<PeerProcess> child(
-      new PeerProcess(test_broker, std::filesystem::path(words.front()).filename()));
+      new PeerProcess(test_broker, fs::path(words.front()).filename()));
   BH_ASSIGN(SocketPair sockets, MakeSocketPair());
   child->socket_ = std::move(sockets.ours);
   child->errors_.Reset(memfd_create("stderr", MFD_CLOEXEC));

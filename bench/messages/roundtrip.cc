@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "bench/commands.h"
 #include "bench/machine.h"
 #include "bench/messages/start_contenders.h"
@@ -245,16 +246,15 @@ Result<void> Draw(const std::string& path, const RoundtripReport& report,
   return WriteAll(file.get(), svg);
 }
 
-Result<std::filesystem::path> NodeModulesOf(const cli::Arguments& arguments,
-                                            const std::vector<std::string>& clients) {
+Result<fs::path> NodeModulesOf(const cli::Arguments& arguments,
+                               const std::vector<std::string>& clients) {
   if (arguments.Has("--node-modules") != (std::ranges::count(clients, "typescript") > 0)) {
     return Error{Code::kInvalid, "--clients typescript and --node-modules go together"};
   }
-  if (!arguments.Has("--node-modules")) return std::filesystem::path();
+  if (!arguments.Has("--node-modules")) return fs::path();
   std::error_code error;
-  std::filesystem::path folder =
-      std::filesystem::canonical(arguments.Text("--node-modules"), error);
-  if (!error && std::filesystem::exists(folder / "bulkhead-agentlink", error)) return folder;
+  fs::path folder = fs::canonical(arguments.Text("--node-modules"), error);
+  if (!error && fs::exists(folder / "bulkhead-agentlink", error)) return folder;
   return Error{Code::kInvalid,
                "--node-modules has no bulkhead-agentlink; see docs/reference/typescript.md"};
 }
@@ -269,7 +269,7 @@ Result<int> Roundtrip(const cli::Arguments& arguments) {
   BH_ASSIGN(report.after, NumberOf(arguments, "--after", 0, 0, 1'000'000'000));
   BH_ASSIGN(const auto clients, NamesOf(arguments, "--clients", "direct,zmq",
                                         {"direct", "zmq", "python", "typescript"}));
-  BH_ASSIGN(const std::filesystem::path node_modules, NodeModulesOf(arguments, clients));
+  BH_ASSIGN(const fs::path node_modules, NodeModulesOf(arguments, clients));
   BH_ASSIGN(const auto peers, NamesOf(arguments, "--peers", "router,nats,redis,jetstream",
                                       {"router", "nats", "redis", "jetstream", "autogen"}));
   const std::optional<std::string> svg = arguments.Find("--svg");

@@ -19,11 +19,11 @@ std::string AboutPair(std::string_view client) {
   return Format("Bulkhead, C++, {} transport", client == "zmq" ? "cppzmq" : "direct");
 }
 
-std::string InYaml(const std::filesystem::path& path) { return QuoteJson(path.native()); }
+std::string InYaml(const fs::path& path) { return QuoteJson(path.native()); }
 
 // The agent's keys in the topology.
 std::string KeysOf(std::string_view client, std::string_view role, const Conditions& conditions,
-                   const std::filesystem::path& node_modules) {
+                   const fs::path& node_modules) {
   const std::string scripts = InYaml(PrivateFolder() / "bench");
   if (client == "python") {
     return Format("run: [python3, bench/agent.py, {}{}], files: [{}]", role,
@@ -38,8 +38,6 @@ std::string KeysOf(std::string_view client, std::string_view role, const Conditi
   }
   return "run: " + RunRole(role, conditions, client == "zmq");
 }
-
-namespace fs = std::filesystem;
 
 // scripts/peers fills the folder beside this program.
 Result<std::string> FindPeerProgram(std::string_view name, std::string_view fix) {
@@ -223,7 +221,7 @@ std::string RunRole(std::string_view role, const Conditions& conditions, bool zm
 }
 
 Result<void> AddPairs(TestBroker& test_broker, const std::vector<std::string>& clients,
-                      const Conditions& conditions, const std::filesystem::path& node_modules,
+                      const Conditions& conditions, const fs::path& node_modules,
                       Contenders& started) {
   if (clients.empty()) return {};
   BH_ASSIGN(const pid_t broker, test_broker.BrokerPid());

@@ -2,11 +2,11 @@
 
 // Starts the contenders of a message benchmark, under the conditions that its options set.
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "base/cli/command.h"
+#include "base/path.h"
 #include "bench/messages/contender.h"
 
 namespace bulkhead::bench {
@@ -48,7 +48,7 @@ struct Contenders {
 // Starts a session with an asker and an echo for each client: direct, zmq, python or typescript.
 // The last finds its package in `node_modules`.
 Result<void> AddPairs(TestBroker& test_broker, const std::vector<std::string>& clients,
-                      const Conditions& conditions, const std::filesystem::path& node_modules,
+                      const Conditions& conditions, const fs::path& node_modules,
                       Contenders& started);
 
 // Adds each peer with that many senders and workers, or for a `workers_each` of 0 with an asker and

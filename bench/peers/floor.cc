@@ -60,7 +60,7 @@ class FloorSocket {
 };
 
 Result<void> Relay(const std::string& address) {
-  BH_ASSIGN(const Fd listener, ListenUnix(std::filesystem::absolute(address), 0600));
+  BH_ASSIGN(const Fd listener, ListenUnix(fs::absolute(address), 0600));
   BH_TRY(SayReady("an epoll loop that copies bytes between two Unix sockets"));
   const Fd loop(epoll_create1(EPOLL_CLOEXEC));
   std::array<Fd, 2> ends;
@@ -85,7 +85,7 @@ Result<void> Relay(const std::string& address) {
 
 Result<void> PlayFloor(PeerRole part, const std::string& address) {
   if (part == PeerRole::kMiddle) return Relay(address);
-  BH_ASSIGN(Fd socket, ConnectUnix(std::filesystem::absolute(address)));
+  BH_ASSIGN(Fd socket, ConnectUnix(fs::absolute(address)));
   FloorSocket line(std::move(socket));
   if (part == PeerRole::kAsker) {
     const AskOnce ask = [&](const std::string& request) -> Result<std::string> {

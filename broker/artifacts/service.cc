@@ -26,8 +26,7 @@ void Sync(const storage::BlobStore& blobs, std::span<const storage::StoredArtifa
 
 void LogStorageError(const Error& error) { spdlog::error("artifacts: {}", error.message); }
 
-Result<std::unique_ptr<ArtifactService>> ArtifactService::Open(Loop& loop,
-                                                               const std::filesystem::path& folder,
+Result<std::unique_ptr<ArtifactService>> ArtifactService::Open(Loop& loop, const fs::path& folder,
                                                                const Limits& limits) {
   BH_ASSIGN(auto blobs, storage::BlobStore::Open(folder));
   return std::make_unique<ArtifactService>(loop, std::move(blobs), limits);

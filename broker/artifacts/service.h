@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,6 +14,7 @@
 
 #include "base/limits.h"
 #include "base/parallel.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/artifacts/grants.h"
 #include "broker/loop/loop.h"
@@ -28,8 +28,7 @@ void LogStorageError(const Error& error);
 class ArtifactService {
  public:
   // Opens or creates the blob store in `folder`.
-  static Result<std::unique_ptr<ArtifactService>> Open(Loop& loop,
-                                                       const std::filesystem::path& folder,
+  static Result<std::unique_ptr<ArtifactService>> Open(Loop& loop, const fs::path& folder,
                                                        const Limits& limits);
   ArtifactService(Loop& loop, std::shared_ptr<storage::BlobStore> blobs, const Limits& limits);
   ~ArtifactService();  // Syncs what has been acknowledged.

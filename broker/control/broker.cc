@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/version.h"
 #include "broker/control/control_connection.h"
 #include "broker/control/remove_session.h"
@@ -124,7 +125,7 @@ void Broker::NoteActivity() {
   sandboxes_.ExpectLives(live);
   // While sessions are still being loaded, none seems to live.
   if ((live || listener_) && std::exchange(sessions_live_, live) != live) {
-    const std::filesystem::path mark = options_.home.sessions_live();
+    const fs::path mark = options_.home.sessions_live();
     if (!live) {
       unlink(mark.c_str());
     } else if (const Result<Fd> made = bulkhead::Open(mark, O_WRONLY | O_CREAT); !made) {

@@ -26,14 +26,14 @@ void AddConflicts(const std::string& who, const std::vector<std::string>& confli
                             conflicts.size() - kMostConflictsShown));
 }
 
-bool LeadsTo(const std::filesystem::path& from, const std::filesystem::path& file) {
+bool LeadsTo(const fs::path& from, const fs::path& file) {
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(from, error);
+  const fs::path real = fs::canonical(from, error);
   return !error && IsWithin(file, real);
 }
 
-Result<void> CheckSecretFile(const topologies::Topology& topology,
-                             const std::filesystem::path& file, const std::filesystem::path& home) {
+Result<void> CheckSecretFile(const topologies::Topology& topology, const fs::path& file,
+                             const fs::path& home) {
   const auto refuse = [&](const std::string& who, std::string_view key, std::string_view fix) {
     return Fail(Code::kInvalid, "{} could read the secrets in {} through its `{}`; {}", who,
                 Printable(file.native()), key, fix);
@@ -61,9 +61,8 @@ Result<void> CheckSecretFile(const topologies::Topology& topology,
 }  // namespace
 
 Result<void> CheckSecretFiles(const topologies::Topology& topology,
-                              const std::vector<std::filesystem::path>& files,
-                              const std::filesystem::path& home) {
-  for (const std::filesystem::path& file : files) BH_TRY(CheckSecretFile(topology, file, home));
+                              const std::vector<fs::path>& files, const fs::path& home) {
+  for (const fs::path& file : files) BH_TRY(CheckSecretFile(topology, file, home));
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "broker/control/handlers.h"
 #include "broker/control/session_draft.h"
 #include "broker/control/take_snapshot.h"
@@ -34,7 +35,7 @@ Answering<snapshots::Fork> Handle(OperatorCall& call, const snapshots::Fork& for
 Answering<snapshots::SessionExport> Handle(OperatorCall& call,
                                            const snapshots::SessionExport& request) {
   BH_CO_ASSIGN(const auto claim, co_await call.ClaimSession());
-  BH_CO_ASSIGN(const std::filesystem::path file, AbsolutePath(request.file));
+  BH_CO_ASSIGN(const fs::path file, AbsolutePath(request.file));
   SnapshotDraft draft(call, *call.session);
   BH_CO_ASSIGN(const snapshots::Snapshot snapshot, co_await draft.FindOrTake(request.snapshot));
   auto write = [&, stores = call.broker.snapshot_stores(), secrets = call.session->secrets()] {
@@ -47,7 +48,7 @@ Answering<snapshots::SessionImport> Handle(OperatorCall& call,
                                            const snapshots::SessionImport& request) {
   const std::vector<sessions::Directory::Session> made = SessionsMadeBy(call);
   if (!made.empty()) co_return co_await AnswerRepeat(call, made.front());
-  BH_CO_ASSIGN(const std::filesystem::path path, AbsolutePath(request.file));
+  BH_CO_ASSIGN(const fs::path path, AbsolutePath(request.file));
   const auto refusal = [&](const Error& why) {
     return Fail(why.code, "cannot import {}: {}", path.native(), why.message);
   };

@@ -37,7 +37,7 @@ Error NoSessionNamed(std::string_view op) {
 
 Error NobodyWaits() { return {Code::kCancelled, "nobody waits for it"}; }
 
-Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file) {
+Result<fs::path> AbsolutePath(const wire::Bytes& file) {
   if (file.data.starts_with('/') && file.data.find('\0') == std::string::npos) return file.data;
   return Error{Code::kInvalid, "`file` must be an absolute path"};
 }

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/control/broker.h"
 
 namespace bulkhead::control {
@@ -40,7 +40,7 @@ struct ConnectionState {
 
 Error NoSessionNamed(std::string_view op);
 Error NobodyWaits();
-Result<std::filesystem::path> AbsolutePath(const wire::Bytes& file);
+Result<fs::path> AbsolutePath(const wire::Bytes& file);
 
 // It lasts until the handler has ended.
 struct OperatorCall {

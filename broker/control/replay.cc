@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/control/session_draft.h"
@@ -61,7 +62,7 @@ Answering<snapshots::Rehearse> Handle(OperatorCall& call, const snapshots::Rehea
   }
   auto write_files = [&, from = original.folder(), to = draft->folder()]() -> Result<void> {
     std::error_code ignored;  // The next steps say what is wrong.
-    std::filesystem::create_directories(to.root, ignored);
+    fs::create_directories(to.root, ignored);
     BH_TRY(snapshots::ShareInputs(from, to, call.stop_token()));
     return secrets::Save(to.secrets(), secrets);
   };

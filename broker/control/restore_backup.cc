@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/control/session_draft.h"
@@ -20,13 +21,11 @@ using SessionDrafts =
     std::map<std::string, std::unique_ptr<SessionDraft>>;  // By name in the backup.
 
 // Gives a warning if the home has a token of its own, which stays.
-Result<std::optional<std::string>> RestoreWebToken(const std::string& token,
-                                                   const std::filesystem::path& file) {
+Result<std::optional<std::string>> RestoreWebToken(const std::string& token, const fs::path& file) {
   const Result<std::string> present = ReadFile(file, kKiB);
   if (present && *present == token) return std::nullopt;
   const bool is_taken = access(file.c_str(), F_OK) == 0;
-  const std::filesystem::path to =
-      is_taken ? Format("{}.{}", file.native(), RandomHex(4)) : file.native();
+  const fs::path to = is_taken ? Format("{}.{}", file.native(), RandomHex(4)) : file.native();
   BH_TRY(ReplaceFile(to, token, /*sync=*/true));
   if (!is_taken) return std::nullopt;
   return Format(
@@ -130,7 +129,7 @@ Answering<snapshots::RestoreBackup> RestoreAll(const OperatorCall& call, const F
 
 Answering<snapshots::RestoreBackup> Handle(OperatorCall& call,
                                            const snapshots::RestoreBackup& restore) {
-  BH_CO_ASSIGN(const std::filesystem::path path, AbsolutePath(restore.file));
+  BH_CO_ASSIGN(const fs::path path, AbsolutePath(restore.file));
   const auto refusal = [&](const Error& why) {
     return Fail(why.code, "cannot restore {}: {}", path.native(), why.message);
   };

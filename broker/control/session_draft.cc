@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "broker/core/policy.h"
 #include "storage/ledger.h"
 #include "topologies/names.h"
@@ -90,7 +91,7 @@ Task<Result<void>> SessionDraft::Fill(const snapshots::Snapshot& snapshot,
     BH_ASSIGN(const snapshots::SnapshotInfo info, snapshot.ReadInfo());
     BH_ASSIGN(Fd ledger, bulkhead::Open(snapshot.ledger(), O_RDONLY));
     std::error_code ignored;
-    if (std::filesystem::file_size(snapshot.ledger(), ignored) != info.ledger_size) {
+    if (fs::file_size(snapshot.ledger(), ignored) != info.ledger_size) {
       return Error{Code::kStorage, "the snapshot's ledger is cut short"};
     }
     CopyDefinition(info.record);

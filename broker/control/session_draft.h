@@ -4,7 +4,6 @@
 // Unless it gets as far as Open, all that it stored is removed again, by the next broker if not by
 // this one.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/control/file_checks.h"
 #include "broker/control/handlers.h"
@@ -218,7 +219,7 @@ class SessionStart {
   }
 
   Task<Result<void>> CheckSecretsStayHidden() {
-    std::vector<std::filesystem::path> files;
+    std::vector<fs::path> files;
     for (const wire::Bytes& file : *up_.secret_files) files.emplace_back(file.data);
     const auto check = [&] { return CheckSecretFiles(*topology_, files, broker_.home().root()); };
     BH_CO_TRY(co_await broker_.loop().Offload(check));
@@ -239,7 +240,7 @@ class SessionStart {
   sessions::SessionFolder Folder() const { return {broker_.home().sessions() / record_.folder}; }
 
   // Agents get their `files` as they are now, however much later they start. Runs off the loop.
-  Result<void> CopyFiles(const sessions::SessionFolder& folder, const std::filesystem::path& home) {
+  Result<void> CopyFiles(const sessions::SessionFolder& folder, const fs::path& home) {
     const auto had = topology_ ? std::exchange(record_.seeds, {}) : record_.seeds;
     for (size_t i = 0; topology_ && i < topology_->agents.size(); ++i) {
       const topologies::Agent& agent = topology_->agents[i];
@@ -250,7 +251,7 @@ class SessionStart {
       record_.seeds[agent.name] = seed->stamp;
     }
     std::error_code ignored;  // Save says what is wrong.
-    if (!secrets_.empty()) std::filesystem::create_directories(folder.root, ignored);
+    if (!secrets_.empty()) fs::create_directories(folder.root, ignored);
     return secrets::Save(folder.secrets(), secrets_);
   }
 

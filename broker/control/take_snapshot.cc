@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/core/policy.h"
@@ -19,10 +20,10 @@ namespace {
 
 using snapshots::Snapshot;
 
-// Makes the draft's folder, notes which snapshot it can share files with, and gives its empty
-// ledger. This blocks.
+// Makes the draft's folder, notes which snapshot it can share files with, and opens the empty file
+// for the copy of the session's stored state. This blocks.
 Result<Fd> MakeDraftFolder(snapshots::SnapshotSources& sources, const Snapshot& draft) {
-  const std::filesystem::path all = sources.session.snapshots();
+  const fs::path all = sources.session.snapshots();
   for (const std::string& name : NamesIn(all)) {
     // A crash left this draft, or it is being removed already.
     if (name.starts_with('.')) (void)RemoveTree(all / name);
@@ -31,17 +32,18 @@ Result<Fd> MakeDraftFolder(snapshots::SnapshotSources& sources, const Snapshot& 
     sources.earlier = earlier.back().first;
   }
   std::error_code ignored;  // Opening says what is wrong.
-  std::filesystem::create_directories(draft.folder.root, ignored);
+  fs::create_directories(draft.folder.root, ignored);
   return Open(draft.ledger(), O_WRONLY | O_CREAT | O_EXCL);
 }
 
-// When a remote box ends, its files take the place of a volume's folders.
+// Gives the inodes of the volumes' folders. A remote box that ends replaces those folders, so a
+// change of inodes shows that a copy made meanwhile may be torn.
 std::vector<ino_t> IdentifyVolumes(const snapshots::SnapshotSources& sources) {
   std::vector<ino_t> inodes;
   for (const std::string& name : sources.volumes) {
     const sandbox::Volume volume{sources.session.volumes() / name};
-    for (const std::filesystem::path& part : {volume.workspace(), volume.home(), volume.whole(),
-                                              volume.base().workspace(), volume.base().home()}) {
+    for (const fs::path& part : {volume.workspace(), volume.home(), volume.whole(),
+                                 volume.base().workspace(), volume.base().home()}) {
       struct stat status {};
       inodes.push_back(lstat(part.c_str(), &status) == 0 ? status.st_ino : 0);
     }
@@ -56,7 +58,7 @@ Result<uint64_t> CopyUntilSteady(const snapshots::SnapshotSources& sources, cons
     Result<uint64_t> copied = snapshots::CopyFiles(sources, draft);
     if (IdentifyVolumes(sources) == before) return copied;
     for (const std::string& name : NamesIn(draft.folder.root)) {
-      const std::filesystem::path part = draft.folder.root / name;
+      const fs::path part = draft.folder.root / name;
       if (part != draft.ledger()) BH_TRY(RemoveTree(part));
     }
   }
@@ -109,7 +111,7 @@ Task<Result<Snapshot>> SnapshotDraft::Take(RemoteFiles remote_files) {
     return snapshots::SyncAll(draft_.folder.root);
   };
   BH_CO_TRY(co_await loop_.Offload(finish));
-  // The session's own rows must last too, since they are what keeps the artifacts.
+  // The session's state must be on disk too, since only its references keep the artifacts stored.
   BH_CO_TRY(co_await call_.broker.store().Sync());
   co_return draft_;
 }
@@ -152,7 +154,7 @@ Result<void> SnapshotDraft::MarkInstant() {
   BH_ASSIGN(info_.artifacts, core.Artifacts());
   const std::set<std::string> needed = core.Volumes();
   for (const std::string& volume : NamesIn(sources_.session.volumes())) {
-    if (!core::IsPassing(volume) || needed.contains(volume)) {
+    if (!core::IsTemporaryVolume(volume) || needed.contains(volume)) {
       sources_.volumes.insert(volume);
     }
   }
@@ -228,7 +230,7 @@ Task<Result<void>> Handle(OperatorCall& call, const snapshots::SnapshotRemove& r
   }
   auto remove_files = [root = snapshot.folder.root]() -> Result<void> {
     // It is renamed first, so that a crash leaves no part of it under its name.
-    const std::filesystem::path aside = root.parent_path() / ('.' + RandomHex(8));
+    const fs::path aside = root.parent_path() / ('.' + RandomHex(8));
     if (std::rename(root.c_str(), aside.c_str()) != 0) return FailErrno("cannot remove it");
     BH_TRY(SyncFolder(root.parent_path()));
     return RemoveTree(aside);

@@ -3,7 +3,6 @@
 // Takes a snapshot: every volume and every mailbox of a session as they are at one instant. Forks,
 // exports and backups start from one too.
 
-#include <filesystem>
 #include <optional>
 #include <string>
 

@@ -2,7 +2,6 @@
 
 // What changes when `up` gives a session another topology or other secrets.
 
-#include <map>
 #include <set>
 #include <string>
 #include <vector>

@@ -1,6 +1,7 @@
 #include "broker/sessions/volumes.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "broker/control/handlers.h"
 #include "broker/sandboxes/volumes/disk_usage.h"
 #include "broker/sessions/workspaces.h"
@@ -9,8 +10,8 @@ namespace bulkhead::control {
 namespace {
 
 // The folders that hold what is listed as one volume.
-std::vector<std::filesystem::path> FoldersOf(const sessions::SessionFolder& session,
-                                             const core::InstanceRef& place) {
+std::vector<fs::path> FoldersOf(const sessions::SessionFolder& session,
+                                const core::InstanceRef& place) {
   const sandbox::Volume volume{session.volumes() / place.volume};
   if (!place.root) return {volume.folder};
   return {volume.root(*place.root), volume.base().root(*place.root)};
@@ -33,7 +34,7 @@ Answering<ListVolumes> Handle(OperatorCall& call, const ListVolumes& /*list*/) {
         info.unsaved = "unknown while its files are in a box";
         continue;
       }
-      for (const std::filesystem::path& part : FoldersOf(folder, place)) {
+      for (const fs::path& part : FoldersOf(folder, place)) {
         const Result<uint64_t> size =
             cgroups::MeasureVolume(part, {}, cgroups::ClosedFolders::kSkip);
         if (size) info.size = info.size.value_or(0) + *size;
@@ -57,8 +58,8 @@ Answering<RemoveVolume> Handle(OperatorCall& call, const RemoveVolume& remove) {
     co_return Fail(Code::kConflict, "a sandbox is using {}; `bulkhead down {}` frees it", name,
                    session->name());
   }
-  std::vector<std::filesystem::path> moved;
-  for (const std::filesystem::path& part : FoldersOf(session->folder(), volume.place)) {
+  std::vector<fs::path> moved;
+  for (const fs::path& part : FoldersOf(session->folder(), volume.place)) {
     const Result<std::string> aside =
         sessions::SetAside(session->folder(), part, volume.place.volume);
     if (!aside && aside.error().code != Code::kNotFound) co_return aside.error();
@@ -69,7 +70,7 @@ Answering<RemoveVolume> Handle(OperatorCall& call, const RemoveVolume& remove) {
                        workspaces =
                            sessions::Workspaces(*session)]() -> Result<RemoveVolume::Answer> {
     RemoveVolume::Answer answer;
-    for (const std::filesystem::path& part : moved) {
+    for (const fs::path& part : moved) {
       if (is_whole)
         answer.unsaved = workspaces.UnsavedWork(part.filename(), sessions::kTimeToReport);
       BH_TRY(RemoveTree(part));

@@ -1,4 +1,5 @@
 #include "base/format.h"
+#include "base/path.h"
 #include "broker/control/handlers.h"
 #include "broker/sessions/snapshots/changes.h"
 #include "broker/sessions/snapshots/snapshot.h"
@@ -18,21 +19,19 @@ Answering<snapshots::Diff> Handle(OperatorCall& call, const snapshots::Diff& dif
   if (place.living) BH_CO_TRY(session.lives().table().CheckFilesAreHere(place.life));
   const sandbox::Volume volume{session.folder().volumes() / place.volume};
   std::error_code ignored;
-  if (place.volume.empty() || !std::filesystem::exists(volume.folder, ignored)) {
+  if (place.volume.empty() || !fs::exists(volume.folder, ignored)) {
     co_return Fail(Code::kNotFound, "{} has no workspace: it has not run, or that was not kept",
                    place.instance);
   }
-  const std::filesystem::path& cache = session.lives().layers();
-  std::vector<std::filesystem::path> before =
-      sessions::Workspaces(session).FirstLayers(place.volume);
+  const fs::path& cache = session.lives().layers();
+  std::vector<fs::path> before = sessions::Workspaces(session).FirstLayers(place.volume);
   if (const std::optional<std::string> name = diff.since ? diff.since : session.record().origin) {
     const Result<snapshots::Snapshot> since = snapshots::FindSnapshot(session.folder(), *name);
     if (!since && diff.since) co_return since.error();
     const sandbox::Volume then{session.folder().snapshots() / *name / "volumes" / place.volume};
-    if (std::filesystem::exists(then.folder, ignored))
-      before = sessions::WorkspaceLayers(then, cache);
+    if (fs::exists(then.folder, ignored)) before = sessions::WorkspaceLayers(then, cache);
   }
-  const std::vector<std::filesystem::path> after = sessions::WorkspaceLayers(volume, cache);
+  const std::vector<fs::path> after = sessions::WorkspaceLayers(volume, cache);
   const auto compare = [&] { return snapshots::FindChanges(before, after, diff); };
   BH_CO_ASSIGN(auto changes, co_await call.broker.loop().Offload(compare));
   co_return snapshots::Diff::Answer{std::move(changes)};

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/control/handlers.h"
 #include "broker/control/take_snapshot.h"
@@ -62,7 +63,7 @@ Task<Result<void>> AddToBackup(const OperatorCall& call, sessions::HostedSession
 Answering<snapshots::Backup> Handle(OperatorCall& call, const snapshots::Backup& backup) {
   Directory& directory = call.broker.directory();
   const bool with_secrets = backup.with_secrets.value_or(false);
-  BH_CO_ASSIGN(const std::filesystem::path file, AbsolutePath(backup.file));
+  BH_CO_ASSIGN(const fs::path file, AbsolutePath(backup.file));
   BH_CO_ASSIGN(const std::vector<Directory::Session> chosen,
                SessionsToBackUp(directory, backup.exclude));
   const auto create = [&] {

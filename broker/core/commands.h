@@ -10,7 +10,6 @@
 #include <set>
 #include <string>
 #include <utility>
-#include <variant>
 
 #include "base/process.h"
 #include "broker/core/effects.h"

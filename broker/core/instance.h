@@ -145,14 +145,14 @@ struct LifeOrder {
 
 // A volume that belongs to one life or one named instance has this in its name. Any other lasts as
 // long as the session.
-inline constexpr char kPassingVolumeMark = '@';
+inline constexpr char kTemporaryVolumeMark = '@';
 
-inline bool IsPassing(std::string_view volume) {
-  return volume.find(kPassingVolumeMark) != std::string_view::npos;
+inline bool IsTemporaryVolume(std::string_view volume) {
+  return volume.find(kTemporaryVolumeMark) != std::string_view::npos;
 }
 
 inline std::string_view InstanceOfVolume(std::string_view volume) {
-  return volume.substr(0, volume.find(kPassingVolumeMark));
+  return volume.substr(0, volume.find(kTemporaryVolumeMark));
 }
 
 }  // namespace bulkhead::core

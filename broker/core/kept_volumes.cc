@@ -30,7 +30,7 @@ const KeptVolume* KeptVolumes::Find(const std::string& volume) const {
 const KeptVolume* KeptVolumes::FindByMessage(MessageId message) const {
   // A volume's name ends with the number of its first life.
   const auto life_of = [](const KeptVolume& kept) {
-    return strtoull(&kept.volume[kept.volume.find(kPassingVolumeMark) + 1], nullptr, 10);
+    return strtoull(&kept.volume[kept.volume.find(kTemporaryVolumeMark) + 1], nullptr, 10);
   };
   const KeptVolume* latest = nullptr;
   for (const auto& [volume, kept] : kept_) {

@@ -153,13 +153,13 @@ void LifeTable::ClearLeftovers(const SessionLoaded& loaded) {
   const auto visits = leftovers_.lower_bound(kFirstVisit);
   if (visits != leftovers_.begin()) Tell(SkipLifeNumbers{*std::prev(visits)});
   for (const std::string& volume : loaded.volumes) {
-    if (IsPassing(volume) && !needed.contains(volume)) {
+    if (IsTemporaryVolume(volume) && !needed.contains(volume)) {
       Follow({LifeOrder::Kind::kRemoveVolume, {.volume = volume}});
     }
   }
 }
 
-// A power cut spares no box, so one that went without a word beside a survivor has crashed.
+// A reboot ends every box. So if any box still runs, a box that has vanished crashed by itself.
 void LifeTable::NoteReboot(const std::vector<FoundLife>& found) {
   const bool has_survivor = std::ranges::any_of(found, &FoundLife::is_undisturbed);
   for (const FoundLife& box : found) {

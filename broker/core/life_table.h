@@ -1,7 +1,8 @@
 #pragma once
 
-// Every decision about the boxes of one session: when one is made, adopted, frozen, killed or
-// cleared away. The Roster says which instances should live; this table gets them there.
+// Every decision about the boxes (sandboxes of any kind) of one session: when one is made, adopted,
+// frozen, killed or cleared away. The Roster says which instances should live; this table gets them
+// there.
 //
 // It does no I/O and stores nothing. It is apart from Session because boxes run on while a failed
 // store is closed, when the Session has been thrown away.
@@ -22,7 +23,9 @@
 
 namespace bulkhead::core {
 
-// Visits have numbers that no agent's life reaches. The session knows nothing of them.
+// A visitor is a command of the operator's, such as `exec`, that needs a sandbox. If the agent is
+// not running, the visitor gets a visit: a life with no agent in it, over the agent's volume.
+// Visits have numbers that no agent's life reaches, and the session knows nothing of them.
 inline constexpr LifeId kFirstVisit{uint64_t{1} << 62};
 constexpr bool IsVisit(LifeId life) { return life >= kFirstVisit; }
 
@@ -67,7 +70,7 @@ class LifeTable {
     size_t choice = 0;  // These two are as in SandboxOrder.
     std::string fallback;
     std::optional<BoxOpened> box;  // Its `is_frozen` follows the last order.
-    std::optional<Result<void>> settled = Result<void>();  // Nothing until BoxSettled.
+    std::optional<Result<void>> settled = Result<void>();  // Of the last freeze or thaw, if done.
     LifeOutcome outcome{.how = "was stopped"};
     std::optional<LifeOrder::Kind> after_visit;  // What is then done to the volume.
   };

@@ -24,8 +24,8 @@ std::optional<Result<LifeId>> LifeTable::FindOrMakeVisit(const InstanceRef& plac
                  place.base,     false,          place.root};
   // A volume that has been removed is replaced by an empty one, for this visit alone.
   if (place.volume.empty() ||
-      (IsPassing(place.volume) && !session_->Volumes().contains(place.volume))) {
-    visit.place.volume = Format("{}{}{}", place.instance, kPassingVolumeMark, number);
+      (IsTemporaryVolume(place.volume) && !session_->Volumes().contains(place.volume))) {
+    visit.place.volume = Format("{}{}{}", place.instance, kTemporaryVolumeMark, number);
     visit.after_visit = LifeOrder::Kind::kRemoveVolume;
   }
   return visit.place.life;

@@ -117,7 +117,7 @@ Result<Route> Policy::RouteMessage(std::string_view caller, std::string_view add
 
 Result<Route> Policy::RouteBoardWrite(std::string_view caller, std::string_view board) const {
   const std::optional<Route> route = RouteTo(NodeOf(caller), board);
-  // The reader refuses `approve` here, and no write may ever pass for approved.
+  // No topology has `approve` on a link to a board. If one did, its writes would be refused.
   if (route && route->to->kind == NodeKind::kBoard && !route->link->approve) return *route;
   return Fail(Code::kDenied, "no link from {} to a board {}{}", caller, Excerpt(board),
               Choices(board, caller, "write", SendsTo(caller), true));

@@ -176,7 +176,7 @@ void Roster::Start(Instance& instance, std::optional<std::string> base) {
   const Agent& agent = *context_.policy.FindAgent(AgentOf(instance.name));
   const uint64_t number = lives_.Add(1);
   if (agent.fresh || (instance.creator && instance.lives == 0)) {
-    instance.volume = Format("{}{}{}", instance.name, kPassingVolumeMark, number);
+    instance.volume = Format("{}{}{}", instance.name, kTemporaryVolumeMark, number);
   } else if (!instance.creator) {
     instance.volume = instance.name;
   }

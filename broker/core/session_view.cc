@@ -197,7 +197,7 @@ Result<InstanceRef> SessionView::PlaceOfMessage(MessageId id) const {
       return Fail(Code::kNotFound, "no agent has held {}", id.ToString());
     }
     const std::string own =
-        Format("{}{}{}", place.instance, kPassingVolumeMark, static_cast<uint64_t>(place.life));
+        Format("{}{}{}", place.instance, kTemporaryVolumeMark, static_cast<uint64_t>(place.life));
     const topologies::Agent* agent = parts_.context.policy.FindAgent(AgentOf(place.instance));
     if (const Instance* holder = parts_.roster.FindLiving(place.life)) {
       place = PlaceOf(*holder);

@@ -189,7 +189,7 @@ std::string FullyDecoded(std::string_view path) {
   return decoded;
 }
 
-bool Climbs(std::string_view path) {
+bool HasDotDot(std::string_view path) {
   const std::string decoded = FullyDecoded(path);
   for (size_t at = 0; (at = decoded.find("..", at)) != std::string::npos; ++at) {
     const unsigned char after = decoded[at + 2];

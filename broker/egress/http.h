@@ -74,7 +74,7 @@ class Parser {
 std::string FullyDecoded(std::string_view path);
 
 // Whether a path has ".." in any of the spellings that some server takes for that.
-bool Climbs(std::string_view path);
+bool HasDotDot(std::string_view path);
 
 // Reads HTTP bodies, and decompresses those in gzip or deflate a bounded piece at a time.
 

@@ -118,7 +118,7 @@ bool IsUnambiguous(const std::string& path) {
   const auto is_odd = [](unsigned char letter) {
     return letter <= ' ' || std::string_view("\\;?#").find(letter) != std::string_view::npos;
   };
-  return path.size() <= kLongestPath && std::ranges::none_of(path, is_odd) && !Climbs(path) &&
+  return path.size() <= kLongestPath && std::ranges::none_of(path, is_odd) && !HasDotDot(path) &&
          path.find("//") == path.npos;
 }
 

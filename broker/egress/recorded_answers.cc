@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/fs/layered_folder.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -30,8 +31,7 @@ std::string HeadAsText(const Head& answer) {
 
 }  // namespace
 
-RecordedAnswers::Recording::Recording(std::shared_ptr<RecordedAnswers> answers,
-                                      std::filesystem::path path)
+RecordedAnswers::Recording::Recording(std::shared_ptr<RecordedAnswers> answers, fs::path path)
     : answers_(std::move(answers)),
       path_(std::move(path)),
       draft_(path_.parent_path() / ('.' + RandomHex(8))) {
@@ -69,7 +69,7 @@ bool RecordedAnswers::Spend(uint64_t bytes) {
 std::deque<RecordedAnswers::AnswerFile> RecordedAnswers::List(const std::string& track) const {
   std::deque<AnswerFile> files;
   for (const std::string& file : NamesIn(folder_ / track)) {
-    const std::string name = std::filesystem::path(file).stem();
+    const std::string name = fs::path(file).stem();
     if (name.starts_with('.')) continue;
     files.push_back({strtoull(name.c_str(), nullptr, 10), name.substr(name.find('-') + 1),
                      folder_ / track / file});
@@ -84,7 +84,7 @@ RecordedAnswers::Recording RecordedAnswers::Record(const std::string& track,
   if (is_new) {
     for (const AnswerFile& file : List(track)) last->second = file.number;
     std::error_code ignored;  // Then nothing is recorded, which a replay says.
-    std::filesystem::create_directories(folder_ / track, ignored);
+    fs::create_directories(folder_ / track, ignored);
   }
   Recording recording(shared_from_this(),
                       folder_ / track / Format("{}-{}", ++last->second, digest));
@@ -106,7 +106,7 @@ Result<RecordedAnswers::Played> RecordedAnswers::Play(const std::string& track,
   Played played{.is_same_request = chosen != files.end()};
   if (!played.is_same_request) chosen = files.begin();
   played.number = chosen->number;
-  const std::filesystem::path path = chosen->file;
+  const fs::path path = chosen->file;
   played.is_cut = path.extension() == kCutMark;
   files.erase(chosen);
 

@@ -5,7 +5,6 @@
 // it did not come to its end. Used on the loop.
 
 #include <deque>
-#include <filesystem>
 #include <map>
 #include <memory>
 
@@ -19,7 +18,7 @@ class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
   // An answer as it comes. What cannot be written whole is not kept at all.
   class Recording {
    public:
-    Recording(std::shared_ptr<RecordedAnswers> answers, std::filesystem::path path);
+    Recording(std::shared_ptr<RecordedAnswers> answers, fs::path path);
     Recording(Recording&&) noexcept = default;
     ~Recording();
 
@@ -27,8 +26,8 @@ class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
 
    private:
     std::shared_ptr<RecordedAnswers> answers_;
-    std::filesystem::path path_;
-    std::filesystem::path draft_;
+    fs::path path_;
+    fs::path draft_;
     Fd file_;
   };
 
@@ -40,8 +39,7 @@ class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
     bool is_cut = false;
   };
 
-  RecordedAnswers(std::filesystem::path folder, uint64_t limit)
-      : folder_(std::move(folder)), limit_(limit) {}
+  RecordedAnswers(fs::path folder, uint64_t limit) : folder_(std::move(folder)), limit_(limit) {}
 
   // `track` is INSTANCE/SERVICE.
   Recording Record(const std::string& track, const std::string& digest, const Head& answer);
@@ -52,13 +50,13 @@ class RecordedAnswers : public std::enable_shared_from_this<RecordedAnswers> {
   struct AnswerFile {
     uint64_t number = 0;
     std::string digest;
-    std::filesystem::path file;
+    fs::path file;
   };
 
   std::deque<AnswerFile> List(const std::string& track) const;
   bool Spend(uint64_t bytes);
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   uint64_t limit_;
   std::optional<uint64_t> used_;
   std::map<std::string, uint64_t> last_numbers_;

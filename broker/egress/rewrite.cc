@@ -68,13 +68,13 @@ Result<void> CheckTarget(const Head& request, const topologies::Service& service
   }
   const std::string& root = service.url->path;
   const std::string path = request.target.substr(0, request.target.find('?'));
-  if (root.empty() || ((path + '/').starts_with(root + '/') && !Climbs(path))) return {};
+  if (root.empty() || ((path + '/').starts_with(root + '/') && !HasDotDot(path))) return {};
   return Fail(Code::kDenied, "the service {} has only the paths under {}", service.name, root);
 }
 
-// Some clients put their key in the query, where the placeholder could count for more than the
-// header that has the real one. A secret never takes its place, since an agent can name any
-// parameter.
+// Some clients put their key in the query, and the API might read the placeholder there in place
+// of the real key in the header. The real key never goes into the query, since an agent can name
+// any parameter.
 std::string WithoutPlaceholder(const std::string& target) {
   const size_t question = target.find('?');
   if (question == target.npos || target.find(kPlaceholderKey) == target.npos) return target;

@@ -3,9 +3,9 @@
 // A listening Unix socket and its connections. Each peer has a socket of its own, so the socket on
 // which a connection arrives says who is speaking.
 
-#include <filesystem>
 #include <set>
 
+#include "base/path.h"
 #include "broker/gate/connection.h"
 
 namespace bulkhead::gate {
@@ -13,7 +13,7 @@ namespace bulkhead::gate {
 class Listener {
  public:
   struct Options {
-    std::filesystem::path path;
+    fs::path path;
     mode_t mode = 0600;
     size_t max_frame = 0;
     size_t max_connections = SIZE_MAX;

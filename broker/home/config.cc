@@ -13,7 +13,6 @@
 namespace bulkhead {
 namespace {
 
-namespace fs = std::filesystem;
 using topologies::Fields;
 using topologies::Value;
 

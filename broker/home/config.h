@@ -3,11 +3,11 @@
 // The user's config file, which holds the broker's limits and settings.
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string_view>
 
 #include "base/limits.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "base/time.h"
 #include "broker/home/log_format.h"
@@ -32,7 +32,7 @@ struct Config {
   LogFormat log_format = LogFormat::kText;
 
   // The parsed file is kept for its `sandboxes` section, whose options only each provider can read.
-  std::filesystem::path path;
+  fs::path path;
   std::shared_ptr<const topologies::Node> document;
 };
 
@@ -40,6 +40,6 @@ struct Config {
 Result<Config> LoadConfig();
 
 // The error has every problem, one a line, as "path:line:column: message".
-Result<Config> ParseConfig(std::string_view text, const std::filesystem::path& path);
+Result<Config> ParseConfig(std::string_view text, const fs::path& path);
 
 }  // namespace bulkhead

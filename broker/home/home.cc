@@ -10,8 +10,6 @@
 namespace bulkhead {
 namespace {
 
-namespace fs = std::filesystem;
-
 fs::path PathFromEnvironment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";

@@ -15,6 +15,7 @@
 #include <tuple>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -90,7 +91,7 @@ Result<Fd> TryKeeperLock(const Home& home) {
 }
 
 // Returns the pipe on which the keeper reports a failure. Empty when there already is a keeper.
-Result<Fd> StartKeeper(const Home& home, const std::filesystem::path& program) {
+Result<Fd> StartKeeper(const Home& home, const fs::path& program) {
   BH_ASSIGN(const Fd lock, TryKeeperLock(home));
   if (!lock) return Fd();
   BH_ASSIGN(Pipe report, MakePipe());
@@ -176,7 +177,7 @@ class Keeper {
   // The broker's stderr is a pipe, so that its errors reach the user even when the disk is full.
   Result<BrokerExit> RunBroker() {
     BH_ASSIGN(Pipe output, MakePipe());
-    const std::filesystem::path program = launcher_.broker_program();
+    const fs::path program = launcher_.broker_program();
     BH_ASSIGN(const pid_t pid, SpawnApart(launcher_.home(), program, {program, "--on-demand"},
                                           {kDevNull, kDevNull, output.write.get()}));
     fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
@@ -248,12 +249,12 @@ Result<void> DetachAndKeep() {
 Result<Launcher> Launcher::Find() {
   BH_ASSIGN(Home home, Home::Open());
   std::error_code error;
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  const fs::path self = fs::read_symlink("/proc/self/exe", error);
   if (error) return SystemError(error.value(), "cannot find this program through /proc/self/exe");
   return Launcher(std::move(home), self.parent_path());
 }
 
-Result<Launcher> Launcher::FindBeside(std::filesystem::path program) {
+Result<Launcher> Launcher::FindBeside(fs::path program) {
   BH_ASSIGN(Home home, Home::Open());
   if (program.empty()) {
     program = FindOnPath("bulkhead", SearchPath(""));
@@ -263,7 +264,7 @@ Result<Launcher> Launcher::FindBeside(std::filesystem::path program) {
     }
   }
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(program, error);
+  const fs::path real = fs::canonical(program, error);
   if (error) return SystemError(error.value(), "cannot find the program " + program.native());
   return Launcher(std::move(home), real.parent_path());
 }
@@ -302,8 +303,8 @@ void Launcher::AwaitKeeperExit() const {
   }
 }
 
-Result<pid_t> SpawnApart(const Home& home, const std::filesystem::path& program,
-                         std::vector<std::string> argv, const std::array<int, 3>& streams) {
+Result<pid_t> SpawnApart(const Home& home, const fs::path& program, std::vector<std::string> argv,
+                         const std::array<int, 3>& streams) {
   return Spawn({.program = program,
                 .argv = std::move(argv),
                 .env = EnvironmentFor(home),
@@ -326,9 +327,9 @@ Duration RestartDelay(int early_crashes) {
 
 void BoundedLog::Append(std::string_view text) {
   std::error_code error;
-  const uint64_t size = std::filesystem::file_size(path_, error);
+  const uint64_t size = fs::file_size(path_, error);
   if (!error && size + text.size() > limit_) {
-    std::filesystem::rename(path_, path_.native() + ".1", error);
+    fs::rename(path_, path_.native() + ".1", error);
   }
   // Opened each time, so that the user may delete it.
   if (const Result<Fd> file = Open(path_, O_WRONLY | O_CREAT | O_APPEND)) {

@@ -9,7 +9,6 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,14 +31,13 @@ class Launcher {
 
   // For a user's program: uses the programs beside `program`, or else beside the `bulkhead` on
   // PATH.
-  static Result<Launcher> FindBeside(std::filesystem::path program);
+  static Result<Launcher> FindBeside(fs::path program);
 
   // `programs` is the absolute path of the folder that holds `bulkhead` and `bulkhead-broker`.
-  Launcher(Home home, std::filesystem::path programs)
-      : home_(std::move(home)), programs_(std::move(programs)) {}
+  Launcher(Home home, fs::path programs) : home_(std::move(home)), programs_(std::move(programs)) {}
 
   const Home& home() const { return home_; }
-  std::filesystem::path broker_program() const { return programs_ / "bulkhead-broker"; }
+  fs::path broker_program() const { return programs_ / "bulkhead-broker"; }
 
   bool BrokerListens() const;
   bool SessionsLive() const;
@@ -53,14 +51,14 @@ class Launcher {
 
  private:
   Home home_;
-  std::filesystem::path programs_;
+  fs::path programs_;
 };
 
 // Starts a program in a session of its own, with nothing of this process but a few well-known
 // variables: no working folder, signal state or descriptor. Its standard `streams` are those given,
 // and /dev/null for kDevNull. Safe in a process with threads.
-Result<pid_t> SpawnApart(const Home& home, const std::filesystem::path& program,
-                         std::vector<std::string> argv, const std::array<int, 3>& streams);
+Result<pid_t> SpawnApart(const Home& home, const fs::path& program, std::vector<std::string> argv,
+                         const std::array<int, 3>& streams);
 
 // What `bulkhead-broker` exits with.
 inline constexpr int kBrokerCannotStart = 1;
@@ -77,13 +75,13 @@ Duration RestartDelay(int early_crashes);
 // A log file that moves to PATH.1, replacing the one before, rather than grow past `limit` bytes.
 class BoundedLog {
  public:
-  BoundedLog(std::filesystem::path path, uint64_t limit) : path_(std::move(path)), limit_(limit) {}
+  BoundedLog(fs::path path, uint64_t limit) : path_(std::move(path)), limit_(limit) {}
 
   // Text that the disk refuses is dropped: the broker must go on even when it cannot be logged.
   void Append(std::string_view text);
 
  private:
-  std::filesystem::path path_;
+  fs::path path_;
   uint64_t limit_;
 };
 

@@ -8,7 +8,6 @@
 
 namespace bulkhead::sandbox {
 
-namespace fs = std::filesystem;
 using topologies::SandboxKind;
 
 struct Sandboxes::AllBackends {

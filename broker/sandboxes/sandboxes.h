@@ -3,13 +3,13 @@
 // The back end that the broker uses. It hands each life to the back end of that life's kind, and
 // is the only place that knows which kinds there are.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/loop/loop.h"
 #include "broker/sandboxes/backend/backend.h"
@@ -46,11 +46,10 @@ class Sandboxes final : public Backend {
                      const providers::Providers& providers) const override;
   Result<std::unique_ptr<Box>> Create(LifeSpec spec, BoxEvents events) override;
   std::unique_ptr<Box> Adopt(LifeSpec spec, BoxEvents events) override;
-  BoxRemains Inspect(const topologies::Agent* agent,
-                     const std::filesystem::path& life_folder) const override;
-  Task<Result<void>> Reap(std::filesystem::path life_folder) override;
+  BoxRemains Inspect(const topologies::Agent* agent, const fs::path& life_folder) const override;
+  Task<Result<void>> Reap(fs::path life_folder) override;
   Task<std::vector<std::string>> Sweep(providers::Providers providers) override;
-  Promise<std::optional<uint64_t>> MeasureDisk(const std::filesystem::path& volume) override;
+  Promise<std::optional<uint64_t>> MeasureDisk(const fs::path& volume) override;
   bool AreShortOfProcesses() const override;
 
  private:

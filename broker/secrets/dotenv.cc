@@ -128,7 +128,7 @@ Result<void> TakeLine(std::string_view& rest, bool lossy, Secrets& secrets) {
 
 }  // namespace
 
-Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path& path) {
+Result<Secrets> ParseDotenv(std::string_view bytes, const fs::path& path) {
   const topologies::Decoded decoded = topologies::Decode(bytes);
   const std::string_view text = decoded.text;
   Secrets secrets;
@@ -142,7 +142,7 @@ Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path&
   return secrets;
 }
 
-Result<Secrets> ReadDotenv(const std::filesystem::path& path) {
+Result<Secrets> ReadDotenv(const fs::path& path) {
   const Result<std::string> bytes = ReadFile(path, kLargestFile);
   if (bytes) return ParseDotenv(*bytes, path);
   if (path.native().find('=') != kNotFound) {  // The path is not quoted, as it may be a secret.

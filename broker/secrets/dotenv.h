@@ -2,9 +2,9 @@
 
 // Reads the .env file that --secrets names.
 
-#include <filesystem>
 #include <string_view>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/secrets/secrets.h"
 
@@ -12,9 +12,9 @@ namespace bulkhead::secrets {
 
 // Parses lines of NAME=VALUE, with `export`, quotes and comments. Nothing is expanded. The error is
 // "path:line: message", and quotes nothing from the file.
-Result<Secrets> ParseDotenv(std::string_view bytes, const std::filesystem::path& path);
+Result<Secrets> ParseDotenv(std::string_view bytes, const fs::path& path);
 
 // `path` may be a pipe, as from <(command).
-Result<Secrets> ReadDotenv(const std::filesystem::path& path);
+Result<Secrets> ReadDotenv(const fs::path& path);
 
 }  // namespace bulkhead::secrets

@@ -105,7 +105,7 @@ Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& store
   return merged;
 }
 
-Result<Secrets> Load(const std::filesystem::path& file) {
+Result<Secrets> Load(const fs::path& file) {
   if (access(file.c_str(), F_OK) != 0 && errno == ENOENT) return Secrets();
   BH_ASSIGN(const std::string bytes, ReadFile(file, std::numeric_limits<size_t>::max()));
   const Error damaged =
@@ -123,7 +123,7 @@ Result<Secrets> Load(const std::filesystem::path& file) {
   return secrets;
 }
 
-Result<void> Save(const std::filesystem::path& file, const Secrets& secrets) {
+Result<void> Save(const fs::path& file, const Secrets& secrets) {
   if (secrets.empty()) {
     if (unlink(file.c_str()) == 0) return SyncFolder(file.parent_path());
     return errno == ENOENT ? Result<void>() : FailErrno("cannot remove {}", file.native());

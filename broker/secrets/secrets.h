@@ -2,11 +2,11 @@
 
 // Chooses, checks and stores a session's secrets. No error from here contains a secret's value.
 
-#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "topologies/model.h"
 
@@ -25,9 +25,9 @@ Result<Secrets> Merge(const topologies::Topology& topology, const Secrets& store
                       const Secrets& given, const std::set<std::string>& optional = {});
 
 // Returns no secrets if there is no such file.
-Result<Secrets> Load(const std::filesystem::path& file);
+Result<Secrets> Load(const fs::path& file);
 
 // Replaces the file, which has mode 0600 and is on disk on return. With no secrets it is removed.
-Result<void> Save(const std::filesystem::path& file, const Secrets& secrets);
+Result<void> Save(const fs::path& file, const Secrets& secrets);
 
 }  // namespace bulkhead::secrets

@@ -8,7 +8,7 @@
 
 namespace bulkhead::sessions {
 
-BoxTime::BoxTime(std::filesystem::path file) : file_(std::move(file)) {
+BoxTime::BoxTime(fs::path file) : file_(std::move(file)) {
   const Result<std::string> packed = ReadFile(file_, 64 * kMiB);
   if (Result<Times> times = packed ? wire::Decode<Times>(*packed) : packed.error()) {
     times_ = std::move(*times);

@@ -2,10 +2,10 @@
 
 // For how long each instance of a session has had rented boxes, in lives that have ended.
 
-#include <filesystem>
 #include <map>
 #include <string>
 
+#include "base/path.h"
 #include "base/time.h"
 #include "protocol/control/reports.h"
 
@@ -13,7 +13,7 @@ namespace bulkhead::sessions {
 
 class BoxTime {
  public:
-  explicit BoxTime(std::filesystem::path file);
+  explicit BoxTime(fs::path file);
 
   void Add(const std::string& instance, Duration time);
   // Adds to the rows, which have the time of their present lives, and sums them up.
@@ -26,7 +26,7 @@ class BoxTime {
     BH_FIELDS(instances)
   };
 
-  std::filesystem::path file_;
+  fs::path file_;
   Times times_;
 };
 

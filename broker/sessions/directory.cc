@@ -51,7 +51,7 @@ Result<void> Directory::Load() {
 }
 
 void Directory::RemoveUnfinished() const {
-  const auto remove = [this](const std::filesystem::path& folder) {
+  const auto remove = [this](const fs::path& folder) {
     loop_.Offload([folder] { (void)RemoveTree(folder); });
   };
   std::set<std::string> known;

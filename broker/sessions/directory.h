@@ -3,13 +3,13 @@
 // The broker's sessions, by name: it loads them from the store, lets one task at a time work on a
 // name, and removes a session with all that is its alone.
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/artifacts/service.h"
 #include "broker/sessions/hosted_session.h"
 
@@ -23,7 +23,7 @@ class Directory {
 
   // `folder` has each session's folder. `make_session` gives a session that is not loaded yet.
   Directory(Loop& loop, Store& store, templates::Templates& templates,
-            artifacts::ArtifactService& artifacts, std::filesystem::path folder,
+            artifacts::ArtifactService& artifacts, fs::path folder,
             std::function<Session(SessionRecord)> make_session)
       : loop_(loop),
         store_(store),
@@ -67,7 +67,7 @@ class Directory {
   Store& store_;
   templates::Templates& templates_;
   artifacts::ArtifactService& artifacts_;
-  std::filesystem::path folder_;
+  fs::path folder_;
   std::function<Session(SessionRecord)> make_session_;
   std::map<std::string, Session, std::less<>> sessions_;
   std::map<std::string, Semaphore> claims_;  // By name.

@@ -3,7 +3,6 @@
 // A session in the running broker: the shell around its core. Every change goes through here, and
 // is stored before any of its frames is sent or any of its orders for sandboxes is carried out.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/core/session.h"
 #include "broker/loop/loop.h"
 #include "broker/secrets/secrets.h"
@@ -24,7 +24,7 @@ namespace bulkhead::sessions {
 
 // What the broker's configuration says of all its sessions.
 struct SessionSettings {
-  std::filesystem::path folder;  // That has each session's folder.
+  fs::path folder;  // That has each session's folder.
   Limits limits;
   Duration idle_replica{};
   bool resumes = false;  // Sessions start again by themselves after a logout or a reboot.

@@ -115,7 +115,7 @@ sandbox::LifeSpec RunningSandbox::MakeSpec() const {
 
 Result<void> RunningSandbox::Listen() {
   const Limits& limits = services_.limits;
-  BH_ASSIGN(std::filesystem::path path, sandbox::PrepareAgentSocket(session_.folder().life(life_)));
+  BH_ASSIGN(fs::path path, sandbox::PrepareAgentSocket(session_.folder().life(life_)));
   const auto make_handler = [this](gate::Connection& connection) {
     return services_.make_connection(connection, session_, life_);
   };

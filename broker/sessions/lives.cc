@@ -163,7 +163,7 @@ Task<> Lives::Clear(LifeId life) {
 
 // The volume is moved aside first, so that the next life need not wait for its removal.
 Task<> Lives::EmptyVolume(std::string volume) {
-  const std::filesystem::path folder = session_.folder().volumes() / volume;
+  const fs::path folder = session_.folder().volumes() / volume;
   if (const Result<std::string> aside = SetAside(session_.folder(), folder, volume)) {
     co_await RemoveVolume(*aside);
   } else if (const Result<void> removed = RemoveTree(folder); !removed) {
@@ -213,7 +213,7 @@ Task<> Lives::AddUsage(core::SessionInfo& info) {
     const Result<core::InstanceRef> place = session_.view()->PlaceOfInstance(agent.name);
     if (!place || place->volume.empty()) continue;
     if (!place->living) {
-      const std::filesystem::path volume = session_.folder().volumes() / place->volume;
+      const fs::path volume = session_.folder().volumes() / place->volume;
       measurements.Spawn(MeasureUnusedVolume(services_.sandboxes.MeasureDisk(volume), agent));
     } else if (sandbox::Box* const box = BoxOf(place->life)) {
       measurements.Spawn(MeasureBox(*box, agent));

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/core/life_table.h"
 #include "broker/sessions/box_time.h"
 #include "broker/sessions/running_sandbox.h"
@@ -73,7 +73,7 @@ class Lives {
   std::shared_ptr<sandbox::OutputLog> LogOf(const std::string& instance);
   const std::map<std::string, std::shared_ptr<sandbox::OutputLog>>& logs() const { return logs_; }
   // The folder of the template cache, on whose layers the volumes stand.
-  const std::filesystem::path& layers() const { return services_.templates.folder(); }
+  const fs::path& layers() const { return services_.templates.folder(); }
 
  private:
   void CarryOut(const core::SandboxOrder& order);

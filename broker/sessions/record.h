@@ -2,13 +2,13 @@
 // folder.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "base/fs/files.h"
 #include "base/limits.h"
+#include "base/path.h"
 #include "broker/sandboxes/templates/prepared.h"
 #include "protocol/control/calls.h"
 #include "protocol/control/events.h"
@@ -76,23 +76,23 @@ size_t IndexOfBase(const topologies::Agent& agent, const std::optional<std::stri
 
 // Where things are in a session's folder.
 struct SessionFolder {
-  std::filesystem::path lives() const { return root / "lives"; }
-  std::filesystem::path life(core::LifeId id) const {
+  fs::path lives() const { return root / "lives"; }
+  fs::path life(core::LifeId id) const {
     return lives() / std::to_string(static_cast<uint64_t>(id));
   }
   // Why a life does not have the first kind of sandbox that its agent names.
-  std::filesystem::path fallback(core::LifeId id) const { return life(id) / "fallback"; }
-  std::filesystem::path secrets() const { return root / "secrets"; }
-  std::filesystem::path keys() const { return root / "keys"; }
-  std::filesystem::path volumes() const { return root / "volumes"; }
-  std::filesystem::path seeds() const { return root / "seeds"; }
-  std::filesystem::path logs() const { return root / "logs"; }
-  std::filesystem::path box_time() const { return root / "box-time"; }
-  std::filesystem::path recordings() const { return root / "recordings"; }
-  std::filesystem::path snapshots() const { return root / "snapshots"; }
+  fs::path fallback(core::LifeId id) const { return life(id) / "fallback"; }
+  fs::path secrets() const { return root / "secrets"; }
+  fs::path keys() const { return root / "keys"; }
+  fs::path volumes() const { return root / "volumes"; }
+  fs::path seeds() const { return root / "seeds"; }
+  fs::path logs() const { return root / "logs"; }
+  fs::path box_time() const { return root / "box-time"; }
+  fs::path recordings() const { return root / "recordings"; }
+  fs::path snapshots() const { return root / "snapshots"; }
   std::vector<std::string> SnapshotNames() const;  // Drafts start with a dot, and are left out.
 
-  std::filesystem::path root;
+  fs::path root;
 };
 
 }  // namespace bulkhead::sessions

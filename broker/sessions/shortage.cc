@@ -66,7 +66,7 @@ bool CanOpenFiles() {
   return static_cast<bool>(files.back());
 }
 
-bool IsDiskFull(const std::filesystem::path& folder) {
+bool IsDiskFull(const fs::path& folder) {
   struct statvfs disk {};
   return statvfs(folder.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
          disk.f_bavail * disk.f_frsize < kMiB;

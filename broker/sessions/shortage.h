@@ -4,10 +4,10 @@
 // names the thing: "free processes", for example, or descriptors, memory or disk space.
 
 #include <chrono>
-#include <filesystem>
 #include <optional>
 #include <string>
 
+#include "base/path.h"
 #include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/backend/ending.h"
 
@@ -15,7 +15,7 @@ namespace bulkhead::sessions {
 
 class Shortages {
  public:
-  Shortages(std::filesystem::path home, const sandbox::Backend& sandboxes)
+  Shortages(fs::path home, const sandbox::Backend& sandboxes)
       : home_(std::move(home)), sandboxes_(sandboxes) {}
 
   // For a life whose agent never started.
@@ -27,7 +27,7 @@ class Shortages {
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::filesystem::path home_;
+  fs::path home_;
   const sandbox::Backend& sandboxes_;
   Clock::time_point short_until_;  // Of processes.
   Clock::time_point next_probe_;

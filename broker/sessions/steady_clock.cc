@@ -16,7 +16,7 @@ Duration Uptime() {
 
 }  // namespace
 
-SteadyClock::SteadyClock(const std::filesystem::path& file) : boot_(bulkhead::Now() - Uptime()) {
+SteadyClock::SteadyClock(const fs::path& file) : boot_(bulkhead::Now() - Uptime()) {
   // The file has two lines: the boot's id, and when the boot began.
   const Result<std::string> id = ReadFile("/proc/sys/kernel/random/boot_id", kKiB);
   if (!id) return;

@@ -4,7 +4,6 @@
 // session, tries to open the store again, and meanwhile refuses some calls and lets the rest wait.
 
 #include <functional>
-#include <optional>
 
 #include "base/time.h"
 #include "broker/loop/loop.h"

@@ -11,7 +11,6 @@
 namespace bulkhead::sessions {
 namespace {
 
-namespace fs = std::filesystem;
 using imports::GitRules;
 using MaybeEntry = std::optional<LayeredFolder::Entry>;
 

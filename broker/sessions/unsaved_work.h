@@ -4,9 +4,9 @@
 // no git runs on it.
 
 #include <chrono>
-#include <filesystem>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/repository.h"
 
@@ -16,15 +16,15 @@ inline constexpr uint64_t kMostFilesCounted = 1000;
 
 struct WorkSearch {
   // Stacks of layers, the uppermost first.
-  std::vector<std::filesystem::path> before;
-  std::vector<std::filesystem::path> after;
+  std::vector<fs::path> before;
+  std::vector<fs::path> after;
   // The first layers of `before` that hold the user's own files. A change to one of those counts
   // even if it is ignored, since it may be tracked.
   size_t given_layers = 1;
   std::chrono::steady_clock::time_point deadline;
   // The rules that hold besides the workspace's own .gitignore files, and its place in them.
   imports::GitRules rules;
-  std::filesystem::path top = "/workspace";
+  fs::path top = "/workspace";
 };
 
 struct WorkFound {

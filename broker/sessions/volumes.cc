@@ -52,7 +52,7 @@ std::optional<ListedVolume> DescribeFolder(HostedSession& session, const std::st
     if (own->living || !is_kept)
       volume.info.state = own->living ? VolumeState::kInUse : VolumeState::kIdle;
   } else if (folder == instance) {
-    volume.info.name += core::kPassingVolumeMark;
+    volume.info.name += core::kTemporaryVolumeMark;
   } else if (!is_kept) {
     return std::nullopt;  // A visit's, or one that is being removed.
   }
@@ -72,8 +72,7 @@ std::optional<std::string> PresentRoot(HostedSession& session, const core::Insta
   }
   for (const std::string& layer : layers) {
     std::error_code ignored;
-    if (std::filesystem::exists(sandbox::Layer{session.lives().layers() / layer}.root(), ignored))
-      return layer;
+    if (fs::exists(sandbox::Layer{session.lives().layers() / layer}.root(), ignored)) return layer;
   }
   return std::nullopt;
 }
@@ -90,7 +89,7 @@ std::vector<ListedVolume> ListVolumes(HostedSession& session) {
          sandbox::RootsWithInstalls({session.folder().volumes() / folder})) {
       if (root == PresentRoot(session, volume->place)) continue;
       ListedVolume& installs = volumes.emplace_back(ListedVolume{
-          {.name = Format("{}{}{}", folder, core::kPassingVolumeMark, root.substr(0, kKeyDigits)),
+          {.name = Format("{}{}{}", folder, core::kTemporaryVolumeMark, root.substr(0, kKeyDigits)),
            .state = VolumeState::kOldTemplate},
           volume->place});
       installs.place.root = root;
@@ -136,10 +135,10 @@ bool IsDetached(HostedSession& session, const core::InstanceRef& place) {
   return place.volume == place.instance || core->kept_volumes().contains(place.volume);
 }
 
-Result<std::string> SetAside(const SessionFolder& session, const std::filesystem::path& part,
+Result<std::string> SetAside(const SessionFolder& session, const fs::path& part,
                              std::string_view volume) {
   std::string aside = Format("{}{}removed-{}", core::InstanceOfVolume(volume),
-                             core::kPassingVolumeMark, RandomHex(8));
+                             core::kTemporaryVolumeMark, RandomHex(8));
   if (std::rename(part.c_str(), (session.volumes() / aside).c_str()) == 0) return aside;
   if (errno == ENOENT) return Fail(Code::kNotFound, "there is no {}", part.native());
   return FailErrno("cannot remove {}", part.native());

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/core/instance.h"
 #include "broker/sessions/record.h"
 #include "protocol/control/volume_calls.h"
@@ -31,10 +32,10 @@ Result<core::InstanceRef> PlaceOfName(HostedSession& session, const std::string&
 // Whether no life will have the volume again under the present topology.
 bool IsDetached(HostedSession& session, const core::InstanceRef& place);
 
-// Renames a volume, or a part of one, to a passing volume that nothing needs, and gives that name.
-// So no life starts on half a volume, and after a crash the next broker removes what is left. Fails
-// with kNotFound if there is no such folder.
-Result<std::string> SetAside(const SessionFolder& session, const std::filesystem::path& part,
+// Renames a volume, or a part of one, to a temporary volume that nothing needs, and gives that
+// name. So no life starts on half a volume, and after a crash the next broker removes what is left.
+// Fails with kNotFound if there is no such folder.
+Result<std::string> SetAside(const SessionFolder& session, const fs::path& part,
                              std::string_view volume);
 
 // The names of the volumes that a change of topology has left without an agent.

@@ -12,8 +12,6 @@
 namespace bulkhead::sessions {
 namespace {
 
-namespace fs = std::filesystem;
-
 std::string AgentOfVolume(const std::string& volume) {
   return std::string(core::AgentOf(core::InstanceOfVolume(volume)));
 }

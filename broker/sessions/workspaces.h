@@ -3,13 +3,12 @@
 // Compares the workspaces of a session's volumes with what they were given, to find unsaved work.
 
 #include <chrono>
-#include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/volumes/volume.h"
 #include "broker/sessions/record.h"
 
@@ -24,8 +23,7 @@ inline constexpr Duration kTimeToReport = std::chrono::seconds(5);
 
 // The folders that a volume's /workspace is made of, the uppermost first. `cache` is the template
 // cache's folder.
-std::vector<std::filesystem::path> WorkspaceLayers(const sandbox::Volume& volume,
-                                                   const std::filesystem::path& cache);
+std::vector<fs::path> WorkspaceLayers(const sandbox::Volume& volume, const fs::path& cache);
 
 // It copies what it needs of the session, so it may be used off the loop. Its members block.
 class Workspaces {
@@ -33,9 +31,9 @@ class Workspaces {
   explicit Workspaces(HostedSession& session);
 
   // The layers that the volume's `files`, `workspace` and `template` gave it, the uppermost first.
-  std::vector<std::filesystem::path> FirstLayers(const std::string& volume) const;
+  std::vector<fs::path> FirstLayers(const std::string& volume) const;
   // FirstLayers without the layer of the volume's `files`.
-  std::vector<std::filesystem::path> GivenLayers(const std::string& volume) const;
+  std::vector<fs::path> GivenLayers(const std::string& volume) const;
 
   // "new commits and 3 changed files", or nothing if the volume has no `workspace` or no unsaved
   // work. A workspace that cannot be read within `patience` counts as unsaved.
@@ -43,11 +41,11 @@ class Workspaces {
 
  private:
   const templates::Prepared* PreparedFor(const std::string& volume) const;
-  std::optional<std::filesystem::path> SeedOf(const std::string& volume) const;
+  std::optional<fs::path> SeedOf(const std::string& volume) const;
   bool HasWorkspace(const std::string& volume) const;
 
   SessionFolder folder_;
-  std::filesystem::path cache_;
+  fs::path cache_;
   templates::PreparedAgents prepared_;
   std::shared_ptr<const topologies::Topology> topology_;  // Null if it could not be read.
 };

@@ -1,5 +1,6 @@
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/home/home.h"
 #include "broker/sandboxes/imports/tools.h"
@@ -98,7 +99,7 @@ std::string FlowsAsText(const topologies::Topology& topology, const ToolsByAgent
     }
     std::map<std::string, std::vector<std::string>> masked;  // By folder.
     for (const std::string& file : found.masked) {
-      const std::filesystem::path path = file;
+      const fs::path path = file;
       masked[path.parent_path()].push_back(path.filename());
     }
     for (const auto& [folder, names] : masked) {
@@ -123,8 +124,8 @@ Result<ToolsByAgent> FindAllTools(const TopologyFile& file) {
 
 // Reports what `run` would refuse even though the file is valid.
 Result<void> CheckAllFit(const topologies::Topology& topology, const ToolsByAgent& tools) {
-  const Result<std::filesystem::path> located = Home::Locate();
-  const std::filesystem::path state = located ? *located : std::filesystem::path();
+  const Result<fs::path> located = Home::Locate();
+  const fs::path state = located ? *located : fs::path();
   std::vector<std::string> problems;
   for (const topologies::Agent& agent : topology.agents) {
     if (const Result<void> fit = topologies::CheckFit(agent, state); !fit) {

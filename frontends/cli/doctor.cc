@@ -27,8 +27,6 @@
 namespace bulkhead::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kOwnBubblewrap =
     "check that bwrap on PATH is the distribution's bubblewrap, and no wrapper around it";
 constexpr std::string_view kOverlays =

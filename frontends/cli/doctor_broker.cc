@@ -16,8 +16,6 @@
 namespace bulkhead::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr Duration kWaitLimit = std::chrono::seconds(30);
 
 Error Interrupted() { return {Code::kCancelled, "interrupted"}; }

@@ -2,13 +2,13 @@
 
 // The broker on which `doctor` runs its checks, in a scratch home of its own.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "agentlink/channel/channel.h"
+#include "base/path.h"
 #include "broker/keeper/keeper.h"
 #include "frontends/cli/interruption.h"
 #include "protocol/control/calls.h"
@@ -26,7 +26,7 @@ class ScratchBroker {
   ~ScratchBroker();
 
   // An empty folder, which paths in a topology are relative to.
-  std::filesystem::path folder() const { return scratch_ / "files"; }
+  fs::path folder() const { return scratch_ / "files"; }
 
   struct Trial {
     std::string script;  // For `sh -e`.
@@ -50,13 +50,13 @@ class ScratchBroker {
   }
 
  private:
-  ScratchBroker(std::filesystem::path scratch, Interruption interruption)
+  ScratchBroker(fs::path scratch, Interruption interruption)
       : scratch_(std::move(scratch)), interruption_(interruption) {}
 
   Result<agentlink::Answered> Await(agentlink::CallId call, std::string_view op);
   Result<void> Close();
 
-  std::filesystem::path scratch_;
+  fs::path scratch_;
   Interruption interruption_;
   std::optional<client::Launcher> launcher_;
   std::unique_ptr<agentlink::Channel> channel_;

@@ -7,6 +7,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "broker/sandboxes/external/join.h"
 #include "broker/sandboxes/external/relay.h"
@@ -66,15 +67,14 @@ Result<int> JoinSession(const Arguments& arguments) {
   Launch launch{.argv = arguments.List("COMMAND")};
   if (launch.argv.empty()) return Error{Code::kInvalid, "give the agent's command, after --"};
   std::error_code error;
-  const std::filesystem::path programs =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
+  const fs::path programs = fs::read_symlink("/proc/self/exe", error).parent_path();
   const char* const path = std::getenv("PATH");
   setenv("PATH",
          Format("{}:{}", path != nullptr ? path : "/usr/bin:/bin", programs.native()).c_str(), 1);
   BH_ASSIGN(launch.program, FindProgram(launch.argv.front()));
 
   // The socket is the agent's identity, so only this user may reach it.
-  std::string folder = std::filesystem::temp_directory_path(error) / "bulkhead-join-XXXXXX";
+  std::string folder = fs::temp_directory_path(error) / "bulkhead-join-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return FailErrno("cannot create {}", folder);
   join_socket = (join_folder = folder) + "/agent.sock";
   for (const int number : {SIGHUP, SIGINT, SIGTERM}) {

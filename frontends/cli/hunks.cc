@@ -6,6 +6,7 @@
 
 #include "agentlink/cli/child.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/units.h"
 
 namespace bulkhead::cli {
@@ -21,7 +22,7 @@ Result<Fd> InMemory(std::string_view content) {
 }  // namespace
 
 Result<std::string> Hunks(std::string_view before, std::string_view after) {
-  BH_ASSIGN(const std::filesystem::path program, FindProgram("diff"));
+  BH_ASSIGN(const fs::path program, FindProgram("diff"));
   BH_ASSIGN(const Fd old_file, InMemory(before));
   BH_ASSIGN(const Fd new_file, InMemory(after));
   BH_ASSIGN(const Fd printed, InMemory(""));

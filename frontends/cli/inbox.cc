@@ -21,8 +21,6 @@
 namespace bulkhead::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The number goes before every extension, as in src.1.tar.gz.
 std::string Numbered(const std::string& name, int number) {
   if (number == 0) return name;
@@ -75,8 +73,8 @@ Result<fs::path> MoveToFreeName(const fs::path& from, const fs::path& folder) {
   }
 }
 
-Inbox::Inbox(agentlink::Channel& channel, Console& console, std::string session,
-             std::filesystem::path out, bool unsafe_symlinks)
+Inbox::Inbox(agentlink::Channel& channel, Console& console, std::string session, fs::path out,
+             bool unsafe_symlinks)
     : channel_(channel),
       console_(console),
       session_(std::move(session)),
@@ -115,7 +113,7 @@ bool Inbox::Save(std::span<const wire::Attachment> attachments) {
   for (const wire::Attachment& attachment : attachments) {
     std::vector<artifact::LeftOutSymlink> left_out;
     const auto note = [&](const artifact::LeftOutSymlink& symlink) { left_out.push_back(symlink); };
-    const Result<std::filesystem::path> saved =
+    const Result<fs::path> saved =
         SaveWithoutReplacing(channel_, attachment, out_, {unsafe_symlinks_, note});
     if (saved) {
       const bool renamed = saved->filename() != attachment.name;

@@ -3,35 +3,33 @@
 // Takes the operator's mail during `bulkhead run`, and saves its attachments. Agents choose the
 // attachments' names, so a file that is already there is never replaced.
 
-#include <filesystem>
 #include <span>
 #include <string>
 
 #include "agentlink/artifact/transfer.h"
 #include "agentlink/channel/channel.h"
+#include "base/path.h"
 #include "frontends/cli/console.h"
 
 namespace bulkhead::cli {
 
 // Makes the folder, and checks that it can be written.
-Result<void> PrepareOutFolder(const std::filesystem::path& folder);
+Result<void> PrepareOutFolder(const fs::path& folder);
 
 // Returns where the attachment went.
-Result<std::filesystem::path> SaveWithoutReplacing(agentlink::Channel& channel,
-                                                   const wire::Attachment& attachment,
-                                                   const std::filesystem::path& folder,
-                                                   const artifact::GetOptions& options);
+Result<fs::path> SaveWithoutReplacing(agentlink::Channel& channel,
+                                      const wire::Attachment& attachment, const fs::path& folder,
+                                      const artifact::GetOptions& options);
 
 // Moves `from` into `folder` under the first free name of report.md, report.1.md, report.2.md...
-Result<std::filesystem::path> MoveToFreeName(const std::filesystem::path& from,
-                                             const std::filesystem::path& folder);
+Result<fs::path> MoveToFreeName(const fs::path& from, const fs::path& folder);
 
 // Shows each message, saves its attachments, and only then settles it. It keeps a call in flight on
 // a channel that it shares.
 class Inbox {
  public:
-  Inbox(agentlink::Channel& channel, Console& console, std::string session,
-        std::filesystem::path out, bool unsafe_symlinks = false);
+  Inbox(agentlink::Channel& channel, Console& console, std::string session, fs::path out,
+        bool unsafe_symlinks = false);
 
   // Ignores the answer to any other call on the channel.
   Result<void> OnAnswer(const agentlink::Answered& answered);
@@ -50,7 +48,7 @@ class Inbox {
   agentlink::Channel& channel_;
   Console& console_;
   std::string session_;
-  std::filesystem::path out_;
+  fs::path out_;
   bool unsafe_symlinks_;
   std::optional<agentlink::CallId> recv_;
   bool all_saved_ = true;

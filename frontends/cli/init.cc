@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -92,7 +91,7 @@ std::string ShellWord(const std::string& path) {
 }
 
 // False if the file exists.
-Result<bool> CreateWith(const std::filesystem::path& path, std::string_view text) {
+Result<bool> CreateWith(const fs::path& path, std::string_view text) {
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file && errno == EEXIST) return false;
   if (!file) return Error{Code::kInvalid, FailErrno("cannot create {}", path.native()).message};
@@ -104,8 +103,8 @@ Result<bool> CreateWith(const std::filesystem::path& path, std::string_view text
 }
 
 Result<int> Init(const Arguments& arguments) {
-  std::filesystem::path path = arguments.Find("FILE").value_or(std::string(kDefaultFile));
-  if (std::error_code error; std::filesystem::is_directory(path, error)) path /= kDefaultFile;
+  fs::path path = arguments.Find("FILE").value_or(std::string(kDefaultFile));
+  if (std::error_code error; fs::is_directory(path, error)) path /= kDefaultFile;
   CodingTeam team{.topology = kTopology};
   if (arguments.Has("--agent")) {
     BH_ASSIGN(team, CodingTeam::Of(arguments.Text("--agent")));
@@ -117,7 +116,7 @@ Result<int> Init(const Arguments& arguments) {
                 path.native());
   }
   for (const CodingTeam::Companion& companion : team.companions) {
-    const std::filesystem::path beside = path.parent_path() / companion.name;
+    const fs::path beside = path.parent_path() / companion.name;
     BH_ASSIGN(const bool is_new, CreateWith(beside, companion.text));
     Note(is_new ? "wrote " + beside.native() : beside.native() + " exists, and is used as it is");
   }

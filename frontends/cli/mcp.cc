@@ -5,6 +5,7 @@
 #include "agentlink/mcp/server.h"
 #include "agentlink/mcp/tool_context.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/home/home.h"
 #include "frontends/cli/agent_lines.h"
@@ -17,7 +18,6 @@ namespace bulkhead::cli {
 namespace operator_tools {
 namespace {
 
-namespace fs = std::filesystem;
 using mcp::ToolCall;
 using mcp::ToolField;
 using mcp::ToolResult;

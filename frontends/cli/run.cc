@@ -6,6 +6,7 @@
 #include "agentlink/cli/content.h"
 #include "agentlink/cli/message_output.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/cli/agent_lines.h"
@@ -167,7 +168,7 @@ class SessionPrinter {
 class ForegroundRun {
  public:
   ForegroundRun(Channel& channel, Console& console, const StartedSession& started_session,
-                std::filesystem::path out, bool unsafe_symlinks)
+                fs::path out, bool unsafe_symlinks)
       : channel_(channel),
         console_(console),
         name_(started_session.session.name),

@@ -1,10 +1,10 @@
 #include "frontends/cli/session_calls.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/cli/output.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "frontends/library/control.h"
 
 namespace bulkhead::cli {
@@ -45,7 +45,7 @@ Result<wire::Bytes> AbsoluteFile(const Arguments& arguments) {
                  "the broker opens FILE itself, so it cannot be stdin or stdout; name a file"};
   }
   std::error_code ignored;  // The broker then asks for an absolute path.
-  return wire::Bytes{std::filesystem::absolute(arguments.Text("FILE"), ignored)};
+  return wire::Bytes{fs::absolute(arguments.Text("FILE"), ignored)};
 }
 
 std::string NextStepsHint(const std::string& session) {

@@ -4,6 +4,7 @@
 
 #include "agentlink/cli/content.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/session_calls.h"
@@ -110,7 +111,7 @@ Result<StartOptions> StartOptions::Prepare(const Arguments& arguments) {
   BH_ASSIGN(options.up.secrets, GatherSecrets(arguments, &file));
   for (const std::string& path : arguments.List("--secrets")) {
     std::error_code error;  // A pipe has no path.
-    const std::filesystem::path real = std::filesystem::canonical(path, error);
+    const fs::path real = fs::canonical(path, error);
     if (error) continue;
     if (!options.up.secret_files) options.up.secret_files.emplace();
     options.up.secret_files->push_back({real});

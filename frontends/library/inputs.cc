@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/path.h"
 #include "topologies/model.h"
 
 namespace bulkhead::client {
@@ -37,7 +38,7 @@ Result<secrets::Secrets> SecretsFor(const topologies::Topology& topology,
 Result<std::optional<std::string>> SandboxOption(std::optional<std::string> given) {
   if (!given) return given;
   std::error_code ignored;  // It is then refused as a kind.
-  if (given->find('/') != std::string::npos) given = std::filesystem::absolute(*given, ignored);
+  if (given->find('/') != std::string::npos) given = fs::absolute(*given, ignored);
   BH_TRY(topologies::CheckSandboxOption(*given));
   return given;
 }

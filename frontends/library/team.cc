@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -93,7 +94,7 @@ Result<Team> Team::Up(const TopologyBuilder& topology, const UpOptions& options)
   return Start(std::move(up), options);
 }
 
-Result<Team> Team::Up(const std::filesystem::path& file, const UpOptions& options) {
+Result<Team> Team::Up(const fs::path& file, const UpOptions& options) {
   const auto read = [&](const Limits& limits,
                         topologies::Source& source) -> Result<topologies::Topology> {
     BH_ASSIGN(const topologies::Source loaded, topologies::LoadSource(file, limits));
@@ -141,7 +142,7 @@ Result<Team> Team::Start(control::Up up, const UpOptions& options) {
   return Error{Code::kFailed, Join(failures, "\n")};
 }
 
-Result<Team> Team::Connect(const std::string& name, const std::filesystem::path& program) {
+Result<Team> Team::Connect(const std::string& name, const fs::path& program) {
   BH_ASSIGN(auto launcher, client::Launcher::FindBeside(program));
   BH_ASSIGN(auto channel, client::Connect(launcher, name));
   BH_ASSIGN(const auto found, channel->Call(control::Identify{}));

@@ -4,7 +4,6 @@
 // page or a preview sees it, and then the endpoint and its fields.
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/sandboxes/providers/catalog.h"
 #include "frontends/library/inputs.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr size_t kLongestToken = 4 * kKiB;  // Proxies refuse longer headers.
 
-Result<std::filesystem::path> FindTopology(const WebSettings& settings, const std::string& name) {
+Result<fs::path> FindTopology(const WebSettings& settings, const std::string& name) {
   if (settings.topologies.contains(name)) return settings.topologies.at(name);
   std::vector<std::string> names;
   names.reserve(settings.topologies.size());
@@ -25,7 +26,7 @@ Result<std::filesystem::path> FindTopology(const WebSettings& settings, const st
 }
 
 Result<control::Up> PrepareUp(const WebSettings& settings, const CreateSession& start) {
-  BH_ASSIGN(const std::filesystem::path path, FindTopology(settings, start.topology));
+  BH_ASSIGN(const fs::path path, FindTopology(settings, start.topology));
   BH_ASSIGN(topologies::Source source, topologies::LoadSource(path, settings.limits));
   source.params = start.params;
   BH_ASSIGN(const Config config, LoadConfig());
@@ -46,7 +47,7 @@ Result<control::Up> PrepareUp(const WebSettings& settings, const CreateSession& 
     if (up.secrets.contains(name) && !of_providers.contains(name)) continue;
     return Fail(Code::kInvalid, "{} uses no secret \"{}\"", start.topology, Excerpt(name));
   }
-  for (const std::filesystem::path& file : settings.secret_files) {
+  for (const fs::path& file : settings.secret_files) {
     if (!up.secret_files) up.secret_files.emplace();
     up.secret_files->push_back({file});
   }

@@ -31,9 +31,9 @@ bool IsPort(std::string_view text) {
 }
 
 // It is kept so that links, and the tokens that were minted with it, outlast a restart.
-Result<std::string> LoadToken(const std::filesystem::path& path) {
+Result<std::string> LoadToken(const fs::path& path) {
   Result<Fd> file = Open(path, O_RDWR | O_CREAT);
-  if (!file && std::filesystem::exists(path)) file = Open(path, O_RDONLY);
+  if (!file && fs::exists(path)) file = Open(path, O_RDONLY);
   BH_TRY(file);
   flock(file->get(), LOCK_EX);  // Two servers may start at once.
   BH_ASSIGN(std::string token, ReadAll(file->get(), kKiB));
@@ -134,7 +134,7 @@ Result<void> ReadTopologies(const cli::Arguments& arguments, WebSettings& settin
       if (!value.empty()) settings.secrets[name] = value;
     }
     std::error_code error;  // A pipe has no path.
-    const std::filesystem::path real = std::filesystem::canonical(path, error);
+    const fs::path real = fs::canonical(path, error);
     if (!error) settings.secret_files.push_back(real);
   }
   return {};
@@ -174,7 +174,7 @@ Result<WebSettings> WebSettings::From(const cli::Arguments& arguments, const Hom
   const std::optional<std::string> token_file = arguments.Find("--token-file");
   BH_ASSIGN(settings.token, LoadToken(token_file.value_or(home.web_token())));
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(token_file.value_or(""), error);
+  const fs::path real = fs::canonical(token_file.value_or(""), error);
   if (!error) settings.secret_files.push_back(real);
   return settings;
 }

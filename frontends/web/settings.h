@@ -8,6 +8,7 @@
 
 #include "base/cli/command.h"
 #include "base/limits.h"
+#include "base/path.h"
 #include "broker/home/home.h"
 #include "broker/secrets/secrets.h"
 
@@ -41,9 +42,9 @@ struct WebSettings {
   std::vector<std::string> hosts;
   std::vector<std::string> origins;  // One that ends in ":*" stands for every port.
   std::string preview_domain = "localhost";
-  std::map<std::string, std::filesystem::path> topologies;
+  std::map<std::string, fs::path> topologies;
   secrets::Secrets secrets;
-  std::vector<std::filesystem::path> secret_files;
+  std::vector<fs::path> secret_files;
   uint64_t max_sessions = 128;
   uint64_t max_connections = 512;
   uint64_t max_request = 2 * kMiB;

@@ -4,7 +4,6 @@
 // until the kernel has it all, so a slow client holds up its own thread and no more.
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 

@@ -15,12 +15,11 @@
 
 #include "base/format.h"
 #include "base/parallel.h"
+#include "base/path.h"
 #include "storage/blobs/checksum_avx2.h"
 
 namespace bulkhead::storage {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr uint64_t kChecksumSize = sizeof(uint64_t);
 constexpr uint64_t kStride = kBlobBlock + kChecksumSize;

@@ -5,7 +5,6 @@
 // block is short, and it may be empty.
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +20,7 @@ inline constexpr uint64_t kBlobBlock = 64 * kKiB;
 // Writes a blob. It holds no descriptor between calls, so an upload that stalls costs none.
 class BlobWriter {
  public:
-  explicit BlobWriter(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit BlobWriter(fs::path path) : path_(std::move(path)) {}
 
   Result<void> Append(std::string_view bytes) { return Write(bytes, /*last=*/false); }
   Result<void> Finish(std::string_view bytes = {}) { return Write(bytes, /*last=*/true); }
@@ -29,7 +28,7 @@ class BlobWriter {
  private:
   Result<void> Write(std::string_view bytes, bool last);
 
-  std::filesystem::path path_;
+  fs::path path_;
   std::string pending_;  // Less than a block.
   uint64_t blocks_ = 0;
 };
@@ -38,8 +37,7 @@ class BlobWriter {
 class BlobReader {
  public:
   // If `size` is given, a blob of any other size counts as damaged.
-  static Result<BlobReader> Open(const std::filesystem::path& path,
-                                 std::optional<uint64_t> size = {});
+  static Result<BlobReader> Open(const fs::path& path, std::optional<uint64_t> size = {});
 
   uint64_t size() const { return size_; }
 
@@ -54,7 +52,7 @@ class BlobReader {
  private:
   Result<void> CheckBlocks(uint64_t from, uint64_t until);
 
-  std::filesystem::path path_;
+  fs::path path_;
   Fd file_;
   uint64_t size_ = 0;
   std::string block_;
@@ -66,9 +64,9 @@ void AppendLittle(std::string& out, uint64_t number);
 uint64_t ReadLittle(std::string_view bytes);
 
 // Makes the kStorage error "the artifact store cannot `verb` `path`: ..." from the errno `number`.
-Error StoreError(int number, std::string_view verb, const std::filesystem::path& path);
+Error StoreError(int number, std::string_view verb, const fs::path& path);
 
 // Makes a file or a folder durable.
-Result<void> SyncPath(const std::filesystem::path& path);
+Result<void> SyncPath(const fs::path& path);
 
 }  // namespace bulkhead::storage

@@ -53,7 +53,7 @@ Result<void> IndexWriter::EndBlob() {
   return writer_.Append(row);
 }
 
-Result<Index> Index::Open(const std::filesystem::path& path) {
+Result<Index> Index::Open(const fs::path& path) {
   BH_ASSIGN(BlobReader reader, BlobReader::Open(path));
   // An index is never empty, and one that was cut short shows it in its last block.
   std::string first_row;

@@ -4,9 +4,8 @@
 // the small ones in packs. The tree's index, itself a blob, lists them.
 
 #include <cstdint>
-#include <filesystem>
-#include <string>
 
+#include "base/path.h"
 #include "protocol/artifacts/manifest.h"
 #include "storage/blobs/blob.h"
 
@@ -27,7 +26,7 @@ struct Extent {
 // changed, added or removed leaves the other packs as they were. The rule is part of the format.
 class IndexWriter {
  public:
-  explicit IndexWriter(std::filesystem::path path) : writer_(std::move(path)) {}
+  explicit IndexWriter(fs::path path) : writer_(std::move(path)) {}
 
   // Add the manifest first, which is a blob by itself, and then each file in order.
   Result<void> AddManifest(const Digest& digest, uint64_t size);
@@ -48,7 +47,7 @@ class IndexWriter {
 
 class Index {
  public:
-  static Result<Index> Open(const std::filesystem::path& path);
+  static Result<Index> Open(const fs::path& path);
 
   uint64_t count() const;
   Result<Extent> At(uint64_t position);  // Below count().

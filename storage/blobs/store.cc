@@ -12,7 +12,6 @@
 namespace bulkhead::storage {
 namespace {
 
-namespace fs = std::filesystem;
 using wire::ArtifactKind;
 
 constexpr std::string_view kFormat = "1\n";

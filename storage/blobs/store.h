@@ -4,7 +4,6 @@
 // Upload puts them in. The store knows nothing of who may read what.
 
 #include <atomic>
-#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "protocol/wire/messages.h"
 #include "storage/blobs/index.h"
 
@@ -36,8 +36,8 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
 
   // Creates the store if need be, and removes old drafts. A newer format is refused and left
   // untouched.
-  static Result<std::shared_ptr<BlobStore>> Open(const std::filesystem::path& folder);
-  explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  static Result<std::shared_ptr<BlobStore>> Open(const fs::path& folder);
+  explicit BlobStore(fs::path folder) : folder_(std::move(folder)) {}
 
   // Returns up to `length` bytes of the stream. Damage fails with kStorage, and nothing is deleted.
   Result<Piece> Read(const StoredArtifact& artifact, uint64_t offset, uint64_t length) const;
@@ -55,22 +55,22 @@ class BlobStore : public std::enable_shared_from_this<BlobStore> {
   void BeginCollection();
   Result<void> Collect(std::span<const Digest> live);
 
-  std::filesystem::path BlobPath(const Digest& blob) const;
-  std::filesystem::path IndexPath(const Digest& tree) const;
+  fs::path BlobPath(const Digest& blob) const;
+  fs::path IndexPath(const Digest& tree) const;
 
  private:
   friend class ArtifactPin;
   friend class Upload;
 
-  std::filesystem::path NewDraft();
+  fs::path NewDraft();
   // Keeps a blob or index from a running collection. Call it before publishing that name.
   void ProtectFromCollection(const Digest& name);
   Result<void> SyncFolders(wire::ArtifactKind kind) const;
   Result<void> SyncFiles(const StoredArtifact& artifact) const;
   Result<std::vector<Digest>> Mark(std::vector<Digest> artifacts) const;
-  Result<void> Sweep(const std::filesystem::path& folder, std::span<const Digest> marked);
+  Result<void> Sweep(const fs::path& folder, std::span<const Digest> marked);
 
-  const std::filesystem::path folder_;
+  const fs::path folder_;
   std::atomic<uint64_t> drafts_ = 0;
 
   std::mutex pins_mutex_;

@@ -12,7 +12,6 @@
 namespace bulkhead::storage {
 namespace {
 
-namespace fs = std::filesystem;
 using artifact::ManifestEntry;
 using wire::ArtifactKind;
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "protocol/artifacts/calls.h"
 #include "storage/blobs/store.h"
 
@@ -51,8 +52,8 @@ class Upload {
     BlobReader manifest;
   };
 
-  std::filesystem::path IndexDraft() const;
-  std::filesystem::path BlobDraft(uint64_t position) const;
+  fs::path IndexDraft() const;
+  fs::path BlobDraft(uint64_t position) const;
   Error WrongOffset(uint64_t offset) const;
   Result<void> WriteManifest(std::string_view& bytes);
   Result<void> WriteIndex(const Digest& manifest);
@@ -62,7 +63,7 @@ class Upload {
   Result<void> NextFile(Plan& plan);
 
   std::shared_ptr<BlobStore> store_;
-  std::filesystem::path drafts_;  // The prefix of the names of this upload's drafts.
+  fs::path drafts_;  // The prefix of the names of this upload's drafts.
   StoredArtifact artifact_;
   uint64_t position_ = 0;
   artifact::Sha256 hash_;

@@ -24,7 +24,6 @@
 namespace bulkhead::storage {
 namespace {
 
-namespace fs = std::filesystem;
 using rocksdb::Status;
 
 // On a full disk, opening the store lends this much of the reserve to the writes that resume the

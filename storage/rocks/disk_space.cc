@@ -10,11 +10,12 @@
 #include <tuple>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/units.h"
 
 namespace bulkhead::storage {
 
-Result<Reserve> Reserve::Open(const std::filesystem::path& folder) {
+Result<Reserve> Reserve::Open(const fs::path& folder) {
   BH_ASSIGN(Fd file, bulkhead::Open(folder / "RESERVE", O_RDWR | O_CREAT));
   struct statvfs disk {};
   if (fstatvfs(file.get(), &disk) != 0) return FailErrno("cannot measure {}", folder.native());

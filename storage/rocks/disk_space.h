@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -23,7 +22,7 @@ namespace bulkhead::storage {
 // The file RESERVE, which holds the room that it takes to open a store and to erase from it.
 class Reserve {
  public:
-  static Result<Reserve> Open(const std::filesystem::path& folder);
+  static Result<Reserve> Open(const fs::path& folder);
 
   // The full size of the reserve: 32 MiB, or less on a small disk.
   uint64_t size() const { return size_; }

@@ -24,9 +24,9 @@ std::optional<uint32_t> LeadingNumber(std::string_view text) {
   return ok ? std::optional(number) : std::nullopt;
 }
 
-bool Exists(const std::filesystem::path& path) { return access(path.c_str(), F_OK) == 0; }
+bool Exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
 
-Result<void> CheckFormat(const std::filesystem::path& folder) {
+Result<void> CheckFormat(const fs::path& folder) {
   BH_ASSIGN(const std::string text, ReadFile(folder / kFormatFile, kLargestFormatFile));
   const uint32_t version = LeadingNumber(text).value_or(0);
   if (version == 0) return Damaged(folder, "FORMAT holds no version");
@@ -45,7 +45,7 @@ std::string Seal(std::string_view text) {
   return Format("{} {:08x}\n{}", text.size(), Checksum(text), text);
 }
 
-Result<std::string> ReadSealed(const std::filesystem::path& file) {
+Result<std::string> ReadSealed(const fs::path& file) {
   BH_ASSIGN(const std::string bytes, ReadFile(file, kLargestFormatFile));
   std::string text = bytes.substr(bytes.find('\n') + 1, LeadingNumber(bytes).value_or(0));
   if (!bytes.starts_with(Seal(text))) {
@@ -54,7 +54,7 @@ Result<std::string> ReadSealed(const std::filesystem::path& file) {
   return text;
 }
 
-Result<uint32_t> CheckFormatAndReadEpoch(const std::filesystem::path& folder) {
+Result<uint32_t> CheckFormatAndReadEpoch(const fs::path& folder) {
   if (!Exists(folder / kFormatFile)) {
     if (Exists(folder / "CURRENT")) return Damaged(folder, "FORMAT is missing");
     // FORMAT comes last, so that a store that was half made is made again.
@@ -68,11 +68,11 @@ Result<uint32_t> CheckFormatAndReadEpoch(const std::filesystem::path& folder) {
   return LeadingNumber(*epoch).value_or(0);
 }
 
-Result<void> WriteEpoch(const std::filesystem::path& folder, uint32_t epoch) {
+Result<void> WriteEpoch(const fs::path& folder, uint32_t epoch) {
   return ReplaceFile(folder / kEpochFile, Seal(Format("{}\n", epoch)), /*sync=*/true);
 }
 
-Error Damaged(const std::filesystem::path& folder, std::string_view problem) {
+Error Damaged(const fs::path& folder, std::string_view problem) {
   return Fail(Code::kStorage,
               "the store in {} is damaged: {}. Nothing was deleted. Restore it from a backup, or "
               "move BULKHEAD_HOME aside to start afresh",

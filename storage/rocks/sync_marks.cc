@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "storage/rocks/checksum.h"
 #include "storage/rocks/format_files.h"
@@ -15,7 +16,7 @@
 namespace bulkhead::storage {
 namespace {
 
-Result<void> CheckFile(const std::filesystem::path& path, SyncMarks::Mark mark) {
+Result<void> CheckFile(const fs::path& path, SyncMarks::Mark mark) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
   const std::string name = path.filename();
   std::string chunk(64 * kKiB, '\0');
@@ -73,7 +74,7 @@ class MarkingFileSystem final : public rocksdb::FileSystemWrapper {
   IOStatus NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
                            std::unique_ptr<rocksdb::FSWritableFile>* result,
                            IODebugContext* debug) override {
-    if (!std::filesystem::path(path).filename().native().starts_with("MANIFEST-")) {
+    if (!fs::path(path).filename().native().starts_with("MANIFEST-")) {
       return target()->NewWritableFile(path, options, result, debug);
     }
     auto file = std::make_unique<MarkedFile>(path, marks_);
@@ -84,7 +85,7 @@ class MarkingFileSystem final : public rocksdb::FileSystemWrapper {
 
   IOStatus DeleteFile(const std::string& path, const IOOptions& options,
                       IODebugContext* debug) override {
-    const IOStatus status = ToStatus(marks_.Forget(std::filesystem::path(path).filename()));
+    const IOStatus status = ToStatus(marks_.Forget(fs::path(path).filename()));
     return status.ok() ? target()->DeleteFile(path, options, debug) : status;
   }
 
@@ -94,7 +95,7 @@ class MarkingFileSystem final : public rocksdb::FileSystemWrapper {
 
 }  // namespace
 
-Result<std::unique_ptr<SyncMarks>> SyncMarks::Verify(const std::filesystem::path& folder) {
+Result<std::unique_ptr<SyncMarks>> SyncMarks::Verify(const fs::path& folder) {
   std::unique_ptr<SyncMarks> marks(new SyncMarks(folder / "SYNCED"));
   if (const Result<void> loaded = marks->Load(); !loaded) {
     return Fail(Code::kStorage,
@@ -151,8 +152,7 @@ Result<void> SyncMarks::Save() {
   return {};
 }
 
-MarkedFile::MarkedFile(std::filesystem::path path, SyncMarks& marks)
-    : path_(std::move(path)), marks_(marks) {}
+MarkedFile::MarkedFile(fs::path path, SyncMarks& marks) : path_(std::move(path)), marks_(marks) {}
 
 MarkedFile::~MarkedFile() = default;
 

@@ -6,7 +6,6 @@
 #include <rocksdb/io_status.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,19 +33,19 @@ class SyncMarks {
   };
 
   // Fails if a marked file is missing, or does not start as it was synced. Changes nothing.
-  static Result<std::unique_ptr<SyncMarks>> Verify(const std::filesystem::path& folder);
+  static Result<std::unique_ptr<SyncMarks>> Verify(const fs::path& folder);
 
   Result<void> Set(const std::string& file, Mark mark);
   // Must succeed before the file is deleted or overwritten.
   Result<void> Forget(const std::string& file);
 
  private:
-  explicit SyncMarks(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit SyncMarks(fs::path path) : path_(std::move(path)) {}
 
   Result<void> Load();
   Result<void> Save();
 
-  const std::filesystem::path path_;
+  const fs::path path_;
   std::mutex mutex_;
   Fd file_;
   std::map<std::string, Mark> marks_;
@@ -55,7 +54,7 @@ class SyncMarks {
 // A log or a manifest, whose syncs set its mark. One thread appends while others sync.
 class MarkedFile {
  public:
-  MarkedFile(std::filesystem::path path, SyncMarks& marks);
+  MarkedFile(fs::path path, SyncMarks& marks);
   ~MarkedFile();
 
   rocksdb::IOStatus Create(rocksdb::FileSystem& disk);
@@ -72,7 +71,7 @@ class MarkedFile {
  private:
   rocksdb::IOStatus SyncAndMark();
 
-  const std::filesystem::path path_;
+  const fs::path path_;
   SyncMarks& marks_;
   std::unique_ptr<rocksdb::FSWritableFile> file_;
   std::unique_ptr<rocksdb::FSDirectory> folder_;

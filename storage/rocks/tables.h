@@ -6,12 +6,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "storage/rocks/cursor.h"
 #include "storage/rocks/write_log.h"
 #include "storage/view.h"
@@ -28,7 +28,7 @@ namespace bulkhead::storage {
 class Tables {
  public:
   struct Options {
-    std::filesystem::path folder;
+    fs::path folder;
     rocksdb::Env* disk = nullptr;
     uint64_t log_size = 0;  // How much is added between two flushes.
     bool create = false;

@@ -85,16 +85,15 @@ Status WriteLog::Replay(LogPlace from, const Visitor& visit, Ending& ending) {
   return Status::OK();
 }
 
-Result<void> WriteLog::KeepIn(const std::filesystem::path& copy) const {
+Result<void> WriteLog::KeepIn(const fs::path& copy) const {
   std::vector<uint32_t> files;
   if (const Status status = List(files); !status.ok()) {
     return Error{Code::kStorage, status.ToString()};
   }
   std::error_code error;
-  std::filesystem::create_directory(copy, error);
+  fs::create_directory(copy, error);
   for (const uint32_t file : files) {
-    if (!error)
-      std::filesystem::create_hard_link(PathOf(file), copy / PathOf(file).filename(), error);
+    if (!error) fs::create_hard_link(PathOf(file), copy / PathOf(file).filename(), error);
     if (error == std::errc::file_exists) error.clear();
   }
   if (error) return SystemError(error.value(), "cannot keep the torn log in " + copy.native());
@@ -157,7 +156,7 @@ Status WriteLog::DropBefore(uint32_t file) {
   return status;
 }
 
-std::filesystem::path WriteLog::PathOf(uint32_t file) const {
+fs::path WriteLog::PathOf(uint32_t file) const {
   return folder_ / Format("{}{:06}.log", kPrefix, file);
 }
 

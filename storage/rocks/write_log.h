@@ -8,7 +8,6 @@
 #include <compare>
 #include <cstdint>
 #include <cstring>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -16,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "storage/rocks/sync_marks.h"
 
@@ -61,13 +61,13 @@ class WriteLog {
   };
   using Visitor = std::function<rocksdb::Status(std::string_view record, LogPlace end)>;
 
-  WriteLog(std::filesystem::path folder, rocksdb::Env& disk, SyncMarks& marks)
+  WriteLog(fs::path folder, rocksdb::Env& disk, SyncMarks& marks)
       : folder_(std::move(folder)), disk_(disk), marks_(marks) {}
 
   // Visits the records after `from`, up to the first that is not whole. Call it before Begin.
   rocksdb::Status Replay(LogPlace from, const Visitor& visit, Ending& ending);
   // Links the files into a new folder, where they outlast DropBefore.
-  Result<void> KeepIn(const std::filesystem::path& copy) const;
+  Result<void> KeepIn(const fs::path& copy) const;
 
   // Seals the present file and starts another, without waiting for the disk.
   rocksdb::Status Begin();
@@ -80,10 +80,10 @@ class WriteLog {
 
  private:
   rocksdb::Status SyncSealed();
-  std::filesystem::path PathOf(uint32_t file) const;
+  fs::path PathOf(uint32_t file) const;
   rocksdb::Status List(std::vector<uint32_t>& files) const;
 
-  const std::filesystem::path folder_;
+  const fs::path folder_;
   rocksdb::Env& disk_;
   SyncMarks& marks_;
   uint32_t number_ = 0;  // Of the newest file.

@@ -10,6 +10,7 @@
 #include "base/cli/output.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "protocol/wire/calls.h"
 
@@ -78,7 +79,7 @@ Result<void> Capture::Add(std::string_view bytes) {
 }
 
 Result<JobOutput> Capture::Collect(agentlink::Channel& channel) const {
-  const std::filesystem::path out = folder_ / "out";
+  const fs::path out = folder_ / "out";
   std::vector<std::string> names;
   // A command that removed the folder has made no files.
   if (const Fd folder(open(out.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)); folder) {

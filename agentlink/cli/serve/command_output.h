@@ -3,7 +3,6 @@
 // The output of a served command: reading it from pipes, keeping it for the reply, and streaming it
 // to whoever follows the request.
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -47,8 +46,7 @@ struct JobOutput {
 class Capture {
  public:
   // `folder` is the message's.
-  Capture(std::filesystem::path folder, size_t max_body)
-      : folder_(std::move(folder)), max_body_(max_body) {}
+  Capture(fs::path folder, size_t max_body) : folder_(std::move(folder)), max_body_(max_body) {}
 
   Result<void> Add(std::string_view bytes);
 
@@ -56,7 +54,7 @@ class Capture {
   Result<JobOutput> Collect(agentlink::Channel& channel) const;
 
  private:
-  std::filesystem::path folder_;
+  fs::path folder_;
   size_t max_body_;
   std::string bytes_;
   Fd spill_;

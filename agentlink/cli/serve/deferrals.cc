@@ -12,7 +12,7 @@
 
 namespace bulkhead::cli {
 
-Result<Awaited> ReadAwaited(const std::filesystem::path& file) {
+Result<Awaited> ReadAwaited(const fs::path& file) {
   Awaited awaited;
   if (access(file.c_str(), F_OK) != 0) return awaited;
   BH_ASSIGN(const std::string text, ReadFile(file, kMiB));
@@ -61,7 +61,7 @@ bool Deferrals::Update(const wire::Message& message, Awaited more) {
   std::string lines;
   for (const wire::MessageId id : more) lines += id.ToString() + '\n';
   std::error_code ignored;
-  std::filesystem::create_directories(folder_, ignored);
+  fs::create_directories(folder_, ignored);
   const Result<void> kept = ReplaceFile(folder_ / message.id.ToString(), lines, /*sync=*/false);
   if (!kept) Note(Format("serve: {}; a restart would begin this work again", kept.error().message));
   deferred_[message.id] = {message.request, message.attempt, std::move(more)};

@@ -3,11 +3,11 @@
 // The messages that `serve` keeps holding until the replies to its command's own requests have
 // come.
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "protocol/wire/messages.h"
 
@@ -16,13 +16,13 @@ namespace bulkhead::cli {
 using Awaited = std::set<wire::MessageId>;
 
 // The ids in a file such as $AGENTLINK_DEFER, one a line. A missing file has none.
-Result<Awaited> ReadAwaited(const std::filesystem::path& file);
+Result<Awaited> ReadAwaited(const fs::path& file);
 
 // What each message waits for is also kept in a file. So a message that is delivered again, as
 // after `down`, goes on waiting instead of being worked on twice.
 class Deferrals {
  public:
-  explicit Deferrals(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit Deferrals(fs::path folder) : folder_(std::move(folder)) {}
 
   // Returns whether a message that has just been received was deferred before, and if so defers it
   // again.
@@ -45,7 +45,7 @@ class Deferrals {
     Awaited awaited;
   };
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   std::map<wire::MessageId, Deferral> deferred_;
 };
 

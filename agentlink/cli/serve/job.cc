@@ -18,7 +18,6 @@
 namespace bulkhead::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using agentlink::Channel;
 using agentlink::Deadline;
 

@@ -2,13 +2,13 @@
 
 // One run of the served command, for one message.
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "agentlink/channel/channel.h"
 #include "agentlink/cli/serve/command_output.h"
+#include "base/path.h"
 
 namespace bulkhead::cli {
 
@@ -16,7 +16,7 @@ namespace bulkhead::cli {
 inline constexpr std::string_view kDeferFile = "defer";
 
 struct ServeOptions {
-  std::filesystem::path program;  // Relative only when it is to come with the attachments.
+  fs::path program;  // Relative only when it is to come with the attachments.
   std::vector<std::string> argv;
   std::optional<std::string> to;
   bool cd = false;
@@ -39,7 +39,6 @@ struct JobOutcome {
 // Fetches the attachments into `folder`/in, and runs the command to its end, or until the message
 // is taken away. Its stdout goes to `capture`, or without one to the agent's log.
 Result<JobOutcome> RunJob(agentlink::Channel& channel, const ServeOptions& options,
-                          const wire::Message& message, const std::filesystem::path& folder,
-                          Capture* capture);
+                          const wire::Message& message, const fs::path& folder, Capture* capture);
 
 }  // namespace bulkhead::cli

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <thread>
 #include <variant>
 
@@ -78,7 +77,7 @@ class Scratch {
 
   // A new folder, with empty `in` and `out` folders. Its name differs for each attempt, in case an
   // earlier command left a process behind.
-  Result<std::filesystem::path> MakeFolder(const wire::Message& message) const {
+  Result<fs::path> MakeFolder(const wire::Message& message) const {
     fs::path folder = root_ / Format("{}.{}", message.id.ToString(), message.attempt);
     std::error_code error;
     // With its parents, since a command may have emptied the cache.
@@ -95,12 +94,12 @@ class Scratch {
   }
 
   // Returns a path beside the folder, for what must outlast a message and this process.
-  std::filesystem::path Beside(std::string_view name) const { return root_.parent_path() / name; }
+  fs::path Beside(std::string_view name) const { return root_.parent_path() / name; }
 
  private:
-  Scratch(std::filesystem::path root, Fd lock) : root_(std::move(root)), lock_(std::move(lock)) {}
+  Scratch(fs::path root, Fd lock) : root_(std::move(root)), lock_(std::move(lock)) {}
 
-  static Result<Scratch> ClaimIn(const std::filesystem::path& parent) {
+  static Result<Scratch> ClaimIn(const fs::path& parent) {
     std::error_code error;
     fs::create_directories(parent, error);
     struct stat status {};
@@ -124,11 +123,9 @@ class Scratch {
     }
   }
 
-  std::filesystem::path root_;
+  fs::path root_;
   Fd lock_;
 };
-
-namespace fs = std::filesystem;
 
 class Server {
  public:
@@ -205,7 +202,7 @@ class Server {
       return wire::Nack{.message = message.id, .error = PrintableLines(error.message)};
     };
     if (std::exchange(files_, Files::kFailed) != Files::kNone) scratch_.Clear();
-    const Result<std::filesystem::path> folder = scratch_.MakeFolder(message);
+    const Result<fs::path> folder = scratch_.MakeFolder(message);
     if (!folder) return could_not_run(folder.error());
     Capture capture(*folder, options_.max_body);
     const bool has_reader = message.request || options_.to;
@@ -240,7 +237,7 @@ class Server {
   }
 
   // A message would wait for ever for a request that does not exist, or is another agent's.
-  Result<Awaited> NewlyAwaited(const std::filesystem::path& folder) {
+  Result<Awaited> NewlyAwaited(const fs::path& folder) {
     BH_ASSIGN(Awaited awaited, ReadAwaited(folder / kDeferFile));
     for (const wire::MessageId id : awaited) {
       const auto status = channel_.Call(wire::Status{id});
@@ -346,8 +343,8 @@ class Server {
   std::string paused_for_;
 };
 
-Result<std::filesystem::path> FindServed(const ServeOptions& options) {
-  const std::filesystem::path name = options.argv.front();
+Result<fs::path> FindServed(const ServeOptions& options) {
+  const fs::path name = options.argv.front();
   const bool may_be_attached =
       options.cd && name.is_relative() && name.has_parent_path() && access(name.c_str(), F_OK) != 0;
   return may_be_attached ? name : FindProgram(name);

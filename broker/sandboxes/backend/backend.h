@@ -4,12 +4,12 @@
 // what they leave; box.h has what is done to a single box. All of it is used on the loop.
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/loop/task.h"
 #include "broker/sandboxes/backend/box.h"
@@ -46,13 +46,13 @@ class Backend {
   virtual std::unique_ptr<Box> Adopt(LifeSpec spec, BoxEvents events) = 0;
   // For telling a reboot from a crash, before Adopt. `agent` is null if it has left the topology.
   virtual BoxRemains Inspect(const topologies::Agent* /*agent*/,
-                             const std::filesystem::path& /*life_folder*/) const {
+                             const fs::path& /*life_folder*/) const {
     return {};
   }
 
   // Destroys whatever is left of a life's box, and removes the life's folder, in bounded time. It
   // is for a life that the store does not know, or whose ending it has stored.
-  virtual Task<Result<void>> Reap(std::filesystem::path life_folder) = 0;
+  virtual Task<Result<void>> Reap(fs::path life_folder) = 0;
   // For a session that has stopped: destroys the boxes of its providers that belong to no life. It
   // gives a line for each provider that is known to have some left, and goes on trying.
   virtual Task<std::vector<std::string>> Sweep(providers::Providers /*providers*/) {
@@ -60,7 +60,7 @@ class Backend {
   }
 
   // The size of a volume that no box is using.
-  virtual Promise<std::optional<uint64_t>> MeasureDisk(const std::filesystem::path& /*volume*/) {
+  virtual Promise<std::optional<uint64_t>> MeasureDisk(const fs::path& /*volume*/) {
     return Supplied(std::optional<uint64_t>());
   }
   // Whether all boxes together have nearly all the processes that they may.

@@ -7,7 +7,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
 using Variables = std::map<std::string, std::string>;
 
 constexpr const char* kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

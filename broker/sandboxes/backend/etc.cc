@@ -54,8 +54,8 @@ std::string AgentAccount(const char* home) {
 std::string AgentGroup() { return Format("{}:x:{}:\n", kUserName, kUserId); }
 
 // Empty unless it is a regular file.
-std::string ReadEtc(const std::filesystem::path& image, const char* name) {
-  const std::filesystem::path path = image / "etc" / name;
+std::string ReadEtc(const fs::path& image, const char* name) {
+  const fs::path path = image / "etc" / name;
   std::error_code error;
   if (!HasFolder(image, "etc") || !is_regular_file(symlink_status(path, error))) return "";
   Result<std::string> content = ReadFile(path, kMiB);
@@ -95,7 +95,7 @@ std::map<std::string, std::string> MadeUpEtc(const std::string& instance) {
 }
 
 std::map<std::string, std::string> EtcOverImage(const std::string& instance,
-                                                const std::filesystem::path& image) {
+                                                const fs::path& image) {
   std::map<std::string, std::string> files = {
       {"/etc/passwd",
        WithAgent(ReadEtc(image, "passwd"), RootAccount(kImageHome), AgentAccount(kImageHome))},
@@ -114,25 +114,25 @@ std::map<std::string, std::string> EtcOverImage(const std::string& instance,
   return files;
 }
 
-bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& folder) {
-  std::filesystem::path path = image;
+bool HasFolder(const fs::path& image, const fs::path& folder) {
+  fs::path path = image;
   std::error_code error;
-  return std::ranges::all_of(folder, [&](const std::filesystem::path& name) {
+  return std::ranges::all_of(folder, [&](const fs::path& name) {
     return is_directory(symlink_status(path /= name, error));
   });
 }
 
-std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& path) {
-  using std::filesystem::perms;
-  const auto others_may = [](const std::filesystem::path& part, perms what) {
+std::optional<std::string> ReadIfSmallAndPublic(const fs::path& path) {
+  using fs::perms;
+  const auto others_may = [](const fs::path& part, perms what) {
     std::error_code error;
     return (status(part, error).permissions() & what) == what && !error;
   };
   std::error_code error;
   if (!is_regular_file(path, error) || file_size(path, error) > kSmallFile) return std::nullopt;
-  const std::filesystem::path real = canonical(path, error);
+  const fs::path real = canonical(path, error);
   if (!others_may(real, perms::others_read)) return std::nullopt;
-  for (std::filesystem::path folder = real; folder.has_relative_path();) {
+  for (fs::path folder = real; folder.has_relative_path();) {
     folder = folder.parent_path();
     if (!others_may(folder, perms::others_exec)) return std::nullopt;
   }
@@ -140,8 +140,8 @@ std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& pat
   return content ? std::optional(std::move(*content)) : std::nullopt;
 }
 
-std::vector<std::filesystem::path> SharedEtc() {
-  std::vector<std::filesystem::path> paths;
+std::vector<fs::path> SharedEtc() {
+  std::vector<fs::path> paths;
   for (const char* pattern : kShared) {
     glob_t found{};
     if (glob(pattern, 0, nullptr, &found) == 0) {

@@ -2,11 +2,12 @@
 
 // What a sandbox has in /etc.
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "base/path.h"
 
 namespace bulkhead::sandbox {
 
@@ -25,15 +26,14 @@ std::string GitIdentity(const std::string& instance);
 std::map<std::string, std::string> MadeUpEtc(const std::string& instance);
 
 // The files that are added to the image that is unpacked in `image`.
-std::map<std::string, std::string> EtcOverImage(const std::string& instance,
-                                                const std::filesystem::path& image);
+std::map<std::string, std::string> EtcOverImage(const std::string& instance, const fs::path& image);
 
 // Whether an image has that folder, with no symlink on the way to it.
-bool HasFolder(const std::filesystem::path& image, const std::filesystem::path& folder);
+bool HasFolder(const fs::path& image, const fs::path& folder);
 
 // The parts of the host's /etc that programs in /usr need, and that hold nothing of a user's.
-std::vector<std::filesystem::path> SharedEtc();
+std::vector<fs::path> SharedEtc();
 // The content of a file of the host's, if it is small and any user can read it.
-std::optional<std::string> ReadIfSmallAndPublic(const std::filesystem::path& path);
+std::optional<std::string> ReadIfSmallAndPublic(const fs::path& path);
 
 }  // namespace bulkhead::sandbox

@@ -15,7 +15,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 using VolumeFolder = fs::path (Layer::*)() const;
 

@@ -4,13 +4,13 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "agentlink/supervisor/mounts.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/backend/spec.h"
 
@@ -18,7 +18,7 @@ namespace bulkhead::sandbox {
 
 // A writable folder of a volume, and what lies beneath it, if anything.
 struct Stack {
-  std::filesystem::path top;
+  fs::path top;
   std::optional<supervisor::Overlay> overlay;
 };
 
@@ -26,7 +26,7 @@ struct Stacks {
   std::optional<Stack> root;  // The plain `host` has none.
   Stack workspace;
   Stack home;
-  std::optional<std::filesystem::path> given;  // The workspace's uppermost layer from the cache.
+  std::optional<fs::path> given;  // The workspace's uppermost layer from the cache.
 };
 
 // Creates what the volume lacks for this life, and records which layers it now needs.
@@ -39,8 +39,8 @@ Result<Stacks> PrepareStacks(const LifeSpec& spec, uid_t uid, gid_t gid);
 // For a box that the volume is copied to: prepares the volume, and gives the folders that its
 // workspace and its home are made of, the uppermost first.
 struct VolumeSources {
-  std::vector<std::filesystem::path> workspace;
-  std::vector<std::filesystem::path> home;
+  std::vector<fs::path> workspace;
+  std::vector<fs::path> home;
 };
 Result<VolumeSources> PrepareSources(const LifeSpec& spec);
 
@@ -53,11 +53,11 @@ std::vector<std::string> RootsWithInstalls(const Volume& volume);
 
 // The layers' folders in the cache `layers`, for each part of the volume, the uppermost first.
 struct VolumeLayers {
-  std::vector<std::filesystem::path> workspace;
-  std::vector<std::filesystem::path> home;
-  std::vector<std::filesystem::path> root;  // The last is the host's.
+  std::vector<fs::path> workspace;
+  std::vector<fs::path> home;
+  std::vector<fs::path> root;  // The last is the host's.
 };
-VolumeLayers VolumeLayersOf(const Volume& volume, const std::filesystem::path& layers);
+VolumeLayers VolumeLayersOf(const Volume& volume, const fs::path& layers);
 
 // For a snapshot's volume whose layers have been given new names.
 Result<void> RenameLayers(const Volume& volume, const std::function<void(std::string&)>& rename);

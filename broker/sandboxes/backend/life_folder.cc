@@ -13,8 +13,6 @@
 
 namespace bulkhead::sandbox {
 
-namespace fs = std::filesystem;
-
 std::optional<Ending> LifeFolder::ReadEnding() const {
   const Result<std::string> packed = ReadFile(ending(), 64 * kKiB);
   const Result<Ending> read = packed ? wire::Decode<Ending>(*packed) : packed.error();

@@ -51,12 +51,12 @@ struct OutputLog::Header {
   uint64_t offset = 0;  // How much the life had printed, with this record.
 };
 
-OutputLog::OutputLog(std::filesystem::path folder, uint64_t limit)
+OutputLog::OutputLog(fs::path folder, uint64_t limit)
     : folder_(std::move(folder)),
       limit_(limit),
       segment_size_(std::clamp<uint64_t>(limit / 8, 256, kMiB)) {}
 
-std::filesystem::path OutputLog::SegmentPath(uint64_t start) const {
+fs::path OutputLog::SegmentPath(uint64_t start) const {
   return folder_ / Format("{:016x}.out", start);
 }
 
@@ -93,7 +93,7 @@ void OutputLog::Load() {
     }
     if (end_ > start) {
       std::error_code ignored;
-      if (!rest.empty()) std::filesystem::resize_file(SegmentPath(start), end_ - start, ignored);
+      if (!rest.empty()) fs::resize_file(SegmentPath(start), end_ - start, ignored);
       return;
     }
     unlink(SegmentPath(start).c_str());
@@ -183,7 +183,7 @@ Result<void> OutputLog::Write(Header header, std::string_view data) {
   const bool is_new = segments_.empty() || end_ - segments_.back() + record.size() > segment_size_;
   const uint64_t start = is_new ? end_ : segments_.back();
   std::error_code ignored;  // Open says it better.
-  if (is_new) std::filesystem::create_directories(folder_, ignored);
+  if (is_new) fs::create_directories(folder_, ignored);
   BH_ASSIGN(const Fd file, Open(SegmentPath(start), O_WRONLY | O_CREAT));
   lseek(file.get(), static_cast<off_t>(end_ - start), SEEK_SET);
   if (Result<void> written = WriteAll(file.get(), record); !written) {

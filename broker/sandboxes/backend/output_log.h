@@ -6,13 +6,13 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "base/time.h"
 #include "protocol/link/command_io.h"
@@ -39,7 +39,7 @@ struct OutputPage {
 // It holds no descriptor and touches the disk only once used. One object for a folder, on the loop.
 class OutputLog {
  public:
-  OutputLog(std::filesystem::path folder, uint64_t limit);
+  OutputLog(fs::path folder, uint64_t limit);
 
   // Runs after each append, and must not destroy the life that printed.
   void OnAppend(std::function<void()> callback) { on_append_ = std::move(callback); }
@@ -62,12 +62,12 @@ class OutputLog {
   struct Header;
 
   void Load();
-  std::filesystem::path SegmentPath(uint64_t start) const;
+  fs::path SegmentPath(uint64_t start) const;
   std::string ReadSegment(uint64_t start, uint64_t from, size_t bytes) const;
   Result<void> Write(Header header, std::string_view data);
   void DropOldestSegment();
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   uint64_t limit_;
   uint64_t segment_size_;
   std::function<void()> on_append_;

@@ -2,11 +2,11 @@
 
 // The shared, unchanging layers of files that a sandbox starts from.
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "protocol/wire/fields.h"
 
 namespace bulkhead::sandbox {
@@ -14,11 +14,11 @@ namespace bulkhead::sandbox {
 // A folder that never changes, and that any number of sandboxes share copy-on-write. Each of its
 // parts may be missing.
 struct Layer {
-  std::filesystem::path root() const { return folder / "root"; }
-  std::filesystem::path workspace() const { return folder / "workspace"; }
-  std::filesystem::path home() const { return folder / "home"; }
+  fs::path root() const { return folder / "root"; }
+  fs::path workspace() const { return folder / "workspace"; }
+  fs::path home() const { return folder / "home"; }
 
-  std::filesystem::path folder;
+  fs::path folder;
 };
 
 // What a sandbox's files start from. The default is the plain `host`.

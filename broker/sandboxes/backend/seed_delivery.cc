@@ -23,8 +23,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Each costs a descriptor for every level of folders.
 constexpr size_t kMostUnconfirmedSeeds = 8;
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/backend/spec.h"
 
 namespace bulkhead::sandbox {
@@ -32,16 +33,15 @@ std::vector<std::string> TakeConflicts(const Volume& volume);
 
 // Those that the volume's next life would meet. `given` is from GivenLayers.
 Result<std::vector<std::string>> PredictConflicts(const Volume& volume, const Seed& seed,
-                                                  const std::filesystem::path& cache,
-                                                  std::vector<std::filesystem::path> given);
+                                                  const fs::path& cache,
+                                                  std::vector<fs::path> given);
 
 // The stamp of the seed that the volume last got.
 std::optional<std::string> StampOf(const Volume& volume);
 
 // What the volume's `workspace` and template gave it, the uppermost first. One that came back from
 // a remote box stands on no layer, so for that it goes by the agent's `root` and `snapshot`.
-std::vector<std::filesystem::path> GivenLayers(const Volume& volume,
-                                               const std::filesystem::path& cache, const Root& root,
-                                               const std::optional<std::string>& snapshot);
+std::vector<fs::path> GivenLayers(const Volume& volume, const fs::path& cache, const Root& root,
+                                  const std::optional<std::string>& snapshot);
 
 }  // namespace bulkhead::sandbox

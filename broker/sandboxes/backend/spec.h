@@ -2,13 +2,13 @@
 
 // All that a back end is told about the life that it is to make a box for.
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/backend/output_log.h"
 #include "broker/sandboxes/backend/root.h"
 #include "broker/sandboxes/volumes/volume.h"
@@ -30,12 +30,12 @@ struct LifeSpec {
   std::string instance;  // "coder.1"
   uint64_t number = 0;   // Tells the instance's lives apart in its log.
   topologies::Agent agent;
-  std::filesystem::path folder;    // This life's alone.
-  std::filesystem::path volume;    // Created if it is missing; on the same file system as `folder`.
+  fs::path folder;                 // This life's alone.
+  fs::path volume;                 // Created if it is missing; on the same file system as `folder`.
   std::optional<Seed> seed;        // Copied into the workspace unless the volume has had it.
   std::shared_ptr<OutputLog> log;  // May be null for an idle sandbox, which prints nothing.
 
-  std::filesystem::path layers;  // Has a Layer for each name in `root` and `snapshot`.
+  fs::path layers;  // Has a Layer for each name in `root` and `snapshot`.
   Root root;
   std::optional<std::string> snapshot;  // The layer that is the agent's `workspace`.
   imports::Tools tools;
@@ -52,7 +52,7 @@ struct LifeSpec {
   providers::Providers providers;
   std::map<std::string, std::string> operator_env;  // Of whoever started the session.
   std::map<std::string, std::string> secrets;
-  std::filesystem::path keys;  // The folder of external agents' keys.
+  fs::path keys;  // The folder of external agents' keys.
 };
 
 }  // namespace bulkhead::sandbox

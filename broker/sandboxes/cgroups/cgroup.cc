@@ -22,8 +22,6 @@ namespace {
 // Only a process that is stuck in the kernel outlasts this.
 constexpr Duration kRemovalPatience = std::chrono::seconds(5);
 
-namespace fs = std::filesystem;
-
 std::vector<std::string> LinesOf(const fs::path& file) {
   const Result<std::string> text = ReadFile(file, 64 * kMiB);
   return SplitSkippingEmpty(text ? *text : "", '\n');
@@ -44,9 +42,7 @@ std::vector<std::string> ControllersIn(const std::string& list) {
 
 }  // namespace
 
-std::filesystem::path Cgroup::File(std::string_view name) const {
-  return std::filesystem::path(path) / name;
-}
+fs::path Cgroup::File(std::string_view name) const { return fs::path(path) / name; }
 
 bool Cgroup::Has(std::string_view name) const { return access(File(name).c_str(), F_OK) == 0; }
 

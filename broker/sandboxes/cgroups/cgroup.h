@@ -6,7 +6,6 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
@@ -14,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "base/time.h"
 #include "protocol/wire/fields.h"
@@ -22,10 +22,10 @@ namespace bulkhead::cgroups {
 
 // One folder of a cgroup file system.
 struct Cgroup {
-  std::filesystem::path File(std::string_view name) const;
+  fs::path File(std::string_view name) const;
   Cgroup Child(std::string_view name) const { return {File(name), v2}; }
-  Cgroup Parent() const { return {std::filesystem::path(path).parent_path(), v2}; }
-  std::string name() const { return std::filesystem::path(path).filename(); }
+  Cgroup Parent() const { return {fs::path(path).parent_path(), v2}; }
+  std::string name() const { return fs::path(path).filename(); }
   bool Has(std::string_view name) const;
 
   // A control file's content, or an empty string if it cannot be read.
@@ -68,7 +68,7 @@ inline constexpr const char* kUnified = "";
 // The cgroup file systems that are mounted.
 class Hierarchies {
  public:
-  explicit Hierarchies(std::filesystem::path proc);
+  explicit Hierarchies(fs::path proc);
 
   // The highest cgroup that is visible.
   std::optional<Cgroup> Top(const std::string& controller) const;
@@ -81,13 +81,13 @@ class Hierarchies {
 
  private:
   struct Mount {
-    std::filesystem::path at;
-    std::filesystem::path root;  // The cgroup that is mounted at `at`.
+    fs::path at;
+    fs::path root;  // The cgroup that is mounted at `at`.
   };
 
   std::optional<Cgroup> Find(const std::string& controller, const std::string& process) const;
 
-  std::filesystem::path proc_;
+  fs::path proc_;
   std::map<std::string, Mount> mounts_;
 };
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "broker/sandboxes/cgroups/systemd.h"
 
 namespace bulkhead::cgroups {
@@ -28,8 +29,7 @@ bool IsMachineRoot(const Cgroup& cgroup) { return !cgroup.Has("cgroup.type"); }
 // process that has ended.
 bool IsBulkheadProcess(pid_t pid) {
   std::error_code error;
-  const std::string program =
-      std::filesystem::read_symlink(Format("/proc/{}/exe", pid), error).filename();
+  const std::string program = fs::read_symlink(Format("/proc/{}/exe", pid), error).filename();
   return pid == getpid() || error == std::errc::no_such_file_or_directory ||
          program.starts_with("bulkhead") || program.starts_with("agentlink");
 }

@@ -151,7 +151,7 @@ void DiskGuard::CountFrom(const Space& space, const HostWatch::Lives& lives) {
 // files is known the next time.
 std::vector<uint64_t> DiskGuard::MeasureGrowth(const HostWatch::Lives& lives, const Space& now) {
   std::vector<uint64_t> growth;
-  std::map<std::filesystem::path, DiskFootprint> measured;
+  std::map<fs::path, DiskFootprint> measured;
   for (const auto& life : lives) {
     const Result<VolumeSize> size = life->MeasureChanges(reference_->wall_time - kFileTimeGrain);
     if (!size) {

@@ -4,7 +4,6 @@
 // blame before either runs out.
 
 #include <chrono>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/loop/loop.h"
 #include "broker/sandboxes/cgroups/life_limits.h"
 #include "broker/sandboxes/cgroups/pool.h"
@@ -81,7 +81,7 @@ class MemoryGuard {
 // only the free space, and measures volumes only while that is low and falling.
 class DiskGuard {
  public:
-  explicit DiskGuard(std::filesystem::path home) : home_(std::move(home)) {}
+  explicit DiskGuard(fs::path home) : home_(std::move(home)) {}
 
   // A HostWatch::Look.
   HostWatch::Report Look(const HostWatch::Lives& lives);
@@ -100,9 +100,9 @@ class DiskGuard {
   void CountFrom(const Space& space, const HostWatch::Lives& lives);
   std::vector<uint64_t> MeasureGrowth(const HostWatch::Lives& lives, const Space& now);
 
-  std::filesystem::path home_;
-  std::optional<Space> reference_;  // From which the fall in free space is counted.
-  std::map<std::filesystem::path, DiskFootprint> volumes_;  // As they were last measured.
+  fs::path home_;
+  std::optional<Space> reference_;             // From which the fall in free space is counted.
+  std::map<fs::path, DiskFootprint> volumes_;  // As they were last measured.
 };
 
 // Which lives are behind a `fall` in free space, given how much each has grown. None if the host's

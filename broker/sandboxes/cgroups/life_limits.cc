@@ -100,8 +100,7 @@ LifeCgroups LimitRecord::Limited() const {
           .pids = processes ? cgroups.pids : std::nullopt};
 }
 
-LifeLimits::LifeLimits(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
-                       LimitRecord record)
+LifeLimits::LifeLimits(Pool& pool, sandbox::LifeFolder folder, fs::path volume, LimitRecord record)
     : pool_(pool),
       folder_(std::move(folder)),
       volume_(std::move(volume)),

@@ -7,12 +7,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <filesystem>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/backend/box.h"
 #include "broker/sandboxes/backend/life_folder.h"
 #include "broker/sandboxes/cgroups/freezer.h"
@@ -59,10 +59,9 @@ struct LimitRecord {
 // Any thread may use a LifeLimits. The loop may only ask for the record, and note uploads.
 class LifeLimits {
  public:
-  LifeLimits(Pool& pool, sandbox::LifeFolder folder, std::filesystem::path volume,
-             LimitRecord record);
+  LifeLimits(Pool& pool, sandbox::LifeFolder folder, fs::path volume, LimitRecord record);
 
-  const std::filesystem::path& volume() const { return volume_; }
+  const fs::path& volume() const { return volume_; }
 
   // Makes the life's cgroups, before its warden starts.
   Result<ProcessLimits> MakeCgroups(const topologies::Agent& agent);
@@ -107,7 +106,7 @@ class LifeLimits {
 
   Pool& pool_;
   const sandbox::LifeFolder folder_;
-  const std::filesystem::path volume_;
+  const fs::path volume_;
 
   std::atomic<uint64_t> uploaded_ = 0;
 

@@ -39,7 +39,7 @@ struct KernelSignals {
     return {};
   }
 
-  Result<void> AddFile(const std::filesystem::path& path) {
+  Result<void> AddFile(const fs::path& path) {
     BH_ASSIGN(Fd file, Open(path, O_RDONLY));
     return Add(std::move(file), EPOLLPRI);
   }
@@ -85,7 +85,7 @@ LimitWatch::LimitWatch(SharedLimits& host, std::shared_ptr<LifeLimits> limits, A
       alerts_(std::move(alerts)),
       has_kernel_limit_(limits_->record().memory || limits_->record().processes),
       has_disk_limit_(limits_->record().disk.has_value()) {
-  // A life stays a member until it has ended, so that no other is ended for the same shortage.
+  // The host's guards count a life until it has ended, so that one shortage ends only one life.
   memory_member_ = host.memory_watch.Add({limits_, [this] { ReportHit(); }});
   disk_member_ = host.disk_watch.Add({limits_, [this] {
                                         if (alerts_.fills_disk) return alerts_.fills_disk();
@@ -153,7 +153,7 @@ Promise<bool> LimitWatch::Check() {
   return check;
 }
 
-// An agent can cause any number of checks, so those that come during one look share the next.
+// An agent can cause any number of checks, so all that come during one reading share the next.
 Task<> LimitWatch::AnswerChecks() {
   const WorkQueue queue = has_disk_limit_ ? host_.disk_checks : queue_;
   const auto look = [limits = limits_] { return limits->IsHitOrFull(); };

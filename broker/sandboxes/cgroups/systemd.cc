@@ -81,7 +81,7 @@ std::optional<std::string> ReasonToStayIn(const Cgroup& cgroup) {
 // The innermost slice of that systemd's that holds `own`, or else the manager's own cgroup.
 Cgroup SliceAround(const Cgroup& own, const Cgroup& manager) {
   Cgroup slice = manager;
-  for (const auto& part : std::filesystem::path(own.path).lexically_relative(manager.path)) {
+  for (const auto& part : fs::path(own.path).lexically_relative(manager.path)) {
     if (part.extension() != ".slice") break;
     slice = slice.Child(part.native());
   }
@@ -107,7 +107,7 @@ bool IsKeeper(pid_t pid) {
 }  // namespace
 
 Result<Systemd> Systemd::Find(const sandbox::Machine& machine) {
-  const std::filesystem::path user = machine.run / "user" / std::to_string(machine.uid);
+  const fs::path user = machine.run / "user" / std::to_string(machine.uid);
   const bool is_root = machine.uid == 0;
   const auto state = is_root ? machine.run / "systemd/system" : user / "systemd";
   const auto bus = is_root ? machine.run / "dbus/system_bus_socket" : user / "bus";

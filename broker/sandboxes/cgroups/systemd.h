@@ -4,12 +4,12 @@
 // The broker goes in, and not each life into one of its own, since systemd removes a scope with its
 // last process, and with it the counters that say how that ended. Everything here blocks.
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/backend/options.h"
 #include "broker/sandboxes/cgroups/cgroup.h"
@@ -38,16 +38,15 @@ class Systemd {
   bool Delegates(const std::string& unit) const;
 
  private:
-  Systemd(std::filesystem::path busctl, std::filesystem::path bus)
-      : busctl_(std::move(busctl)), bus_(std::move(bus)) {}
+  Systemd(fs::path busctl, fs::path bus) : busctl_(std::move(busctl)), bus_(std::move(bus)) {}
 
   Result<void> Call(const std::vector<std::string>& call) const;
   // Returns what busctl printed.
   Result<std::string> Run(const std::string& verb, const std::vector<std::string>& words,
                           const std::string& what) const;
 
-  std::filesystem::path busctl_;
-  std::filesystem::path bus_;
+  fs::path busctl_;
+  fs::path bus_;
 };
 
 // Where the processes of a delegated cgroup go.

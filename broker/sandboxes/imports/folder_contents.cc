@@ -21,12 +21,8 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The file has each name and then its stamp, all ended by NULs.
-std::filesystem::path StampsFile(const std::filesystem::path& copy) {
-  return copy.native() + ".stamps";
-}
+fs::path StampsFile(const fs::path& copy) { return copy.native() + ".stamps"; }
 
 using Entry = FolderContents::Entry;
 
@@ -204,7 +200,7 @@ std::string Stamp(const struct stat& status) {
                 status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
-Stamps Stamps::Of(const std::filesystem::path& copy, uid_t owner) {
+Stamps Stamps::Of(const fs::path& copy, uid_t owner) {
   Stamps stamps;
   struct stat status {};
   if (stat(copy.c_str(), &status) != 0 || status.st_uid != owner) return stamps;
@@ -218,8 +214,8 @@ Stamps Stamps::Of(const std::filesystem::path& copy, uid_t owner) {
   return stamps;
 }
 
-std::optional<std::filesystem::path> Stamps::Unchanged(const std::string& name,
-                                                       const struct stat& original) const {
+std::optional<fs::path> Stamps::Unchanged(const std::string& name,
+                                          const struct stat& original) const {
   const auto found = by_name_.find(name);
   if (found == by_name_.end() || found->second != Stamp(original)) return std::nullopt;
   return copy_ / name;
@@ -229,7 +225,7 @@ void Stamps::Note(const std::string& name, const struct stat& original) {
   by_name_[name] = Stamp(original);
 }
 
-Result<void> Stamps::SaveBeside(const std::filesystem::path& copy) const {
+Result<void> Stamps::SaveBeside(const fs::path& copy) const {
   std::string text;
   for (const auto& [name, stamp] : by_name_) text += Format("{}{}{}{}", name, '\0', stamp, '\0');
   return ReplaceFile(StampsFile(copy), text, /*sync=*/false);

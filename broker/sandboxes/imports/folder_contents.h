@@ -4,13 +4,13 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/job.h"
 
@@ -24,17 +24,16 @@ std::string Stamp(const struct stat& status);
 class Stamps {
  public:
   // Empty if `copy` has none, or is not `owner`'s.
-  static Stamps Of(const std::filesystem::path& copy, uid_t owner);
+  static Stamps Of(const fs::path& copy, uid_t owner);
 
   // The copy's file `name`, if it was made from a file that was as `original` is.
-  std::optional<std::filesystem::path> Unchanged(const std::string& name,
-                                                 const struct stat& original) const;
+  std::optional<fs::path> Unchanged(const std::string& name, const struct stat& original) const;
 
   void Note(const std::string& name, const struct stat& original);
-  Result<void> SaveBeside(const std::filesystem::path& copy) const;
+  Result<void> SaveBeside(const fs::path& copy) const;
 
  private:
-  std::filesystem::path copy_;
+  fs::path copy_;
   std::unordered_map<std::string, std::string> by_name_;
 };
 
@@ -51,17 +50,17 @@ class FolderContents {
   };
 
   // Fails unless `folder` is one, outside the job's `home`. It is the first entry, named "".
-  static Result<FolderContents> Of(const std::filesystem::path& folder, const ImportJob& job);
+  static Result<FolderContents> Of(const fs::path& folder, const ImportJob& job);
 
   const Entry& top() const { return entries_.front(); }
   size_t size() const { return entries_.size(); }
-  bool Has(const std::filesystem::path& source) const;  // A path without symlinks.
+  bool Has(const fs::path& source) const;  // A path without symlinks.
 
   // What a folder holds, by name, without following symlinks: its files, folders and symlinks,
   // but never $BULKHEAD_HOME nor the contents of a /proc or /sys.
   Result<std::vector<Entry>> Read(const Entry& folder);
   // Describes one file or folder that the user has named, so a symlink is followed.
-  Result<std::optional<Entry>> Find(const std::filesystem::path& source, std::string name) const;
+  Result<std::optional<Entry>> Find(const fs::path& source, std::string name) const;
 
   // A folder goes before what it holds. Of two entries with one name, the later counts.
   Result<void> Add(Entry entry);
@@ -81,7 +80,7 @@ class FolderContents {
   explicit FolderContents(const ImportJob& job) : meter_(job) {}
 
   ImportMeter meter_;
-  std::filesystem::path home_;  // Without symlinks.
+  fs::path home_;  // Without symlinks.
   struct stat home_status_ {};
   std::vector<Entry> entries_;
 };

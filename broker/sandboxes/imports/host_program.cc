@@ -36,7 +36,7 @@ struct ProgramOutput {
 
 Result<pid_t> StartProgram(const HostProgram& program, ProgramOutput& out, ProgramOutput& errors) {
   const std::string& name = program.argv[0];
-  const std::filesystem::path found = FindOnPath(name);
+  const fs::path found = FindOnPath(name);
   if (found.empty()) {
     return Fail(Code::kNotFound,
                 "that needs {0}, which is not on the broker's PATH; install it (apt install {0}, "

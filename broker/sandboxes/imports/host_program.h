@@ -2,11 +2,11 @@
 
 // Runs a program of the host's that an import needs, such as git or skopeo.
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead::imports {
@@ -14,7 +14,7 @@ namespace bulkhead::imports {
 struct HostProgram {
   std::vector<std::string> argv;  // The first is looked for on the broker's PATH.
   std::vector<std::string> env;   // The whole environment, as NAME=VALUE.
-  std::filesystem::path folder = "/";
+  fs::path folder = "/";
 };
 
 // Returns what it wrote to stdout; if it fails, the error has the end of its stderr. `meanwhile`

@@ -17,7 +17,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
 using artifact::Digest;
 using Json = nlohmann::json;
 

@@ -7,12 +7,12 @@
 
 #include <chrono>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <stop_token>
 #include <string>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -22,11 +22,11 @@ namespace bulkhead::imports {
 struct ImportJob {
   // An empty folder, made if it is missing, that nobody else can reach meanwhile. After a failure
   // the caller removes what is in it.
-  std::filesystem::path into;
+  fs::path into;
   // Who owns `into` and all that is put there. Only root can name another user than itself.
   uid_t uid = 0;
   gid_t gid = 0;
-  std::filesystem::path home;  // $BULKHEAD_HOME, which is left out of any folder that is copied.
+  fs::path home;  // $BULKHEAD_HOME, which is left out of any folder that is copied.
 
   uint64_t max_size = 32 * kGiB;  // Of all the files that are written.
   uint64_t max_entries = 4'000'000;

@@ -5,8 +5,6 @@
 
 namespace bulkhead::imports {
 
-namespace fs = std::filesystem;
-
 std::string Trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   const size_t begin = text.find_first_not_of(kSpace);

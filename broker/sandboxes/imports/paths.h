@@ -2,10 +2,11 @@
 
 // Lenient look-ups in the host's file system, for finding tools and repositories.
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/path.h"
 
 namespace bulkhead::imports {
 
@@ -15,13 +16,13 @@ inline constexpr int kMaxSymlinks = 40;  // On the way to one file, as in Linux.
 std::string Trimmed(std::string_view text);
 
 // `folder`, then each folder above it.
-std::vector<std::filesystem::path> Upwards(std::filesystem::path folder);
+std::vector<fs::path> Upwards(fs::path folder);
 
 // These follow symlinks, and take what cannot be reached to be missing.
-bool IsFile(const std::filesystem::path& path);
-bool IsFolder(const std::filesystem::path& path);
+bool IsFile(const fs::path& path);
+bool IsFolder(const fs::path& path);
 
 // The text of a small file, or nothing.
-std::string TextOf(const std::filesystem::path& file);
+std::string TextOf(const fs::path& file);
 
 }  // namespace bulkhead::imports

@@ -18,8 +18,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Empty unless `object` is one, and has text under `key`.
 std::string TextAt(const nlohmann::json& object, const char* key) {
   const auto found = object.find(key);
@@ -32,7 +30,7 @@ nlohmann::json ReadDockerConfig() {
   const char* home = std::getenv("HOME");
   const bool is_named = folder != nullptr && *folder != '\0';
   if (!is_named && home == nullptr) return nullptr;
-  const std::filesystem::path path = is_named ? folder : std::filesystem::path(home) / ".docker";
+  const fs::path path = is_named ? folder : fs::path(home) / ".docker";
   const Result<std::string> text = ReadFile(path / "config.json", kMiB);
   return text ? nlohmann::json::parse(*text, nullptr, false) : nlohmann::json();
 }

@@ -2,9 +2,9 @@
 
 // Pulls an image from a registry.
 
-#include <filesystem>
 #include <string>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/job.h"
 
@@ -12,8 +12,7 @@ namespace bulkhead::imports {
 
 // Has skopeo copy "docker://..." to an OCI layout in the empty folder `scratch`, and returns the
 // layout's folder. skopeo has the broker's environment, and so its proxies and logins.
-Result<std::filesystem::path> Pull(const std::string& reference,
-                                   const std::filesystem::path& scratch, const ImportJob& job);
+Result<fs::path> Pull(const std::string& reference, const fs::path& scratch, const ImportJob& job);
 
 // Whether the reference names a registry on this machine, which need not speak TLS.
 bool IsOnLoopback(const std::string& reference);

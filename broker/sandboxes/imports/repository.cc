@@ -16,7 +16,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
 using Entry = FolderContents::Entry;
 
 constexpr auto kKept = std::to_array<const char*>({"core.repositoryformatversion",

@@ -2,7 +2,6 @@
 
 // Reads a git repository of the host's, for what it ignores and so that a copy can stand alone.
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "agentlink/artifact/ignore.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/folder_contents.h"
 
@@ -22,7 +22,7 @@ bool IsHistory(const FolderContents::Entry& entry);
 class Repository {
  public:
   // The repository that `folder`/.git is, or points to.
-  static std::optional<Repository> At(const std::filesystem::path& folder, std::stop_token stop);
+  static std::optional<Repository> At(const fs::path& folder, std::stop_token stop);
 
   // The patterns that git ignores beside those in .gitignore files: the user's, then its own.
   Result<std::string> Excludes() const;
@@ -40,9 +40,9 @@ class Repository {
   Result<std::string> Git(const std::vector<std::string>& arguments) const;
   Result<std::string> Config() const;
 
-  std::filesystem::path folder_;
-  std::filesystem::path own_;     // Has this working tree's HEAD and index.
-  std::filesystem::path common_;  // Has the history. It differs for a linked worktree.
+  fs::path folder_;
+  fs::path own_;     // Has this working tree's HEAD and index.
+  fs::path common_;  // Has the history. It differs for a linked worktree.
   std::stop_token stop_;
 };
 
@@ -50,14 +50,14 @@ class Repository {
 class GitRules {
  public:
   // The rules at the top of a repository, where those around it end.
-  static Result<GitRules> Of(const Repository& repository, const std::filesystem::path& folder);
+  static Result<GitRules> Of(const Repository& repository, const fs::path& folder);
   // The rules of the repository that `top` lies in. One that ignores all of `top` has no say.
-  static Result<GitRules> Around(const std::filesystem::path& top, const std::stop_token& stop);
+  static Result<GitRules> Around(const fs::path& top, const std::stop_token& stop);
 
   // Adds the folder's .gitignore.
-  void Enter(const std::filesystem::path& folder);
+  void Enter(const fs::path& folder);
   // Adds a .gitignore of that folder, given its text.
-  void Push(std::string_view patterns, const std::filesystem::path& folder);
+  void Push(std::string_view patterns, const fs::path& folder);
 
   bool Ignores(std::string_view path, bool is_folder) const {
     return ignored_.Ignores(path, is_folder);

@@ -17,7 +17,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
 using Kind = topologies::Base::Kind;
 
 Error About(const topologies::Base& base, const Error& error) {

@@ -2,11 +2,11 @@
 
 // Root file systems from outside: a Base of the kind kPath or kRegistry.
 
-#include <filesystem>
 #include <map>
 #include <stop_token>
 #include <string>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/imports/job.h"
 #include "protocol/wire/fields.h"
@@ -25,7 +25,7 @@ struct ImageConfig {
 
 // 64 hex digits that change when the source does. It reads no content and uses no network: a file
 // or folder is known by its names, sizes and times, and an image in a registry by its reference.
-Result<std::string> RootKey(const topologies::Base& base, const std::filesystem::path& home,
+Result<std::string> RootKey(const topologies::Base& base, const fs::path& home,
                             const std::stop_token& stop = {});
 
 // Fills `job.into` with the root file system, its layers flattened. Nothing is written elsewhere,

@@ -11,13 +11,12 @@
 #include "base/format.h"
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/sandboxes/imports/paths.h"
 
 namespace bulkhead::imports {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr const char* kRoot = ".";
 constexpr mode_t kFolderBits = S_ISVTX | ACCESSPERMS;
@@ -160,7 +159,7 @@ Result<void> RootWriter::AddHardLink(std::string_view name, std::string_view exi
                   CannotText("create the hard link", name));
 }
 
-Result<bool> RootWriter::Share(std::string_view name, const std::filesystem::path& file) {
+Result<bool> RootWriter::Share(std::string_view name, const fs::path& file) {
   BH_ASSIGN(const std::string place, MakeRoomFor(name));
   return parent_.AddHardLink(LastPartOf(place), AT_FDCWD, file.c_str()).ok();
 }

@@ -4,7 +4,6 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -19,7 +18,7 @@
 namespace bulkhead::imports {
 
 // Opens a regular file as if `root` were the root of the file system.
-Result<Fd> OpenInside(const std::filesystem::path& root, std::string_view name);
+Result<Fd> OpenInside(const fs::path& root, std::string_view name);
 
 // Every name is resolved as if the folder were the root of the file system, and one with ".." is
 // refused. An entry replaces what has its name, but two folders are merged. Missing folders on the
@@ -30,14 +29,14 @@ class RootWriter {
   using Fill = std::function<Result<void>(int file)>;
 
   // It is filled as the job's user, and counted by `meter`.
-  static Result<RootWriter> Create(const std::filesystem::path& folder, ImportMeter& meter);
+  static Result<RootWriter> Create(const fs::path& folder, ImportMeter& meter);
 
   Result<void> AddFolder(std::string_view name, mode_t mode);
   Result<void> AddFile(std::string_view name, mode_t mode, timespec modified, const Fill& fill);
   Result<void> AddSymlink(std::string_view name, const std::string& target, timespec modified);
   Result<void> AddHardLink(std::string_view name, std::string_view existing);
   // Gives `name` to a trusted file outside. False if that cannot be done, so it must be copied.
-  Result<bool> Share(std::string_view name, const std::filesystem::path& file);
+  Result<bool> Share(std::string_view name, const fs::path& file);
   Result<void> SetModified(std::string_view name, timespec modified);
   Result<void> Remove(std::string_view name);
 
@@ -47,7 +46,7 @@ class RootWriter {
   Result<void> WhiteOutContents(std::string_view folder);
 
  private:
-  RootWriter(std::filesystem::path folder, Fd root, ImportMeter& meter)
+  RootWriter(fs::path folder, Fd root, ImportMeter& meter)
       : folder_(std::move(folder)), root_(std::move(root)), meter_(&meter) {}
 
   // A place is a path from the root with no symlink before its last part; the root's is ".".
@@ -63,7 +62,7 @@ class RootWriter {
   Result<void> ClearOlderIn(const std::string& place);
   void MarkAsNew(std::string_view place);
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   Fd root_;
   ImportMeter* meter_;
   // The last folder that was written to: open, and by name and place while those still lead to it.

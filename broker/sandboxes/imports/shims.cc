@@ -11,8 +11,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Nothing if the shim passes on to the next program on PATH.
 using ShimTarget = std::optional<fs::path>;
 

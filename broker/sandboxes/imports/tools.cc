@@ -21,8 +21,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr auto kSystem = std::to_array<const char*>(
     {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"});
 

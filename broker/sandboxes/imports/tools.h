@@ -2,10 +2,10 @@
 
 // An agent's `tools`: installs of the host's that its sandbox sees, read-only.
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "protocol/control/tools.h"
 
@@ -17,6 +17,6 @@ Result<Tools> FindTools(const std::vector<std::string>& tools, const Surrounding
 
 // A venv records an editable install (`pip install -e .`) by its path on the host, which a sandbox
 // lacks. This sets PYTHONPATH so that those within `workspace` are found in the agent's own copy.
-void PointEditablesAtCopy(const std::filesystem::path& workspace, Tools& tools);
+void PointEditablesAtCopy(const fs::path& workspace, Tools& tools);
 
 }  // namespace bulkhead::imports

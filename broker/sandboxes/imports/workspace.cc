@@ -12,7 +12,6 @@
 namespace bulkhead::imports {
 namespace {
 
-namespace fs = std::filesystem;
 using artifact::IgnoreList;
 using Entry = FolderContents::Entry;
 

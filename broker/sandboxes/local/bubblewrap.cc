@@ -9,6 +9,7 @@
 #include "agentlink/supervisor/warden.h"
 #include "base/format.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "broker/sandboxes/backend/etc.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "broker/sandboxes/backend/life_folder.h"
@@ -22,11 +23,9 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
 using Chosen = PlanBuilder::Chosen;
 
 constexpr const char* kWorkspace = "/workspace";
-constexpr const char* kOurs = "/run/bulkhead";
 constexpr const char* kAgentlink = "/run/bulkhead/bin/agentlink";
 constexpr const char* kPython = "/run/bulkhead/agentlink.zip";
 constexpr const char* kGate = "/run/bulkhead/gate";

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/spawn.h"
 #include "base/text.h"
@@ -23,7 +24,7 @@ struct WaitingWarden {
   Fd socket;
 };
 
-Result<WaitingWarden> SpawnWarden(const std::filesystem::path& agentlink, const LifeFolder& folder,
+Result<WaitingWarden> SpawnWarden(const fs::path& agentlink, const LifeFolder& folder,
                                   const std::vector<std::string>& cgroups) {
   BH_ASSIGN(const Fd listener, ListenUnix(folder.link_socket(), 0600));
   BH_ASSIGN(const Fd log, Open(folder.launch_log(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));

@@ -24,8 +24,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
-
 SandboxesOptions WithDefaults(SandboxesOptions options) {
   std::error_code ignored;  // Each start then reports what is missing.
   if (options.agentlink.empty()) {

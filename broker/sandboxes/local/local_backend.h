@@ -2,12 +2,12 @@
 
 // The back end whose boxes are processes of this host, under this host's cgroups.
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "base/path.h"
 #include "broker/loop/loop.h"
 #include "broker/sandboxes/backend/backend.h"
 #include "broker/sandboxes/cgroups/host_guards.h"
@@ -29,10 +29,9 @@ class LocalBackend final : public Backend {
                      const providers::Providers& providers) const override;
   Result<std::unique_ptr<Box>> Create(LifeSpec spec, BoxEvents events) override;
   std::unique_ptr<Box> Adopt(LifeSpec spec, BoxEvents events) override;
-  BoxRemains Inspect(const topologies::Agent* agent,
-                     const std::filesystem::path& life_folder) const override;
-  Task<Result<void>> Reap(std::filesystem::path life_folder) override;
-  Promise<std::optional<uint64_t>> MeasureDisk(const std::filesystem::path& volume) override;
+  BoxRemains Inspect(const topologies::Agent* agent, const fs::path& life_folder) const override;
+  Task<Result<void>> Reap(fs::path life_folder) override;
+  Promise<std::optional<uint64_t>> MeasureDisk(const fs::path& volume) override;
   bool AreShortOfProcesses() const override { return limits_.pool.IsShortOfProcesses(); }
 
  private:

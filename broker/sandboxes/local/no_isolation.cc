@@ -4,6 +4,7 @@
 
 #include "agentlink/python/archive.h"
 #include "base/format.h"
+#include "base/path.h"
 #include "broker/sandboxes/backend/etc.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "broker/sandboxes/backend/life_folder.h"
@@ -12,7 +13,7 @@
 namespace bulkhead::sandbox {
 namespace {
 
-std::filesystem::path GitConfigPath(const LifeSpec& spec) { return spec.folder / "gitconfig"; }
+fs::path GitConfigPath(const LifeSpec& spec) { return spec.folder / "gitconfig"; }
 
 class NoIsolation final : public Isolation {
  public:

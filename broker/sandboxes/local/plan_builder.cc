@@ -8,7 +8,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
 using supervisor::MountPoint;
 using supervisor::MountShape;
 

@@ -2,7 +2,6 @@
 
 // Builds the plan from which the warden makes a bubblewrap sandbox.
 
-#include <filesystem>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "agentlink/supervisor/warden.h"
+#include "base/path.h"
 
 namespace bulkhead::sandbox {
 
@@ -30,30 +30,28 @@ class PlanBuilder {
   std::string Input(std::string content);
 
   // A writable folder that outlasts the life. If it is "/", it must come first.
-  void Keep(const std::filesystem::path& from, std::optional<supervisor::Overlay> overlay,
-            const std::filesystem::path& to);
+  void Keep(const fs::path& from, std::optional<supervisor::Overlay> overlay, const fs::path& to);
 
   // These mount read-only. Share is for what any user can reach, and keeps its path.
-  void Share(const std::filesystem::path& path);
-  void Show(const std::filesystem::path& from, const std::filesystem::path& to, Chosen chosen);
-  void CoverWithEmptyFile(const std::filesystem::path& path);
+  void Share(const fs::path& path);
+  void Show(const fs::path& from, const fs::path& to, Chosen chosen);
+  void CoverWithEmptyFile(const fs::path& path);
 
-  void Tmpfs(const std::filesystem::path& at, uint64_t size);
+  void Tmpfs(const fs::path& at, uint64_t size);
   // "--proc" or "--dev".
-  void Special(std::string_view option, const std::filesystem::path& at);
+  void Special(std::string_view option, const fs::path& at);
 
   // These two give way to what a template or the agent has put at the same path.
-  void File(const std::filesystem::path& path, std::string content);
-  void Symlink(const std::filesystem::path& path, const std::string& target, Chosen chosen);
+  void File(const fs::path& path, std::string content);
+  void Symlink(const fs::path& path, const std::string& target, Chosen chosen);
 
   // `lock` is taken if the warden has to work in the kept folders.
-  supervisor::WardenPlan Finish(const std::filesystem::path& bwrap,
-                                const std::filesystem::path& lock,
+  supervisor::WardenPlan Finish(const fs::path& bwrap, const fs::path& lock,
                                 const std::vector<std::string>& command) &&;
 
  private:
   struct Mounted {
-    std::filesystem::path at;
+    fs::path at;
     std::optional<size_t> kept;  // Its index in `kept_`.
   };
   struct Kept {
@@ -62,9 +60,9 @@ class PlanBuilder {
   };
 
   // Returns false if the path is in no kept folder, and so is left to bubblewrap.
-  bool Reserve(const std::filesystem::path& path, supervisor::MountPoint place);
-  void ReserveMountPoint(const std::filesystem::path& at, bool is_folder, Chosen chosen);
-  bool AddToScaffold(const std::filesystem::path& path, supervisor::MountPoint place);
+  bool Reserve(const fs::path& path, supervisor::MountPoint place);
+  void ReserveMountPoint(const fs::path& at, bool is_folder, Chosen chosen);
+  bool AddToScaffold(const fs::path& path, supervisor::MountPoint place);
   std::string Stage(supervisor::Staged staged);
 
   bool stage_;

@@ -20,8 +20,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kHelpTimeoutMs = 10'000;
 constexpr const char* kInstall =
     "install bubblewrap 0.6 or later (apt install bubblewrap, or dnf install bubblewrap)";
@@ -110,8 +108,8 @@ Result<Bwrap> ProbeBwrap(const fs::path& program) {
     return Fail(Code::kUnsupported, "{} has no {} (its --help printed \"{}\"); {}",
                 bwrap.program.native(), option, Excerpt(help), kInstall);
   }
-  const bool is_setuid = (std::filesystem::status(bwrap.program, error).permissions() &
-                          std::filesystem::perms::set_uid) != std::filesystem::perms::none;
+  const bool is_setuid =
+      (fs::status(bwrap.program, error).permissions() & fs::perms::set_uid) != fs::perms::none;
   bwrap.has_size = has("--size") && !is_setuid;  // Such a one lists the option, and refuses it.
   bwrap.has_disable_userns = has("--disable-userns");
   return bwrap;

@@ -4,7 +4,6 @@
 // its life has ended.
 
 #include <chrono>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/loop/loop.h"
 #include "broker/sandboxes/providers/program.h"
 
@@ -24,13 +24,13 @@ class Lease;
 // All the accounts and leases of one home. Their files are apart from any session's, since a box
 // that could not be destroyed outlasts its session.
 struct Rentals {
-  std::filesystem::path accounts_folder() const { return folder / "accounts"; }
-  std::filesystem::path leases_folder() const { return folder / "leases"; }
+  fs::path accounts_folder() const { return folder / "accounts"; }
+  fs::path leases_folder() const { return folder / "leases"; }
   std::string prefix() const { return "bh-" + owner + '-'; }  // Of our boxes' names.
 
   Loop& loop;
-  std::filesystem::path folder;
-  std::filesystem::path programs;
+  fs::path folder;
+  fs::path programs;
   std::function<void(const std::string&)> report;  // Of a failure that nobody waits for.
   std::string owner;
   std::map<std::string, std::shared_ptr<Account>> accounts;

@@ -34,12 +34,12 @@ bool ReadOptions(const Value& map, std::vector<std::string_view> keys,
 
 }  // namespace
 
-std::filesystem::path OwnPrograms() {
+fs::path OwnPrograms() {
   std::error_code ignored;  // Whatever is run from there then reports that it is missing.
-  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  return fs::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
-Catalog::Catalog(Config config, std::filesystem::path programs)
+Catalog::Catalog(Config config, fs::path programs)
     : config_(std::move(config)),
       programs_(programs.empty() ? OwnPrograms() : std::move(programs)) {}
 

@@ -2,11 +2,11 @@
 
 // Resolves the providers that a topology names, before a session is started.
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "base/path.h"
 #include "broker/home/config.h"
 #include "broker/sandboxes/providers/description.h"
 
@@ -17,7 +17,7 @@ namespace bulkhead::providers {
 class Catalog final : public topologies::AbilitySource {
  public:
   // `programs` is the folder of ours; by default, that of this process's.
-  explicit Catalog(Config config, std::filesystem::path programs = {});
+  explicit Catalog(Config config, fs::path programs = {});
 
   std::optional<topologies::Abilities> Consult(const topologies::ProviderChoice& choice,
                                                const topologies::Value& written,
@@ -25,7 +25,7 @@ class Catalog final : public topologies::AbilitySource {
 
   // All that it has been consulted about, and found sound.
   const Providers& providers() const { return providers_; }
-  const std::filesystem::path& programs() const { return programs_; }
+  const fs::path& programs() const { return programs_; }
 
  private:
   using Options = std::map<std::string, wire::Body>;  // In JSON.
@@ -38,13 +38,13 @@ class Catalog final : public topologies::AbilitySource {
                               Provider& provider, Options& options) const;
 
   Config config_;
-  std::filesystem::path programs_;
+  fs::path programs_;
   std::map<std::string, Result<Description>> descriptions_;
   std::map<std::string, std::optional<topologies::Abilities>> abilities_;
   Providers providers_;
 };
 
 // The folder of this process's program.
-std::filesystem::path OwnPrograms();
+fs::path OwnPrograms();
 
 }  // namespace bulkhead::providers

@@ -7,8 +7,6 @@
 namespace bulkhead::providers {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct CreateAnswer {
   std::string programs;
   std::string run;

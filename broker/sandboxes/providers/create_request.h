@@ -2,9 +2,9 @@
 
 // What a provider is asked to create, and what it answers.
 
-#include <filesystem>
 #include <string>
 
+#include "base/path.h"
 #include "broker/sandboxes/backend/spec.h"
 #include "broker/sandboxes/providers/program.h"
 #include "protocol/wire/fields.h"
@@ -25,7 +25,7 @@ struct BoxPaths {
 // The fields of `create` that describe the life. An `image` stands in for the spec's root. It
 // blocks.
 Result<VerbFields> OrderFor(const sandbox::LifeSpec& spec, const std::string& image,
-                            const std::filesystem::path& agentlink);
+                            const fs::path& agentlink);
 
 // No answer at all is kDead, as when the provider died before it could give one.
 Result<BoxPaths> ReadInside(const std::string& printed);

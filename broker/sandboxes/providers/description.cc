@@ -122,7 +122,7 @@ std::optional<wire::Body> Option::Read(const Value& value, const topologies::Sou
   return std::nullopt;
 }
 
-Result<Description> Describe(const Provider& provider, const std::filesystem::path& programs) {
+Result<Description> Describe(const Provider& provider, const fs::path& programs) {
   BH_ASSIGN(ProviderProgram program,
             ProviderProgram::Start(
                 ProviderInvocation::Of(provider, programs, OwnVariables(), kNoOwner, "describe")));

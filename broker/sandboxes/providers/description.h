@@ -2,11 +2,11 @@
 
 // What a provider's program says of itself.
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/providers/program.h"
 #include "topologies/providers.h"
 
@@ -36,7 +36,7 @@ struct Description {
 };
 
 // Runs the program, and blocks. `programs` is the folder of ours.
-Result<Description> Describe(const Provider& provider, const std::filesystem::path& programs);
+Result<Description> Describe(const Provider& provider, const fs::path& programs);
 
 // Those of this process's variables that are named, with PATH and HOME.
 Variables OwnVariables(std::vector<std::string> names = {});

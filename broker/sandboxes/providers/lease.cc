@@ -13,8 +13,6 @@
 namespace bulkhead::providers {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A create whose answer is lost is repeated, with the same name.
 constexpr int kMostCreates = 3;
 constexpr int kRenewalsPerLifetime = 3;

@@ -3,19 +3,19 @@
 // The broker's hold on one box of a provider's, from before the box is made until the provider says
 // that it is gone. The lease is in Rentals::leases for that long.
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/providers/account.h"
 #include "broker/sandboxes/providers/create_request.h"
 
 namespace bulkhead::providers {
 
 struct LeaseRecord {
-  static Result<LeaseRecord> Read(const std::filesystem::path& lease_folder);
+  static Result<LeaseRecord> Read(const fs::path& lease_folder);
 
   std::string account;
   std::string life;  // The life's folder, which names the box in turn for as long as it wants it.
@@ -27,7 +27,7 @@ struct LeaseRecord {
 };
 
 // The name of the box that a life has, or an empty string.
-std::string BoxNamedBy(const std::filesystem::path& life_folder);
+std::string BoxNamedBy(const fs::path& life_folder);
 
 // What a member has begun goes on even if nobody awaits its Promise.
 class Lease : public std::enable_shared_from_this<Lease> {
@@ -71,7 +71,7 @@ class Lease : public std::enable_shared_from_this<Lease> {
  private:
   static bool IsDown(const Error& error) { return error.code == Code::kUnavailable; }
 
-  std::filesystem::path folder() const { return rentals_.leases_folder() / name_; }
+  fs::path folder() const { return rentals_.leases_folder() / name_; }
   bool is_over() const { return is_gone_ || doomed_.is_set(); }
   Task<ProviderOutcome> Run(std::string verb, ProviderCallOptions options = kPlainCall,
                             VerbFields fields = kNoFields);

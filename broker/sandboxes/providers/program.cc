@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/format.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/spawn.h"
 #include "base/text.h"
@@ -81,17 +82,16 @@ std::string OnOneLine(std::string text) {
 
 }  // namespace
 
-ProviderInvocation ProviderInvocation::Of(const Provider& provider,
-                                          const std::filesystem::path& programs, Variables env,
-                                          std::string_view owner, std::string verb,
+ProviderInvocation ProviderInvocation::Of(const Provider& provider, const fs::path& programs,
+                                          Variables env, std::string_view owner, std::string verb,
                                           const VerbFields& more) {
   // Options that do not parse, as from a damaged record, go as text for the program to refuse.
   const Result<wire::Body> options = cli::JsonToValue(provider.options);
   const CommonFields common{.kind = provider.kind,
                             .options = options ? *options : wire::Body::Of(provider.options),
                             .owner = owner};
-  return {.program = provider.plugin.empty() ? programs / "bulkhead-provider"
-                                             : std::filesystem::path(provider.plugin),
+  return {.program =
+              provider.plugin.empty() ? programs / "bulkhead-provider" : fs::path(provider.plugin),
           .verb = std::move(verb),
           .env = std::move(env),
           .request = cli::ToJson(common, more) + '\n'};

@@ -4,7 +4,6 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <string>
@@ -23,11 +22,11 @@ inline constexpr std::string_view kNoOwner = "000000000000";
 
 struct ProviderInvocation {
   // `programs` is the folder of ours. `env` is all that the program gets.
-  static ProviderInvocation Of(const Provider& provider, const std::filesystem::path& programs,
-                               Variables env, std::string_view owner, std::string verb,
+  static ProviderInvocation Of(const Provider& provider, const fs::path& programs, Variables env,
+                               std::string_view owner, std::string verb,
                                const VerbFields& more = {});
 
-  std::filesystem::path program;
+  fs::path program;
   std::string verb;
   Variables env;
   std::string request;

@@ -25,8 +25,6 @@
 namespace bulkhead::providers {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A copy of a home, here or on another machine, must not sweep away the original's boxes.
 Result<std::string> OwnerOf(const fs::path& folder) {
   const fs::path file = folder / "seed";
@@ -69,8 +67,8 @@ class ProviderBox final : public sandbox::SupervisedBox {
  public:
   // What a new box needs besides its spec.
   struct BoxOrder {
-    std::filesystem::path home;  // $BULKHEAD_HOME.
-    std::string image;           // A registry's, if the provider is to fetch it.
+    fs::path home;      // $BULKHEAD_HOME.
+    std::string image;  // A registry's, if the provider is to fetch it.
   };
 
   // Without an order, it adopts the lease's box.

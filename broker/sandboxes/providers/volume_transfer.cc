@@ -15,6 +15,7 @@
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
 #include "base/limits.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/sandboxes/backend/etc.h"
 #include "broker/sandboxes/backend/layering.h"
@@ -24,7 +25,6 @@
 namespace bulkhead::providers {
 namespace {
 
-namespace fs = std::filesystem;
 using sandbox::BoxLink;
 using sandbox::LifeFolder;
 using sandbox::LifeSpec;
@@ -185,7 +185,7 @@ Result<void> InstallFetched(const LifeSpec& spec) {
   if (access(fetched.home().c_str(), F_OK) == 0) BH_TRY(Exchange(fetched.home(), volume.home()));
   // A fork's base would bring back what was deleted. It is cleared away with the life's folder.
   for (const auto part : {&Volume::workspace, &Volume::home}) {
-    const std::filesystem::path old = (fetched.*part)();
+    const fs::path old = (fetched.*part)();
     if (access(old.c_str(), F_OK) != 0) continue;
     std::rename((volume.base().*part)().c_str(), (old.native() + "-base").c_str());
   }

@@ -2,9 +2,9 @@
 
 // Bakes a template: runs its `setup` in a sandbox whose volume becomes the new layer.
 
-#include <filesystem>
 #include <stop_token>
 
+#include "base/path.h"
 #include "broker/sandboxes/templates/layer_builder.h"
 
 namespace bulkhead::templates {
@@ -13,7 +13,7 @@ struct BakeOrder {
   const Recipe& recipe;
   const PrepareRequest& request;
   const LayerDraft& draft;
-  std::filesystem::path layers;  // The cache's folder.
+  fs::path layers;  // The cache's folder.
   sandbox::Root base;
   Duration timeout;
   ProgressSink progress;

@@ -19,7 +19,6 @@
 namespace bulkhead::templates {
 namespace {
 
-namespace fs = std::filesystem;
 using Keys = std::vector<std::string>;
 
 constexpr const char* kEntryFile = "entry";

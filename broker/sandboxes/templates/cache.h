@@ -2,12 +2,12 @@
 
 // The layers on disk: what is known of each, and which to remove when the cache is over its limit.
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/backend/root.h"
 #include "protocol/control/template_listing.h"
@@ -41,9 +41,9 @@ class Cache {
   // The layers that it names stay for as long as it lives.
   using Hold = std::shared_ptr<const std::vector<std::string>>;
 
-  explicit Cache(std::filesystem::path folder);
+  explicit Cache(fs::path folder);
 
-  const std::filesystem::path& folder() const { return folder_; }
+  const fs::path& folder() const { return folder_; }
   uint64_t size() const;
   const CacheEntry* Find(const std::string& key) const;
   TemplateListing Describe(const std::string& key, const Users& users) const;
@@ -58,12 +58,12 @@ class Cache {
   std::vector<std::string> ChooseOldest(uint64_t limit, const Users& users) const;
   Result<std::vector<std::string>> ChooseNamed(const std::vector<std::string>& names, bool unused,
                                                const Users& users) const;
-  Result<void> MoveOut(const std::string& key, const std::filesystem::path& to);
+  Result<void> MoveOut(const std::string& key, const fs::path& to);
 
  private:
   struct Stored {
     CacheEntry entry;
-    std::filesystem::file_time_type used_at;
+    fs::file_time_type used_at;
   };
 
   // The layer, and all that stand on it.
@@ -71,7 +71,7 @@ class Cache {
   Result<void> CheckFree(const std::vector<std::string>& tower, const Users& users) const;
   Result<std::vector<std::string>> Match(const std::string& name) const;
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   std::map<std::string, Stored> layers_;
   std::vector<std::weak_ptr<const std::vector<std::string>>> holds_;
 };

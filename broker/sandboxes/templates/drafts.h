@@ -2,10 +2,9 @@
 
 // Scratch folders in the template cache, for layers that are not yet in it or no longer are.
 
-#include <filesystem>
-
 #include "base/fs/files.h"
 #include "base/fs/remove.h"
+#include "base/path.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "broker/loop/loop.h"
@@ -17,16 +16,16 @@ namespace bulkhead::templates {
 // Whoever first needs the folder creates it.
 struct LayerDraft {
   sandbox::Layer layer() const { return {folder / "layer"}; }
-  std::filesystem::path life() const { return folder / "life"; }
+  fs::path life() const { return folder / "life"; }
 
-  std::filesystem::path folder;
+  fs::path folder;
 };
 
 // Every draft, in one folder that holds nothing else.
 class Drafts {
  public:
   // Clears away those that an earlier broker left.
-  Drafts(Loop& loop, sandbox::Backend& sandboxes, std::filesystem::path folder)
+  Drafts(Loop& loop, sandbox::Backend& sandboxes, fs::path folder)
       : loop_(loop), sandboxes_(sandboxes), folder_(std::move(folder)) {
     for (const std::string& left : NamesIn(folder_)) Clear({folder_ / left});
   }
@@ -50,7 +49,7 @@ class Drafts {
 
   Loop& loop_;
   sandbox::Backend& sandboxes_;
-  std::filesystem::path folder_;
+  fs::path folder_;
   TaskGroup clearing_;
 };
 
@@ -65,7 +64,7 @@ class TemporaryDraft {
     if (exists(draft_.folder, ignored)) drafts_.Clear(draft_);
   }
 
-  const std::filesystem::path& folder() const { return draft_.folder; }
+  const fs::path& folder() const { return draft_.folder; }
 
  private:
   Drafts& drafts_;

@@ -17,8 +17,6 @@
 namespace bulkhead::templates {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Only a root broker's sandboxes run as another user.
 CacheOptions WithOwner(CacheOptions options) {
   if (geteuid() != 0) {

@@ -5,7 +5,6 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <functional>
 #include <list>
 #include <map>
@@ -14,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "base/path.h"
 #include "base/time.h"
 #include "base/units.h"
 #include "broker/sandboxes/templates/cache.h"
@@ -27,14 +27,14 @@ namespace bulkhead::templates {
 struct CacheUse {
   std::string session;
   PreparedAgents agents;
-  std::filesystem::path volumes;  // The folder of its volumes, which may stand on older layers.
+  fs::path volumes;  // The folder of its volumes, which may stand on older layers.
 };
 
 std::set<std::string> LayersOf(const CacheUse& use);
 
 struct CacheOptions {
-  std::filesystem::path home;  // $BULKHEAD_HOME. The cache is its folder `templates`.
-  uid_t uid = 65533;           // Whom a root broker's sandboxes run as.
+  fs::path home;      // $BULKHEAD_HOME. The cache is its folder `templates`.
+  uid_t uid = 65533;  // Whom a root broker's sandboxes run as.
   gid_t gid = 65533;
   uint64_t size_limit = 20 * kGiB;
   Duration bake_timeout = std::chrono::hours(1);

@@ -4,14 +4,13 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
-#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "broker/sandboxes/volumes/volume.h"
 #include "protocol/control/template_listing.h"
@@ -34,9 +33,9 @@ struct Recipe {
 class RecipePlanner {
  public:
   struct Options {
-    std::filesystem::path home;
-    std::filesystem::path seeds;  // Where templates' files are copied to.
-    uid_t uid = 0;                // Who owns the layers.
+    fs::path home;
+    fs::path seeds;  // Where templates' files are copied to.
+    uid_t uid = 0;   // Who owns the layers.
     std::stop_token stop;
   };
 

@@ -156,7 +156,7 @@ Result<Cache::Hold> Templates::Adopt(
     const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers) {
   std::vector<std::string> keys;
   std::error_code ignored;  // Add says what is wrong.
-  if (!layers.empty()) std::filesystem::create_directories(folder(), ignored);
+  if (!layers.empty()) fs::create_directories(folder(), ignored);
   for (const auto& [layer, entry] : layers) {
     BH_TRY(builder_.cache().Add(layer, entry));
     keys.push_back(entry.root.layers.front());

@@ -3,14 +3,13 @@
 // The template cache as the rest of the broker uses it: templates, images and copies of workspaces,
 // each made once and shared.
 
-#include <filesystem>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/path.h"
 #include "broker/sandboxes/templates/layer_builder.h"
 
 namespace bulkhead::templates {
@@ -52,7 +51,7 @@ class Templates {
   std::vector<TemplateListing> List() const { return Describe(builder_.cache().KeysByUse()); }
   Task<Result<std::vector<TemplateListing>>> Remove(std::vector<std::string> names, bool unused);
 
-  const std::filesystem::path& folder() const { return builder_.cache().folder(); }
+  const fs::path& folder() const { return builder_.cache().folder(); }
   // Moves sealed layers in. They stay for as long as the result lives.
   Result<Cache::Hold> Adopt(const std::vector<std::pair<sandbox::Layer, CacheEntry>>& layers);
 

@@ -96,15 +96,14 @@ class DiskTally {
 
 }  // namespace
 
-Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
-                               const std::vector<pid_t>& processes, ClosedFolders closed) {
+Result<uint64_t> MeasureVolume(const fs::path& volume, const std::vector<pid_t>& processes,
+                               ClosedFolders closed) {
   BH_ASSIGN(const VolumeSize size, MeasureVolume(volume, processes, closed, std::nullopt));
   return size.all.bytes;
 }
 
-Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
-                                 const std::vector<pid_t>& processes, ClosedFolders closed,
-                                 std::optional<Instant> since) {
+Result<VolumeSize> MeasureVolume(const fs::path& volume, const std::vector<pid_t>& processes,
+                                 ClosedFolders closed, std::optional<Instant> since) {
   const TreeAccess access{.opens_closed = closed == ClosedFolders::kOpenBriefly,
                           .skips = TreeAccess::Skips::kUnreadable,
                           .is_sorted = false};

@@ -5,10 +5,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <vector>
 
+#include "base/path.h"
 #include "base/result.h"
 #include "base/time.h"
 
@@ -20,8 +20,8 @@ enum class ClosedFolders { kSkip, kOpenBriefly };
 // The space that a volume takes, with the deleted files that `processes` hold open. The agent may
 // be changing it meanwhile: no symlink is followed, and what vanishes is left out. A file counts
 // once however many names it has. Fails with kTooLarge below kDeepestFolder.
-Result<uint64_t> MeasureVolume(const std::filesystem::path& volume,
-                               const std::vector<pid_t>& processes, ClosedFolders closed);
+Result<uint64_t> MeasureVolume(const fs::path& volume, const std::vector<pid_t>& processes,
+                               ClosedFolders closed);
 
 struct DiskFootprint {
   uint64_t bytes = 0;
@@ -33,8 +33,7 @@ struct VolumeSize {
 };
 
 // The same, and apart, the files that were created since a time.
-Result<VolumeSize> MeasureVolume(const std::filesystem::path& volume,
-                                 const std::vector<pid_t>& processes, ClosedFolders closed,
-                                 std::optional<Instant> since);
+Result<VolumeSize> MeasureVolume(const fs::path& volume, const std::vector<pid_t>& processes,
+                                 ClosedFolders closed, std::optional<Instant> since);
 
 }  // namespace bulkhead::cgroups

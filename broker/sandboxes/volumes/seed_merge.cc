@@ -10,7 +10,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
 using MaybeEntry = LayeredFolder::MaybeEntry;
 
 Result<MaybeEntry> FindVisible(const LayeredFolder& folder, const std::string& name) {

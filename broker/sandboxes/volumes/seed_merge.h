@@ -3,12 +3,12 @@
 // A three-way merge of whole files: between the `files` that a volume was given, those that the
 // host has now, and what the agent has made of them. It only reads, and it blocks.
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "agentlink/supervisor/setup.h"
+#include "base/path.h"
 #include "base/result.h"
 
 namespace bulkhead::sandbox {
@@ -16,16 +16,16 @@ namespace bulkhead::sandbox {
 // Layers are listed with the uppermost first, and none of the folders need exist.
 struct MergeInputs {
   // The seed that the volume got, and then any whose copying was begun and never confirmed.
-  std::vector<std::filesystem::path> old_seeds;
-  std::filesystem::path new_seed;
-  std::vector<std::filesystem::path> under_seed;  // The layers of its `workspace` and template.
-  std::vector<std::filesystem::path> workspace;   // All the layers of what the agent sees.
+  std::vector<fs::path> old_seeds;
+  fs::path new_seed;
+  std::vector<fs::path> under_seed;  // The layers of its `workspace` and template.
+  std::vector<fs::path> workspace;   // All the layers of what the agent sees.
 };
 
 struct MergePlan {
   struct Copy {
-    std::filesystem::path to;                   // From the top of the workspace.
-    std::optional<std::filesystem::path> from;  // A file or a symlink; nothing for a folder.
+    fs::path to;                   // From the top of the workspace.
+    std::optional<fs::path> from;  // A file or a symlink; nothing for a folder.
   };
 
   supervisor::SeedSteps steps;

@@ -16,8 +16,6 @@
 namespace bulkhead::sandbox {
 namespace {
 
-namespace fs = std::filesystem;
-
 // For a volume that was last used by another kind of sandbox, or under another sandbox_uid.
 Result<void> HandOver(const fs::path& root, uid_t uid, gid_t gid) {
   BH_TRY(WalkBottomUp(root, [&](int folder, const char* name, bool is_folder) -> Result<void> {

@@ -16,22 +16,20 @@ namespace {
 
 constexpr uint64_t kLargestIndex = 64 * kMiB;
 
-Result<void> PackFileIfAny(Packer& packer, const std::filesystem::path& file,
-                           const std::string& path) {
+Result<void> PackFileIfAny(Packer& packer, const fs::path& file, const std::string& path) {
   if (access(file.c_str(), F_OK) != 0) return {};
   BH_ASSIGN(const std::string bytes, ReadFile(file, kGiB));
   return packer.AddBytes(path, bytes);
 }
 
-Result<void> MoveIfAny(const std::filesystem::path& from, const std::filesystem::path& to) {
+Result<void> MoveIfAny(const fs::path& from, const fs::path& to) {
   if (std::rename(from.c_str(), to.c_str()) == 0 || errno == ENOENT) return {};
   return FailErrno("cannot create {}", to.native());
 }
 
 // A layer keeps its name, so that `up FILE` finds it and what agents installed on it. But a setup
 // that was run again here may have made other files under that name than the volumes stand on.
-Result<std::set<std::string>> LayersThatKeepNames(const std::filesystem::path& unpacked,
-                                                  const std::filesystem::path& cache) {
+Result<std::set<std::string>> LayersThatKeepNames(const fs::path& unpacked, const fs::path& cache) {
   std::set<std::string> alike;
   std::map<std::string, templates::CacheEntry> entries;
   for (const std::string& key : NamesIn(unpacked)) {

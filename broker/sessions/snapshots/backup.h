@@ -3,6 +3,7 @@
 // The file that `bulkhead backup` writes; docs/internals/formats.md has the format. Everything here
 // blocks.
 
+#include "base/path.h"
 #include "broker/sessions/snapshots/packer.h"
 
 namespace bulkhead::snapshots {
@@ -24,7 +25,7 @@ Result<BackupIndex> ReadBackupIndex(const Fd& file);
 
 // One session of a backup that has been unpacked.
 struct BackedUpSession {
-  static BackedUpSession In(const std::filesystem::path& unpacked, const std::string& name) {
+  static BackedUpSession In(const fs::path& unpacked, const std::string& name) {
     return {{unpacked / "sessions" / name}};
   }
   Snapshot cut() const { return {{folder.root / "current"}}; }

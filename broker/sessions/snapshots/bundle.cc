@@ -23,8 +23,7 @@
 namespace bulkhead::snapshots {
 namespace {
 
-void MaskLog(const std::filesystem::path& from, const std::filesystem::path& to,
-             const std::vector<std::string>& secrets) {
+void MaskLog(const fs::path& from, const fs::path& to, const std::vector<std::string>& secrets) {
   sandbox::OutputLog log(from, UINT64_MAX / 2);
   sandbox::OutputLog copy(to, UINT64_MAX / 2);
   std::map<sandbox::StdStream, egress::Mask> masks;  // These three are of one life.
@@ -51,8 +50,7 @@ void MaskLog(const std::filesystem::path& from, const std::filesystem::path& to,
 
 // The logs are written anew in `scratch`, since a secret may be split between their records.
 Result<void> AddMaskedSnapshot(Packer& packer, const Snapshot& snapshot,
-                               const std::vector<std::string>& secrets,
-                               const std::filesystem::path& scratch) {
+                               const std::vector<std::string>& secrets, const fs::path& scratch) {
   BH_ASSIGN(const std::string info, ReadFile(snapshot.info(), kGiB));
   if (egress::Mask(secrets).Apply(info, true) != info) {
     return Error{Code::kDenied,
@@ -73,7 +71,7 @@ Error Malformed(std::string_view what) {
 }
 
 // Whether what is below this folder is an agent's or a template's, and never followed.
-bool HoldsContent(const std::filesystem::path& folder) {
+bool HoldsContent(const fs::path& folder) {
   std::vector<std::string> parts(folder.begin(), folder.end());
   // In a backup, each snapshot's folder stands for an export's `snapshot`.
   if (parts.front() == "sessions") {
@@ -88,7 +86,7 @@ bool HoldsContent(const std::filesystem::path& folder) {
 }
 
 // The broker opens by path all that is not an agent's or a template's, so no symlink may be there.
-Result<void> RefuseStraySymlinks(const std::filesystem::path& root) {
+Result<void> RefuseStraySymlinks(const fs::path& root) {
   BH_ASSIGN(const LayeredFolder top, LayeredFolder::Open({root}));
   return top.Walk(
       [](const LayeredFolder& folder, const LayeredFolder::Entry& entry) -> Result<bool> {
@@ -98,9 +96,9 @@ Result<void> RefuseStraySymlinks(const std::filesystem::path& root) {
       });
 }
 
-Result<FolderSink> OpenBelow(const std::filesystem::path& root, const std::filesystem::path& path) {
+Result<FolderSink> OpenBelow(const fs::path& root, const fs::path& path) {
   BH_ASSIGN(Fd folder, Open(root, O_RDONLY | O_DIRECTORY));
-  for (const std::filesystem::path& part : path) {
+  for (const fs::path& part : path) {
     if (!artifact::CheckName(part.native())) return Malformed("a mark leads outside");
     folder.Reset(openat(folder.get(), part.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     if (!folder) return Malformed("it marks what it lacks");
@@ -108,7 +106,7 @@ Result<FolderSink> OpenBelow(const std::filesystem::path& root, const std::files
   return FolderSink(std::move(folder));
 }
 
-Result<void> ApplyMarks(const std::filesystem::path& root) {
+Result<void> ApplyMarks(const fs::path& root) {
   BH_ASSIGN(const std::string packed, ReadFile(root / "marks", kGiB));
   BH_ASSIGN(const OverlayMarks marks, wire::Decode<OverlayMarks>(packed));
   for (const wire::Bytes& opaque : marks.opaque) {
@@ -116,7 +114,7 @@ Result<void> ApplyMarks(const std::filesystem::path& root) {
     BH_TRY(Reworded(folder.MarkOpaque(), "cannot mark " + Excerpt(opaque.data)));
   }
   for (const wire::Bytes& whiteout : marks.whiteouts) {
-    const std::filesystem::path path = whiteout.data;
+    const fs::path path = whiteout.data;
     BH_ASSIGN(const FolderSink folder, OpenBelow(root, path.parent_path()));
     BH_TRY(Reworded(folder.AddNode(path.filename(), S_IFCHR),
                     "cannot mark " + Excerpt(whiteout.data)));
@@ -124,7 +122,7 @@ Result<void> ApplyMarks(const std::filesystem::path& root) {
   return {};
 }
 
-Result<void> StoreArtifact(const std::filesystem::path& path, const artifact::Digest& digest,
+Result<void> StoreArtifact(const fs::path& path, const artifact::Digest& digest,
                            wire::ArtifactKind kind, const SharedStores& stores,
                            const imports::ImportJob& job) {
   BH_ASSIGN(const Fd file, Open(path, O_RDONLY));
@@ -145,7 +143,7 @@ Result<void> RenameLayersOf(const Snapshot& snapshot, SnapshotInfo info,
     for (sandbox::Root& root : prepared.roots) std::ranges::for_each(root.layers, rename);
     if (prepared.snapshot) rename(*prepared.snapshot);
   }
-  const std::filesystem::path volumes = snapshot.folder.volumes();
+  const fs::path volumes = snapshot.folder.volumes();
   for (const std::string& volume : NamesIn(volumes)) {
     BH_TRY(sandbox::RenameLayers({volumes / volume}, rename));
   }
@@ -155,8 +153,7 @@ Result<void> RenameLayersOf(const Snapshot& snapshot, SnapshotInfo info,
 }  // namespace
 
 Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const SharedStores& stores,
-                                          const secrets::Secrets& secrets,
-                                          const std::filesystem::path& file,
+                                          const secrets::Secrets& secrets, const fs::path& file,
                                           const std::stop_token& stop) {
   std::vector<std::string> values;
   values.reserve(secrets.size());
@@ -164,7 +161,7 @@ Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const Shared
   values = egress::WithEscapedForms(std::move(values));
   BH_ASSIGN(const SnapshotInfo info, snapshot.ReadInfo());
   BH_ASSIGN(const auto packer, Packer::Create(file, Packer::Tar::kGnu, values, stop));
-  const std::filesystem::path scratch = snapshot.folder.root.parent_path() / ('.' + RandomHex(8));
+  const fs::path scratch = snapshot.folder.root.parent_path() / ('.' + RandomHex(8));
   const Result<void> added = AddMaskedSnapshot(*packer, snapshot, values, scratch);
   (void)RemoveTree(scratch);
   BH_TRY(added);
@@ -239,7 +236,7 @@ Result<SnapshotNeeds> AdoptNeeds(const BundleLabel& label, const std::vector<Sna
   SnapshotNeeds needs;
   for (const auto& [ref, stored] : artifacts) {
     BH_ASSIGN(const artifact::Digest name, artifact::ParseRef(ref));
-    const std::filesystem::path path = job.into / "artifacts" / name.hex();
+    const fs::path path = job.into / "artifacts" / name.hex();
     needs.pins.push_back(stores.blobs->Pin(name));
     BH_TRY(StoreArtifact(path, name, stored.kind, stores, job));
     unlink(path.c_str());  // So that no more than one is on the disk twice.

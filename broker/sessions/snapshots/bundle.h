@@ -2,6 +2,7 @@
 
 // A session in one file; docs/internals/formats.md has the format. Everything here blocks.
 
+#include "base/path.h"
 #include "broker/sandboxes/imports/job.h"
 #include "broker/sandboxes/templates/cache.h"
 #include "broker/secrets/secrets.h"
@@ -38,13 +39,12 @@ inline constexpr size_t kLabelFrameSize = 512;
 
 struct SharedStores {
   std::shared_ptr<storage::BlobStore> blobs;
-  std::filesystem::path layers;  // The template cache.
+  fs::path layers;  // The template cache.
 };
 
 // Wherever one of `secrets` stands, the file has asterisks.
 Result<SessionExport::Answer> WriteBundle(const Snapshot& snapshot, const SharedStores& stores,
-                                          const secrets::Secrets& secrets,
-                                          const std::filesystem::path& file,
+                                          const secrets::Secrets& secrets, const fs::path& file,
                                           const std::stop_token& stop);
 
 Result<BundleLabel> ReadLabel(const Fd& file);

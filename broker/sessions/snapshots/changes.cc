@@ -25,13 +25,13 @@ class TreeComparison {
   std::vector<FileChange> TakeChanges() { return std::move(changes_); }
 
   Result<void> Compare(const LayeredFolder& before, const LayeredFolder& after,
-                       const std::filesystem::path& folder) {
+                       const fs::path& folder) {
     if (before.HasSameLayersAs(after)) return {};
     BH_ASSIGN(const std::vector<std::string> names, NamesInEither(before, after));
     for (const std::string& name : names) {
       if (bytes_ >= kPageBytes) break;
       if (name == ".git" && !diff_.all.value_or(false)) continue;
-      const std::filesystem::path path = folder / name;
+      const fs::path path = folder / name;
       // Paths compare part by part, which is the order of this walk.
       const bool is_new = path > passed_;
       if (is_new) {
@@ -49,8 +49,7 @@ class TreeComparison {
   }
 
  private:
-  Result<void> Note(const std::filesystem::path& path, const Result<Found>& was,
-                    const Result<Found>& is) {
+  Result<void> Note(const fs::path& path, const Result<Found>& was, const Result<Found>& is) {
     if (!was || !is) return (was ? is : was).error();
     const Found before = IfContent(*was);
     const Found after = IfContent(*is);
@@ -83,16 +82,15 @@ class TreeComparison {
   }
 
   const Diff& diff_;
-  std::filesystem::path passed_;
+  fs::path passed_;
   std::vector<FileChange> changes_;
   uint64_t bytes_ = 0;
 };
 
 }  // namespace
 
-Result<std::vector<FileChange>> FindChanges(const std::vector<std::filesystem::path>& before,
-                                            const std::vector<std::filesystem::path>& after,
-                                            const Diff& diff) {
+Result<std::vector<FileChange>> FindChanges(const std::vector<fs::path>& before,
+                                            const std::vector<fs::path>& after, const Diff& diff) {
   BH_ASSIGN(const LayeredFolder old_tree, LayeredFolder::Open(before));
   BH_ASSIGN(const LayeredFolder new_tree, LayeredFolder::Open(after));
   TreeComparison comparison(diff);

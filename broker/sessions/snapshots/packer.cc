@@ -34,7 +34,7 @@ std::string SkippedFrame(std::string_view content) {
 
 }  // namespace
 
-Result<std::unique_ptr<Packer>> Packer::Create(const std::filesystem::path& file, Tar tar,
+Result<std::unique_ptr<Packer>> Packer::Create(const fs::path& file, Tar tar,
                                                std::vector<std::string> masked,
                                                std::stop_token stop) {
   if (struct stat status{}; lstat(file.c_str(), &status) == 0) {
@@ -45,8 +45,7 @@ Result<std::unique_ptr<Packer>> Packer::Create(const std::filesystem::path& file
   return packer;
 }
 
-Packer::Packer(std::filesystem::path file, Tar tar, std::vector<std::string> masked,
-               std::stop_token stop)
+Packer::Packer(fs::path file, Tar tar, std::vector<std::string> masked, std::stop_token stop)
     : name_(std::move(file)),
       tar_(tar),
       secrets_(std::move(masked)),
@@ -80,7 +79,7 @@ Result<void> Packer::Open() {
   return Check(archive_write_open_fd(writer_.get(), file_.get()));
 }
 
-Result<void> Packer::AddTree(const std::filesystem::path& folder, const std::string& path,
+Result<void> Packer::AddTree(const fs::path& folder, const std::string& path,
                              const std::string& passed_over) {
   BH_ASSIGN(const LayeredFolder opened, LayeredFolder::Open({folder}));
   if (!opened.exists()) return Fail(Code::kNotFound, "{} is missing", folder.native());

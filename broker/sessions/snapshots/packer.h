@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/fs/layered_folder.h"
+#include "base/path.h"
 #include "broker/sessions/snapshots/bundle.h"
 
 struct archive;
@@ -20,17 +21,16 @@ class Packer {
 
   // The file must not exist, and does not until Finish. Wherever one of `masked` stands in what is
   // added, the file has asterisks.
-  static Result<std::unique_ptr<Packer>> Create(const std::filesystem::path& file, Tar tar,
+  static Result<std::unique_ptr<Packer>> Create(const fs::path& file, Tar tar,
                                                 std::vector<std::string> masked,
                                                 std::stop_token stop);
-  Packer(std::filesystem::path file, Tar tar, std::vector<std::string> masked,
-         std::stop_token stop);
+  Packer(fs::path file, Tar tar, std::vector<std::string> masked, std::stop_token stop);
   Packer(const Packer&) = delete;
   Packer& operator=(const Packer&) = delete;
   ~Packer();
 
   // Adds `folder` as `path`, but for what would be `passed_over`.
-  Result<void> AddTree(const std::filesystem::path& folder, const std::string& path,
+  Result<void> AddTree(const fs::path& folder, const std::string& path,
                        const std::string& passed_over = "");
   // The artifacts and layers that a snapshot needs, unless the archive has them.
   Result<void> AddNeeds(const Snapshot& snapshot, const SharedStores& stores);
@@ -62,8 +62,8 @@ class Packer {
   Result<void> Check(int64_t status) const;
   std::string Masked(std::string text) const;
 
-  std::filesystem::path name_;
-  std::filesystem::path draft_;  // Where the file system cannot make a file without a name.
+  fs::path name_;
+  fs::path draft_;  // Where the file system cannot make a file without a name.
   Fd file_;
   Tar tar_;
   std::vector<std::string> secrets_;

@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/fs/copy.h"
 #include "base/fs/files.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "broker/sandboxes/backend/layering.h"
 #include "protocol/wire/codec.h"
@@ -16,7 +17,6 @@
 namespace bulkhead::snapshots {
 namespace {
 
-namespace fs = std::filesystem;
 using sandbox::Volume;
 
 constexpr size_t kLengthBytes = 4;

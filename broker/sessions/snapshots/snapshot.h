@@ -30,8 +30,8 @@ struct SnapshotInfo {
 // changes.
 struct Snapshot {
   std::string name() const { return folder.root.filename(); }
-  std::filesystem::path info() const { return folder.root / "info"; }
-  std::filesystem::path ledger() const { return folder.root / "ledger"; }
+  fs::path info() const { return folder.root / "info"; }
+  fs::path ledger() const { return folder.root / "ledger"; }
 
   Result<SnapshotInfo> ReadInfo() const;
   Result<void> WriteInfo(const SnapshotInfo& info) const;
@@ -48,7 +48,7 @@ std::vector<std::pair<Snapshot, SnapshotInfo>> ListSnapshots(
 struct SnapshotSources {
   sessions::SessionFolder session;  // In which nothing runs for now.
   std::set<std::string> volumes;
-  std::filesystem::path layers;  // The template cache.
+  fs::path layers;  // The template cache.
   std::optional<Snapshot> earlier;
   std::stop_token stop;
 };
@@ -71,7 +71,7 @@ Result<void> ShareInputs(const sessions::SessionFolder& from, const sessions::Se
                          const std::stop_token& stop);
 
 // Puts on disk all that has been written below `folder`.
-Result<void> SyncAll(const std::filesystem::path& folder);
+Result<void> SyncAll(const fs::path& folder);
 
 // A ledger's file is its rows in a row, each without the session's prefix.
 void AppendRow(std::string& rows, std::string_view key, std::string_view value);

@@ -349,7 +349,7 @@ std::optional<std::string> SimulatedHost::Unfinished() const {
 void SimulatedHost::RequireNoLeak() const {
   Require(boxes_.empty(), "a box was leaked");
   for (const std::string& volume : volumes_) {
-    const bool is_passing = volume.find(core::kPassingVolumeMark) != std::string::npos;
+    const bool is_passing = volume.find(core::kTemporaryVolumeMark) != std::string::npos;
     Require(!is_passing || tenant_.view()->Volumes().contains(volume), volume + " was leaked");
   }
 }
