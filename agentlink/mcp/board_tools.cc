@@ -1,7 +1,6 @@
 // The MCP tools `board_read` and `board_write`.
 
 #include "agentlink/mcp/tool_context.h"
-#include "base/format.h"
 
 namespace bulkhead::mcp {
 namespace {

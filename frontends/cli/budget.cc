@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "base/cli/output.h"
-#include "base/format.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/console.h"
 #include "frontends/cli/session_calls.h"
