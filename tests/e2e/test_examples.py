@@ -79,7 +79,7 @@ def test_review_copes_with_nothing_to_review(bulkhead, examples):
 
 def test_mapreduce_is_exact_though_a_worker_is_killed(bulkhead, examples):
     tree = shutil.copytree(REPOSITORY / "base", bulkhead.work / "base")
-    text = "".join(path.read_text() for path in tree.iterdir())
+    text = "".join(path.read_text() for path in tree.rglob("*") if path.is_file())
 
     ran = bulkhead.run("run", examples / "mapreduce/mapreduce.yaml", "--attach", tree)
 
