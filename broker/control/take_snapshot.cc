@@ -135,7 +135,7 @@ Task<Result<void>> SnapshotDraft::CopyWhileFrozen(RemoteFiles remote_files) {
     co_await Unless(call_.connection->closed, session_.AwaitLivesChange());
     BH_CO_TRY(Check());
   }
-  BH_CO_TRY(*frozen);
+  BH_CO_TRY(*std::move(frozen));
   BH_CO_TRY(MarkInstant());
   const auto copy = [this] { return CopyUntilSteady(sources_, draft_); };
   BH_CO_ASSIGN(info_.size, co_await loop_.Offload(copy));

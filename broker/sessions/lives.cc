@@ -129,7 +129,7 @@ Task<Result<Lives::EnteredBox>> Lives::Enter(core::InstanceRef place) {
   while (true) {
     if (const std::optional<Result<LifeId>> life = table_.AdmissionOf(visitor)) {
       if (!*life) BH_CO_TRY(session_.CheckLoaded());
-      BH_CO_TRY(*life);
+      if (!*life) co_return life->error();
       EnteredBox entered{Open(**life)};
       if (entered.box != nullptr) {
         if (core::IsVisit(**life)) entered.visit.emplace(std::move(visit));

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "frontends/cli/describe.h"
 #include "frontends/cli/trace_formats.h"
+#include "protocol/wire/codec.h"
 
 namespace bulkhead::cli {
 namespace {
