@@ -35,6 +35,6 @@ if(BULKHEAD_SANITIZERS)
 endif()
 
 find_program(CCACHE ccache)
-if(CCACHE)
+if(CCACHE AND NOT BULKHEAD_PRECOMPILE)  # By default it caches nothing that uses those headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()

@@ -24,10 +24,8 @@ TEST_PACKAGES=(
 )
 # What `scripts/test slow` needs besides.
 SLOW_TEST_PACKAGES=(docker.io podman runc runsc qemu-system-x86 lz4 mmdebstrap)
-# What scripts/fuzz and scripts/test-sanitized need besides.
-SANITIZER_PACKAGES=(clang-22 libclang-rt-22-dev)
-# What scripts/build-dev needs besides.
-DEV_PACKAGES=(clang-22 mold)
+# What scripts/build-dev, scripts/fuzz and scripts/test-sanitized need besides.
+CLANG_PACKAGES=(clang-22 libclang-rt-22-dev mold)
 # Each clang-format lays code out in its own way, and clang-tidy is much faster from version 22.
 LINT_PACKAGES=(
   clang-22 clang-format-14 clang-tidy-22 ca-certificates git nodejs npm python3-venv shellcheck

@@ -30,7 +30,8 @@ configure() {
 # configure_with_clang FOLDER [CMAKE_OPTION...]: sets up a build that is not optimised.
 configure_with_clang() {
   cmake -S . -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
-    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-w -gline-tables-only' "${@:2}"
+    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-w -gline-tables-only' \
+    -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=mold -DBULKHEAD_PRECOMPILE=ON "${@:2}"
 }
 
 # compile_in FOLDER TARGET...

@@ -28,6 +28,7 @@ bulkhead_library(frontends_web
 # Beast's WebSocket takes longer to compile than all the rest, and seldom changes.
 set_source_files_properties(websocket.cc PROPERTIES
   COMPILE_OPTIONS -O1
+  SKIP_PRECOMPILE_HEADERS ON
   SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(bulkhead-web main.cc)
